@@ -1,0 +1,1 @@
+"""Shoal: write a GPU kernel once in plain Python, and run it on any GPU."""

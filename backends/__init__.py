@@ -1,0 +1,1 @@
+"""IR in, running program out. Internal."""

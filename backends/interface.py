@@ -1,0 +1,137 @@
+"""What the runtime asks of a backend.
+
+Each backend has a module `driver` with a function `adapters() -> list[Adapter]`, which raises `DeviceError` with the
+reason and what to install when it finds none. The runtime holds one lock around all calls to a driver and to what it
+made, and checks sizes against the target's limits first. Commands take effect in the order given. A driver's own
+failures come out as `DeviceError`, and lack of memory as `MemoryError`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from shoal.dsl.ir.nodes import Kernel
+from shoal.dsl.target import Target
+
+Buffer: TypeAlias = Any  # a driver's own handle
+Groups: TypeAlias = tuple[int, int, int]  # along x, y and z; each at least 1, and within `Limits.max_dispatch`
+
+ENTRY_POINT = "main_kernel"  # in WGSL and OpenCL C; GLSL's is always "main"
+BUFFER_ALIGNMENT = 16  # of a buffer's size; its address is aligned to at least this
+
+
+@dataclass(frozen=True, eq=False)
+class Shader:
+    """Generated code, and how to call it.
+
+    WGSL: buffer k is binding k of group 0. The parameters are a `var<immediate>` if `inline_params`, else a uniform
+    buffer at binding 0 of group 1, of `param_bytes` rounded up to 16.
+    OpenCL C: the buffers are the first arguments, and the parameters one struct after them.
+    GLSL: one block holds the buffers' 64-bit addresses and then the parameters. It is the push constants if
+    `inline_params`, else they are its address, a multiple of 16.
+    """
+
+    name: str  # the kernel's Python name, for labels
+    source: str  # empty for the simulator
+    kernel: Kernel  # as lowered for the target
+    group_size: int
+    writable: tuple[bool, ...]  # for each buffer; they are distinct, and there may be none
+    param_bytes: int  # a multiple of 4, and at least 4
+    inline_params: bool
+    subgroup_size: int  # above 1, the shader relies on full subgroups of this width
+
+
+class Program(Protocol):
+    def launch(self, groups: Groups, buffers: Sequence[Buffer], params: bytes) -> None:
+        """Queues one dispatch. This is the hot path."""
+
+
+class Dispatch(NamedTuple):
+    program: Program
+    groups: Groups
+    buffers: Sequence[Buffer]
+    params: bytes
+
+
+class Copy(NamedTuple):
+    source: Buffer
+    source_offset: int
+    target: Buffer
+    target_offset: int
+    size: int
+
+
+class Clear(NamedTuple):
+    buffer: Buffer
+    offset: int
+    size: int
+
+
+Command: TypeAlias = Dispatch | Copy | Clear
+
+
+class Recording(Protocol):
+    def replay(self, times: int) -> None:
+        """Queues the commands that many times."""
+
+    def release(self) -> None:
+        """Frees what the recording holds, once queued replays are done with it."""
+
+
+class BlobCache(Protocol):
+    """Compiled code kept between processes. Neither call raises, and a damaged entry reads as missing."""
+
+    def get(self, key: str) -> bytes | None:
+        """`key` is any text that holds everything on which the blob depends."""
+
+    def put(self, key: str, blob: bytes) -> None: ...
+
+
+class Driver(Protocol):
+    """One open device. Offsets and sizes are in bytes: multiples of 4, and sizes above 0."""
+
+    target: Target
+
+    def allocate(self, size: int) -> Buffer:
+        """A buffer with arbitrary contents. The runtime pools them."""
+
+    def recycle(self, buffer: Buffer) -> None:
+        """Notes that a pooled buffer's contents no longer count as written. Only the simulator cares."""
+
+    def free(self, buffer: Buffer) -> None:
+        """Frees the buffer, once queued commands are done with it."""
+
+    def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+        """Uploads bytes. The caller may change `data` as soon as this returns."""
+
+    def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
+        """Waits for everything queued, and downloads bytes."""
+
+    def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, size: int) -> None:
+        """Copies between two different buffers."""
+
+    def clear(self, buffer: Buffer, offset: int, size: int) -> None:
+        """Fills with zeros."""
+
+    def compile(self, shader: Shader, cache: BlobCache) -> Program: ...
+
+    def record(self, commands: Sequence[Command]) -> Recording:
+        """Prepares commands for replay without running them. The caller keeps their buffers alive."""
+
+    def timed(self, dispatch: Dispatch) -> Callable[[], tuple[int, int]]:
+        """Queues a dispatch. After `synchronize`, the result gives its start and end on the device's clock, in ns."""
+
+    def synchronize(self) -> None:
+        """Waits for everything queued. Ctrl-C interrupts the wait, and leaves the driver usable."""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A device that could be opened."""
+
+    name: str
+    kind: str  # as `Target.kind`
+    discrete: bool  # it has memory of its own
+    open: Callable[[], Driver]

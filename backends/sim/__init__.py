@@ -1,0 +1,1 @@
+"""A NumPy interpreter of the IR that checks for races."""

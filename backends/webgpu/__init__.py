@@ -1,0 +1,1 @@
+"""WGSL, run through wgpu."""

@@ -1,0 +1,1 @@
+"""Questions about IR that leave it unchanged."""

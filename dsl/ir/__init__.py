@@ -1,0 +1,1 @@
+"""The intermediate representation: scalar statements under structured control flow."""

@@ -1,0 +1,106 @@
+"""NumPy definitions of the operations that NumPy lacks, or leaves to the platform."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Values: TypeAlias = Any  # a NumPy array or scalar
+
+
+def cast(x: Values, dtype: np.dtype[Any]) -> Values:
+    """As `astype`, but a float going to an integer saturates, and NaN gives 0."""
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.astype(dtype)
+    limits, wide = np.iinfo(dtype), x.astype(np.float64)
+    below, above = wide <= float(limits.min), wide >= float(limits.max + 1)
+    inside = np.where(below | above | np.isnan(wide), 0.0, wide).astype(dtype)
+    return np.where(above, dtype.type(limits.max), np.where(below, dtype.type(limits.min), inside))
+
+
+def bitcast(x: Values, dtype: np.dtype[Any]) -> Values:
+    return x.view(dtype)
+
+
+def widened(function: Callable[..., Values]) -> Callable[..., Values]:
+    """`function` worked out in `f64`, and rounded once."""
+    return lambda *args: function(*(arg.astype(np.float64) for arg in args)).astype(args[0].dtype)
+
+
+def power(base: Values, exponent: Values) -> Values:
+    """As `np.power`. It refuses negative integer exponents; here they give the true power, truncated."""
+    if base.dtype.kind == "f":
+        # A whole array of exponents keeps NumPy from taking `x ** 0.5` for `sqrt(x)`, which differs at -inf.
+        wide = [np.array(x, np.float64, ndmin=1) for x in np.broadcast_arrays(base, exponent)]
+        return np.power(*wide).astype(base.dtype).reshape(np.broadcast(base, exponent).shape)
+    negative = exponent < 0
+    result = np.power(base, np.where(negative, exponent & 1, exponent))
+    return np.where(negative & (base != 1) & (base != -1), base.dtype.type(0), result)
+
+
+def fma(a: Values, b: Values, c: Values) -> Values:
+    wide = np.longdouble if a.dtype.itemsize == 8 else np.float64
+    return (a.astype(wide) * b.astype(wide) + c.astype(wide)).astype(a.dtype)
+
+
+def _bits(x: Values) -> Values:
+    return x.view(f"u{x.dtype.itemsize}")
+
+
+def shift_left(x: Values, count: Values) -> Values:
+    width = 8 * x.dtype.itemsize
+    return np.where(count < width, x << (count & width - 1).astype(x.dtype), x.dtype.type(0))
+
+
+def shift_right(x: Values, count: Values) -> Values:
+    width = 8 * x.dtype.itemsize
+    shifted = x >> np.minimum(count, width - 1).astype(x.dtype)
+    return shifted if x.dtype.kind == "i" else np.where(count < width, shifted, x.dtype.type(0))
+
+
+def popcount(x: Values) -> Values:
+    return np.bitwise_count(_bits(x)).astype(np.int32)
+
+
+def leading_zeros(x: Values) -> Values:
+    smeared, width = _bits(x), 8 * x.dtype.itemsize
+    for step in range(width.bit_length() - 1):
+        smeared = smeared | smeared >> (1 << step)
+    return popcount(~smeared)
+
+
+def trailing_zeros(x: Values) -> Values:
+    bits = _bits(x)
+    return popcount(~bits & bits - 1)
+
+
+def high_product(a: Values, b: Values) -> Values:
+    """The upper half of the double-width product."""
+    if a.dtype.itemsize < 8:
+        wide = f"{a.dtype.kind}8"
+        return (a.astype(wide) * b.astype(wide) >> 8 * a.dtype.itemsize).astype(a.dtype)
+    exact = np.asarray(a).astype(object) * np.asarray(b).astype(object) >> 64
+    return np.asarray(exact, object).astype(a.dtype)
+
+
+def byte_permute(low: Values, high: Values, selector: Values) -> Values:
+    """Byte k of the result is the byte of `high:low` that the low three bits of the selector's nibble k number."""
+    source = high.astype(np.uint64) << 32 | low.astype(np.uint64)
+    picked = [(source >> (selector >> 4 * k & 7).astype(np.uint64) * 8 & 255) << 8 * k for k in range(4)]
+    return (picked[0] | picked[1] | picked[2] | picked[3]).astype(np.uint32)
+
+
+def dot4(a: Values, b: Values, total: Values) -> Values:
+    for shift in (0, 8, 16, 24):
+        total = total + (a >> shift).astype(np.int8).astype(np.int32) * (b >> shift).astype(np.int8).astype(np.int32)
+    return total
+
+
+def half_to_float(bits: Values) -> Values:
+    return bits.astype(np.uint16).view(np.float16).astype(np.float32)
+
+
+def float_to_half(x: Values) -> Values:
+    return x.astype(np.float16).view(np.uint16).astype(np.uint32)

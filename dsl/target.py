@@ -1,0 +1,86 @@
+"""What a device can do. Compilation depends on nothing else about it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+FEATURES = frozenset(
+    {"f64", "atomic_i64", "atomic_order", "atomic_seq_cst", "i64", "f16", "subgroups", "int8_dot", "matrix"}
+)
+
+# Abilities that users never see. A portable target has none of them.
+ABILITIES = frozenset(
+    {
+        "narrow_storage",  # loads and stores of 8 and 16 bits in buffers
+        "atomic_f32_add",  # in buffers
+        "shared_atomic_f32_add",
+        "shared_atomic_i64",
+        "fused_multiply_add",  # the native `fma` rounds once
+        "component_stores",  # storing one component of a vector in a buffer leaves the others alone
+        "ptx",  # inline PTX, for compute capability 7.0 or later
+        "ptx_80",  # the same, for 8.0 or later
+        "loose_uniformity",  # the shader compiler makes no uniformity analysis of its own
+    }
+)
+
+# Faults and habits of a driver, which its portable target shares.
+QUIRKS = frozenset(
+    {
+        "loop_budget",  # loops are silently cut short after 65,535 iterations in all
+        "slow_conditional_barriers",  # compile time is exponential in barriers under conditions
+        "unpinned_subgroups",  # width and lane order have to be probed, and checked again in each shader
+        "typed_bindings",  # a buffer has one element type, and is atomic either throughout or nowhere
+        "weak_cas",  # compare-and-exchange may fail spuriously
+    }
+)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The defaults are WebGPU's, less the one buffer that Shoal keeps for errors and `print`."""
+
+    max_array_bytes: int = 128 << 20
+    max_buffers: int = 7
+    max_group_size: int = 256
+    max_shared_bytes: int = 16 << 10
+    max_dispatch: tuple[int, int, int] = (65535, 65535, 65535)  # groups along x, y and z; larger launches are split
+
+
+@dataclass(frozen=True)
+class Target:
+    language: str  # "wgsl", "opencl", "glsl", or "ir" for the simulator
+    kind: str = "gpu"  # or "cpu" (OpenCL on one), "software" (an emulated GPU), "sim"
+    vendor: str = ""  # "nvidia", "amd", "intel", "apple", "arm", "qualcomm", or empty
+    features: frozenset[str] = frozenset()
+    traits: frozenset[str] = frozenset()  # from ABILITIES and QUIRKS
+    limits: Limits = field(default_factory=Limits)
+    subgroup_size: int = 1
+    compute_units: int = 0  # 0 where the API doesn't say
+    inline_param_bytes: int = 0  # the most that go with a launch as push constants, rather than in a buffer
+    is_portable: bool = False
+
+    def __post_init__(self) -> None:
+        if unknown := (self.features - FEATURES) | (self.traits - ABILITIES - QUIRKS):
+            raise ValueError(f"unknown features or traits: {sorted(unknown)}")
+
+    def has(self, name: str) -> bool:
+        return name in self.features or name in self.traits
+
+    def portable(self) -> Target:
+        """This target, held to what every browser guarantees."""
+        floor, own = Limits(), self.limits
+        limits = replace(
+            floor,
+            max_array_bytes=min(floor.max_array_bytes, own.max_array_bytes),
+            max_group_size=min(floor.max_group_size, own.max_group_size),
+            max_shared_bytes=min(floor.max_shared_bytes, own.max_shared_bytes),
+        )
+        return replace(
+            self,
+            features=frozenset(),
+            traits=self.traits & QUIRKS - {"unpinned_subgroups"},
+            limits=limits,
+            subgroup_size=1,
+            inline_param_bytes=0 if self.language == "wgsl" else min(128, self.inline_param_bytes),
+            is_portable=True,
+        )

@@ -1,0 +1,1 @@
+"""Devices, arrays and launches. Internal: the public names are in `shoal`."""

@@ -1,0 +1,1 @@
+"""Parallel algorithms, written in the kernel language."""
