@@ -1,0 +1,32 @@
+PYTHON ?= python3
+JOBS ?= 2
+BIN := .venv/bin
+TYPED := build/typed/shoal
+
+.PHONY: demo test lint drivers setup
+
+demo: setup
+	$(BIN)/python examples/saxpy.py
+
+test: setup
+	@$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+
+lint: | $(BIN)/mypy
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@$(BIN)/python scripts/link_typed.py $(TYPED)
+	$(BIN)/mypy
+
+drivers:
+	scripts/install-drivers.sh
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Shoal needs Python 3.11 or later: set PYTHON")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+$(BIN)/mypy:
+	$(MAKE) setup
