@@ -1,0 +1,74 @@
+"""All that the compiler knows about the arrays and lazy views that it is passed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shoal.dsl.types import ValueType
+
+WIDEST_ACCESS = 16  # bytes
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayKind:
+    """What a kernel is specialised on. There is one instance of each, so compare with `is`."""
+
+    element: ValueType
+    ndim: int
+    unit: int  # the bytes in which offset and strides are counted
+    layout: str  # "contiguous" in C order, "rows" if only the last axis is, or "strided"
+    start: str  # the offset is "zero", "aligned" for the widest access, or "any"
+
+
+_kind = functools.cache(ArrayKind)
+
+
+def describe(
+    element: ValueType, shape: Sequence[int], strides: Sequence[int], offset: int
+) -> tuple[ArrayKind, tuple[int, ...]]:
+    """The kind and the words of an array whose strides and offset are given in bytes."""
+    unit, contiguous, span = element.size, True, element.size
+    if 0 in shape:
+        offset = 0
+    else:
+        for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+            if size > 1:
+                contiguous &= stride == span
+                if stride % unit:
+                    unit = element.dtype.alignment
+            span *= size
+    if offset % unit:
+        unit = element.dtype.alignment
+    layout = "contiguous" if contiguous else "rows" if strides[-1] == element.size else "strided"
+    start = "zero" if offset == 0 else "any" if offset % WIDEST_ACCESS else "aligned"
+    words = (offset // unit, *shape, *[stride // unit for stride in strides])
+    return _kind(element, len(shape), unit, layout, start), words
+
+
+class StoredArray:
+    """Elements in a buffer."""
+
+    __slots__ = ()
+    _kind: ArrayKind
+    _words: tuple[int, ...]  # the offset, the shape and the strides
+    _storage: Any  # one object for all arrays that share the buffer
+
+
+class LazyArray:
+    """Elements that methods compute. The compiler checks indices, and then inlines the methods.
+
+    Among its attributes, arrays and typed scalars are run-time values; the rest are compile-time.
+    """
+
+    __slots__ = ()
+    shape: tuple[int, ...]
+
+    def _at(self, *index: int) -> Any:
+        raise NotImplementedError
+
+    def _run(self, first: int, count: int) -> tuple[Any, ...]:
+        """`count` consecutive elements of a one-dimensional array."""
+        return tuple(self._at(first + k) for k in range(count))

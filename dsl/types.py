@@ -1,0 +1,220 @@
+"""Value types: how users name them, and how they lie in memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+import typing
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from shoal.dsl.scalars import BOOL, F32, I32, Scalar, scalar_of
+
+if TYPE_CHECKING:  # so that type checkers read a kernel as ordinary arithmetic
+    bool_: TypeAlias = bool
+    i8: TypeAlias = int
+    u8: TypeAlias = int
+    i16: TypeAlias = int
+    u16: TypeAlias = int
+    i32: TypeAlias = int
+    u32: TypeAlias = int
+    i64: TypeAlias = int
+    u64: TypeAlias = int
+    f16: TypeAlias = float
+    f32: TypeAlias = float
+    f64: TypeAlias = float
+else:
+    bool_ = np.bool_
+    i8, i16, i32, i64 = np.int8, np.int16, np.int32, np.int64
+    u8, u16, u32, u64 = np.uint8, np.uint16, np.uint32, np.uint64
+    f16, f32, f64 = np.float16, np.float32, np.float64
+
+COMPILE_TIME = "shoal.Const"
+_T = TypeVar("_T")
+Const: TypeAlias = Annotated[_T, COMPILE_TIME]
+
+
+class Aggregate:
+    """A "vec", "mat", "struct" or "tuple" type. There is one instance of each, so compare with `is`."""
+
+    def __init__(
+        self,
+        kind: str,
+        name: str,
+        items: Sequence[ValueType],
+        *,
+        shape: tuple[int, ...] = (),
+        fields: Sequence[str] = (),
+    ) -> None:
+        self.kind, self.name, self.items, self.shape, self.fields = kind, name, tuple(items), shape, tuple(fields)
+        self.host: Any = tuple  # the class of its values on the host
+        self.dtype: np.dtype[Any]
+        if shape:
+            self.dtype = np.dtype((items[0].dtype, shape))
+            self.offsets = tuple(k * items[0].size for k in range(len(items)))
+        else:
+            names = fields or [f"f{k}" for k in range(len(items))]
+            self.dtype = np.dtype([(field, item.dtype) for field, item in zip(names, items, strict=True)], align=True)
+            self.offsets = tuple(int((self.dtype.fields or {})[field][1]) for field in names)
+        self.size: int = self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+ValueType: TypeAlias = Scalar | Aggregate
+_PYTHON_TYPES: dict[Any, Scalar] = {int: I32, float: F32, bool: BOOL}
+_STRUCTS: list[Aggregate] = []
+
+
+@functools.cache
+def tuple_type(*items: ValueType) -> Aggregate:
+    return Aggregate("tuple", f"({', '.join(map(str, items))}{',' * (len(items) == 1)})", items)
+
+
+@functools.cache
+def shaped_type(shape: tuple[int, ...], scalar: Scalar) -> Aggregate:
+    """The vector or matrix type. Its items are the scalars in C order."""
+    from shoal.dsl.vectors import host_class
+
+    kind, sizes = "vec" if len(shape) == 1 else "mat", ", ".join(map(str, shape))
+    name = f"{kind}{shape[0]}" if scalar is F32 and len(set(shape)) == 1 else f"{kind}({sizes}, {scalar})"
+    result = Aggregate(kind, name, [scalar] * math.prod(shape), shape=shape)
+    result.host = host_class(result)
+    return result
+
+
+def struct_type(cls: type, fields: dict[str, ValueType]) -> Aggregate:
+    result = Aggregate("struct", cls.__name__, list(fields.values()), fields=list(fields))
+    result.host = cls
+    _STRUCTS.append(result)
+    return result
+
+
+def find_type(name: Any) -> ValueType | None:
+    """The type that a cast, an annotation or a `dtype` argument names, or None if it isn't one."""
+    if isinstance(name, Scalar | Aggregate):
+        return name
+    if isinstance(name, np.dtype):
+        return type_of_dtype(name)
+    if isinstance(name, tuple) or typing.get_origin(name) is tuple:
+        items = [find_type(item) for item in (name if isinstance(name, tuple) else typing.get_args(name))]
+        return tuple_type(*items) if items and None not in items else None
+    if not isinstance(name, type):
+        return None
+    if name in _PYTHON_TYPES:
+        return _PYTHON_TYPES[name]
+    if issubclass(name, np.generic):
+        try:
+            return type_of_dtype(np.dtype(name))
+        except TypeError:  # an abstract type, such as np.floating
+            return None
+    found: ValueType | None = vars(name).get("_shoal_type")
+    return found
+
+
+def value_type(name: Any) -> ValueType:
+    """As `find_type`, but it also takes whatever `np.dtype` does, and raises `TypeError`."""
+    found = find_type(name)
+    if found is None and isinstance(name, str | list):
+        found = type_of_dtype(np.dtype(name))
+    if found is None:
+        raise TypeError(
+            f"{name!r} is not a Shoal type: use bool_, an integer or float of up to 64 bits, a vec, a mat or a @struct"
+        )
+    return found
+
+
+def type_of_dtype(dtype: np.dtype[Any]) -> ValueType | None:
+    """The type whose values `dtype` holds, whatever its byte order and padding."""
+    if dtype.subdtype:
+        base, shape = type_of_dtype(dtype.base), dtype.shape
+        fits = isinstance(base, Scalar) and len(shape) <= 2 and all(2 <= size <= 4 for size in shape)
+        return shaped_type(shape, base) if fits else None
+    if not dtype.names:
+        return scalar_of(dtype.kind, 8 * dtype.itemsize) if dtype.kind in "biuf" and dtype.itemsize <= 8 else None
+    # Two structs may have one layout: prefer the one from which this very dtype came, then the newest.
+    for known in reversed(_STRUCTS):
+        if known.dtype is dtype:
+            return known
+    fields = {name: type_of_dtype(dtype[name]) for name in dtype.names}
+    if None in fields.values():
+        return None
+    for known in reversed(_STRUCTS):
+        if known.fields == dtype.names and [item.dtype for item in known.items] == [t and t.dtype for t in fields.values()]:
+            return known
+    from shoal.dsl.structs import record_struct
+
+    return record_struct({name: item for name, item in fields.items() if item})
+
+
+def public_type(of: ValueType) -> Any:
+    """The name by which users know a type. That of a tuple type is a tuple."""
+    if isinstance(of, Scalar):
+        return of.dtype.type
+    return tuple(map(public_type, of.items)) if of.kind == "tuple" else of.host
+
+
+@functools.cache
+def leaves(of: ValueType) -> tuple[tuple[Scalar, int], ...]:
+    """Each scalar of a value, with its offset in bytes."""
+    if isinstance(of, Scalar):
+        return ((of, 0),)
+    return tuple(
+        (scalar, start + offset)
+        for item, start in zip(of.items, of.offsets, strict=True)
+        for scalar, offset in leaves(item)
+    )
+
+
+def host_scalar(value: Any, scalar: Scalar) -> Any:
+    """`value` as a NumPy scalar. Raises `OverflowError` if it doesn't fit, and `TypeError` if it needs a cast."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if not isinstance(value, int | float | np.number | np.bool_) or isinstance(value, np.complexfloating):
+        raise TypeError(f"expected {scalar}, not {type(value).__name__}")
+    if scalar.is_int:
+        if isinstance(value, float | np.floating):
+            raise TypeError(f"expected {scalar}, not the float {value}; round or cast it first")
+        if not scalar.lowest <= int(value) <= scalar.highest:
+            raise OverflowError(f"{value} doesn't fit in {scalar}")
+    with np.errstate(over="ignore"):
+        return scalar.dtype.type(value)
+
+
+def host_leaves(value: Any, of: ValueType) -> list[Any]:
+    """The scalars of a host value, converted to those of `of`."""
+    if isinstance(of, Scalar):
+        return [host_scalar(value, of)]
+    if of.shape:
+        given = np.asarray(value, object) if isinstance(value, tuple | list) else np.asarray(value)
+        parts = list(given.flat) if given.shape == of.shape else []
+    elif of.kind == "struct" and isinstance(value, of.host):
+        parts = [getattr(value, field) for field in of.fields]
+    else:
+        parts = list(value.item() if isinstance(value, np.void) else value if isinstance(value, tuple) else ())
+    if len(parts) != len(of.items):
+        raise TypeError(f"expected {of}, not {value!r}")
+    return [leaf for part, item in zip(parts, of.items, strict=True) for leaf in host_leaves(part, item)]
+
+
+def host_value(of: ValueType, scalars: Iterator[Any]) -> Any:
+    """The host value that has these scalars."""
+    if isinstance(of, Scalar):
+        return next(scalars)
+    parts = [host_value(item, scalars) for item in of.items]
+    return tuple(parts) if of.kind == "tuple" else of.host(*parts)
+
+
+def type_of_host(value: Any) -> ValueType | None:
+    """The type of a host value, with Python's numbers as `i32`, `f32` and `bool_`."""
+    if isinstance(value, tuple):
+        items = [type_of_host(item) for item in value]
+        return tuple_type(*items) if items and None not in items else None
+    if isinstance(value, np.generic):
+        return type_of_dtype(value.dtype)
+    if isinstance(value, int | float):
+        return BOOL if isinstance(value, bool) else I32 if isinstance(value, int) else F32
+    return find_type(type(value))
