@@ -1,0 +1,134 @@
+"""An open OpenCL device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from shoal.backends.interface import BlobCache, Command, Dispatch, Shader
+from shoal.backends.opencl.memory import Buffer, Slot, new_buffer
+from shoal.backends.opencl.native import NULL, check, cl, ffi, lib, status_name
+from shoal.backends.opencl.physical import PhysicalDevice
+from shoal.backends.opencl.program import Program, ProgramBuilder
+from shoal.backends.opencl.stream import Event, Stream
+from shoal.backends.support.budget import Budget
+from shoal.backends.support.reissue import Reissue
+from shoal.backends.support.staging import SMALL_BYTES, Staging
+from shoal.backends.support.stopwatch import Interval, Stopwatch
+
+_ZERO = bytes(4)
+_LONGEST_FILL = 1 << 30  # keeps clear of drivers that count a fill's bytes in 32 bits
+
+
+class OpenCLDriver:
+    def __init__(self, physical: PhysicalDevice) -> None:
+        self.target = physical.target()
+        self._on_host = physical.kind == "cpu"
+        self._stream = stream = Stream(physical)
+        self._budget = Budget(physical.memory_bytes, stream.synchronize)
+        self._programs = ProgramBuilder(physical, stream)
+        self._staging = Staging(partial(Slot, stream), partial(Slot, stream))
+        self._stopwatch = Stopwatch(self._read_timers)
+        self._timers: list[Event] = []
+        self._before_timer = stream.new_event()
+
+    def allocate(self, size: int) -> Buffer:
+        return self._budget.allocate(size, self._new_buffer)
+
+    def _new_buffer(self, size: int) -> Buffer:
+        """Drivers put off allocating until first use, unless the memory is the host's; so use it, to fail now."""
+        buffer = new_buffer(self._stream, size, self._on_host)
+        if not self._on_host:
+            if status := self._fill(buffer, 0, len(_ZERO)):
+                lib.clReleaseMemObject(buffer.handle)
+                if status == cl.status_code.OUT_OF_RESOURCES:
+                    raise MemoryError(f"OpenCL failed to allocate {size:,} bytes: {status_name(status)}")
+                check(status, f"allocate {size:,} bytes")
+            self._stream.transferred(len(_ZERO))
+        return buffer
+
+    def recycle(self, buffer: Buffer) -> None:
+        pass
+
+    def free(self, buffer: Buffer) -> None:
+        self._budget.freed(buffer.size)
+        check(lib.clReleaseMemObject(buffer.handle), "free a buffer")
+
+    def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+        if self._on_host and data.nbytes > SMALL_BYTES:
+            self._transfer_directly(lib.clEnqueueWriteBuffer, buffer, offset, data)
+        else:
+            self._staging.write(buffer, offset, data)
+
+    def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
+        if self._on_host and into.nbytes > SMALL_BYTES:
+            self._transfer_directly(lib.clEnqueueReadBuffer, buffer, offset, into)
+        else:
+            self._staging.read(buffer, offset, into)
+            self._stream.drained()
+
+    def _transfer_directly(self, transfer: Any, buffer: Buffer, offset: int, data: memoryview) -> None:
+        self.synchronize()  # Ctrl-C can't interrupt the blocking call
+        pointer = ffi.from_buffer(data)
+        check(
+            transfer(self._stream.queue, buffer.handle, True, offset, data.nbytes, pointer, 0, NULL, NULL),
+            "transfer data",
+        )
+
+    def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, size: int) -> None:
+        status = lib.clEnqueueCopyBuffer(
+            self._stream.queue, source.handle, target.handle, source_offset, target_offset, size, 0, NULL, NULL
+        )
+        check(status, "copy a buffer")
+        self._stream.transferred(size)
+
+    def clear(self, buffer: Buffer, offset: int, size: int) -> None:
+        for done in range(0, size, _LONGEST_FILL):
+            check(self._fill(buffer, offset + done, min(_LONGEST_FILL, size - done)), "clear a buffer")
+        self._stream.transferred(size)
+
+    def _fill(self, buffer: Buffer, offset: int, size: int) -> int:
+        return int(
+            lib.clEnqueueFillBuffer(self._stream.queue, buffer.handle, _ZERO, len(_ZERO), offset, size, 0, NULL, NULL)
+        )
+
+    def compile(self, shader: Shader, cache: BlobCache) -> Program:
+        return self._programs.build(shader, cache)
+
+    def record(self, commands: Sequence[Command]) -> Reissue:
+        return Reissue(self, commands)
+
+    def synchronize(self) -> None:
+        self._stream.synchronize()
+
+    def timed(self, dispatch: Dispatch) -> Callable[[], Interval]:
+        return self._stopwatch.time(partial(self._run_timed, dispatch))
+
+    def _run_timed(self, dispatch: Dispatch, timer: int) -> None:
+        """Runs the dispatch on the side queue, with events holding its place in the main one."""
+        stream, program = self._stream, dispatch.program
+        assert isinstance(program, Program)
+        if timer == len(self._timers):
+            self._timers.append(stream.new_event())
+        side, event = stream.side_queue(), self._timers[timer].renew()
+        stream.mark(self._before_timer)
+        check(lib.clEnqueueBarrierWithWaitList(side, 1, self._before_timer.pointer, NULL), "time a kernel")
+        try:
+            program.enqueue(side, dispatch.groups, dispatch.buffers, dispatch.params, event)
+        finally:
+            lib.clFlush(side)
+            if event[0]:
+                check(lib.clEnqueueBarrierWithWaitList(stream.queue, 1, event, NULL), "time a kernel")
+
+    def _read_timers(self, count: int) -> list[Interval]:
+        self.synchronize()
+        nanoseconds = ffi.new("uint64_t *")
+
+        def read(event: Event, moment: int) -> int:
+            check(lib.clGetEventProfilingInfo(event.pointer[0], moment, 8, nanoseconds, NULL), "read a timer")
+            return int(nanoseconds[0])
+
+        return [
+            (read(event, cl.profiling_info.START), read(event, cl.profiling_info.END)) for event in self._timers[:count]
+        ]

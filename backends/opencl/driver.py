@@ -1,0 +1,17 @@
+"""The OpenCL backend's devices. Importing this loads no driver."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from shoal.backends.interface import Adapter
+
+
+def adapters() -> list[Adapter]:
+    from shoal.backends.opencl.device import OpenCLDriver
+    from shoal.backends.opencl.physical import physical_devices
+
+    return [
+        Adapter(device.name, device.kind, device.discrete, partial(OpenCLDriver, device))
+        for device in physical_devices()
+    ]

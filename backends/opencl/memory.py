@@ -1,0 +1,73 @@
+"""OpenCL buffers, and the pinned ones that transfers go through."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib
+from shoal.backends.opencl.stream import Stream
+from shoal.backends.support.staging import copy_bytes
+
+
+class Buffer:
+    """Compared by identity, since a freed buffer's handle may be given to a new one."""
+
+    __slots__ = ("argument", "handle", "size")
+
+    def __init__(self, handle: Any, size: int) -> None:
+        self.handle = handle
+        self.size = size
+        self.argument = ffi.new("handle *", handle)
+
+
+def new_buffer(stream: Stream, size: int, on_host: bool) -> Buffer:
+    flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if on_host else 0)
+    return Buffer(create(lib.clCreateBuffer, f"allocate {size:,} bytes", stream.context, flags, size, NULL), size)
+
+
+class Slot:
+    """Host memory that stays mapped. Drivers know that it is pinned, and transfer straight to and from it."""
+
+    def __init__(self, stream: Stream, size: int) -> None:
+        self._stream = stream
+        self._done = stream.new_event()
+        handle = new_buffer(stream, size, on_host=True).handle
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        self._pointer = create(
+            lib.clEnqueueMapBuffer,
+            "map a staging buffer",
+            stream.side_queue(),
+            handle,
+            True,
+            access,
+            0,
+            size,
+            0,
+            NULL,
+            NULL,
+        )
+        self._bytes = memoryview(ffi.buffer(self._pointer, size))
+
+    def send(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+        self._wait()
+        copy_bytes(self._bytes[: len(data)], data)
+        self._start(lib.clEnqueueWriteBuffer, buffer, offset, len(data))
+
+    def request(self, buffer: Buffer, offset: int, size: int) -> None:
+        self._start(lib.clEnqueueReadBuffer, buffer, offset, size)
+
+    def collect(self, into: memoryview) -> None:
+        self._done.wait()
+        copy_bytes(into, self._bytes[: len(into)])
+
+    def _wait(self) -> None:
+        self._stream.flush()  # in case Ctrl-C came between the last transfer and its flush
+        self._done.wait()
+
+    def _start(self, transfer: Any, buffer: Buffer, offset: int, size: int) -> None:
+        queue = self._stream.queue
+        check(
+            transfer(queue, buffer.handle, False, offset, size, self._pointer, 0, NULL, self._done.renew()),
+            "transfer data",
+        )
+        self._stream.flush()

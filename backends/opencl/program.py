@@ -1,0 +1,138 @@
+"""Building OpenCL kernels, and their launch."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from shoal.backends.interface import ENTRY_POINT, BlobCache, Groups, Shader
+from shoal.backends.opencl.memory import Buffer
+from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib, query, status_name
+from shoal.backends.opencl.physical import PhysicalDevice
+from shoal.backends.opencl.stream import Stream
+from shoal.backends.support.orphans import Orphans
+from shoal.dsl.diagnostics import DeviceError
+
+_HANDLE_BYTES = ffi.sizeof("handle")
+_set_argument = lib.clSetKernelArg
+_enqueue = lib.clEnqueueNDRangeKernel
+
+
+class Program:
+    """A kernel, which remembers its arguments so that only changed ones are set again."""
+
+    def __init__(self, stream: Stream, kernel: Any, shader: Shader) -> None:
+        self._stream = stream
+        self._kernel = kernel
+        self._name = shader.name
+        self._group_size = shader.group_size
+        self._local_size = ffi.new("size_t[3]", (shader.group_size, 1, 1))
+        self._global_size = ffi.new("size_t[3]")
+        self._groups = (0, 0, 0)
+        self._threads = 0
+        self._buffers: list[Buffer | None] = [None] * len(shader.writable)
+        self._params: bytes | None = None
+
+    def launch(self, groups: Groups, buffers: Sequence[Buffer], params: bytes) -> None:
+        stream = self._stream
+        self.enqueue(stream.queue, groups, buffers, params, NULL)
+        stream.dispatched(self._threads, buffers)
+
+    def enqueue(self, queue: Any, groups: Groups, buffers: Sequence[Buffer], params: bytes, event: Any) -> None:
+        kernel, current, index = self._kernel, self._buffers, 0
+        for buffer in buffers:
+            if buffer is not current[index]:
+                current[index] = buffer
+                if status := _set_argument(kernel, index, _HANDLE_BYTES, buffer.argument):
+                    self._fail(status, f"pass buffer {index} to")
+            index += 1
+        if params != self._params:
+            self._params = params
+            if status := _set_argument(kernel, index, len(params), params):
+                self._fail(status, f"pass {len(params)} bytes of parameters to")
+        if groups != self._groups:
+            x, y, z = self._groups = groups
+            size = self._global_size
+            size[0], size[1], size[2] = x * self._group_size, y, z
+            self._threads = x * y * z * self._group_size
+        if status := _enqueue(queue, kernel, 3, NULL, self._global_size, self._local_size, 0, NULL, event):
+            self._fail(status, f"launch groups of {self._group_size} threads of")
+
+    def _fail(self, status: int, doing: str) -> None:
+        self._buffers, self._params = [None] * len(self._buffers), None
+        check(status, f"{doing} {self._name}")
+
+
+class ProgramBuilder:
+    def __init__(self, physical: PhysicalDevice, stream: Stream) -> None:
+        self._physical = physical
+        self._stream = stream
+        self._orphans = Orphans(lib.clReleaseKernel)
+        # NVIDIA and PoCL keep caches of their own, and asking PoCL for a binary compiles the kernel a second time.
+        self._keeps_binaries = not (physical.is_nvidia or physical.is_pocl)
+
+    def build(self, shader: Shader, cache: BlobCache) -> Program:
+        self._orphans.release()
+        verbose = os.environ.get("SHOAL_BUILD_LOG", "0") not in ("", "0")
+        options = self._options(shader, verbose)
+        key = f"opencl binary 1\n{self._physical.versions}\n{options}\n{shader.source}"
+        caching = self._keeps_binaries and not verbose
+        program = self._from_binary(cache.get(key), options) if caching else None
+        if program is None:
+            program = self._from_source(shader, options, verbose)
+            if caching and (binary := self._binary(program)):
+                cache.put(key, binary)
+        try:
+            kernel = create(lib.clCreateKernel, f"load {shader.name}", program, ENTRY_POINT.encode())
+        finally:
+            lib.clReleaseProgram(program)
+        built = Program(self._stream, kernel, shader)
+        self._orphans.watch(built, kernel)
+        return built
+
+    def _options(self, shader: Shader, verbose: bool) -> str:
+        options = [] if verbose else ["-w"]
+        if verbose and self._physical.is_nvidia:
+            options.append("-cl-nv-verbose")
+        if self._physical.rounds_correctly and not shader.kernel.fast_math:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        return " ".join(options)
+
+    def _build(self, program: Any, options: str) -> int:
+        return int(lib.clBuildProgram(program, 1, [self._physical.handle], options.encode(), NULL, NULL))
+
+    def _from_source(self, shader: Shader, options: str, verbose: bool) -> Any:
+        source = ffi.new("char[]", shader.source.encode(errors="replace"))
+        program = create(
+            lib.clCreateProgramWithSource, f"compile {shader.name}", self._stream.context, 1, [source], NULL
+        )
+        status = self._build(program, options)
+        if status or verbose:
+            raw = query(lib.clGetProgramBuildInfo, program, self._physical.handle, cl.program_build_info.LOG)
+            log = raw.rstrip(b"\0").decode(errors="replace").strip()
+            if status:
+                lib.clReleaseProgram(program)
+                raise DeviceError(f"OpenCL failed to compile {shader.name}: {status_name(status)}\n{log}")
+            print(f"Build log of {shader.name}:\n{log or '(empty)'}", file=sys.stderr)
+        return program
+
+    def _from_binary(self, binary: bytes | None, options: str) -> Any:
+        """None if the driver won't have it."""
+        if not binary:
+            return None
+        blob, devices = ffi.from_buffer(binary), [self._physical.handle]
+        program = lib.clCreateProgramWithBinary(self._stream.context, 1, devices, [len(binary)], [blob], NULL, NULL)
+        if program and self._build(program, options):
+            lib.clReleaseProgram(program)
+            return None
+        return program or None
+
+    def _binary(self, program: Any) -> bytes:
+        size = int.from_bytes(query(lib.clGetProgramInfo, program, cl.program_info.BINARY_SIZES), sys.byteorder)
+        binary = ffi.new("char[]", size)
+        places = ffi.new("char *[]", [binary])
+        if not size or lib.clGetProgramInfo(program, cl.program_info.BINARIES, _HANDLE_BYTES, places, NULL):
+            return b""
+        return bytes(ffi.buffer(binary))

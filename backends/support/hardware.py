@@ -1,0 +1,50 @@
+"""What is known about vendors and their drivers, whichever API reaches them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+MOST_BUFFERS = 63  # where the API sets no limit worth the name
+WIDEST_SUBGROUP = 32
+
+_PCI_VENDORS = {
+    0x10DE: "nvidia",
+    0x1002: "amd",
+    0x1022: "amd",
+    0x8086: "intel",
+    0x106B: "apple",
+    0x13B5: "arm",
+    0x5143: "qualcomm",
+}
+_FIRST_MESA_WITHOUT_LOOP_BUDGET = (26, 2)  # the earliest that was tried and has none
+
+
+def vendor_name(pci_id: int, description: str = "") -> str:
+    """Metal and some OpenCL drivers give no PCI id, so the description is the second resort."""
+    words = re.findall(r"[a-z]+", description.lower())
+    return _PCI_VENDORS.get(pci_id) or next((name for name in _PCI_VENDORS.values() if name in words), "")
+
+
+def has_loop_budget(device_name: str, driver_info: str) -> bool:
+    if "llvmpipe" not in device_name.lower():
+        return False
+    version = re.search(r"Mesa (\d+)\.(\d+)", driver_info)
+    return not version or (int(version[1]), int(version[2])) < _FIRST_MESA_WITHOUT_LOOP_BUDGET
+
+
+@contextmanager
+def quiet_vulkan_layers() -> Iterator[None]:
+    """Keeps out Mesa's device-select layer where, for want of a desktop session, it would only complain on stderr."""
+    if os.environ.get("XDG_RUNTIME_DIR") or any(
+        name in os.environ for name in ("NODEVICE_SELECT", "MESA_VK_DEVICE_SELECT")
+    ):
+        yield
+        return
+    os.environ["NODEVICE_SELECT"] = "1"
+    try:
+        yield
+    finally:
+        os.environ.pop("NODEVICE_SELECT", None)

@@ -1,0 +1,60 @@
+"""When to hand queued commands to the device.
+
+A submission costs as much as several launches, so small launches go in batches; but work that would keep the device
+busy for longer than that goes at once.
+
+Ctrl-C can surface after any call, but never between an assignment and the C call that follows it. So streams note a
+change of state first and make it second, and chain calls that belong together with `finally`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from time import perf_counter
+
+from shoal.backends.interface import Buffer
+
+_BATCH_COMMANDS = 128
+_BATCH_BYTES = 64 << 20
+_BYTES_PER_THREAD = 8
+_SIZEABLE_THREADS = 8192  # fewer aren't worth weighing
+_QUIET_SECONDS = 0.001
+
+
+class PacedStream(ABC):
+    def __init__(self) -> None:
+        self._commands = 0
+        self._bytes = 0
+        self._submitted_at = 0.0
+
+    @abstractmethod
+    def _hand_over(self) -> None:
+        """Starts what is queued, if anything, without waiting for it."""
+
+    def submit(self) -> None:
+        self._hand_over()
+        self.restart_batch()
+
+    def restart_batch(self) -> None:
+        """Notes that all that was queued has been handed over."""
+        self._commands = self._bytes = 0
+        self._submitted_at = perf_counter()
+
+    def dispatched(self, threads: int, buffers: Sequence[Buffer]) -> None:
+        """Notes a dispatch. Its cost is unknown, so is guessed from its threads and its buffers' `size`."""
+        self._commands += 1
+        if threads >= _SIZEABLE_THREADS:
+            self._bytes += max(threads * _BYTES_PER_THREAD, sum([buffer.size for buffer in buffers]))
+            # A host that seldom submits is busy with other things, which the device's work should overlap.
+            if self._bytes >= _BATCH_BYTES or perf_counter() - self._submitted_at > _QUIET_SECONDS:
+                self.submit()
+        if self._commands >= _BATCH_COMMANDS:
+            self.submit()
+
+    def transferred(self, size: int) -> None:
+        """Notes a copy or a fill."""
+        self._commands += 1
+        self._bytes += size
+        if self._commands >= _BATCH_COMMANDS or self._bytes >= _BATCH_BYTES:
+            self.submit()

@@ -1,0 +1,111 @@
+"""An open Vulkan device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from shoal.backends.interface import BlobCache, Command, Dispatch, Shader
+from shoal.backends.support.staging import Staging
+from shoal.backends.support.stopwatch import TIMERS, Interval, Stopwatch
+from shoal.backends.vulkan.glslang import compile_glsl
+from shoal.backends.vulkan.memory import Allocator, Buffer
+from shoal.backends.vulkan.native import check, create, ffi, lib
+from shoal.backends.vulkan.physical import PhysicalDevice
+from shoal.backends.vulkan.program import Program, ProgramBuilder
+from shoal.backends.vulkan.recording import Recording
+from shoal.backends.vulkan.stream import Stream
+from shoal.backends.vulkan.transfers import Slot, encode_clear, encode_copy, encode_update
+from shoal.dsl.diagnostics import UnsupportedError
+
+_MOST_INLINE_UPLOAD = 4096  # command buffers keep the memory that their largest batch took
+
+
+class VulkanDriver:
+    def __init__(self, physical: PhysicalDevice) -> None:
+        self._physical = physical
+        self._stream = stream = Stream(physical, physical.open())
+        self._allocator = Allocator(physical, stream)
+        self._programs = ProgramBuilder(physical, stream, self._allocator)
+        slot = partial(Slot, stream, self._allocator)
+        self._staging = Staging(slot, slot)
+        self._stopwatch = Stopwatch(self._read_timers)
+        self._timestamps: Any = None
+        self.target = physical.target(self._allocator.heap_bytes)
+
+    def allocate(self, size: int) -> Buffer:
+        return self._allocator.allocate(size)
+
+    def recycle(self, buffer: Buffer) -> None:
+        pass
+
+    def free(self, buffer: Buffer) -> None:
+        self._allocator.free(buffer)
+
+    def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+        if data.nbytes > _MOST_INLINE_UPLOAD:
+            self._staging.write(buffer, offset, data)
+            return
+        stream = self._stream
+        encode_update(stream.commands or stream.begin(), buffer, offset, data)
+        stream.transferred(data.nbytes)
+
+    def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
+        self._staging.read(buffer, offset, into)
+
+    def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, size: int) -> None:
+        stream = self._stream
+        encode_copy(stream.commands or stream.begin(), source, source_offset, target, target_offset, size)
+        stream.transferred(size)
+
+    def clear(self, buffer: Buffer, offset: int, size: int) -> None:
+        stream = self._stream
+        encode_clear(stream.commands or stream.begin(), buffer, offset, size)
+        stream.transferred(size)
+
+    def compile(self, shader: Shader, cache: BlobCache) -> Program:
+        return self._programs.build(shader, compile_glsl(shader.source, cache))
+
+    def record(self, commands: Sequence[Command]) -> Recording:
+        return Recording(self, self._stream, commands)
+
+    def synchronize(self) -> None:
+        self._stream.synchronize()
+
+    def timed(self, dispatch: Dispatch) -> Callable[[], Interval]:
+        if not self._physical.timestamp_bits:
+            raise UnsupportedError(f"{self._physical.name} has no timestamps under Vulkan")
+        self._timestamps = self._timestamps or create(
+            "QueryPool", self._stream.device, queryType=lib.VK_QUERY_TYPE_TIMESTAMP, queryCount=2 * TIMERS
+        )
+        return self._stopwatch.time(partial(self._run_timed, dispatch))
+
+    def _run_timed(self, dispatch: Dispatch, timer: int) -> None:
+        stream, program, finished = self._stream, dispatch.program, lib.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
+        assert isinstance(program, Program)
+        commands = stream.commands or stream.begin()
+        stream.bound = None
+        program.bind(commands)
+        lib.vkCmdResetQueryPool(commands, self._timestamps, 2 * timer, 2)
+        lib.vkCmdWriteTimestamp(commands, finished, self._timestamps, 2 * timer)
+        program.encode(commands, dispatch.groups, dispatch.buffers, dispatch.params)
+        lib.vkCmdWriteTimestamp(commands, finished, self._timestamps, 2 * timer + 1)
+        x, y, z = dispatch.groups
+        stream.dispatched(x * y * z * program.group_size, dispatch.buffers)
+
+    def _read_timers(self, count: int) -> list[Interval]:
+        self.synchronize()
+        ticks = ffi.new("uint64_t[]", 2 * count)
+        flags = lib.VK_QUERY_RESULT_64_BIT | lib.VK_QUERY_RESULT_WAIT_BIT
+        device, size = self._stream.device, ffi.sizeof(ticks)
+        check(
+            lib.vkGetQueryPoolResults(device, self._timestamps, 0, 2 * count, size, ticks, 8, flags), "read timestamps"
+        )
+        numerator, denominator = self._physical.timestamp_period.as_integer_ratio()
+        wrap = 1 << self._physical.timestamp_bits
+        pairs = zip(list(ticks)[::2], list(ticks)[1::2], strict=True)
+        return [
+            (start * numerator // denominator, (start + (end - start) % wrap) * numerator // denominator)
+            for start, end in pairs
+        ]

@@ -1,0 +1,133 @@
+"""Vulkan buffers. Small ones share slabs, as allocations are slow and some drivers allow only 4,096."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from shoal.backends.support.budget import UNKNOWN, Budget, host_memory
+from shoal.backends.vulkan.native import NULL, check, create, ffi, lib, struct
+from shoal.backends.vulkan.physical import PhysicalDevice
+from shoal.backends.vulkan.stream import Stream
+from shoal.dsl.diagnostics import DeviceError
+
+_SMALLEST_BLOCK = 256
+_LARGEST_BLOCK = 1 << 20
+_SMALLEST_SLAB = 2 << 20
+_FEWEST_BLOCKS = 16
+
+_TRANSFER = lib.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | lib.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+_STORAGE = _TRANSFER | lib.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
+_LOCAL = lib.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+_MAPPABLE = lib.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | lib.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+_CACHED = lib.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+
+
+@dataclass(eq=False)
+class _Slab:
+    """One allocation, cut into equal blocks. A large buffer is a slab of one block."""
+
+    handle: Any
+    memory: Any
+    address: int
+    size: int
+    block_size: int = 0
+    vacant: list[int] = field(default_factory=list)
+
+
+class Buffer:
+    __slots__ = ("address", "handle", "size", "slab", "start")
+
+    def __init__(self, slab: _Slab, start: int, size: int) -> None:
+        self.slab = slab
+        self.handle = slab.handle
+        self.start = start  # within `handle`
+        self.size = size
+        self.address = (slab.address + start).to_bytes(8, "little")
+
+
+class Allocator:
+    def __init__(self, physical: PhysicalDevice, stream: Stream) -> None:
+        self._device = stream.device
+        self._stream = stream
+        self._memory = physical.memory
+        self._budget = Budget(host_memory() if physical.kind == "software" else UNKNOWN, stream.synchronize)
+        self._roomy: defaultdict[int, list[_Slab]] = defaultdict(list)  # slabs with a vacant block, by its size
+        probe = create("Buffer", self._device, size=_SMALLEST_BLOCK, usage=_STORAGE)
+        storage_type = self._memory_type(self._requirements(probe), (_LOCAL, 0))
+        lib.vkDestroyBuffer(self._device, probe, NULL)
+        self.heap_bytes: int = self._memory.memoryHeaps[self._memory.memoryTypes[storage_type].heapIndex].size
+
+    def allocate(self, size: int) -> Buffer:
+        if size > _LARGEST_BLOCK:
+            return Buffer(self._budget.allocate(size, self._new_slab), 0, size)
+        block_size = max(_SMALLEST_BLOCK, 1 << (size - 1).bit_length())
+        roomy = self._roomy[block_size]
+        if not roomy:
+            slab = self._budget.allocate(max(_SMALLEST_SLAB, _FEWEST_BLOCKS * block_size), self._new_slab)
+            slab.block_size, slab.vacant = block_size, list(range(slab.size - block_size, -1, -block_size))
+            roomy.append(slab)
+        slab = roomy.pop() if len(roomy[-1].vacant) == 1 else roomy[-1]
+        return Buffer(slab, slab.vacant.pop(), size)
+
+    def free(self, buffer: Buffer) -> None:
+        """A block can be reused at once, since its next user's commands come after those now queued."""
+        slab = buffer.slab
+        if slab.block_size:
+            roomy = self._roomy[slab.block_size]
+            slab.vacant.append(buffer.start)
+            if len(slab.vacant) == 1:
+                roomy.append(slab)
+            if len(slab.vacant) * slab.block_size < slab.size or len(roomy) == 1:
+                return
+            roomy.remove(slab)
+        self._budget.freed(slab.size)
+        self._stream.defer(partial(self._destroy, slab.handle, slab.memory))
+
+    def mapped(self, size: int) -> tuple[Any, memoryview]:
+        """A staging buffer that is never freed, and its bytes. Reading memory that the host doesn't cache is slow."""
+        handle, memory = self._new_buffer(size, _TRANSFER, (_MAPPABLE | _CACHED, _MAPPABLE), NULL)
+        pointer = ffi.new("void **")
+        check(lib.vkMapMemory(self._device, memory, 0, size, 0, pointer), "map a staging buffer")
+        return handle, memoryview(ffi.buffer(pointer[0], size))
+
+    def _new_slab(self, size: int) -> _Slab:
+        if size > self.heap_bytes:
+            raise MemoryError(f"can't allocate {size:,} bytes: the device has {self.heap_bytes:,}")
+        self._stream.retire()
+        addressable = struct("MemoryAllocateFlagsInfo", flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
+        handle, memory = self._new_buffer(size, _STORAGE, (_LOCAL, 0), addressable)
+        address = lib.vkGetBufferDeviceAddress(self._device, struct("BufferDeviceAddressInfo", buffer=handle))
+        return _Slab(handle, memory, address, size)
+
+    def _new_buffer(self, size: int, usage: int, preferences: tuple[int, ...], extra: Any) -> tuple[Any, Any]:
+        handle = create("Buffer", self._device, size=size, usage=usage)
+        memory = ffi.new("VkDeviceMemory *")
+        needs = self._requirements(handle)
+        index = self._memory_type(needs, preferences)
+        info = struct("MemoryAllocateInfo", pNext=extra, allocationSize=needs.size, memoryTypeIndex=index)
+        if (result := lib.vkAllocateMemory(self._device, info, NULL, memory)) < 0:
+            self._destroy(handle, NULL)
+        elif (result := lib.vkBindBufferMemory(self._device, handle, memory[0], 0)) < 0:
+            self._destroy(handle, memory[0])
+        check(result, f"allocate {size:,} bytes")
+        return handle, memory[0]
+
+    def _destroy(self, handle: Any, memory: Any) -> None:
+        lib.vkDestroyBuffer(self._device, handle, NULL)
+        lib.vkFreeMemory(self._device, memory, NULL)
+
+    def _requirements(self, handle: Any) -> Any:
+        needs = ffi.new("VkMemoryRequirements *")
+        lib.vkGetBufferMemoryRequirements(self._device, handle, needs)
+        return needs
+
+    def _memory_type(self, needs: Any, preferences: tuple[int, ...]) -> int:
+        """Drivers list plainer and faster types first."""
+        for flags in preferences:
+            for index in range(self._memory.memoryTypeCount):
+                if needs.memoryTypeBits >> index & 1 and self._memory.memoryTypes[index].propertyFlags & flags == flags:
+                    return index
+        raise DeviceError("the Vulkan driver offers no suitable type of memory")

@@ -1,0 +1,261 @@
+"""Finds Vulkan devices, asks what they can do, and opens them."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from shoal.backends.support.hardware import (
+    MOST_BUFFERS,
+    WIDEST_SUBGROUP,
+    has_loop_budget,
+    quiet_vulkan_layers,
+    vendor_name,
+)
+from shoal.backends.vulkan.native import (
+    INSTALL_HINT,
+    NULL,
+    chain,
+    check,
+    create,
+    extension_names,
+    ffi,
+    instance_function,
+    lib,
+    listed,
+    struct,
+    text,
+)
+from shoal.dsl.diagnostics import DeviceError
+from shoal.dsl.target import FEATURES, Limits, Target
+
+_VULKAN_1_2 = 1 << 22 | 2 << 12
+_VULKAN_1_3 = 1 << 22 | 3 << 12
+_MOST_PUSH_BYTES = 256
+_MOST_INDEXED_BYTES = 1 << 32  # drivers may work out an element's offset in 32 bits
+
+_REQUIRED = ("bufferDeviceAddress", "shaderInt64", "scalarBlockLayout")
+# What Shoal reports, and the Vulkan features that each needs.
+_OPTIONAL = {
+    "f64": ("shaderFloat64",),
+    "f16": ("shaderFloat16",),
+    "narrow_storage": ("storageBuffer8BitAccess", "storageBuffer16BitAccess", "shaderInt8", "shaderInt16"),
+    "atomic_i64": ("shaderBufferInt64Atomics",),
+    "shared_atomic_i64": ("shaderSharedInt64Atomics",),
+    "atomic_f32_add": ("shaderBufferFloat32Atomics", "shaderBufferFloat32AtomicAdd"),
+    "shared_atomic_f32_add": ("shaderSharedFloat32Atomics", "shaderSharedFloat32AtomicAdd"),
+    "atomic_order": ("vulkanMemoryModel", "vulkanMemoryModelDeviceScope"),
+    "int8_dot": ("shaderIntegerDotProduct",),
+}
+_WANTED = frozenset(_REQUIRED).union(
+    *_OPTIONAL.values(),
+    ("subgroupSizeControl", "computeFullSubgroups", "shaderSubgroupExtendedTypes", "subgroupBroadcastDynamicId"),
+    ("storagePushConstant8", "storagePushConstant16", "cooperativeMatrix"),
+)
+_SIZE_CONTROL = "VK_EXT_subgroup_size_control"
+_INTEGER_DOT = "VK_KHR_shader_integer_dot_product"
+_CORE_IN_1_3 = {_SIZE_CONTROL, _INTEGER_DOT, "VK_KHR_maintenance4"}
+_FEATURE_STRUCTS = {
+    _SIZE_CONTROL: "SubgroupSizeControlFeatures",
+    _INTEGER_DOT: "ShaderIntegerDotProductFeatures",
+    "VK_EXT_shader_atomic_float": "ShaderAtomicFloatFeaturesEXT",
+    "VK_KHR_cooperative_matrix": "CooperativeMatrixFeaturesKHR",
+}
+_SUBGROUP_OPERATIONS = sum(
+    getattr(lib, f"VK_SUBGROUP_FEATURE_{name}_BIT")
+    for name in ("BASIC", "VOTE", "BALLOT", "SHUFFLE", "SHUFFLE_RELATIVE", "ARITHMETIC")
+)
+
+
+def _c_strings(names: set[str]) -> list[Any]:
+    return [ffi.new("char[]", name.encode()) for name in sorted(names)]
+
+
+@cache
+def _instance() -> tuple[Any, set[str]]:
+    """The one instance, and its extensions."""
+    portability = "VK_KHR_portability_enumeration"  # without it MoltenVK isn't listed
+    extensions = extension_names(lib.vkEnumerateInstanceExtensionProperties) & {portability, "VK_EXT_debug_utils"}
+    names = _c_strings(extensions)
+    pointers, engine = ffi.new("char *[]", names), ffi.new("char[]", b"Shoal")
+    application = struct("ApplicationInfo", pEngineName=engine, apiVersion=_VULKAN_1_3)
+    info = struct(
+        "InstanceCreateInfo",
+        flags=lib.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portability in extensions else 0,
+        pApplicationInfo=application,
+        enabledExtensionCount=len(names),
+        ppEnabledExtensionNames=pointers,
+    )
+    handle = ffi.new("VkInstance *")
+    check(lib.vkCreateInstance(info, NULL, handle), "find a driver")
+    return handle[0], extensions
+
+
+def physical_devices() -> list[PhysicalDevice]:
+    """Each device once, whether or not Shoal can use it."""
+    try:
+        with quiet_vulkan_layers():
+            handles = listed(lib.vkEnumeratePhysicalDevices, "VkPhysicalDevice", _instance()[0])
+    except (DeviceError, MemoryError) as error:
+        raise DeviceError(f"{error}. {INSTALL_HINT}") from None
+    distinct: dict[object, PhysicalDevice] = {}
+    for device in map(PhysicalDevice, handles):
+        if device.identity not in distinct or distinct[device.identity].lacks:
+            distinct[device.identity] = device
+    return list(distinct.values())
+
+
+class PhysicalDevice:
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self._properties = properties = ffi.new("VkPhysicalDeviceProperties *")
+        lib.vkGetPhysicalDeviceProperties(handle, properties)
+        self.name = text(properties.deviceName)
+        self.kind = "software" if properties.deviceType == lib.VK_PHYSICAL_DEVICE_TYPE_CPU else "gpu"
+        self.discrete: bool = properties.deviceType == lib.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
+        self.identity: object = handle
+        self.lacks = ["Vulkan 1.2"]
+        if properties.apiVersion < _VULKAN_1_2:
+            return
+        self._listed_extensions = extension_names(lib.vkEnumerateDeviceExtensionProperties, handle)
+        self._extensions = self._listed_extensions | (_CORE_IN_1_3 if properties.apiVersion >= _VULKAN_1_3 else set())
+        self._query_features()
+        self._core = self._query("Vulkan11Properties")
+        if any(uuid := bytes(self._core.deviceUUID)):
+            self.identity = (self.name, uuid)
+        self.lacks = [name for name in _REQUIRED if name not in self._features]
+        families = listed(lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", handle)
+        computing = [index for index, family in enumerate(families) if family.queueFlags & lib.VK_QUEUE_COMPUTE_BIT]
+        if not computing:
+            self.lacks.append("a compute queue")
+            return
+        self.queue_family = computing[0]
+        self.timestamp_bits: int = families[self.queue_family].timestampValidBits
+        self.timestamp_period: float = properties.limits.timestampPeriod
+        self.memory = ffi.new("VkPhysicalDeviceMemoryProperties *")
+        lib.vkGetPhysicalDeviceMemoryProperties(handle, self.memory)
+        self._choose_subgroups()
+
+    def _query(self, name: str) -> Any:
+        found = struct(f"PhysicalDevice{name}")
+        lib.vkGetPhysicalDeviceProperties2(self._handle, struct("PhysicalDeviceProperties2", pNext=found))
+        return found
+
+    def _query_features(self) -> None:
+        """Leaves set only the features to enable: others, such as robust access, would cost speed."""
+        names = ["Features2", "Vulkan11Features", "Vulkan12Features"]
+        names += [name for extension, name in _FEATURE_STRUCTS.items() if extension in self._extensions]
+        self._feature_chain = head, *rest = [struct(f"PhysicalDevice{name}") for name in names]
+        lib.vkGetPhysicalDeviceFeatures2(self._handle, chain(head, *rest))
+        self._features: set[str] = set()
+        for flags in (head.features, *rest):
+            for name in set(dir(flags)) - {"sType", "pNext"}:
+                if name in _WANTED and getattr(flags, name):
+                    self._features.add(name)
+                else:
+                    setattr(flags, name, 0)
+
+    def _choose_subgroups(self) -> None:
+        self.subgroup_size = 1
+        self.pins_subgroups = False
+        self.fills_subgroups = "computeFullSubgroups" in self._features
+        self._most_subgroups = 0
+        core, compute = self._core, lib.VK_SHADER_STAGE_COMPUTE_BIT
+        if (
+            _SIZE_CONTROL not in self._extensions
+            or not core.subgroupSupportedStages & compute
+            or ~core.subgroupSupportedOperations & _SUBGROUP_OPERATIONS
+        ):
+            return
+        sizes = self._query("SubgroupSizeControlProperties")
+        if sizes.minSubgroupSize > WIDEST_SUBGROUP:
+            return
+        if sizes.minSubgroupSize == sizes.maxSubgroupSize:
+            self.subgroup_size = sizes.minSubgroupSize
+        elif (
+            self.fills_subgroups
+            and "subgroupSizeControl" in self._features
+            and sizes.requiredSubgroupSizeStages & compute
+        ):
+            self.subgroup_size = min(core.subgroupSize, WIDEST_SUBGROUP)
+            self.pins_subgroups = True
+            self._most_subgroups = sizes.maxComputeWorkgroupSubgroups
+
+    def _compute_units(self) -> int:
+        if "VK_NV_shader_sm_builtins" in self._extensions:
+            return int(self._query("ShaderSMBuiltinsPropertiesNV").shaderSMCount)
+        if "VK_AMD_shader_core_properties2" in self._extensions:
+            return int(self._query("ShaderCoreProperties2AMD").activeComputeUnitCount)
+        return 0
+
+    def _limits(self, heap_bytes: int) -> Limits:
+        limits = self._properties.limits
+        array_bytes = min(self._core.maxMemoryAllocationSize, heap_bytes, _MOST_INDEXED_BYTES)
+        if "VK_KHR_maintenance4" in self._extensions:
+            array_bytes = min(array_bytes, self._query("Maintenance4Properties").maxBufferSize)
+        group_size = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
+        if self.pins_subgroups:
+            group_size = min(group_size, self._most_subgroups * self.subgroup_size)
+        x, y, z = (min(count, 2**31 - 1) for count in limits.maxComputeWorkGroupCount)
+        return Limits(array_bytes & -16, MOST_BUFFERS, group_size, limits.maxComputeSharedMemorySize, (x, y, z))
+
+    def target(self, heap_bytes: int) -> Target:
+        vendor = vendor_name(self._properties.vendorID)
+        names = {name for name, needs in _OPTIONAL.items() if self._features.issuperset(needs)}
+        names |= {"i64", "loose_uniformity", "component_stores"}
+        if self.subgroup_size > 1:
+            names.add("subgroups")
+        if self.kind == "gpu" and vendor in ("nvidia", "amd", "intel", "apple"):
+            names.add("fused_multiply_add")
+        driver = self._query("Vulkan12Properties")
+        if has_loop_budget(self.name, text(driver.driverInfo)):
+            names.add("loop_budget")
+        return Target(
+            language="glsl",
+            kind=self.kind,
+            vendor=vendor,
+            features=FEATURES & names,
+            traits=frozenset(names - FEATURES),
+            limits=self._limits(heap_bytes),
+            subgroup_size=self.subgroup_size,
+            compute_units=self._compute_units(),
+            inline_param_bytes=min(self._properties.limits.maxPushConstantsSize, _MOST_PUSH_BYTES),
+        )
+
+    def open(self) -> Any:
+        """A new `VkDevice` with one queue."""
+        names = _c_strings(self._listed_extensions & {*_FEATURE_STRUCTS, "VK_KHR_portability_subset"})
+        pointers, priority = ffi.new("char *[]", names), ffi.new("float *", 1.0)
+        queue = struct(
+            "DeviceQueueCreateInfo", queueFamilyIndex=self.queue_family, queueCount=1, pQueuePriorities=priority
+        )
+        return create(
+            "Device",
+            self._handle,
+            pNext=self._feature_chain[0],
+            queueCreateInfoCount=1,
+            pQueueCreateInfos=queue,
+            enabledExtensionCount=len(names),
+            ppEnabledExtensionNames=pointers,
+        )
+
+    def label_functions(self) -> tuple[Any, Any] | None:
+        """The functions that begin and end a label, if a debugger or profiler is there to show it."""
+        instance, extensions = _instance()
+        if "VK_EXT_debug_utils" not in extensions:
+            return None
+        if "VK_EXT_tooling_info" in self._extensions:
+            list_tools = instance_function(instance, "vkGetPhysicalDeviceToolPropertiesEXT")
+        elif self._properties.apiVersion >= _VULKAN_1_3:
+            list_tools = instance_function(instance, "vkGetPhysicalDeviceToolProperties")
+        else:
+            return None
+        if not list_tools:
+            return None
+        structure_type = lib.VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_TOOL_PROPERTIES
+        tools = listed(list_tools, "VkPhysicalDeviceToolProperties", self._handle, sType=structure_type)
+        purposes = lib.VK_TOOL_PURPOSE_DEBUG_MARKERS_BIT_EXT | lib.VK_TOOL_PURPOSE_TRACING_BIT
+        if not any(tool.purposes & (purposes | lib.VK_TOOL_PURPOSE_PROFILING_BIT) for tool in tools):
+            return None
+        begin, end = (instance_function(instance, f"vkCmd{step}DebugUtilsLabelEXT") for step in ("Begin", "End"))
+        return begin, end

@@ -1,0 +1,111 @@
+"""An open WebGPU device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from shoal.backends.interface import BlobCache, Command, Dispatch, Shader
+from shoal.backends.support.budget import UNKNOWN, Budget, host_memory
+from shoal.backends.support.reissue import Reissue
+from shoal.backends.support.staging import SMALL_BYTES, Staging
+from shoal.backends.support.stopwatch import TIMERS, Interval, Stopwatch
+from shoal.backends.webgpu.memory import Buffer, DownloadSlot, UploadSlot
+from shoal.backends.webgpu.native import lib, struct
+from shoal.backends.webgpu.physical import PhysicalDevice
+from shoal.backends.webgpu.program import Program, ProgramBuilder
+from shoal.backends.webgpu.stream import Stream
+from shoal.dsl.diagnostics import UnsupportedError
+
+_STORAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
+_TIMER_BYTES = 16
+
+
+class WebGPUDriver:
+    def __init__(self, physical: PhysicalDevice) -> None:
+        self.target = physical.target()
+        self._physical = physical
+        self._stream = stream = Stream(physical)
+        self._budget = Budget(UNKNOWN if physical.discrete else host_memory(), stream.synchronize)
+        self._programs = ProgramBuilder(stream)
+        self._staging = Staging(partial(UploadSlot, stream), partial(DownloadSlot, stream))
+        self._stopwatch = Stopwatch(self._read_timers)
+        self._timestamps: Any = None
+
+    def allocate(self, size: int) -> Buffer:
+        if size > (most := self._physical.limits.maxBufferSize):
+            raise MemoryError(f"can't allocate {size:,} bytes: a WebGPU buffer here holds at most {most:,}")
+        return Buffer(self._budget.allocate(size, partial(self._stream.new_buffer, usage=_STORAGE)), size)
+
+    def recycle(self, buffer: Buffer) -> None:
+        pass
+
+    def free(self, buffer: Buffer) -> None:
+        self._budget.freed(buffer.size)
+        buffer.release()
+
+    def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+        if data.nbytes <= SMALL_BYTES:
+            self._stream.write(buffer.handle, offset, data)
+        else:
+            self._staging.write(buffer, offset, data)
+
+    def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
+        self._staging.read(buffer, offset, into)
+
+    def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, size: int) -> None:
+        encoder = self._stream.encoder()
+        lib.wgpuCommandEncoderCopyBufferToBuffer(
+            encoder, source.handle, source_offset, target.handle, target_offset, size
+        )
+        self._stream.transferred(size)
+
+    def clear(self, buffer: Buffer, offset: int, size: int) -> None:
+        lib.wgpuCommandEncoderClearBuffer(self._stream.encoder(), buffer.handle, offset, size)
+        self._stream.transferred(size)
+
+    def compile(self, shader: Shader, cache: BlobCache) -> Program:
+        return self._programs.build(shader)
+
+    def record(self, commands: Sequence[Command]) -> Reissue:
+        return Reissue(self, commands)
+
+    def synchronize(self) -> None:
+        self._stream.synchronize()
+
+    def timed(self, dispatch: Dispatch) -> Callable[[], Interval]:
+        if not self._physical.has_timestamps:
+            raise UnsupportedError(f"{self._physical.name} has no timestamps under WebGPU")
+        if self._timestamps is None:
+            descriptor = struct("QuerySetDescriptor", type=lib.WGPUQueryType_Timestamp, count=2 * TIMERS)
+            queries = lib.wgpuDeviceCreateQuerySet(self._stream.device, descriptor)
+            self._timestamps = self._stream.checked(queries, lib.wgpuQuerySetRelease, "create timers")
+        return self._stopwatch.time(partial(self._run_timed, dispatch))
+
+    def _run_timed(self, dispatch: Dispatch, timer: int) -> None:
+        program = dispatch.program
+        assert isinstance(program, Program)
+        writes = struct(
+            "PassTimestampWrites",
+            querySet=self._timestamps,
+            beginningOfPassWriteIndex=2 * timer,
+            endOfPassWriteIndex=2 * timer + 1,
+        )
+        timed_pass = struct("ComputePassDescriptor", timestampWrites=writes)
+        program.launch(dispatch.groups, dispatch.buffers, dispatch.params, timed_pass)
+        self._stream.end_pass()
+
+    def _read_timers(self, count: int) -> list[Interval]:
+        stream, size = self._stream, count * _TIMER_BYTES
+        stream.synchronize()  # Metal may otherwise resolve a timestamp before it is written
+        resolved = Buffer(stream.new_buffer(size, lib.WGPUBufferUsage_QueryResolve | lib.WGPUBufferUsage_CopySrc), size)
+        ticks = memoryview(bytearray(size)).cast("Q")
+        try:
+            lib.wgpuCommandEncoderResolveQuerySet(stream.encoder(), self._timestamps, 0, 2 * count, resolved.handle, 0)
+            self.read(resolved, 0, ticks)
+        finally:
+            resolved.release()
+        numerator, denominator = lib.wgpuQueueGetTimestampPeriod(stream.queue).as_integer_ratio()
+        times = [tick * numerator // denominator for tick in ticks]
+        return list(zip(times[::2], times[1::2], strict=True))

@@ -1,0 +1,175 @@
+"""Finds WebGPU adapters, asks what they can do, and opens them."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+from shoal.backends.support.hardware import (
+    MOST_BUFFERS,
+    WIDEST_SUBGROUP,
+    has_loop_budget,
+    quiet_vulkan_layers,
+    vendor_name,
+)
+from shoal.backends.webgpu.native import NULL, Errors, ffi, lib, quiet_log, struct, text
+from shoal.dsl.diagnostics import DeviceError
+from shoal.dsl.target import FEATURES, Limits, Target
+
+_INSTALL_HINT = (
+    "Install your GPU's driver, or a Vulkan one for the CPU (Debian and Ubuntu: apt install libvulkan1 "
+    "mesa-vulkan-drivers)."
+)
+_MOST_IMMEDIATE_BYTES = 256
+_BACKENDS = (lib.WGPUBackendType_Metal, lib.WGPUBackendType_Vulkan, lib.WGPUBackendType_D3D12)  # best first
+
+_INT64 = lib.WGPUNativeFeature_ShaderInt64
+_IMMEDIATES = lib.WGPUNativeFeature_Immediates
+# What Shoal reports, and the wgpu features that each needs.
+_OPTIONAL = {
+    "i64": {_INT64},
+    "f64": {_INT64, lib.WGPUNativeFeature_ShaderF64},
+    "atomic_i64": {
+        _INT64,
+        lib.WGPUNativeFeature_ShaderInt64AtomicAllOps,
+        lib.WGPUNativeFeature_ShaderInt64AtomicMinMax,
+    },
+    "f16": {lib.WGPUFeatureName_ShaderF16},
+    "subgroups": {lib.WGPUNativeFeature_Subgroup, lib.WGPUNativeFeature_SubgroupBarrier},
+}
+_WANTED = {_IMMEDIATES, lib.WGPUFeatureName_TimestampQuery}.union(*_OPTIONAL.values())
+
+
+@cache
+def _instance() -> Any:
+    """An instance of our own, which leaves the program free to configure wgpu's. OpenGL is kept out."""
+    backends = lib.WGPUInstanceBackend_Vulkan | lib.WGPUInstanceBackend_Metal | lib.WGPUInstanceBackend_DX12
+    extras = struct("InstanceExtras", chain={"sType": lib.WGPUSType_InstanceExtras}, backends=backends)
+    return lib.wgpuCreateInstance(struct("InstanceDescriptor", nextInChain=ffi.addressof(extras, "chain")))
+
+
+@cache
+def physical_devices() -> list[PhysicalDevice]:
+    """Each device once."""
+    with quiet_log(), quiet_vulkan_layers():
+        handles = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(_instance(), NULL, NULL))
+        if len(handles):
+            lib.wgpuInstanceEnumerateAdapters(_instance(), NULL, handles)
+    models: defaultdict[tuple[int, int], list[PhysicalDevice]] = defaultdict(list)
+    for device in map(PhysicalDevice, handles):
+        if device.backend in _BACKENDS:
+            models[device.model].append(device)
+    if not models:
+        raise DeviceError(f"wgpu found no Vulkan, Metal or Direct3D 12 device. {_INSTALL_HINT}")
+    return [device for alike in models.values() for device in _distinct(alike)]
+
+
+def _distinct(alike: list[PhysicalDevice]) -> list[PhysicalDevice]:
+    """Drops repeats among adapters of one model. wgpu can't tell twin cards from one listed twice, but Vulkan can."""
+    backend = min((device.backend for device in alike), key=_BACKENDS.index)
+    alike = [device for device in alike if device.backend == backend]
+    if len(alike) == 1 or backend != lib.WGPUBackendType_Vulkan:
+        return alike
+    try:
+        from shoal.backends.vulkan import physical as vulkan
+
+        spare = [device.name for device in vulkan.physical_devices()]
+    except DeviceError:
+        return alike
+    kept = []
+    for device in alike:
+        if device.name in spare:
+            spare.remove(device.name)
+            kept.append(device)
+    return kept or alike
+
+
+class PhysicalDevice:
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        info = struct("AdapterInfo")
+        lib.wgpuAdapterGetInfo(handle, info)
+        self.name = text(info.device)
+        self.kind = "software" if info.adapterType == lib.WGPUAdapterType_CPU else "gpu"
+        self.discrete: bool = info.adapterType == lib.WGPUAdapterType_DiscreteGPU
+        self.backend: int = info.backendType
+        self.model: tuple[int, int] = (info.vendorID, info.deviceID)
+        self._driver = f"{text(info.vendor)} {text(info.description)}"
+        self._widths: tuple[int, int] = (info.subgroupMinSize, info.subgroupMaxSize)
+        lib.wgpuAdapterInfoFreeMembers(info[0])
+        self.limits = struct("Limits")
+        lib.wgpuAdapterGetLimits(handle, self.limits)
+        self._features = {feature for feature in _WANTED if lib.wgpuAdapterHasFeature(handle, feature)}
+        self.has_timestamps = lib.WGPUFeatureName_TimestampQuery in self._features
+
+    def _subgroups(self, vendor: str) -> tuple[int, bool]:
+        """The width, and whether it is only a guess."""
+        least, most = self._widths
+        if not _OPTIONAL["subgroups"] <= self._features:
+            return 1, False
+        if least == most and 1 <= least <= WIDEST_SUBGROUP:
+            return least, False
+        if vendor == "nvidia":
+            return 32, True
+        if self.kind == "software":
+            vector = re.search(r"(\d+) bits", self.name)  # llvmpipe's lanes fill one of its vectors
+            return (int(vector[1]) // 32 if vector else 4), True
+        return 1, False
+
+    def target(self) -> Target:
+        limits, vendor = self.limits, vendor_name(self.model[0], self.name)
+        width, guessed = self._subgroups(vendor)
+        names = {name for name, needs in _OPTIONAL.items() if needs <= self._features}
+        names |= {"int8_dot", "typed_bindings", "weak_cas", "loose_uniformity"}  # naga has `dot4I8Packed` everywhere
+        if width == 1:
+            names.discard("subgroups")
+        if guessed:
+            names.add("unpinned_subgroups")
+        if self.backend != lib.WGPUBackendType_Metal:
+            names.add("component_stores")
+        if has_loop_budget(self.name, self._driver):
+            names.add("loop_budget")
+        groups = min(limits.maxComputeWorkgroupsPerDimension, 2**31 - 1)
+        return Target(
+            language="wgsl",
+            kind=self.kind,
+            vendor=vendor,
+            features=FEATURES & names,
+            traits=frozenset(names - FEATURES),
+            limits=Limits(
+                max_array_bytes=min(limits.maxStorageBufferBindingSize, limits.maxBufferSize) & -16,
+                max_buffers=min(limits.maxStorageBuffersPerShaderStage - 1, MOST_BUFFERS),
+                max_group_size=min(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX),
+                max_shared_bytes=limits.maxComputeWorkgroupStorageSize,
+                max_dispatch=(groups, groups, groups),
+            ),
+            subgroup_size=width,
+            inline_param_bytes=min(limits.maxImmediateSize, _MOST_IMMEDIATE_BYTES)
+            if _IMMEDIATES in self._features
+            else 0,
+        )
+
+    def open(self, errors: Errors) -> Any:
+        """A new `WGPUDevice` with the adapter's own limits."""
+        features = ffi.new("WGPUFeatureName[]", sorted(self._features))
+        descriptor = struct(
+            "DeviceDescriptor",
+            requiredFeatureCount=len(features),
+            requiredFeatures=features,
+            requiredLimits=self.limits,
+            deviceLostCallbackInfo={"mode": lib.WGPUCallbackMode_AllowSpontaneous, "callback": errors.on_loss},
+            uncapturedErrorCallbackInfo={"callback": errors.on_error},
+        )
+        answers: list[tuple[Any, str]] = []
+        callback = ffi.callback(
+            "WGPURequestDeviceCallback", lambda status, device, message, *_: answers.append((device, text(message)))
+        )
+        info = struct("RequestDeviceCallbackInfo", mode=lib.WGPUCallbackMode_AllowSpontaneous, callback=callback)
+        with quiet_log():
+            lib.wgpuAdapterRequestDevice(self._handle, descriptor, info[0])  # wgpu-native answers before returning
+        device, message = answers[0] if answers else (None, "no answer")
+        if not device:
+            raise DeviceError(f"WebGPU failed to open {self.name}: {message}")
+        return device

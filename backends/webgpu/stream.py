@@ -1,0 +1,154 @@
+"""A WebGPU queue, fed with batches of commands. Consecutive dispatches share a pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from shoal.backends.support.pacing import PacedStream
+from shoal.backends.support.waiting import spin_seconds, wait_until
+from shoal.backends.webgpu.native import NULL, Errors, Signal, ffi, lib, struct
+from shoal.backends.webgpu.physical import PhysicalDevice
+from shoal.dsl.diagnostics import DeviceError
+
+UNIFORM_BYTES = 256 << 10
+
+_SUBMISSIONS_PER_CHECKPOINT = 16
+_CHECKPOINTS = 3  # the host runs no further ahead than this, so that the queue's memory is bounded
+
+
+class Stream(PacedStream):
+    def __init__(self, physical: PhysicalDevice) -> None:
+        super().__init__()
+        self.errors = Errors()
+        self.device = physical.open(self.errors)
+        self.queue = lib.wgpuDeviceGetQueue(self.device)
+        self.compute_pass: Any = None
+        self.bound_pipeline: object = None
+        self.bound_group: object = None
+        self._encoder: Any = None
+        self._has_writes = False  # queue writes wait for the next submission
+        self._spin = spin_seconds(physical.kind)
+        self._finished = ffi.new("WGPUCommandBuffer[1]")
+        self._checkpoint = Signal("QueueWorkDone")
+        self._checkpoints = 0  # set, and not yet seen to be passed
+        self._submissions = 0  # since the last checkpoint or wait
+        # Each batch's uniforms are written just ahead of it in the queue, so one buffer serves all.
+        self.uniforms = self.new_buffer(UNIFORM_BYTES, lib.WGPUBufferUsage_Uniform | lib.WGPUBufferUsage_CopyDst)
+        self._uniform_bytes = bytearray(UNIFORM_BYTES)
+        self._uniform_pointer = ffi.from_buffer(self._uniform_bytes)
+        self._uniform_end = 0
+        self._uniform_alignment: int = max(16, physical.limits.minUniformBufferOffsetAlignment)
+
+    def new_buffer(self, size: int, usage: int) -> Any:
+        handle = lib.wgpuDeviceCreateBuffer(self.device, struct("BufferDescriptor", usage=usage, size=size))
+        return self.checked(handle, lib.wgpuBufferRelease, f"allocate {size:,} bytes")
+
+    def checked(self, handle: Any, release: Callable[[Any], None], doing: str) -> Any:
+        """A new object, unless making it reported an error."""
+        if self.errors.reported:
+            if handle:
+                release(handle)
+            self.errors.check(doing)
+        return handle
+
+    def encoder(self) -> Any:
+        """The open command encoder, outside any pass."""
+        if self._encoder is None:
+            self._throttle()
+            self._encoder = lib.wgpuDeviceCreateCommandEncoder(self.device, NULL)
+        self.end_pass()
+        return self._encoder
+
+    def begin_pass(self, descriptor: Any = NULL) -> Any:
+        """Callers write `stream.compute_pass or stream.begin_pass()`."""
+        begun = map(lib.wgpuCommandEncoderBeginComputePass, [self.encoder()], [descriptor])
+        self.bound_pipeline = self.bound_group = None
+        (self.compute_pass,) = begun  # unlike a call, this leaves Ctrl-C no gap in which to lose an open pass
+        return self.compute_pass
+
+    def end_pass(self) -> None:
+        if (compute_pass := self.compute_pass) is not None:
+            self.compute_pass = None
+            lib.wgpuComputePassEncoderEnd(compute_pass)
+            lib.wgpuComputePassEncoderRelease(compute_pass)
+
+    def make_uniform_room(self, size: int) -> None:
+        if self._uniform_end + size + self._uniform_alignment > UNIFORM_BYTES:
+            self.submit()
+
+    def place_uniform(self, params: bytes) -> int:
+        """Their offset in `uniforms` for this batch, which must have room."""
+        start = self._uniform_end
+        end = start + len(params)
+        self._uniform_bytes[start:end] = params
+        self._uniform_end = end + -end % self._uniform_alignment
+        return start
+
+    def write(self, handle: Any, offset: int, data: memoryview) -> None:
+        if self._encoder is not None:
+            self.submit()  # the write would overtake these commands
+        self._throttle()
+        self.errors.check("upload data")
+        self._has_writes = True
+        lib.wgpuQueueWriteBuffer(self.queue, handle, offset, ffi.from_buffer(data), data.nbytes)
+        self.errors.check("upload data")
+        self.transferred(data.nbytes)
+
+    def _hand_over(self) -> None:
+        if self._encoder is not None:
+            self._submit_encoder()
+        elif self._has_writes:
+            self.errors.check("submit commands")
+            self._has_writes = False
+            lib.wgpuQueueSubmit(self.queue, 0, NULL)
+        else:
+            return
+        self._submissions += 1
+        if self._submissions >= _SUBMISSIONS_PER_CHECKPOINT:
+            self._submissions = 0
+            self._checkpoints += 1
+            lib.wgpuQueueOnSubmittedWorkDone(self.queue, self._checkpoint.info)
+
+    def _submit_encoder(self) -> None:
+        self.end_pass()
+        if self._uniform_end:
+            lib.wgpuQueueWriteBuffer(self.queue, self.uniforms, 0, self._uniform_pointer, self._uniform_end)
+        encoder, finished = self._encoder, self._finished
+        finishing = map(lib.wgpuCommandEncoderFinish, [encoder], [NULL])
+        self._encoder, self._uniform_end = None, 0
+        (finished[0],) = finishing  # as in `begin_pass`
+        try:
+            if not self.errors.reported:  # submitting an invalid command buffer would abort the process
+                self._has_writes = False
+                lib.wgpuQueueSubmit(self.queue, 1, finished)
+        finally:
+            lib.wgpuCommandBufferRelease(finished[0])
+            lib.wgpuCommandEncoderRelease(encoder)
+        try:
+            self.errors.check("submit commands")
+        except MemoryError as error:  # which would invite a retry, although commands were lost
+            raise DeviceError(str(error)) from None
+
+    def _throttle(self) -> None:
+        if self._checkpoints >= _CHECKPOINTS:
+            passed = self._checkpoint.statuses
+            self.wait_for(passed)
+            self._checkpoints -= 1
+            del passed[0]
+
+    def _poll(self) -> bool:
+        """Runs the callbacks that are due, and tells whether the queue is empty."""
+        self.errors.check("run a kernel")  # polling a lost device would abort the process
+        return bool(lib.wgpuDevicePoll(self.device, False, NULL))
+
+    def wait_for(self, statuses: list[int]) -> None:
+        """Waits until a signal has a status."""
+        if not statuses:
+            wait_until(lambda: (self._poll(), statuses)[1], self._spin)
+
+    def synchronize(self) -> None:
+        self.submit()
+        wait_until(self._poll, self._spin)
+        self._submissions = 0
+        self.errors.check("run a kernel")
