@@ -21,7 +21,11 @@ from shoal.dsl.scalars import Scalar
 REPORT_BYTES = 1 << 20
 HEADER_BYTES = 16  # all zero until something is reported
 
-FAILED, PRINTED, DROPPED = 0, 1, 2  # the header: whether there is an error, the words printed, the lines that didn't fit
+FAILED, PRINTED, DROPPED = (
+    0,
+    1,
+    2,
+)  # the header: whether there is an error, the words printed, the lines that didn't fit
 ERROR_START = HEADER_BYTES // 4
 PRINT_START = 1024
 PRINT_WORDS = REPORT_BYTES // 4 - PRINT_START

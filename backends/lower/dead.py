@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from shoal.dsl.ir.nodes import Access, Atom, Break, Call, For, If, Kernel, Loop, Memory, Op, Statement, Var
+from shoal.dsl.ir.nodes import Access, Atom, Axis, Break, Call, Const, For, If, Kernel, Loop, Memory, Op, Statement, Var
 from shoal.dsl.ir.walk import operands, walk
 
 
@@ -52,11 +52,13 @@ class Dependences:
         if (writes and access.memory.space != "local") or access.order != "relaxed":
             self.effects.append(access)
 
-    def closure(self, roots: Iterable[Statement]) -> tuple[set[Statement], set[Atom | Memory]]:
-        """The statements that the roots need, and the variables and memories that those use."""
+    def closure(
+        self, roots: Iterable[Statement], known: Iterable[Atom] = ()
+    ) -> tuple[set[Statement], set[Atom | Memory]]:
+        """The statements that the roots need, given `known`, and the variables and memories that those use."""
         makers, parents = self.makers, self.parents
         needed: set[Statement] = set()
-        used: set[Atom | Memory] = set()
+        used: set[Atom | Memory] = set(known)
         pending = list(roots)
         while pending:
             statement = pending.pop()
@@ -86,12 +88,21 @@ def remove_dead(kernel: Kernel, kept: Iterable[Var] = ()) -> Kernel:
     ids = [statement for axis in kernel.axes for statement in graph.makers.get(axis.thread, ())]
     needed, used = graph.closure(graph.effects + ids)
     used.update(kept, *((axis.size, axis.first_group) for axis in kernel.axes))
+    body = kernel.body if len(needed) == len(graph.parents) else sweep(kernel.body, needed)
+    # Folding may drop a definition and leave a use that is never reached.
+    if undefined := used.difference(graph.makers, kernel.params, kernel.buffers, *map(_ids, kernel.axes)):
+        ordered = {atom: None for statement in walk(body) for atom in operands(statement) if atom in undefined}
+        body = [*(Op("copy", (var,), (Const(var.type, var.low),)) for var in ordered if isinstance(var, Var)), *body]
     return replace(
         kernel,
         params=tuple(param for param in kernel.params if param in used),
         buffers=tuple(buffer for buffer in kernel.buffers if buffer in used),
-        body=kernel.body if len(needed) == len(graph.parents) else sweep(kernel.body, needed),
+        body=body,
     )
+
+
+def _ids(axis: Axis) -> tuple[Var, Var]:
+    return axis.thread, axis.group
 
 
 def sweep(body: Sequence[Statement], needed: set[Statement]) -> list[Statement]:
@@ -106,7 +117,3 @@ def sweep(body: Sequence[Statement], needed: set[Statement]) -> list[Statement]:
             statement = replace(statement, body=sweep(statement.body, needed))
         kept.append(statement)
     return kept
-
-
-def accesses(kernel: Kernel) -> list[Access]:
-    return [statement for statement in walk(kernel.body) if type(statement) is Access]

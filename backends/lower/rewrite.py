@@ -49,8 +49,8 @@ def _knows_more(a: Atom, b: Atom) -> bool:
 class Rewriter:
     """Copies statements into `builder`. A pass overrides the methods for those that it changes.
 
-    Each method is given the old statement: it reads operands through `atom`, writes to `builder`, and passes each result
-    to `bind`. What a pass leaves alone keeps its variables and costs little, unless `renames` is set.
+    Each method is given the old statement: it reads operands through `atom`, writes to `builder`, and passes each
+    result to `bind`. What a pass leaves alone keeps its variables and costs little, unless `renames` is set.
     """
 
     def __init__(self, group_size: int = 1) -> None:

@@ -1,0 +1,130 @@
+"""From the front end's IR to a shader, and what the host needs to launch it."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shoal.backends.interface import Groups, Shader
+from shoal.backends.lower import limits
+from shoal.backends.lower.atomics import lower_atomics
+from shoal.backends.lower.barriers import hoist_barriers
+from shoal.backends.lower.bindings import lower_bindings
+from shoal.backends.lower.cleanup import clean_up
+from shoal.backends.lower.dead import remove_dead
+from shoal.backends.lower.dispatch import Grid, grid_class
+from shoal.backends.lower.driver_checks import add_driver_checks
+from shoal.backends.lower.endless import end_loops_after_errors
+from shoal.backends.lower.grid import lower_grid
+from shoal.backends.lower.guards import lower_guards
+from shoal.backends.lower.params import lower_params
+from shoal.backends.lower.pieces import lower_pieces
+from shoal.backends.lower.reporting import lower_reports
+from shoal.backends.lower.subgroups import lower_subgroups
+from shoal.backends.lower.survey import accesses, writes
+from shoal.backends.reports import Reports
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.ir.nodes import Kernel, Memory, Var
+from shoal.dsl.ir.verify import verify
+from shoal.dsl.ir.walk import param_offsets
+from shoal.dsl.scalars import U32
+from shoal.dsl.target import Target
+
+__all__ = ["Build", "build", "grid_class"]
+
+_EMITTERS = {"glsl": "vulkan", "opencl": "opencl", "wgsl": "webgpu"}
+_ADDRESS_BYTES = {"glsl": 8}  # that each buffer takes from the room for parameters
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    shader: Shader
+    params: tuple[Var, ...]  # the front end's that are used, and lowering's; packed as `param_offsets` says
+    buffers: tuple[Memory, ...]  # the front end's to bind, in order; the report buffer follows, if there are `reports`
+    reports: Reports | None
+    _grid: Grid
+    _zero: Var
+
+    def dispatches(self, shape: Sequence[int]) -> list[tuple[Groups, dict[Var, int]]]:
+        """What covers a launch of `shape` threads, in order, each with the values of lowering's parameters."""
+        dispatches = self._grid.dispatches(shape)
+        for _, values in dispatches:
+            values[self._zero] = 0
+        return dispatches
+
+
+def build(kernel: Kernel, target: Target, grid_class: Hashable, group_size: tuple[int, ...] | None = None) -> Build:
+    """`grid_class` and `group_size` matter only if the kernel isn't cooperative. `kernel` is left as it is."""
+    zero = Var(U32, "zero")
+    kernel = _run(clean_up, _verified(kernel, "the front end"))
+    limits.check_features(kernel, target)
+    limits.check_buffers(kernel, target)
+    kernel, grid = lower_grid(kernel, target, grid_class, group_size)
+    kernel = _verified(replace(kernel, params=(*kernel.params, zero)), "lower_grid")
+    kernel = _run(end_loops_after_errors, kernel)
+    kernel = _run(add_driver_checks, kernel, target, zero)
+    buffers = kernel.buffers
+    kernel, reports = lower_reports(kernel)
+    kernel = _verified(kernel, "lower_reports")
+    params, all_buffers = kernel.params, kernel.buffers
+    if target.kind != "sim" or target.is_portable:
+        kernel = _lower_for_hardware(kernel, target, zero)
+
+    # The host packs the parameters as they were before lowering, so only the last can go now.
+    live = _run(remove_dead, kernel, kernel.params[:-1])
+    bound = {old for old, new in zip(all_buffers, kernel.buffers, strict=True) if new in live.buffers}
+    limits.check_group(live, target)
+    return Build(
+        _shader(live, target),
+        params if zero in live.params else params[:-1],
+        tuple(buffer for buffer in buffers if buffer in bound),
+        reports if all_buffers[len(buffers) :] and all_buffers[-1] in bound else None,
+        grid,
+        zero,
+    )
+
+
+def _numerics(name: str) -> Callable[..., Kernel]:
+    try:
+        return getattr(importlib.import_module(f"shoal.backends.numerics.{name}"), f"lower_{name}")  # type: ignore[no-any-return]
+    except ModuleNotFoundError:
+        return lambda kernel, *_: kernel
+
+
+def _lower_for_hardware(kernel: Kernel, target: Target, zero: Var) -> Kernel:
+    kernel = _run(lower_params, kernel)
+    structural = lower_subgroups, lower_guards, lower_pieces, lower_atomics, lower_bindings
+    for step in (_numerics("narrow"), *structural, _numerics("arithmetic"), _numerics("pairs")):
+        kernel = _run(step, kernel, target)
+    return _run(hoist_barriers, _run(_numerics("opaque"), kernel, target, zero), target)
+
+
+def _run(step: Callable[..., Kernel], kernel: Kernel, *args: Any) -> Kernel:
+    lowered = step(kernel, *args)
+    return lowered if lowered is kernel else _verified(lowered, step.__name__)
+
+
+def _verified(kernel: Kernel, maker: str) -> Kernel:
+    if os.environ.get("SHOAL_VERIFY_IR") == "1":
+        try:
+            verify(kernel)
+        except CompileError as error:
+            error.add_note(f"after {maker}")
+            raise
+    return kernel
+
+
+def _shader(kernel: Kernel, target: Target) -> Shader:
+    param_bytes = max(4, param_offsets(kernel.params)[-1])
+    inline = param_bytes + _ADDRESS_BYTES.get(target.language, 0) * len(kernel.buffers) <= target.inline_param_bytes
+    source = ""
+    if target.language in _EMITTERS:
+        source = importlib.import_module(f"shoal.backends.{_EMITTERS[target.language]}.emitter").emit(
+            kernel, target, inline
+        )
+    written = {access.memory for access in accesses(kernel.body) if writes(access)}
+    writable = tuple(buffer in written for buffer in kernel.buffers)
+    return Shader(kernel.name, source, kernel, kernel.group_size, writable, param_bytes, inline, kernel.subgroup_size)

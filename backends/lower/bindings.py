@@ -1,0 +1,86 @@
+"""The last step for accesses to buffers: gives each buffer one type where it needs one, or else shortens addresses."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shoal.backends.lower.rewrite import Rewriter, like
+from shoal.backends.lower.survey import accesses, is_atomic, width
+from shoal.dsl.ir.nodes import Access, Const, Kernel, Memory
+from shoal.dsl.scalars import I32, U32, unsigned
+from shoal.dsl.target import Target
+
+_LARGEST_OFFSET = 1 << 22  # what load instructions have room for
+
+
+def lower_bindings(kernel: Kernel, target: Target) -> Kernel:
+    if not target.has("typed_bindings"):
+        return _Offsets().kernel(kernel)
+    by_memory: dict[Memory, list[Access]] = defaultdict(list)
+    for access in accesses(kernel.body):
+        by_memory[access.memory].append(access)
+    typed = {buffer: _typed(buffer, by_memory[buffer], target) for buffer in kernel.buffers}
+    return replace(_Typed(typed).kernel(kernel), buffers=tuple(typed.values()))
+
+
+def _typed(buffer: Memory, found: Sequence[Access], target: Target) -> Memory:
+    elements = {access.element for access in found} or {U32}
+    element = elements.pop() if len(elements) == 1 else unsigned(elements.pop())
+    widest = max(map(width, found), default=1)
+    stores = [width(access) for access in found if access.kind == "store"]
+    if any(map(is_atomic, found)):
+        widest = 1
+    elif not target.has("component_stores"):
+        widest = min([widest, *stores])
+    return replace(buffer, element=element, width=widest)
+
+
+class _Typed(Rewriter):
+    def __init__(self, typed: dict[Memory, Memory]) -> None:
+        super().__init__()
+        self._typed = typed
+
+    def access(self, access: Access) -> None:
+        memory = self._typed.get(access.memory)
+        if memory is None or is_atomic(access):
+            self.builder.body.append(replace(self.translated(access), memory=memory or access.memory))
+            return
+        builder, element, count = self.builder, memory.element, width(access)
+        assert element
+        step = memory.width if count >= memory.width else 1
+        index, stride, offset, size = self.atom(access.index), access.stride, access.offset, step * element.size
+        if stride % size or offset % size:  # the index makes up the alignment
+            position = builder.with_number("mul", index, stride // element.size)
+            position = builder.with_number("add", position, offset % size // element.size)
+            index = builder.with_number("native_shr", position, step.bit_length() - 1)
+            stride, offset = size, offset - offset % size
+        for first in range(0, count, step):
+            results = access.results[first : first + step]
+            loaded = tuple(like(result, element) for result in results)
+            args = tuple(
+                builder.bitcast(builder.cast(arg, access.element), element)
+                for arg in self.atoms(access.args[first : first + step])
+            )
+            part = offset + first * element.size
+            builder.body.append(
+                Access(access.kind, loaded, args, memory, element, index, stride, part, span=access.span)
+            )
+            for result, value in zip(results, loaded, strict=True):
+                self.bind(result, builder.cast(builder.bitcast(value, access.element), result.type))
+
+
+class _Offsets(Rewriter):
+    """Moves a constant from an index to the offset, so that neighbouring accesses share one 64-bit address.
+
+    Adding a positive constant either is exact or wraps to a negative index, which no access may have.
+    """
+
+    def access(self, access: Access) -> None:
+        if 0 <= access.offset < access.stride and not isinstance(access.index, Const):
+            base, constant = self.builder.split_constant(access.index)
+            shift = constant * access.stride
+            if base.type is I32 and 0 < shift < _LARGEST_OFFSET and shift % (width(access) * access.element.size) == 0:
+                access = replace(access, index=base, offset=access.offset + shift)
+        self.builder.body.append(access)

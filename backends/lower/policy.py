@@ -1,0 +1,38 @@
+"""The tunable numbers that shape the groups of a free kernel: one that uses no shared memory, barriers or group ids."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from shoal.dsl.target import Target
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Sizes are powers of two."""
+
+    group_size: int = 256  # for a small launch, and along a long last axis
+    large_launch: int = 1 << 19  # threads from which a launch gets an unchecked path and several elements a thread
+    long_axis: int = 1 << 10  # the least last axis that is shared out by itself
+    elements: int = 4  # for each thread, along a long axis
+    run_bytes: int = 16  # narrow elements come in longer runs, up to this size
+    plane: tuple[int, int] = (2, 128)  # a group's rows and columns, where the last two axes are both large
+    plane_elements: int = 4  # for each thread, down a column, so that a stencil loads its neighbours once
+    plane_axes: tuple[int, int] = (32, 256)  # the least rows and columns for that
+    single_plane: tuple[int, int] = (8, 32)  # in place of `plane`, where a thread has one element
+    most_statements: int = 1200  # in all the elements of one thread
+    most_accesses: int = 128
+    chunk: int = 0  # on a CPU, a group is one thread that loops over this many elements
+    block: int = 64  # and tests for the unchecked path once in this many
+
+
+POLICIES = {
+    "gpu": Policy(),
+    "software": Policy(),
+    "cpu": Policy(large_launch=1 << 16, long_axis=256, plane_axes=(1 << 31, 1 << 31), chunk=1024),
+    "sim": Policy(large_launch=1 << 31),
+}
+
+
+def policy_for(target: Target) -> Policy:
+    return POLICIES[target.kind]
