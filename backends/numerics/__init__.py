@@ -1,0 +1,1 @@
+"""One arithmetic on every backend: the passes that turn the language's operations into those that emitters spell."""

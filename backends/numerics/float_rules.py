@@ -1,0 +1,130 @@
+"""Operations on f32 and f64. Drivers reason as if there were no NaN, so whatever looks for one looks at bits."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from shoal.backends.numerics.lowering import Lowering, Rule
+from shoal.backends.numerics.polyfills import conversions, floats, halves
+from shoal.dsl.ir.nodes import FALSE, Atom, Const
+from shoal.dsl.ir.operations import OPERATIONS
+from shoal.dsl.scalars import BOOL, Scalar, unsigned
+
+
+def _bits(by: Lowering, value: Atom) -> Atom:
+    return by.builder.bitcast(value, unsigned(value.type))
+
+
+def _magnitude(by: Lowering, value: Atom) -> Atom:
+    return by.do("and", _bits(by, value), unsigned(value.type).highest >> 1)
+
+
+def _against_infinity(comparison: str, by: Lowering, value: Atom) -> Atom:
+    return by.do(comparison, _magnitude(by, value), _bits(by, Const(value.type, math.inf)))
+
+
+def _isnan(by: Lowering, value: Atom) -> Atom:
+    source = by.builder.definitions.get(value)
+    if source and source.name == "cast" and not source.args[0].type.is_float:
+        return FALSE
+    return _against_infinity("gt", by, value)
+
+
+def _copysign(by: Lowering, size: Atom, sign: Atom) -> Atom:
+    sign_bit = by.do("and", _bits(by, sign), 1 << size.type.bits - 1)
+    return by.builder.bitcast(by.do("or", _magnitude(by, size), sign_bit), size.type)
+
+
+def _ordered(by: Lowering, result: Atom, *operands: Atom) -> Atom:
+    for operand in operands:
+        result = by.do("and", result, by.do("not", _isnan(by, operand)))
+    return result
+
+
+def _compare(native: str, by: Lowering, a: Atom, b: Atom) -> Atom:
+    if a is b:
+        return _ordered(by, Const(BOOL, native != "native_lt"), a)
+    if any(isinstance(side, Const) and np.isnan(side.value) for side in (a, b)):
+        return FALSE
+    result = by.do(native, a, b)
+    return result if by.fast_math or by.target.has("ieee_comparisons") else _ordered(by, result, a, b)
+
+
+def _extreme(name: str, by: Lowering, a: Atom, b: Atom) -> Atom:
+    if by.fast_math:
+        return by.do(f"native_{name}", a, b)
+    # The test on bits also keeps a driver from seeing its own `min` here.
+    wins = by.do("lt" if name == "min" else "gt", a, b)
+    wins = _ordered(by, wins, b) if _isnan(by, a) == FALSE else by.do("or", wins, _isnan(by, a))
+    return by.do("select", wins, a, b)
+
+
+def _cast(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
+    if to is BOOL:
+        return by.do("ne", value, 0.0)
+    return None if to.is_float else by.polyfill(conversions.saturate, value, to.dtype.type, to.lowest, to.highest)
+
+
+def _native_to_int(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
+    if to.bits < 64 or by.target.has("i64"):
+        return None
+    return by.polyfill(conversions.float_to_long, value, to.dtype.type)
+
+
+def _fma(by: Lowering, a: Atom, b: Atom, c: Atom) -> Atom:
+    if by.fast_math or by.target.has("fused_multiply_add"):
+        return by.do("native_fma", a, b, c)
+    info = np.finfo(a.type.dtype)
+    return by.polyfill(floats.fma, a, b, c, unsigned(a.type).dtype.type, info.nmant + 1, float(info.max) / 4)
+
+
+def _half_conversion(name: str, by: Lowering, value: Atom) -> Atom | None:
+    if by.fast_math or by.target.has("exact_half_conversions"):
+        return None
+    return by.polyfill(getattr(halves, name), value)
+
+
+half_to_float: Rule = partial(_half_conversion, "half_to_float")
+
+
+def _elementary(name: str, by: Lowering, *args: Atom) -> Atom:
+    from shoal.backends.numerics.elementary import implementation
+
+    source = implementation(name, args[0].type, by.fast_math)
+    assert source, f"{name} has no implementation for {args[0].type}"
+    return by.polyfill(source, *args, fast_math=by.fast_math)
+
+
+def _native(name: str, by: Lowering, value: Atom) -> Atom:
+    return by.do(f"native_{name}", value)
+
+
+RULES: dict[str, Rule] = {
+    "eq": partial(_compare, "native_eq"),
+    "lt": partial(_compare, "native_lt"),
+    "le": partial(_compare, "native_le"),
+    "ne": lambda by, a, b: by.do("not", by.do("eq", a, b)),
+    "gt": lambda by, a, b: by.do("lt", b, a),
+    "ge": lambda by, a, b: by.do("le", b, a),
+    "min": partial(_extreme, "min"),
+    "max": partial(_extreme, "max"),
+    "isnan": _isnan,
+    "isinf": partial(_against_infinity, "eq"),
+    "isfinite": partial(_against_infinity, "lt"),
+    "copysign": _copysign,
+    "cast": _cast,
+    "native_to_int": _native_to_int,
+    "float_to_half": partial(_half_conversion, "float_to_half"),
+    "floordiv": lambda by, a, b: by.polyfill(floats.quotient, a, b),
+    "mod": lambda by, a, b: by.polyfill(floats.remainder, a, b),
+    "fma": _fma,
+    **{name: partial(_native, name) for name in ("neg", "abs", "floor", "ceil", "trunc", "rint", "sqrt")},
+}
+RULES |= {
+    name: partial(_elementary, name)
+    for name, operation in OPERATIONS.items()
+    if (operation.kinds == "f" or name == "pow") and name not in RULES and name != "div" and "native_" not in name
+}

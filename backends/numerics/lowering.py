@@ -1,0 +1,104 @@
+"""What the rules for single operations write with, and how polyfills get into a kernel."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from types import FunctionType
+from typing import Any, TypeAlias, cast
+
+from shoal.backends.lower.rewrite import Rewriter
+from shoal.dsl.ir.nodes import Atom, Call, Const, For, Function, Loop, Op, Var
+from shoal.dsl.ir.operations import OPERATIONS
+from shoal.dsl.ir.walk import walk
+from shoal.dsl.scalars import U32, Scalar
+from shoal.dsl.target import Target
+
+# Takes the lowering, the operands and, where the signature leaves it open, the result's type. None keeps the operation.
+Rule: TypeAlias = Callable[..., Atom | None]
+
+_MOST_INLINED = 48  # statements
+
+
+class Lowering(Rewriter):
+    """Replaces each operation that has a rule, in `for_integers` or `for_floats` by its first operand."""
+
+    for_integers: Mapping[str, Rule] = {}
+    for_floats: Mapping[str, Rule] = {}
+
+    def __init__(self, target: Target, fast_math: bool) -> None:
+        super().__init__()
+        self.target = target
+        self.fast_math = fast_math
+        self._functions: dict[Function, Function] = {}
+
+    def do(self, name: str, *args: Atom | float, to: Scalar | None = None) -> Atom:
+        """An operation, lowered in its turn. A Python number takes the type of the operand before it."""
+        atoms: list[Atom] = []
+        for arg in args:
+            is_atom = isinstance(arg, Var | Const)
+            atoms.append(
+                cast(Atom, arg) if is_atom else Const(U32 if name.endswith(("shl", "shr")) else atoms[-1].type, arg)
+            )
+        return self._by_rule(name, atoms, to) or self.builder.op(name, *atoms, to=to)
+
+    def cast(self, value: Atom, to: Scalar) -> Atom:
+        return value if value.type is to else self.do("cast", value, to=to)
+
+    def _by_rule(self, name: str, args: list[Atom], to: Scalar | None) -> Atom | None:
+        rule = (self.for_floats if args[0].type.is_float else self.for_integers).get(name)
+        if rule is None or not any(type(arg) is Var for arg in args):
+            return None
+        return rule(self, *args, to) if to else rule(self, *args)
+
+    def op(self, op: Op) -> None:
+        name, args = op.name, op.args
+        if not args or name not in (self.for_floats if args[0].type.is_float else self.for_integers):
+            return super().op(op)
+        (result,) = op.results
+        atoms = list(self.atoms(args))
+        value = self._by_rule(name, atoms, result.type if OPERATIONS[name].signature.endswith("R") else None)
+        if value is None and any(type(atom) is Var for atom in atoms):
+            return super().op(op)
+        if value is None:
+            return self.rebuild(op, atoms)
+        # As a copy, the result keeps the facts that the front end knew.
+        self.rebuild(Op("copy", op.results, (value,), op.span), (value,))
+
+    def call(self, call: Call) -> None:
+        if call.function not in self._functions:
+            self._functions[call.function] = self.function(call.function)
+        super().call(Call(self._functions[call.function], call.results, call.args, call.span))
+
+    def polyfill(self, source: Callable[..., Any], *args: object, fast_math: bool = False) -> Atom:
+        """Calls a function in the kernel language. Arguments other than atoms are compile-time."""
+        atoms = tuple(arg for arg in args if isinstance(arg, Var | Const))
+        signature = tuple(arg.type if isinstance(arg, Var | Const) else arg for arg in args)
+        function, is_short = _compiled(source, signature, self.target, fast_math)
+        if is_short:
+            outer, self.fast_math = self.fast_math, fast_math
+            (value,) = self.inline(function, atoms)
+            self.fast_math = outer
+            return value
+        result = Var(function.results[0].type)
+        lowered = lowered_polyfill(type(self), source, signature, self.target, fast_math)
+        self.builder.body.append(Call(lowered, (result,), atoms, self.builder.span))
+        return result
+
+
+@functools.cache
+def _compiled(
+    source: Callable[..., Any], signature: tuple[object, ...], target: Target, fast_math: bool
+) -> tuple[Function, bool]:
+    from shoal.dsl.front.entry import compile_function
+
+    function = compile_function(cast(FunctionType, source), signature, target, fast_math)
+    statements = list(walk(function.body))
+    return function, len(statements) <= _MOST_INLINED and not any(isinstance(s, Loop | For) for s in statements)
+
+
+@functools.cache
+def lowered_polyfill(
+    by: type[Lowering], source: Callable[..., Any], signature: tuple[object, ...], target: Target, fast_math: bool
+) -> Function:
+    return by(target, fast_math).function(_compiled(source, signature, target, fast_math)[0])

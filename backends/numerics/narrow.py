@@ -1,0 +1,167 @@
+"""Moves values of 8 and 16 bits into 32: integers sign- or zero-extended, and f16 as its bits in a u32."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shoal.backends.lower.rewrite import Rewriter, like
+from shoal.dsl.ir.nodes import Access, Atom, Breakpoint, Call, Const, Function, Kernel, Memory, Op, Statement, Var
+from shoal.dsl.ir.operations import OPERATIONS
+from shoal.dsl.ir.walk import defined, operands, walk
+from shoal.dsl.scalars import BOOL, F16, F32, F64, I8, I16, I32, U8, U16, U32, U64, Scalar, unsigned
+from shoal.dsl.target import Target
+
+_CARRIERS = {I8: I32, I16: I32, U8: U32, U16: U32, F16: U32}
+# These only move their operand.
+_MOVES = {"copy", "opaque", "select", "shuffle", "shuffle_up", "shuffle_down", "shuffle_xor", "subgroup_uniform"}
+_OVERFLOWING = {"add", "sub", "mul", "neg", "abs", "pow", "floordiv", "not", "shl", "native_shl"}
+_AGAINST_INFINITY = {"isnan": "gt", "isinf": "eq", "isfinite": "lt"}
+_SIGN, _MAGNITUDE, _INFINITY = 0x8000, 0x7FFF, 0x7C00
+
+
+def lower_narrow(kernel: Kernel, target: Target) -> Kernel:
+    """Expects no narrow parameter. An access to a buffer keeps a narrow integer element, and extends or truncates."""
+    return _Narrow().kernel(kernel) if any(map(_is_narrow, walk(kernel.body))) else kernel
+
+
+def _is_narrow(statement: Statement) -> bool:
+    if type(statement) is Access and (statement.element.size < 4 and statement.memory.space == "buffer"):
+        return True
+    if type(statement) is Call and any(map(_is_narrow, walk(statement.function.body))):
+        return True
+    atoms = statement.args + statement.results if type(statement) is Op else operands(statement) + defined(statement)
+    return any(atom.type in _CARRIERS for atom in atoms)
+
+
+class _Narrow(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._carriers: dict[Var, Var] = {}
+        self._memories: dict[Memory, Memory] = {}
+        self._functions: dict[Function, Function] = {}
+
+    def _carrier(self, old: Var) -> Var:
+        """The 32-bit variable that stands for `old` in the statements being read."""
+        if old.type in _CARRIERS and old not in self._carriers:
+            new = self._carriers[old] = like(old, _CARRIERS[old.type], old.mutable)
+            if old.type is F16:
+                new.high = U16.highest
+        return self._carriers.get(old, old)
+
+    def atom(self, old: Atom) -> Atom:
+        if isinstance(old, Var):
+            return super().atom(self._carrier(old))
+        if old.type not in _CARRIERS:
+            return old
+        return Const(_CARRIERS[old.type], old.value.view(U16.dtype) if old.type is F16 else old.value)
+
+    def define(self, old: Var) -> Var:
+        return super().define(self._carrier(old))
+
+    def bind(self, old: Var, value: Atom) -> None:
+        super().bind(self._carrier(old), value)
+
+    def op(self, op: Op) -> None:
+        if not _is_narrow(op):
+            return super().op(op)
+        name, (result,), args = op.name, op.results, self.atoms(op.args)
+        source = op.args[0].type
+        if name in _MOVES:
+            return self.rebuild(replace(op, results=(self._carrier(result),)), args)
+        if name == "bitcast":
+            value = self._wrapped(args[0], U16 if result.type is F16 else result.type)
+        elif name in ("cast", "native_to_int"):
+            value = self._converted(args[0], source, result.type)
+        elif source is F16:
+            value = self._on_halves(name, args)
+        else:
+            value = self._on_integers(name, args, source)
+        self.bind(result, value)
+
+    def _wrapped(self, value: Atom, to: Scalar) -> Atom:
+        builder = self.builder
+        value = builder.cast(value, _CARRIERS[to])
+        if to.lowest <= value.low and value.high <= to.highest:
+            return value
+        if not to.is_signed:
+            return builder.with_number("and", value, to.highest)
+        return builder.with_number("shr", builder.with_number("shl", value, 32 - to.bits), 32 - to.bits)
+
+    def _converted(self, value: Atom, source: Scalar, to: Scalar) -> Atom:
+        builder = self.builder
+        if source is to:
+            return value
+        if source is F16:
+            value = builder.op("half_to_float", value)
+        if to is F16:
+            # An integer that f32 would round is far past the range of f16.
+            return builder.op(
+                "float_to_half", builder.cast(self._with_sticky_bit(value) if source is F64 else value, F32)
+            )
+        if to not in _CARRIERS:
+            return builder.cast(value, to)
+        if not source.is_float:
+            return self._wrapped(value, to)
+        whole = builder.with_number("max", builder.cast(value, _CARRIERS[to]), to.lowest)
+        return builder.with_number("min", whole, to.highest)
+
+    def _with_sticky_bit(self, value: Atom) -> Atom:
+        """An f64 cut to the digits of f32, the last one set if any was lost, so that it is rounded only once."""
+        builder, cut = self.builder, (1 << 29) - 1
+        bits = builder.bitcast(value, U64)
+        sticky = builder.with_number("add", builder.with_number("and", bits, cut), cut)
+        return builder.bitcast(builder.with_number("and", builder.op("or", bits, sticky), ~cut), F64)
+
+    def _on_halves(self, name: str, args: Sequence[Atom]) -> Atom:
+        builder = self.builder
+        if name == "neg":
+            return builder.with_number("xor", args[0], _SIGN)
+        if name in ("abs", "copysign", *_AGAINST_INFINITY):
+            size = builder.with_number("and", args[0], _MAGNITUDE)
+            if name == "copysign":
+                return builder.op("or", size, builder.with_number("and", args[1], _SIGN))
+            return size if name == "abs" else builder.with_number(_AGAINST_INFINITY[name], size, _INFINITY)
+        # A product of two halves is exact in f32, so it needn't be fused.
+        value = builder.op("native_fma" if name == "fma" else name, *[builder.op("half_to_float", arg) for arg in args])
+        return value if OPERATIONS[name].signature.endswith("b") else builder.op("float_to_half", value)
+
+    def _on_integers(self, name: str, args: Sequence[Atom], of: Scalar) -> Atom:
+        builder = self.builder
+        if name == "mulhi":
+            return builder.with_number("shr", builder.op("mul", *args), of.bits)
+        if name == "ctz":
+            return builder.op(name, builder.with_number("or", args[0], 1 << of.bits))
+        if name in ("popcount", "clz"):
+            count = builder.op(name, self._wrapped(args[0], unsigned(of)))
+            return builder.with_number("sub", count, 32 - of.bits) if name == "clz" else count
+        value = builder.op(name, *args)
+        return self._wrapped(value, of) if name in _OVERFLOWING else value
+
+    def access(self, access: Access) -> None:
+        element, memory, builder = access.element, access.memory, self.builder
+        is_buffer = memory.space == "buffer"
+        if element not in _CARRIERS and not (element is BOOL and is_buffer):
+            return super().access(access)
+        if not is_buffer and memory not in self._memories:
+            self._memories[memory] = replace(memory, element=_CARRIERS[element])
+        held = U8 if element is BOOL else element
+        stored = (U16 if held is F16 else held) if is_buffer else _CARRIERS[held]
+        loaded = tuple(Var(held, result.name) for result in access.results)
+        new = self.translated(replace(access, results=loaded))
+        # Storing in a buffer truncates anyway.
+        args = tuple(
+            arg if is_buffer and old.type.is_int and old.type.size <= 4 else self._converted(arg, old.type, held)
+            for old, arg in zip(access.args, new.args, strict=True)
+        )
+        builder.body.append(replace(new, args=args, memory=self._memories.get(memory, memory), element=stored))
+        for result, value in zip(access.results, new.results, strict=True):
+            self.bind(result, self._converted(value, held, result.type))
+
+    def call(self, call: Call) -> None:
+        if call.function not in self._functions:
+            self._functions[call.function] = self.function(call.function)
+        super().call(replace(call, function=self._functions[call.function]))
+
+    def breakpoint(self, stop: Breakpoint) -> None:
+        """Its variables no longer have their types."""

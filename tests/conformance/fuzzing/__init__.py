@@ -1,0 +1,1 @@
+"""The differential fuzzer. `python tests/conformance/fuzz.py --help` describes long runs."""

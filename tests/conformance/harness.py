@@ -1,0 +1,91 @@
+"""Runs many expressions in one kernel, and judges the results."""
+
+import math
+
+import numpy as np
+from conformance.edges import BOOL, bits_of, name_of
+
+import shoal
+
+_NAMES = "bool_ i8 u8 i16 u16 i32 u32 i64 u64 f16 f32 f64 global_id local unroll bitcast opaque fma popcount clz ctz"
+
+
+def kernel_from(text, **options):
+    names = {name: getattr(shoal, name) for name in (*_NAMES.split(), "mulhi", "byte_permute", "dot4")}
+    return shoal.kernel(**options)(shoal.from_source(text, {**names, "math": math, "np": np}))
+
+
+def _stored(dtype):
+    """Narrow integers are widened first, since a narrow store would hide a result that wasn't wrapped."""
+    return np.dtype("i4") if dtype.kind in "iu" and dtype.itemsize < 4 else dtype
+
+
+def evaluate(expressions, dtypes, operands):
+    """Each expression, of `a`, `b` and `c`, for each element of the operands."""
+    lines = ["def expressions(first, second, third, words, longs):", "i = global_id()"]
+    lines.append("a, b, c = first[i], second[i], third[i]")
+    count, places = len(operands[0]), []
+    rows = {"words": 0, "longs": 0}
+    for expression, dtype in zip(expressions, dtypes, strict=True):
+        array = "longs" if dtype.itemsize == 8 else "words"
+        value = f"bitcast({expression}, u{8 * dtype.itemsize})" if dtype.kind == "f" else expression
+        lines.append(f"{array}[i + {rows[array] * count}] = {value}")
+        places.append((array, rows[array]))
+        rows[array] += 1
+    out = {name: np.zeros((rows[name] + 1, count), of) for name, of in (("words", "u4"), ("longs", "u8"))}
+    kernel_from("\n    ".join(lines), checked=False)[count](*operands, *(array.reshape(-1) for array in out.values()))
+    return [_decoded(out[array][row], dtype) for (array, row), dtype in zip(places, dtypes, strict=True)]
+
+
+def _decoded(raw, dtype):
+    if dtype == BOOL:
+        return raw
+    return raw.astype("u2").view(dtype) if dtype == np.float16 else raw.view(_stored(dtype))
+
+
+def _is_denormal(values):
+    if values.dtype.kind != "f" or values.dtype == np.float16:
+        return np.zeros(values.shape, bool)
+    return (values != 0) & (np.abs(values) < np.finfo(values.dtype).tiny)
+
+
+def _ordinal(values):
+    size = (bits_of(values) & np.iinfo(bits_of(values).dtype).max >> 1).astype(np.int64)
+    return np.where(np.signbit(values), -size, size)
+
+
+def _agrees(case, got, expected):
+    if expected.dtype.kind != "f":
+        return got == expected
+    if case.is_bitwise:
+        return bits_of(got) == bits_of(expected)
+    finite = np.isfinite(got) & np.isfinite(expected)
+    close = np.where(finite, np.abs(_ordinal(got) - _ordinal(expected)) <= case.ulps, got == expected)
+    if case.keeps_zero_sign:
+        close &= np.signbit(got) == np.signbit(expected)
+    return np.where(np.isnan(expected), np.isnan(got), close)
+
+
+def fault(case, got, operands, flushes=True):
+    """A description of the wrong results, or None. Where denormals may be flushed, they aren't judged."""
+    with np.errstate(all="ignore"):
+        expected = case.expected(*operands)
+        right = _agrees(case, got, expected)
+        if flushes and not case.is_bitwise:
+            right |= np.any([_is_denormal(values) for values in (*operands[: case.arity], expected)], axis=0)
+    wrong = np.flatnonzero(~right)
+    if not len(wrong):
+        return None
+    examples = [
+        f"    {[values[k].item() for values in operands[: case.arity]]} gave {got[k]}, not {expected[k]}"
+        for k in wrong[:: -(-len(wrong) // 4)]
+    ]
+    heading = f"{case.template.format(*'abc')} on {name_of(operands[0].dtype)}: {len(wrong)} of {len(right)} wrong"
+    return "\n".join([heading, *examples])
+
+
+def check(cases, operands):
+    dtypes = [case.expected(*(values[:1] for values in operands)).dtype for case in cases]
+    results = evaluate([case.template.format(*"abc") for case in cases], dtypes, operands)
+    faults = [fault(case, got, operands) for case, got in zip(cases, results, strict=True)]
+    assert not any(faults), "\n".join(filter(None, faults))
