@@ -2,6 +2,8 @@
 
 Differential: Hypothesis writes programs, and each device has to match an interpreter that shares no code with the
 compiler. With --mutate, the programs are damaged instead, and only a CompileError may come out.
+
+    PYTHONPATH=tests python -m conformance.fuzz --count 20000 --devices vulkan,opencl,webgpu+portable
 """
 
 import argparse
@@ -12,9 +14,6 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from pathlib import Path
-
-sys.path[0] = str(Path(__file__).parent.parent)
 
 from conformance.fuzzing import mutations, programs, running
 

@@ -1,1 +1,1 @@
-"""The differential fuzzer. `python tests/conformance/fuzz.py --help` describes long runs."""
+"""The differential fuzzer. `conformance.fuzz` makes long runs."""

@@ -19,13 +19,15 @@ local(f32, (2, 2)); lambda: 1; lambda *a, **k: a; f'{v1}'; f'{v1!r:>{v2}}'; (y :
 min(); max(m); abs(); round(v1, 2); pow(v1, v2, v3); divmod(v1, v2); print(m); print(v1, end=v2); global_id(5)
 global_id(v1); bitcast(v1, f16); bitcast(1.0, m); i32(); f32(m); i32(1, 2); u8(x=1); sum((v1, 1.5)); zip(m, m)
 enumerate((1, 2)); [k for k in m]; (k for k in (1, 2) if v1); {k: k for k in ()}; (*m,); (*(1, 2), 3); v1 is v2
-v1 in (1, 2); v1 in m; v1 @ v2; v1.x; v1[0]; v1(); (1, 2)[v1]; (1, 2.0)[5]; (1, 2)[v1:]; (1, 2) * v1; isinstance(v1, int)
+v1 in (1, 2); v1 in m; v1 @ v2; v1.x; v1[0]; v1(); (1, 2)[v1]; (1, 2.0)[5]; (1, 2)[v1:]; (1, 2) * v1
+isinstance(v1, int)
 type(v1); math.sqrt(-1); math.log(v1, v2); np.clip(v1); np.float32; fma(v1, v2, v3); dot4(v1, 1.0); mulhi(v1, -1)
 popcount(1.5); opaque(m); opaque(1); any(()); bool_(m); int('1'); float('inf'); tuple(m); reversed((1,)); (yield)
 """
 _STATEMENTS = """
 pass; break; continue; return; return m; return 1, 2; del v1; global g; import os; raise ValueError; assert v1, v2
-assert m; assert False, f'{v1}'; v1: f32 = 0; v1: m = 0; v9: i32; v1 = m; m = v1; m = None; v1, v2 = 1; v1, *v2 = 1, 2, 3
+assert m; assert False, f'{v1}'; v1: f32 = 0; v1: m = 0; v9: i32; v1 = m; m = v1; m = None; v1, v2 = 1
+v1, *v2 = 1, 2, 3
 v1.x = 1; m[:] = 0; m += 1; m.shape = 1; v1 = v2 = (); [v1, v2] = v2, v1; v1 @= 2; math.pi = 3; v1 = lambda: v1
 """
 _BLOCKS = (
