@@ -1,0 +1,1 @@
+"""What every algorithm builds on: operands, operators, collectives and tuning policies."""

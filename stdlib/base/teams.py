@@ -1,0 +1,142 @@
+"""Collectives over the first `live` lanes of a subgroup, or the first `live` subgroups of a group.
+
+The operator sees only live values, only neighbouring stretches, and always in order. `width` is the subgroup's size,
+or 1 for a thread that works alone. Results mean nothing where there was nothing live to make them from.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from shoal.dsl.builtins import lanes
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.intrinsics import (
+    convert,
+    from_scalars,
+    group_threads,
+    local_index,
+    static,
+    subgroup_inclusive_sum,
+    subgroup_sum,
+    type_of,
+)
+from shoal.dsl.language import barrier, shared
+from shoal.dsl.types import host_leaves, value_type
+from shoal.stdlib.base.algebra import Operator, identity, sums_words
+from shoal.stdlib.base.elements import combine, join
+
+SERIAL_LIMIT = 8  # up to this many subgroups, every thread goes through their totals itself
+
+
+def is_word_sum(op: Operator, dtype: Any) -> bool:
+    return sums_words(op, value_type(dtype))
+
+
+def _doublings(width: int) -> tuple[int, ...]:
+    return tuple(1 << k for k in range((width - 1).bit_length()))
+
+
+def _rake_length(count: int) -> int:
+    return math.isqrt(count) | 1  # odd, so that the rakers start in different banks
+
+
+def lane_in(width: int) -> int:
+    return 0 if width == 1 else lanes.lane()
+
+
+def from_lane(value: Any, lane: int, width: int) -> Any:
+    return value if width == 1 else lanes.shuffle(value, lane)
+
+
+def fold_lanes(value: Any, op: Operator, live: int, width: int) -> Any:
+    """The total, in every lane."""
+    if width == 1:
+        return value
+    lane = lanes.lane()
+    if static(is_word_sum, op, type_of(value)):
+        return subgroup_sum(value if lane < live else type_of(value)(0))
+    for distance in static(_doublings, width):
+        later = lanes.shuffle_down(value, distance)
+        if lane < live - distance:
+            value = combine(op, value, later)
+    return lanes.broadcast(value, 0)
+
+
+def scan_lanes(value: Any, op: Operator, live: int, width: int, reach: int) -> tuple[Any, Any]:
+    """The totals of the lanes before this one, and through it. `reach` is a compile-time bound on `live`."""
+    if width == 1:
+        return value, value
+    if static(is_word_sum, op, type_of(value)):
+        through = subgroup_inclusive_sum(value)
+        return through - value, through
+    lane = lanes.lane()
+    for distance in static(_doublings, reach):
+        earlier = lanes.shuffle_up(value, distance)
+        if (distance <= lane) & (lane < live):
+            value = combine(op, earlier, value)
+    return lanes.shuffle_up(value, 1), value
+
+
+def scan_subgroups(total: Any, op: Operator, live: int) -> tuple[Any, Any]:
+    """From each subgroup's total, given in its last lane: that of the subgroups before it, and that of them all.
+
+    It takes at most two barriers. A caller in a loop needs another before it comes round again.
+    """
+    width = lanes.size()
+    count = group_threads() // width
+    if count == 1:
+        return total, from_lane(total, width - 1, width)
+    totals = shared(type_of(total), count)
+    mine = local_index() // width
+    if lane_in(width) == width - 1:
+        totals[mine] = total
+    barrier()
+    if count <= width:
+        before, through = scan_lanes(totals[min(lanes.lane(), count - 1)], op, live, width, count)
+        return lanes.shuffle(before, mine), lanes.shuffle(through, live - 1)
+    if count <= SERIAL_LIMIT:
+        return _walk(totals, op, live, mine, 1, count)
+    length = static(_rake_length, count)
+    _rake(totals, op, live, length)
+    barrier()
+    before, whole = _walk(totals, op, live, mine // length, length, count)
+    if mine % length != 0 and mine < live:
+        before = join(op, mine >= length, before, totals[mine - 1])
+    return before, whole
+
+
+def _rake(totals: Any, op: Operator, live: int, length: int) -> None:
+    """Scans each stretch of `length` totals in place."""
+    first = local_index() * length
+    if first < live:
+        running = totals[first]
+        for k in range(first + 1, min(first + length, live)):
+            running = combine(op, running, totals[k])
+            totals[k] = running
+
+
+def _walk(totals: Any, op: Operator, live: int, mine: int, length: int, count: int) -> tuple[Any, Any]:
+    """From the last total of each stretch: the total before stretch `mine`, and that of them all."""
+    running = totals[max(min(length, live), 1) - 1]
+    before = running
+    for stretch in range(1, (count + length - 1) // length):
+        if stretch == mine:
+            before = running
+        if stretch * length < live:
+            running = combine(op, running, totals[min((stretch + 1) * length, live) - 1])
+    return before, running
+
+
+def _identity_scalars(op: Operator, dtype: Any) -> tuple[Any, ...]:
+    element = value_type(dtype)
+    if (known := identity(op, element)) is None:
+        raise CompileError("this exclusive scan needs init, since its operator has no known identity")
+    return tuple(host_leaves(known, element))
+
+
+def seed_for(op: Operator, dtype: Any, init: Any) -> Any:
+    """What an exclusive scan starts from."""
+    if init is None:
+        return from_scalars(dtype, static(_identity_scalars, op, dtype))
+    return convert(init, dtype)

@@ -1,0 +1,47 @@
+"""How tiles are read: lanes take turns at runs of consecutive elements, so that each row of runs is one wide load."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.dsl.arguments import WIDEST_ACCESS
+from shoal.dsl.intrinsics import assume
+from shoal.dsl.language import load
+from shoal.dsl.types import ValueType, leaves
+from shoal.runtime.arrays import Array
+from shoal.stdlib.base.views import View
+
+LONGEST_RUN = 8
+
+
+def widest_run(operand: Any) -> int:
+    """How many elements fill one wide access of a source, a sink or a tuple of them: a power of two, 1 if strided."""
+    if isinstance(operand, Array):
+        kind = operand._kind
+        if kind.layout != "contiguous" or kind.start == "any" or WIDEST_ACCESS % kind.element.size:
+            return 1
+        return min(LONGEST_RUN, WIDEST_ACCESS // kind.element.size)
+    if isinstance(operand, View):
+        return widest_run(operand._sources) if operand._is_aligned_with_sources else 1
+    return min(map(widest_run, operand), default=LONGEST_RUN)
+
+
+def registers_for(element: ValueType) -> int:
+    """The 32-bit registers that a value takes."""
+    return sum(max(1, scalar.size // 4) for scalar, _ in leaves(element))
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def read_run(source: Any, first: int, run: int) -> tuple[Any, ...]:
+    """In a kernel: `run` elements from `first`, which the caller knows to be a multiple of `run`."""
+    if run == 1:
+        return (source[first],)
+    return tuple(load(source, assume(first, low=0, multiple_of=run), run))
+
+
+def read_striped(source: Any, first: int, lane: int, width: int, rows: int, run: int) -> tuple[Any, ...]:
+    """In a kernel: this lane's runs of the `rows * width * run` elements from `first`, as a tuple of tuples."""
+    return tuple(read_run(source, first + (row * width + lane) * run, run) for row in range(rows))

@@ -1,0 +1,67 @@
+"""Cooperation among the threads of a group, inside a kernel, on any value type. Every thread gets its result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.dsl.builtins import lanes
+from shoal.dsl.intrinsics import convert, group_threads, local_index, require, type_of, uniform_load, zero_of
+from shoal.dsl.language import barrier, shared
+from shoal.stdlib.base.algebra import Operator
+from shoal.stdlib.base.elements import combine, join
+from shoal.stdlib.base.teams import fold_lanes, lane_in, scan_lanes, scan_subgroups, seed_for
+from shoal.stdlib.operators import add
+
+__all__ = ["broadcast", "exclusive_scan", "inclusive_scan", "reduce", "sort"]  # noqa: F822
+
+
+def broadcast(v: Any, thread: int = 0) -> Any:
+    """The value of one thread, counted through the group's axes in C order."""
+    inside = 0 <= thread < group_threads()
+    require(inside, "bounds", f"group.broadcast from thread {thread}, which is outside the group")
+    slot = shared(type_of(v), 1)
+    if local_index() == (thread if inside else 0):
+        slot[0] = v if inside else zero_of(type_of(v))
+    return uniform_load(slot, 0)
+
+
+def reduce(v: Any, op: Operator = add) -> Any:
+    """The values of all threads combined in order."""
+    width = lanes.size()
+    total = fold_lanes(convert(v, type_of(v)), op, width, width)
+    return broadcast(scan_subgroups(total, op, group_threads() // width)[1], 0)
+
+
+def inclusive_scan(v: Any, op: Operator = add) -> Any:
+    """The values of the threads up to and including this one, combined in order."""
+    _, through, outside = _scan(v, op)
+    return join(op, local_index() >= lanes.size(), outside, through)
+
+
+def exclusive_scan(v: Any, op: Operator = add, init: Any = None) -> Any:
+    """`init`, by default the operator's identity, combined with the values of the threads before this one."""
+    before, _, outside = _scan(v, op)
+    result = seed_for(op, type_of(v), init)
+    if local_index() >= lanes.size():
+        result = combine(op, result, outside)
+    if lane_in(lanes.size()) > 0:
+        result = combine(op, result, before)
+    return result
+
+
+def _scan(v: Any, op: Operator) -> tuple[Any, Any, Any]:
+    """The totals of the lanes before this one, of those through it, and of the earlier subgroups."""
+    width = lanes.size()
+    before, through = scan_lanes(convert(v, type_of(v)), op, width, width, width)
+    outside = scan_subgroups(through, op, group_threads() // width)[0]
+    if group_threads() > width:
+        barrier()  # in a loop, the next round writes what this one has just read
+    return before, through, outside
+
+
+def __getattr__(name: str) -> Any:
+    if name == "sort":  # the sorts build on this module
+        from shoal.stdlib import sorting
+
+        return sorting.group_sort
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Reductions: of whole arrays, along axes, and of segments."""

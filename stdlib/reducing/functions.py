@@ -1,0 +1,106 @@
+"""The reductions that take any operator or predicate."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.scalars import BOOL, I32, U32
+from shoal.dsl.types import u32
+from shoal.stdlib.base.algebra import Function, Operator, commutes, identity
+from shoal.stdlib.base.arguments import as_dtype, fold_arguments, truths
+from shoal.stdlib.base.elements import equals
+from shoal.stdlib.base.functions import checked_relation, mapped_type
+from shoal.stdlib.base.operands import Call
+from shoal.stdlib.base.shapes import require_integers, require_one_axis, require_same_shape
+from shoal.stdlib.base.spans import Fold
+from shoal.stdlib.base.views import Cast, Map, Positions, Source, Zip, element_of, flattened
+from shoal.stdlib.operators import add, minimum, mul
+from shoal.stdlib.reducing.engine import Lines, reduce_lines
+from shoal.stdlib.reducing.passes import Finish
+from shoal.stdlib.reducing.segments import reduce_segments
+
+
+def reduce(
+    x: Any, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Any:
+    """All elements, or those along `axis`, combined in order by an associative `op`, after `init` if there is one."""
+    call = Call({"x": x}, out, (op,))
+    source, op, init = fold_arguments(call.sources[0], op, init, dtype, call.device)
+    return reduce_lines(call, Lines(source, axis), op, out, init)
+
+
+def transform_reduce(
+    x: Any, f: Function, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Any:
+    """`reduce` of `f` of each element, which is never stored."""
+    call = Call({"x": x}, out, (f, op))
+    mapped = Map(call.sources[0], f, mapped_type(f, element_of(call.sources[0]), call.device, "f"))
+    source, op, init = fold_arguments(mapped, op, init, dtype, call.device)
+    return reduce_lines(call, Lines(source, axis), op, out, init)
+
+
+def segmented_reduce(
+    x: Any, offsets: Any, op: Operator = add, *, init: Any = None, dtype: Any = None, out: Any = None
+) -> Any:
+    """`reduce` of each `x[offsets[k] : offsets[k + 1]]`."""
+    call = Call({"x": x, "offsets": offsets}, out, (op,))
+    require_one_axis(call.sources[0], "x")
+    segments = require_one_axis(call.sources[1], "offsets") - 1
+    if segments < 0:
+        raise ValueError("offsets is empty: it needs one more entry than there are segments")
+    bounds = require_integers(call.sources[1], "offsets")
+    source, op, init = fold_arguments(call.sources[0], op, init, dtype, call.device)
+    element = element_of(source)
+    sink = call.output(out, (segments,), element)
+    if segments:
+        job = Fold(source, op, element, commutes(op, element))
+        reduce_segments(call.device, job, bounds, sink, init, identity(op, element) if init is None else init)
+    return call.finish(sink)
+
+
+def count_if(x: Any, pred: Function, *, axis: Any = None, out: Any = None) -> Any:
+    """How many elements satisfy `pred`."""
+    call = Call({"x": x}, out, (pred,))
+    return reduce_lines(call, Lines(Cast(truths(call.sources[0], pred, call.device), I32), axis), add, out)
+
+
+def find_if(x: Any, pred: Function, *, out: Any = None) -> Any:
+    """The flat index of the first element that satisfies `pred`, or -1."""
+    call = Call({"x": x}, out, (pred,))
+    return _first(call, truths(call.sources[0], pred, call.device), _index_if, out)
+
+
+def mismatch(a: Any, b: Any, *, equal: Operator | None = None, out: Any = None) -> Any:
+    """The first flat index at which `a` and `b` differ, or -1."""
+    call = Call({"a": a, "b": b}, out, (equal,))
+    left, right = call.sources
+    require_same_shape(left, right, "a", "b")
+    relation = checked_relation(equal or equals, element_of(left), call.device, "equal", element_of(right))
+    return _first(call, Map(Zip((left, right)), relation, BOOL), _index_unless, out)
+
+
+def inner_product(a: Any, b: Any, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    """The sum of the products of elements, both in `dtype`."""
+    call = Call({"a": a, "b": b}, out)
+    left, right = call.sources
+    require_same_shape(left, right, "a", "b")
+    pairs = Zip((as_dtype(left, dtype), as_dtype(right, dtype)))
+    products = Map(pairs, mul, mapped_type(mul, element_of(pairs), call.device, "the product"))
+    source, op, init = fold_arguments(products, add, init, dtype, call.device)
+    return reduce_lines(call, Lines(source, axis), op, out, init)
+
+
+def _first(call: Call, flags: Source, index: Function, out: Any) -> Any:
+    flags = flattened(flags)
+    indices = Map(Zip((flags, Positions((), flags.shape, I32))), index, U32)
+    return reduce_lines(call, Lines(indices, None), minimum, out, finish=Finish(I32), if_empty=np.int32(-1))
+
+
+def _index_if(flag: bool, index: int) -> int:
+    return u32(index if flag else -1)  # unsigned, -1 loses to every index
+
+
+def _index_unless(flag: bool, index: int) -> int:
+    return _index_if(not flag, index)

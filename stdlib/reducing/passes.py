@@ -1,0 +1,94 @@
+"""The kernels of a reduction. Each pass leaves one total for each piece of each line, in a fixed order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.dsl.builtins import lanes
+from shoal.dsl.intrinsics import assume, group_threads, local_index
+from shoal.dsl.language import global_id, group_id
+from shoal.dsl.types import Const
+from shoal.runtime.kernels import kernel
+from shoal.stdlib.base.elements import cast, combine, put
+from shoal.stdlib.base.spans import fold_share, fold_span, subgroup_number
+from shoal.stdlib.base.teams import fold_lanes, lane_in, scan_subgroups
+
+
+class Finish:
+    """Turns a total into a result."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+
+    def result(self, total: Any) -> Any:
+        return cast(total, self.dtype)
+
+
+def deliver(job: Any, out: Any, index: int, total: Any, init: Any, finish: Finish | None) -> None:
+    if init is not None:
+        total = combine(job.op, init, total)
+    put(out, index, total if finish is None else finish.result(total))
+
+
+@kernel
+def reduce_by_groups(
+    job: Any, out: Any, init: Any, finish: Any, length: int, pieces: int, piece: int, rows: Const[int], run: Const[int]
+) -> None:
+    """A group for each `piece` consecutive elements of a line."""
+    width, threads = lanes.size(), group_threads()
+    line = group_id() // assume(pieces, low=1)
+    start = (group_id() - line * pieces) * piece
+    first, count = line * length + start, min(piece, length - start)
+    if job.commutes:
+        share = fold_share(job, first, count, local_index(), threads, rows, run)
+        total = fold_lanes(share, job.op, min(count - lanes.id() * width, width), width)
+        live = (min(count, threads) - 1) // width + 1
+    else:
+        span = assume(piece, low=threads) // (threads // width)
+        mine = lanes.id() * span
+        total = fold_span(job, first + mine, max(0, min(span, count - mine)), width, rows, run)
+        live = (count - 1) // span + 1
+    total = scan_subgroups(total, job.op, live)[1]
+    if local_index() == 0:
+        deliver(job, out, group_id(), total, init, finish)
+
+
+@kernel
+def reduce_by_subgroups(
+    job: Any, out: Any, init: Any, finish: Any, length: int, lines: int, rows: Const[int], run: Const[int]
+) -> None:
+    """A subgroup for each line."""
+    line = subgroup_number()
+    if line < lines:
+        total = fold_span(job, line * length, length, lanes.size(), rows, run)
+        if lane_in(lanes.size()) == 0:
+            deliver(job, out, line, total, init, finish)
+
+
+def column_place(inner: int, pieces: int) -> tuple[int, int, int]:
+    """This thread's index before the axis, its piece of the axis, and its index after the axis."""
+    rest = global_id() // assume(inner, low=1)
+    outer = rest // assume(pieces, low=1)
+    return outer, rest - outer * pieces, global_id() - rest * inner
+
+
+@kernel
+def reduce_by_threads(
+    job: Any,
+    out: Any,
+    init: Any,
+    finish: Any,
+    length: int,
+    inner: int,
+    pieces: int,
+    piece: int,
+    rows: Const[int],
+    interleaved: bool,
+) -> None:
+    """A thread for each piece of a line whose elements lie `inner` apart. Interleaved pieces take turns."""
+    outer, number, column = column_place(inner, pieces)
+    start, count, step = number * piece, min(piece, length - number * piece), inner
+    if interleaved:
+        start, count, step = number, (length - 1 - number) // pieces + 1, inner * pieces
+    total = fold_span(job, (outer * length + start) * inner + column, count, 1, rows, 1, step)
+    deliver(job, out, global_id(), total, init, finish)

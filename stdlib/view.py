@@ -1,0 +1,63 @@
+"""Lazy views: read-only, nestable, and fused into whichever kernel reads them. `asarray` materialises one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.scalars import F32, I32, Scalar
+from shoal.dsl.types import type_of_dtype, type_of_host
+from shoal.stdlib.base.algebra import Function
+from shoal.stdlib.base.functions import mapped_type, typed_value
+from shoal.stdlib.base.operands import as_source, device_for
+from shoal.stdlib.base.shapes import checked_length, require_axis, require_integers
+from shoal.stdlib.base.views import Constant, Iota, Map, Reverse, Take, View, element_of
+
+__all__ = ["constant", "iota", "map", "reverse", "take"]
+
+
+def map(x: Any, f: Function) -> View:
+    """`f` of each element. For a tuple of arrays, `f` takes one argument from each."""
+    device = device_for({"x": x})
+    source = as_source(x, "x", device)
+    return Map(source, f, mapped_type(f, element_of(source), device, "f"))
+
+
+def iota(n: int, start: Any = 0, step: Any = 1) -> View:
+    """`start + i * step` for `i` below `n`: `i32` or `f32`, unless either is a NumPy scalar."""
+    for name, number in (("start", start), ("step", step)):
+        if not isinstance(number, int | float | np.integer | np.floating):
+            raise TypeError(f"{name} must be a number, not {type(number).__name__}")
+    has_float = isinstance(start, float | np.floating) or isinstance(step, float | np.floating)
+    typed = [v for v in (start, step) if isinstance(v, np.floating if has_float else np.integer)]
+    element = type_of_dtype(np.result_type(*typed)) if typed else F32 if has_float else I32
+    assert isinstance(element, Scalar)
+    step = step if has_float else element.wrap(int(step)) if abs(int(step)) <= element.highest else step
+    first, stride = typed_value(start, element, "start"), typed_value(step, element, "step")
+    return Iota(checked_length(n, "n"), first, stride, element)
+
+
+def constant(v: Any, n: int) -> View:
+    """`n` copies of a scalar, vector, struct or tuple."""
+    element = type_of_host(v)
+    if element is None:
+        raise TypeError(f"v must be a scalar, vector, struct or tuple, not {type(v).__name__}")
+    return Constant(typed_value(v, element, "v"), (checked_length(n, "n"),), element)
+
+
+def take(x: Any, indices: Any) -> View:
+    """The elements of `x` at `indices`, or its rows. Reading through an index out of range raises `BoundsError`."""
+    device = device_for({"x": x, "indices": indices})
+    source, positions = as_source(x, "x", device), as_source(indices, "indices", device)
+    require_axis(source, "x")
+    taken = Take(source, require_integers(positions, "indices"))
+    checked_length(taken.size, "the result's size")
+    return taken
+
+
+def reverse(x: Any) -> View:
+    """The elements of `x`, or its rows, last first."""
+    source = as_source(x, "x", device_for({"x": x}))
+    require_axis(source, "x")
+    return Reverse(source)
