@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,6 +27,18 @@ def vendor_name(pci_id: int, description: str = "") -> str:
     """Metal and some OpenCL drivers give no PCI id, so the description is the second resort."""
     words = re.findall(r"[a-z]+", description.lower())
     return _PCI_VENDORS.get(pci_id) or next((name for name in _PCI_VENDORS.values() if name in words), "")
+
+
+def shader_arithmetic(kind: str, vendor: str) -> set[str]:
+    """What SPIR-V and WGSL leave open, and the vendor's compiler is known to do. Metal's assumes there are no NaNs."""
+    traits = set()
+    if sys.platform != "darwin" and (kind == "software" or vendor in ("nvidia", "amd", "intel")):
+        traits.add("ieee_comparisons")
+    if kind == "gpu" and vendor in ("nvidia", "amd", "intel", "apple"):
+        traits.add("fused_multiply_add")
+    if vendor == "nvidia":
+        traits.add("exact_half_conversions")
+    return traits
 
 
 def has_loop_budget(device_name: str, driver_info: str) -> bool:

@@ -1,4 +1,4 @@
-"""Uploads and downloads in chunks, through reused buffers, so that the host copies one while the device moves another."""
+"""Transfers in chunks, through reused buffers, so that the host copies one while the device moves another."""
 
 from __future__ import annotations
 

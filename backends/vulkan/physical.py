@@ -10,6 +10,7 @@ from shoal.backends.support.hardware import (
     WIDEST_SUBGROUP,
     has_loop_budget,
     quiet_vulkan_layers,
+    shader_arithmetic,
     vendor_name,
 )
 from shoal.backends.vulkan.native import (
@@ -32,7 +33,6 @@ from shoal.dsl.target import FEATURES, Limits, Target
 _VULKAN_1_2 = 1 << 22 | 2 << 12
 _VULKAN_1_3 = 1 << 22 | 3 << 12
 _MOST_PUSH_BYTES = 256
-_MOST_INDEXED_BYTES = 1 << 32  # drivers may work out an element's offset in 32 bits
 
 _REQUIRED = ("bufferDeviceAddress", "shaderInt64", "scalarBlockLayout")
 # What Shoal reports, and the Vulkan features that each needs.
@@ -190,7 +190,7 @@ class PhysicalDevice:
 
     def _limits(self, heap_bytes: int) -> Limits:
         limits = self._properties.limits
-        array_bytes = min(self._core.maxMemoryAllocationSize, heap_bytes, _MOST_INDEXED_BYTES)
+        array_bytes = min(self._core.maxMemoryAllocationSize, heap_bytes)
         if "VK_KHR_maintenance4" in self._extensions:
             array_bytes = min(array_bytes, self._query("Maintenance4Properties").maxBufferSize)
         group_size = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
@@ -205,8 +205,7 @@ class PhysicalDevice:
         names |= {"i64", "loose_uniformity", "component_stores"}
         if self.subgroup_size > 1:
             names.add("subgroups")
-        if self.kind == "gpu" and vendor in ("nvidia", "amd", "intel", "apple"):
-            names.add("fused_multiply_add")
+        names |= shader_arithmetic(self.kind, vendor)
         driver = self._query("Vulkan12Properties")
         if has_loop_budget(self.name, text(driver.driverInfo)):
             names.add("loop_budget")

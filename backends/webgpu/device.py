@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,9 +15,10 @@ from shoal.backends.support.stopwatch import TIMERS, Interval, Stopwatch
 from shoal.backends.webgpu.memory import Buffer, DownloadSlot, UploadSlot
 from shoal.backends.webgpu.native import lib, struct
 from shoal.backends.webgpu.physical import PhysicalDevice
+from shoal.backends.webgpu.probe import probe_subgroups
 from shoal.backends.webgpu.program import Program, ProgramBuilder
 from shoal.backends.webgpu.stream import Stream
-from shoal.dsl.diagnostics import UnsupportedError
+from shoal.dsl.diagnostics import DeviceError, UnsupportedError
 
 _STORAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
 _TIMER_BYTES = 16
@@ -24,7 +26,7 @@ _TIMER_BYTES = 16
 
 class WebGPUDriver:
     def __init__(self, physical: PhysicalDevice) -> None:
-        self.target = physical.target()
+        self.target = physical.target(1)
         self._physical = physical
         self._stream = stream = Stream(physical)
         self._budget = Budget(UNKNOWN if physical.discrete else host_memory(), stream.synchronize)
@@ -32,6 +34,9 @@ class WebGPUDriver:
         self._staging = Staging(partial(UploadSlot, stream), partial(DownloadSlot, stream))
         self._stopwatch = Stopwatch(self._read_timers)
         self._timestamps: Any = None
+        if physical.has_steady_subgroups():
+            with suppress(DeviceError):  # a driver that can't compile the probe can still do without subgroups
+                self.target = physical.target(probe_subgroups(self, self._programs.build))
 
     def allocate(self, size: int) -> Buffer:
         if size > (most := self._physical.limits.maxBufferSize):

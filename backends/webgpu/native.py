@@ -40,7 +40,7 @@ def string_view(value: str) -> dict[str, Any]:
 
 @contextmanager
 def quiet_log() -> Iterator[None]:
-    """wgpu warns about every driver and extension that it looks for in vain. Who asks for more than warnings gets all."""
+    """Hides wgpu's warnings about drivers that it looks for in vain, unless the user has asked for more detail."""
     logger = logging.getLogger("wgpu")
     if logger.level >= logging.WARNING:
         lib.wgpuSetLogLevel(lib.WGPULogLevel_Off)

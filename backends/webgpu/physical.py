@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from functools import cache
 from typing import Any
 
 from shoal.backends.support.hardware import (
     MOST_BUFFERS,
-    WIDEST_SUBGROUP,
     has_loop_budget,
     quiet_vulkan_layers,
+    shader_arithmetic,
     vendor_name,
 )
 from shoal.backends.webgpu.native import NULL, Errors, ffi, lib, quiet_log, struct, text
@@ -23,6 +22,7 @@ _INSTALL_HINT = (
     "mesa-vulkan-drivers)."
 )
 _MOST_IMMEDIATE_BYTES = 256
+_VULKAN_METAL_DX12 = 0b1101  # `WGPUInstanceBackend` flags, which cffi can't read from the header
 _BACKENDS = (lib.WGPUBackendType_Metal, lib.WGPUBackendType_Vulkan, lib.WGPUBackendType_D3D12)  # best first
 
 _INT64 = lib.WGPUNativeFeature_ShaderInt64
@@ -45,8 +45,7 @@ _WANTED = {_IMMEDIATES, lib.WGPUFeatureName_TimestampQuery}.union(*_OPTIONAL.val
 @cache
 def _instance() -> Any:
     """An instance of our own, which leaves the program free to configure wgpu's. OpenGL is kept out."""
-    backends = lib.WGPUInstanceBackend_Vulkan | lib.WGPUInstanceBackend_Metal | lib.WGPUInstanceBackend_DX12
-    extras = struct("InstanceExtras", chain={"sType": lib.WGPUSType_InstanceExtras}, backends=backends)
+    extras = struct("InstanceExtras", chain={"sType": lib.WGPUSType_InstanceExtras}, backends=_VULKAN_METAL_DX12)
     return lib.wgpuCreateInstance(struct("InstanceDescriptor", nextInChain=ffi.addressof(extras, "chain")))
 
 
@@ -96,6 +95,7 @@ class PhysicalDevice:
         self.discrete: bool = info.adapterType == lib.WGPUAdapterType_DiscreteGPU
         self.backend: int = info.backendType
         self.model: tuple[int, int] = (info.vendorID, info.deviceID)
+        self._vendor = vendor_name(info.vendorID, self.name)
         self._driver = f"{text(info.vendor)} {text(info.description)}"
         self._widths: tuple[int, int] = (info.subgroupMinSize, info.subgroupMaxSize)
         lib.wgpuAdapterInfoFreeMembers(info[0])
@@ -104,28 +104,22 @@ class PhysicalDevice:
         self._features = {feature for feature in _WANTED if lib.wgpuAdapterHasFeature(handle, feature)}
         self.has_timestamps = lib.WGPUFeatureName_TimestampQuery in self._features
 
-    def _subgroups(self, vendor: str) -> tuple[int, bool]:
-        """The width, and whether it is only a guess."""
+    def has_steady_subgroups(self) -> bool:
+        """Whether one shader's width is every shader's. Intel's and AMD's compilers choose anew for each."""
         least, most = self._widths
-        if not _OPTIONAL["subgroups"] <= self._features:
-            return 1, False
-        if least == most and 1 <= least <= WIDEST_SUBGROUP:
-            return least, False
-        if vendor == "nvidia":
-            return 32, True
-        if self.kind == "software":
-            vector = re.search(r"(\d+) bits", self.name)  # llvmpipe's lanes fill one of its vectors
-            return (int(vector[1]) // 32 if vector else 4), True
-        return 1, False
+        is_steady = least == most or self.kind == "software" or self._vendor in ("nvidia", "apple")
+        return is_steady and _OPTIONAL["subgroups"] <= self._features
 
-    def target(self) -> Target:
-        limits, vendor = self.limits, vendor_name(self.model[0], self.name)
-        width, guessed = self._subgroups(vendor)
+    def target(self, width: int) -> Target:
+        """`width` is the subgroups', as probed."""
+        limits, vendor = self.limits, self._vendor
         names = {name for name, needs in _OPTIONAL.items() if needs <= self._features}
         names |= {"int8_dot", "typed_bindings", "weak_cas", "loose_uniformity"}  # naga has `dot4I8Packed` everywhere
+        if self.backend != lib.WGPUBackendType_D3D12:  # whose `fma` is a `mad`
+            names |= shader_arithmetic(self.kind, vendor)
         if width == 1:
             names.discard("subgroups")
-        if guessed:
+        elif self._widths != (width, width):
             names.add("unpinned_subgroups")
         if self.backend != lib.WGPUBackendType_Metal:
             names.add("component_stores")

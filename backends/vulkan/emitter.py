@@ -1,0 +1,178 @@
+"""Lowered IR to GLSL for Vulkan. Buffers are 64-bit addresses, and each access makes a reference of its own type."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from shoal.backends.clike.addresses import fixed_address, scaled
+from shoal.backends.clike.dialect import INDENT, Dialect
+from shoal.backends.clike.expressions import Expressions
+from shoal.backends.clike.forms import PRIMARY, SOFTWARE, Expression
+from shoal.backends.clike.writer import write_kernel
+from shoal.backends.vulkan import spellings
+from shoal.dsl.ir.nodes import Access, Atom, Kernel, Op, Var
+from shoal.dsl.scalars import BOOL, Scalar
+from shoal.dsl.target import Target
+
+_SCOPES = "GL_KHR_memory_scope_semantics"
+_ALL_STORAGE = "gl_StorageSemanticsBuffer | gl_StorageSemanticsShared"
+_SEMANTICS = {"acquire": "Acquire", "release": "Release", "acq_rel": "AcquireRelease"}
+_READING_PART = {"release": "relaxed", "acq_rel": "acquire"}
+_WRITING_PART = {"acquire": "relaxed", "acq_rel": "release"}
+_QUALIFIERS = {"In": "restrict readonly ", "Out": "", "Coherent": "coherent "}
+
+
+def emit(kernel: Kernel, target: Target, inline_params: bool) -> str:
+    return write_kernel(_Glsl(kernel, target, inline_params))
+
+
+def _select(op: Op, values: Expressions) -> Expression | None:
+    """glslang makes a branch of `?:` unless both choices are names or constants."""
+    if any(type(arg) is Var and arg in values.folded for arg in op.args[1:]):
+        return values.spell("mix", BOOL, op.results[0].type, *map(values.value, op.args))
+    return None
+
+
+def _origin(atom: Atom, values: Expressions) -> str:
+    """The operation that made a float; "add" for a variable, which may hold anything."""
+    while type(atom) is Var and (source := values.definitions.get(atom)):
+        if source.name not in ("copy", "native_neg"):
+            return source.name
+        atom = source.args[0]
+    return "add" if atom.mutable else ""
+
+
+def _sum(op: Op, values: Expressions) -> Expression | None:
+    """Drivers reassociate sums of sums unless they are `precise`. One with a product is left free to fuse."""
+    scalar = op.results[0].type
+    if scalar.is_float:
+        origins = {_origin(arg, values) for arg in op.args}
+        if "mul" not in origins and origins & {"add", "sub"}:
+            return values.spell(f"exact_{op.name}", scalar, scalar, *map(values.value, op.args))
+    return None
+
+
+class _Glsl(Dialect):
+    language = "GLSL"
+    reserved = spellings.RESERVED
+    types = spellings.TYPES
+    suffixes = spellings.SUFFIXES
+    from_bits = spellings.FROM_BITS
+    helpers = spellings.HELPERS
+
+    def __init__(self, kernel: Kernel, target: Target, inline_params: bool) -> None:
+        super().__init__(kernel, target, inline_params)
+        self.table = spellings.TABLE | (SOFTWARE if target.kind == "software" else {})
+        self._extensions = {"GL_EXT_buffer_reference", "GL_EXT_shader_explicit_arithmetic_types_int64"}
+        self._references: dict[str, str] = {}
+        self.specials["select"] = _select
+        if not kernel.fast_math:
+            self.specials["add"] = self.specials["sub"] = _sum
+
+    def param(self, name: str) -> str:
+        return name
+
+    def vector(self, element: Scalar, count: int) -> str:
+        if element not in spellings.VECTORS:
+            raise self.unlowered(f"a wide access to {element}")
+        return f"{spellings.VECTORS[element]}{count}"
+
+    def place(self, access: Access, index: Expression) -> Expression:
+        name = self.memory_names[access.memory]
+        if access.memory.space != "buffer":
+            return f"{name}[{index[0]}]", PRIMARY
+        if (fixed := fixed_address(access)) is None:
+            name += " + " + scaled((f"uint64_t({index[0]})", PRIMARY), access.stride, access.offset, "ul")[0]
+        elif fixed:
+            name += f" + {fixed}ul"
+        return f"{self._reference(access)}({name}).value", PRIMARY
+
+    def _reference(self, access: Access) -> str:
+        """References into a written buffer aren't `restrict`, since any two of them may meet."""
+        use, element, is_plain = self.traffic.uses[access.memory], access.element, self.is_plain(access)
+        role = "Coherent" if use.is_exchanged or not is_plain else "Out" if use.is_written else "In"
+        count = len(access.results) or len(access.args) if is_plain else 1
+        type_name = self.vector(element, count) if count > 1 else self.type_name(element)
+        name = f"{role}_{type_name}"
+        if name not in self._references:
+            layout = f"layout(buffer_reference, std430, buffer_reference_align = {element.size * count})"
+            self._references[name] = f"{layout} {_QUALIFIERS[role]}buffer {name} {{ {type_name} value; }};"
+            if element.size < 4:
+                self._extensions.add(f"GL_EXT_shader_{element.bits}bit_storage")
+                self._extensions.add(f"GL_EXT_shader_explicit_arithmetic_types_int{element.bits}")
+        return name
+
+    def _semantics(self, order: str) -> str:
+        self._extensions.add(_SCOPES)
+        if order == "relaxed":
+            return "gl_StorageSemanticsNone, gl_SemanticsRelaxed"
+        if order not in _SEMANTICS:
+            raise self.unlowered(f"the order {order}")
+        return f"{_ALL_STORAGE}, gl_Semantics{_SEMANTICS[order]}"
+
+    def atomic(self, access: Access, index: Expression, values: Sequence[str]) -> str:
+        kind, order = access.kind.removeprefix("atomic_"), access.order
+        if access.element.is_float:
+            self._extensions.add("GL_EXT_shader_atomic_float")
+        elif access.element.bits == 64:
+            self._extensions.add("GL_EXT_shader_atomic_int64")
+        arguments = [self.place(access, index)[0], *values]
+        if order != "relaxed" or kind in ("load", "store"):
+            reading, writing = _READING_PART.get(order, order), _WRITING_PART.get(order, order)
+            orders = {"load": [reading], "store": [writing], "cas": [order, reading]}.get(kind, [order])
+            arguments.append("gl_ScopeDevice" if access.memory.space == "buffer" else "gl_ScopeWorkgroup")
+            arguments += map(self._semantics, orders)
+        return f"atomic{'CompSwap' if kind == 'cas' else kind.title()}({', '.join(arguments)})"
+
+    def barrier(self, scope: str, orders_buffers: bool) -> list[str]:
+        if scope == "group" and not orders_buffers:
+            return ["barrier();"]
+        self._extensions.add(_SCOPES)
+        threads = "gl_ScopeWorkgroup" if scope == "group" else "gl_ScopeSubgroup"
+        storage = _ALL_STORAGE if orders_buffers else "gl_StorageSemanticsShared"
+        return [f"controlBarrier({threads}, {threads}, {storage}, gl_SemanticsAcquireRelease);"]
+
+    def fence(self, order: str) -> str:
+        return f"memoryBarrier(gl_ScopeDevice, {self._semantics(order)})"
+
+    def _arguments(self) -> tuple[list[str], list[str]]:
+        """The declarations of the buffers' addresses and the parameters, and the statements that fetch them."""
+        fields = [("uint64_t", self.memory_names[buffer]) for buffer in self.kernel.buffers] + self.param_fields()
+        members = [f"{INDENT}{kind} {name};" for kind, name in fields]
+        if self.inline_params:
+            return ["layout(push_constant, std430) uniform Params {", *members, "};"], []
+        declarations = [
+            "layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Params {",
+            *members,
+            "};",
+            "layout(push_constant, std430) uniform Launch { Params params; } launch;",
+        ]
+        return declarations, [f"{INDENT}{kind} {name} = launch.params.{name};" for kind, name in fields]
+
+    def _arrays(self, space: str, before: str) -> list[str]:
+        arrays = sorted(self.traffic.arrays(space), key=lambda memory: -(memory.element or BOOL).size)
+        return [
+            f"{before}{self.type_name(memory.element or BOOL)} {self.memory_names[memory]}[{memory.length}];"
+            for memory in arrays
+        ]
+
+    def assemble(self, body: list[str]) -> str:
+        arguments, fetches = self._arguments()
+        extensions = self._extensions | {spellings.EXTENSIONS.get(name, "") for name, _, _ in self.forms}
+        if self.traffic.has_orders:
+            extensions.add(_SCOPES)
+        sections = [
+            [
+                "#version 460",
+                self.heading(),
+                *(f"#extension {name} : require" for name in sorted(extensions) if name),
+                *(["#pragma use_vulkan_memory_model"] if self.traffic.has_orders else []),
+            ],
+            [f"layout(local_size_x = {self.kernel.group_size}) in;"],
+            list(self._references.values()),
+            *([definition] for definition in self.definitions.values()),
+            arguments,
+            self._arrays("shared", "shared "),
+            ["void main() {", *fetches, *self._arrays("local", INDENT), *body, "}"],
+        ]
+        return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
