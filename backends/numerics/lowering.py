@@ -17,7 +17,7 @@ from shoal.dsl.target import Target
 # Takes the lowering, the operands and, where the signature leaves it open, the result's type. None keeps the operation.
 Rule: TypeAlias = Callable[..., Atom | None]
 
-_MOST_INLINED = 48  # statements
+_MOST_INLINED = 20  # statements
 
 
 class Lowering(Rewriter):

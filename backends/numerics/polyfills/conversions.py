@@ -11,7 +11,8 @@ from shoal.dsl.types import f32, i64, u32, u64
 
 def saturate(x: float, T: Any, lowest: int, highest: int) -> Any:
     F = type_of(x)
-    result = T(highest) if operation("native_le", F(highest + 1), x) else operation("native_to_int", x, to=T)
+    result = operation("native_to_int", x, to=T)
+    result = T(highest) if operation("native_le", F(highest + 1), x) else result
     result = T(lowest) if operation("native_le", x, F(lowest)) else result
     return T(0) if operation("isnan", x) else result
 

@@ -39,12 +39,13 @@ def long_popcount(x: u64) -> Any:
 
 
 def long_clz(x: u64) -> Any:
-    high = u32(x >> 32)
-    return operation("clz", high) if high != 0 else operation("clz", u32(x)) + 32
+    low, high = operation("clz", u32(x)), operation("clz", u32(x >> 32))
+    return high if high < 32 else low + 32
 
 
 def long_ctz(x: u64) -> Any:
-    return operation("ctz", u32(x)) if u32(x) != 0 else operation("ctz", u32(x >> 32)) + 32
+    low, high = operation("ctz", u32(x)), operation("ctz", u32(x >> 32))
+    return low if low < 32 else high + 32
 
 
 def byte_permute(low: u32, high: u32, selector: u32) -> u32:
