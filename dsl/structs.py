@@ -18,7 +18,9 @@ def struct(cls: _Class) -> _Class:
     Fields are given by position or by name. One that is left out takes its default, or else zero.
     """
     if "__init__" in vars(cls):
-        raise TypeError(f"@struct writes {cls.__name__}.__init__ itself; use a static method to make one in another way")
+        raise TypeError(
+            f"@struct writes {cls.__name__}.__init__ itself; use a static method to make one in another way"
+        )
     scope = sys._getframe(1)
     fields: dict[str, ValueType] = {}
     for base in reversed(cls.__bases__):

@@ -143,7 +143,9 @@ def type_of_dtype(dtype: np.dtype[Any]) -> ValueType | None:
     if None in fields.values():
         return None
     for known in reversed(_STRUCTS):
-        if known.fields == dtype.names and [item.dtype for item in known.items] == [t and t.dtype for t in fields.values()]:
+        if known.fields == dtype.names and [item.dtype for item in known.items] == [
+            t and t.dtype for t in fields.values()
+        ]:
             return known
     from shoal.dsl.structs import record_struct
 

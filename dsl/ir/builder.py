@@ -102,6 +102,23 @@ class Builder:
         self.assign(frozen, value)
         return frozen
 
+    def assume(self, value: Atom, low: int, high: int, zeros: int = 0) -> Var:
+        """A copy of the value, of which the caller knows more."""
+        known = Var(value.type)
+        if not value.type.is_float:
+            low, high = max(low, value.low), min(high, value.high)
+            facts.apply(known, (low, max(low, high), max(zeros, value.zeros)))
+        self.assign(known, value)
+        return known
+
+    def is_first(self, value: Atom) -> bool:
+        """Whether no earlier call, on every path to here, asked about this value."""
+        key = ("asked", value)
+        if key in self._available or not isinstance(value, Var) or value.mutable:
+            return key not in self._available
+        self._available[key] = value
+        return True
+
     def access(self, kind: str, memory: Memory, element: Scalar, index: Atom, *args: Atom, **options: Any) -> Atom:
         """One scalar access. Gives the value loaded, or the old one; a store gives `TRUE`."""
         results = () if kind.endswith("store") else (Var(element),)

@@ -30,7 +30,11 @@ def _mixed(a: Atom, b: Atom) -> Facts:
 def _shifted_left(a: Atom, count: Atom) -> Facts:
     if count.high >= a.type.bits:
         return *_UNBOUNDED, a.zeros
-    return min(a.low << count.low, a.low << count.high), max(a.high << count.low, a.high << count.high), a.zeros + count.low
+    return (
+        min(a.low << count.low, a.low << count.high),
+        max(a.high << count.low, a.high << count.high),
+        a.zeros + count.low,
+    )
 
 
 def _shifted_right(a: Atom, count: Atom) -> Facts:

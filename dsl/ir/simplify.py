@@ -64,7 +64,7 @@ def _and(builder: Builder, a: Atom, b: Atom) -> Atom | None:
     mask = int(b.value)
     if mask >= 0 and mask >> a.zeros == 0:
         return Const(a.type, 0)
-    covers = mask == -1 or (mask & mask + 1 == 0 and 0 <= a.low and a.high <= mask)
+    covers = mask == -1 or (mask & mask + 1 == 0 and a.low >= 0 and a.high <= mask)
     return a if covers else None
 
 
@@ -72,9 +72,12 @@ def _or(builder: Builder, a: Atom, b: Atom) -> Atom | None:
     return a if b.low == b.high == 0 or a is b else TRUE if b == TRUE else None
 
 
-def _floordiv(builder: Builder, a: Atom, b: Atom) -> Atom | None:
-    shift = _power_of_two(b)
-    return None if shift is None else builder.op("shr", a, Const(U32, shift))
+def _quotient(shift_name: str) -> Callable[[Builder, Atom, Atom], Atom | None]:
+    def rule(builder: Builder, a: Atom, b: Atom) -> Atom | None:
+        shift = _power_of_two(b)
+        return None if shift is None else builder.op(shift_name, a, Const(U32, shift))
+
+    return rule
 
 
 def _mod(builder: Builder, a: Atom, b: Atom) -> Atom | None:
@@ -119,7 +122,8 @@ _FOR_INTEGERS: dict[str, Callable[..., Atom | None]] = {
     "min": lambda _, a, b: a if a.high <= b.low else b if b.high <= a.low else None,
     "max": lambda _, a, b: a if a.low >= b.high else b if b.low >= a.high else None,
     "abs": lambda _, a: a if a.low >= 0 else None,
-    **dict.fromkeys(("floordiv", "native_div"), _floordiv),
+    "floordiv": _quotient("shr"),
+    "native_div": _quotient("native_shr"),
     **dict.fromkeys(("mod", "native_rem"), _mod),
     **dict.fromkeys(("sub", "xor", "shl", "shr", "native_shl", "native_shr"), _sub),
 }

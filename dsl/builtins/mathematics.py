@@ -1,0 +1,256 @@
+"""The functions of `math`, NumPy and `operator` that kernels know."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.builtins import bits, geometry
+from shoal.dsl.builtins.registry import compiles
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.comparisons import compare
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.conversions import common_type, convert_number, truth
+from shoal.dsl.front.expressions import negation
+from shoal.dsl.front.merging import select
+from shoal.dsl.front.operators import binary, by_component, float_type, unary
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import NONE, Composite, Value, compile_time_int, is_none, is_number, is_shaped, is_weak
+from shoal.dsl.ir.nodes import Const
+from shoal.dsl.scalars import BOOL, I32, scalar_of
+
+Compile = Callable[..., Value]
+
+
+def _declare(hosts: list[Any], arity: int | None, scalar: Compile) -> None:
+    """Registers a function of numbers, which works on vectors by component. On Python numbers it is the host's own."""
+    for host in hosts:
+
+        def on_host(*numbers: Any, host: Any = host) -> Any:
+            with np.errstate(all="ignore"):
+                result = host(*numbers)
+            return result.item() if isinstance(result, np.generic | np.ndarray) else result
+
+        def compile(context: Context, *args: Value, host: Any = host, on_host: Any = on_host) -> Value:
+            if not args or len(args) != (arity or len(args)):
+                raise CompileError(f"in a kernel, {host.__name__} takes {arity or 'some'} argument{'s' * (arity != 1)}")
+            if all(map(is_weak, args)):
+                return context.trace.derive(on_host, *args)
+            return by_component(context, lambda *values: scalar(context, *values), *args)
+
+        compiles(host)(lambda context, *args, compile=compile: compile(context, *args))
+
+
+def _on_floats(name: str) -> Compile:
+    def scalar(context: Context, *values: Value) -> Value:
+        of = float_type(context, values)
+        return context.builder.op(name, *[convert_number(context, value, of) for value in values])
+
+    return scalar
+
+
+def _in_kernel_language(function: Any) -> Compile:
+    return lambda context, *args: context.call(Static(function), *args)
+
+
+def _as_float(context: Context, value: Value) -> Value:
+    return convert_number(context, value, float_type(context, [value]))
+
+
+for (
+    _name
+) in ["sqrt", "exp", "exp2", "expm1", "log2", "log10", "log1p", "cbrt", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"]:
+    _declare([getattr(math, _name), getattr(np, _name)], 1, _on_floats(_name))
+for _name in ("atan2", "copysign"):
+    _declare([getattr(math, _name), getattr(np, _name)], 2, _on_floats(_name))
+_declare([math.erf], 1, _on_floats("erf"))
+_declare([math.erfc], 1, _on_floats("erfc"))
+_declare([np.log], 1, _on_floats("log"))
+_declare([math.fabs, np.fabs], 1, _on_floats("abs"))
+_declare([np.hypot], 2, _on_floats("hypot"))
+_declare([math.fmod], 2, _on_floats("fmod"))
+_declare([np.rint], 1, _on_floats("rint"))
+_declare([math.pow], 2, lambda context, x, y: binary(context, "pow", x if is_weak(x) else _as_float(context, x), y))
+_declare([math.degrees, np.degrees, np.rad2deg], 1, lambda c, x: binary(c, "mul", x, Static(180 / math.pi)))
+_declare([math.radians, np.radians, np.deg2rad], 1, lambda c, x: binary(c, "mul", x, Static(math.pi / 180)))
+_declare([np.square], 1, lambda context, x: binary(context, "mul", x, x))
+_declare([np.reciprocal], 1, lambda context, x: binary(context, "div", Static(1), x))
+_declare([np.bitwise_count], 1, lambda context, x: bits.on_integers(context, "popcount", unary(context, "abs", x)))
+if hasattr(math, "fma"):
+    _declare([math.fma], 3, bits.fused)
+
+
+def _log(context: Context, x: Value, *base: Value) -> Value:
+    if len(base) > 1:
+        raise CompileError("log takes a number and a base")
+    logarithms = [context.call(Static(np.log), value) for value in (x, *base)]
+    return reduce(lambda a, b: binary(context, "div", a, b), logarithms)
+
+
+def _hypot(context: Context, first: Value, *rest: Value) -> Value:
+    return reduce(lambda a, b: context.call(Static(np.hypot), a, b), rest or (Static(0),), first)
+
+
+_declare([math.log], None, _log)
+_declare([math.hypot], None, _hypot)
+
+
+def _classified(name: str) -> Compile:
+    def scalar(context: Context, x: Value) -> Value:
+        return context.builder.op(name, x) if common_type(context, [x]).is_float else Const(BOOL, name == "isfinite")
+
+    return scalar
+
+
+def _rounded(name: str, to_integer: bool) -> Compile:
+    def scalar(context: Context, x: Value) -> Value:
+        if not common_type(context, [x]).is_float:
+            return x
+        whole = x if to_integer and name == "trunc" else context.builder.op(name, x)
+        return context.builder.cast(whole, I32) if to_integer else whole
+
+    return scalar
+
+
+for _name in ("isnan", "isinf", "isfinite"):
+    _declare([getattr(math, _name), getattr(np, _name)], 1, _classified(_name))
+for _name in ("floor", "ceil", "trunc"):
+    _declare([getattr(math, _name)], 1, _rounded(_name, to_integer=True))
+    _declare([getattr(np, _name)], 1, _rounded(_name, to_integer=False))
+
+
+def _round(context: Context, x: Value, digits: Value, to_integer: bool) -> Value:
+    if is_weak(x):
+        return context.trace.derive(round, x, Static(None if to_integer else compile_time_int(digits, "the digits")))
+    places = 0 if to_integer else compile_time_int(digits, "the number of digits")
+
+    def scalar(value: Value) -> Value:
+        if places == 0 or (places > 0 and not common_type(context, [value]).is_float):
+            return _rounded("rint", to_integer)(context, value)
+        if abs(places) > 300 or not common_type(context, [value]).is_float:
+            raise CompileError(f"{value.type} can't be rounded to {places} digits")
+        there, back = ("mul", "div") if places > 0 else ("div", "mul")
+        scale = Static(10.0 ** abs(places))
+        return binary(context, back, context.builder.op("rint", binary(context, there, value, scale)), scale)
+
+    return by_component(context, scalar, x)
+
+
+compiles(round)(lambda context, number, ndigits=NONE: _round(context, number, ndigits, is_none(ndigits)))
+compiles(np.round, np.around)(lambda context, a, decimals=Const(I32, 0): _round(context, a, decimals, False))
+
+
+def extreme(context: Context, name: str, a: Value, b: Value) -> Value:
+    """`min` or `max` of two values. A NaN wins, as in NumPy."""
+    if is_weak(a) and is_weak(b):
+        choose = min if name == "min" else max
+        return context.trace.derive(lambda x, y: x if x != x else y if y != y else choose(x, y), a, b)
+    if is_number(a) and is_number(b):
+        of = common_type(context, (a, b))
+        operation = {"min": "and", "max": "or"}[name] if of is BOOL else name
+        return context.builder.op(operation, convert_number(context, a, of), convert_number(context, b, of))
+    if is_shaped(a) or is_shaped(b):
+        return by_component(context, lambda x, y: extreme(context, name, x, y), a, b)
+    return select(context, truth(context, compare(context, "lt" if name == "min" else "gt", b, a)), b, a)
+
+
+compiles(np.minimum)(lambda context, a, b: extreme(context, "min", a, b))
+compiles(np.maximum)(lambda context, a, b: extreme(context, "max", a, b))
+
+
+@compiles(np.clip)
+def _clip(context: Context, a: Value, min: Value = NONE, max: Value = NONE) -> Value:
+    a = a if is_none(min) else extreme(context, "max", a, min)
+    return a if is_none(max) else extreme(context, "min", a, max)
+
+
+@compiles(np.where)
+def _where(context: Context, condition: Value, x: Value, y: Value) -> Value:
+    if isinstance(x, Composite | tuple) and not is_shaped(x):
+        return select(context, truth(context, condition), x, y)
+    return by_component(context, lambda c, a, b: select(context, truth(context, c), a, b), condition, x, y)
+
+
+def _signbit(context: Context, x: Value) -> Value:
+    of = common_type(context, [x])
+    return compare(context, "lt", context.builder.bitcast(x, scalar_of("i", of.bits)) if of.is_float else x, Static(0))
+
+
+def _sign(x: Any) -> Any:
+    return x if np.isnan(x) else type(x)((x > 0) - (x < 0))
+
+
+def _fmin(a: Any, b: Any) -> Any:
+    return b if np.isnan(a) else a if np.isnan(b) else np.minimum(a, b)
+
+
+def _fmax(a: Any, b: Any) -> Any:
+    return b if np.isnan(a) else a if np.isnan(b) else np.maximum(a, b)
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    return a + math.log(2) if a == b else np.maximum(a, b) + np.log1p(np.exp(-abs(a - b)))
+
+
+def _fmod(context: Context, a: Value, b: Value) -> Value:
+    if common_type(context, (a, b)).is_float:
+        return _on_floats("fmod")(context, a, b)
+    return context.call(Static(_truncated_remainder), a, b)
+
+
+def _truncated_remainder(a: Any, b: Any) -> Any:
+    floored = a % b
+    return floored - b if floored != 0 and (a < 0) != (b < 0) else floored
+
+
+_declare([np.signbit], 1, _signbit)
+_declare([np.fmod], 2, _fmod)
+for _host, _function in ((np.sign, _sign), (np.fmin, _fmin), (np.fmax, _fmax), (np.logaddexp, _logaddexp)):
+    _declare([_host], _host.nin, _in_kernel_language(_function))
+compiles(np.dot)(_in_kernel_language(geometry.dot))
+compiles(np.cross)(_in_kernel_language(geometry.cross))
+compiles(np.linalg.norm)(_in_kernel_language(geometry.length))
+
+
+def _operator(function: Compile, name: str, *hosts: Any) -> None:
+    if function is unary:
+        compiles(*hosts)(lambda context, a: unary(context, name, a))
+    else:
+        compiles(*hosts)(lambda context, a, b: function(context, name, a, b))
+
+
+def _logical(context: Context, name: str, a: Value, b: Value) -> Value:
+    return by_component(context, lambda x, y: context.builder.op(name, truth(context, x), truth(context, y)), a, b)
+
+
+_operator(binary, "add", operator.add, np.add)
+_operator(binary, "sub", operator.sub, np.subtract)
+_operator(binary, "mul", operator.mul, np.multiply)
+_operator(binary, "div", operator.truediv, np.divide)
+_operator(binary, "floordiv", operator.floordiv, np.floor_divide)
+_operator(binary, "mod", operator.mod, np.remainder)
+_operator(binary, "pow", operator.pow, np.power, pow)
+_operator(binary, "shl", operator.lshift, np.left_shift)
+_operator(binary, "shr", operator.rshift, np.right_shift)
+_operator(binary, "matmul", operator.matmul, np.matmul)
+for _name in ("and", "or", "xor"):
+    _operator(binary, _name, getattr(operator, f"__{_name}__"), getattr(np, f"bitwise_{_name}"))
+    _operator(_logical, _name, getattr(np, f"logical_{_name}"))
+for _name, _twin in zip(
+    ("eq", "ne", "lt", "le", "gt", "ge"),
+    (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+    strict=True,
+):
+    _operator(compare, _name, getattr(operator, _name), _twin)
+_operator(unary, "neg", operator.neg, np.negative)
+_operator(unary, "pos", operator.pos, np.positive)
+_operator(unary, "abs", operator.abs, np.absolute, abs)
+_operator(unary, "invert", operator.invert, operator.inv, np.invert)
+compiles(operator.not_, np.logical_not)(lambda context, a: by_component(context, lambda x: negation(context, x), a))
+compiles(operator.truth)(lambda context, a: truth(context, a))
+compiles(divmod, np.divmod)(lambda context, a, b: (binary(context, "floordiv", a, b), binary(context, "mod", a, b)))

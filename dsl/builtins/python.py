@@ -1,0 +1,246 @@
+"""Python's own builtins, as far as kernels have them, and `unroll`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.builtins.mathematics import extreme
+from shoal.dsl.builtins.registry import compiles
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.comparisons import compare
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.conversions import truth, typed
+from shoal.dsl.front.indexing import size_of
+from shoal.dsl.front.iteration import items_of, numbers
+from shoal.dsl.front.merging import select
+from shoal.dsl.front.messages import as_text, joined, report
+from shoal.dsl.front.operators import binary
+from shoal.dsl.front.places import contents, subscript
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import (
+    NONE,
+    ArrayRef,
+    Closure,
+    Composite,
+    Flat,
+    LazyRef,
+    Method,
+    Range,
+    Value,
+    compile_time,
+    describe,
+    find_value_type,
+    is_atom,
+    is_none,
+    is_shaped,
+    named_type,
+    scalars,
+    type_of,
+    type_value,
+)
+from shoal.dsl.ir.nodes import FALSE, Breakpoint, Const
+from shoal.dsl.scalars import BOOL, I32, Scalar
+from shoal.dsl.types import ValueType, host_value, leaves
+from shoal.dsl.vectors import mat, vec
+
+_ZERO, _ONE, _SPACE, _NEWLINE = Static(0), Static(1), Static(" "), Static("\n")
+
+
+@compiles(range)
+def _range(context: Context, *bounds: Value) -> Range:
+    if not 1 <= len(bounds) <= 3:
+        raise CompileError(f"range takes 1 to 3 arguments, not {len(bounds)}")
+    return Range(_ZERO, bounds[0], _ONE) if len(bounds) == 1 else Range(bounds[0], bounds[1], (*bounds, _ONE)[2])
+
+
+def unroll(*bounds: int) -> range:
+    """As `range`, but the loop is written out, and its variable is known at compile time."""
+    return range(*bounds)
+
+
+@compiles(unroll)
+def _unroll(context: Context, *bounds: Value) -> Value:
+    return numbers(_range(context, *bounds))
+
+
+@compiles(len)
+def _len(context: Context, value: Value) -> Value:
+    if isinstance(value, Flat):
+        return size_of(context, value.array)
+    if isinstance(value, ArrayRef | LazyRef) and value.shape:
+        return value.shape[0]
+    if isinstance(value, Static) and hasattr(value.peek, "__len__"):
+        return Static(context.trace.derive(len, value).value)
+    if isinstance(value, tuple | Range) or is_shaped(value):
+        return Static(len(items_of(context, value)))
+    raise CompileError(f"{describe(value)} has no length")
+
+
+@compiles(tuple, list)
+def _tuple(context: Context, items: Value = ()) -> Value:
+    return tuple(items_of(context, items))
+
+
+@compiles(zip)
+def _zip(context: Context, *sequences: Value, strict: Value = NONE) -> Value:
+    columns = [items_of(context, sequence) for sequence in sequences]
+    if compile_time(strict, "strict") and len(set(map(len, columns))) > 1:
+        raise CompileError(f"zip is given sequences of lengths {', '.join(str(len(column)) for column in columns)}")
+    return tuple(zip(*columns, strict=False))
+
+
+@compiles(enumerate)
+def _enumerate(context: Context, items: Value, start: Value = _ZERO) -> Value:
+    return tuple((binary(context, "add", start, Static(k)), item) for k, item in enumerate(items_of(context, items)))
+
+
+@compiles(map)
+def _map(context: Context, function: Value, first: Value, *others: Value) -> Value:
+    return tuple(context.call(function, *row) for row in _zip(context, first, *others))
+
+
+@compiles(reversed)
+def _reversed(context: Context, items: Value) -> Value:
+    if not isinstance(items, Range):
+        return items_of(context, items)[::-1]
+    if compile_time(items.step, "the step of a reversed range") != 1:
+        return numbers(items)[::-1]
+    bounds = [
+        context.builder.cast(b, I32) if is_atom(b) and b.type.kind == "u" else b for b in (items.stop, items.start)
+    ]
+    return Range(binary(context, "sub", bounds[0], _ONE), binary(context, "sub", bounds[1], _ONE), Static(-1))
+
+
+def _elements(context: Context, value: Value) -> Sequence[Value]:
+    return value.items if is_shaped(value) else items_of(context, value)
+
+
+def _fold(context: Context, name: str, items: Value, start: Value | None, empty: Value) -> Value:
+    values = [*([start] if start is not None else []), *_elements(context, items)]
+    if len(values) < 2:
+        values.insert(0, empty)  # so that one boolean sums to an integer
+    return reduce(partial(binary, context, name), values)
+
+
+compiles(sum, np.sum)(lambda context, items, start=None: _fold(context, "add", items, start, _ZERO))
+compiles(math.prod, np.prod)(lambda context, items, start=None: _fold(context, "mul", items, start, _ONE))
+
+
+def _vote(context: Context, name: str, items: Value) -> Value:
+    votes = [truth(context, item) for item in _elements(context, items)]
+    return reduce(partial(context.builder.op, name), votes, Const(BOOL, name == "and"))
+
+
+compiles(any, np.any)(lambda context, items: _vote(context, "or", items))
+compiles(all, np.all)(lambda context, items: _vote(context, "and", items))
+
+
+def _best(context: Context, name: str, args: Sequence[Value], key: Value) -> Value:
+    items = _elements(context, args[0]) if len(args) == 1 else args
+    if not items:
+        raise CompileError(f"{name} needs at least one value")
+    if is_none(key):
+        return reduce(partial(extreme, context, name), items)
+    best, *rest = ((context.call(key, item), item) for item in items)
+    for pair in rest:
+        wins = compare(context, "lt" if name == "min" else "gt", pair[0], best[0])
+        best = select(context, truth(context, wins), pair, best)
+    return best[1]
+
+
+compiles(min)(lambda context, *args, key=NONE: _best(context, "min", args, key))
+compiles(max)(lambda context, *args, key=NONE: _best(context, "max", args, key))
+compiles(np.min, np.amin)(lambda context, a: _best(context, "min", [a], NONE))
+compiles(np.max, np.amax)(lambda context, a: _best(context, "max", [a], NONE))
+compiles(operator.getitem)(lambda context, owner, index: contents(subscript(context, owner, index)))
+
+
+@compiles(reduce)
+def _reduce(context: Context, function: Value, items: Value, *initial: Value) -> Value:
+    if not (values := (*initial, *items_of(context, items))):
+        raise CompileError("reduce needs at least one value")
+    return reduce(partial(context.call, function), values)
+
+
+@compiles(type)
+def _type(context: Context, value: Value) -> Value:
+    return type_value(type_of(value))
+
+
+@compiles(vec)
+def _vec(context: Context, n: Value, dtype: Value = None) -> Value:
+    return _shaped(context, vec, n, dtype=dtype)
+
+
+@compiles(mat)
+def _mat(context: Context, rows: Value, cols: Value, dtype: Value = None) -> Value:
+    return _shaped(context, mat, rows, cols, dtype=dtype)
+
+
+def _shaped(context: Context, make: Any, *sizes: Value, dtype: Value | None) -> Value:
+    given = [compile_time(value, f"an argument of {make.__name__}") for value in (*sizes, dtype or Static(np.float32))]
+    return context.trace.derive(make, *map(Static, given))
+
+
+@compiles(isinstance)
+def _isinstance(context: Context, value: Value, classes: Value) -> Value:
+    wanted = compile_time(classes, "the class")
+    own: Any
+    if isinstance(value, Static):
+        own = type(value.peek)
+    elif isinstance(value, LazyRef):
+        own = type(value.source.peek)
+    elif is_atom(value):
+        if any(
+            named_type(Static(option)) is value.type for option in (wanted if isinstance(wanted, tuple) else [wanted])
+        ):
+            return Static(True)
+        own = value.type.dtype.type
+    else:
+        own = value.type.host if isinstance(value, Composite) else tuple if isinstance(value, tuple) else object
+    return context.trace.derive(issubclass, Static(own), Static(wanted))
+
+
+@compiles(callable)
+def _callable(context: Context, value: Value) -> Value:
+    return Static(isinstance(value, Closure | Method) or (isinstance(value, Static) and callable(value.peek)))
+
+
+@compiles(print)
+def _print(context: Context, *values: Value, sep: Value = _SPACE, end: Value = _NEWLINE, flush: Value = NONE) -> Value:
+    if compile_time(end, "end") != "\n":
+        raise CompileError("a kernel prints whole lines, so end= can't be changed", hint="use one f-string")
+    report(context, FALSE, "print", joined(map(as_text, values), str(compile_time(sep, "sep"))))
+    return NONE
+
+
+def _rebuilder(of: ValueType, start: int) -> Callable[[Sequence[Any]], Any]:
+    def rebuild(values: Sequence[Any]) -> Any:
+        own = values[start : start + len(leaves(of))]
+        if isinstance(of, Scalar) or np.ndim(own[0]) == 0:
+            return host_value(of, iter(own))
+        return [host_value(of, iter(row)) for row in zip(*own, strict=True)]
+
+    return rebuild
+
+
+@compiles(breakpoint)
+def _breakpoint(context: Context) -> Value:
+    if context.target.kind != "sim":
+        raise CompileError("breakpoint() works only in the simulator", hint='run it under shoal.device("sim")')
+    atoms: list[Any] = []
+    variables: dict[str, Any] = {}
+    for name, value in context.frame.variables.items():
+        if isinstance(value, Static):
+            variables[name] = lambda _, known=value.value: known
+        elif of := find_value_type(value):
+            variables[name] = _rebuilder(of, len(atoms))
+            atoms += scalars(typed(context, value))
+    context.builder.body.append(Breakpoint(tuple(atoms), variables, context.builder.span))
+    return NONE

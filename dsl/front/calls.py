@@ -1,0 +1,211 @@
+"""Calls: to builtins, to types, and to Python functions and whatever wraps them."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import sys
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.builtins.registry import Builtin, find_builtin
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.captures import class_attribute, load, read_attribute, read_item
+from shoal.dsl.front.constructors import construct
+from shoal.dsl.front.context import Context, evaluates
+from shoal.dsl.front.expressions import condition, evaluate_all, still_run_time
+from shoal.dsl.front.flow import branch
+from shoal.dsl.front.indexing import evaluate_index
+from shoal.dsl.front.inlining import inline, prepare
+from shoal.dsl.front.iteration import comprehension
+from shoal.dsl.front.merging import same
+from shoal.dsl.front.operators import special_method
+from shoal.dsl.front.places import Place, contents, locate, member
+from shoal.dsl.front.syntax import scope_of
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import (
+    Closure,
+    Composite,
+    Keywords,
+    Method,
+    Value,
+    compile_time,
+    describe,
+    named_type,
+    scalars,
+)
+from shoal.dsl.ir.nodes import FALSE, TRUE, Atom
+
+# The parts of Shoal whose functions users' kernels may call. The others work from the host.
+_KERNEL_MODULES = ("shoal.dsl.", *(f"shoal.stdlib.{name}" for name in ("subgroup", "group", "random", "matrix")))
+_KERNEL_FUNCTIONS = frozenset({"add", "sub", "mul", "minimum", "maximum", "and_", "or_", "xor", "group_sort"})
+_PURE_FUNCTIONS = (np.finfo, np.iinfo, np.dtype, np.result_type, str, repr, ord, format)
+_HINTS = {
+    "random": "use shoal.random.uniform(seed, counter)",
+    "numpy.random": "use shoal.random.uniform(seed, counter)",
+    "numpy": "docs/language.md lists the NumPy functions that kernels know; for a small array, use local(dtype, n)",
+}
+
+
+@evaluates(ast.Call)
+def _call(context: Context, node: ast.Call) -> Value:
+    owner = None
+    if isinstance(node.func, ast.Attribute):
+        owner = locate(context, node.func.value)
+        callee = contents(member(context, owner, node.func.attr))
+    else:
+        callee = context.evaluate(node.func)
+    host = callee.peek if isinstance(callee, Static) else None
+    if (host is any or host is all) and len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp):
+        return _short_circuit(context, node.args[0], stops_at=host is any)
+    builtin = find_builtin(host)
+    if builtin and builtin.takes_index and node.args[1:] and not any(isinstance(a, ast.Starred) for a in node.args):
+        args = [context.evaluate(node.args[0]), evaluate_index(context, node.args[1])]
+        args += evaluate_all(context, node.args[2:])
+    else:
+        args = evaluate_all(context, node.args)
+    named = _keywords(context, node.keywords)
+    span, context.builder.span = context.builder.span, context.span(node)
+    if isinstance(callee, Method) and isinstance(callee.receiver, Composite):
+        result = _call_method(context, callee, args, named, owner)
+    else:
+        result = call(context, callee, args, named)
+    context.builder.span = span
+    return result
+
+
+def _keywords(context: Context, keywords: list[ast.keyword]) -> dict[str, Value]:
+    named: dict[str, Value] = {}
+    for keyword in keywords:
+        value = context.evaluate(keyword.value)
+        given = {keyword.arg: value} if keyword.arg else _mapping(context, value)
+        if repeated := given.keys() & named.keys():
+            raise CompileError(f"{min(repeated)} is given twice")
+        named |= given
+    return named
+
+
+def _mapping(context: Context, value: Value) -> dict[str, Value]:
+    if isinstance(value, Keywords):
+        return value.items
+    if not (isinstance(value, Static) and isinstance(value.peek, dict)):
+        raise CompileError(f"** needs a dict, not {describe(value)}")
+    return {key: read_item(context, value, key) for key in context.trace.derive(tuple, value).value}
+
+
+def _short_circuit(context: Context, node: ast.GeneratorExp, stops_at: bool) -> Atom:
+    result: Atom = FALSE if stops_at else TRUE
+    with comprehension(context, node.generators) as steps:
+        for _ in steps:
+            sides = (lambda: TRUE if stops_at else FALSE), (lambda: condition(context, node.elt))
+            result = branch(context, result, *(sides if stops_at else sides[::-1]))
+    return result
+
+
+def _call_method(context: Context, method: Method, args: list[Value], named: dict[str, Value], owner: Value) -> Value:
+    """Calls a struct's method, and writes back the fields that it changes."""
+    if not (isinstance(method.function, Static) and isinstance(method.function.peek, FunctionType)):
+        return call(context, method, args, named)
+    callee = prepare(context, method.function, [method.receiver, *args], named)
+    first = [*callee.node.args.posonlyargs, *callee.node.args.args][:1]
+    if not first or first[0].arg in scope_of(callee.node).repeated:
+        return inline(context, callee)
+    callee.receiver = first[0].arg
+    result, after = inline(context, callee)
+    pairs = zip(scalars(method.receiver), scalars(after), strict=True)
+    if changed := {leaf: new for leaf, (old, new) in enumerate(pairs) if not same(old, new)}:
+        if not isinstance(owner, Place):
+            raise CompileError(f"{callee.name} changes a struct that can't be changed here", hint="copy it to a local")
+        for when, picks in owner.cases:
+            owner.root.write([picks[leaf] for leaf in changed], list(changed.values()), when)
+    return result
+
+
+def call(context: Context, callee: Value, args: list[Value], named: dict[str, Value]) -> Value:
+    if isinstance(callee, Closure):
+        return inline(context, prepare(context, callee, args, named))
+    if isinstance(callee, Method):
+        return call(context, callee.function, [callee.receiver, *args], named)
+    if isinstance(callee, Static) and (builtin := find_builtin(callee.peek)):
+        return still_run_time(context, _call_builtin(context, builtin, callee.peek, args, named), args)
+    if of := named_type(callee):
+        return still_run_time(context, construct(context, of, args, named), args)
+    if method := special_method(context, callee, "call"):
+        return call(context, method, [callee, *args], named)
+    if not (isinstance(callee, Static) and callable(callee.peek)):
+        hint = "index it with square brackets" if hasattr(callee, "shape") else ""
+        raise CompileError(f"{describe(callee)} can't be called", hint=hint)
+    host = callee.peek
+    if _is_pure(host):
+        return call_on_host(context, callee, args, named)
+    if isinstance(host, functools.partial):
+        keywords = _mapping(context, read_attribute(context, callee, "keywords"))
+        first = read_attribute(context, callee, "args")
+        return call(context, read_attribute(context, callee, "func"), [*first, *args], keywords | named)
+    if isinstance(host, FunctionType):
+        _refuse_foreign(context, host)
+        return inline(context, prepare(context, callee, args, named))
+    if hasattr(host, "cover") and hasattr(host, "groups"):
+        raise CompileError("a kernel can't call or launch a kernel", hint="remove @kernel: helpers are plain functions")
+    _refuse_foreign(context, host)
+    if hasattr(host, "__wrapped__"):
+        return call(context, read_attribute(context, callee, "__wrapped__"), args, named)
+    if method := class_attribute(context, type(host), "__call__", functions_only=True):
+        return call(context, method, [callee, *args], named)
+    hint = "mark it with @struct" if isinstance(host, type) else ""
+    raise CompileError(f"{describe(callee)} can't be called in a kernel", hint=hint)
+
+
+def _call_builtin(context: Context, builtin: Builtin, host: Any, args: list[Value], named: dict[str, Value]) -> Value:
+    try:
+        return builtin.compile(context, *args, **named)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise
+        given = ", ".join([*map(describe, args), *(f"{name}=" for name in named)])
+        raise CompileError(f"in a kernel, {host.__name__} doesn't take ({given})") from None
+
+
+def _is_pure(host: Any) -> bool:
+    """Whether this function, which kernels lack, can still be worked out for compile-time arguments."""
+    if isinstance(host, BuiltinFunctionType):
+        owner = host.__self__
+        is_lookup = isinstance(owner, dict) and host.__name__ == "get"
+        if host.__module__ == "math" or isinstance(owner, int | float | str) or is_lookup:
+            return True
+    return any(host is known for known in _PURE_FUNCTIONS)
+
+
+def call_on_host(context: Context, function: Static, args: list[Value], named: dict[str, Value]) -> Value:
+    what = f"an argument of {getattr(function.peek, '__name__', 'this function')}"
+    given = [arg if isinstance(arg, Static) else Static(compile_time(arg, what)) for arg in (*args, *named.values())]
+
+    def apply(host: Any, *values: Any) -> Any:
+        return host(*values[: len(args)], **dict(zip(named, values[len(args) :], strict=True)))
+
+    result = context.trace.derive(apply, function, *given)
+    return load(context, result.peek, result.slot)
+
+
+def _refuse_foreign(context: Context, host: Any) -> None:
+    """Refuses the functions of NumPy, of Python's library and of Shoal's that only work on the host."""
+    name = getattr(host, "__name__", type(host).__name__)
+    module = str(getattr(host, "__module__", None) or type(getattr(host, "__self__", host)).__module__)
+    package = module.partition(".")[0]
+    if package == "shoal":
+        is_for_kernels = (module.startswith(_KERNEL_MODULES) and name != "permutation") or name in _KERNEL_FUNCTIONS
+        if isinstance(host, FunctionType) and not is_for_kernels and not context.frame.file.internal:
+            raise CompileError(
+                f"shoal.{name} works on whole arrays from the host, so a kernel can't call it",
+                hint="call it before or after the launch; inside, use a loop, local(...) or the group collectives",
+            )
+    elif package == "numpy" or (_is_standard(package) and not hasattr(host, "__wrapped__")):
+        hint = next((hint for prefix, hint in _HINTS.items() if module.lstrip("_").startswith(prefix)), "")
+        raise CompileError(f"{name} isn't available in kernels", hint=hint)
+
+
+def _is_standard(package: str) -> bool:
+    path = getattr(sys.modules.get(package), "__file__", None)
+    return package in sys.stdlib_module_names and (path is None or path.startswith(sys.base_prefix))

@@ -1,0 +1,131 @@
+"""Comparisons. Between integers, and against Python numbers that fit no common type, they are exact."""
+
+from __future__ import annotations
+
+import math
+import operator
+
+import numpy as np
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.conversions import common_type, convert_number, fits, truth
+from shoal.dsl.front.operators import by_component, special_method
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import (
+    ArrayRef,
+    Composite,
+    LazyRef,
+    Value,
+    describe,
+    is_atom,
+    is_none,
+    is_number,
+    is_shaped,
+    is_weak,
+    named_type,
+    parts,
+)
+from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Const
+from shoal.dsl.scalars import BOOL, I32, Scalar, scalar_of
+
+SYMBOLS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+def compare(context: Context, name: str, a: Value, b: Value) -> Value:
+    is_equality = name in ("eq", "ne")
+    if is_weak(a) and is_weak(b):
+        return context.trace.derive(getattr(operator, name), a, b)
+    if is_number(a) and is_number(b):
+        return _on_numbers(context, name, a, b)
+    if is_equality and (first := named_type(a)) and (second := named_type(b)):
+        return Static((first is second) == (name == "eq"))
+    if isinstance(a, Static) and isinstance(b, Static):
+        return Static(context.trace.derive(lambda x, y: bool(getattr(operator, name)(x, y)), a, b).value)
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return _in_order(context, name, a, b)
+    if method := special_method(context, a, name):
+        return context.call(method, a, b)
+    if method := special_method(context, b, _MIRRORED[name]):
+        return context.call(method, b, a)
+    if name == "ne" and (method := special_method(context, a, "eq")):
+        return context.builder.op("not", truth(context, context.call(method, a, b)))
+    if all(is_number(side) or is_shaped(side) for side in (a, b)):
+        return by_component(context, lambda x, y: _on_numbers(context, name, x, y), a, b)
+    if is_equality and isinstance(a, Composite) and isinstance(b, Composite) and a.type is b.type:
+        return _in_order(context, name, a.items, b.items)
+    if is_equality and (is_none(a) or is_none(b)):
+        return Static(name == "ne")
+    hint = (
+        "index the array, as in x[i]" if isinstance(a, ArrayRef | LazyRef) or isinstance(b, ArrayRef | LazyRef) else ""
+    )
+    raise CompileError(f"{SYMBOLS[name]} doesn't work on {describe(a)} and {describe(b)}", hint=hint)
+
+
+def equal(context: Context, a: Value, b: Value) -> Atom:
+    """One answer for the whole of both values, vectors included."""
+    if is_shaped(a) and is_shaped(b) and a.type.shape == b.type.shape:
+        return _in_order(context, "eq", parts(a), parts(b))
+    return truth(context, compare(context, "eq", a, b))
+
+
+def _in_order(context: Context, name: str, a: tuple[Value, ...], b: tuple[Value, ...]) -> Atom:
+    """As Python compares tuples: the first pair that differs decides."""
+    builder = context.builder
+    result: Atom = TRUE if getattr(operator, name)(len(a), len(b)) else FALSE
+    for x, y in reversed(list(zip(a, b, strict=False))):
+        decided = Const(BOOL, name == "ne") if name in ("eq", "ne") else truth(context, compare(context, name, x, y))
+        result = builder.op("select", equal(context, x, y), result, decided)
+    return result
+
+
+def _on_numbers(context: Context, name: str, a: Value, b: Value) -> Atom:
+    builder = context.builder
+    if is_weak(a):
+        name, a, b = _MIRRORED[name], b, a
+    assert is_atom(a)
+    if is_weak(b):
+        return (_float_with_weak if a.type.is_float else _integer_with_weak)(context, name, a, b)
+    if a.type.is_int and b.type.is_int and a.type.kind != b.type.kind:
+        if b.type.is_signed:
+            name, a, b = _MIRRORED[name], b, a
+        if a.type.bits <= b.type.bits:
+            wide = scalar_of("u", b.type.bits)
+            if_negative = Const(BOOL, name in ("lt", "le", "ne"))
+            return builder.op(
+                "select", builder.with_number("ge", a, 0), builder.op(name, builder.cast(a, wide), b), if_negative
+            )
+    of = common_type(context, (a, b))
+    of = I32 if of is BOOL and name not in ("eq", "ne") else of
+    return builder.op(name, builder.cast(a, of), builder.cast(b, of))
+
+
+def _outcome(name: str, number: float, of: Scalar) -> bool | None:
+    """The result for every integer of this type, if it is the same for all."""
+    if number != number or not of.lowest <= number <= of.highest:
+        return bool(getattr(operator, name)(0, number))
+    return name == "ne" if name in ("eq", "ne") and number != math.floor(number) else None
+
+
+def _integer_with_weak(context: Context, name: str, a: Atom, b: Static) -> Atom:
+    if a.type.bits < 32:
+        a = context.builder.cast(a, I32)
+    outcome = context.trace.derive(_outcome, Static(name), b, Static(a.type)).value
+    if outcome is not None:
+        return Const(BOOL, outcome)
+    if isinstance(b.peek, float):
+        b = context.trace.derive(math.ceil if name in ("lt", "ge") else math.floor, b)
+    return context.builder.op(name, a, convert_number(context, b, a.type))
+
+
+def _float_with_weak(context: Context, name: str, a: Atom, b: Static) -> Atom:
+    if context.trace.derive(fits, b, Static(a.type)).value:
+        return context.builder.op(name, a, convert_number(context, b, a.type))
+    if name in ("eq", "ne"):
+        return Const(BOOL, name == "ne")
+    # The number lies between the largest finite value and infinity, or mirrors that.
+    largest, is_below = np.finfo(a.type.dtype).max, name in ("lt", "le")
+    if context.trace.derive(operator.gt, b, Static(0)).value:
+        return context.builder.op("le" if is_below else "gt", a, Const(a.type, largest))
+    return context.builder.op("lt" if is_below else "ge", a, Const(a.type, -largest))

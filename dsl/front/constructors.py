@@ -1,0 +1,50 @@
+"""Calling a type: casts, and making vectors, matrices and structs."""
+
+from __future__ import annotations
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.captures import class_attribute
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.conversions import convert, zero
+from shoal.dsl.front.values import Composite, Value, is_number, is_shaped, scalars
+from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import Aggregate, ValueType
+
+
+def construct(context: Context, of: ValueType, args: list[Value], named: dict[str, Value]) -> Value:
+    if isinstance(of, Aggregate) and of.kind == "struct":
+        return _struct(context, of, args, named)
+    if named or (isinstance(of, Scalar) and len(args) > 1):
+        raise CompileError(f"{of} takes {'one argument' if isinstance(of, Scalar) else 'no keywords'}")
+    if not args:
+        return zero(of)
+    if isinstance(of, Scalar):
+        return convert(context, args[0], of, explicit=True)
+    if of.kind == "tuple":
+        if len(args) == 1 and is_number(args[0]):
+            return tuple(construct(context, item, args, {}) for item in of.items)
+        return convert(context, args[0] if len(args) == 1 else tuple(args), of, explicit=len(args) == 1)
+    if len(args) == 1 and (is_number(args[0]) or (is_shaped(args[0]) and args[0].type.shape == of.shape)):
+        return convert(context, args[0], of, explicit=is_shaped(args[0]))
+    components = scalars(tuple(args))
+    if len(components) != len(of.items):
+        raise CompileError(f"{of} takes {len(of.items)} components, not {len(components)}")
+    return Composite(of, tuple(convert(context, part, of.items[0]) for part in components))
+
+
+def _struct(context: Context, of: Aggregate, args: list[Value], named: dict[str, Value]) -> Value:
+    if len(args) == 1 and not named and isinstance(args[0], Composite) and args[0].type is of:
+        return args[0]
+    given = dict(zip(of.fields, args, strict=False))
+    if len(args) > len(of.fields) or not named.keys() <= set(of.fields) - given.keys():
+        raise CompileError(f"{of} takes each of its fields once: {', '.join(of.fields)}")
+    given |= named
+    items = []
+    for name, item in zip(of.fields, of.items, strict=True):
+        if name not in given:
+            given[name] = class_attribute(context, of.host, name) if name in of.host._shoal_defaults else zero(item)
+        try:
+            items.append(convert(context, given[name], item))
+        except CompileError as error:
+            raise CompileError(f"{of}.{name}: {error.message}", hint=error.hint) from None
+    return Composite(of, tuple(items))

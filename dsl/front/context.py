@@ -1,0 +1,146 @@
+"""The state of one compilation, and the dispatch from syntax to the functions that evaluate it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from shoal.dsl.diagnostics import CompileError, Span
+from shoal.dsl.front.source import SourceFile
+from shoal.dsl.front.syntax import Scope, refusal
+from shoal.dsl.front.trace import ArrayUse, Static, Trace
+from shoal.dsl.front.values import Value
+from shoal.dsl.ir.builder import Builder
+from shoal.dsl.ir.nodes import Axis, Var
+from shoal.dsl.target import Target
+from shoal.dsl.types import ValueType
+
+if TYPE_CHECKING:
+    from shoal.dsl.front.jumps import Label
+
+MAX_OPERATIONS = 400_000
+MAX_UNROLL = 4096
+MAX_NESTING = 48
+MAX_CALL_DEPTH = 40
+
+_Handler = TypeVar("_Handler", bound=Callable[..., Any])
+_HANDLERS: dict[type[ast.AST], Callable[[Context, Any], Value]] = {}
+
+
+def evaluates(*kinds: type[ast.AST]) -> Callable[[_Handler], _Handler]:
+    """Registers the function that evaluates these kinds of expression or statement."""
+
+    def register(handler: _Handler) -> _Handler:
+        _HANDLERS.update(dict.fromkeys(kinds, handler))
+        return handler
+
+    return register
+
+
+@dataclass(eq=False)
+class Inference:
+    """The types of a call's variables that start as Python numbers. The body is evaluated until they settle."""
+
+    types: dict[Hashable, ValueType | None] = field(default_factory=dict)  # None for one that starts typed
+    is_guessing: bool = False
+    is_final: bool = False
+    widened: bool = False
+    forgave: bool = False
+
+
+@dataclass(eq=False)
+class Frame:
+    """One inlined call."""
+
+    name: str
+    file: SourceFile
+    scope: Scope
+    function: Static  # has the globals and the closure
+    parent: Frame | None  # where this was defined, if that is inside the kernel
+    caller: Span | None
+    inference: Inference
+    returns: Label
+    variables: dict[str, Value] = field(default_factory=dict)
+    declared: dict[str, ValueType] = field(default_factory=dict)
+    loops: list[tuple[Label, Label]] = field(default_factory=list)  # where `break` and `continue` go
+    depth: int = 0  # of run-time conditions and loops
+    is_reachable: bool = True
+    result_type: ValueType | None = None
+
+
+class LaunchShapeError(ValueError):
+    """The launch has other axes than the kernel asks about."""
+
+
+class Context:
+    def __init__(self, trace: Trace, target: Target, group_shape: Sequence[int], checked: bool) -> None:
+        self.trace = trace
+        self.target = target
+        self.checked = checked
+        self.axes: list[Axis] = []
+        self.group_size = 1
+        for size in group_shape:
+            self.group_size *= size
+        self.subgroup_size = target.subgroup_size if self.group_size % target.subgroup_size == 0 else 1
+        self.builder = Builder(self.group_size)
+        self.frames: list[Frame] = []
+        self.is_cooperative = False
+        self.uses_subgroups = False
+        self.nesting = 0
+        self.active: list[object] = []  # the calls under way, to find recursion
+        self.loaded_through: dict[Var, ArrayUse | None] = {}
+        self.subgroup_ids: set[Var] = set()
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @property
+    def checks_indices(self) -> bool:
+        return self.checked and not self.frames[-1].file.internal
+
+    def span(self, node: ast.AST) -> Span:
+        frame = self.frames[-1]
+        return frame.file.span(node, frame.name, frame.caller)
+
+    def evaluate(self, node: ast.AST) -> Value:
+        try:
+            handler = _HANDLERS.get(type(node))
+            if handler is None:
+                raise refusal(node)
+            return handler(self, node)
+        except CompileError as error:
+            error._span = error._span or self.span(node)
+            raise
+
+    def run(self, statements: Sequence[ast.stmt]) -> None:
+        frame, builder = self.frames[-1], self.builder
+        for statement in statements:
+            if not frame.is_reachable:
+                return
+            builder.span = self.span(statement)
+            self.spend(1)
+            self.evaluate(statement)
+
+    def spend(self, work: int) -> None:
+        self.builder.count += work
+        if self.builder.count > MAX_OPERATIONS:
+            raise CompileError(
+                f"the kernel passes the limit of {MAX_OPERATIONS:,} operations once helpers and unroll are expanded",
+                self.builder.span,
+                "use range instead of unroll for the outer loops",
+            )
+
+    def forgives(self) -> bool:
+        """Whether a clash of types may come from a variable's guessed type. If so, it is checked again later."""
+        guessing = [f.inference for f in self.frames if f.inference.is_guessing and not f.inference.is_final]
+        for inference in guessing:
+            inference.forgave = True
+        return bool(guessing)
+
+    def call(self, callee: Value, *args: Value, **named: Value) -> Value:
+        from shoal.dsl.front.calls import call
+
+        return call(self, callee, list(args), named)

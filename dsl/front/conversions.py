@@ -1,0 +1,155 @@
+"""The rules that decide types: promotion, weak numbers, implicit conversion and casts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import (
+    ArrayRef,
+    Composite,
+    LazyRef,
+    Text,
+    Value,
+    assemble,
+    default_type,
+    describe,
+    is_atom,
+    is_number,
+    is_shaped,
+    is_weak,
+    parts,
+    type_of,
+)
+from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Const
+from shoal.dsl.scalars import BOOL, F32, F64, I32, Scalar
+from shoal.dsl.types import ValueType, leaves
+
+
+def promote(context: Context, a: Scalar, b: Scalar) -> Scalar:
+    if a is b:
+        return a
+    if a.is_float != b.is_float:
+        return a if a.is_float else b
+    if BOOL in (a, b):
+        other = b if a is BOOL else a
+        return other if other.bits >= 32 else I32
+    if a.kind == b.kind:
+        return a if a.bits > b.bits else b
+    signed, unsigned = (a, b) if a.is_signed else (b, a)
+    if signed.bits > unsigned.bits:
+        return signed
+    if context.forgives():
+        return unsigned
+    raise CompileError(f"{a} and {b} have no common type", hint=f"cast one of them: {signed}(...) or {unsigned}(...)")
+
+
+def common_type(context: Context, values: Sequence[Value]) -> Scalar:
+    """The type in which these numbers meet."""
+    result: Scalar | None = None
+    weak: Scalar | None = None
+    for value in values:
+        if is_atom(value):
+            result = promote(context, result, value.type) if result else value.type
+        elif is_weak(value):
+            weak = promote(context, weak, default_type(value)) if weak else default_type(value)
+        else:
+            hint = "index it, as in x[i]" if isinstance(value, ArrayRef | LazyRef) else ""
+            raise CompileError(f"expected a number, not {describe(value)}", hint=hint)
+    if result is None or result is BOOL:
+        return weak or BOOL
+    return F32 if weak is F32 and not result.is_float else result
+
+
+def fits(number: float, scalar: Scalar) -> bool:
+    if scalar.is_int:
+        return scalar.lowest <= number <= scalar.highest
+    if scalar is BOOL or (isinstance(number, float) and not math.isfinite(number)):
+        return True
+    if abs(number) > float(np.finfo(np.float64).max):
+        return False
+    return scalar is F64 or abs(number) <= 65504 or bool(np.isfinite(Const(scalar, float(number)).value))
+
+
+def _weak_as(context: Context, weak: Static, to: Scalar) -> Atom:
+    if not context.trace.derive(fits, weak, Static(to)).value:
+        if context.forgives():
+            return Const(to, 0)
+        wider = "f64" if to.is_float else "i64"
+        raise CompileError(f"{describe(weak)} doesn't fit in {to}", hint=f"cast the other operand, as in {wider}(x)")
+    if weak.is_pinned:
+        return Const(to, float(weak.peek) if to.is_float else weak.peek)
+    return context.trace.param(to, weak.slot, "captured")
+
+
+def _wrapped(number: float, to: Scalar) -> float:
+    """What an explicit cast makes of a Python number."""
+    if to.is_float:
+        return float(Const(to, float(number) if fits(number, F64) else math.inf * (1 if number > 0 else -1)).value)
+    if to is BOOL:
+        return bool(number)
+    if isinstance(number, float):
+        return 0 if math.isnan(number) else int(max(to.lowest, min(to.highest, number)))
+    return to.wrap(number)
+
+
+def convert_number(context: Context, value: Value, to: Scalar, explicit: bool = False) -> Atom:
+    if is_atom(value) and (value.type is to or explicit or not (value.type.is_float and to.is_int)):
+        return context.builder.cast(value, to)
+    if is_weak(value) and explicit:
+        return _weak_as(context, context.trace.derive(_wrapped, value, Static(to)), to)
+    if is_weak(value) and not (isinstance(value.peek, float) and to.is_int):
+        return _weak_as(context, value, to)
+    if is_number(value):
+        raise CompileError(
+            f"{describe(value)} isn't converted to {to} implicitly", hint=f"truncate with {to}(...), or use round(...)"
+        )
+    hint = "index it, as in x[i]" if isinstance(value, ArrayRef | LazyRef) else ""
+    raise CompileError(f"expected {to}, not {describe(value)}", hint=hint)
+
+
+def convert(context: Context, value: Value, to: ValueType, explicit: bool = False) -> Value:
+    """`value` as type `to`. Only an explicit cast takes floats to integers, or wraps a Python number."""
+    if isinstance(to, Scalar):
+        return convert_number(context, value, to, explicit)
+    if isinstance(value, Composite) and value.type is to:
+        return value
+    if to.shape and is_number(value):
+        given = (value,) * len(to.items)
+    elif isinstance(value, tuple) and to.kind == "mat" and len(value) == to.shape[0]:
+        given = tuple(item for row in value for item in (parts(row) if isinstance(row, tuple | Composite) else (row,)))
+    elif isinstance(value, tuple) or (is_shaped(value) and value.type.shape == to.shape):
+        given = parts(value)
+    else:
+        given = ()
+    if len(given) != len(to.items):
+        raise CompileError(f"expected {to}, not {describe(value)}")
+    items = tuple(convert(context, part, item, explicit) for part, item in zip(given, to.items, strict=True))
+    return items if to.kind == "tuple" else Composite(to, items)
+
+
+def typed(context: Context, value: Value) -> Value:
+    """`value` with each Python number in it given its default type."""
+    return convert(context, value, type_of(value))
+
+
+def zero(of: ValueType) -> Value:
+    return assemble(of, (Const(scalar, 0) for scalar, _ in leaves(of)))
+
+
+def truth(context: Context, value: Value) -> Atom:
+    if is_atom(value):
+        return context.builder.cast(value, BOOL)
+    if isinstance(value, Static):
+        return TRUE if context.trace.derive(bool, value).value else FALSE
+    if isinstance(value, tuple):
+        return TRUE if value else FALSE
+    if isinstance(value, Composite | ArrayRef | LazyRef | Text):
+        hint = "use any(...) or all(...)" if is_shaped(value) else "compare one element or field"
+        raise CompileError(f"{describe(value)} is neither true nor false", hint=hint)
+    return TRUE

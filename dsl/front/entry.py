@@ -1,0 +1,172 @@
+"""Compiling Python functions to IR."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, NamedTuple, TypeVar
+
+from shoal.dsl.analysis.features import require_features
+from shoal.dsl.analysis.uniformity import check_uniformity
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.captures import load
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.conversions import typed
+from shoal.dsl.front.inlining import host_callee, inline
+from shoal.dsl.front.parameters import bind_parameters
+from shoal.dsl.front.trace import History, RestagedError, Stage, Static, Trace
+from shoal.dsl.front.values import Value, assemble, describe, find_value_type, is_none, scalars
+from shoal.dsl.ir.nodes import Axis, Function, Kernel, Var
+from shoal.dsl.scalars import I32, Scalar
+from shoal.dsl.target import Target
+from shoal.dsl.types import ValueType, leaves
+
+DEFAULT_GROUP_SIZE = 256
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Options:
+    group_size: tuple[int, ...] | None = None  # one for each axis
+    checked: bool = True
+    fast_math: bool = False
+
+
+class Compiled(NamedTuple):
+    kernel: Kernel
+    trace: Trace
+
+
+def _attempts(action: Callable[[Trace], _Result], history: History | None, stage: Stage | None) -> _Result:
+    host_arrays: list[Any] = []
+    while True:
+        try:
+            return action(Trace(history, stage, host_arrays))
+        except RestagedError as error:
+            host_arrays = error.arrays
+        except RecursionError:
+            raise CompileError("the code nests too deeply", hint="split long expressions into statements") from None
+        except CompileError:
+            if history is None or not history.changed:
+                raise
+            history = None  # a captured number may be needed at compile time
+
+
+def _axis(group_size: int, suffix: str) -> Axis:
+    thread, group, size, first = (Var(I32, name + suffix) for name in ("thread", "group", "threads", "first_group"))
+    thread.low, thread.high, size.low, first.low = 0, I32.highest - 1, 1, 0
+    group.low, group.high = 0, thread.high // group_size
+    return Axis(group_size, thread, group, size, first)
+
+
+def _refuse_result(value: Value) -> None:
+    if not is_none(value):
+        raise CompileError("a kernel can't return a value", hint="write it into an array")
+
+
+def compile_kernel(
+    function: FunctionType,
+    args: Sequence[Any],
+    target: Target,
+    options: Options,
+    rank: int,
+    history: History | None,
+    stage: Stage | None,
+    *,
+    whole_groups: bool = False,
+) -> Compiled:
+    """`args` has a value for each parameter, in the order of `co_varnames`."""
+    group_shape = options.group_size or (*[1] * (rank - 1), DEFAULT_GROUP_SIZE)
+
+    def attempt(trace: Trace) -> Compiled:
+        context = Context(trace, target, group_shape, options.checked)
+        context.axes = [_axis(size, str(k) if rank > 1 else "") for k, size in enumerate(group_shape)]
+        context.is_cooperative = whole_groups
+        trace.require(f"f.__code__ is {trace.constant(function.__code__)}")
+        callee = host_callee(Static(function, "f", function.__code__, "capture"))
+        callee.check_result = _refuse_result
+        span = context.builder.span = callee.file.span(callee.node, callee.name, None)
+        try:
+            callee.arguments = bind_parameters(context, callee.function, callee.node, args)
+            inline(context, callee)
+        except CompileError as error:
+            error._span = error._span or span
+            raise
+        sizes = [var for axis in context.axes for var in (axis.size, axis.first_group)]
+        kernel = Kernel(
+            function.__name__,
+            (*trace.sources, *sizes),
+            tuple(trace.buffers),
+            tuple(context.axes),
+            context.builder.body,
+            context.is_cooperative,
+            context.subgroup_size if context.uses_subgroups else 1,
+            options.fast_math,
+            span,
+        )
+        require_features(kernel, target)
+        if context.is_cooperative:
+            unwritten = {var for var, use in context.loaded_through.items() if use and not use.written}
+            check_uniformity(kernel, unwritten, context.subgroup_ids)
+        return Compiled(kernel, trace)
+
+    return _attempts(attempt, history, stage)
+
+
+def _variables(of: ValueType, name: str) -> Value:
+    return assemble(of, (Var(scalar, name) for scalar, _ in leaves(of)))
+
+
+def infer_result(
+    function: Any, arg_types: Sequence[ValueType], target: Target, stage: Stage | None, history: History | None = None
+) -> tuple[ValueType, Trace]:
+    """The type that any callable gives for arguments of these types."""
+
+    def attempt(trace: Trace) -> tuple[ValueType, Trace]:
+        context = Context(trace, target, (DEFAULT_GROUP_SIZE,), checked=True)
+        context.axes = [_axis(DEFAULT_GROUP_SIZE, "")]
+        callee = host_callee(Static(_apply))
+        callee.arguments = {
+            "function": load(context, function, "f", "f", "capture"),
+            "args": tuple(_variables(of, "") for of in arg_types),
+        }
+        try:
+            result = inline(context, callee)
+            if (found := find_value_type(result)) is None:
+                raise CompileError(
+                    f"this function has to return a number, vector, struct or tuple, not {describe(result)}"
+                )
+        except CompileError as error:
+            if isinstance(function, FunctionType) and (error._span is None or error._span.blamed().internal):
+                own = host_callee(Static(function))
+                error._span = own.file.span(own.node, own.name, None)
+            raise
+        return found, trace
+
+    return _attempts(attempt, history, stage)
+
+
+def _apply(function: Any, args: Any) -> Any:
+    return function(*args)
+
+
+def compile_function(function: Any, args: Sequence[Any], target: Target, fast_math: bool = False) -> Function:
+    """A pure function as IR. Each `Scalar` among `args` becomes a parameter; the rest are compile-time."""
+    return _compile_function(function, target, *args)
+
+
+@functools.lru_cache(maxsize=None, typed=True)
+def _compile_function(function: Any, target: Target, *args: Any) -> Function:
+    context = Context(Trace(None, None), target, (1,), checked=False)
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    values = tuple(
+        Var(arg, names[k] if k < len(names) else "") if isinstance(arg, Scalar) else load(context, arg)
+        for k, arg in enumerate(args)
+    )
+    callee = host_callee(Static(_apply))
+    callee.arguments = {"function": load(context, function), "args": values}
+    results = scalars(typed(context, inline(context, callee)))
+    params = tuple(value for value, arg in zip(values, args, strict=True) if isinstance(arg, Scalar))
+    return Function(function.__name__.strip("_<>"), params, tuple(results), context.builder.body)

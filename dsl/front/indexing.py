@@ -1,0 +1,137 @@
+"""Indices: their checks, and the views that they give."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.captures import class_attribute
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.conversions import convert_number, fits
+from shoal.dsl.front.flow import or_zero
+from shoal.dsl.front.messages import escaped
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import ArrayRef, Flat, LazyRef, Value, describe, is_atom, is_weak
+from shoal.dsl.ir.nodes import TRUE, Atom, Const, Report, Site
+from shoal.dsl.scalars import I32, I64, U32, U64
+
+_FROM_END = "from the end"
+
+
+def evaluate_index(context: Context, node: ast.expr) -> Value:
+    """As `evaluate`, but it marks negative literals, which alone count from the end of an array."""
+    if isinstance(node, ast.Tuple) and not any(isinstance(item, ast.Starred) for item in node.elts):
+        return tuple(evaluate_index(context, item) for item in node.elts)
+    value = context.evaluate(node)
+    is_negated = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
+    if is_negated and isinstance(getattr(node, "operand", None), ast.Constant) and value.peek < 0:
+        return Static(value.peek, role=_FROM_END)
+    return value
+
+
+def as_indices(index: Value) -> tuple[Value, ...]:
+    return index if isinstance(index, tuple) else (index,)
+
+
+def integer_index(context: Context, index: Value) -> Atom:
+    if is_weak(index) and isinstance(index.peek, int) and not isinstance(index.peek, bool):
+        return convert_number(context, index, I32 if context.trace.derive(fits, index, Static(I32)).value else I64)
+    if is_atom(index) and index.type.is_int:
+        return index
+    is_float = isinstance(index.peek, float) if is_weak(index) else is_atom(index) and index.type.is_float
+    hint = "divide with //, or cast with i32(...)" if is_float else ""
+    raise CompileError(f"an index must be an integer, not {describe(index)}", hint=hint)
+
+
+def _is_inside(context: Context, index: Atom, size: Atom) -> Atom:
+    builder = context.builder
+    if index.low >= 0 and index.high < size.low:
+        return TRUE
+    wide = U64 if index.type.bits == 64 else U32
+    return builder.op("lt", builder.cast(index, wide), builder.cast(size, wide))
+
+
+def checked_positions(
+    context: Context, name: str, indices: Sequence[Value], shape: Sequence[Atom], count: int = 1
+) -> tuple[list[Atom], Atom]:
+    """The indices as `i32`, and whether they are all inside. The last has to leave room for `count` elements."""
+    builder = context.builder
+    shown = [integer_index(context, index) for index in indices]
+    positions = [
+        builder.op("add", size, builder.cast(atom, I32)) if is_weak(index) and index.role == _FROM_END else atom
+        for index, atom, size in zip(indices, shown, shape, strict=False)
+    ]
+    ok: Atom = TRUE
+    if context.checks_indices and positions:
+        limits = list(shape[: len(positions)])
+        if count > 1:
+            limits[-1] = builder.with_number("max", builder.with_number("sub", limits[-1], count - 1), 0)
+        checks = [_is_inside(context, position, limit) for position, limit in zip(positions, limits, strict=True)]
+        ok = reduce(lambda a, b: builder.op("and", a, b), checks)
+        if ok != TRUE and builder.is_first(ok):
+            fields, sizes = ", ".join(["{}"] * len(shown)), ", ".join(["{}"] * len(shape)) + "," * (len(shape) == 1)
+            what = f"{count} elements from index {fields} are" if count > 1 else f"index {fields} is"
+            site = Site("bounds", f"{what} out of bounds for {escaped(name)}, whose shape is ({sizes})")
+            builder.body.append(Report(ok, site, (*shown, *shape), builder.span))
+    return [builder.cast(position, I32) for position in positions], ok
+
+
+def _advanced(context: Context, array: ArrayRef | LazyRef, positions: Sequence[Atom], ok: Atom) -> ArrayRef | LazyRef:
+    builder, used = context.builder, len(positions)
+    guard, shape = builder.op("and", array.guard, ok), array.shape[used:]
+    if isinstance(array, LazyRef):
+        leading = (*array.leading, *positions)
+        return replace(array, shape=shape, leading=leading, guard=guard, whole=array.whole or array)
+    offset = array.offset
+    for position, stride in zip(positions, array.strides, strict=False):
+        offset = _sum(context, offset, builder.op("mul", position, stride))
+    return replace(array, offset=offset, shape=shape, strides=array.strides[used:], guard=guard)
+
+
+def _sum(context: Context, a: Atom, b: Atom) -> Atom:
+    """`a + b` with any constant last, so that neighbouring accesses share their address."""
+    builder = context.builder
+    base, constant = builder.split_constant(b)
+    return builder.with_number("add", builder.op("add", a, base), constant)
+
+
+def size_of(context: Context, array: ArrayRef | LazyRef) -> Atom:
+    size = reduce(lambda a, b: context.builder.op("mul", a, b), array.shape or (Const(I32, 1),))
+    return size if size.low >= 0 else context.builder.assume(size, 0, I32.highest)
+
+
+def view(context: Context, array: Value, indices: Sequence[Value], count: int = 1) -> ArrayRef | LazyRef:
+    """What is left of an array after these indices."""
+    if isinstance(array, Flat):
+        return _flat_view(context, array.array, indices, count)
+    if len(indices) > len(array.shape):
+        rank = len(array.shape)
+        raise CompileError(f"{array.name} has {rank} {'axis' if rank == 1 else 'axes'}, but {len(indices)} indices")
+    return _advanced(context, array, *checked_positions(context, array.name, indices, array.shape, count))
+
+
+def _flat_view(context: Context, array: ArrayRef | LazyRef, indices: Sequence[Value], count: int) -> ArrayRef | LazyRef:
+    builder = context.builder
+    if len(indices) != 1:
+        raise CompileError("flat takes one index")
+    size = size_of(context, array)
+    (position,), ok = checked_positions(context, f"{array.name}.flat", indices, (size,), count)
+    if isinstance(array, ArrayRef) and array.contiguous and array.shape:
+        return _advanced(context, replace(array, shape=(size,), strides=array.strides[-1:]), [position], ok)
+    positions: list[Atom] = []
+    rest = builder.cast(position, U32)
+    for extent in reversed(array.shape[1:]):
+        divisor = builder.with_number("max", builder.cast(extent, U32), 1)
+        positions.insert(0, builder.cast(builder.op("mod", rest, divisor), I32))
+        rest = builder.op("floordiv", rest, divisor)
+    return _advanced(context, array, [builder.cast(rest, I32), *positions][: len(array.shape)], ok)
+
+
+def call_lazy(context: Context, indexed: LazyRef, method: str, *extra: Value) -> Value:
+    """Runs `_at` or `_run` of a lazy view whose every axis has been indexed."""
+    function = class_attribute(context, type(indexed.source.peek), method)
+    whole = indexed.whole or indexed
+    return or_zero(context, indexed.guard, lambda: context.call(function, whole, *indexed.leading, *extra))

@@ -1,0 +1,71 @@
+"""Text for `print` and `assert`. The device sends numbers, and the host formats them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.context import Context, evaluates
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import Composite, Text, Value, compile_time, describe, is_atom
+from shoal.dsl.ir.nodes import TRUE, Atom, Report, Site
+
+MAX_VALUES = 32
+
+
+def escaped(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def joined(parts: Iterable[Text], separator: str = "", before: str = "", after: str = "") -> Text:
+    texts = list(parts)
+    template = escaped(before) + escaped(separator).join(text.template for text in texts) + escaped(after)
+    return Text(template, tuple(arg for text in texts for arg in text.args))
+
+
+def _formatted(value: object, spec: str) -> str:
+    try:
+        return format(value, spec)
+    except (TypeError, ValueError) as error:
+        raise CompileError(f"this can't be formatted: {error}") from None
+
+
+def as_text(value: Value, spec: str = "") -> Text:
+    if isinstance(value, Text) and not spec:
+        return value
+    if isinstance(value, Static):
+        return Text(escaped(_formatted(value.value, spec)), ())
+    if is_atom(value):
+        if "{" in spec or "}" in spec:
+            raise CompileError("a format can't fill with braces")
+        _formatted(value.type.dtype.type(0).item(), spec)
+        return Text(f"{{:{spec}}}" if spec else "{}", (value,))
+    if isinstance(value, tuple):
+        return joined((as_text(item, spec) for item in value), ", ", "(", ",)" if len(value) == 1 else ")")
+    if isinstance(value, Composite):
+        labels = [f"{field}=" for field in value.type.fields] or [""] * len(value.items)
+        items = (joined([as_text(item, spec)], before=label) for label, item in zip(labels, value.items, strict=True))
+        return joined(items, ", ", f"{value.type}(", ")")
+    raise CompileError(f"{describe(value)} can't be printed from a kernel", hint="print numbers, such as x[i]")
+
+
+def report(context: Context, ok: Atom, kind: str, text: Text) -> None:
+    if len(text.args) > MAX_VALUES:
+        raise CompileError(f"a message is limited to {MAX_VALUES} numbers, and this has {len(text.args)}")
+    if ok != TRUE:
+        context.builder.body.append(Report(ok, Site(kind, text.template), text.args, context.builder.span))
+
+
+@evaluates(ast.JoinedStr)
+def _joined_string(context: Context, node: ast.JoinedStr) -> Value:
+    text = joined(as_text(context.evaluate(part)) for part in node.values)
+    return text if text.args else Static(text.template.format())
+
+
+@evaluates(ast.FormattedValue)
+def _formatted_value(context: Context, node: ast.FormattedValue) -> Value:
+    value = context.evaluate(node.value)
+    if isinstance(value, Static) and node.conversion != -1:
+        value = Static({"r": repr, "s": str, "a": ascii}[chr(node.conversion)](value.value))
+    return as_text(value, compile_time(context.evaluate(node.format_spec), "a format") if node.format_spec else "")

@@ -1,0 +1,202 @@
+"""Arithmetic on values of any type."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.captures import class_attribute
+from shoal.dsl.front.context import MAX_UNROLL, Context
+from shoal.dsl.front.conversions import common_type, convert, convert_number, typed
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import (
+    ArrayRef,
+    Composite,
+    LazyRef,
+    Value,
+    compile_time_int,
+    describe,
+    is_atom,
+    is_number,
+    is_shaped,
+    is_weak,
+)
+from shoal.dsl.ir.nodes import Atom, Const
+from shoal.dsl.scalars import BOOL, F32, F64, I32, U32, U64, Scalar
+from shoal.dsl.types import shaped_type
+
+_MAX_CONSTANT_BITS = 1 << 16
+
+
+def _bounded(function: Callable[[Any, Any], Any], growth: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """`function`, but refusing results that would take Python forever."""
+
+    def guarded(a: Any, b: Any) -> Any:
+        if isinstance(a, int) and isinstance(b, int) and growth(a, b) > _MAX_CONSTANT_BITS:
+            raise OverflowError("the result is too large")
+        result = function(a, b)
+        if isinstance(result, complex):
+            raise ValueError("the result is complex")
+        return result
+
+    return guarded
+
+
+# For each operation: Python's own, its symbol, and the stem of its special methods.
+BINARY: dict[str, tuple[Callable[[Any, Any], Any], str, str]] = {
+    "add": (operator.add, "+", "add"),
+    "sub": (operator.sub, "-", "sub"),
+    "mul": (_bounded(operator.mul, lambda a, b: a.bit_length() + b.bit_length()), "*", "mul"),
+    "div": (operator.truediv, "/", "truediv"),
+    "floordiv": (operator.floordiv, "//", "floordiv"),
+    "mod": (operator.mod, "%", "mod"),
+    "pow": (_bounded(operator.pow, lambda a, b: (abs(a).bit_length() - 1) * max(b, 0)), "**", "pow"),
+    "shl": (_bounded(operator.lshift, lambda a, b: b), "<<", "lshift"),
+    "shr": (operator.rshift, ">>", "rshift"),
+    "and": (operator.and_, "&", "and"),
+    "or": (operator.or_, "|", "or"),
+    "xor": (operator.xor, "^", "xor"),
+    "matmul": (operator.matmul, "@", "matmul"),
+}
+UNARY: dict[str, Callable[[Any], Any]] = {
+    "neg": operator.neg,
+    "pos": operator.pos,
+    "abs": abs,
+    "invert": lambda value: not value if isinstance(value, bool) else ~value,
+}
+
+
+def special_method(context: Context, value: Value, stem: str) -> Value | None:
+    """A struct's own `__add__` or the like."""
+    if isinstance(value, Composite) and value.type.kind == "struct":
+        return class_attribute(context, value.type.host, f"__{stem}__", functions_only=True)
+    return None
+
+
+def by_component(context: Context, function: Callable[..., Value], *values: Value) -> Value:
+    """`function` of scalars, applied across any vectors or matrices among the values."""
+    shaped = [value for value in values if is_shaped(value)]
+    if not shaped:
+        return function(*values)
+    of = shaped[0].type
+    if any(other.type.shape != of.shape for other in shaped):
+        raise CompileError(f"the shapes of {' and '.join(str(value.type) for value in shaped)} differ")
+    items = tuple(
+        typed(context, function(*[value.items[k] if is_shaped(value) else value for value in values]))
+        for k in range(len(of.items))
+    )
+    return Composite(shaped_type(of.shape, items[0].type), items)
+
+
+def binary(context: Context, name: str, a: Value, b: Value) -> Value:
+    python, symbol, stem = BINARY[name]
+    if is_weak(a) and is_weak(b):
+        return context.trace.derive(python, a, b)
+    if name != "matmul" and is_number(a) and is_number(b):
+        return _on_numbers(context, name, a, b)
+    if method := special_method(context, a, stem):
+        return context.call(method, a, b)
+    if method := special_method(context, b, f"r{stem}"):
+        return context.call(method, b, a)
+    if name == "matmul":
+        if is_shaped(a) and is_shaped(b):
+            return _matrix_product(context, a, b)
+    elif all(is_number(side) or is_shaped(side) for side in (a, b)):
+        return by_component(context, lambda x, y: _on_numbers(context, name, x, y), a, b)
+    elif name == "add" and isinstance(a, tuple) and isinstance(b, tuple):
+        return _within_limit(a + b)
+    elif name == "add" and all(isinstance(side, Static) and isinstance(side.peek, str) for side in (a, b)):
+        return context.trace.derive(python, a, b)
+    elif name == "mul" and isinstance(a, tuple) != isinstance(b, tuple):
+        items, count = (a, b) if isinstance(a, tuple) else (b, a)
+        return _within_limit(items * max(0, min(compile_time_int(count, "the number of repeats"), MAX_UNROLL + 1)))
+    is_array = isinstance(a, ArrayRef | LazyRef) or isinstance(b, ArrayRef | LazyRef)
+    hint = "a kernel works on elements: index the array, as in x[i]" if is_array else ""
+    raise CompileError(f"{symbol} doesn't work on {describe(a)} and {describe(b)}", hint=hint)
+
+
+def _within_limit(items: tuple[Value, ...]) -> tuple[Value, ...]:
+    if len(items) > MAX_UNROLL:
+        raise CompileError(f"a tuple is limited to {MAX_UNROLL} items", hint="use an array")
+    return items
+
+
+def arithmetic_type(context: Context, values: Sequence[Value]) -> Scalar:
+    result = common_type(context, values)
+    return I32 if result is BOOL else result
+
+
+def float_type(context: Context, values: Sequence[Value]) -> Scalar:
+    """The type in which true division and the math functions work."""
+    types = [value.type for value in values if is_atom(value)]
+    if any(scalar.is_float for scalar in types) or not all(map(is_number, values)):
+        return common_type(context, [value for value in values if not is_atom(value) or value.type.is_float])
+    return F64 if any(scalar.bits == 64 for scalar in types) else F32
+
+
+def _on_numbers(context: Context, name: str, a: Value, b: Value) -> Atom:
+    if name in ("shl", "shr"):
+        return _shift(context, name, a, b)
+    if name in ("and", "or", "xor"):
+        of = common_type(context, (a, b))
+        if of.is_float:
+            raise CompileError(
+                f"{BINARY[name][1]} needs integers or booleans, not {of}",
+                hint="put comparisons in parentheses, as in (x > 0) & (x < 1), or use bitcast",
+            )
+    else:
+        of = float_type(context, (a, b)) if name == "div" else arithmetic_type(context, (a, b))
+    left = convert_number(context, a, of)
+    if name == "pow" and is_weak(b) and of.is_int and context.trace.derive(operator.lt, b, Static(0)).value:
+        raise CompileError("an integer can't be raised to a negative power", hint="make the base a float: f32(x)")
+    right = convert_number(context, b, of)
+    if name == "pow" and isinstance(right, Const) and right.value in (0, 1, 2, 3, 4):
+        return reduce(lambda x, y: context.builder.op("mul", x, y), [left] * int(right.value) or [Const(of, 1)])
+    return context.builder.op(name, left, right)
+
+
+def _shift(context: Context, name: str, value: Value, count: Value) -> Atom:
+    builder = context.builder
+    of = arithmetic_type(context, (value,))
+    if of.is_float or arithmetic_type(context, (count,)).is_float:
+        raise CompileError(f"{BINARY[name][1]} needs integers", hint="multiply or divide, or use bitcast")
+    if is_weak(count):
+        count = convert(context, context.trace.derive(lambda n: n if 0 <= n < 64 else 64, count), U32)
+    elif count.type.bits == 64:
+        count = builder.with_number("min", builder.cast(count, U64), 64)
+    return builder.op(name, convert_number(context, value, of), builder.cast(count, U32))
+
+
+def _matrix_product(context: Context, a: Composite, b: Composite) -> Value:
+    inner = a.type.shape[-1]
+    if inner != b.type.shape[0]:
+        raise CompileError(f"the shapes of {a.type} and {b.type} don't match for @")
+    columns = len(b.items) // inner
+    items = tuple(
+        reduce(
+            lambda x, y: binary(context, "add", x, y),
+            [binary(context, "mul", a.items[row * inner + k], b.items[k * columns + column]) for k in range(inner)],
+        )
+        for row in range(len(a.items) // inner)
+        for column in range(columns)
+    )
+    shape = a.type.shape[:-1] + b.type.shape[1:]
+    return Composite(shaped_type(shape, items[0].type), items) if shape else items[0]
+
+
+def unary(context: Context, name: str, value: Value) -> Value:
+    if is_weak(value):
+        return context.trace.derive(UNARY[name], value)
+    if method := special_method(context, value, name):
+        return context.call(method, value)
+    if is_shaped(value):
+        return by_component(context, lambda item: unary(context, name, item), value)
+    if name == "invert":
+        if common_type(context, (value,)).is_float:
+            raise CompileError(f"~ needs an integer or a boolean, not {value.type}")
+        return context.builder.op("not", value)
+    operand = convert_number(context, value, arithmetic_type(context, (value,)))
+    return operand if name == "pos" else context.builder.op(name, operand)

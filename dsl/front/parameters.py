@@ -1,0 +1,70 @@
+"""A kernel's own arguments, taken as its annotations say."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.arguments import LazyArray, StoredArray
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.annotations import ANYTHING, Wanted, read_annotations
+from shoal.dsl.front.buffers import stored_ref
+from shoal.dsl.front.captures import load, read_attribute, run_time_value
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.source import FunctionNode
+from shoal.dsl.front.syntax import parameters
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import Value, named_type
+from shoal.dsl.types import host_leaves
+
+
+def bind_parameters(context: Context, function: Static, node: FunctionNode, args: Sequence[Any]) -> dict[str, Value]:
+    trace = context.trace
+    if node.args.kwarg:
+        raise CompileError(f"a kernel can't take **{node.args.kwarg.arg}", hint="name each parameter")
+    annotations = read_annotations(trace, function, strict=True)
+    bound = {}
+    for k, (parameter, value) in enumerate(zip(parameters(node), args, strict=True)):
+        name, slot = parameter.arg, trace.bind(f"args[{k}]")
+        wanted = annotations.get(name, ANYTHING)
+        if parameter is node.args.vararg and wanted.kind != "constant":
+            trace.require(f"len({slot}) == {len(value)}")
+            bound[name] = tuple(
+                _argument(context, f"{name}_{j}", item, trace.bind(f"{slot}[{j}]"), wanted)
+                for j, item in enumerate(value)
+            )
+        else:
+            bound[name] = _argument(context, name, value, slot, wanted)
+    return bound
+
+
+def _argument(context: Context, name: str, value: Any, slot: str, wanted: Wanted) -> Value:
+    trace = context.trace
+    if wanted.kind == "constant":
+        if isinstance(value, StoredArray | LazyArray | np.ndarray):
+            raise TypeError(f"{name} is a Const, so it can't be an array")
+        if wanted.type and wanted.type.dtype.kind in "iu" and isinstance(value, float | np.floating):
+            raise TypeError(f"{name} must be an integer, not {value!r}")
+        if isinstance(value, np.number | np.bool_):  # a `Const` is weak, wherever it came from
+            trace.require(f"type({slot}) is {trace.constant(type(value))}")
+            value, slot = value.item(), trace.bind(f"{slot}.item()")
+        return load(context, value, slot, name, "constant", name)
+    if value is None or wanted.type is None:
+        return load(context, value, slot, name, "argument", name)
+    if wanted.kind == "value":
+        try:
+            host_leaves(value, wanted.type)
+        except (TypeError, OverflowError) as error:
+            raise type(error)(f"{name}: {error}") from None
+        trace.require(f"{slot} is not None")
+        return run_time_value(context, wanted.type, slot, name)
+    if isinstance(value, StoredArray | np.ndarray):
+        return stored_ref(context, value, slot, name, wanted.type)
+    if not isinstance(value, LazyArray):
+        raise TypeError(f"{name} must be an array of {wanted.type}, not {type(value).__name__}; use shoal.asarray")
+    view = load(context, value, slot, name, "argument", name)
+    if (given := named_type(read_attribute(context, view.source, "dtype"))) is not wanted.type:
+        raise TypeError(f"{name} must be an array of {wanted.type}, not of {given}")
+    return view

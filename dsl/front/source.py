@@ -1,0 +1,194 @@
+"""Finding a function's syntax tree."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import linecache
+import os
+import sys
+import time
+import warnings
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+from typing import Any, TypeAlias
+
+from shoal.dsl.diagnostics import CompileError, Span
+from shoal.dsl.front.annotations import keep_annotation_scope
+
+FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
+
+
+@dataclass(frozen=True, eq=False)
+class SourceFile:
+    name: str
+    lines: list[str]
+    internal: bool
+
+    def span(self, node: Any, function: str, caller: Span | None) -> Span:
+        line = self.lines[node.lineno - 1] if node.lineno <= len(self.lines) else ""
+        end = node.end_col_offset if node.end_lineno == node.lineno else len(line.encode())
+        return Span(self.name, node.lineno, node.col_offset, end, line, function, self.internal, caller)
+
+
+def is_internal(function: FunctionType) -> bool:
+    """Whether this is Shoal's own code, whose globals never change and whose indices need no check."""
+    return str(function.__globals__.get("__name__")).startswith("shoal.")
+
+
+# Keyed by id, since equal code objects can come from different files.
+_texts: dict[int, list[str]] = {}
+_definitions: dict[int, tuple[SourceFile, FunctionNode]] = {}
+
+
+def _remember(table: dict[int, Any], code: CodeType, value: Any) -> None:
+    table[id(code)] = value
+    weakref.finalize(code, table.pop, id(code), None).atexit = False
+
+
+def keep_source(function: FunctionType) -> None:
+    """Notes the text now, before its file is edited or its doctest ends."""
+    code = function.__code__
+    keep_annotation_scope(function)
+    if id(code) not in _texts and not is_internal(function):
+        linecache.checkcache(code.co_filename)
+        if lines := _read(function):
+            _remember(_texts, code, lines)
+
+
+def register_source(filename: str, text: str) -> None:
+    """Makes text that is about to be compiled under this name findable."""
+    linecache.cache[filename] = (len(text), None, [line + "\n" for line in _split(text)], filename)
+
+
+def find_definition(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
+    code = function.__code__
+    if id(code) not in _definitions:
+        _remember(_definitions, code, _locate(function))
+    return _definitions[id(code)]
+
+
+def _split(text: str) -> list[str]:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+
+
+def _read(function: FunctionType) -> list[str]:
+    code = function.__code__
+    if code.co_filename == "<string>":
+        # Every `exec` shares this name with `python -c`, so the caller checks that the text gives this code.
+        command = sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-c"] and len(sys.argv) < len(sys.orig_argv) else ""
+        return [command] if command else []
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    if not lines and hasattr(linecache, "_getlines_from_code"):  # the prompt of Python 3.13 and later
+        lines = linecache._getlines_from_code(code)
+    return lines
+
+
+def _locate(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
+    code, internal = function.__code__, is_internal(function)
+    suspect = not internal and (code.co_filename.startswith(("<string>", "<doctest")) or _edited(code.co_filename))
+    found_text = False
+    for lines in _candidate_texts(function):
+        found_text = True
+        text = "".join(lines)
+        with contextlib.suppress(SyntaxError, ValueError):
+            node = _match(code, _functions_by_line(text).get(code.co_firstlineno, []))
+            if node and not (suspect and not _gives(text, code)):
+                return SourceFile(code.co_filename, _split(text), internal), node
+    name, place = function.__name__, Span(code.co_filename, code.co_firstlineno)
+    if found_text and os.path.exists(code.co_filename):
+        raise CompileError(f"the source of {name} has changed since Python loaded it", place, "reload its module")
+    raise CompileError(
+        f"Python kept no source for {name}, as happens with exec, piped input and prompts before 3.13",
+        place,
+        "put it in a file, or pass its text to shoal.from_source(text)",
+    )
+
+
+def _candidate_texts(function: FunctionType) -> Iterator[list[str]]:
+    if lines := _texts.get(id(function.__code__)) or _read(function):
+        yield lines
+    linecache.checkcache(function.__code__.co_filename)
+    if lines := _read(function):
+        yield lines
+
+
+# Python reads a module before running it, so a file older than this is as Python saw it, give or take start-up.
+_SETTLED = time.time() - time.process_time() - 60
+
+
+def _edited(filename: str) -> bool:
+    try:
+        return os.path.getmtime(filename) > _SETTLED
+    except (OSError, ValueError):
+        return False
+
+
+def _compile(text: str, flags: int) -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        return compile("\n".join(_split(text)), "<source>", "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+
+
+@functools.lru_cache(64)
+def _functions_by_line(text: str) -> dict[int, list[FunctionNode]]:
+    found: dict[int, list[FunctionNode]] = {}
+    for node in ast.walk(_compile(text, ast.PyCF_ONLY_AST)):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            decorators = node.decorator_list if isinstance(node, ast.FunctionDef) else []
+            found.setdefault((decorators[0] if decorators else node).lineno, []).append(node)
+    return found
+
+
+def _match(code: CodeType, nodes: list[FunctionNode]) -> FunctionNode | None:
+    nodes = [node for node in nodes if getattr(node, "name", "<lambda>") == code.co_name]
+    if len(nodes) < 2:
+        return nodes[0] if nodes else None
+    # Several lambdas on a line: take the smallest whose body holds all of the code's instructions.
+    stretches = [
+        ((line, column), (end_line, end_column))
+        for line, end_line, column, end_column in code.co_positions()
+        if line and end_line and column is not None and end_column
+    ]
+    if not stretches:
+        return None
+
+    def extent(node: Any) -> tuple[tuple[int, int], tuple[int, int]]:
+        return (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
+
+    def held(node: Any) -> int:
+        start, end = extent(node)
+        return sum(start <= first and last <= end for first, last in stretches)
+
+    return max(nodes, key=lambda node: (held(node), extent(node)[0]))
+
+
+def _code_objects(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _code_objects(constant)
+
+
+def _essence(code: CodeType) -> list[Any]:
+    return [
+        (inner.co_code, inner.co_names, repr([value for value in inner.co_consts if not isinstance(value, CodeType)]))
+        for inner in _code_objects(code)
+    ]
+
+
+@functools.lru_cache(8)
+def _compiled(text: str, flags: int) -> list[CodeType]:
+    return list(_code_objects(_compile(text, flags)))
+
+
+def _gives(text: str, code: CodeType) -> bool:
+    """Whether compiling the text gives this code."""
+    import __future__
+
+    if any(name.startswith("@py") for inner in _code_objects(code) for name in inner.co_names):
+        return True  # pytest rewrote its assertions
+    others = _compiled(text, code.co_flags & __future__.annotations.compiler_flag)
+    return any(other.co_firstlineno == code.co_firstlineno and _essence(other) == _essence(code) for other in others)

@@ -1,0 +1,130 @@
+"""Questions that syntax alone answers: which names a body binds, and what to write instead of what kernels lack."""
+
+from __future__ import annotations
+
+import ast
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.source import FunctionNode
+
+_NO_EXCEPTIONS = "kernels have no exceptions", "test for the case with if, or report it with assert"
+_NO_TABLES = "dicts and sets can't be made in a kernel", "use a tuple, a @struct or local(dtype, n)"
+_NO_GENERATORS = "kernels can't yield or await", "write results into an array"
+_NO_IMPORTS = "kernels can't import", "import at the top of the file; the kernel sees the module from there"
+_NO_OUTER_WRITES = "kernels can't assign to outer variables", "return the value, or write it into an array"
+_REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
+    **dict.fromkeys((ast.Try, ast.TryStar, ast.Raise), _NO_EXCEPTIONS),
+    **dict.fromkeys((ast.Dict, ast.Set, ast.DictComp, ast.SetComp), _NO_TABLES),
+    **dict.fromkeys((ast.Yield, ast.YieldFrom, ast.Await, ast.AsyncFunctionDef), _NO_GENERATORS),
+    **dict.fromkeys((ast.Import, ast.ImportFrom), _NO_IMPORTS),
+    **dict.fromkeys((ast.Global, ast.Nonlocal), _NO_OUTER_WRITES),
+    ast.With: ("kernels have no with statement", "remove it; nothing in a kernel needs closing"),
+    ast.Delete: ("kernels have no del statement", "remove it; variables cost nothing after their last use"),
+    ast.Match: ("kernels have no match statement", "use if and elif"),
+    ast.ClassDef: ("classes can't be defined in a kernel", "define it outside, with @struct"),
+    ast.Slice: ("only tuples can be sliced in a kernel", "slice the array before the launch, or loop over the indices"),
+    ast.Starred: ("a starred expression can't stand here", "use it in a tuple or a call"),
+}
+
+
+def refusal(node: ast.AST) -> CompileError:
+    message, hint = _REFUSALS.get(type(node), (f"kernels don't support {type(node).__name__}", ""))
+    return CompileError(message, hint=hint)
+
+
+@dataclass(frozen=True)
+class Scope:
+    names: frozenset[str]  # every local
+    repeated: frozenset[str]  # assigned twice on one path
+    branched: frozenset[str]  # assigned in two places
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The variables that a loop may change."""
+
+    assigned: frozenset[str]
+    modified: frozenset[str]  # through a field, an index or a method, which counts only for structs and vectors
+
+
+_OWN_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
+_scopes: weakref.WeakKeyDictionary[ast.AST, Scope] = weakref.WeakKeyDictionary()
+_changes: weakref.WeakKeyDictionary[ast.AST, Changes] = weakref.WeakKeyDictionary()
+
+
+def parameters(node: FunctionNode) -> list[ast.arg]:
+    spec = node.args
+    return [*spec.posonlyargs, *spec.args, *spec.kwonlyargs, *filter(None, (spec.vararg, spec.kwarg))]
+
+
+def _within(root: ast.AST) -> Iterator[ast.AST]:
+    """The nodes that belong to the same scope as `root`."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        yield node
+        if isinstance(node, ast.comprehension):
+            pending += [node.iter, *node.ifs]
+        elif not isinstance(node, _OWN_SCOPES):
+            pending += ast.iter_child_nodes(node)
+
+
+def _bound(root: ast.AST) -> Iterator[str]:
+    for node in _within(root):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif isinstance(node, ast.FunctionDef):
+            yield node.name
+
+
+def _assignments(body: Sequence[ast.stmt], every: Counter[str]) -> Counter[str]:
+    """The most assignments to each name on one path. `every` counts those on all paths."""
+    most: Counter[str] = Counter()
+    for statement in body:
+        own: Counter[str]
+        if isinstance(statement, ast.If):
+            own = Counter(_bound(statement.test))
+            most.update(_assignments(statement.body, every) | _assignments(statement.orelse, every))
+        elif isinstance(statement, ast.For | ast.While):
+            own = Counter(_bound(statement.iter if isinstance(statement, ast.For) else statement.test))
+            most.update(_assignments([*statement.body, *statement.orelse], every))
+        else:
+            own = Counter(_bound(statement))
+            if isinstance(statement, ast.AugAssign):
+                own += own
+        most.update(own)
+        every.update(own)
+    return most
+
+
+def scope_of(node: FunctionNode) -> Scope:
+    if node not in _scopes:
+        body = node.body if isinstance(node, ast.FunctionDef) else [ast.Expr(node.body)]
+        given = Counter(parameter.arg for parameter in parameters(node))
+        every = given.copy()
+        most = given + _assignments(body, every)
+        _scopes[node] = Scope(
+            frozenset(given).union(*(_bound(statement) for statement in body)),
+            frozenset(name for name, count in most.items() if count > 1),
+            frozenset(name for name, count in every.items() if count > 1),
+        )
+    return _scopes[node]
+
+
+def changes_in(loop: ast.For | ast.While) -> Changes:
+    if loop not in _changes:
+        modified = set()
+        for node in _within(loop):
+            target = node.func if isinstance(node, ast.Call) else node
+            is_write = target is not node or isinstance(getattr(node, "ctx", None), ast.Store)
+            if is_write and isinstance(target, ast.Attribute | ast.Subscript):
+                while isinstance(target, ast.Attribute | ast.Subscript):
+                    target = target.value
+                if isinstance(target, ast.Name):
+                    modified.add(target.id)
+        _changes[loop] = Changes(frozenset(_bound(loop)), frozenset(modified))
+    return _changes[loop]

@@ -1,0 +1,257 @@
+"""What an expression evaluates to.
+
+A value is a `Static`, a typed scalar (`Var` or `Const`), a Python tuple of values, or an instance of a class here.
+Values never change: assigning to a field makes a new one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.source import FunctionNode
+from shoal.dsl.front.trace import ArrayUse, Static
+from shoal.dsl.ir.nodes import TRUE, Atom, Const, Memory, Var
+from shoal.dsl.scalars import BOOL, F32, I32, Scalar
+from shoal.dsl.types import Aggregate, ValueType, find_type, public_type, tuple_type
+
+if TYPE_CHECKING:
+    from shoal.dsl.front.context import Frame
+
+Value: TypeAlias = Any
+NONE = Static(None)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Composite:
+    """A vector, matrix or struct."""
+
+    type: Aggregate
+    items: tuple[Value, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ArrayRef:
+    """Elements in one buffer, or in one shared or local array for each of their scalars."""
+
+    name: str
+    element: ValueType
+    memories: tuple[Memory, ...]
+    offset: Atom
+    shape: tuple[Atom, ...]
+    strides: tuple[Atom, ...]
+    unit: int = 0  # in a buffer, the bytes in which offset and strides are counted
+    contiguous: bool = True
+    guard: Atom = TRUE  # false if the index that made this view was out of bounds
+    steps: tuple[Atom, ...] = ()  # how far apart an element's scalars lie, if they are axes of an array of scalars
+    use: ArrayUse | None = None
+
+    def at(self, offset: Atom) -> ArrayRef:
+        return replace(self, offset=offset)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LazyRef:
+    """A `LazyArray`, less any leading axes that have been indexed."""
+
+    name: str
+    source: Static
+    shape: tuple[Atom, ...]
+    leading: tuple[Atom, ...] = ()
+    guard: Atom = TRUE
+    whole: LazyRef | None = None  # as it was before any index
+
+
+class Named(tuple[Value, ...]):
+    """The items of a named tuple."""
+
+    source: Static
+
+    def __new__(cls, items: tuple[Value, ...], source: Static) -> Named:
+        self = super().__new__(cls, items)
+        self.source = source
+        return self
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Flat:
+    """`x.flat`."""
+
+    array: ArrayRef | LazyRef
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Range:
+    """A `range` that has a run-time bound, or that a `for` may run as a loop."""
+
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Closure:
+    """A function defined inside a kernel."""
+
+    node: FunctionNode
+    frame: Frame
+    defaults: dict[str, Value]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Method:
+    function: Value
+    receiver: Value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Text:
+    """An f-string with run-time values: a template for `str.format`, and its arguments."""
+
+    template: str
+    args: tuple[Atom, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Keywords:
+    """What `**kwargs` collects."""
+
+    items: dict[str, Value]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Unreadable:
+    """What a variable holds where the paths that reach it leave it unset, or disagree."""
+
+    reason: str
+    hint: str
+
+
+def is_atom(value: Value) -> TypeGuard[Atom]:
+    return type(value) is Var or type(value) is Const
+
+
+def is_weak(value: Value) -> TypeGuard[Static]:
+    """Whether this is a Python number, which takes its type from its use."""
+    return type(value) is Static and isinstance(value.peek, int | float)
+
+
+def is_number(value: Value) -> bool:
+    return is_atom(value) or is_weak(value)
+
+
+def is_none(value: Value) -> bool:
+    return type(value) is Static and value.peek is None
+
+
+def is_shaped(value: Value) -> TypeGuard[Composite]:
+    """Whether this is a vector or a matrix."""
+    return type(value) is Composite and bool(value.type.shape)
+
+
+def default_type(weak: Static) -> Scalar:
+    return BOOL if isinstance(weak.peek, bool) else I32 if isinstance(weak.peek, int) else F32
+
+
+def find_value_type(value: Value) -> ValueType | None:
+    """The type, with Python numbers as they are when alone; None if this is not data."""
+    if is_atom(value):
+        return value.type
+    if isinstance(value, Composite):
+        return value.type
+    if isinstance(value, tuple):
+        items = [find_value_type(item) for item in value]
+        return tuple_type(*items) if items and None not in items else None
+    return default_type(value) if is_weak(value) else None
+
+
+def type_of(value: Value) -> ValueType:
+    found = find_value_type(value)
+    if found is None:
+        raise CompileError(f"expected a number, vector, struct or tuple of them, not {describe(value)}")
+    return found
+
+
+def named_type(value: Value) -> ValueType | None:
+    """The type that this value names, if it names one."""
+    if isinstance(value, tuple):
+        items = [named_type(item) for item in value]
+        return tuple_type(*items) if items and None not in items else None
+    return find_type(value.peek) if isinstance(value, Static) else None
+
+
+def type_value(of: ValueType) -> Value:
+    """The value that names a type."""
+    return (
+        tuple(map(type_value, of.items))
+        if of.kind == "tuple" and isinstance(of, Aggregate)
+        else Static(public_type(of))
+    )
+
+
+def parts(value: Value) -> tuple[Value, ...]:
+    return value.items if isinstance(value, Composite) else tuple(value)
+
+
+def scalars(value: Value) -> list[Value]:
+    if isinstance(value, tuple | Composite):
+        return [scalar for part in parts(value) for scalar in scalars(part)]
+    return [value]
+
+
+def assemble(of: ValueType, source: Iterator[Value]) -> Value:
+    """The value of that type which has these scalars."""
+    if isinstance(of, Scalar):
+        return next(source)
+    items = tuple(assemble(item, source) for item in of.items)
+    return items if of.kind == "tuple" else Composite(of, items)
+
+
+def compile_time(value: Value, what: str) -> Any:
+    """The Python object that `value` has to be."""
+    if isinstance(value, Static):
+        return value.value
+    if isinstance(value, Const):
+        return float(value.value) if value.type.is_float else value.value
+    if isinstance(value, tuple):
+        return tuple(compile_time(item, what) for item in value)
+    raise CompileError(
+        f"{what} must be known at compile time, but is {describe(value)} that depends on the launch",
+        hint="use a literal, a global or a parameter annotated Const[int]",
+    )
+
+
+def compile_time_int(value: Value, what: str) -> int:
+    number = compile_time(value, what)
+    if not isinstance(number, int):
+        raise CompileError(f"{what} must be an integer, not {number!r}")
+    return int(number)
+
+
+_NOUNS = {
+    ArrayRef: "an array",
+    LazyRef: "a lazy view",
+    Flat: "an array",
+    Range: "a range",
+    Closure: "a function",
+    Method: "a method",
+    Text: "an f-string",
+    Keywords: "keyword arguments",
+}
+
+
+def describe(value: Value) -> str:
+    """A phrase for error messages."""
+    if isinstance(value, Static):
+        known = value.peek
+        if isinstance(known, FunctionType | ModuleType | type):
+            return f"the {type(known).__name__} {known.__name__}"
+        return repr(known)[:60] if isinstance(known, int | float | str | None) else f"a {type(known).__name__}"
+    if isinstance(value, tuple):
+        return f"a tuple of {len(value)}"
+    if isinstance(value, Unreadable):
+        return "unset"
+    return _NOUNS.get(type(value)) or f"a value of type {value.type}"

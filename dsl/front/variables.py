@@ -1,0 +1,82 @@
+"""Reading and assigning names."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.captures import read_outer
+from shoal.dsl.front.context import Context, Frame, Inference
+from shoal.dsl.front.conversions import convert, promote
+from shoal.dsl.front.merging import readable
+from shoal.dsl.front.values import Value, default_type, is_atom, is_number, is_shaped, is_weak
+from shoal.dsl.ir.nodes import Var
+from shoal.dsl.scalars import BOOL, F32, I32, Scalar
+from shoal.dsl.types import ValueType
+
+
+def read_variable(context: Context, name: str) -> Value:
+    frame: Frame | None = context.frame
+    while frame:
+        if name in frame.variables:
+            return readable(frame.variables[name])
+        if name in frame.scope.names:
+            raise CompileError(
+                f"{name} is read before it is assigned",
+                hint="assigning to a name anywhere in a function makes it local; set it first",
+            )
+        frame = frame.parent
+    return read_outer(context, context.frame.function, name)
+
+
+def bind(context: Context, name: str, value: Value) -> None:
+    """Sets a name to exactly this value, unless an annotation has fixed its type."""
+    frame = context.frame
+    if name in frame.declared:
+        value = convert(context, value, frame.declared[name])
+    if type(value) is Var and not value.name and not frame.file.internal:
+        value.name = name
+    frame.variables[name] = value
+
+
+def assign(context: Context, name: str, value: Value) -> None:
+    frame = context.frame
+    is_reassigned = name in frame.scope.repeated or (frame.depth > 0 and name in frame.scope.branched)
+    if is_reassigned and name not in frame.declared:
+        value = _settled(context, frame.inference, name, value)
+    bind(context, name, value)
+
+
+def _settled(context: Context, inference: Inference, key: Hashable, value: Value) -> Value:
+    """The value in the variable's own type, if it started as a Python number. This may widen that type."""
+    if type(value) is tuple:
+        return tuple(_settled(context, inference, (key, k), item) for k, item in enumerate(value))
+    if key not in inference.types:
+        if not (is_number(value) or is_shaped(value)):
+            return value
+        inference.types[key] = default_type(value) if is_weak(value) else None
+        inference.is_guessing |= is_weak(value)
+    current = inference.types[key]
+    if current is None or not (is_number(value) or is_shaped(value)):
+        return value
+    wider = _widened(context, current, value)
+    if wider is not current:
+        inference.types[key], inference.widened = wider, True
+    return value if is_shaped(value) else convert(context, value, wider)
+
+
+def _widened(context: Context, current: ValueType, value: Value) -> ValueType:
+    if not isinstance(current, Scalar):
+        return current
+    if is_shaped(value):
+        return value.type
+    given = value.type if is_atom(value) else default_type(value)
+    if given is BOOL or (is_weak(value) and given is I32 and current is not BOOL):
+        return current
+    if given.bits < 32:
+        if given.is_int and current.is_int and not given.is_signed:
+            return current
+        given = F32 if given.is_float else I32
+    if current is BOOL or (current is I32 and given.kind == "u"):
+        return given  # `i32` was only a guess. If a real one is assigned too, the next pass finds the clash.
+    return promote(context, current, given)
