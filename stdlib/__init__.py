@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-_NAMESPACES = ("group", "subgroup", "view")
+_NAMESPACES = ("group", "random", "subgroup", "view")
 _MODULES = {
     "operators": "add sub mul minimum maximum and_ or_ xor",
     "mapping": "transform",
@@ -14,16 +14,21 @@ _MODULES = {
     "scanning.functions": "inclusive_scan exclusive_scan inclusive_scan_by_key exclusive_scan_by_key cumsum",
     "scanning.selections": "copy_if copy_where remove_if partition_if flatnonzero",
     "scanning.runs": "reduce_by_key unique_consecutive unique_by_key run_length_encode",
+    "moving.arranging": "gather reverse adjacent_difference concatenate take",
+    "moving.choosing": "where",
+    "moving.repeating": "repeat",
+    "moving.scattering": "scatter",
+    "counting.functions": "bincount histogram",
     "sorting": (
         "sort argsort sort_by_key segmented_sort top_k merge merge_by_key is_sorted lower_bound upper_bound "
         "set_union set_intersection set_difference set_symmetric_difference unique searchsorted"
     ),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-_BUILTINS = ("sum", "min", "max", "any", "all")
+_SHADOWING = ("sum", "min", "max", "any", "all", "random")
 
 NAMES = (*_NAMESPACES, *_HOMES)  # `__all__`, and the names that would shadow Python's own
-__all__ = [name for name in NAMES if name not in _BUILTINS]
+__all__ = [name for name in NAMES if name not in _SHADOWING]
 
 
 def __getattr__(name: str) -> Any:

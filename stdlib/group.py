@@ -22,14 +22,25 @@ def broadcast(v: Any, thread: int = 0) -> Any:
     slot = shared(type_of(v), 1)
     if local_index() == (thread if inside else 0):
         slot[0] = v if inside else zero_of(type_of(v))
-    return uniform_load(slot, 0)
+    barrier()
+    result = uniform_load(slot, 0)
+    barrier()  # in a loop, the next round writes the slot again
+    return result
 
 
 def reduce(v: Any, op: Operator = add) -> Any:
     """The values of all threads combined in order."""
     width = lanes.size()
     total = fold_lanes(convert(v, type_of(v)), op, width, width)
-    return broadcast(scan_subgroups(total, op, group_threads() // width)[1], 0)
+    whole = scan_subgroups(total, op, group_threads() // width)[1]
+    if group_threads() == width:
+        return broadcast(whole, 0)
+    # In a loop, this barrier and the one in `scan_subgroups` each keep the other's memory from being written too soon.
+    slot = shared(type_of(v), 1)
+    if local_index() == 0:
+        slot[0] = whole
+    barrier()
+    return uniform_load(slot, 0)
 
 
 def inclusive_scan(v: Any, op: Operator = add) -> Any:

@@ -31,11 +31,11 @@ class Call:
     Afterwards `sources` has the inputs in order, all on `device`.
     """
 
-    __slots__ = ("_deliveries", "_given", "_read", "device", "on_host", "sources")
+    __slots__ = ("_deliveries", "_given", "_read", "device", "is_in_place", "on_host", "sources")
 
     def __init__(self, inputs: dict[str, Any], outs: Any = None, functions: tuple[Any, ...] = ()) -> None:
         read: list[Array] = []
-        self.on_host = True
+        self.on_host, self.is_in_place = True, False
         for data in inputs.values():
             if isinstance(data, Array):
                 read.append(data)
@@ -87,9 +87,7 @@ class Call:
             sink = self.allocate(shape, element)
             if partly:
                 for scratch, given in zip(columns_of(sink), arrays, strict=True):
-                    scratch[...] = (
-                        given if isinstance(given, Array) else asarray(given, scratch.dtype, device=self.device)
-                    )
+                    scratch[...] = asarray(given, element_of(scratch), device=self.device)
         self._deliveries[id(sink)] = out
         return sink
 
@@ -123,7 +121,8 @@ class Call:
         if not touched:
             return True
         twins = list(in_place._sources) if type(in_place) is Zip else [in_place]
-        return len(touched) == len(twins) == len(arrays) and all(map(_is_same_view, twins, arrays))
+        self.is_in_place = len(touched) == len(twins) == len(arrays) and all(map(_is_same_view, twins, arrays))
+        return self.is_in_place
 
     def _packed(self, source: Source) -> Source:
         """The source with its arrays copied into as few buffers as hold them."""
@@ -219,12 +218,9 @@ def _device_of(arrays: list[Array], inputs: dict[str, Any], outs: Any) -> Device
         _collect(outs, arrays)
     for array in arrays[1:]:
         if array.device is not arrays[0].device:
-            places = [
-                f"{name} on {a.device}" for name, data in (inputs | {"out": outs}).items() for a in arrays_in(data)
-            ]
-            raise ValueError(
-                f"arrays from two devices in one call: {', '.join(dict.fromkeys(places))}; use .to(device)"
-            )
+            named = inputs | {"out": outs}
+            places = dict.fromkeys(f"{name} on {a.device}" for name, data in named.items() for a in arrays_in(data))
+            raise ValueError(f"arrays from two devices in one call: {', '.join(places)}; move some with .to(device)")
     return arrays[0].device if arrays else None
 
 

@@ -33,7 +33,7 @@ def subgroup_number() -> int:
 
 
 def fold_span(job: Any, first: int, count: int, width: int, rows: int, run: int, step: int = 1) -> Any:
-    """The total, in each of `width` lanes, of `count` elements that lie `step` apart. `first` is a multiple of `run`."""
+    """The total, in each of `width` lanes, of `count` elements `step` apart. `first` is a multiple of `run`."""
     if job.commutes:
         share = fold_share(job, first, count, lane_in(width), width, rows, run, step)
         return fold_lanes(share, job.op, min(count, width), width)

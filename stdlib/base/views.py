@@ -176,6 +176,18 @@ class Flat(View):
         return source[tuple(found[place] for place in self._places)]
 
 
+class Broadcast(View):
+    _is_aligned_with_sources = False
+
+    def __init__(self, source: Source, shape: tuple[int, ...]) -> None:
+        super().__init__((source,), shape, element_of(source))
+
+    def _at(self, *index: int) -> Any:
+        source = self._sources[0]
+        own = index[len(index) - len(source.shape) :]
+        return source[tuple(min(own[axis], source.shape[axis] - 1) for axis in range(len(own)))]
+
+
 def flattened(source: Source) -> Source:
     """The elements on one axis, in C order, without copying."""
     if len(source.shape) == 1:

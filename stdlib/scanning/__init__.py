@@ -1,0 +1,1 @@
+"""Scans, and the selections and keyed operations that are scans underneath."""

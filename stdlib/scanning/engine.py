@@ -1,0 +1,106 @@
+"""Plans a scan and launches it."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+from shoal.dsl.scalars import U32
+from shoal.dsl.target import Target
+from shoal.dsl.types import ValueType
+from shoal.runtime.creation import empty, zeros
+from shoal.runtime.devices import Device
+from shoal.stdlib.base.policies import Policies
+from shoal.stdlib.base.spans import Fold
+from shoal.stdlib.base.tiles import ceil_div, registers_for, widest_run
+from shoal.stdlib.scanning.jobs import Job
+from shoal.stdlib.scanning.look_back import pieces_in
+from shoal.stdlib.scanning.passes import scan_spans, scan_tiles, total_spans
+
+
+@dataclass(frozen=True, eq=False)
+class ScanPolicy:
+    threads: int
+    registers: int  # that a thread spends on holding its part of a tile
+    run: int = 0  # consecutive elements for each thread; 0 for one wide load
+    look_back: bool = True  # else reduce-then-scan
+    polls: int = 128  # of a silent tile, before reading it again
+    stride: int = 32  # the fewest words in a tile's status; a cache line of its own keeps polls from colliding
+    spans: int = 4096  # the most, in reduce-then-scan
+    shortest_span: int = 1024
+    stall: int = 0  # for tests: tiles whose number is a multiple of this stay silent
+
+
+_ON_CPU = ScanPolicy(threads=1, registers=16, run=4, look_back=False, spans=64, shortest_span=1 << 15)
+_EMULATED = ScanPolicy(threads=64, registers=8, polls=4, stride=1)
+_PLAIN_GPU = ScanPolicy(threads=256, registers=16)
+
+SCAN = Policies("scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_GPU, cpu=_ON_CPU, emulated=_EMULATED)
+# With runs of one, a ballot ranks a row, and its selected items land side by side with no help from shared memory.
+SELECT = Policies(
+    "select",
+    gpu=ScanPolicy(256, 32, run=1),
+    plain_gpu=_PLAIN_GPU,
+    cpu=_ON_CPU,
+    emulated=ScanPolicy(threads=64, registers=4, run=1, polls=4, stride=1),
+)
+KEYED = Policies("keyed_scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_GPU, cpu=_ON_CPU, emulated=_EMULATED)
+
+
+@dataclass(frozen=True, eq=False)
+class Tiling:
+    """A policy applied to a job's types. Kernels read it at compile time."""
+
+    threads: int
+    rows: int
+    run: int
+    size: int
+    stride: int
+    polls: int
+    stall: int
+
+
+def works_in_place(target: Target) -> bool:
+    """Reduce-then-scan can, but is slow on a GPU without subgroups. The look-back's fallback rereads the input."""
+    return target.kind == "cpu" or target.subgroup_size > 1
+
+
+def run_job(device: Device, job: Job, policies: Policies[ScanPolicy] = SCAN, *, in_place: bool = False) -> None:
+    """Runs a job that has at least one item."""
+    target, n = device._target, job.source.shape[0]
+    policy = policies.pick(target)
+    run = policy.run or widest_run((job.source, job.in_runs, job.marks.reads))
+    width = target.subgroup_size if policy.threads % target.subgroup_size == 0 else 1
+    if in_place or not policy.look_back:
+        _reduce_then_scan(device, job, policy, width, run)
+        return
+    tiling = _tiling(policy, job.item, job.dtype, job.commutes, run, width, target.limits.max_shared_bytes)
+    tiles = ceil_div(n, tiling.size)
+    status = zeros((tiles * tiling.stride,), U32, device=device) if tiles > 1 else empty((1,), U32, device=device)
+    scan_tiles.options(group_size=tiling.threads).groups[tiles](job, status, tiling)
+
+
+@functools.cache
+def _tiling(
+    policy: ScanPolicy, item: ValueType, value: ValueType, commutes: bool, run: int, width: int, shared_bytes: int
+) -> Tiling:
+    kept = 0 if commutes or width == 1 else registers_for(value)
+    rows = max(1, policy.registers // (run * registers_for(item) + kept))
+    threads = policy.threads
+    while threads > width and (threads // width + 2) * 4 * registers_for(value) > shared_bytes // 2:
+        threads //= 2
+    stride = ceil_div(pieces_in(value), policy.stride) * policy.stride
+    return Tiling(threads, rows, run, threads * rows * run, stride, policy.polls, policy.stall)
+
+
+def _reduce_then_scan(device: Device, job: Job, policy: ScanPolicy, width: int, run: int) -> None:
+    n, teams = job.source.shape[0], policy.threads // width
+    rows = max(1, min(4, policy.registers // (run * registers_for(job.item)))) if job.commutes else 1
+    batch = width * rows * run
+    span = ceil_div(max(ceil_div(n, policy.spans), policy.shortest_span), batch) * batch
+    spans = ceil_div(n, span)
+    totals = empty((spans - 1,), job.dtype, device=device)
+    if spans > 1:
+        total_spans.options(group_size=policy.threads).groups[ceil_div(spans - 1, teams)](job, totals, span, rows, run)
+    earlier = Fold(totals, job.op, job.dtype, job.commutes)
+    scan_spans.options(group_size=policy.threads).groups[ceil_div(spans, teams)](job, earlier, span, run)

@@ -1,0 +1,118 @@
+"""The scan's kernels: one pass over tiles, or else reduce-then-scan over long spans."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.dsl.builtins import lanes
+from shoal.dsl.intrinsics import assume, local_index, uniform_load, zero_of
+from shoal.dsl.language import atomic, barrier, group_count, local, shared, unroll
+from shoal.dsl.types import Const, i32, u32
+from shoal.runtime.kernels import kernel
+from shoal.stdlib.base.elements import fold_tree, join
+from shoal.stdlib.base.spans import fold_span, subgroup_number
+from shoal.stdlib.base.teams import fold_lanes, lane_in, scan_subgroups
+from shoal.stdlib.scanning.look_back import exchange_totals
+from shoal.stdlib.scanning.rows import extended, row_carries, scan_span, seeded, write_row, write_run
+
+
+@kernel
+def scan_tiles(job: Any, status: Any, tiling: Any) -> None:
+    """Each subgroup has a span of its tile. A whole span waits in registers; the one ragged span is read twice."""
+    width, rows, run = lanes.size(), tiling.rows, tiling.run
+    span, tiles = width * rows * run, group_count()
+    tile = _take_ticket(status, tiles)
+    remaining = len(job.source) - tile * tiling.size
+    first = assume(tile, low=0) * tiling.size + lanes.id() * span
+    count = max(0, min(span, remaining - lanes.id() * span))
+
+    items, marks, starts = local(job.item, rows * run), local(u32, (rows * run + 31) // 32), local(job.dtype, rows)
+    if count == span:
+        total = _hold(job, first, items, marks, starts, rows, run)
+    else:
+        total = fold_span(job, first, count, width, 1, run)
+
+    before, tile_total = scan_subgroups(total, job.op, (min(remaining, tiling.size) - 1) // span + 1)
+    earlier = shared(job.dtype, 1)
+    if lanes.id() == 0:
+        found = exchange_totals(job, status, tile, tiles, tile_total, tiling)
+        if lane_in(width) == 0:
+            earlier[0] = found
+    barrier()
+
+    if count > 0:
+        has_total, carried = seeded(job, (tile > 0, earlier[0]))
+        if lanes.id() > 0:
+            carried = join(job.op, has_total, carried, before)
+        carry = (has_total or lanes.id() > 0, carried)
+        if count == span:
+            _release(job, first, items, marks, starts, carry, rows, run)
+        else:
+            scan_span(job, first, count, carry, width, run)
+        if job.closes and count == len(job.source) - first and lane_in(width) == 0:
+            job.close(extended(job, carry, total)[1])
+
+
+def _take_ticket(status: Any, tiles: int) -> int:
+    """Numbers tiles in the order in which they start, so that those waited for are at least under way."""
+    ticket = shared(i32, 1)
+    if local_index() == 0:
+        ticket[0] = i32(atomic.add(status, 0, 1)) if tiles > 1 else 0
+    barrier()
+    return int(uniform_load(ticket, 0))
+
+
+def _hold(job: Any, first: int, items: Any, marks: Any, starts: Any, rows: int, run: int) -> Any:
+    """Loads a whole span and gives its total. Marks are kept as bits. Where order matters, so is each run's start."""
+    width = lanes.size()
+    held = [job.read(first + (r * width + lane_in(width)) * run, run) for r in range(rows)]
+    for k in unroll(rows * run):
+        items[k] = held[k // run][0][k % run]
+        marks[k // 32] |= u32(held[k // run][1][k % run]) << k % 32
+    if job.commutes or width == 1:
+        totals = tuple(fold_tree(job.op, job.lifted(row[0], row[1])) for row in held)
+        return fold_lanes(fold_tree(job.op, totals), job.op, width, width)
+    carry = (False, zero_of(job.dtype))
+    for r in unroll(rows):
+        start, carry = row_carries(job, held[r][0], held[r][1], carry, width, width)
+        starts[r] = start[1]
+    return carry[1]
+
+
+def _release(job: Any, first: int, items: Any, marks: Any, starts: Any, carry: Any, rows: int, run: int) -> None:
+    width = lanes.size()
+    lane = lane_in(width)
+    for r in unroll(rows):
+        place = first + (r * width + lane) * run
+        own_items = tuple(items[k] for k in range(r * run, r * run + run))
+        own_marks = tuple(marks[k // 32] & u32(1 << k % 32) != 0 for k in range(r * run, r * run + run))
+        if job.commutes or width == 1:
+            carry = write_row(job, place, own_items, own_marks, carry, width, width)
+        else:
+            start = carry[1]
+            if r > 0 or lane > 0:
+                start = join(job.op, carry[0], start, starts[r])
+            write_run(job, place, own_items, own_marks, (r > 0 or carry[0] or lane > 0, start))
+
+
+@kernel
+def total_spans(job: Any, totals: Any, span: int, rows: Const[int], run: Const[int]) -> None:
+    """A subgroup for each span but the last."""
+    number, width = subgroup_number(), lanes.size()
+    if number < len(totals):
+        total = fold_span(job, number * span, span, width, rows, run)
+        if lane_in(width) == 0:
+            totals[number] = total
+
+
+@kernel
+def scan_spans(job: Any, totals: Any, span: int, run: Const[int]) -> None:
+    """A subgroup for each span. There are few enough of them for each to go through the earlier totals itself."""
+    number, width = subgroup_number(), lanes.size()
+    if number <= len(totals.source):
+        first = number * span
+        remaining = len(job.source) - first
+        carry = seeded(job, (number > 0, fold_span(totals, 0, number, width, 1, 1)))
+        total = scan_span(job, first, min(span, remaining), carry, width, run)
+        if job.closes and remaining <= span and lane_in(width) == 0:
+            job.close(total)

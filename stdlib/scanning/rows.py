@@ -1,0 +1,81 @@
+"""Scans rows, in which each lane of a subgroup holds a run of consecutive items.
+
+A carry is a pair: whether anything came before, and its total.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.dsl.builtins import lanes
+from shoal.dsl.intrinsics import assume
+from shoal.dsl.language import popcount
+from shoal.dsl.types import u32
+from shoal.stdlib.base.elements import combine, fold_tree, join
+from shoal.stdlib.base.teams import lane_in, scan_lanes
+
+
+def extended(job: Any, carry: Any, total: Any) -> Any:
+    return True, join(job.op, carry[0], carry[1], total)
+
+
+def seeded(job: Any, carry: Any) -> Any:
+    """The carry, after the job's seed."""
+    if job.seed is None:
+        return carry
+    return True, combine(job.op, job.seed, carry[1]) if carry[0] else job.seed
+
+
+def row_carries(job: Any, items: Any, marks: Any, carry: Any, live: int, width: int) -> tuple[Any, Any]:
+    """The carry into this lane's run, and the one out of a row that has `live` runs."""
+    if job.counts and len(items) == 1 and width > 1:
+        lane = lanes.lane()
+        marked = lanes.ballot(marks[0] & (lane < live))
+        below = int(popcount(marked & ((u32(1) << lane) - u32(1))))
+        return extended(job, carry, below), extended(job, carry, int(popcount(marked)))
+    own = fold_tree(job.op, job.lifted(items, marks))
+    if width == 1:
+        return carry, extended(job, carry, own)
+    lane = lanes.lane()
+    before, through = scan_lanes(own, job.op, live, width, width)
+    start = carry[1]
+    if (lane > 0) & (lane < live):
+        start = join(job.op, carry[0], start, before)
+    return (carry[0] or lane > 0, start), extended(job, carry, lanes.shuffle(through, live - 1))
+
+
+def write_run(job: Any, first: int, items: Any, marks: Any, carry: Any) -> Any:
+    """Has the job write one lane's run, and gives the carry out of it."""
+    values = job.lifted(items, marks)
+    totals = (carry[1], join(job.op, carry[0], carry[1], values[0]))
+    for value in values[1:]:
+        totals = (*totals, combine(job.op, totals[-1], value))  # type: ignore[assignment]
+    job.write(assume(first, low=0, multiple_of=len(items)), items, marks, totals)
+    return True, totals[-1]
+
+
+def write_row(job: Any, first: int, items: Any, marks: Any, carry: Any, live: int, width: int) -> Any:
+    """`first` is the place of this lane's run. Gives the carry out of the row."""
+    if width == 1:
+        return write_run(job, first, items, marks, carry)
+    start, after = row_carries(job, items, marks, carry, live, width)
+    if lanes.lane() < live:
+        write_run(job, first, items, marks, start)
+    return after
+
+
+def scan_span(job: Any, first: int, count: int, carry: Any, width: int, run: int) -> Any:
+    """Reads and writes `count` items, a row at a time, and gives the total that is carried out."""
+    lane, row = lane_in(width), width * run
+    has_total, total = carry
+    rows = assume(count, low=0) // row if run > 1 else 0
+    if run > 1:
+        for r in range(rows):
+            place = first + r * row + lane * run
+            items, marks = job.read(place, run)
+            total = write_row(job, place, items, marks, (has_total or r > 0, total), width, width)[1]
+    for done in range(rows * row, count, width):
+        place = first + min(done + lane, count - 1)
+        items, marks = job.read(place, 1)
+        total = write_row(job, place, items, marks, (has_total or done > 0, total), min(count - done, width), width)[1]
+    return total
