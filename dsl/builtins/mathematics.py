@@ -62,9 +62,28 @@ def _as_float(context: Context, value: Value) -> Value:
     return convert_number(context, value, float_type(context, [value]))
 
 
-for (
-    _name
-) in ["sqrt", "exp", "exp2", "expm1", "log2", "log10", "log1p", "cbrt", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"]:
+for _name in [
+    "sqrt",
+    "exp",
+    "exp2",
+    "expm1",
+    "log2",
+    "log10",
+    "log1p",
+    "cbrt",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "asinh",
+    "acosh",
+    "atanh",
+]:
     _declare([getattr(math, _name), getattr(np, _name)], 1, _on_floats(_name))
 for _name in ("atan2", "copysign"):
     _declare([getattr(math, _name), getattr(np, _name)], 2, _on_floats(_name))

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
+from shoal.dsl import language
 from shoal.dsl.analysis.features import require_features
 from shoal.dsl.analysis.uniformity import check_uniformity
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import calls, loops
 from shoal.dsl.front.captures import load
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import typed
@@ -23,6 +25,7 @@ from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.target import Target
 from shoal.dsl.types import ValueType, leaves
 
+_REGISTERED = calls, loops, language  # importing these fills the tables of syntax and of builtins
 DEFAULT_GROUP_SIZE = 256
 _Result = TypeVar("_Result")
 
