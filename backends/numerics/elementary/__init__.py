@@ -1,0 +1,31 @@
+"""The math library, in the kernel language. docs/accuracy.md gives its error bounds and methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from shoal.backends.numerics.elementary import error_functions, exponentials, fast, logarithms, powers, trigonometry
+from shoal.dsl.scalars import F32, F64, Scalar
+
+
+def _named(module: object, *names: str) -> dict[str, Callable[..., Any]]:
+    return {name: getattr(module, name) for name in names}
+
+
+_PRECISE = {
+    **_named(exponentials, "exp", "exp2", "expm1", "sinh", "cosh", "tanh"),
+    **_named(logarithms, "log", "log2", "log10", "log1p", "asinh", "acosh", "atanh"),
+    **_named(trigonometry, "sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    **_named(error_functions, "erf", "erfc"),
+    **_named(powers, "cbrt", "hypot", "fmod"),
+    "pow": powers.power,
+}
+_FAST = {**_named(fast, "exp", "exp2", "log", "log2", "log10", "sin", "cos", "tan", "tanh"), "pow": fast.power}
+
+
+def implementation(name: str, scalar: Scalar, fast_math: bool) -> Callable[..., Any] | None:
+    """The kernel-language function for the IR operation `name` on `scalar`, if this library has one."""
+    if fast_math and scalar is F32 and name in _FAST:
+        return _FAST[name]
+    return _PRECISE.get(name) if scalar in (F32, F64) else None
