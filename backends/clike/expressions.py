@@ -25,7 +25,10 @@ class Expressions:
     def value(self, atom: Atom) -> Expression:
         if isinstance(atom, Const):
             return self.dialect.literal(atom)
-        return self.named.get(atom) or self.result(self.folded[atom])
+        if named := self.named.get(atom):
+            return named
+        source = self.folded[atom]
+        return self.operation(source) if type(source) is Op else self.result(source)
 
     def folded_op(self, atom: Atom) -> Op | None:
         source = self.folded.get(atom) if type(atom) is Var else None

@@ -38,7 +38,12 @@ def within(expression: Expression, accepted: int) -> str:
 
 
 def apply(form: Form, *operands: Expression) -> Expression:
-    return form.template.format(*map(within, operands, form.accepts)), form.outermost
+    template, outermost, accepts = form
+    if len(operands) != 2:
+        return template.format(*map(within, operands, accepts)), outermost
+    (left, left_operator), (right, right_operator) = operands
+    left = left if left_operator & accepts[0] else f"({left})"
+    return template.format(left, right if right_operator & accepts[1] else f"({right})"), outermost
 
 
 def call(template: str, outermost: int = PRIMARY) -> Form:

@@ -8,6 +8,8 @@ from shoal.dsl.ir.nodes import Access, Atom, Break, Call, For, If, Loop, Op, Sta
 from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.scalars import BOOL
 
+SIMPLE = (Op, Access, Call)
+
 _MOST_FOLDED = 10  # operations in an expression that is folded into another
 _MOST_SKIPPABLE = 3  # the same, where the language would branch round it
 _FURTHEST_LOAD = 16  # statements; a load that comes earlier than that may be meant to
@@ -150,7 +152,7 @@ class Variables:
         goes_on = True
         for statement in body:
             self._position += 1
-            if isinstance(statement, Op | Access | Call):
+            if isinstance(statement, SIMPLE):
                 self._simple(statement)
             elif isinstance(statement, If):
                 goes_on &= self._branch(statement)

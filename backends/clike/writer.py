@@ -9,7 +9,7 @@ from shoal.backends.clike.dialect import INDENT, Dialect
 from shoal.backends.clike.expressions import Expressions
 from shoal.backends.clike.forms import ARITHMETIC, PRIMARY, Expression, within
 from shoal.backends.clike.names import Namer
-from shoal.backends.clike.variables import Variables
+from shoal.backends.clike.variables import SIMPLE, Variables
 from shoal.dsl.diagnostics import Span, UnsupportedError
 from shoal.dsl.ir.nodes import ORDERS, Access, Break, Call, Const, For, Function, If, Loop, Op, Report, Statement, Var
 from shoal.dsl.ir.operations import OPERATIONS
@@ -40,7 +40,7 @@ def _write_function(dialect: Dialect, function: Function) -> None:
     writer = _Writer(dialect, namer, Variables(function.params, function.body, function.results))
     params = [(dialect.type_name(param.type), writer.name(param)) for param in function.params]
     writer.block(function.body)
-    writer.advance()
+    writer.finish()
     result_type, returned = _result_type(dialect, function), writer.values.listed(function.results)
     if len(function.results) > 1:
         fields = [(dialect.type_name(result.type), f"r{k}") for k, result in enumerate(function.results)]
@@ -74,9 +74,12 @@ class _Writer:
         self.values.named[variable] = name, PRIMARY
         return name
 
-    def advance(self) -> None:
-        """Moves to the next statement, and declares what has to come before it."""
+    def finish(self) -> None:
+        """Declares what only a function's results mention."""
         self._position += 1
+        self._declare()
+
+    def _declare(self) -> None:
         for variable, starts_at_zero in self._declarations.get(self._position, ()):
             zero = self.values.value(Const(variable.type, 0))[0] if starts_at_zero else None
             self._line(self._dialect.declare(self._dialect.type_name(variable.type), self.name(variable), zero, True))
@@ -85,8 +88,12 @@ class _Writer:
         outer = self._indent
         self._indent += INDENT
         for statement in body:
-            self.advance()
-            if isinstance(statement, Op | Access | Call):
+            self._position += 1
+            if self._position in self._declarations:
+                self._declare()
+            if type(statement) is Op and statement.results and statement.results[0] in self._folded:
+                continue
+            if isinstance(statement, SIMPLE):
                 if not self._is_folded(statement):
                     self._cite(statement.span)
                     self._simple(statement)
@@ -182,7 +189,7 @@ class _Writer:
                 break
             if isinstance(statement, If):
                 return count, statement
-            if not (isinstance(statement, Op | Access | Call) and self._is_folded(statement)):
+            if not (isinstance(statement, SIMPLE) and self._is_folded(statement)):
                 break
         return None
 

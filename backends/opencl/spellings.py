@@ -70,9 +70,10 @@ RESERVED = Reserved(
     i386 if imaginary inline kernel linux local pipe private read_only read_write register restrict return signed sizeof
     static struct switch true typedef typeof uniform union unix unsigned vec_step void volatile while write_only
     alignas alignof constexpr nullptr static_assert thread_local errno
+    clk_event_t event_t intptr_t ndrange_t ptrdiff_t queue_t reserve_id_t sampler_t size_t uintptr_t
     barrier ceil clz fabs floor fma fmax fmin mad max mem_fence min popcount printf rint sqrt trunc
     main main_kernel params Params
     """,
-    r"[A-Z][A-Z0-9_]+[A-Z0-9]|(CLK?|M|cl|cles|pocl)_.*|.*_t|(as|atom|atomic|get|memory|native|vload|vstore)_.*"
+    r"[A-Z][A-Z0-9_]+[A-Z0-9]|(CLK?|M|cl|cles|pocl)_.*|image.*_t|(as|atom|atomic|get|memory|native|vload|vstore)_.*"
     r"|(bool|half|quad|float|double|u?(char|short|int|long|longlong))(\d+(x\d+)?)?",
 )

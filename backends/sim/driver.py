@@ -77,7 +77,7 @@ class SimDriver:
         buffer.mark_range(offset, size)
 
     def compile(self, shader: Shader, cache: BlobCache | None = None) -> SimProgram:
-        return SimProgram(shader, self._keep, self._sanitize, self._shuffler)
+        return SimProgram(shader, self.target, self._keep, self._sanitize, self._shuffler)
 
     def record(self, commands: Sequence[Command]) -> _Recording:
         return _Recording(self, commands)

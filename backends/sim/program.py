@@ -19,6 +19,7 @@ from shoal.dsl.ir.nodes import Access, Function, Memory
 from shoal.dsl.ir.references import Values
 from shoal.dsl.ir.walk import param_offsets, walk
 from shoal.dsl.scalars import BOOL
+from shoal.dsl.target import Target
 
 _BATCH_LANES = 1 << 14  # enough to hide NumPy's cost for each call, and few enough to stay in cache
 _BATCH_BYTES = 16 << 20  # of shared and local arrays
@@ -32,7 +33,12 @@ class SimProgram:
     """`keep` is told of an error that ends a launch."""
 
     def __init__(
-        self, shader: Shader, keep: Callable[[ShoalError], None], sanitize: bool, shuffler: np.random.Generator | None
+        self,
+        shader: Shader,
+        target: Target,
+        keep: Callable[[ShoalError], None],
+        sanitize: bool,
+        shuffler: np.random.Generator | None,
     ) -> None:
         self._kernel = kernel = shader.kernel
         self._group_size = shader.group_size
@@ -41,7 +47,7 @@ class SimProgram:
         self._routine = Routine(Function(kernel.name, kernel.params, (), kernel.body), {})
         self._offsets = param_offsets(kernel.params)[:-1]
         accesses = [statement for statement in walk(kernel.body) if isinstance(statement, Access)]
-        self._usages = survey(accesses) if sanitize else None
+        self._usages = survey(accesses, packs_bytes=not target.has("narrow_storage")) if sanitize else None
         self._written = {access.memory for access in accesses if access.kind not in ("load", "atomic_load")}
         self._array_bytes = {
             memory: memory.length * memory.element.size * (self._group_size if memory.space == "local" else 1)

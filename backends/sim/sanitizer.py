@@ -16,6 +16,7 @@ from shoal.dsl.ir.references import Values
 
 _WRITE, _READ, _ATOMIC_WRITE, _ATOMIC_READ = "write", "read", "atomic update", "atomic read"
 _MANNERS = dict.fromkeys(ATOMICS, _ATOMIC_WRITE) | {"store": _WRITE, "load": _READ, "atomic_load": _ATOMIC_READ}
+_BYTE_STORES = ("atomic_and", "atomic_or")
 _CONFLICTS = {
     _WRITE: (_WRITE, _READ, _ATOMIC_WRITE, _ATOMIC_READ),
     _READ: (_WRITE, _ATOMIC_WRITE),
@@ -29,14 +30,16 @@ class Usage:
     """How a kernel uses one memory."""
 
     cell_size: int  # of its narrowest access: races need tracking no finer than this
+    packs_bytes: bool  # narrow elements go by way of the word that holds them, whose other bytes may be unwritten
     manners: set[str] = field(default_factory=set)
 
 
-def survey(accesses: Sequence[Access]) -> dict[Memory, Usage]:
+def survey(accesses: Sequence[Access], packs_bytes: bool) -> dict[Memory, Usage]:
     usages: dict[Memory, Usage] = {}
     for access in accesses:
         if access.memory.space != "local":
-            usage = usages.setdefault(access.memory, Usage(access.element.size))
+            is_buffer = access.memory.space == "buffer"
+            usage = usages.setdefault(access.memory, Usage(access.element.size, packs_bytes and is_buffer))
             usage.cell_size = min(usage.cell_size, access.element.size)
             usage.manners.add(_MANNERS[access.kind])
     return usages
@@ -81,9 +84,10 @@ class Sanitizer:
             manner, size = _MANNERS[access.kind], access.element.size
             if manner in histories:
                 self._check_races(access, histories, elements, codes)
-            if not needs_contents:
+            packs_bytes = self._usages[access.memory].packs_bytes
+            if not needs_contents or (packs_bytes and access.kind in _BYTE_STORES):
                 storage.mark_elements(elements, size)
-            elif (position := storage.first_unwritten(elements, size)) is not None:
+            elif (position := storage.first_unwritten(elements, size, wholly=packs_bytes)) is not None:
                 stamp = self.clock.tick(access) + int(codes[position])
                 place = _place(access, int(elements[position]) * size)
                 raise RaceError(f"read of uninitialised memory at {place}\n{self._describe(stamp)}")

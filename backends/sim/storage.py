@@ -48,13 +48,15 @@ class Storage:
             ones = _ALL_WRITTEN[size]
             _whole_elements(self.written, ones.dtype)[elements] = ones
 
-    def first_unwritten(self, elements: Values, size: int) -> int | None:
-        """The position in `elements` of the first that has a byte never written."""
+    def first_unwritten(self, elements: Values, size: int, wholly: bool) -> int | None:
+        """The position in `elements` of the first that has a byte never written, or if `wholly` only such bytes."""
         if self.written is None:
             return None
         ones = _ALL_WRITTEN[size]
         states = _whole_elements(self.written, ones.dtype)[elements]
         lowest = states.argmin()
+        if wholly:
+            return None if states[lowest] else int(lowest)
         return None if states[lowest] == ones else int((states != ones).argmax())
 
     def copy_from(self, source: Storage, source_offset: int, offset: int, size: int) -> None:

@@ -103,7 +103,7 @@ RESERVED = Reserved(
     mix packHalf2x16 roundEven sin sqrt trunc unpackHalf2x16
     main launch Launch Params
     """,
-    r"[A-Z][A-Z0-9_]+[A-Z0-9]|GL_.*|.*(_t|EXT|KHR|NV|AMD|ARM|QCOM|INTEL)|.*Bits(To).*|([a-z]+\d*)?(vec|mat)\d(x\d)?"
+    r"[A-Z][A-Z0-9_]+[A-Z0-9]|GL_.*|(u?int|b?float).*_t|.*(EXT|KHR|NV|AMD|ARM|QCOM|INTEL)|.*Bits(To).*|([a-z]+\d*)?(vec|mat)\d(x\d)?"
     r"|(i|u|f16|i64|u64)?(sampler|image|texture|subpassInput)([A-Z1-3].*)?|[fiu]?coop(mat|vec).*"
     r"|(atomic|subgroup)([A-Z].*|coherent)|spirv(_.*)?|(In|Out|Coherent)_.*",
 )

@@ -125,7 +125,7 @@ class _Wgsl(Dialect):
         return super().store(access, index, value)
 
     def atomic(self, access: Access, index: Expression, values: Sequence[str]) -> str:
-        if access.order != "relaxed" or access.element.is_float:
+        if access.order != "relaxed" or (access.element.is_float and not self.target.has("atomic_f32_add")):
             raise self.unlowered(f"{access.kind} of {access.element} with the order {access.order}")
         place = self.place(access, index)[0]
         if access.kind != "atomic_cas":

@@ -36,6 +36,7 @@ _OPTIONAL = {
         lib.WGPUNativeFeature_ShaderInt64AtomicAllOps,
         lib.WGPUNativeFeature_ShaderInt64AtomicMinMax,
     },
+    "atomic_f32_add": {lib.WGPUNativeFeature_ShaderFloat32Atomic},
     "f16": {lib.WGPUFeatureName_ShaderF16},
     "subgroups": {lib.WGPUNativeFeature_Subgroup, lib.WGPUNativeFeature_SubgroupBarrier},
 }
