@@ -25,6 +25,10 @@ from shoal.backends.lower.pieces import lower_pieces
 from shoal.backends.lower.reporting import lower_reports
 from shoal.backends.lower.subgroups import lower_subgroups
 from shoal.backends.lower.survey import accesses, writes
+from shoal.backends.numerics.arithmetic import lower_arithmetic
+from shoal.backends.numerics.narrow import lower_narrow
+from shoal.backends.numerics.opaque import lower_opaque
+from shoal.backends.numerics.pairs import lower_pairs
 from shoal.backends.reports import Reports
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.ir.nodes import Kernel, Memory, Var
@@ -87,19 +91,12 @@ def build(kernel: Kernel, target: Target, grid_class: Hashable, group_size: tupl
     )
 
 
-def _numerics(name: str) -> Callable[..., Kernel]:
-    try:
-        return getattr(importlib.import_module(f"shoal.backends.numerics.{name}"), f"lower_{name}")  # type: ignore[no-any-return]
-    except ModuleNotFoundError:
-        return lambda kernel, *_: kernel
-
-
 def _lower_for_hardware(kernel: Kernel, target: Target, zero: Var) -> Kernel:
     kernel = _run(lower_params, kernel)
     structural = lower_subgroups, lower_guards, lower_pieces, lower_atomics, lower_bindings
-    for step in (_numerics("narrow"), *structural, _numerics("arithmetic"), _numerics("pairs")):
+    for step in (lower_narrow, *structural, lower_arithmetic, lower_pairs):
         kernel = _run(step, kernel, target)
-    return _run(hoist_barriers, _run(_numerics("opaque"), kernel, target, zero), target)
+    return _run(hoist_barriers, _run(lower_opaque, kernel, target, zero), target)
 
 
 def _run(step: Callable[..., Kernel], kernel: Kernel, *args: Any) -> Kernel:

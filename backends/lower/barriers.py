@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from shoal.backends.lower.survey import operation_names
+from shoal.backends.lower.survey import breaks, operation_names
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Break, Const, For, If, Kernel, Loop, Op, Statement, Var
 from shoal.dsl.target import Target
@@ -25,13 +25,6 @@ def hoist_barriers(kernel: Kernel, target: Target) -> Kernel:
 
 def _has_barrier(statement: Statement) -> bool:
     return statement.name == "barrier" if type(statement) is Op else "barrier" in operation_names([statement])
-
-
-def _breaks(statement: Statement) -> bool:
-    """Whether it may leave the loop that it is in."""
-    if type(statement) is If:
-        return any(map(_breaks, statement.then)) or any(map(_breaks, statement.otherwise))
-    return type(statement) is Break
 
 
 class _Hoister:
@@ -50,7 +43,7 @@ class _Hoister:
         builder = self.builder
         stretch: list[Statement] = []
         for statement in body:
-            if not _has_barrier(statement) and not (running and _breaks(statement)):
+            if not _has_barrier(statement) and not (running and breaks(statement)):
                 stretch.append(statement)
                 continue
             self._predicated(stretch, flags)
@@ -94,7 +87,7 @@ class _Hoister:
     def _counted(self, loop: For, flags: tuple[Var, ...]) -> None:
         builder = self.builder
         is_fixed = isinstance(loop.start, Const) and isinstance(loop.stop, Const) and loop.start.low < loop.stop.low
-        if is_fixed and not any(map(_breaks, loop.body)):
+        if is_fixed and not any(map(breaks, loop.body)):
             with builder.block() as body:
                 self.statements(loop.body, flags, None)
             builder.body.append(replace(loop, body=body))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -52,9 +53,10 @@ class _Typed(Rewriter):
         step = memory.width if count >= memory.width else 1
         index, stride, offset, size = self.atom(access.index), access.stride, access.offset, step * element.size
         if stride % size or offset % size:  # the index makes up the alignment
-            position = builder.with_number("mul", index, stride // element.size)
-            position = builder.with_number("add", position, offset % size // element.size)
-            index = builder.with_number("native_shr", position, step.bit_length() - 1)
+            unit = math.gcd(stride, offset, size)
+            position = builder.with_number("mul", index, stride // unit)
+            position = builder.with_number("add", position, offset % size // unit)
+            index = builder.with_number("native_shr", position, (size // unit).bit_length() - 1)
             stride, offset = size, offset - offset % size
         for first in range(0, count, step):
             results = access.results[first : first + step]

@@ -7,7 +7,8 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from shoal.backends.lower import ids
-from shoal.backends.lower.dispatch import Grid
+from shoal.backends.lower.dispatch import LONG, PLANE, Grid
+from shoal.backends.lower.large import lower_large
 from shoal.backends.lower.policy import policy_for
 from shoal.dsl.ir.nodes import TRUE, Kernel, Var
 from shoal.dsl.scalars import U32
@@ -20,6 +21,9 @@ def lower_grid(
     if kernel.cooperative:
         return _one_element_each(kernel, target, tuple(axis.group_size for axis in kernel.axes), fitted=False)
     kernel = replace(kernel, subgroup_size=1)
+    is_large = grid_class in (LONG, PLANE) and kernel.axes
+    if is_large and (large := lower_large(kernel, target, policy_for(target), str(grid_class), group_size)):
+        return large
     if group_size is not None or not kernel.axes:
         return _one_element_each(kernel, target, group_size or (), fitted=False)
     threads = min(policy_for(target).group_size, 1 << target.limits.max_group_size.bit_length() - 1)

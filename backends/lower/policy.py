@@ -12,10 +12,11 @@ class Policy:
     """Sizes are powers of two."""
 
     group_size: int = 256  # for a small launch, and along a long last axis
-    large_launch: int = 1 << 19  # threads from which a launch gets an unchecked path and several elements a thread
+    large_launch: int = 1 << 20  # threads from which a launch gets an unchecked path and several elements a thread
     long_axis: int = 1 << 10  # the least last axis that is shared out by itself
     elements: int = 4  # for each thread, along a long axis
-    run_bytes: int = 16  # narrow elements come in longer runs, up to this size
+    run_bytes: int = 16  # or, where every array is contiguous and aligned, runs of this size
+    runs: int = 1  # and this many of them
     plane: tuple[int, int] = (2, 128)  # a group's rows and columns, where the last two axes are both large
     plane_elements: int = 4  # for each thread, down a column, so that a stencil loads its neighbours once
     plane_axes: tuple[int, int] = (32, 256)  # the least rows and columns for that

@@ -234,7 +234,7 @@ class Rewriter:
         self.builder.body.append(For(counter, start, stop, body, loop.span))
 
     def leave(self, statement: Break) -> None:
-        self.builder.body.append(statement)
+        self.builder.body.append(Break(statement.span))  # analyses tell statements apart by identity
 
     def breakpoint(self, stop: Breakpoint) -> None:
         self.builder.body.append(Breakpoint(self.atoms(stop.args), stop.variables, stop.span))

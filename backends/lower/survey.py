@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from shoal.dsl.ir.nodes import Access, For, If, Loop, Op, Statement
+from shoal.dsl.ir.nodes import Access, Break, For, If, Loop, Op, Statement
 from shoal.dsl.ir.operations import OPERATIONS
 
 SUBGROUP_OPERATIONS = frozenset(name for name, operation in OPERATIONS.items() if operation.scope == "subgroup")
@@ -38,6 +38,13 @@ def operation_names(body: Sequence[Statement]) -> set[str]:
         elif type(statement) is Loop or type(statement) is For:
             names |= operation_names(statement.body)
     return names
+
+
+def breaks(statement: Statement) -> bool:
+    """Whether it may leave the loop that it is in."""
+    if type(statement) is If:
+        return any(map(breaks, statement.then)) or any(map(breaks, statement.otherwise))
+    return type(statement) is Break
 
 
 def writes(access: Access) -> bool:
