@@ -29,7 +29,7 @@ def struct(cls: _Class) -> _Class:
     for name, annotation in inspect.get_annotations(cls).items():
         while isinstance(annotation, str):
             annotation = eval(annotation, scope.f_globals, dict(scope.f_locals))
-        if get_origin(annotation) is ClassVar:
+        if ClassVar in (annotation, get_origin(annotation)):
             continue
         if (field_type := find_type(annotation)) is None:
             raise TypeError(f"{cls.__name__}.{name} is {annotation!r}: a field is a scalar, vec, mat, tuple or struct")
@@ -53,8 +53,8 @@ def _equip(cls: Any, fields: dict[str, ValueType]) -> Aggregate:
     of = cls._shoal_type = struct_type(cls, fields)
     cls._shoal_defaults = {name for name in fields if name != "dtype" and hasattr(cls, name)}
     cls.__numpy_dtype__ = cls.dtype = of.dtype
-    cls.__init__, cls.__setattr__, cls.__match_args__ = _initialise, _set_field, of.fields
-    for name, method in (("__repr__", _show), ("__eq__", _equals), ("__hash__", None)):
+    cls.__init__, cls.__setattr__ = _initialise, _set_field
+    for name, method in (("__repr__", _show), ("__eq__", _equals), ("__hash__", None), ("__match_args__", of.fields)):
         if name not in vars(cls):
             setattr(cls, name, method)
     return of

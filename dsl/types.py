@@ -57,7 +57,8 @@ class Aggregate:
         else:
             names = fields or [f"f{k}" for k in range(len(items))]
             self.dtype = np.dtype([(field, item.dtype) for field, item in zip(names, items, strict=True)], align=True)
-            self.offsets = tuple(int((self.dtype.fields or {})[field][1]) for field in names)
+            placed: Any = self.dtype.fields
+            self.offsets = tuple(int(placed[field][1]) for field in names)
         self.size: int = self.dtype.itemsize
 
     def __repr__(self) -> str:

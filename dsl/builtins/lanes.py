@@ -109,11 +109,11 @@ def _relative(context: Context, value: Value, distance: Value, operation: str, s
     builder, width, own = context.builder, use_subgroups(context), _own_lane(context)
     given = integer_index(context, distance)
     if isinstance(given, Const) and 0 <= given.value < width:
-        inside = {
-            "sub": lambda: builder.with_number("ge", own, given.value),
-            "add": lambda: builder.with_number("lt", own, width - given.value),
-            "xor": lambda: TRUE,
-        }[step]()
+        inside: Atom = TRUE
+        if step == "sub":
+            inside = builder.with_number("ge", own, given.value)
+        elif step == "add":
+            inside = builder.with_number("lt", own, width - given.value)
         return _exchange(context, value, operation, Const(I32, given.value), inside)
     if given.high > 2 * width and given.type.bits >= 32:
         given = builder.with_number("min", given, 2 * width)

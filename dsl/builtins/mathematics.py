@@ -25,6 +25,9 @@ from shoal.dsl.ir.nodes import Const
 from shoal.dsl.scalars import BOOL, I32, scalar_of
 
 Compile = Callable[..., Value]
+_ALGEBRAIC = ("sqrt", "cbrt", "exp", "exp2", "expm1", "log2", "log10", "log1p")
+_CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan")
+_ZERO = Static(0)
 
 
 def _declare(hosts: list[Any], arity: int | None, scalar: Compile) -> None:
@@ -62,28 +65,7 @@ def _as_float(context: Context, value: Value) -> Value:
     return convert_number(context, value, float_type(context, [value]))
 
 
-for _name in [
-    "sqrt",
-    "exp",
-    "exp2",
-    "expm1",
-    "log2",
-    "log10",
-    "log1p",
-    "cbrt",
-    "sin",
-    "cos",
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "asinh",
-    "acosh",
-    "atanh",
-]:
+for _name in (*_ALGEBRAIC, *_CIRCULAR, *[f"{name}h" for name in _CIRCULAR]):
     _declare([getattr(math, _name), getattr(np, _name)], 1, _on_floats(_name))
 for _name in ("atan2", "copysign"):
     _declare([getattr(math, _name), getattr(np, _name)], 2, _on_floats(_name))
@@ -161,7 +143,7 @@ def _round(context: Context, x: Value, digits: Value, to_integer: bool) -> Value
 
 
 compiles(round)(lambda context, number, ndigits=NONE: _round(context, number, ndigits, is_none(ndigits)))
-compiles(np.round, np.around)(lambda context, a, decimals=Const(I32, 0): _round(context, a, decimals, False))
+compiles(np.round, np.around)(lambda context, a, decimals=_ZERO: _round(context, a, decimals, False))
 
 
 def extreme(context: Context, name: str, a: Value, b: Value) -> Value:

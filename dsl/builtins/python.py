@@ -134,7 +134,7 @@ compiles(math.prod, np.prod)(lambda context, items, start=None: _fold(context, "
 
 def _vote(context: Context, name: str, items: Value) -> Value:
     votes = [truth(context, item) for item in _elements(context, items)]
-    return reduce(partial(context.builder.op, name), votes, Const(BOOL, name == "and"))
+    return reduce(partial(context.builder.op, name), [Const(BOOL, name == "and"), *votes])
 
 
 compiles(any, np.any)(lambda context, items: _vote(context, "or", items))

@@ -125,8 +125,8 @@ def _positions(context: Context, index: Value, count: int) -> list[Value]:
 
 
 def _run(context: Context, array: Value, first: ArrayRef, count: int) -> Run:
-    strides = (array.array if isinstance(array, Flat) else array).strides
-    return Run(context, first, strides[-1], count)
+    whole: Value = array.array if isinstance(array, Flat) else array
+    return Run(context, first, whole.strides[-1], count)
 
 
 def _checked_count(name: str, index: Value, count: int) -> int:

@@ -19,8 +19,9 @@ def _axis(context: Context, name: str, axis: Value) -> int:
     if is_none(axis):
         if rank > 1:
             raise LaunchShapeError(
-                f"the kernel calls {name}() with no axis, but is launched on {rank}. Unlike Numba's k[blocks, threads], "
-                "k[m, n] runs m x n threads on two axes: launch it as k[n], or as k.groups[blocks] with a group_size"
+                f"the kernel calls {name}() with no axis, but is launched on {rank}. Unlike Numba's "
+                "k[blocks, threads], k[m, n] runs m x n threads on two axes: launch it as k[n], or as "
+                "k.groups[blocks] with a group_size"
             )
         return 0
     number = compile_time_int(axis, "the axis")

@@ -234,7 +234,7 @@ def read_outer(context: Context, function: Static, name: str) -> Value:
 
 
 def class_attribute(context: Context, cls: type, name: str, functions_only: bool = False) -> Value | None:
-    """What the class itself gives for the name, if anything. `functions_only` asks for a method that its author wrote."""
+    """What the class gives for the name, if anything. `functions_only` asks for a method that its author wrote."""
     found = inspect.getattr_static(cls, name, None)
     is_written = isinstance(found, FunctionType) and found.__module__ != "shoal.dsl.structs"
     if found is None or (functions_only and not is_written):

@@ -16,32 +16,8 @@ from shoal.dsl.ir.builder import Mark
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, If, Op, Statement
 
 # Conditional expressions made of a few of these compute both sides, rather than branch.
-_CHEAP = frozenset(
-    [
-        "add",
-        "sub",
-        "mul",
-        "neg",
-        "abs",
-        "min",
-        "max",
-        "and",
-        "or",
-        "xor",
-        "not",
-        "shl",
-        "shr",
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "select",
-        "bitcast",
-        "cast",
-    ]
-)
+_CHEAP = {"add", "sub", "mul", "neg", "abs", "min", "max", "and", "or", "xor", "not", "shl", "shr"}
+_CHEAP |= {"eq", "ne", "lt", "le", "gt", "ge", "select", "bitcast", "cast"}
 _MOST_SPECULATED = 8
 
 

@@ -97,9 +97,9 @@ class Access:
     """A "load", a "store" or one of `ATOMICS`.
 
     In a buffer the address is `index * stride + offset` bytes, reckoned without overflow and aligned for the access;
-    elsewhere it is element `index`, an `i32` too. A load with several results, or a store with several arguments, is one
-    wide access to consecutive elements of a buffer. Where a value is wider than `element`, a load extends and a store
-    truncates. Under a false `guard` memory is left alone and the results are zero.
+    elsewhere it is element `index`, an `i32` too. A load with several results, or a store with several arguments, is
+    one wide access to consecutive elements of a buffer. Where a value is wider than `element`, a load extends and a
+    store truncates. Under a false `guard` memory is left alone and the results are zero.
     """
 
     kind: str
