@@ -1,0 +1,101 @@
+"""An open driver, with what its plain and portable devices share: the lock, the pool and the programs."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import threading
+import weakref
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from shoal.backends.interface import Driver, Program, Recording, Shader
+from shoal.dsl.diagnostics import DeviceError, ShoalError
+from shoal.runtime.pool import Pool, Storage
+
+if TYPE_CHECKING:
+    from shoal.runtime.devices import Device
+
+FORKED = (
+    "this process was forked from one that had already used a device, and drivers don't survive that: start it with "
+    'multiprocessing.get_context("spawn"), or fork before the first use of Shoal'
+)
+_PATIENCE = 1.0  # seconds to wait for another driver's lock, whose holder may be waiting for ours
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+_inherited: list[Engine] = []  # kept for ever, as releasing anything in a forked child can hang
+
+
+class Engine:
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.lock: Any = threading.RLock()
+        self.pool = Pool(driver)
+        self.is_inherited = False
+        self.abandoned: list[Recording] = []  # left here by finalizers, which may call no driver
+        self._programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
+        _engines.add(self)
+
+    def allocate(self, device: Device, size: int) -> Storage:
+        try:
+            with self.lock:
+                return self.pool.take(device, size)
+        except MemoryError:
+            gc.collect()
+            for engine in list(_engines):  # several drivers may share one GPU's memory
+                engine._trim()
+        with self.lock:
+            self.pool.trim()
+            return self.pool.take(device, size)
+
+    def program(self, shader: Shader) -> Program:
+        """Compiles the shader, unless a program with the same source is in use."""
+        from shoal.runtime.blobs import SHADERS
+
+        key = (shader.source, shader.group_size, shader.writable, shader.param_bytes, shader.subgroup_size)
+        with self.lock:
+            program = self._programs.get(key)
+            if program is None:
+                program = self.driver.compile(shader, SHADERS)
+                if shader.source:
+                    self._programs[key] = program
+            return program
+
+    def tidy(self) -> None:
+        """Releases what finalizers left. The caller holds the lock."""
+        while self.abandoned:
+            self.abandoned.pop().release()
+        self.pool.collect()
+
+    def _trim(self) -> None:
+        if self.is_inherited or not self.lock.acquire(timeout=_PATIENCE):
+            return
+        try:
+            self.tidy()
+            self.pool.trim()
+            if self.driver.target.kind != "sim":  # whose `synchronize` would swallow a pending error
+                with contextlib.suppress(ShoalError):
+                    self.driver.synchronize()
+        finally:
+            self.lock.release()
+
+
+class _Refusal:
+    """Stands in for a driver's lock in a forked child."""
+
+    def __enter__(self) -> NoReturn:
+        raise DeviceError(FORKED)
+
+    def __exit__(self, *error: object) -> None:
+        """Never reached."""
+
+
+def _after_fork() -> None:
+    for engine in list(_engines):
+        engine.lock, engine.is_inherited = _Refusal(), True
+        _inherited.append(engine)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

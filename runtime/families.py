@@ -1,0 +1,175 @@
+"""The specialisations of a kernel. Functions that share their code, such as closures, share these too."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from shoal.dsl.arguments import LazyArray, StoredArray
+from shoal.dsl.diagnostics import CompileError, Span
+from shoal.dsl.target import Target
+from shoal.runtime.devices import Device, device
+from shoal.runtime.grids import Grid, group_shape
+from shoal.runtime.pool import Storage
+
+if TYPE_CHECKING:
+    from shoal.dsl.front.entry import Compiled
+    from shoal.dsl.front.trace import History
+
+_MOST_PLANS = 512
+_MOST_FAMILIES = 2048
+
+_compiling = threading.RLock()
+
+
+class Settings(NamedTuple):
+    group_size: int | tuple[int, ...] | None = None
+    checked: bool = True
+    fast_math: bool = False
+
+
+class Shelf:
+    """The plans for one rank and form of launch, most recently used first.
+
+    `plans` is replaced and never changed, so that threads can search it without a lock.
+    """
+
+    __slots__ = ("additions", "family", "plans", "rank", "whole_groups")
+
+    def __init__(self, family: Family, rank: int, whole_groups: bool) -> None:
+        self.family, self.rank, self.whole_groups = family, rank, whole_groups
+        self.plans: tuple[Callable[..., bool | None], ...] = (_never,)
+        self.additions = 0
+
+    def search(self, function: FunctionType, args: tuple[Any, ...], grid: Grid, tried: object = None) -> None:
+        """Launches through any plan that applies, or through a new one."""
+        while True:
+            additions = self.additions
+            for plan in self.plans:
+                if plan is not tried and plan(function, args, grid):
+                    self._promote(plan)
+                    return
+            with _compiling:
+                if additions == self.additions:  # else another thread may just have compiled this
+                    plan = self._compile(function, args)
+                    self.plans = (plan, *self.plans[:_MOST_PLANS])
+                    self.additions += 1
+                    break
+        if not plan(function, args, grid):
+            raise CompileError(
+                f"something that {function.__name__} reads is different each time that it is read",
+                Span(function.__code__.co_filename, function.__code__.co_firstlineno),
+                "read it once on the host, and pass it as an argument",
+            )
+
+    def _promote(self, plan: Callable[..., bool | None]) -> None:
+        if _compiling.acquire(blocking=False):
+            try:
+                plans = self.plans
+                if plan in plans:
+                    place = plans.index(plan)
+                    self.plans = (plan, *plans[:place], *plans[place + 1 :])
+            finally:
+                _compiling.release()
+
+    def _compile(self, function: FunctionType, args: tuple[Any, ...]) -> Callable[..., bool | None]:
+        from shoal.runtime.plans import make_plan
+
+        compiled, where = self.family.compile_for_arrays(function, args, self.rank, self.whole_groups)
+        return make_plan(compiled, where, group_shape(self.family.settings.group_size, self.rank))
+
+
+class Family:
+    def __init__(self, code: CodeType, settings: Settings) -> None:
+        self.code = code  # held so that its id stays its own
+        self.settings = settings
+        self.compilations = 0
+        self._history: History | None = None
+        self.exact = {rank: Shelf(self, rank, False) for rank in (1, 2, 3)}
+        self.whole = {rank: Shelf(self, rank, True) for rank in (1, 2, 3)}
+
+    def compile_for_arrays(
+        self, function: FunctionType, args: tuple[Any, ...], rank: int, whole_groups: bool
+    ) -> tuple[Compiled, Device]:
+        """Compiles for the device of the arrays that the kernel reaches, or else for the default."""
+        guess = common_device(devices_in(args)) or common_device(devices_in(captures(function))) or device()
+        compiled = self.compile(function, args, guess._target, rank, whole_groups)
+        where = common_device(devices_in([use.given for use in compiled.trace.arrays])) or device()
+        if where is not guess:
+            compiled = self.compile(function, args, where._target, rank, whole_groups)
+        return compiled, where
+
+    def compile(
+        self, function: FunctionType, args: tuple[Any, ...], target: Target, rank: int, whole_groups: bool
+    ) -> Compiled:
+        from shoal.dsl.front.entry import Options, compile_kernel
+        from shoal.dsl.front.trace import History
+        from shoal.runtime.staging import stage
+
+        group_size, checked, fast_math = self.settings
+        options = Options(group_shape(group_size, rank), checked, fast_math)
+        with _compiling:
+            self._history = self._history or History()
+            self.compilations += 1
+            return compile_kernel(
+                function, args, target, options, rank, self._history, stage, whole_groups=whole_groups
+            )
+
+
+@functools.lru_cache(_MOST_FAMILIES)
+def _family(identity: int, code: CodeType, settings: Settings) -> Family:
+    return Family(code, settings)
+
+
+def family_of(code: CodeType, settings: Settings) -> Family:
+    """Equal code objects can come from different files, so identity is part of the key."""
+    return _family(id(code), code, settings)
+
+
+def captures(function: FunctionType) -> list[Any]:
+    """The one array, if any, that the function most plainly captures: a guess at where it will run."""
+    values = [function.__globals__.get(name) for name in function.__code__.co_names]
+    for cell in function.__closure__ or ():
+        try:
+            values.insert(0, cell.cell_contents)
+        except ValueError:
+            continue
+    return [value for value in values if isinstance(value, StoredArray)][:1]
+
+
+def devices_in(values: Iterable[Any]) -> Iterator[Device]:
+    """The devices of the arrays and lazy views among the values, and in tuples of them."""
+    for value in values:
+        if isinstance(value, StoredArray):
+            if isinstance(value._storage, Storage):
+                yield value._storage.device
+        elif isinstance(value, tuple):
+            yield from devices_in(value)
+        elif isinstance(value, LazyArray) and isinstance(own := getattr(value, "device", None), Device):
+            yield own
+
+
+def common_device(found: Iterable[Device]) -> Device | None:
+    first = None
+    for other in found:
+        first = first or other
+        if other is not first:
+            raise ValueError(f"the arrays are on two devices, {first} and {other}: move one with .to(device)")
+    return first
+
+
+def _never(function: FunctionType, args: tuple[Any, ...], grid: Grid) -> None:
+    """The plan of an empty shelf."""
+
+
+def _after_fork() -> None:
+    global _compiling
+    _compiling = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

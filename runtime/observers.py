@@ -1,0 +1,72 @@
+"""Whatever watches the commands of this thread or task: recordings and profiles."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, NamedTuple
+
+from shoal.backends.interface import Command, Dispatch
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from shoal.backends.build import Build
+    from shoal.runtime.devices import Device
+    from shoal.runtime.pool import Storage
+
+
+class Issued(NamedTuple):
+    """A command, with the storages of its buffers in order. A dispatch's report buffer is not among them."""
+
+    command: Command
+    storages: tuple[Storage, ...]
+    build: Build | None = None
+
+
+class Observer:
+    is_recording = False
+    wants_times = False
+
+    def admit(self, device: Device) -> None:
+        """Raises if a command on this device can't be observed, before it runs."""
+
+    def issued(self, device: Device, issued: Issued, clock: Callable[[], tuple[int, int]] | None) -> None:
+        """Called under the driver's lock. `clock` comes with dispatches, if any observer wants times."""
+
+    def allocated(self, size: int) -> None:
+        """Called for each new array, whether or not the pool had a buffer for it."""
+
+
+watching: ContextVar[tuple[Observer, ...]] = ContextVar("shoal_observers", default=())
+
+
+def attach(observer: Observer) -> None:
+    watching.set((*watching.get(), observer))
+
+
+def detach(observer: Observer) -> None:
+    watching.set(tuple(other for other in watching.get() if other is not observer))
+
+
+def is_recording() -> bool:
+    return any(observer.is_recording for observer in watching.get())
+
+
+def refuse_while_recording(what: str) -> None:
+    if watching.get() and is_recording():
+        raise ValueError(f"{what} can't be recorded, as a replay never involves the host: do it outside record()")
+
+
+def issue(device: Device, issued: Issued) -> None:
+    """Runs a command and tells the observers. The caller holds the driver's lock."""
+    observers, driver, command, clock = watching.get(), device._engine.driver, issued.command, None
+    for observer in observers:
+        observer.admit(device)
+    if not isinstance(command, Dispatch):
+        (driver.copy if len(issued.storages) == 2 else driver.clear)(*command)
+    elif any(observer.wants_times for observer in observers):
+        clock = driver.timed(command)
+    else:
+        command.program.launch(command.groups, command.buffers, command.params)
+    for observer in observers:
+        observer.issued(device, issued, clock)

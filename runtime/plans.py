@@ -1,0 +1,157 @@
+"""The launch path of one specialisation, built once as generated Python.
+
+A plan checks that the specialisation applies and gathers its values. A sender, one for each build of it, packs them and
+calls the driver.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+from shoal.backends.build import Build, build, grid_class
+from shoal.backends.interface import Dispatch, Groups
+from shoal.dsl.front.entry import Compiled
+from shoal.dsl.ir.nodes import Var
+from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import host_scalar
+from shoal.runtime.devices import Device
+from shoal.runtime.grids import Grid, threads_of
+from shoal.runtime.guards import define, forget_arrays, guard_lines, host_uses
+from shoal.runtime.observers import Issued, issue, watching
+from shoal.runtime.pool import Storage
+from shoal.runtime.staging import Staged, copy_back, copy_in
+
+_MOST_ROUTES = 512
+_FORMATS = {
+    "bool_": "?3x", "i8": "b3x", "u8": "B3x", "i16": "h2x", "u16": "H2x", "f16": "e2x",
+    "i32": "i", "u32": "I", "f32": "f", "i64": "q", "u64": "Q", "f64": "d",
+}
+
+Sender: TypeAlias = Callable[..., None]
+Route: TypeAlias = tuple[Sender, list[tuple[Any, ...]]]  # for each dispatch: its groups, and lowering's parameters
+
+
+def make_plan(compiled: Compiled, device: Device, group_size: tuple[int, ...] | None) -> Callable[..., bool | None]:
+    """A function of (function, arguments, grid) that launches and returns True, or else does nothing."""
+    trace = compiled.trace
+    router = _Router(compiled, device, group_size)
+    hosted = host_uses(trace)
+    scope: dict[str, Any] = {"known_route": router.routes.get, "new_route": router.route}
+    body = guard_lines(trace, device, scope)
+    body.append("send, steps = known_route(grid) or new_route(grid)")
+    storages = [f"s{k}{'.storage' * (uses[0] in hosted)}" for k, uses in enumerate(trace.buffers.values())]
+    send = f"send({', '.join(['steps', *storages, *(trace.sources[var][0] for var in router.values)])})"
+    if hosted:
+        written = [use.name if use.written else None for use in hosted]
+        waits = len(hosted) == len(trace.arrays) and not any(written)  # no read-back would ever show its errors
+
+        def finish(staged: Sequence[Staged]) -> None:
+            copy_back(staged, written)
+            if waits:
+                device.synchronize()
+
+        scope.update(copy_in=copy_in, written=written, finish=finish)
+        body += ["copy_in(device, staged, written)", send, "finish(staged)"]
+    else:
+        body.append(send)
+    forget_arrays(trace)
+    return define("plan(f, args, grid)", [*body, "return True"], scope)
+
+
+class _Router:
+    """Finds the build and the dispatches for each launch shape."""
+
+    def __init__(self, compiled: Compiled, device: Device, group_size: tuple[int, ...] | None) -> None:
+        self._kernel, self._device, self._group_size = compiled.kernel, device, group_size
+        self._memories = list(compiled.trace.buffers)
+        self._labels = {var: label for var, (_, label) in compiled.trace.sources.items()}
+        self._builds: dict[Hashable, tuple[Build, Sender]] = {}
+        self.values = list(self._labels)
+        self._given = [var for var, (text, _) in compiled.trace.sources.items() if "_words[" not in text]
+        self.routes: dict[Grid, Route] = {}
+
+    def route(self, grid: Grid) -> Route:
+        shape = threads_of(grid, self._kernel)
+        route: Route = _send_nothing, []
+        if 0 not in shape:
+            built, sender = self._build(None if self._kernel.cooperative else grid_class(shape, self._device._target))
+            own = [var for var in built.params if var not in self._labels]
+            route = sender, [(groups, *[values[var] for var in own]) for groups, values in built.dispatches(shape)]
+        if len(self.routes) >= _MOST_ROUTES:
+            self.routes.clear()
+        self.routes[grid] = route
+        return route
+
+    def _build(self, shapes: Hashable) -> tuple[Build, Sender]:
+        if shapes not in self._builds:
+            with self._device._engine.lock:
+                if shapes not in self._builds:
+                    built = build(self._kernel, self._device._target, shapes, self._group_size)
+                    self._builds[shapes] = built, self._sender(built)
+        return self._builds[shapes]
+
+    def _sender(self, built: Build) -> Sender:
+        device, engine = self._device, self._device._engine
+        program = engine.program(built.shader)
+        names = {var: f"p{k}" for k, var in enumerate(self.values)}
+        own = {var: f"q{k}" for k, var in enumerate(built.params) if var not in names}
+        storages = [f"s{self._memories.index(memory)}" for memory in built.buffers]
+        buffers = [f"{storage}.buffer" for storage in storages] + ["report_buffer"] * bool(built.reports)
+        unused = [var for var in self._given if var not in built.params and var.type.is_int]
+
+        def observed(groups: Groups, buffers: tuple[Any, ...], params: bytes, storages: tuple[Storage, ...]) -> None:
+            issue(device, Issued(Dispatch(program, groups, buffers, params), storages, built))
+
+        scope = {
+            "engine": engine,
+            "inbox": device._inbox,
+            "report_buffer": device._inbox.buffer() if built.reports else None,
+            "launch": program.launch,
+            "watching": watching.get,
+            "observed": observed,
+        }
+        body = self._packing("_", "check", unused, names, 0, scope) if unused else []
+        dispatch = self._packing("params", "pack", built.params, names | own, built.shader.param_bytes, scope)
+        dispatch += ["inbox.is_awaited = True"] * bool(built.reports)
+        dispatch += [
+            f"if watching(): observed(groups, ({_listed(buffers)}), params, ({_listed(storages)}))",
+            f"else: launch(groups, ({_listed(buffers)}), params)",
+        ]
+        body += ["with engine.lock:", f"    for groups, {_listed(list(own.values()))} in steps:"]
+        body += [f"        {line}" for line in dispatch]
+        arguments = ["steps", *(f"s{k}" for k in range(len(self._memories))), *names.values()]
+        return define(f"send({', '.join(arguments)})", body, scope)
+
+    def _packing(
+        self, result: str, packer: str, params: Sequence[Var], names: dict[Var, str], size: int, scope: dict[str, Any]
+    ) -> list[str]:
+        layout = "<" + "".join(_FORMATS[var.type.name] for var in params)
+        pack = struct.Struct(f"{layout}{max(0, size - struct.calcsize(layout))}x").pack
+        described = [(var.type, self._labels.get(var, var.name)) for var in params]
+        kernel_name = self._kernel.name
+
+        def carefully(*values: Any) -> bytes:
+            return pack(
+                *[_converted(value, *about, kernel_name) for value, about in zip(values, described, strict=True)]
+            )
+
+        scope.update({packer: pack, f"{packer}_carefully": carefully})
+        values = _listed([names[var] for var in params])
+        return [f"try: {result} = {packer}({values})", f"except Exception: {result} = {packer}_carefully({values})"]
+
+
+def _converted(value: Any, scalar: Scalar, label: str, kernel_name: str) -> Any:
+    try:
+        return host_scalar(value, scalar).item()
+    except (TypeError, OverflowError) as error:
+        raise type(error)(f"{kernel_name}(): {label}: {error}") from None
+
+
+def _listed(names: Sequence[str]) -> str:
+    return "".join(f"{name}, " for name in names)
+
+
+def _send_nothing(*values: Any) -> None:
+    """The sender for a launch of no threads."""

@@ -1,0 +1,140 @@
+"""How an `Array` answers Python's operators and NumPy's protocols. What Shoal lacks is refused, never done on the host.
+
+The library lies above the runtime, so it is reached by name, on first use.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from shoal.runtime.arrays import Array
+    from shoal.runtime.elements import HostArray
+
+_DLPACK_CPU = (1, 0)
+
+
+@functools.cache
+def _module(name: str) -> Any:
+    return importlib.import_module(f"shoal.{name}")
+
+
+def library(name: str) -> Any:
+    found = getattr(_module("stdlib"), name, None)
+    if found is None:
+        raise TypeError(f"Shoal has no {name}; to compute it on the host, call .numpy() first")
+    return found
+
+
+def fancy_index(array: Array, key: Any) -> Any:
+    """`array[indices]` or `array[mask]`, on the first axis."""
+    key = _module("runtime.creation").asarray(
+        key, int if isinstance(key, list) and not key else None, device=array.device
+    )
+    if key.dtype.kind == "b":
+        if key.shape != array.shape[: key.ndim]:
+            raise IndexError(f"a mask of shape {key.shape} doesn't match an array of shape {array.shape}")
+        return library("copy_where")(array.reshape(key.size, *array.shape[key.ndim :]), key.reshape(-1))
+    if key.dtype.kind not in "iu":
+        raise IndexError(f"an array of indices holds integers or booleans, not {key.dtype}")
+    return library("gather")(array, key.reshape(-1)).reshape(*key.shape, *array.shape[1:])
+
+
+def _binary(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: _module("runtime.operators").operate(function, self, other)
+
+
+def _reflected(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: _module("runtime.operators").operate(function, other, self)
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: _module("runtime.operators").operate(function, self, other, out=self)
+
+
+def _forms(function: Callable[..., Any]) -> tuple[Callable[[Any, Any], Any], ...]:
+    return _binary(function), _reflected(function), _in_place(function)
+
+
+def _unary(function: Callable[..., Any]) -> Callable[[Any], Any]:
+    return lambda self: _module("runtime.operators").operate(function, self)
+
+
+def _from_library(name: str) -> Callable[..., Any]:
+    def method(self: Any, *args: Any, **named: Any) -> Any:
+        return library(name)(self, *args, **named)
+
+    method.__name__, method.__doc__ = name, f"`shoal.{name}` of this array."
+    return method
+
+
+class NumPyProtocols:
+    __slots__ = ()
+    __hash__: Any = None
+
+    __add__, __radd__, __iadd__ = _forms(operator.add)
+    __sub__, __rsub__, __isub__ = _forms(operator.sub)
+    __mul__, __rmul__, __imul__ = _forms(operator.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _forms(operator.truediv)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _forms(operator.floordiv)
+    __mod__, __rmod__, __imod__ = _forms(operator.mod)
+    __pow__, __rpow__, __ipow__ = _forms(operator.pow)
+    __and__, __rand__, __iand__ = _forms(operator.and_)
+    __or__, __ror__, __ior__ = _forms(operator.or_)
+    __xor__, __rxor__, __ixor__ = _forms(operator.xor)
+    __lshift__, __rlshift__, __ilshift__ = _forms(operator.lshift)
+    __rshift__, __rrshift__, __irshift__ = _forms(operator.rshift)
+    __divmod__, __rdivmod__ = _binary(divmod), _reflected(divmod)
+    __lt__, __le__ = _binary(operator.lt), _binary(operator.le)
+    __gt__, __ge__ = _binary(operator.gt), _binary(operator.ge)
+    __eq__: Any = _binary(operator.eq)
+    __ne__: Any = _binary(operator.ne)
+    __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
+    __abs__, __invert__ = _unary(abs), _unary(operator.invert)
+
+    sum, prod, mean = _from_library("sum"), _from_library("prod"), _from_library("mean")
+    min, max = _from_library("min"), _from_library("max")
+    argmin, argmax, argsort = _from_library("argmin"), _from_library("argmax"), _from_library("argsort")
+    any, all, cumsum = _from_library("any"), _from_library("all"), _from_library("cumsum")
+
+    def __matmul__(self, other: Any) -> Any:
+        return library("matmul")(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return library("matmul")(other, self)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
+        if method != "__call__":
+            return _module("stdlib.numpy_dispatch").ufunc_method(ufunc, method, inputs, named)
+        if ufunc is np.matmul:
+            return library("matmul")(*inputs, **{name: out[0] if name == "out" else out for name, out in named.items()})
+        return _module("runtime.operators").call_ufunc(ufunc, inputs, named)
+
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if own := _module("runtime.functions").FUNCTIONS.get(function):
+            return own(*args, **named)
+        return _module("stdlib.numpy_dispatch").array_function(function, args, named)
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError("an Array is on a device, so NumPy can only have a copy of it")
+        data: HostArray = self.numpy()
+        return data if dtype is None else data.astype(dtype, copy=False)
+
+    def __dlpack__(self: Any, *, stream: Any = None, copy: bool | None = None, **named: Any) -> Any:
+        """Exports a copy on the host."""
+        if copy is False:
+            raise BufferError("an Array is on a device, so DLPack can only export a copy of it")
+        return self.numpy().__dlpack__(stream=stream, **named)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU

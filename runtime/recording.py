@@ -1,0 +1,100 @@
+"""`record`: running commands once from Python, and then again at the least cost."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from shoal.backends import interface
+from shoal.runtime.devices import Device
+from shoal.runtime.observers import Issued, Observer, attach, detach, issue, watching
+
+
+class _Recorder(Observer):
+    is_recording = True
+
+    def __init__(self) -> None:
+        self.device: Device | None = None
+        self.commands: list[Issued] = []
+
+    def admit(self, device: Device) -> None:
+        if self.device not in (None, device):
+            raise ValueError(f"a recording is for one device, and this one has {self.device}, not {device}")
+
+    def issued(self, device: Device, issued: Issued, clock: Callable[[], tuple[int, int]] | None) -> None:
+        self.device = device
+        self.commands.append(issued)
+
+
+class Recording:
+    """The launches, copies and fills of a `with record()` block. It keeps their buffers for as long as it lives."""
+
+    def __init__(self) -> None:
+        self._recorder = _Recorder()
+        self._state = "new"
+        self._prepared: interface.Recording | None = None
+        self._may_report = False
+
+    @property
+    def device(self) -> Device | None:
+        """None if nothing was recorded."""
+        return self._recorder.device
+
+    @property
+    def launches(self) -> int:
+        return sum(issued.build is not None for issued in self._recorder.commands)
+
+    def replay(self, times: int = 1) -> None:
+        """Queues the commands again, that many times, on what the arrays then hold."""
+        if self._state != "complete":
+            reason = "its block raised an error" if self._state == "failed" else "its `with` block hasn't ended"
+            raise ValueError(f"this recording can't be replayed: {reason}")
+        if (times := operator.index(times)) < 0:
+            raise ValueError(f"times can't be negative, as {times} is")
+        device = self._recorder.device
+        if device is None or self._prepared is None or not times:
+            return
+        with device._engine.lock:
+            device._inbox.is_awaited |= self._may_report
+            if not watching.get():
+                self._prepared.replay(times)
+                return
+            for _ in range(times):
+                for issued in self._recorder.commands:
+                    issue(device, issued)
+
+    def __enter__(self) -> Recording:
+        if self._state != "new":
+            raise ValueError("a recording is made once: call record() again for another")
+        self._state = "open"
+        attach(self._recorder)
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *details: Any) -> None:
+        detach(self._recorder)
+        self._state = "failed"
+        device, commands = self._recorder.device, self._recorder.commands
+        if error:
+            commands.clear()
+            return
+        if device:
+            self._may_report = any(issued.build and issued.build.reports for issued in commands)
+            engine = device._engine
+            with engine.lock:
+                engine.tidy()
+                self._prepared = engine.driver.record([issued.command for issued in commands])
+            weakref.finalize(self, engine.abandoned.append, self._prepared).atexit = False
+        self._state = "complete"
+
+    def __repr__(self) -> str:
+        return f"<Recording of {self.launches} launches on {self.device or 'no device'}>"
+
+
+def record() -> Recording:
+    """`with record() as step:` runs and records this thread's launches, and `step.replay()` repeats them.
+
+    Scalars and captures are frozen, and array contents are live. A read-back or a host array raises `ValueError`.
+    """
+    return Recording()

@@ -1,0 +1,171 @@
+"""`@elementwise`: a broadcasting function of arrays, from a function of their elements."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.arguments import LazyArray
+from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import Aggregate, ValueType, leaves, type_of_host
+from shoal.runtime.arrays import Array, allocate
+from shoal.runtime.assignment import assign
+from shoal.runtime.creation import asarray
+from shoal.runtime.devices import Device
+from shoal.runtime.devices import device as default_device
+from shoal.runtime.elements import element_type
+from shoal.runtime.families import captures, common_device, devices_in
+from shoal.runtime.inference import result_type
+from shoal.runtime.layout import Shape, contiguous
+from shoal.runtime.maps import as_operand, is_weak, launch_over, map_into
+
+__all__ = ["Elementwise", "apply", "assign", "elementwise", "map_into"]
+
+
+class Elementwise:
+    """Calls a scalar function at each position of its broadcast arguments, in one kernel."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"@elementwise takes a function, not {function!r}")
+        functools.update_wrapper(self, function, updated=())
+        self._function: Callable[..., Any] = function._function if isinstance(function, Elementwise) else function
+        if inspect.isfunction(function):
+            from shoal.dsl.front.source import keep_source
+
+            keep_source(function)
+
+    def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
+        """Host data gives NumPy arrays, and any `Array` or view gives an `Array`. A tuple result gives several."""
+        function = self._function
+        if inspect.isfunction(function) and (named or len(args) != function.__code__.co_argcount):
+            bound = inspect.signature(function).bind(*args, **named)
+            bound.apply_defaults()
+            args = (*bound.args, *bound.kwargs.values())
+            function = _positional(function, len(bound.args), tuple(bound.kwargs)) if bound.kwargs else function
+        elif named:
+            raise TypeError(f"{function!r} takes no keyword arguments but out")
+        return apply(function, args, out)
+
+    def __reduce__(self) -> Any:
+        from shoal.runtime.pickling import reduce_elementwise
+
+        return reduce_elementwise(self)
+
+    def __repr__(self) -> str:
+        return f"<elementwise {getattr(self, '__qualname__', self._function)}>"
+
+
+def elementwise(function: Callable[..., Any]) -> Elementwise:
+    """Makes a function of scalars into one of arrays, which broadcasts its arguments and takes `out=`."""
+    return Elementwise(function)
+
+
+def _positional(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> Callable[..., Any]:
+    return lambda *values: function(*values[:count], **{name: values[count + k] for k, name in enumerate(names)})
+
+
+def apply(function: Callable[..., Any], args: Sequence[Any], out: Any = None) -> Any:
+    outputs = out if isinstance(out, tuple) else () if out is None else (out,)
+    found = common_device(devices_in([*args, *outputs]))
+    is_hosted = not found and not any(isinstance(arg, LazyArray) for arg in args)
+    device = found or _device_of(function)
+    inputs = [
+        arg if isinstance(arg, Array | LazyArray) or _is_value(arg) else asarray(arg, device=device) for arg in args
+    ]
+    result = _result_type(function, inputs, device)
+    shape = _broadcast([tuple(x.shape) for x in inputs if isinstance(x, Array | LazyArray)])
+    is_spread = isinstance(result, Aggregate) and result.kind == "tuple" and (out is None or isinstance(out, tuple))
+    types = result.items if is_spread and isinstance(result, Aggregate) else (result,)
+    if out is None:
+        targets = tuple([allocate(device, contiguous(element, shape)) for element in types])
+        _map_into_new(function, inputs, targets if is_spread else targets[0])
+        results = tuple([_on_host(target) for target in targets]) if is_hosted else targets
+        return results if is_spread else results[0]
+    if len(outputs) != len(types):
+        raise ValueError(f"the function gives {result}, so out takes {len(types)} arrays, not {len(outputs)}")
+    targets = tuple([_target(given, element, device) for given, element in zip(outputs, types, strict=True)])
+    map_into(function, inputs, targets if is_spread else targets[0])
+    for given, target in zip(outputs, targets, strict=True):
+        if given is not target:
+            given[...] = target.numpy()
+    return out
+
+
+def _device_of(function: Any) -> Device:
+    return (inspect.isfunction(function) and common_device(devices_in(captures(function)))) or default_device()
+
+
+def _is_value(arg: Any) -> bool:
+    """Whether this is one number, vector or struct, rather than data to index."""
+    return is_weak(arg) or (not isinstance(arg, tuple | np.ndarray) and type_of_host(arg) is not None)
+
+
+def _broadcast(shapes: list[Shape]) -> Shape:
+    if not shapes or shapes.count(shapes[0]) == len(shapes):
+        return shapes[0] if shapes else ()
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"could not broadcast shapes {' and '.join(map(str, shapes))} together") from None
+
+
+def _result_type(function: Callable[..., Any], inputs: Sequence[Any], device: Device) -> ValueType:
+    types, numbers = [], []
+    for value in inputs:
+        numbers.append(type(value)(1) if is_weak(value) else None)  # its type matters, and not its size
+        if type(value) is Array:
+            types.append(value._layout.element)
+        elif numbers[-1] is None:
+            types.append(element_type(value.dtype) if isinstance(value, LazyArray) else type_of_host(value))
+    if len(types) < len(inputs):
+        function = _with_numbers(function, tuple(numbers))
+    return result_type(function, *types, device=device)
+
+
+def _with_numbers(function: Callable[..., Any], numbers: tuple[Any, ...]) -> Callable[..., Any]:
+    """The function, with the arguments fixed for which `numbers` has one."""
+    places = tuple([numbers[:k].count(None) for k in range(len(numbers))])
+    return lambda *values: function(*[values[k] if n is None else n for n, k in zip(numbers, places)])  # noqa: B905
+
+
+def _map_into_new(function: Callable[..., Any], inputs: list[Any], out: Any) -> None:
+    """New arrays overlap nothing, so lazy views of the full shape can be read where they are needed."""
+    model = out[0] if isinstance(out, tuple) else out
+    sequences = [x for x in inputs if isinstance(x, Array | LazyArray)]
+    if any(type(x) is not Array for x in sequences) and all(tuple(x.shape) == model.shape for x in sequences):
+        launch_over(model.shape, model.size)(function, out, *map(as_operand, inputs))
+    else:
+        map_into(function, inputs, out)
+
+
+def _on_host(array: Array) -> Any:
+    return array.numpy() if array.shape else array[()]
+
+
+def _target(given: Any, result: ValueType, device: Device) -> Array:
+    if isinstance(given, np.ndarray):
+        if not given.flags.writeable:
+            raise ValueError("out is a read-only NumPy array")
+        inner = len(result.dtype.shape)
+        element = element_type(np.dtype((given.dtype, given.shape[given.ndim - inner :])) if inner else given.dtype)
+        given = allocate(device, contiguous(element, given.shape[: given.ndim - inner]))
+    if not isinstance(given, Array):
+        raise TypeError(f"out is an Array or a NumPy array, not {type(given).__name__}")
+    element = given._layout.element
+    if element is not result and not _stores(result, element):
+        raise TypeError(f"the result is {result}, which can't be stored in an array of {element} without a cast")
+    return given
+
+
+def _stores(result: ValueType, element: ValueType) -> bool:
+    sources, targets = leaves(result), leaves(element)
+    if len(sources) != len(targets) or isinstance(result, Scalar) != isinstance(element, Scalar):
+        return False
+    return not any(
+        source.is_float and not target.is_float for (source, _), (target, _) in zip(sources, targets, strict=True)
+    )
