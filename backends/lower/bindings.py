@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from shoal.backends.lower.rewrite import Rewriter, like
 from shoal.backends.lower.survey import accesses, is_atomic, width
-from shoal.dsl.ir.nodes import Access, Const, Kernel, Memory
+from shoal.dsl.ir.nodes import Access, Atom, Const, Kernel, Memory
 from shoal.dsl.scalars import I32, U32, unsigned
 from shoal.dsl.target import Target
 
@@ -43,21 +43,34 @@ class _Typed(Rewriter):
         super().__init__()
         self._typed = typed
 
+    def _aligned(self, access: Access, size: int) -> tuple[Atom, int, int]:
+        """The same address, with a stride and an offset that are multiples of `size`."""
+        builder, index, stride, offset = self.builder, self.atom(access.index), access.stride, access.offset
+        unit = math.gcd(stride, offset, size)
+        if unit == size:
+            return index, stride, offset
+        position = builder.with_number("mul", index, stride // unit)
+        position = builder.with_number("add", position, offset % size // unit)
+        return (
+            builder.with_number("native_shr", position, (size // unit).bit_length() - 1),
+            size,
+            offset - offset % size,
+        )
+
     def access(self, access: Access) -> None:
         memory = self._typed.get(access.memory)
-        if memory is None or is_atomic(access):
-            self.builder.body.append(replace(self.translated(access), memory=memory or access.memory))
+        if memory is None:
+            super().access(access)
             return
         builder, element, count = self.builder, memory.element, width(access)
         assert element
         step = memory.width if count >= memory.width else 1
-        index, stride, offset, size = self.atom(access.index), access.stride, access.offset, step * element.size
-        if stride % size or offset % size:  # the index makes up the alignment
-            unit = math.gcd(stride, offset, size)
-            position = builder.with_number("mul", index, stride // unit)
-            position = builder.with_number("add", position, offset % size // unit)
-            index = builder.with_number("native_shr", position, (size // unit).bit_length() - 1)
-            stride, offset = size, offset - offset % size
+        index, stride, offset = self._aligned(access, step * element.size)
+        if is_atomic(access):
+            builder.body.append(
+                replace(self.translated(access), memory=memory, index=index, stride=stride, offset=offset)
+            )
+            return
         for first in range(0, count, step):
             results = access.results[first : first + step]
             loaded = tuple(like(result, element) for result in results)

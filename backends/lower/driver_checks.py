@@ -22,6 +22,7 @@ _WRONG_SUBGROUPS = Site(
     "hint: use this device's +portable form, which needs no subgroups",
 )
 _SAFE_ITERATIONS = 256  # leaves room for the loops of polyfills inside each
+_PROBE_TRIPS = 4  # the driver may do one trip's additions before the loop, so two would look the same as one
 _UNBOUNDED = 1 << 32
 
 
@@ -45,14 +46,14 @@ def _check_subgroups(builder: Builder, size: int) -> None:
 
 
 def _check_budget(builder: Builder, zero: Var) -> None:
-    """Once the budget is spent every loop runs once. This one should run twice, and the driver can't know that."""
+    """Once the budget is spent every loop runs once. This one should run a few times, and the driver can't know that."""
     position, trips = builder.variable(zero, "position"), builder.variable(Const(U32, 0), "trips")
     with builder.block() as body:
         builder.assign(position, builder.with_number("add", position, 1))
         builder.assign(trips, builder.with_number("add", trips, 1))
-        builder.break_if(builder.with_number("ge", position, 2))
+        builder.break_if(builder.with_number("ge", position, _PROBE_TRIPS))
     builder.body.append(Loop(body, builder.span))
-    builder.body.append(Report(builder.with_number("eq", trips, 2), LOOP_CUT_SHORT, (), builder.span))
+    builder.body.append(Report(builder.with_number("eq", trips, _PROBE_TRIPS), LOOP_CUT_SHORT, (), builder.span))
 
 
 def _iterations(body: Sequence[Statement]) -> int:

@@ -78,6 +78,22 @@ def test_neighbouring_threads_update_struct_fields_in_place(target, fields):
 
 
 @every_target
+def test_whole_words_and_single_bytes_in_one_buffer(target):
+    kernel = kernel_from("""
+        buffer $x
+        %at: i32 = mul %i, 8
+        %a: u8, %b: u8, %c: u8, %d: u8 = load u8 $x[%at * 1]
+        store u8 $x[%at * 1 + 4], %d, %c, %b, %a
+        store u8 $x[%at * 1 + 1], %a
+    """)
+    x = np.arange(40, dtype=np.uint8).reshape(5, 8)
+    expected = x[:, [0, 0, 2, 3, 3, 2, 1, 0]]
+    run(kernel, target, (5,), x=x)
+    np.testing.assert_array_equal(x, expected)
+    assert_spellable(kernel, target)
+
+
+@every_target
 def test_one_buffer_has_vectors_scalars_and_two_types(target):
     kernel = kernel_from("""
         buffer $x
