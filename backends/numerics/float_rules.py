@@ -11,7 +11,7 @@ from shoal.backends.numerics.lowering import Lowering, Rule
 from shoal.backends.numerics.polyfills import conversions, floats, halves
 from shoal.dsl.ir.nodes import FALSE, Atom, Const
 from shoal.dsl.ir.operations import OPERATIONS
-from shoal.dsl.scalars import BOOL, Scalar, unsigned
+from shoal.dsl.scalars import BOOL, F64, Scalar, unsigned
 
 
 def _bits(by: Lowering, value: Atom) -> Atom:
@@ -102,6 +102,11 @@ def _native(name: str, by: Lowering, value: Atom) -> Atom:
     return by.do(f"native_{name}", value)
 
 
+def _rounding(name: str, by: Lowering, value: Atom) -> Atom:
+    # On f64, Mesa's own lose the sign of zero and do nothing past 2**24.
+    return by.polyfill(getattr(floats, f"double_{name}"), value) if value.type is F64 else _native(name, by, value)
+
+
 RULES: dict[str, Rule] = {
     "eq": partial(_compare, "native_eq"),
     "lt": partial(_compare, "native_lt"),
@@ -121,7 +126,8 @@ RULES: dict[str, Rule] = {
     "floordiv": lambda by, a, b: by.polyfill(floats.quotient, a, b),
     "mod": lambda by, a, b: by.polyfill(floats.remainder, a, b),
     "fma": _fma,
-    **{name: partial(_native, name) for name in ("neg", "abs", "floor", "ceil", "trunc", "rint", "sqrt")},
+    **{name: partial(_native, name) for name in ("neg", "abs", "floor", "ceil", "sqrt")},
+    **{name: partial(_rounding, name) for name in ("trunc", "rint")},
 }
 RULES |= {
     name: partial(_elementary, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -25,8 +26,14 @@ def bitcast(x: Values, dtype: np.dtype[Any]) -> Values:
 
 
 def widened(function: Callable[..., Values]) -> Callable[..., Values]:
-    """`function` worked out in `f64`, and rounded once."""
-    return lambda *args: function(*(arg.astype(np.float64) for arg in args)).astype(args[0].dtype)
+    """`function` worked out in higher precision, and rounded once. Only NumPy's own go past `f64`."""
+
+    def rounded(*args: Values) -> Values:
+        dtype = args[0].dtype
+        wide = np.longdouble if dtype.itemsize == 8 and isinstance(function, np.ufunc) else np.float64
+        return function(*(arg.astype(wide) for arg in args)).astype(dtype)
+
+    return rounded
 
 
 def power(base: Values, exponent: Values) -> Values:
@@ -41,8 +48,28 @@ def power(base: Values, exponent: Values) -> Values:
 
 
 def fma(a: Values, b: Values, c: Values) -> Values:
-    wide = np.longdouble if a.dtype.itemsize == 8 else np.float64
-    return (a.astype(wide) * b.astype(wide) + c.astype(wide)).astype(a.dtype)
+    if a.dtype.itemsize == 8:
+        return np.vectorize(_fused, "d")(a, b, c)
+    # The product is exact in f64. Rounding the sum to odd keeps the second rounding from going wrong.
+    product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
+    total = product + addend
+    from_addend = total - product
+    error = (product - (total - from_addend)) + (addend - from_addend)
+    is_moved = (np.abs(error) > 0) & (total.view(np.int64) & 1 == 0)
+    return np.where(is_moved, np.nextafter(total, error * np.inf), total).astype(a.dtype)
+
+
+def _fused(a: float, b: float, c: float) -> float:
+    if not (a and b and math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    (a_top, a_bottom), (b_top, b_bottom), (c_top, c_bottom) = (x.as_integer_ratio() for x in (a, b, c))
+    top = a_top * b_top * c_bottom + c_top * a_bottom * b_bottom
+    try:
+        return top / (a_bottom * b_bottom * c_bottom)  # Python rounds this correctly
+    except OverflowError:
+        return math.inf if top > 0 else -math.inf
 
 
 def _bits(x: Values) -> Values:

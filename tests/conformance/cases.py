@@ -30,7 +30,7 @@ INTERNAL = {name for name in OPERATIONS if name.startswith("native_")} | {"half_
 # These move or test bits, so they hold for denormals and NaN payloads too.
 _BITWISE = {"copy", "opaque", "select", "copysign", "isnan", "isinf", "isfinite"}
 # In ulp. The graphics APIs promise no better for division and the square root.
-_ERRORS = {"div": 3, "floordiv": 3, "sqrt": 3, "fma": 1} | dict.fromkeys(ELEMENTARY | {"pow"}, 8)
+_ERRORS = {"div": 3, "floordiv": 3, "sqrt": 3} | dict.fromkeys(ELEMENTARY | {"pow"}, 8)
 _KEEP_ZERO_SIGN = {"neg", "abs", "floor", "ceil", "trunc", "rint"}
 
 
@@ -88,7 +88,7 @@ def declared_cases(dtype):
         if applies and operation.reference and name not in INTERNAL and not operation.signature.endswith("R"):
             arity, is_bitwise = operation.signature.index(">"), name in _BITWISE
             ulps = _ERRORS.get(name, 0) if dtype.kind == "f" else 0
-            ulps = min(ulps, 1) if dtype == np.float16 else ulps
+            ulps = int(ulps > 0 or name == "fma") if dtype == np.float16 else ulps
             template, keeps_sign = _template(name, arity), name in _KEEP_ZERO_SIGN
             found[name] = Case(name, template, _reference(name), arity, ulps, is_bitwise, keeps_sign)
     return found
@@ -99,6 +99,9 @@ def conversion_cases(dtype, has_f64):
         if to == dtype or (to == np.float64 and not has_f64):
             continue
         yield Case("cast", f"{name_of(to)}({{0}})", lambda a, to=to: references.cast(a, to), keeps_zero_sign=True)
+        if "f" in (to.kind, dtype.kind) and min(to.itemsize, dtype.itemsize) >= 4:  # a driver may cancel the two
+            template = f"{name_of(dtype)}({name_of(to)}({{0}}))"
+            yield Case("cast", template, lambda a, to=to: references.cast(references.cast(a, to), dtype))
         if to.itemsize == dtype.itemsize and BOOL not in (to, dtype):
             yield Case("bitcast", f"bitcast({{0}}, {name_of(to)})", lambda a, to=to: a.view(to), is_bitwise=True)
     if dtype.kind == "f":

@@ -42,6 +42,7 @@ def _float_edges(dtype):
         2.0**31 - 0.5,
         2.0**63 * (1 - 2.0**-24),
     ]
+    awkward += [2.0**40 + 0.5, -(2.0**51) - 1.5]
     with np.errstate(over="ignore"):
         values = np.array([*sizes, *(-size for size in sizes), *awkward]).astype(dtype)
     least_nan = bits_of(np.array([np.inf], dtype)) + 1

@@ -49,6 +49,10 @@ def _is_denormal(values):
     return (values != 0) & (np.abs(values) < np.finfo(values.dtype).tiny)
 
 
+def _is_signalling(values):
+    return np.isnan(values) & (bits_of(values) >> np.finfo(values.dtype).nmant - 1 & 1 == 0)
+
+
 def _ordinal(values):
     size = (bits_of(values) & np.iinfo(bits_of(values).dtype).max >> 1).astype(np.int64)
     return np.where(np.signbit(values), -size, size)
@@ -73,6 +77,8 @@ def fault(case, got, operands, flushes=True):
         right = _agrees(case, got, expected)
         if flushes and not case.is_bitwise:
             right |= np.any([_is_denormal(values) for values in (*operands[: case.arity], expected)], axis=0)
+        if case.name in ("pow", "hypot") and expected.dtype.kind == "f":
+            right |= _is_signalling(operands[0]) | _is_signalling(operands[1])  # C libraries differ on these
     wrong = np.flatnonzero(~right)
     if not len(wrong):
         return None

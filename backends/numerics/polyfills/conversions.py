@@ -11,9 +11,10 @@ from shoal.dsl.types import f32, i64, u32, u64
 
 def saturate(x: float, T: Any, lowest: int, highest: int) -> Any:
     F = type_of(x)
-    result = operation("native_to_int", x, to=T)
+    # Without the upper clamp, Mesa takes i32(f32(n)) for n.
+    clamped = operation("native_min", operation("native_max", x, F(lowest)), F(highest + 1))
+    result = operation("native_to_int", clamped, to=T)
     result = T(highest) if operation("native_le", F(highest + 1), x) else result
-    result = T(lowest) if operation("native_le", x, F(lowest)) else result
     return T(0) if operation("isnan", x) else result
 
 

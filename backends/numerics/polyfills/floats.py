@@ -1,4 +1,4 @@
-"""Floor division and the fused multiply-add. `U` is the unsigned type as wide as the floats."""
+"""Floor division, rounding and the fused multiply-add. `U` is the unsigned type as wide as the floats."""
 
 from __future__ import annotations
 
@@ -27,6 +27,15 @@ def quotient(a: float, b: float) -> Any:
     if b == 0:
         return a / b
     return operation("copysign", result, a / b) if result == 0 else result
+
+
+def double_trunc(x: float) -> Any:
+    return operation("copysign", operation("floor", abs(x)), x)
+
+
+def double_rint(x: float) -> Any:
+    rounded = opaque(abs(x) + 2.0**52) - 2.0**52
+    return operation("copysign", rounded if abs(x) < 2.0**52 else x, x)
 
 
 def _halves(x: float, U: Any, digits: int) -> tuple[Any, Any]:

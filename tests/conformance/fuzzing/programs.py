@@ -71,7 +71,8 @@ class Writer(Expressions):
     def _define(self):
         of = self.any_type()
         value = self.number(of, 3)
-        name = self.pick([self.fresh(), *sorted(self.own - self.fixed)[:1]])  # the second changes a variable's type
+        retypable = sorted(name for name in self.own - self.fixed if not name.endswith("_weak"))
+        name = self.pick([self.fresh(), *retypable[:1]])
         self.line(f"{name} = {value}")
         self.bind(name, of)
 
@@ -109,7 +110,7 @@ class Writer(Expressions):
 
     def _accumulate(self):
         """A variable that starts as a Python number. The second line stays on the first, where reducing keeps it."""
-        name, of = self.fresh(), self.pick(("i32", "u32", "i64", "u64"))
+        name, of = f"{self.fresh()}_weak", self.pick(("i32", "u32", "i64", "u64"))
         self.line(f"{name} = {self.pick('015')}; {name} += {self.number(of, 1)}")
         self.bind(name, of)
 
