@@ -16,7 +16,7 @@ from shoal.runtime.devices import device as find_device
 from shoal.runtime.elements import HostArray, dtype_of, element_type, to_host_value
 from shoal.runtime.layout import Layout, Shape
 from shoal.runtime.pool import Storage
-from shoal.runtime.protocols import NumPyProtocols, fancy_index
+from shoal.runtime.protocols import NumPyProtocols, lazy_module
 from shoal.runtime.transfers import download, upload
 
 if TYPE_CHECKING:
@@ -156,17 +156,18 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
 
     def __getitem__(self, key: Any) -> Any:
         """A view; or with an integer for every axis, that element read back to the host."""
-        if isinstance(key, list) or (isinstance(key, Array | np.ndarray) and key.ndim):
-            return fancy_index(self, key)
+        if _is_array(key):
+            return lazy_module("runtime.picking").picked(self, key)
         view = self._select(key)
         if view._layout.shape or isinstance(key, str) or any(item is Ellipsis for item in _as_tuple(key)):
             return view
         return to_host_value(view.numpy(), view._layout.element)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        from shoal.runtime.assignment import assign
-
-        assign(self._select(key), value)
+        if _is_array(key):
+            lazy_module("runtime.picking").put(self, key, value)
+        else:
+            lazy_module("runtime.assignment").assign(self._select(key), value)
 
     def __len__(self) -> int:
         if not self._layout.shape:
@@ -227,6 +228,10 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
 
     def _with(self, layout: Layout) -> Array:
         return _wrap(self._storage, layout)
+
+
+def _is_array(key: Any) -> bool:
+    return isinstance(key, list) or (isinstance(key, Array | np.ndarray) and key.ndim > 0)
 
 
 def _as_tuple(key: Any) -> tuple[Any, ...]:

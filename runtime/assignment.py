@@ -47,7 +47,7 @@ def assign(target: Array, value: Any, owns_storage: bool = False) -> None:
         value = np.broadcast_to(value, element.dtype.shape)
     host, _ = to_host_array(value, element)
     shape = host.shape[: host.ndim - len(element.dtype.shape)]
-    if not shape and not isinstance(value, np.ndarray if is_recording() and not element.dtype.shape else ()):
+    if not shape:
         _fill(target, host, owns_storage)
     elif shape == target.shape and _word_count(target, owns_storage):
         upload(target._storage, target._layout.offset, host)
@@ -61,7 +61,11 @@ def converted(source: Array, element: ValueType) -> Array:
     """A contiguous copy with that type. Vectors and matrices stand for trailing axes, as they do in NumPy."""
     own = source._layout.element
     if own is not element and (own.dtype.shape or element.dtype.shape) and not (own.dtype.names or element.dtype.names):
-        return converted(source.view(_base(own)), _base(element)).view(element)
+        scalars, inner = source.view(_base(own)), element.dtype.shape
+        outer = scalars.shape[: scalars.ndim - len(inner)]
+        if outer + inner != scalars.shape:
+            raise ValueError(f"data for {element} needs a shape that ends in {inner}, not {scalars.shape}")
+        return converted(scalars, _base(element))._with(contiguous(element, outer))
     result = allocate(source.device, contiguous(element, source.shape))
     _assign_array(result, source, owns_storage=True)
     return result

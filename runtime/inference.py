@@ -7,47 +7,45 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from shoal.dsl.target import Target
+from shoal.dsl.front.trace import History
 from shoal.dsl.types import ValueType
 from shoal.runtime.devices import Device
 from shoal.runtime.elements import element_type
-from shoal.runtime.guards import define, forget_arrays, guard_lines
+from shoal.runtime.guards import define, guard_lines
 from shoal.runtime.staging import stage
 
-_MOST_ANSWERS = 32
+_MOST_ANSWERS = 128
+
+
+class _Answers:
+    """Functions that each give a type if it applies, most recently used first."""
+
+    def __init__(self) -> None:
+        self.known: tuple[Callable[..., ValueType | None], ...] = ()
+        self.history = History()
 
 
 def result_type(function: Callable[..., Any], *types: Any, device: Device) -> ValueType:
     """What `function` gives in a kernel for arguments of these types."""
-    family = id(function.__code__) if type(function) is FunctionType else _family(function)
-    answers = _answers(family, device, *types)
-    for place, answer in enumerate(answers[0]):
+    # Callables with one key may well share answers, but each answer checks that for itself.
+    key = id(function.__code__) if type(function) is FunctionType else getattr(function, "__name__", type(function))
+    elements = [element_type(name) for name in types]
+    answers = _answers(key, device, *elements)
+    known = answers.known
+    for answer in known:
         if found := answer(function, ()):
-            if place:
-                answers[0] = (answer, *(other for other in answers[0] if other is not answer))
-            result: ValueType = found
-            return result
-    result, answer = _infer(function, types, device._target)
-    answers[0] = (answer, *answers[0][:_MOST_ANSWERS])
+            if answer is not known[0]:
+                answers.known = (answer, *(other for other in known if other is not answer))
+            return found
+    from shoal.dsl.front.entry import infer_result
+
+    result, trace = infer_result(function, elements, device._target, stage, answers.history)
+    scope: dict[str, Any] = {"result": result}
+    lines = guard_lines(trace, None, scope)
+    answers.known = (define("answer(f, args)", [*lines, "return result"], scope), *known[:_MOST_ANSWERS])
     return result
 
 
-def _family(function: Any) -> Any:
-    """Callables that may well share answers. Each answer checks for itself that it applies."""
-    return type(function), getattr(function, "__name__", None)
-
-
 @functools.lru_cache(4096)
-def _answers(*key: Any) -> list[tuple[Callable[..., ValueType | None], ...]]:
-    """A cell for the answers under this key, most recently used first."""
-    return [()]
-
-
-def _infer(function: Any, types: tuple[Any, ...], target: Target) -> tuple[ValueType, Callable[..., Any]]:
-    from shoal.dsl.front.entry import infer_result
-
-    result, trace = infer_result(function, [element_type(name) for name in types], target, stage)
-    scope: dict[str, Any] = {"result": result}
-    lines = guard_lines(trace, None, scope)
-    forget_arrays(trace)
-    return result, define("answer(f, args)", [*lines, "return result"], scope)
+def _answers(*key: Any) -> _Answers:
+    return _Answers()

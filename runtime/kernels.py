@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, NoReturn, overload
 
+from shoal.dsl.front.source import keep_source
 from shoal.runtime.devices import DeviceLike
 from shoal.runtime.families import Settings, Shelf, family_of
 from shoal.runtime.grids import MOST_THREADS, Grid, as_grid, as_group_size
@@ -41,10 +42,7 @@ class Kernel:
         self._one_axis = self._family.exact[1]
         self._binder: Any = None
         self._variants: dict[tuple[Any, ...], Kernel] = {}
-        if not self._family.compilations:
-            from shoal.dsl.front.source import keep_source
-
-            keep_source(function)
+        keep_source(function)
 
     def __getitem__(self, threads: int | tuple[int, ...]) -> Launch:
         """A launch of exactly this many threads, on up to three axes."""

@@ -206,6 +206,11 @@ def reinterpreted(layout: Layout, element: ValueType) -> Layout:
                 f"to view {layout.element} as {element}, the last axis must be contiguous and hold whole elements"
             )
         scalars, strides = (*scalars[:-1], scalars[-1] * old_size // new_size), (*strides[:-1], new_size)
+    if new.shape and not old.shape and scalars and (len(scalars) == 1 or scalars[-len(new.shape) :] != new.shape):
+        count, spare = divmod(scalars[-1], math.prod(new.shape))
+        if not spare and strides[-1] == new_size:  # a run of scalars, taken a few at a time
+            scalars = (*scalars[:-1], count, *new.shape)
+            strides = (*strides[:-1], element.size, *_c_strides(new_size, new.shape))
     ndim = len(scalars) - len(new.shape)
     if ndim < 0 or scalars[ndim:] != new.shape or (layout.size and strides[ndim:] != _c_strides(new_size, new.shape)):
         raise ValueError(f"to view an array as {element}, its last axes must be contiguous and of shape {new.shape}")

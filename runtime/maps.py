@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from shoal.dsl.arguments import LazyArray
@@ -19,7 +20,7 @@ def _position(rank: int) -> Any:
 
 def _read(source: Any) -> Any:
     if isinstance(source, tuple):
-        return source[0] if len(source) == 1 else source[1]()
+        return source[0].value
     return source[_position(source.ndim)] if source.ndim <= 3 else source.flat[global_id()]
 
 
@@ -45,10 +46,8 @@ def is_weak(value: Any) -> bool:
 
 
 def as_operand(value: Any) -> Any:
-    """An input as `_read` takes it. A Python number is captured, not passed, so that it takes its type from its use."""
-    if isinstance(value, Array | LazyArray):
-        return value
-    return (None, lambda: value) if is_weak(value) else (value,)
+    """An input as `_read` takes it. As an attribute, a Python number takes its type from its use, unlike an argument."""
+    return value if isinstance(value, Array | LazyArray) else (SimpleNamespace(value=value),)
 
 
 def launch_over(shape: Shape, size: int) -> Any:

@@ -14,8 +14,9 @@ from shoal.backends.build import Build, build, grid_class
 from shoal.backends.interface import Dispatch, Groups
 from shoal.dsl.front.entry import Compiled
 from shoal.dsl.ir.nodes import Var
-from shoal.dsl.scalars import Scalar
+from shoal.dsl.scalars import BOOL, Scalar
 from shoal.dsl.types import host_scalar
+from shoal.runtime.arrays import Array
 from shoal.runtime.devices import Device
 from shoal.runtime.grids import Grid, threads_of
 from shoal.runtime.guards import define, forget_arrays, guard_lines, host_uses
@@ -24,9 +25,20 @@ from shoal.runtime.pool import Storage
 from shoal.runtime.staging import Staged, copy_back, copy_in
 
 _MOST_ROUTES = 512
+_TRUTH = {False: 0, True: 1}  # anything else is left to the careful path
 _FORMATS = {
-    "bool_": "?3x", "i8": "b3x", "u8": "B3x", "i16": "h2x", "u16": "H2x", "f16": "e2x",
-    "i32": "i", "u32": "I", "f32": "f", "i64": "q", "u64": "Q", "f64": "d",
+    "bool_": "B3x",
+    "i8": "b3x",
+    "u8": "B3x",
+    "i16": "h2x",
+    "u16": "H2x",
+    "f16": "e2x",
+    "i32": "i",
+    "u32": "I",
+    "f32": "f",
+    "i64": "q",
+    "u64": "Q",
+    "f64": "d",
 }
 
 Sender: TypeAlias = Callable[..., None]
@@ -38,8 +50,11 @@ def make_plan(compiled: Compiled, device: Device, group_size: tuple[int, ...] | 
     trace = compiled.trace
     router = _Router(compiled, device, group_size)
     hosted = host_uses(trace)
-    scope: dict[str, Any] = {"known_route": router.routes.get, "new_route": router.route}
+    scope: dict[str, Any] = {"Array": Array, "known_route": router.routes.get, "new_route": router.route}
     body = guard_lines(trace, device, scope)
+    # `struct` would take an array of one element for a number, by reading it back.
+    numbers = {text for text, _ in trace.sources.values() if f"if not ({text} is not None): return None" in trace.lines}
+    body += [f"if type({slot}) is Array: return None" for slot in sorted(numbers)]
     body.append("send, steps = known_route(grid) or new_route(grid)")
     storages = [f"s{k}{'.storage' * (uses[0] in hosted)}" for k, uses in enumerate(trace.buffers.values())]
     send = f"send({', '.join(['steps', *storages, *(trace.sources[var][0] for var in router.values)])})"
@@ -137,9 +152,10 @@ class _Router:
                 *[_converted(value, *about, kernel_name) for value, about in zip(values, described, strict=True)]
             )
 
-        scope.update({packer: pack, f"{packer}_carefully": carefully})
+        scope.update({"truth": _TRUTH, packer: pack, f"{packer}_carefully": carefully})
         values = _listed([names[var] for var in params])
-        return [f"try: {result} = {packer}({values})", f"except Exception: {result} = {packer}_carefully({values})"]
+        quick = _listed([f"truth[{names[var]}]" if var.type is BOOL else names[var] for var in params])
+        return [f"try: {result} = {packer}({quick})", f"except Exception: {result} = {packer}_carefully({values})"]
 
 
 def _converted(value: Any, scalar: Scalar, label: str, kernel_name: str) -> Any:

@@ -14,48 +14,33 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from shoal.runtime.arrays import Array
     from shoal.runtime.elements import HostArray
 
 _DLPACK_CPU = (1, 0)
 
 
 @functools.cache
-def _module(name: str) -> Any:
+def lazy_module(name: str) -> Any:
     return importlib.import_module(f"shoal.{name}")
 
 
 def library(name: str) -> Any:
-    found = getattr(_module("stdlib"), name, None)
+    found = getattr(lazy_module("stdlib"), name, None)
     if found is None:
         raise TypeError(f"Shoal has no {name}; to compute it on the host, call .numpy() first")
     return found
 
 
-def fancy_index(array: Array, key: Any) -> Any:
-    """`array[indices]` or `array[mask]`, on the first axis."""
-    key = _module("runtime.creation").asarray(
-        key, int if isinstance(key, list) and not key else None, device=array.device
-    )
-    if key.dtype.kind == "b":
-        if key.shape != array.shape[: key.ndim]:
-            raise IndexError(f"a mask of shape {key.shape} doesn't match an array of shape {array.shape}")
-        return library("copy_where")(array.reshape(key.size, *array.shape[key.ndim :]), key.reshape(-1))
-    if key.dtype.kind not in "iu":
-        raise IndexError(f"an array of indices holds integers or booleans, not {key.dtype}")
-    return library("gather")(array, key.reshape(-1)).reshape(*key.shape, *array.shape[1:])
-
-
 def _binary(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    return lambda self, other: _module("runtime.operators").operate(function, self, other)
+    return lambda self, other: lazy_module("runtime.operators").operate(function, self, other)
 
 
 def _reflected(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    return lambda self, other: _module("runtime.operators").operate(function, other, self)
+    return lambda self, other: lazy_module("runtime.operators").operate(function, other, self)
 
 
 def _in_place(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    return lambda self, other: _module("runtime.operators").operate(function, self, other, out=self)
+    return lambda self, other: lazy_module("runtime.operators").operate(function, self, other, out=self)
 
 
 def _forms(function: Callable[..., Any]) -> tuple[Callable[[Any, Any], Any], ...]:
@@ -63,7 +48,7 @@ def _forms(function: Callable[..., Any]) -> tuple[Callable[[Any, Any], Any], ...
 
 
 def _unary(function: Callable[..., Any]) -> Callable[[Any], Any]:
-    return lambda self: _module("runtime.operators").operate(function, self)
+    return lambda self: lazy_module("runtime.operators").operate(function, self)
 
 
 def _from_library(name: str) -> Callable[..., Any]:
@@ -114,15 +99,15 @@ class NumPyProtocols:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
         if method != "__call__":
-            return _module("stdlib.numpy_dispatch").ufunc_method(ufunc, method, inputs, named)
+            return lazy_module("stdlib.numpy_dispatch").ufunc_method(ufunc, method, inputs, named)
         if ufunc is np.matmul:
             return library("matmul")(*inputs, **{name: out[0] if name == "out" else out for name, out in named.items()})
-        return _module("runtime.operators").call_ufunc(ufunc, inputs, named)
+        return lazy_module("runtime.operators").call_ufunc(ufunc, inputs, named)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        if own := _module("runtime.functions").FUNCTIONS.get(function):
+        if own := lazy_module("runtime.functions").FUNCTIONS.get(function):
             return own(*args, **named)
-        return _module("stdlib.numpy_dispatch").array_function(function, args, named)
+        return lazy_module("stdlib.numpy_dispatch").array_function(function, args, named)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if copy is False:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.arguments import LazyArray
+from shoal.dsl.front.source import keep_source
+from shoal.dsl.front.text import from_source
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import Aggregate, ValueType, leaves, type_of_host
 from shoal.runtime.arrays import Array, allocate
@@ -35,8 +37,6 @@ class Elementwise:
         functools.update_wrapper(self, function, updated=())
         self._function: Callable[..., Any] = function._function if isinstance(function, Elementwise) else function
         if inspect.isfunction(function):
-            from shoal.dsl.front.source import keep_source
-
             keep_source(function)
 
     def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
@@ -46,7 +46,7 @@ class Elementwise:
             bound = inspect.signature(function).bind(*args, **named)
             bound.apply_defaults()
             args = (*bound.args, *bound.kwargs.values())
-            function = _positional(function, len(bound.args), tuple(bound.kwargs)) if bound.kwargs else function
+            function = _positional(len(bound.args), tuple(bound.kwargs))(function) if bound.kwargs else function
         elif named:
             raise TypeError(f"{function!r} takes no keyword arguments but out")
         return apply(function, args, out)
@@ -65,8 +65,13 @@ def elementwise(function: Callable[..., Any]) -> Elementwise:
     return Elementwise(function)
 
 
-def _positional(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> Callable[..., Any]:
-    return lambda *values: function(*values[:count], **{name: values[count + k] for k, name in enumerate(names)})
+@functools.lru_cache(256)
+def _positional(count: int, names: tuple[str, ...]) -> Any:
+    """What makes a function take these keyword-only parameters by position. Kernels have no `**`, so it is generated."""
+    if not all(name.isidentifier() for name in names):
+        raise TypeError(f"the keywords {names} are not all names")
+    passed = ["*values[:count]", *(f"{name}=values[count + {k}]" for k, name in enumerate(names))]
+    return from_source(f"def adapt(f):\n    return lambda *values: f({', '.join(passed)})", {"count": count})
 
 
 def apply(function: Callable[..., Any], args: Sequence[Any], out: Any = None) -> Any:
