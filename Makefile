@@ -3,13 +3,21 @@ JOBS ?= 2
 BIN := .venv/bin
 TYPED := build/typed/shoal
 
-.PHONY: demo test lint drivers setup
+.PHONY: demo test check-shaders lint drivers setup
 
 demo: setup
 	$(BIN)/python examples/saxpy.py
 
 test: setup
 	@$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+
+# Puts every shader that the tests generate before spirv-val, clang and Chromium.
+check-shaders: export SHOAL_CHECK_SHADERS := $(CURDIR)/build/shaders
+check-shaders: export PYTHONPATH := $(CURDIR)/tests
+check-shaders: setup
+	rm -rf build/shaders
+	$(BIN)/python -m pytest -p support.shader_audit -n $(JOBS) $(ARGS)
+	$(BIN)/python -m support.shader_audit
 
 lint: | $(BIN)/mypy
 	$(BIN)/ruff check .

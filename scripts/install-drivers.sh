@@ -5,8 +5,12 @@ set -euo pipefail
 packages=(
     libvulkan1 mesa-vulkan-drivers glslang-tools
     ocl-icd-libopencl1 pocl-opencl-icd
-    spirv-tools vulkan-validationlayers oclgrind
+    spirv-tools vulkan-validationlayers oclgrind clang
 )
+# Ubuntu has Chromium only as a snap. There the tests use Google Chrome, if that is installed.
+if grep -qs '^ID=debian' /etc/os-release; then
+    packages+=(chromium)
+fi
 
 if ! command -v apt-get >/dev/null; then
     cat >&2 <<'HELP'

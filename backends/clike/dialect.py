@@ -102,7 +102,7 @@ class Dialect(ABC):
         if value < 0:
             # The lowest has no positive twin to negate.
             return (f"{value + 1}{suffix} - 1{suffix}", SUM) if value == scalar.lowest else (f"{value}{suffix}", UNARY)
-        is_mask = value > 0xFFF and not scalar.is_signed and value % 10_000
+        is_mask = value >= 0xFFFF and not scalar.is_signed and value % 10_000
         return f"{value:#x}{suffix}" if is_mask else f"{value}{suffix}", PRIMARY
 
     def _float_literal(self, constant: Const, suffix: str) -> Expression:

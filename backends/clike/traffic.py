@@ -1,88 +1,120 @@
-"""How a kernel uses its memories, and which of its barriers have to order buffers as well, which is slow."""
+"""How a kernel uses its memories, and which of its barriers have to order buffers as well, which is slow.
+
+A barrier has to if an access that can come before it conflicts with one that can come after. All threads that meet at
+a barrier took the same branches to get there, so the other arms of those don't count.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 
 from shoal.dsl.ir.nodes import Access, Break, For, If, Kernel, Loop, Memory, Op, Statement
 from shoal.dsl.scalars import Scalar
 
 _BARRIERS = ("barrier", "subgroup_barrier")
 
+# A set of accesses has four bits for each buffer. Two accesses conflict if one writes and one relies on barriers.
+_ANY, _WRITES, _RELIES, _WRITES_AND_RELIES = range(4)
+_BITS = 4
+
 
 @dataclass(slots=True)
 class Use:
+    first_bit: int = 0
     is_written: bool = False
     has_atomics: bool = False
     is_exchanged: bool = False  # threads may pass data through this buffer, at a barrier or by memory orders
     elements: set[Scalar | None] = field(default_factory=set)  # None for an address that isn't a whole element's
-    # For each (writes, relies on barriers), how many barriers may come before such an access, at least and at most.
-    extents: dict[tuple[bool, bool], tuple[int, int]] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _Stretch:
+    """Some statements: a run without barriers, one barrier, or a branch or loop that holds some."""
+
+    accesses: int = 0
+    barrier: int | None = None
+    arms: tuple[list[_Stretch], ...] = ()
+    repeats: bool = False
+
+
+def _spread(stretches: Iterable[_Stretch], reaching: int, at_barriers: list[int], step: int) -> None:
+    """Notes the accesses that reach each barrier, going forwards if `step` is 1 and backwards if it is -1."""
+    for stretch in stretches:
+        if stretch.barrier is not None:
+            at_barriers[stretch.barrier] = reaching
+        for arm in stretch.arms:
+            _spread(arm[::step], reaching | stretch.accesses if stretch.repeats else reaching, at_barriers, step)
+        reaching |= stretch.accesses
 
 
 class Traffic:
     def __init__(self, kernel: Kernel) -> None:
-        self.uses: dict[Memory, Use] = {buffer: Use() for buffer in kernel.buffers}
+        self.uses = {buffer: Use(_BITS * k) for k, buffer in enumerate(kernel.buffers)}
         self.has_orders = False
         self._barriers = 0
-        self._pending: list[tuple[Use, tuple[bool, bool]]] = []  # accesses whose extent isn't known yet
-        self._visit(kernel.body, in_loop=False)
-        self._settle(self._barriers)
-        changes = [0] * (self._barriers + 1)
-        for memory in kernel.buffers:
-            use = self.uses[memory]
-            use.is_exchanged = use.is_written and self.has_orders
-            for (writes, relies), (first, _) in use.extents.items():
-                for (later_writes, later_relies), (_, last) in use.extents.items():
-                    if first < last and (writes or later_writes) and (relies or later_relies):
-                        use.is_exchanged = True
-                        changes[first] += 1
-                        changes[last] -= 1
-        # A release also publishes what other threads wrote before a barrier.
-        self.orders_buffers = [self.has_orders or depth > 0 for depth in accumulate(changes)]  # for each barrier
+        stretches = self._visit(kernel.body)
+        before, after = [0] * self._barriers, [0] * self._barriers
+        _spread(stretches, 0, before, 1)
+        _spread(reversed(stretches), 0, after, -1)
+        first_bits = sum(1 << _BITS * k for k in range(len(kernel.buffers)))
+        exchanged = 0
+        self.orders_buffers: list[bool] = []  # for each barrier, in program order
+        for early, late in zip(before, after, strict=True):
+            conflicts = 0
+            for kind in range(_BITS):
+                conflicts |= early >> kind & late >> _WRITES_AND_RELIES - kind & first_bits
+            exchanged |= conflicts
+            # A release also publishes what other threads wrote before a barrier.
+            self.orders_buffers.append(self.has_orders or conflicts != 0)
+        for buffer in kernel.buffers:
+            use = self.uses[buffer]
+            use.is_exchanged = bool(exchanged >> use.first_bit & 1) or (use.is_written and self.has_orders)
 
     def arrays(self, space: str) -> list[Memory]:
         return [memory for memory in self.uses if memory.space == space]
 
-    def _visit(self, body: Sequence[Statement], in_loop: bool) -> None:
+    def _visit(self, body: Sequence[Statement]) -> list[_Stretch]:
+        stretches = [_Stretch()]
         for statement in body:
             if type(statement) is Op:
                 if statement.name in _BARRIERS:
-                    if not in_loop:
-                        self._settle(self._barriers)
+                    stretches += _Stretch(barrier=self._barriers), _Stretch()
                     self._barriers += 1
                 elif statement.name == "fence":
                     self.has_orders = True
             elif type(statement) is Access:
-                self._access(statement)
+                stretches[-1].accesses |= self._access(statement)
             elif type(statement) is If:
-                self._visit(statement.then, in_loop)
-                self._visit(statement.otherwise, in_loop)
+                self._add_compound(stretches, (statement.then, statement.otherwise), repeats=False)
             elif isinstance(statement, Loop | For):
-                before = self._barriers
-                if not in_loop:
-                    self._settle(before)
-                self._visit(statement.body, in_loop=True)
-                if not in_loop:
-                    self._settle(before)
+                self._add_compound(stretches, (statement.body,), repeats=True)
             elif type(statement) is Break:
-                return
+                break
+        return stretches
 
-    def _access(self, access: Access) -> None:
+    def _add_compound(self, stretches: list[_Stretch], blocks: Sequence[list[Statement]], repeats: bool) -> None:
+        barriers, accesses = self._barriers, 0
+        arms = tuple(map(self._visit, blocks))
+        for arm in arms:
+            for stretch in arm:
+                accesses |= stretch.accesses
+        if self._barriers == barriers:
+            stretches[-1].accesses |= accesses
+        else:
+            stretches += _Stretch(accesses, None, arms, repeats), _Stretch()
+
+    def _access(self, access: Access) -> int:
         use = self.uses.get(access.memory) or self.uses.setdefault(access.memory, Use())
         writes, is_atomic = not access.kind.endswith("load"), access.kind.startswith("atomic")
         use.is_written |= writes
         use.has_atomics |= is_atomic
         self.has_orders |= access.order != "relaxed"
-        if access.memory.space == "buffer":
-            size = access.element.size
-            use.elements.add(None if access.stride % size or access.offset % size else access.element)
-            # The atomics in Shoal's own code talk to other groups, and never count on a barrier to order them.
-            self._pending.append((use, (writes, not (is_atomic and access.span.internal))))
-
-    def _settle(self, first: int) -> None:
-        for use, kind in self._pending:
-            use.extents[kind] = use.extents.get(kind, (first, 0))[0], self._barriers
-        self._pending.clear()
+        if access.memory.space != "buffer":
+            return 0
+        size = access.element.size
+        use.elements.add(None if access.stride % size or access.offset % size else access.element)
+        # The atomics in Shoal's own code talk to other groups, and never count on a barrier to order them.
+        relies = not (is_atomic and access.span.internal)
+        kinds = 1 << _ANY | writes << _WRITES | relies << _RELIES | (writes and relies) << _WRITES_AND_RELIES
+        return kinds << use.first_bit

@@ -78,6 +78,7 @@ class Variables:
 
     def __init__(self, params: Sequence[Var], body: Sequence[Statement], results: Sequence[Atom] = ()) -> None:
         self.folded: dict[Atom, Op | Access | Call] = {}
+        self.unread: set[Var] = set()
         self.definitions: dict[Atom, Op] = {}  # of immutable variables
         self.declarations: dict[int, list[tuple[Var, bool]]] = {}  # by position, with whether each starts at zero
         self._position = 0
@@ -94,6 +95,8 @@ class Variables:
         for variable, life in self._lives.items():
             if life.uses == 1 and life.size:
                 self.folded[variable] = self._candidates[variable]
+            elif not life.uses and not life.anchor:
+                self.unread.add(variable)
             elif life.anchor:
                 position = (life.may_be_stale and life.scope.outermost_loop) or life.anchor
                 self.declarations.setdefault(position, []).append((variable, life.may_be_stale))

@@ -63,6 +63,7 @@ class _Writer:
         self._dialect = dialect
         self._namer = namer
         self._folded = variables.folded
+        self._unread = variables.unread
         self._declarations = variables.declarations
         self._citations = Citations()
         self._position = 0
@@ -130,7 +131,9 @@ class _Writer:
 
     def _simple(self, statement: Op | Access | Call) -> None:
         dialect, results = self._dialect, statement.results
-        if len(results) == 1:
+        if isinstance(statement, Access) and not dialect.is_plain(statement) and self._is_unread(statement):
+            self._line(f"{self.values.result(statement)[0]};")
+        elif len(results) == 1:
             self._assign(results[0], self.values.result(statement)[0])
         elif isinstance(statement, Op):
             self._synchronise(statement)
@@ -141,10 +144,11 @@ class _Writer:
             element, parts = statement.element, self._hold(dialect.vector(statement.element, len(results)), statement)
             fields = zip(results, "xyzw", strict=False)
             self._unpack(results, (self.values.convert((f"{parts}.{c}", PRIMARY), element, r.type) for r, c in fields))
-        elif dialect.is_plain(statement):
-            self._store(statement)
         else:
-            self._line(f"{self.values.result(statement)[0]};")
+            self._store(statement)
+
+    def _is_unread(self, atomic: Access) -> bool:
+        return atomic.kind != "atomic_load" and self._unread.issuperset(atomic.results)
 
     def _assign(self, variable: Var, value: str) -> None:
         if declared := self.values.named.get(variable):

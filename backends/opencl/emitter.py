@@ -48,6 +48,8 @@ def _unsigned(atom: Atom, values: Expressions) -> Expression:
     source = values.folded_op(atom)
     if source and source.name in _WRAPPING[:-1] and _may_overflow(source):
         return _unsigned_result(source, values)
+    if source and source.name in ("cast", "bitcast") and source.args[0].type is scalar:
+        return values.value(source.args[0])
     return values.convert(values.value(atom), atom.type, scalar)
 
 
@@ -64,6 +66,11 @@ def _wrapping(op: Op, values: Expressions) -> Expression | None:
         return None
     scalar = op.results[0].type
     return values.convert(_unsigned_result(op, values), unsigned(scalar), scalar)
+
+
+def _cast(op: Op, values: Expressions) -> Expression | None:
+    source = op.args[0].type
+    return _unsigned(op.args[0], values) if source.is_signed and op.results[0].type is unsigned(source) else None
 
 
 def _vote(op: Op, values: Expressions) -> Expression | None:
@@ -94,6 +101,7 @@ class _OpenCL(Dialect):
         self.helpers = spellings.HELPERS | (ptx.HELPERS if self._has_ptx else {})
         self.helpers |= ptx.HELPERS_80 if target.has("ptx_80") else {}
         self.specials = {**dict.fromkeys(_WRAPPING, _wrapping), "ballot": _vote, "ballot_equal": _vote}
+        self.specials["cast"] = self.specials["bitcast"] = _cast
         # A buffer is an array of the one type that it is accessed as, or else of bytes.
         self._elements: dict[Memory, Scalar] = {}
         for buffer in kernel.buffers:
@@ -147,7 +155,6 @@ class _OpenCL(Dialect):
             call = self._relaxed(kind, access.element, space, pointer, values)
         if order == "relaxed" or not (acquires or releases or order == "seq_cst"):
             return call
-        # The fences go in a helper's place, round the call; the operands are pure, so may come after the first.
         if releases or order == "seq_cst":
             call = f"({self._fence(order, space)}, {call})"
         if acquires:

@@ -67,7 +67,7 @@ class PhysicalDevice:
         self.platform: int = device.platform.int_ptr
         self.name: str = device.name.strip()
         self.kind = "cpu" if device.type & cl.device_type.CPU else "gpu"
-        if "llvmpipe" in self.name:
+        if "llvmpipe" in self.name or "Oclgrind" in self.name:
             self.kind = "software"
         self.is_pocl: bool = device.platform.name == _POCL
         self.is_nvidia: bool = "cl_nv_device_attribute_query" in self._extensions and not self.is_pocl

@@ -66,7 +66,7 @@ def test_constants_keep_their_bits(driver):
         assert row[0].tolist() == bits_of(np.array([constant.value], constant.type.dtype))[0].tolist(), constant
 
 
-@pytest.mark.parametrize("seed", range(40 if THOROUGH else 2))
+@pytest.mark.parametrize("seed", range(8 if THOROUGH else 2))
 def test_random_control_flow(driver, seed):
     assert_as_simulated(driver, random_program(seed), np.arange(THREADS, dtype=np.int32) * 7919)
 

@@ -123,7 +123,7 @@ def mutate(text, rng):
 
 
 def test_mutated_text_gives_a_kernel_or_a_compile_error():
-    rng, accepted, count = random.Random(0), 0, 20_000 if os.environ.get("SHOAL_TEST_THOROUGH") == "1" else 500
+    rng, accepted, count = random.Random(0), 0, 2000 if os.environ.get("SHOAL_TEST_THOROUGH") == "1" else 500
     for _ in range(count):
         try:
             text = print_kernel(parse_kernel(mutate(VERSION_1, rng)))

@@ -74,7 +74,8 @@ def check_ptx(source):
             return complaints
         # NVIDIA's own compiler declares a recent version, and uses CUDA's texture mode.
         code = re.sub(r"\.version .*", ".version 7.0", path.read_text()).replace(", texmode_independent", "")
-        path.write_text(re.sub(r"\.extern (\.func[^;]*);", r"\1{ ret; }", code))  # OpenCL's builtins are the driver's
+        # OpenCL's builtins are the driver's, so get empty bodies.
+        path.write_text(re.sub(r"(?:\.extern )?(\.func [^;{]*_Z[^;{]*);", r"\1{ ret; }", code))
         return _complaints([find_tool("ptxas"), "-arch=sm_80", "-o", os.devnull, str(path)], b"")
 
 
