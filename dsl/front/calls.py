@@ -23,6 +23,7 @@ from shoal.dsl.front.iteration import comprehension
 from shoal.dsl.front.merging import same
 from shoal.dsl.front.operators import special_method
 from shoal.dsl.front.places import Place, contents, locate, member
+from shoal.dsl.front.source import is_own_module
 from shoal.dsl.front.syntax import scope_of
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
@@ -194,7 +195,7 @@ def _refuse_foreign(context: Context, host: Any) -> None:
     name = getattr(host, "__name__", type(host).__name__)
     module = str(getattr(host, "__module__", None) or type(getattr(host, "__self__", host)).__module__)
     package = module.partition(".")[0]
-    if package == "shoal":
+    if is_own_module(module):
         is_for_kernels = (module.startswith(_KERNEL_MODULES) and name != "permutation") or name in _KERNEL_FUNCTIONS
         if isinstance(host, FunctionType) and not is_for_kernels and not context.frame.file.internal:
             raise CompileError(

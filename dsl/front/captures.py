@@ -17,7 +17,7 @@ from shoal.dsl.builtins.registry import find_builtin
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.buffers import lazy_ref, stored_ref
 from shoal.dsl.front.context import MAX_UNROLL, Context
-from shoal.dsl.front.source import is_internal
+from shoal.dsl.front.source import is_internal, is_own_module
 from shoal.dsl.front.trace import Static, same_constant
 from shoal.dsl.front.values import Method, Named, Value, assemble
 from shoal.dsl.ir.nodes import Const
@@ -152,7 +152,8 @@ def _read(
 
 def _package(value: Any) -> str:
     module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
-    return str(module).partition(".")[0]
+    package = str(module).partition(".")[0]
+    return "" if package == "shoal" and not is_own_module(str(module)) else package
 
 
 def _member_role(owner: Static) -> str:

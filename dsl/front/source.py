@@ -36,7 +36,12 @@ class SourceFile:
 
 def is_internal(function: FunctionType) -> bool:
     """Whether this is Shoal's own code, whose globals never change and whose indices need no check."""
-    return str(function.__globals__.get("__name__")).startswith("shoal.")
+    return is_own_module(str(function.__globals__.get("__name__")))
+
+
+def is_own_module(name: str) -> bool:
+    """The benchmark doesn't count: its kernels are compiled as users' are."""
+    return name.partition(".")[0] == "shoal" and not name.startswith("shoal.bench")
 
 
 # Keyed by id, since equal code objects can come from different files.

@@ -1,0 +1,129 @@
+"""`shoal bench`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import multiprocessing
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import shoal
+from shoal import Device
+from shoal.bench import kernel_jobs, latency_jobs, library_jobs
+from shoal.bench.jobs import JOBS, Job
+from shoal.bench.measuring import Pace, Row, measure, size_on
+from shoal.bench.tables import markdown, progress_line
+from shoal.bench.variants import Variant, describe_policies, parse_sweep
+
+FORMAT_VERSION = 1
+_REGISTERED = kernel_jobs, library_jobs, latency_jobs
+_DEFAULT_GROUPS = ("kernels", "core")
+_REHEARSAL_SIZE = 1 << 23  # large enough to take the same kernels as any larger one
+
+Plan = list[tuple[Job, list[Variant]]]
+
+
+def _size(text: str) -> int:
+    base, _, power = text.partition("^")
+    size: int = int(base) ** min(int(power or 1), 64)
+    if not 16 <= size < 1 << 31:
+        raise ValueError(text)
+    return size
+
+
+def _parser() -> argparse.ArgumentParser:
+    groups = ", ".join(dict.fromkeys(job.group for job in JOBS.values()))
+    parser = argparse.ArgumentParser(
+        "shoal bench",
+        description="Times jobs on each device beside CUDA's libraries, or else NumPy, and checks every result.",
+        epilog="A job can be followed by a sweep of one policy, as in 'sort: radix_sort threads=128/256 items=30/38'.",
+    )
+    parser.add_argument("jobs", nargs="*", help=f"jobs, or groups of them: all, {groups} (default: kernels core)")
+    parser.add_argument("--device", action="append", help="repeat for several (default: the GPUs, else the best one)")
+    parser.add_argument("--size", action="append", type=_size, help="elements, such as 2^24; repeat for several")
+    parser.add_argument("--warm", type=float, default=1.0, help="seconds of work before each timing (default: 1)")
+    parser.add_argument("--seconds", type=float, default=0.25, help="of each timing (default: 0.25)")
+    parser.add_argument("--processes", type=int, default=0, help="first fill the caches, with this many processes")
+    parser.add_argument("--kernels", action="store_true", help="show each kernel's time on the device")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of the table")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="also write the JSON to this file")
+    parser.add_argument("--list", action="store_true", help="list the jobs and policies")
+    return parser
+
+
+def _plan(requests: Sequence[str]) -> Plan:
+    plan: Plan = []
+    for request in requests or _DEFAULT_GROUPS:
+        name, _, sweep = request.partition(":")
+        chosen = [job for job in JOBS.values() if name in (job.name, job.group) or (name == "all")]
+        if not chosen:
+            raise ValueError(f"there is no job {name!r}; --list shows them")
+        plan += [(job, parse_sweep(sweep) if sweep else [Variant()]) for job in chosen]
+    return plan
+
+
+def _devices(specs: Sequence[str] | None) -> list[Device]:
+    if specs:
+        return [shoal.device(spec) for spec in specs]
+    return [device for device in shoal.devices() if device._target.kind == "gpu"] or [shoal.device()]
+
+
+def _default_size(devices: Sequence[Device]) -> int:
+    return 1 << {"gpu": 28, "cpu": 24, "software": 20, "sim": 16}[devices[0]._target.kind]
+
+
+def _rehearse(name: str, spec: str, variant: Variant, size: int) -> None:
+    """Runs a job once, so that what it compiles is on disk. The real run reports any failure."""
+    with contextlib.suppress(Exception), variant.applied():
+        device, job = shoal.device(spec), JOBS[name]
+        contender = job.ours(device, *job.inputs(size_on(device, job, min(size, _REHEARSAL_SIZE))))
+        contender.run()
+        contender.wait()
+
+
+def _fill_caches(plan: Plan, devices: Sequence[Device], size: int, processes: int) -> None:
+    tasks = [(job.name, str(device), variant, size) for job, own in plan for variant in own for device in devices]
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(_rehearse, *zip(*tasks, strict=True)))
+
+
+def _as_json(rows: Sequence[Row], devices: Sequence[Device]) -> str:
+    results = [dataclasses.asdict(row) | {"ratio": row.ratio} for row in rows]
+    names = {str(device): device.name for device in devices}
+    return json.dumps({"version": FORMAT_VERSION, "devices": names, "results": results}, indent=1)
+
+
+def run(argv: Sequence[str] | None) -> int:
+    parser = _parser()
+    options = parser.parse_args(argv)
+    if options.list:
+        print("\n".join(f"{job.name} ({job.group})" for job in JOBS.values()), describe_policies(), sep="\n\n")
+        return 0
+    try:
+        plan, devices = _plan(options.jobs), _devices(options.device)
+        if options.save:
+            options.save.touch()
+    except (ValueError, OSError, shoal.DeviceError) as error:
+        parser.error(str(error))
+    sizes, pace, rows = options.size or [_default_size(devices)], Pace(options.warm, options.seconds), []
+    if options.processes > 0:
+        _fill_caches(plan, devices, max(sizes), options.processes)
+    for job, variants in plan:
+        for size in sizes[:1] if job.size else sizes:
+            for row in measure(job, size, devices, variants, pace):
+                print(progress_line(row, options.kernels), file=sys.stderr, flush=True)
+                rows.append(row)
+        if options.save:
+            options.save.write_text(_as_json(rows, devices), encoding="utf-8")
+    if options.json:
+        print(_as_json(rows, devices))
+    else:
+        print("\n".join(f"{device}: {device.name}" for device in devices))
+        print(f"\nThe peer's time over ours, and our time:\n\n{markdown(rows)}")
+    has_faults = any(row.status.startswith(("wrong", "failed")) for row in rows)
+    return int(has_faults or not any(row.seconds for row in rows))

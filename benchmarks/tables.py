@@ -1,0 +1,62 @@
+"""The benchmark's results as text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from shoal.bench.jobs import JOBS
+from shoal.bench.measuring import Row
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    value, unit = (seconds * 1e6, "µs") if seconds < 1e-4 else (seconds * 1e3, "ms")
+    return f"{value:.{3 if value < 1 else 2 if value < 10 else 1}f} {unit}"
+
+
+def count(size: int) -> str:
+    return f"2^{size.bit_length() - 1}" if size > 512 and size & size - 1 == 0 else f"{size:,}"
+
+
+def progress_line(row: Row, with_kernels: bool) -> str:
+    outcome = f"{duration(row.seconds)}, {row.ratio:.2f} of {row.peer}" if row.ratio else row.status
+    kernels = ", ".join(f"{name} {duration(seconds)}" for name, seconds in row.kernels.items())
+    heading = " ".join(filter(None, (row.job, count(row.size), row.device, row.variant)))
+    return f"{heading}: {outcome}" + (f" ({kernels})" if with_kernels and kernels else "")
+
+
+def _rate(rows: Sequence[Row], copy_rate: float | None) -> str:
+    """The best device's rate."""
+    job, times = JOBS[rows[0].job], [row.seconds for row in rows if row.seconds]
+    if times and job.operations:
+        return f"{job.operations(rows[0].size) / min(times) / 1e12:.3g} TFLOP/s"
+    if not times or not job.traffic:
+        return ""
+    rate = job.traffic * rows[0].size / min(times)
+    return f"{rate / 1e9:,.0f} GB/s" + (f", {rate / copy_rate:.0%} of copy" if copy_rate else "")
+
+
+def markdown(rows: Sequence[Row]) -> str:
+    """A line for each job and size. Each cell has the peer's time over ours, and our time."""
+    devices = list(dict.fromkeys(row.device for row in rows))
+    lines: dict[tuple[str, int, str, str], list[Row]] = {}
+    for row in rows:
+        lines.setdefault((row.job, row.size, row.variant, row.peer), []).append(row)
+    copies = {
+        (row.size, row.peer == "NumPy"): JOBS["copy"].traffic * row.size / row.peer_seconds
+        for row in rows
+        if row.job == "copy" and row.peer_seconds
+    }
+    table = [["Job", "Size", "Peer", *devices, "Best rate"]]
+    for (job, size, variant, peer), own in lines.items():
+        cells = {
+            row.device: f"{row.ratio:.2f} ({duration(row.seconds)})" if row.ratio else row.status.partition(":")[0]
+            for row in own
+        }
+        described = [f"{job} {variant}".strip(), count(size), f"{peer} {duration(own[0].peer_seconds)}"]
+        rate = _rate(own, copies.get((size, peer == "NumPy")))
+        table.append([*described, *(cells.get(device, "") for device in devices), rate])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    table.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in table)

@@ -1,0 +1,76 @@
+"""Sweeps: the policies that shape kernels, with some of their fields changed."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+import importlib
+import itertools
+import pkgutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from shoal import stdlib
+from shoal.backends.lower import policy as kernel_policy
+from shoal.runtime.families import _family
+from shoal.stdlib.base.policies import TABLES
+
+_KERNELS = "kernels"  # the policy of users' own kernels
+
+
+@dataclass(frozen=True)
+class Variant:
+    table: str = ""
+    fields: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def label(self) -> str:
+        return " ".join(f"{name}={value}".replace(" ", "") for name, value in self.fields)
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        if self.table != _KERNELS:
+            with _tables()[self.table].override(**dict(self.fields)) if self.table else contextlib.nullcontext():
+                yield
+            return
+        saved = dict(kernel_policy.POLICIES)
+        kernel_policy.POLICIES.update(
+            {kind: dataclasses.replace(old, **dict(self.fields)) for kind, old in saved.items()}
+        )
+        _family.cache_clear()
+        try:
+            yield
+        finally:
+            kernel_policy.POLICIES.update(saved)
+            _family.cache_clear()
+
+
+def _tables() -> dict[str, Any]:
+    for module in pkgutil.walk_packages(stdlib.__path__, "shoal.stdlib."):
+        importlib.import_module(module.name)
+    return TABLES
+
+
+def describe_policies() -> str:
+    records = {name: table.records["gpu"] for name, table in _tables().items()} | {_KERNELS: kernel_policy.Policy()}
+    return "\n".join(f"{name}: {record}" for name, record in sorted(records.items()))
+
+
+def parse_sweep(text: str) -> list[Variant]:
+    """Every combination that "policy field=a/b other=c" lists."""
+    table, *settings = text.split() or [""]
+    if table != _KERNELS and table not in _tables():
+        raise ValueError(f"there is no policy {table!r}; these exist:\n{describe_policies()}")
+    record = kernel_policy.Policy() if table == _KERNELS else _tables()[table].records["gpu"]
+    choices = []
+    for setting in settings:
+        name, _, values = setting.partition("=")
+        if not hasattr(record, name):
+            raise ValueError(f"the policy {table} has no field {name!r}: it is {record}")
+        try:
+            choices.append([(name, ast.literal_eval(value)) for value in values.split("/")])
+        except (ValueError, SyntaxError):
+            raise ValueError(f"{setting!r} should be a field, '=', and Python values separated by '/'") from None
+    return [Variant(table, fields) for fields in itertools.product(*choices)]
