@@ -117,4 +117,4 @@ class SimProgram:
     @cached_property
     def _id_routine(self) -> Routine | None:
         function = id_function(self._kernel)
-        return function and Routine(function, {})
+        return Routine(function, {}) if function else None

@@ -22,7 +22,7 @@ class Scope:
         self.parent: Scope = parent or self
         self.position: int = parent.current if parent else 0
         self.in_loop: bool = is_loop or (parent is not None and parent.in_loop)
-        self.current = 0
+        self.current: int = 0
         self.open = True
         self.inner: dict[int, list[Scope]] = {}
         self.births: dict[int, list[Var]] = {}
