@@ -68,7 +68,7 @@ def build(kernel: Kernel, target: Target, grid_class: Hashable, group_size: tupl
     limits.check_buffers(kernel, target)
     kernel, grid = lower_grid(kernel, target, grid_class, group_size)
     kernel = _verified(replace(kernel, params=(*kernel.params, zero)), "lower_grid")
-    kernel = _run(end_loops_after_errors, kernel)
+    kernel = _run(end_loops_after_errors, kernel, target)
     kernel = _run(add_driver_checks, kernel, target, zero)
     buffers = kernel.buffers
     kernel, reports = lower_reports(kernel)

@@ -113,7 +113,7 @@ def used_bytes(header: bytes | bytearray | memoryview) -> int:
 def decode(data: bytes | bytearray | memoryview) -> Outcome:
     """What was reported, from at least the first `used_bytes` of the buffer."""
     words = np.frombuffer(data, "<u4")
-    lines = []
+    lines: list[str] = []
     position, end = PRINT_START, PRINT_START + min(int(words[PRINTED]), PRINT_WORDS)
     while position + RECORD_HEAD <= end and words[position]:
         message = _message_at(words, position)

@@ -22,9 +22,11 @@ def grid_class(shape: tuple[int, ...], target: Target) -> str:
     policy = policy_for(target)
     if math.prod(shape) < policy.large_launch:
         return GENERAL
-    if len(shape) > 1 and shape[-2] >= policy.plane_axes[0] and shape[-1] >= policy.plane_axes[1]:
+    is_long = shape[-1] >= policy.long_axis
+    is_plane = len(shape) > 1 and shape[-2] >= policy.plane_axes[0] and shape[-1] >= policy.plane_axes[1]
+    if is_plane and not (is_long and policy.chunk):  # a CPU goes down columns only where rows are short
         return PLANE
-    return LONG if shape[-1] >= policy.long_axis else GENERAL
+    return LONG if is_long else GENERAL
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Grid:
             tile = tuple(1 << each for each in bits)
             common.update(zip(self.tile_bits, bits, strict=True))
         counts = [-(-size // step) for size, step in zip(shape, tile, strict=True)]
-        steps, is_split = [], False
+        steps, is_split = list[int](), False
         for count, most in zip(reversed(counts), self.max_dispatch, strict=False):
             steps.insert(0, 1 if is_split else most)  # so that groups still start in ascending order
             is_split = is_split or count > most

@@ -46,7 +46,7 @@ def _check_subgroups(builder: Builder, size: int) -> None:
 
 
 def _check_budget(builder: Builder, zero: Var) -> None:
-    """Once the budget is spent every loop runs once. This one should run a few times, and the driver can't know that."""
+    """With the budget spent, every loop runs once. The driver can't know how often this one should."""
     position, trips = builder.variable(zero, "position"), builder.variable(Const(U32, 0), "trips")
     with builder.block() as body:
         builder.assign(position, builder.with_number("add", position, 1))

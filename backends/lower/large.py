@@ -90,10 +90,11 @@ def lower_large(
     if prints or weight(kernel.body) > policy.most_statements:
         return None
     straight = straighten(kernel, policy.most_statements)
-    if policy.chunk and group_size is None:
-        return _in_chunks(kernel, straight, target, policy)
     rank = len(kernel.axes)
     is_plane = grid_class == PLANE and rank > 1
+    position = -2 if is_plane else -1
+    if policy.chunk and group_size is None:
+        return _in_chunks(kernel, straight, target, policy, position)
 
     def group(plane: tuple[int, int]) -> tuple[int, ...]:
         sides = list(plane if is_plane else (policy.group_size,))
@@ -101,7 +102,6 @@ def lower_large(
             sides[sides.index(max(sides))] //= 2
         return group_size or (*[1] * (rank - len(sides)), *sides)
 
-    position = -2 if is_plane else -1
     stepping = kernel.axes[position].thread
     bets = Bets(straight, Foresight(straight, stepping), lists_elements=True)
     foresight = Foresight(bets.kernel, stepping)
@@ -145,10 +145,10 @@ def _in_lockstep(layout: _Layout, bets: Bets) -> tuple[Kernel, Grid]:
     return layout.result()
 
 
-def _in_chunks(kernel: Kernel, straight: Kernel, target: Target, policy: Policy) -> tuple[Kernel, Grid]:
+def _in_chunks(kernel: Kernel, straight: Kernel, target: Target, policy: Policy, position: int) -> tuple[Kernel, Grid]:
     """For a CPU, whose compiler vectorises a plain loop best."""
-    bets = Bets(straight, Foresight(straight, kernel.axes[-1].thread), lists_elements=False)
-    layout = _Layout(kernel, target, [1] * len(kernel.axes), -1, policy.chunk, 1)
+    bets = Bets(straight, Foresight(straight, kernel.axes[position].thread), lists_elements=False)
+    layout = _Layout(kernel, target, [1] * len(kernel.axes), position, policy.chunk, 1)
     builder, blocks = layout.builder, policy.chunk // policy.block
     block = ids.natural("block", blocks - 1)
     with builder.block() as body:

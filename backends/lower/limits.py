@@ -6,12 +6,11 @@ from typing import NoReturn
 
 from shoal.backends.lower.survey import accesses, is_atomic, operation_names
 from shoal.dsl.diagnostics import Span, UnsupportedError
-from shoal.dsl.ir.nodes import ORDERS, Kernel, Op
+from shoal.dsl.ir.nodes import ORDERS, Kernel, Memory, Op
 from shoal.dsl.ir.walk import walk
-from shoal.dsl.scalars import BOOL
 from shoal.dsl.target import Target
 
-_SHARED_GRANULE = 16  # WebGPU counts each array in these
+SHARED_GRANULE = 16  # WebGPU counts each array in these
 
 
 def refuse(problem: str, span: Span) -> NoReturn:
@@ -55,7 +54,6 @@ def check_buffers(kernel: Kernel, target: Target) -> None:
 
 
 def check_group(kernel: Kernel, target: Target) -> None:
-    """For a lowered kernel, whose shared arrays have their final types."""
     limits = target.limits
     if kernel.group_size > limits.max_group_size:
         refuse(
@@ -63,13 +61,8 @@ def check_group(kernel: Kernel, target: Target) -> None:
             f" limits.max_group_size is {limits.max_group_size}: give it a smaller group_size",
             kernel.span,
         )
-    granule = _SHARED_GRANULE if target.has("typed_bindings") else 1
-    sizes = {
-        access.memory: access.memory.length * (4 if access.element is BOOL else access.element.size)
-        for access in accesses(kernel.body)
-        if access.memory.space == "shared"
-    }
-    if (total := sum(size + -size % granule for size in sizes.values())) > limits.max_shared_bytes:
+    sizes = shared_bytes(kernel, target)
+    if (total := sum(sizes.values())) > limits.max_shared_bytes:
         largest = max(sizes, key=sizes.__getitem__)
         refuse(
             f"the kernel '{kernel.name}' needs {total:,} bytes of shared memory ({sizes[largest]:,} for"
@@ -77,3 +70,14 @@ def check_group(kernel: Kernel, target: Target) -> None:
             " use smaller tiles",
             kernel.span,
         )
+
+
+def shared_bytes(kernel: Kernel, target: Target) -> dict[Memory, int]:
+    """What each shared array takes. Narrow elements have a word each."""
+    granule = SHARED_GRANULE if target.has("typed_bindings") else 1
+    sizes = {
+        access.memory: access.memory.length * max(4, access.element.size)
+        for access in accesses(kernel.body)
+        if access.memory.space == "shared"
+    }
+    return {memory: size + -size % granule for memory, size in sizes.items()}

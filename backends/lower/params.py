@@ -23,7 +23,7 @@ def lower_params(kernel: Kernel) -> Kernel:
             continue
         if scalar.size == 8:
             words += Var(U32, f"{param.name}_low"), Var(U32, f"{param.name}_high")
-            value = join_halves(builder, *words[-2:], scalar)
+            value = join_halves(builder, words[-2], words[-1], scalar)
         else:
             words.append(Var(U32, f"{param.name}_bits"))
             bits = builder.cast(words[-1], unsigned(scalar))

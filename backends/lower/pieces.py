@@ -83,7 +83,7 @@ class _Pieces(Rewriter):
     def _as_halves(self, piece: Access) -> list[Atom]:
         builder = self.builder
         loaded = self._move_words(piece, [half for arg in piece.args for half in words.halves(builder, arg)])
-        return [words.join_halves(builder, *loaded[k : k + 2], piece.element) for k in range(0, len(loaded), 2)]
+        return [words.join_halves(builder, loaded[k], loaded[k + 1], piece.element) for k in range(0, len(loaded), 2)]
 
     def _as_packed(self, piece: Access) -> list[Atom]:
         builder, element, each = self.builder, piece.element, 4 // piece.element.size

@@ -30,7 +30,7 @@ class Policy:
 POLICIES = {
     "gpu": Policy(),
     "software": Policy(),
-    "cpu": Policy(large_launch=1 << 16, long_axis=256, plane_axes=(1 << 31, 1 << 31), chunk=1024),
+    "cpu": Policy(large_launch=1 << 16, long_axis=64, plane_axes=(64, 1), chunk=1024),
     "sim": Policy(large_launch=1 << 31),
 }
 

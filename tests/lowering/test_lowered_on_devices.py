@@ -79,6 +79,26 @@ def test_a_search_ends_after_an_error(shoal_device):
     assert out.tolist() == [5] * 64
 
 
+def test_a_loop_ends_after_another_threads_error(shoal_device):
+    @kernel(group_size=32)
+    def count_steps(steps, at, out):
+        step = shared(shoal.i32, 1)
+        if local_id() == 31:
+            step[0] = steps[at]
+        barrier()
+        position = count = 0
+        while position < 10:
+            position += step[0]
+            count += 1
+        out[global_id()] = count
+
+    steps, out = np.array([1, 3], np.int32), np.zeros(32, np.int32)
+    with pytest.raises(shoal.BoundsError, match="thread 31"):
+        count_steps[32](steps, 2, out)
+    count_steps[32](steps, 1, out)
+    assert out.tolist() == [4] * 32
+
+
 def test_a_long_loop_is_right_or_an_error(shoal_device):
     @kernel
     def iterate(out, count):

@@ -119,6 +119,7 @@ THROUGH_SHARED = """
 SEARCHES = {
     "free": ("", "%w: i32 = copy %v", ""),
     "before_a_barrier": ("cooperative", "%w: i32 = copy %v", "barrier"),
+    "steering_barriers": ("cooperative", "%w: i32 = copy %v", "%late: bool_ = ge %k, 0\nif %late {\nbarrier\n}"),
     "with_barriers": ("cooperative", THROUGH_SHARED, ""),
     "with_shuffles": ("cooperative", "%w: i32 = shuffle %v, 0", ""),
 }
