@@ -1,0 +1,84 @@
+"""How a Onesweep tile learns how many keys of each bin the tiles before it hold.
+
+A tile has one status word for each bin. The top bit is the pass's stamp, which alternates, so the words are zeroed
+only once. The other bits are a running total through that tile if below TOTAL_LIMIT, and otherwise TOTAL_LIMIT plus the
+tile's own count. Nothing relies on other tiles making progress: one that stays silent is counted again.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.dsl.intrinsics import local_index
+from shoal.dsl.language import atomic, ctz, unroll
+from shoal.stdlib import subgroup
+from shoal.stdlib.sorting.digits import BINS
+
+TOTAL_LIMIT = 2**31 - 2**16
+
+
+def stamp_of(turn: Any) -> Any:
+    return (turn + 1) << 31
+
+
+def publish_count(ledger: Any, status: Any, tile: Any, count: Any, stamp: Any) -> None:
+    """`status` is the index of this bin's word in the first tile."""
+    atomic.store(ledger, status + tile * BINS, (count if tile == 0 else TOTAL_LIMIT + count) ^ stamp)
+
+
+def publish_total(ledger: Any, status: Any, tile: Any, total: Any, stamp: Any) -> None:
+    # The padding of the last tile can make the total wrap.
+    if 0 <= total < TOTAL_LIMIT:
+        atomic.store(ledger, status + tile * BINS, total ^ stamp)
+
+
+def _poll(ledger: Any, status: Any, total: Any, unread: Any, stamp: Any, policy: Any) -> tuple[Any, Any]:
+    """Adds up the first `unread` tiles from the last backwards, until there are none left or one stays silent."""
+    patience = policy.polls
+    while unread > 0 and patience > 0:
+        tiles = [max(unread - 1 - k, 0) for k in unroll(policy.window)]
+        words = [atomic.load(ledger, status + tile * BINS) ^ stamp for tile in tiles]
+        is_reading, before = True, unread
+        for word, tile in zip(words, tiles, strict=True):
+            is_reading = is_reading & (word >= 0)
+            if policy.stall_every:
+                is_reading = is_reading & ((tile + local_index() // 3) % policy.stall_every != 0)
+            if is_reading:
+                is_reading = word >= TOTAL_LIMIT
+                total += word - TOTAL_LIMIT if is_reading else word
+                unread = unread - 1 if is_reading else 0
+        if unread == before:
+            patience -= 1
+    return total, unread
+
+
+def _recount(digit_at: Any, start: Any, size: int, counters: Any, first: Any, value: Any) -> Any:
+    """How many keys of a whole tile have the digit `value`. The subgroup counts them in its own counters."""
+    for i in range(subgroup.lane(), BINS, subgroup.size()):
+        counters[first + i] = 0
+    subgroup.barrier()
+    for i in range(subgroup.lane(), size, subgroup.size()):
+        atomic.add(counters, first + digit_at(start + i), 1)
+    subgroup.barrier()
+    count = counters[first + value]
+    subgroup.barrier()
+    return count
+
+
+def keys_before(
+    ledger: Any, statuses: Any, tile: Any, value: Any, stamp: Any, digit_at: Any, counters: Any, policy: Any
+) -> Any:
+    """How many keys in earlier tiles have the digit `value`. Every round accounts for at least one more tile."""
+    size = policy.threads * policy.items
+    total, unread = 0, tile
+    while True:
+        total, unread = _poll(ledger, statuses + value, total, unread, stamp, policy)
+        waiting = subgroup.ballot(unread > 0)
+        if waiting == 0:
+            break
+        silent = subgroup.shuffle(unread, ctz(waiting)) - 1
+        count = _recount(digit_at, silent * size, size, counters, subgroup.id() * BINS, value)
+        if unread - 1 == silent:
+            total += count
+            unread -= 1
+    return total

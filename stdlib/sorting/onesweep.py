@@ -1,0 +1,192 @@
+"""One pass of the Onesweep radix sort (Adinets and Merrill), for devices with subgroups.
+
+A group counts its tile, publishes the counts, ranks each key straight into its place in shared memory, and looks back
+last, when earlier tiles have had time to publish. How many groups fit on a core depends on the registers, so little
+but the keys is kept from one stage to the next.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.dsl.intrinsics import ballot_equal, local_index, static, type_of, uniform_load
+from shoal.dsl.language import atomic, barrier, local, opaque, popcount, shared, unroll
+from shoal.dsl.types import Const, i32, u32, u64
+from shoal.runtime.kernels import kernel
+from shoal.stdlib import group, subgroup
+from shoal.stdlib.operators import add
+from shoal.stdlib.sorting.digit_look_back import keys_before, publish_count, publish_total, stamp_of
+from shoal.stdlib.sorting.digits import (
+    BINS,
+    COPY,
+    STARTS,
+    TICKETS,
+    VARYING,
+    copy_span,
+    digit_count,
+    digit_of,
+    ranked,
+    steps,
+    task_of,
+)
+from shoal.stdlib.sorting.order import size_of
+
+_TILE, _TASK, _SHIFT, _ZERO = range(4)
+
+
+def _load_tile(column: Any, start: Any, count: Any, policy: Any) -> Any:
+    """Each subgroup takes consecutive rows. Padding has all bits set, so it ranks last in every pass."""
+    width, items = subgroup.size(), local(column.dtype, policy.items)
+    first = subgroup.id() * width * policy.items + subgroup.lane()
+    if count == policy.threads * policy.items:
+        for k in steps(policy.items, policy):
+            items[k] = column[start + first + k * width]
+    else:
+        for k in steps(policy.items, policy):
+            items[k] = column[start + first + k * width] if first + k * width < count else ~column.dtype(0)
+    return items
+
+
+def _claim_slot(counters: Any, first: Any, digit: Any) -> Any:
+    """The next free slot for this digit. Lanes with the same digit get theirs in order."""
+    peers = (u32(1) << subgroup.lane()) - 1
+    for bit in unroll(8):
+        peers &= ballot_equal(digit & 1 << bit != 0)
+    slot = counters[first + digit] + popcount(peers)
+    subgroup.barrier()
+    atomic.add(counters, first + digit, 1)
+    subgroup.barrier()
+    return slot
+
+
+def _put_field(words: Any, k: Any, bits: int, value: Any) -> None:
+    """Small numbers share a register. `opaque` keeps the driver from unpacking them again."""
+    fields = 32 // bits
+    word = words[k // fields] | u32(value) << k % fields * bits
+    words[k // fields] = opaque(word) if k % fields == fields - 1 else word
+
+
+def _field(words: Any, k: Any, bits: int) -> Any:
+    fields = 32 // bits
+    return i32(words[k // fields] >> k % fields * bits & (1 << bits) - 1)
+
+
+def _for_own_bins(visit: Any, policy: Any) -> None:
+    """Each thread looks after some consecutive bins."""
+    owned = BINS // policy.threads
+    if owned == 1:
+        visit(0, local_index())
+    else:
+        for j in range(owned):
+            visit(j, local_index() * owned + j)
+
+
+@kernel
+def sweep(sources: Any, targets: Any, ledger: Any, turn: i32, is_float: Const[bool], policy: Any) -> None:
+    """Sorts `sources`, a tuple of arrays of unsigned integers, by a digit of the first."""
+    keys, carried = sources[0], sources[1:]
+    threads, items, digits = policy.threads, policy.items, digit_count(keys)
+    size, subgroups = threads * items, threads // subgroup.size()
+    cell = u64 if max(static(size_of, source.dtype) for source in sources) == 8 else u32
+    counters, staged = shared(i32, subgroups * BINS), shared(cell, size)
+    destinations, notes = shared(i32, BINS), shared(i32, 4)
+    t, own_counters = local_index(), subgroup.id() * BINS
+
+    if t == 0:
+        notes[_TILE] = atomic.add(ledger, TICKETS + turn, 1)
+        chosen = task_of(atomic.load(ledger, VARYING), turn, digits)
+        notes[_TASK], notes[_SHIFT], notes[_ZERO] = chosen, 8 * chosen, 0
+    for k in steps(subgroups * BINS // threads, policy):
+        counters[k * threads + t] = 0
+    barrier()
+    task = uniform_load(notes, _TASK)
+    tile = notes[_TILE]
+    start = tile * size
+    count = min(len(keys) - start, size)
+    if task < 0:
+        if task == COPY:
+            copy_span(sources, targets, start, count)
+        return
+
+    def digit_in(key: Any, shift: Any) -> Any:
+        return digit_of(ranked(key, is_float), shift)
+
+    held = _load_tile(keys, start, count, policy)
+    for k in steps(items, policy):
+        atomic.add(counters, own_counters + digit_in(held[k], 8 * task), 1)
+    barrier()
+
+    statuses, stamp = STARTS + digits * BINS, stamp_of(turn)
+    totals, offsets = local(i32, BINS // threads), local(i32, BINS // threads)
+
+    def publish(j: Any, value: Any) -> None:
+        totals[j] = sum(counters[s * BINS + value] for s in unroll(subgroups))
+        publish_count(ledger, statuses + value, tile, totals[j], stamp)
+
+    _for_own_bins(publish, policy)
+    free = local(i32, 1)
+    free[0] = group.exclusive_scan(sum(totals[j] for j in unroll(BINS // threads)), add, 0)
+
+    def reserve(j: Any, value: Any) -> None:
+        offsets[j] = atomic.load(ledger, STARTS + task * BINS + value) - free[0]
+        for s in steps(subgroups, policy):
+            taken = counters[s * BINS + value]
+            counters[s * BINS + value] = free[0]
+            free[0] += taken
+
+    _for_own_bins(reserve, policy)
+    barrier()
+
+    # Reading these anew stops the driver from keeping each key's digit, or a float's rank, alive since the count.
+    shift, zero = notes[_SHIFT], notes[_ZERO]
+    slots = local(u32, (items + 1) // 2)
+    for k in steps(items, policy):
+        key = held[k] ^ type_of(held[k])(zero) if is_float else held[k]
+        slot = _claim_slot(counters, own_counters, digit_in(key, shift))
+        staged[slot] = cell(key)
+        if carried:
+            _put_field(slots, k, 16, slot)
+    if carried:
+        first_values = _load_tile(carried[0], start, count, policy)  # in flight during the look-back
+
+    def locate(j: Any, value: Any) -> None:
+        before = keys_before(ledger, statuses, tile, value, stamp, lambda i: digit_in(keys[i], shift), counters, policy)
+        publish_total(ledger, statuses + value, tile, before + totals[j], stamp)
+        destinations[value] = offsets[j] + before
+
+    _for_own_bins(locate, policy)
+    barrier()
+
+    def scatter_key(i: Any) -> None:
+        key = keys.dtype(staged[i])
+        targets[0][destinations[digit_in(key, shift)] + i] = key
+
+    if not carried:
+        if count == size:
+            for k in steps(items, policy):
+                scatter_key(k * threads + t)
+        else:
+            for i in range(t, count, threads):
+                scatter_key(i)
+        return
+
+    bins = local(u32, (items + 3) // 4)
+
+    def scatter(target: Any, is_key: bool) -> None:
+        for k in steps(items, policy):
+            item = target.dtype(staged[k * threads + t])
+            digit = digit_in(item, shift) if is_key else _field(bins, k, 8)
+            if is_key:
+                _put_field(bins, k, 8, digit)
+            place = destinations[digit] + t + k * threads
+            if k * threads < count - t:
+                target[place] = item
+
+    scatter(targets[0], True)
+    for c in unroll(len(carried)):
+        values = first_values if c == 0 else _load_tile(carried[c], start, count, policy)
+        barrier()
+        for k in steps(items, policy):
+            staged[_field(slots, k, 16)] = cell(values[k])
+        barrier()
+        scatter(targets[1 + c], False)

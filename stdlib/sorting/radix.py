@@ -1,0 +1,112 @@
+"""The radix sort, from the host: a pass for each digit, back and forth between the outputs and one spare copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from shoal.dsl.scalars import I32, U8, U16, U32, U64
+from shoal.runtime.arrays import Array
+from shoal.runtime.creation import empty, zeros
+from shoal.runtime.devices import Device
+from shoal.stdlib.base.moving import assign
+from shoal.stdlib.base.tiles import ceil_div
+from shoal.stdlib.base.views import Source
+from shoal.stdlib.sorting import onesweep, radix_portable, radix_serial
+from shoal.stdlib.sorting.digits import BINS, STARTS, count_digits, lay_out_bins, pack_flips
+from shoal.stdlib.sorting.tuning import RADIX, Radix, compute_units, fit_radix
+
+_WORDS = {1: U8, 2: U16, 4: U32, 8: U64}
+_MOST_HISTOGRAM_ITEMS = 8192  # for each thread, which keeps within a software driver's budget for loops
+_SPANS, _MOST_SPAN_TILES = 1024, 32
+_SHORTEST_CHUNK, _MOST_CHUNKS = 1 << 15, 256
+
+Columns: TypeAlias = tuple[Array, ...]
+Pass: TypeAlias = Callable[[Columns, Columns, int], None]
+
+
+def most_columns(device: Device) -> int:
+    return min(3, (device.limits.max_buffers - 2) // 2)
+
+
+def radix_sort(sources: Sequence[Source], targets: Sequence[Array], key_count: int, descending: bool) -> None:
+    """Sorts columns of scalars by the first `key_count`. A target is either its source or apart from all sources."""
+    device, shape = targets[0].device, targets[0].shape
+    elements = [target._kind.element for target in targets]
+    sizes = [element.size for element in elements]
+    policy = fit_radix(RADIX.pick(device._target), device, max(sizes), len(targets) > 1)
+    here = [_as_words(target) for target in targets]
+    there = [empty(shape, _WORDS[size], device=device) for size in sizes]
+    if sum(sizes[:key_count]) % 2:
+        here, there = there, here
+
+    current = []
+    for source, home, first_target, element in zip(sources, here, there, elements, strict=True):
+        if isinstance(source, Array) and source._is_contiguous and source._storage is not first_target._storage:
+            current.append(_as_words(source))
+        else:
+            assign(home.view(element), source, device)
+            current.append(home)
+
+    for key in reversed(range(key_count)):
+        kind = elements[key].dtype.kind
+        run_pass = _FORMS[policy.form](current[key], kind == "f", pack_flips(kind == "i", descending), policy)
+        for turn in range(sizes[key]):
+            run_pass(_starting_with(current, key), _starting_with(there, key), turn)
+            current, here, there = there, there, here
+
+
+def _as_words(array: Array) -> Array:
+    word = _WORDS[array._kind.element.size]
+    return array if array._kind.element is word else array.view(word)
+
+
+def _starting_with(columns: list[Array], first: int) -> Columns:
+    return (*columns[first:], *columns[:first]) if first else tuple(columns)
+
+
+def _ledger(keys: Array, extra_rows: int, is_float: bool, flips: int, policy: Radix) -> Array:
+    n, digits = keys.size, keys._kind.element.size
+    ledger = zeros(STARTS + (digits + extra_rows) * BINS, I32, device=keys.device)
+    groups = min(policy.groups_per_unit * compute_units(keys.device), ceil_div(n, 32 * BINS))
+    count_digits.groups[max(groups, n // (BINS * _MOST_HISTOGRAM_ITEMS))](keys, ledger, is_float, policy)
+    lay_out_bins.groups[digits](ledger, n, digits, flips)
+    return ledger
+
+
+def _by_onesweep(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
+    tiles = ceil_div(keys.size, policy.threads * policy.items)
+    ledger = _ledger(keys, tiles, is_float, flips, policy)
+    launch = onesweep.sweep.options(group_size=policy.threads).groups[tiles]
+    return lambda sources, targets, turn: launch(sources, targets, ledger, turn, is_float, policy)
+
+
+def _by_spans(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
+    tile, digits = BINS * policy.items, keys._kind.element.size
+    span = tile * min(max(ceil_div(keys.size, tile * _SPANS), 2), _MOST_SPAN_TILES)
+    spans = ceil_div(keys.size, span)
+    ledger, table = _ledger(keys, 0, is_float, flips, policy), empty(spans * BINS, I32, device=keys.device)
+
+    def run_pass(sources: Columns, targets: Columns, turn: int) -> None:
+        radix_portable.count_spans.groups[spans](sources[0], ledger, table, turn, span, is_float)
+        radix_portable.scan_spans.groups[BINS](ledger, table, turn, digits)
+        radix_portable.scatter_spans.groups[spans](sources, targets, ledger, table, turn, span, is_float, policy)
+
+    return run_pass
+
+
+def _by_chunks(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
+    wanted = min(policy.groups_per_unit * compute_units(keys.device), _MOST_CHUNKS)
+    chunk = max(ceil_div(keys.size, wanted), _SHORTEST_CHUNK)
+    chunks = ceil_div(keys.size, chunk)
+    table = empty(chunks * (BINS + 1), I32, device=keys.device)
+    radix_serial.survey_chunks.groups[chunks](keys, table, chunk, is_float)
+
+    def run_pass(sources: Columns, targets: Columns, turn: int) -> None:
+        radix_serial.count_chunks.groups[chunks](sources[0], table, turn, chunk, is_float)
+        radix_serial.scatter_chunks.groups[chunks](sources, targets, table, turn, chunk, flips, is_float)
+
+    return run_pass
+
+
+_FORMS = {"onesweep": _by_onesweep, "spans": _by_spans, "chunks": _by_chunks}

@@ -1,0 +1,116 @@
+"""The sorts' policies, and how they are cut down to what a device and an element type allow."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+
+from shoal.dsl.types import ValueType
+from shoal.runtime.devices import Device
+from shoal.stdlib.base.policies import Policies
+from shoal.stdlib.base.tiles import registers_for
+from shoal.stdlib.sorting.digits import BINS
+
+_SPARE_SHARED_BYTES = 256  # for a group's scans and notes
+
+
+@dataclass(frozen=True, slots=True)
+class Radix:
+    form: str  # "onesweep", which becomes "spans" where there are no subgroups; or "chunks", for CPUs
+    shortest: int  # a shorter input is merge sorted, in fewer launches
+    shortest_row: int  # rows this long are sorted one after the other
+    threads: int = 256
+    items: int = 38  # keys for each thread, if they have up to 32 bits and nothing goes with them
+    pair_items: int = 30
+    wide_items: int = 19  # if keys or values have 64 bits
+    wide_pair_items: int = 19
+    unrolled: bool = True
+    window: int = 4  # earlier tiles that a look-back reads at once
+    polls: int = 32  # fruitless reads before it counts a tile itself
+    stall_every: int = 0  # for tests: one tile in this many looks silent
+    histogram_columns: int = 32  # counters for each bin, shared out among the digits
+    histogram_loads: int = 4  # wide loads in flight in each thread
+    groups_per_unit: int = 6  # of the histogram, or chunks for each core
+
+
+@dataclass(frozen=True, slots=True)
+class Merging:
+    threads: int  # 1 for a CPU
+    items: int  # for each thread, if keys have 32 bits. Odd numbers avoid bank conflicts; 31 at most, if threads > 1
+    unrolled: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Selecting:
+    threads: int
+    items: int
+    shortest: int  # `top_k` sorts shorter rows
+    copies: int = 8  # of each bin
+
+
+RADIX = Policies(
+    "radix_sort",
+    gpu=Radix("onesweep", shortest=4353, shortest_row=1 << 21),
+    cpu=Radix("chunks", shortest=1025, shortest_row=1 << 12, groups_per_unit=2),
+    emulated=Radix(
+        "onesweep",
+        shortest=449,
+        shortest_row=1 << 14,
+        items=84,
+        pair_items=84,
+        wide_items=42,
+        wide_pair_items=42,
+        unrolled=False,
+        polls=4,
+        histogram_columns=8,
+        histogram_loads=1,
+        groups_per_unit=1,
+    ),
+)
+MERGE_SORT = Policies("merge_sort", gpu=Merging(256, 17), cpu=Merging(1, 4096), emulated=Merging(64, 7, unrolled=False))
+MERGE = Policies("merge", gpu=Merging(256, 17), cpu=Merging(1, 1 << 14), emulated=Merging(64, 7, unrolled=False))
+TOP_K = Policies(
+    "top_k",
+    gpu=Selecting(256, 64, 8192),
+    cpu=Selecting(1, 1 << 16, 1024, copies=1),
+    emulated=Selecting(64, 16, 1024, 2),
+)
+
+
+def compute_units(device: Device) -> int:
+    """A generous guess, where the API doesn't say."""
+    target = device._target
+    return target.compute_units or (128 if target.kind == "gpu" else 8)
+
+
+@functools.lru_cache(256)
+def fit_radix(policy: Radix, device: Device, cell_bytes: int, has_values: bool) -> Radix:
+    """The policy with the `form`, `threads` and `items` to use."""
+    if policy.form == "chunks":
+        return policy
+    width, limits = device._target.subgroup_size, device.limits
+    choices = (policy.items, policy.pair_items, policy.wide_items, policy.wide_pair_items)
+    items = choices[2 * (cell_bytes == 8) + has_values]
+    policy = replace(
+        policy, histogram_columns=min(policy.histogram_columns, _power_below(limits.max_shared_bytes >> 10))
+    )
+    if policy.form == "spans" or width < 4:
+        return replace(policy, form="spans", threads=BINS, items=min(policy.items, 15))
+    # Each subgroup has a counter for each bin, so narrow subgroups mean small groups.
+    threads = min(policy.threads, 8 * width)
+    room = limits.max_shared_bytes - 4 * BINS * (threads // width + 1) - _SPARE_SHARED_BYTES
+    return replace(policy, threads=threads, items=min(items, room // (threads * max(cell_bytes, 4))))
+
+
+@functools.lru_cache(256)
+def fit_merging(policy: Merging, device: Device, key: ValueType, has_values: bool, has_segments: bool) -> Merging:
+    words = registers_for(key)
+    room = device.limits.max_shared_bytes // 4 - 2 * policy.threads * has_segments
+    if policy.threads == 1:
+        return replace(policy, items=max(1, min(policy.items // words, room // (2 * (words + has_values)))))
+    items = min(policy.items // words | 1, room // (policy.threads * (words + has_values)), 31)
+    return replace(policy, items=items - 1 | 1) if items else Merging(1, 32)
+
+
+def _power_below(number: int) -> int:
+    return 1 << number.bit_length() - 1
