@@ -197,7 +197,8 @@ def _refuse_foreign(context: Context, host: Any) -> None:
     package = module.partition(".")[0]
     if is_own_module(module):
         is_for_kernels = (module.startswith(_KERNEL_MODULES) and name != "permutation") or name in _KERNEL_FUNCTIONS
-        if isinstance(host, FunctionType) and not is_for_kernels and not context.frame.file.internal:
+        is_public = isinstance(host, FunctionType) and name.isidentifier() and not name.startswith("_")
+        if is_public and not is_for_kernels and not context.frame.file.internal:
             raise CompileError(
                 f"shoal.{name} works on whole arrays from the host, so a kernel can't call it",
                 hint="call it before or after the launch; inside, use a loop, local(...) or the group collectives",

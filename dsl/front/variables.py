@@ -34,7 +34,7 @@ def bind(context: Context, name: str, value: Value) -> None:
     frame = context.frame
     if name in frame.declared:
         value = convert(context, value, frame.declared[name])
-    if type(value) is Var and not value.name and not frame.file.internal:
+    if type(value) is Var and (not value.name or value.name.startswith("thread")):
         value.name = name
     frame.variables[name] = value
 
