@@ -137,14 +137,15 @@ def pieces(value: Number, *sizes: int) -> list[float]:
 
 def tables(width: int, precision: int) -> dict[str, list[str]]:
     exponent_bits, half = width - precision, precision // 2
-    turn_bits, short_pieces = (12, 4) if width == 32 else (20, 3)
+    # They leave 12 or 20 bits for the count of turns. f32's second stops at 2^-23, so that taking it away is exact.
+    short_pieces = (12, 6, 12, 12) if width == 32 else (33, 33, 33)
     floats = {
         "ln2": pieces(mp.ln2, precision - exponent_bits, precision),
         "log2_e": pieces(1 / mp.ln2, half, precision),
         "log10_e": pieces(1 / mp.ln10, half, precision),
         "log10_2": pieces(mp.log10(2), precision - exponent_bits, precision),
         "half_pi": pieces(mp.pi / 2, precision, precision),
-        "half_pi_pieces": pieces(mp.pi / 2, *[precision - turn_bits] * short_pieces, precision),
+        "half_pi_pieces": pieces(mp.pi / 2, *short_pieces, precision),
     }
     for name, fit in fits(precision).items():
         floats[name], error = polynomial(fit, precision)

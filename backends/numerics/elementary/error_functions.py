@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from shoal.backends.numerics.elementary.exponentials import exp2_reduced, exp_of_sum
 from shoal.backends.numerics.elementary.floats import (
     Real,
@@ -12,6 +14,7 @@ from shoal.backends.numerics.elementary.floats import (
     halves,
     is_nan,
     is_signed,
+    is_tiny,
     mul_add,
     polynomial,
     power_of_two,
@@ -21,15 +24,19 @@ from shoal.backends.numerics.elementary.floats import (
 )
 from shoal.dsl.language import opaque
 
+_SLOPE = 2 / math.sqrt(math.pi)
+
 
 def _erf_small(x: Real) -> Real:
-    return mul_add(x, polynomial(x * x, format_of(x).erf), x)
+    excess = opaque(polynomial(x * x, format_of(x).erf))
+    # For the least x, an unfused x * excess would be flushed to zero.
+    return unless(is_tiny(x), x * _SLOPE, mul_add(x, excess, x))
 
 
 def erf(x: Real) -> Real:
     form = format_of(x)
     size = capped(x, form.erf_limit)
-    mantissa, exponent = exp2_reduced(polynomial(opaque(size - 1), form.erf_tail))
+    mantissa, exponent = exp2_reduced(opaque(polynomial(opaque(size - 1), form.erf_tail)))
     result = unless(below(x, 1.0), _erf_small(size), 1 - mantissa * power_of_two(form, exponent))
     return unless(is_nan(x), x, flipped(result, sign_bit(x)))
 

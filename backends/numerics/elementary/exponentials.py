@@ -32,7 +32,7 @@ def _reduced(x: Real) -> tuple[Real, i32]:
     form = format_of(x)
     octaves, exponent = nearest_integer(x, LOG2_E)
     rest = opaque(mul_add(octaves, -form.ln2[1], opaque(mul_add(octaves, -form.ln2[0], x))))
-    return mul_add(rest * rest, polynomial(rest, form.exp), rest), exponent
+    return opaque(mul_add(rest * rest, polynomial(rest, form.exp), rest)), exponent
 
 
 def exp_of_sum(high: Real, low: Real) -> tuple[Real, i32]:

@@ -1,0 +1,147 @@
+"""bincount and histogram."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shoal.dsl.scalars import BOOL, F32, F64, I32, U8, Scalar, scalar_of
+from shoal.runtime.arrays import Array
+from shoal.runtime.creation import asarray, empty
+from shoal.runtime.devices import Device
+from shoal.stdlib.base.operands import Call
+from shoal.stdlib.base.shapes import checked_length, require_integers, require_one_axis
+from shoal.stdlib.base.views import Broadcast, Map, Source, View, Zip, converted, element_of, flattened
+from shoal.stdlib.counting.rules import Itself, Values, rule_for
+from shoal.stdlib.counting.tally import tally
+from shoal.stdlib.moving.copies import materialised
+from shoal.stdlib.reducing.functions import reduce, transform_reduce
+
+_MOST_REMEMBERED_BINS = 1 << 14
+
+
+class _Binning(NamedTuple):
+    edges: Values
+    stored_edges: Array  # the same on the device, as `f32` in place of an `f64` that nobody asked for
+    rule: Any
+    reachable: slice
+
+
+def bincount(x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None) -> Any:
+    """As `np.bincount`. It waits for the largest value, unless the length of `out` says how many bins there are."""
+    call = Call({"x": x} if weights is None else {"x": x, "weights": weights}, out)
+    require_one_axis(call.sources[0], "x")
+    values, amounts = _operands(call, "x")
+    values, length = require_integers(values, "x"), checked_length(minlength, "minlength")
+    if out is not None:
+        length = max(length, *getattr(out, "shape", ())[:1], 0)
+    elif values.size:
+        lowest, highest = map(int, _extremes(values))
+        if lowest < 0:
+            raise ValueError(f"x holds {lowest}, but no value may be negative")
+        length = max(length, checked_length(highest + 1, "the largest value of x, plus one,"))
+    element = I32 if amounts is None else F64 if element_of(amounts) is F64 else F32
+    totals = call.output(out, (length,), element)
+    totals[...] = 0
+    tally(values, amounts, Itself(np.int32(length)), totals, call)
+    return call.finish(totals)
+
+
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None, *, out: Any = None
+) -> tuple[Any, Any]:
+    """As `np.histogram`: (counts, edges). It waits for the extremes of `a`, unless `range` or `bins` gives the ends."""
+    call = Call({"a": a} if weights is None else {"a": a, "weights": weights}, out)
+    values, amounts = _operands(call, "a")
+    binning = _binning(values, bins, range, call.device)
+    shape = (len(binning.edges) - 1,)
+    element = I32 if amounts is None else _scalar(amounts, "weights")
+    summed = scalar_of(element.kind, max(32, element.bits))
+    is_final = summed is element and not density
+    totals = call.output(out, shape, element) if is_final else empty(shape, summed, device=call.device)
+    totals[...] = 0
+    if binning.rule is not None:
+        tally(values, amounts, binning.rule, totals[binning.reachable], call)
+    edges = binning.edges.copy() if call.on_host else binning.stored_edges.copy()
+    if is_final:
+        return call.finish(totals), edges
+    if density:
+        real = F64 if F64 in (element, element_of(values)) else F32
+        return materialised(call, _densities(totals, binning.edges, real), out), edges
+    return materialised(call, converted(totals, element), out), edges
+
+
+def _scalar(source: Source, name: str) -> Scalar:
+    if not isinstance(element := element_of(source), Scalar):
+        raise TypeError(f"{name} must hold numbers, not {element}")
+    return element
+
+
+def _operands(call: Call, name: str) -> tuple[Source, Source | None]:
+    """The flat values and weights, with truth values as bytes."""
+    if call.sources[-1].shape != call.sources[0].shape:
+        raise ValueError(f"{name} has shape {call.sources[0].shape}, but weights has {call.sources[1].shape}")
+    flat = [
+        flattened(converted(source, U8) if _scalar(source, label) is BOOL else source)
+        for source, label in zip(call.sources, (name, "weights"), strict=False)
+    ]
+    return flat[0], flat[1] if len(flat) > 1 else None
+
+
+def _twice(value: Any) -> tuple[Any, Any]:
+    return value, value
+
+
+def _widest(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+    return min(a[0], b[0]), max(a[1], b[1])
+
+
+def _extremes(values: Source) -> tuple[Any, ...]:
+    return tuple(transform_reduce(values, _twice, _widest))
+
+
+def _binning(values: Source, bins: Any, limits: Any, device: Device) -> _Binning:
+    dtype = element_of(values).dtype
+    if isinstance(bins, str):
+        raise TypeError(f"bins must be a count or an array of edges; Shoal has no estimator such as {bins!r}")
+    if isinstance(bins, Array | View):
+        bins = bins.numpy()
+    if isinstance(bins, int | np.integer):
+        checked_length(max(bins, 0) + 1, "the number of edges")
+        if limits is None:
+            return _binning_of(np.array(_extremes(values) if values.size else (), dtype), bins, None, device)
+        if len(limits) != 2:
+            raise ValueError(f"range must be a pair, (lowest, highest), not {limits!r}")
+        if bins <= _MOST_REMEMBERED_BINS and all(map(np.isscalar, limits)):
+            return _even_binning(dtype, bins, limits[0], limits[1], device)
+    return _binning_of(np.empty(0, dtype), bins, limits, device)
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def _even_binning(dtype: np.dtype[Any], bins: int, lowest: Any, highest: Any, device: Device) -> _Binning:
+    """Working out a rule takes about as long as counting 2^28 values on a GPU."""
+    return _binning_of(np.empty(0, dtype), bins, (lowest, highest), device)
+
+
+def _binning_of(extremes: Values, bins: Any, limits: Any, device: Device) -> _Binning:
+    """NumPy places the edges, for which it needs no more of the data than its type and its extremes."""
+    edges = np.histogram_bin_edges(extremes, bins, limits)
+    if not len(edges) or edges.dtype.kind not in "iuf" or np.isnan(edges).any():
+        raise ValueError("bins must be a count, or at least one edge; edges are numbers other than NaN")
+    is_asked = extremes.dtype == np.float64 or (getattr(bins, "dtype", None) == np.float64 and "f64" in device.features)
+    with np.errstate(over="ignore"):
+        stored = edges.astype(np.float32) if edges.dtype == np.float64 and not is_asked else edges
+    return _Binning(edges, asarray(stored, device=device), *rule_for(extremes.dtype, edges, device))
+
+
+def _density(count: Any, width: Any, total: Any) -> Any:
+    return count / total / width
+
+
+def _densities(totals: Array, edges: Values, real: Scalar) -> Source:
+    counts, total = converted(totals, real), empty((), real, device=totals.device)
+    reduce(counts, out=total)
+    widths = asarray(np.diff(edges).astype(real.dtype), device=totals.device)
+    return Map(Zip((counts, widths, Broadcast(total, totals.shape))), _density, real)

@@ -1,0 +1,165 @@
+"""Adds ones or weights into bins. Groups tally in bins of their own, and add those to the result at the end.
+
+A rule is an object whose kernel-side method `bin_of(value)` gives a `u32`: the bin, or `NOWHERE`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from shoal.dsl.arguments import WIDEST_ACCESS
+from shoal.dsl.intrinsics import assume, group_threads, local_index, type_of
+from shoal.dsl.language import atomic, barrier, global_id, group_count, group_id, shared
+from shoal.dsl.scalars import F32, I32, U32
+from shoal.dsl.types import Const, ValueType, tuple_type, u32
+from shoal.runtime.arrays import Array
+from shoal.runtime.creation import zeros
+from shoal.runtime.kernels import kernel
+from shoal.stdlib.base.operands import Call
+from shoal.stdlib.base.policies import Policies
+from shoal.stdlib.base.tiles import LONGEST_RUN, ceil_div, read_striped, widest_run
+from shoal.stdlib.base.views import Map, Source, View, Zip, converted, element_of
+from shoal.stdlib.moving.scattering import scatter_into
+from shoal.stdlib.operators import add
+
+NOWHERE = 0xFFFFFFFF
+_BANKS = 32
+
+
+@dataclass(frozen=True)
+class TallyPolicy:
+    threads: int  # 1 for threads that work alone, each with a row of bins in global memory
+    rows: int = 1  # wide loads that a thread makes before it counts any
+    words: int = 0  # of shared memory; bins that don't fit are added to in global memory
+    groups: int = 2048  # the most
+    chunk: int = 0  # the fewest elements that are worth a set of bins
+
+
+POLICIES = Policies(
+    "tally",
+    gpu=TallyPolicy(threads=512, rows=4, words=8192),
+    cpu=TallyPolicy(threads=1, chunk=1 << 16),
+    emulated=TallyPolicy(threads=64, words=1024, groups=1 << 15, chunk=4096),
+)
+
+
+def _binned(rule: Any, item: Any) -> tuple[u32, Any]:
+    """An item is a value, or a value and its weight."""
+    if isinstance(item, tuple):
+        return rule.bin_of(item[0]), item[1]
+    return rule.bin_of(item), 1
+
+
+@kernel
+def _tally_in_groups(
+    items: Any, rule: Any, totals: Any, copy_bits: u32, words: Const[int], rows: Const[int], run: Const[int]
+) -> None:
+    """Each bin has several copies side by side, and a lane keeps to one: with 32, no two lanes meet in a bank."""
+    bins = shared(totals.dtype, words)
+    thread, threads, group, groups = local_index(), group_threads(), group_id(), group_count()
+    shift = copy_bits & 31
+    copies = 1 << shift
+    own_copy = u32(thread & copies - 1)
+    for slot in range(thread, len(totals) << shift, threads):
+        bins[slot] = 0
+    barrier()
+
+    def count(item: Any) -> None:
+        found, amount = _binned(rule, item)
+        if found != NOWHERE:
+            atomic.add(bins, (found << shift) + own_copy, amount)
+
+    tile = threads * rows * run
+    tiles = len(items) // tile
+    for index in range(group, tiles, groups):
+        for row in read_striped(items, index * tile, thread, threads, rows, run):
+            for item in row:
+                count(item)
+    for offset in range(group * threads + thread, len(items) - tiles * tile, groups * threads):
+        count(items[tiles * tile + offset])
+    barrier()
+
+    for which in range(thread, len(totals), threads):
+        total = totals.dtype(0)
+        for copy in range(copies):
+            total += bins[(which << shift) + (copy + thread & copies - 1)]
+        if total != 0:
+            atomic.add(totals, which, total)
+
+
+@kernel
+def _tally_directly(items: Any, rule: Any, totals: Any) -> None:
+    found, amount = _binned(rule, items[global_id()])
+    if found != NOWHERE:
+        atomic.add(totals, found, amount)
+
+
+@kernel(group_size=1)
+def _tally_chunks(items: Any, rule: Any, partial: Any, chunk: int) -> None:
+    worker = group_id()
+    first, bins = assume(worker * chunk, low=0), partial[worker]
+    for i in range(first, first + min(chunk, len(items) - first)):
+        found, amount = _binned(rule, items[i])
+        if found != NOWHERE:
+            bins[found] += amount
+
+
+@kernel
+def _add_rows(partial: Any, totals: Any) -> None:
+    which, total = global_id(), totals.dtype(0)
+    for worker in range(len(partial)):
+        total += partial[worker, which]
+    totals[which] = total
+
+
+class _Bins(View):
+    """Each value's bin, and its weight; those that have none add nothing to the first."""
+
+    def __init__(self, items: Source, rule: Any, weight: ValueType) -> None:
+        super().__init__((items,), items.shape, tuple_type(I32, weight))
+        self._rule = rule
+
+    def _at(self, *index: int) -> Any:
+        found, amount = _binned(self._rule, self._sources[0][index])
+        return (int(found), amount) if found != NOWHERE else (0, type_of(amount)(0))
+
+
+def tally(values: Source, weights: Source | None, rule: Any, totals: Array, call: Call) -> None:
+    """Fills `totals`, which start as zeros. `values` and `weights` are flat."""
+    items = values if weights is None else Zip((values, converted(weights, element_of(totals))))
+    target, count, bins = call.device._target, values.size, totals.size
+    policy = POLICIES.pick(target)
+    words = min(policy.words, target.limits.max_shared_bytes // 4)
+    if not count:
+        return
+    if policy.threads == 1:
+        chunk = min(count, max(policy.chunk, 8 * bins, ceil_div(count, policy.groups)))
+        partial = zeros((ceil_div(count, chunk), bins), element_of(totals), device=call.device)
+        _tally_chunks.groups[len(partial)](items, rule, partial, chunk)
+        _add_rows[bins](partial, totals)
+    elif element_of(totals) not in (I32, U32, F32):
+        _tally_by_scatter(_Bins(items, rule, element_of(totals)), totals, call)
+    elif bins > words:
+        _tally_directly[count](items, rule, totals)
+    else:
+        threads, run = min(policy.threads, target.limits.max_group_size), widest_run(items)
+        if run == LONGEST_RUN and weights is None and element_of(values).size == 1:
+            run = WIDEST_ACCESS
+        rows = min(policy.rows, max(1, 32 // run))
+        groups = min(policy.groups, ceil_div(count, max(policy.chunk, threads * rows * run)))
+        copy_bits = min(_BANKS, words // max(bins, 1)).bit_length() - 1
+        _tally_in_groups.options(group_size=threads).groups[groups](items, rule, totals, copy_bits, words, rows, run)
+
+
+def _first(found: int, _: Any) -> int:
+    return found
+
+
+def _second(_: int, amount: Any) -> Any:
+    return amount
+
+
+def _tally_by_scatter(pairs: Source, totals: Array, call: Call) -> None:
+    """For 64-bit weights, which shared memory has no atomic addition for."""
+    scatter_into(totals, totals.shape, Map(pairs, _second, element_of(totals)), Map(pairs, _first, I32), add, call)
