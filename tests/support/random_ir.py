@@ -53,10 +53,13 @@ class RandomProgram:
         return self.op("load i32", f"$x[{index} * 4]", suffix=f" if {ok}")
 
     def block(self, depth, known, in_loop, uniform):
+        if uniform and depth == 3:  # so that most such programs have barriers under control flow
+            self.random.choice([self.add_if, self.add_for, self.add_loop])(depth - 1, known, in_loop, uniform)
         for _ in range(self.random.randint(1, 4)):
             kinds = ["load", "load", "assign", "swap"] + ["if", "if", "for"] * bool(depth)
             if not self.plain:
-                kinds += ["own"] + ["loop"] * bool(depth) + ["break"] * in_loop + ["exchange", "count"] * uniform
+                kinds += ["own"] + ["loop"] * bool(depth) + ["break"] * 2 * in_loop
+                kinds += (["exchange"] * 5 + ["count"]) * uniform
             getattr(self, "add_" + self.random.choice(kinds))(depth - 1, known, in_loop, uniform)
 
     def mix(self, value):
