@@ -6,7 +6,7 @@ from shoal.stdlib.sorting.merges import merge, merge_by_key
 from shoal.stdlib.sorting.searches import is_sorted, lower_bound, searchsorted, upper_bound
 from shoal.stdlib.sorting.sets import set_difference, set_intersection, set_symmetric_difference, set_union
 from shoal.stdlib.sorting.sorts import argsort, segmented_sort, sort, sort_by_key
-from shoal.stdlib.sorting.tile_sort import sort_across_group as group_sort
+from shoal.stdlib.sorting.tile_sort import group_sort
 
 __all__ = [
     "argsort",

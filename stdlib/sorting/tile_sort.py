@@ -77,7 +77,7 @@ def _merge_threads(
     stage()
 
 
-def sort_across_group(value: Any, key: Any = None, less: Any = None, descending: bool = False) -> Any:
+def group_sort(value: Any, key: Any = None, less: Any = None, descending: bool = False) -> Any:
     """Sorts the group's values stably, and gives thread `t` the one that comes `t`-th."""
     if less is None:
         static(require_ordered, type_of(key_of(value, key)), "group.sort")

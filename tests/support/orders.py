@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from shoal.dsl.types import value_type
@@ -77,6 +77,11 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected)
 
 
+def by_low_byte(a, b):
+    assert a != 0 and b != 0, "padding"
+    return a & 255 < b & 255
+
+
 def radix_tile(device, cell_bytes=4, has_values=False):
     policy = fit_radix(RADIX.pick(device._target), device, cell_bytes, has_values)
     return 1 << 15 if policy.form == "chunks" else policy.threads * policy.items
@@ -98,7 +103,7 @@ def for_all(examples, **strategies):
 
     def run(check):
         drawn = {"pattern": st.sampled_from(PATTERNS), "seed": st.integers(0, 2**32), **strategies}
-        settings(max_examples=examples * (8 if THOROUGH else 1))(given(**drawn)(check))()
+        settings(max_examples=examples * (8 if THOROUGH else 1), phases=[Phase.generate])(given(**drawn)(check))()
 
     return run
 

@@ -9,6 +9,7 @@ from support.orders import (
     SCALARS,
     around,
     assert_same,
+    by_low_byte,
     for_all,
     make,
     merge_tile,
@@ -22,11 +23,6 @@ from shoal import global_id, group, kernel
 from shoal.backends.sim.driver import DEFAULT_TARGET
 from shoal.runtime.devices import simulator
 from shoal.stdlib.sorting.tuning import MERGE_SORT, RADIX
-
-
-def by_low_byte(a, b):
-    assert a != 0 and b != 0, "padding"
-    return a & 255 < b & 255
 
 
 def segment_numbers(offsets, n):

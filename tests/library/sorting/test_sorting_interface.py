@@ -11,6 +11,7 @@ from support.orders import assert_same, make
 
 import shoal
 from shoal.backends.sim.driver import DEFAULT_TARGET
+from shoal.backends.sim.program import SimProgram
 from shoal.runtime.devices import simulator
 
 X = np.array([3, 1, 2], "i4")
@@ -91,17 +92,13 @@ def test_a_recorded_sort_follows_its_data(shoal_device):
 
 @pytest.mark.parametrize(("subgroup_size", "options"), [(32, {}), (1, {}), (32, {"less": lambda a, b: a < b})])
 def test_scratch_is_one_copy_and_a_little(monkeypatch, subgroup_size, options):
-    from shoal.backends.sim.driver import SimDriver
-    from shoal.backends.sim.program import SimProgram
-
-    n, sizes, allocate = 1 << 21, [], SimDriver.allocate
-    monkeypatch.setattr(SimProgram, "launch", lambda *args: None)
-    monkeypatch.setattr(SimDriver, "allocate", lambda self, size: sizes.append(size) or allocate(self, size))
+    n = 1 << 21
+    monkeypatch.setattr(SimProgram, "launch", lambda *args: None)  # only the allocations matter
     with simulator(replace(DEFAULT_TARGET, kind="gpu"), subgroup_size=subgroup_size, sanitize=False):
         x = shoal.empty(n, shoal.u32)
-        sizes.clear()
-        shoal.sort(x, out=x, **options)
-    assert 4 * n <= sum(sizes) <= 1.05 * 4 * n
+        with shoal.profile() as profile:
+            shoal.sort(x, out=x, **options)
+    assert 4 * n <= profile.bytes_allocated <= 1.05 * 4 * n
 
 
 def test_the_manual():
