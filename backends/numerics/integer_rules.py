@@ -136,7 +136,18 @@ def _dot4(by: Lowering, a: Atom, b: Atom, total: Atom) -> Atom | None:
     return None if by.target.has("int8_dot") else by.polyfill(integers.dot4, a, b, total)
 
 
+def _sign_extended(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
+    """Mesa 22 gets `i64(x) < 255` wrong when it narrows it to 32 bits, so it never sees an extension of a sign."""
+    target = by.target
+    if not target.has("i64") or target.vendor == "nvidia" or target.kind == "cpu":
+        return None
+    bias = 1 << 31 if value.low < 0 else 0
+    return by.do("sub", by.cast(by.do("xor", by.cast(value, U32), bias), to), bias)
+
+
 def _cast(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
+    if value.type is I32 and to.is_int and to.bits == 64:
+        return _sign_extended(by, value, to)
     if not to.is_float or value.type.bits < 64:
         return None
     if word := _word_holding(value):

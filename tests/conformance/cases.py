@@ -142,9 +142,20 @@ def special_cases(dtype):
     yield from (cases["pow"].fixing(1, value(exponent)) for exponent in (0, 3, 13))
     for name in ("add", "sub", "mul", "mulhi", "min", "lt"):
         yield cases[name].fixing(1, special[0] if dtype.kind == "i" else special[-1])
+    if width == 64:
+        yield from _widened_cases(cases, dtype)
     if dtype == np.uint32:
         for selector in (0x3210, 0x7654, 0x0123, 0x5410, 0x4321, 0x6420, 0x0000, 0x7777, 0xFFFFB9C8):
             yield cases["byte_permute"].fixing(2, value(selector))
+
+
+def _widened_cases(cases, dtype):
+    """An operand that came from 32 bits, with a constant. Drivers try to narrow these, and so does the compiler."""
+    word = np.dtype(f"{dtype.kind}4")
+    text = f"{name_of(dtype)}({name_of(word)}({{}}))"
+    for name in ("eq", "lt", "le", "gt", "ge", "min", "max", "floordiv"):
+        widened = cases[name].through(0, text, lambda a: a.astype(word).astype(dtype))
+        yield from (widened.fixing(1, dtype.type(constant)) for constant in (255, -7 if dtype.kind == "i" else 7))
 
 
 def _twice(case):

@@ -16,6 +16,7 @@ from shoal.dsl.target import Target
 PORTABLE = Target("wgsl").portable()
 GPU = Target(
     "opencl",
+    vendor="nvidia",
     features=frozenset({"i64", "int8_dot"}),
     traits=frozenset({"ptx", "fused_multiply_add", "ieee_comparisons", "exact_half_conversions"}),
 )

@@ -13,11 +13,10 @@ def sample():
     return texts, [running.expected_of(text) for text in texts]
 
 
-def test_devices_match_the_oracle(shoal_device, request):
-    spec = request.node.callspec.params["shoal_device"]
+def test_devices_match_the_oracle(shoal_device):
     count = 40 if shoal_device.backend == "sim" else 6
     texts, expected = (items[-count:] for items in sample())
-    faults = running.faults_on(spec, texts, expected)
+    faults = running.faults_on(shoal_device, texts, expected)
     assert not faults, str(faults[0])
 
 

@@ -19,7 +19,7 @@ INPUTS = [
 
 
 class Fault(NamedTuple):
-    device: str
+    device: object  # or its spec
     program: str
     symptom: str  # what has to stay the same while the program is cut down
     detail: str
