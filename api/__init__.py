@@ -15,6 +15,9 @@ from shoal.dsl.vectors import mat, mat2, mat3, mat4, vec, vec2, vec3, vec4
 # fmt: off
 # isort: off
 if TYPE_CHECKING:
+    from shoal import testing as testing
+    from shoal.checking.comparison import compare
+    from shoal.checking.report import Report
     from shoal.dsl.front.text import from_source
     from shoal.dsl.language import (
         atomic, barrier, bitcast, byte_permute, clz, cross, ctz, dot, dot4, fma, global_id, global_size, group_count,
@@ -40,7 +43,7 @@ __all__ = [  # noqa: RUF022
     "Device", "device", "devices",
     "Array", "asarray", "from_dlpack", "arange", "empty", "zeros", "ones", "full",
     "empty_like", "zeros_like", "ones_like", "full_like", "elementwise",
-    "Kernel", "kernel", "from_source", "Recording", "record", "Profile", "autotune",
+    "Kernel", "kernel", "from_source", "Recording", "record", "Profile", "autotune", "compare", "Report",
     "global_id", "local_id", "group_id", "global_size", "group_count", "group_size",
     "shared", "local", "barrier", "unroll", "load", "store", "atomic",
     "bitcast", "opaque", "fma", "popcount", "clz", "ctz", "mulhi", "byte_permute", "dot4",
@@ -50,7 +53,10 @@ __all__ += stdlib.__all__
 # isort: on
 # fmt: on
 
+_SUBMODULES = ("testing",)
 _MODULES = {
+    "checking.comparison": "compare",
+    "checking.report": "Report",
     "dsl.front.text": "from_source",
     "dsl.language": (
         "global_id local_id group_id global_size group_count group_size shared local barrier unroll load store bitcast "
@@ -72,6 +78,8 @@ _HOMES = {name: home for home, names in _MODULES.items() for name in names.split
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return _importlib.import_module("importlib.metadata").version("shoal")
+    if name in _SUBMODULES:
+        return _importlib.import_module(f"shoal.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'shoal' has no attribute {name!r}")
     globals()[name] = found = getattr(_importlib.import_module(f"shoal.{_HOMES[name]}"), name)

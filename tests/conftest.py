@@ -4,10 +4,11 @@ import functools
 import os
 import shutil
 import tempfile
-import warnings
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from shoal.pytest_plugin import as_default
 
 BACKENDS = ("sim", "vulkan", "opencl", "webgpu")
 
@@ -20,6 +21,8 @@ settings.load_profile("shoal")
 
 def pytest_configure(config):
     """Workers inherit the folder. SHOAL_TEST_CACHE_DIR names one to keep from run to run."""
+    config.option.shoal_devices = config.option.shoal_devices or ",".join(wanted_specs())
+    config.option.shoal_skip_missing = os.environ.get("SHOAL_REQUIRE_BACKENDS") != "1"
     if hasattr(config, "workerinput"):
         return
     folder = os.environ.get("SHOAL_TEST_CACHE_DIR")
@@ -37,40 +40,13 @@ def wanted_specs():
     return list(dict.fromkeys(specs))
 
 
-@functools.cache
-def open_or_skip_reason(spec):
-    import shoal
-
-    try:
-        return shoal.device(spec)
-    except shoal.DeviceError as error:
-        if "+" not in spec:
-            warnings.warn(f"tests on {spec} are skipped. {error}", stacklevel=1)
-        return str(error)
-
-
-def as_default(spec):
-    device = open_or_skip_reason(spec)
-    if isinstance(device, str):
-        (pytest.fail if os.environ.get("SHOAL_REQUIRE_BACKENDS") == "1" else pytest.skip)(device)
-    with device:
-        yield device
-    device.synchronize()  # an error that the test left unread belongs to it, and not to the next
-
-
-@pytest.fixture(params=wanted_specs())
-def shoal_device(request):
-    """Each backend's best device, plain and portable, as the default."""
-    yield from as_default(request.param)
-
-
 @pytest.fixture(params=[spec for spec in wanted_specs() if "+" not in spec])
 def plain_device(request):
-    """Each backend's best device as the default, for what doesn't depend on features."""
-    yield from as_default(request.param)
+    """As the plugin's `shoal_device`, less the portable forms: for what doesn't depend on features."""
+    yield from as_default(request.param, request.config)
 
 
 @pytest.fixture
-def sim_device():
+def sim_device(request):
     """The simulator as the default, for what doesn't depend on the backend."""
-    yield from as_default("sim")
+    yield from as_default("sim", request.config)

@@ -1,0 +1,1 @@
+"""`compare`: running one thing on every device, and saying whether they agree."""

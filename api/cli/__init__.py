@@ -1,0 +1,77 @@
+"""The `shoal` command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from shoal.cli import caching, comparing, compiling, listing
+from shoal.cli.results import FAILED, MISUSED, Result, UsageError
+from shoal.dsl.diagnostics import CompileError, ShoalError
+
+_INTERRUPTED = 130
+_EPILOG = "Exit status: 0 for success, 1 if the work or the check fails, 2 for a wrong command line."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line, less the program's name, and returns the exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        if words[:1] == ["bench"]:
+            return int(importlib.import_module("shoal.bench").main(words[1:]))
+        end = words.index("--") if words[:1] == ["compare"] and "--" in words else len(words)
+        options = _parser().parse_args(words[:end], argparse.Namespace(script_args=words[end + 1 :]))
+        return _show(_run(options), options.json)
+    except SystemExit as stop:  # argparse's, after --help or a mistake
+        return stop.code if isinstance(stop.code, int) else FAILED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:  # the reader left, as `head` does; this keeps Python's last flush quiet
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *details: object, **more: object) -> None:
+        print("shoal", importlib.import_module("shoal").__version__)
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("shoal", description="GPU kernels in plain Python.", epilog=_EPILOG)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
+    for name, module in (("devices", listing), ("compile", compiling), ("compare", comparing), ("cache", caching)):
+        command = commands.add_parser(name, help=module.SUMMARY, description=module.DESCRIPTION, epilog=_EPILOG)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print the result, or the error, as JSON")
+        command.set_defaults(run=module.run)
+    commands.add_parser("bench", help="measure the library on this machine's devices")
+    return parser
+
+
+def _run(options: argparse.Namespace) -> Result:
+    try:
+        result: Result = options.run(options)
+    except (UsageError, ShoalError, OSError, TypeError, ValueError, OverflowError, MemoryError) as error:
+        details: dict[str, object] = {"type": type(error).__name__, "message": str(error)}
+        if isinstance(error, CompileError):
+            details |= {"filename": error.filename, "lineno": error.lineno}
+        text = "\n".join([f"shoal {options.command}: {error}", *getattr(error, "__notes__", ())])
+        return Result("error", {"error": details}, "", MISUSED if isinstance(error, UsageError) else FAILED, text)
+    return result
+
+
+def _show(result: Result, as_json: bool) -> int:
+    if as_json:
+        heading = {"format": f"shoal.{result.kind}", "version": 1, "ok": not result.status}
+        print(json.dumps(heading | result.data, indent=2, allow_nan=False), flush=True)
+    elif result.text:
+        print(result.text.rstrip("\n"), flush=True)
+    if result.complaint:
+        print(result.complaint, file=sys.stderr)
+    return result.status
