@@ -156,6 +156,11 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
 
     def __getitem__(self, key: Any) -> Any:
         """A view; or with an integer for every axis, that element read back to the host."""
+        layout = self._layout
+        if type(key) is int and len(layout.shape) == 1 and 0 <= key < layout.size:  # how results are read back
+            data = np.empty(1, layout.element.dtype)
+            download(self._storage, layout.offset + key * layout.strides[0], data)
+            return to_host_value(data, layout.element)
         if _is_array(key):
             return lazy_module("runtime.picking").picked(self, key)
         view = self._select(key)
@@ -230,8 +235,11 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
         return _wrap(self._storage, layout)
 
 
+_ARRAYS = (Array, np.ndarray)
+
+
 def _is_array(key: Any) -> bool:
-    return isinstance(key, list) or (isinstance(key, Array | np.ndarray) and key.ndim > 0)
+    return isinstance(key, list) or (isinstance(key, _ARRAYS) and key.ndim > 0)
 
 
 def _as_tuple(key: Any) -> tuple[Any, ...]:

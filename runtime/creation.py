@@ -29,8 +29,8 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array
 
         data = materialised(data, find_device(getattr(data, "device", None) or device))
     if isinstance(data, Array):
-        data = data.astype(element, copy=False) if element else data
-        return data if device is None else data.to(device)
+        typed = data.astype(element, copy=False) if element else data
+        return typed if device is None else typed.to(device)
     target = find_device(device)
     if isinstance(data, np.ndarray) and not (element and element.dtype.shape):
         # A broadcast array can be huge and yet take no memory, until it is converted.

@@ -57,6 +57,13 @@ class Device:
             self._inbox.synchronize()
             self._engine.tidy()
 
+    def trim(self) -> None:
+        """Gives the memory of dropped arrays back to the driver, rather than keep it for new ones. This waits."""
+        with self._engine.lock:
+            self._engine.tidy()
+            self._engine.pool.trim()
+            self._inbox.synchronize()
+
     def __enter__(self) -> Device:
         _entered.set((*_entered.get(), self))
         return self
@@ -73,15 +80,17 @@ class Device:
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (self._spec,)
 
-    def _require_room(self, size: int) -> int:
-        """Refuses an array that no buffer could hold, and else returns the size of its buffer."""
-        most = self._target.limits.max_array_bytes
-        if size > most:
+    def _require_room(self, size: int) -> None:
+        """Refuses an array that no buffer could hold."""
+        if size > (most := self._target.limits.max_array_bytes):
             raise MemoryError(f"an array of {size:,} bytes is above limits.max_array_bytes of {self}, {most:,}")
-        return min(size_class(size), most)
 
     def _allocate(self, size: int) -> Storage:
-        storage = self._engine.allocate(self, self._require_room(size))
+        rounded, most = size_class(size), self._target.limits.max_array_bytes
+        if rounded > most:
+            self._require_room(size)
+            rounded = most
+        storage = self._engine.allocate(self, rounded)
         for observer in watching.get():
             observer.allocated(size)
         return storage
@@ -91,7 +100,7 @@ DeviceLike: TypeAlias = Device | str | None
 
 _entered: ContextVar[tuple[Device, ...]] = ContextVar("shoal_devices", default=())
 _opening = threading.RLock()
-_opened: dict[tuple[Place, bool], Device] = {}
+_opened: dict[tuple[Place, str], Device] = {}
 _failures: dict[Place, str] = {}
 _by_spec: dict[str, Device] = {}  # the best device is under ""
 
@@ -101,12 +110,12 @@ def device(spec: DeviceLike = None) -> Device:
 
     With none, the default: that of the innermost `with`, else `SHOAL_DEVICE`, else the best.
     """
+    if type(spec) is Device:
+        return spec
     if spec is None:
         if entered := _entered.get():
             return entered[-1]
         spec = os.environ.get("SHOAL_DEVICE", "")
-    elif isinstance(spec, Device):
-        return spec
     elif not isinstance(spec, str):
         raise TypeError(f"a device is given as a Device or a string such as 'vulkan', not {type(spec).__name__}")
     if spec not in _by_spec:
@@ -179,40 +188,41 @@ def _best() -> Device:
     return best
 
 
-def _first_usable(places: list[Place], portable: bool = False) -> Device:
+def _first_usable(places: list[Place], variant: str = "") -> Device:
     reasons = []
     for place in places:
         try:
-            return _open(place, portable)
+            return _open(place, variant)
         except DeviceError as error:
             reasons.append(str(error))
     raise DeviceError("; ".join(reasons))
 
 
-def _open(place: Place, portable: bool = False) -> Device:
-    if (place, portable) not in _opened:
-        spec = f"{place.backend}:{place.number}" if place.number else place.backend
-        if not portable:
-            engine = _start(place)
-            opened = Device(place.backend, place.adapter.name, spec, engine, engine.driver.target)
-        elif place.backend == "sim":  # which keeps pending errors in its driver, so the two can't share one
-            opened = simulator(_open(place)._target.portable())
-        else:
-            plain = _open(place)
-            opened = Device(place.backend, plain.name, f"{spec}+portable", plain._engine, plain._target.portable())
-        _opened[place, portable] = opened
+def _open(place: Place, variant: str = "") -> Device:
+    if (place, variant) not in _opened:
+        _opened[place, variant] = _variant(_open(place), variant) if variant else _start(place)
         atexit.unregister(_drain)
         atexit.register(_drain)  # again, so that it runs before the exit handlers of the driver just loaded
-    if _opened[place, portable]._engine.is_inherited:
+    if _opened[place, variant]._engine.is_inherited:
         raise DeviceError(FORKED)
-    return _opened[place, portable]
+    return _opened[place, variant]
 
 
-def _start(place: Place) -> Engine:
+def _variant(plain: Device, variant: str) -> Device:
+    width = variant.partition("=")[2]
+    target = replace(plain._target, subgroup_size=int(width)) if width else plain._target.portable()
+    # The simulator keeps pending errors in its driver, so its variants can't share one.
+    engine = simulator(target)._engine if plain.backend == "sim" else plain._engine
+    return Device(plain.backend, plain.name, f"{plain}+{variant}", engine, target)
+
+
+def _start(place: Place) -> Device:
     adapter = place.adapter
     if place not in _failures:
         try:
-            return Engine(adapter.open())
+            engine = Engine(adapter.open())
+            spec = f"{place.backend}:{place.number}" if place.number else place.backend
+            return Device(place.backend, adapter.name, spec, engine, engine.driver.target)
         except Exception as error:  # a broken driver can fail in any way
             _failures[place] = f"{place.backend} can't open {adapter.name}: {discovery.explain(error)}"
     raise DeviceError(_failures[place])

@@ -14,7 +14,8 @@ from shoal.runtime.engine import FORKED
 BACKENDS = ("vulkan", "opencl", "webgpu", "sim")  # among equal devices, the earlier backend is preferred
 
 _KINDS = ("gpu", "cpu", "software", "sim")
-_SPEC = re.compile(r"\s*([a-z]+)(?::(.+?))?(\+portable)?\s*")
+_SPEC = re.compile(r"\s*([a-z]+)(?::(.+?))?(?:\+(portable|subgroups=.*?))?\s*")
+_WIDTHS = {f"subgroups={width}" for width in (1, 2, 4, 8, 16, 32)}
 
 _listed: dict[str, list[Adapter] | str] = {}  # a backend's adapters, or why it has none
 
@@ -59,15 +60,17 @@ def places(backend: str) -> list[Place]:
         return []
 
 
-def parse(spec: str) -> tuple[list[Place], bool]:
-    """The adapters that a spec could mean, best first, and whether it asks for the portable form."""
+def parse(spec: str) -> tuple[list[Place], str]:
+    """The adapters that a spec could mean, best first, and the variant that follows its "+", if any."""
     match = _SPEC.fullmatch(spec.lower())
     if not match or match[1] not in BACKENDS:
         raise DeviceError(
             f"{spec!r} names no device: write one of {', '.join(BACKENDS)}, then optionally ':' with an index or part "
             "of a name, then optionally '+portable'"
         )
-    backend, choice = match[1], match[2] or ""
+    backend, choice, variant = match[1], match[2] or "", match[3] or ""
+    if variant not in ("", "portable") and (backend != "sim" or variant not in _WIDTHS):
+        raise DeviceError(f"{spec!r} names no device: only sim takes +subgroups=N, where N is 1, 2, 4, 8, 16 or 32")
     listed = adapters(backend)
     if choice.isdecimal() and len(choice) <= 2:  # longer numbers are model names, such as 4090
         numbers = [int(choice)] if int(choice) < len(listed) else []
@@ -76,7 +79,7 @@ def parse(spec: str) -> tuple[list[Place], bool]:
     if not numbers:
         known = ", ".join(f"{backend}:{number} ({adapter.name})" for number, adapter in enumerate(listed))
         raise DeviceError(f"no device matches {spec!r}; there is {known}")
-    return [Place(backend, number) for number in numbers], bool(match[3])
+    return [Place(backend, number) for number in numbers], "" if variant == "subgroups=32" else variant
 
 
 def lost_to_fork() -> bool:

@@ -24,9 +24,11 @@ def dtype_of(element: ValueType) -> np.dtype[Any]:
 
 
 def element_type(dtype: Any) -> ValueType:
+    if type(dtype) is Scalar:
+        return dtype
     if isinstance(dtype, np.dtype):
         return _SCALARS.get(type(dtype)) or _handed_out.get(id(dtype)) or _supported(dtype)
-    return (_SCALARS.get(dtype) if isinstance(dtype, type | Scalar) else None) or value_type(dtype)
+    return (_SCALARS.get(dtype) if isinstance(dtype, type) else None) or value_type(dtype)
 
 
 def _supported(dtype: np.dtype[Any]) -> ValueType:
@@ -41,7 +43,7 @@ def _supported(dtype: np.dtype[Any]) -> ValueType:
 def to_host_value(data: HostArray, element: ValueType) -> Any:
     """The one element of a contiguous array, as a NumPy scalar, vector, tuple or struct."""
     if isinstance(element, Scalar):
-        return data.flat[0]
+        return data[(0,) * data.ndim]
     raw = data.tobytes()
     return host_value(element, (np.frombuffer(raw, part.dtype, 1, start)[0] for part, start in leaves(element)))
 
@@ -91,7 +93,7 @@ def _from_python(data: Any, first: Any, element: ValueType | None) -> HostArray:
     if element:
         return np.array(data, element.dtype.base)
     array = np.array(data)
-    if isinstance(first, np.generic | np.ndarray) or array.dtype.kind not in "iufO":
+    if hasattr(first, "dtype") or array.dtype.kind not in "iufO":
         return array
     if isinstance(first, int) and array.dtype.kind in "iuO":
         numbers = array.ravel()

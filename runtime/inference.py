@@ -28,7 +28,9 @@ class _Answers:
 def result_type(function: Callable[..., Any], *types: Any, device: Device) -> ValueType:
     """What `function` gives in a kernel for arguments of these types."""
     # Callables with one key may well share answers, but each answer checks that for itself.
-    key = id(function.__code__) if type(function) is FunctionType else getattr(function, "__name__", type(function))
+    key: Any = (
+        id(function.__code__) if type(function) is FunctionType else getattr(function, "__name__", type(function))
+    )
     elements = [element_type(name) for name in types]
     answers = _answers(key, device, *elements)
     known = answers.known

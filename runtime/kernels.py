@@ -23,20 +23,21 @@ class Kernel:
 
     __name__: str
     __qualname__: str
+    _leading: tuple[Any, ...]  # the object that a method is bound to
 
     def __init__(
         self, function: Callable[..., Any], group_size: GroupSize = None, checked: bool = True, fast_math: bool = False
     ) -> None:
         leading: tuple[Any, ...] = ()
         if isinstance(function, Kernel):
-            function, leading = function._function, function._leading
+            leading, function = function._leading, function._function
         elif isinstance(function, MethodType):
-            function, leading = function.__func__, (function.__self__,)
+            leading, function = (function.__self__,), function.__func__
         if not isinstance(function, FunctionType):
             raise TypeError(f"@kernel takes a Python function, not {function!r}; its options go by keyword")
         functools.update_wrapper(self, function, updated=())
-        self._function = function
-        self._leading = leading  # the object that a method is bound to
+        self._function: FunctionType = function
+        self._leading = leading
         self._arity = -1 if leading else plain_arity(function.__code__)
         self._family = family_of(function.__code__, Settings(as_group_size(group_size), bool(checked), bool(fast_math)))
         self._one_axis = self._family.exact[1]

@@ -77,8 +77,11 @@ def _c_strides(itemsize: int, shape: Shape) -> Shape:
 def as_shape(shape: Any, unknown_allowed: bool = False) -> Shape:
     if type(shape) is int and shape >= 0:
         return (shape,)
+    if type(shape) is tuple and len(shape) == 1 and type(shape[0]) is int and shape[0] >= 0:
+        return shape
     try:
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) or np.ndim(shape) else (shape,)))
+        is_several = isinstance(shape, tuple) or (not isinstance(shape, int) and np.ndim(shape))
+        sizes = tuple(map(operator.index, shape if is_several else (shape,)))
     except TypeError:
         raise TypeError(f"a shape is an integer or a tuple of them, not {shape!r}") from None
     if sizes and min(sizes) < (-1 if unknown_allowed else 0):
@@ -89,6 +92,9 @@ def as_shape(shape: Any, unknown_allowed: bool = False) -> Shape:
 def indexed(layout: Layout, key: tuple[Any, ...]) -> Layout:
     """What integers, slices, None and Ellipsis select."""
     ndim = len(layout.shape)
+    if ndim == 1 and len(key) == 1 and type(key[0]) is slice:  # the commonest case, done quickly
+        picked, stride = range(layout.shape[0])[key[0]], layout.strides[0]
+        return strided(layout.element, (len(picked),), (stride * picked.step,), layout.offset + stride * picked.start)
     ellipses = sum(item is Ellipsis for item in key)
     used = sum(item is not None for item in key) - ellipses
     if ellipses > 1:
@@ -119,7 +125,8 @@ def indexed(layout: Layout, key: tuple[Any, ...]) -> Layout:
 
 
 def _position(item: Any, axis: int, size: int) -> int:
-    if isinstance(item, bool | np.bool_) or getattr(item, "ndim", 0) or not hasattr(item, "__index__"):
+    has_axes = hasattr(item, "ndim") and item.ndim > 0
+    if has_axes or isinstance(item, bool | np.bool_) or not hasattr(item, "__index__"):
         raise IndexError(
             f"an Array is indexed here by integers, slices, None and ..., not {type(item).__name__}; "
             "see gather, scatter, copy_where and where"

@@ -13,6 +13,8 @@ from shoal.runtime.arrays import Array
 from shoal.runtime.kernels import kernel
 from shoal.runtime.layout import Shape, broadcast_strides, collapsed, contiguous, overlaps, strided
 
+_SEQUENCES = (Array, LazyArray)
+
 
 def _position(rank: int) -> Any:
     return tuple(global_id(axis) for axis in range(rank))
@@ -46,8 +48,14 @@ def is_weak(value: Any) -> bool:
 
 
 def as_operand(value: Any) -> Any:
-    """An input as `_read` takes it. As an attribute, a Python number takes its type from its use, unlike an argument."""
-    return value if isinstance(value, Array | LazyArray) else (SimpleNamespace(value=value),)
+    """An input as `_read` takes it. A Python number stays weak as an attribute, which it wouldn't as an argument."""
+    return value if isinstance(value, _SEQUENCES) else (SimpleNamespace(value=value),)
+
+
+def flattened(array: Array) -> Array:
+    """A contiguous array as one axis."""
+    layout = array._layout
+    return array._with(contiguous(layout.element, (layout.size,), layout.offset))
 
 
 def launch_over(shape: Shape, size: int) -> Any:
@@ -72,7 +80,7 @@ def map_into(function: Callable[..., Any], inputs: Sequence[Any], out: Array | t
     if all(array._layout.shape == shape and array._kind.layout == "contiguous" for array in arrays):
         if len(shape) != 1:
             shape = (model.size,)
-            arrays = [array._with(contiguous(array._layout.element, shape, array._layout.offset)) for array in arrays]
+            arrays = [flattened(array) for array in arrays]
     else:
         shape, strides = _walk(shape, [broadcast_strides(array._layout, shape) for array in arrays])
         arrays = [

@@ -11,10 +11,12 @@ import numpy as np
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.scalars import I32, Scalar
-from shoal.dsl.types import type_of_host
-from shoal.runtime.arrays import Array
+from shoal.dsl.types import ValueType, type_of_host
+from shoal.runtime.arrays import Array, allocate
 from shoal.runtime.creation import asarray
 from shoal.runtime.families import common_device, devices_in
+from shoal.runtime.layout import contiguous
+from shoal.runtime.maps import as_operand, flattened, map_elements
 from shoal.runtime.ufuncs import apply
 
 _OPERANDS = (Array, int, float, np.generic, np.ndarray, LazyArray, list, tuple)
@@ -47,6 +49,7 @@ _AS_OPERATORS: dict[np.ufunc, Callable[..., Any]] = {
     np.absolute: abs,
     np.invert: operator.invert,
 }
+_plain_results: dict[tuple[Any, ...], ValueType] = {}  # the types of plain cases that have gone the long way once
 
 
 class NumberOverflowError(CompileError, OverflowError):
@@ -62,21 +65,60 @@ def _square(value: Any) -> Any:
 
 
 def operate(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:
-    if not all(isinstance(operand, _OPERANDS) or type_of_host(operand) for operand in operands):
-        return NotImplemented
+    """`function` is one whose meaning never changes."""
     if len(operands) == 2:
         left, right = operands
-        if function is operator.pow and type(right) is int and right == 2:
-            function, operands = _square, (left,)
-        elif function in _NEED_TO_FIT:
-            _require_fit(left, right) if type(left) is int else _require_fit(right, left)
+        if type(right) is int:
+            if function is operator.pow and right == 2:
+                function, operands = _square, (left,)
+            elif function in _NEED_TO_FIT:
+                _require_fit(right, left)
+        elif type(left) is int and function in _NEED_TO_FIT:
+            _require_fit(left, right)
+    model, key = _plain_case(function, operands, out)
+    if model is not None and (element := _plain_results.get(key)):
+        return _map_plainly(function, operands, out, model, element)
+    if not all(isinstance(operand, _OPERANDS) or type_of_host(operand) for operand in operands):
+        return NotImplemented
     try:
-        return apply(function, operands, out)
+        result = apply(function, operands, out)
     except CompileError as error:
-        name = getattr(function, "__name__", function)
-        raise OperandError(
-            f"{name} of {' and '.join(map(_described, operands))}: {error.message}", None, error.hint
-        ) from None
+        subject = f"{getattr(function, '__name__', function)} of {' and '.join(map(_described, operands))}"
+        raise OperandError(f"{subject}: {error.message}", None, error.hint) from None
+    if model is not None and type(result) is Array:
+        _plain_results[key] = result._layout.element
+    return result
+
+
+def _plain_case(function: Any, operands: Sequence[Any], out: Any) -> tuple[Array | None, tuple[Any, ...]]:
+    """For Python numbers and contiguous arrays of one shape: the first array, and what decides the result's type."""
+    model, key = None, [function, out is None]
+    for operand in operands:
+        kind = type(operand)
+        if kind is Array:
+            if model is None:
+                model = operand
+                key.append(operand._storage.device._target.features)
+            is_entangled = out is not None and operand is not out and operand._storage is model._storage
+            if operand._kind.layout != "contiguous" or operand._layout.shape != model._layout.shape or is_entangled:
+                return None, ()
+            key.append(operand._layout.element)
+        elif kind is int or kind is float or kind is bool:
+            key.append(kind)
+        else:
+            return None, ()
+    return model if out is None or out is model else None, tuple(key)
+
+
+def _map_plainly(function: Any, operands: Sequence[Any], out: Any, model: Array, element: ValueType) -> Any:
+    layout = model._layout
+    result = allocate(model._storage.device, contiguous(element, layout.shape)) if out is None else out
+    if len(layout.shape) == 1:
+        map_elements[layout.size](function, result, *map(as_operand, operands))
+    else:
+        inputs = [flattened(operand) if type(operand) is Array else as_operand(operand) for operand in operands]
+        map_elements[layout.size](function, flattened(result), *inputs)
+    return result
 
 
 def call_ufunc(ufunc: np.ufunc, inputs: Sequence[Any], named: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 from shoal.backends.interface import BUFFER_ALIGNMENT, Buffer, Driver
@@ -13,6 +14,7 @@ _LEAST_IDLE_BYTES = 64 << 20
 _MOST_IDLE_BUFFERS = 1024
 
 
+@functools.lru_cache(4096)
 def size_class(size: int) -> int:
     """The size rounded up, by an eighth at most, so that buffers of similar sizes serve each other."""
     step = max(BUFFER_ALIGNMENT, 1 << max(0, size.bit_length() - 4))
@@ -51,7 +53,13 @@ class Pool:
         self.used_bytes = 0
 
     def take(self, device: Device, size: int) -> Storage:
-        if self._returns:
+        returns = self._returns
+        if returns:
+            returned = returns.pop()
+            if returned[0] == size:  # the usual case in a loop, and it needs no accounting
+                self._driver.recycle(returned[1])
+                return Storage(device, returned[1], size, returns)
+            returns.append(returned)
             self.collect()
         if buffers := self._idle.get(size):
             buffer = buffers.pop()
@@ -70,7 +78,7 @@ class Pool:
         returns, idle = self._returns, self._idle
         while returns:
             size, buffer = returns.pop()
-            buffers = idle[size] = idle.pop(size, None) or []
+            buffers = idle[size] = idle.pop(size, [])
             buffers.append(buffer)
             self._idle_count += 1
             self.idle_bytes += size

@@ -16,7 +16,7 @@ from shoal.runtime.observers import refuse_while_recording
 from shoal.runtime.pool import Storage
 from shoal.runtime.transfers import download, upload
 
-_OVERLAP_WORK = 10_000  # NumPy's exact test of overlap can take exponential time
+_OVERLAP_WORK: Any = 10_000  # NumPy's exact test of overlap can take exponential time
 
 
 class Block:
@@ -110,7 +110,7 @@ def _overlapping(arrays: Sequence[HostArray]) -> list[list[int]]:
 
 
 def _share_memory(a: HostArray, b: HostArray) -> bool:
-    return a is b or bool(np.may_share_memory(a, b, _OVERLAP_WORK))  # type: ignore[call-overload, unused-ignore]
+    return a is b or bool(np.may_share_memory(a, b, _OVERLAP_WORK))
 
 
 def _lay_out(arrays: list[HostArray]) -> list[Staged]:

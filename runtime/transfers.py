@@ -65,5 +65,8 @@ def copy_words(source: Storage, source_offset: int, target: Storage, target_offs
     """Copies between two storages of one device."""
     if size:
         with source.device._engine.lock:
-            command = Copy(source.buffer, source_offset, target.buffer, target_offset, size)
-            issue(source.device, Issued(command, (source, target)))
+            fields = source.buffer, source_offset, target.buffer, target_offset, size
+            if watching.get():
+                issue(source.device, Issued(Copy(*fields), (source, target)))
+            else:
+                source.device._engine.driver.copy(*fields)

@@ -42,6 +42,7 @@ class Elementwise:
     def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
         """Host data gives NumPy arrays, and any `Array` or view gives an `Array`. A tuple result gives several."""
         function = self._function
+        args = tuple([item for arg in args for item in (arg if _is_zipped(arg) else (arg,))])
         if inspect.isfunction(function) and (named or len(args) != function.__code__.co_argcount):
             bound = inspect.signature(function).bind(*args, **named)
             bound.apply_defaults()
@@ -60,6 +61,11 @@ class Elementwise:
         return f"<elementwise {getattr(self, '__qualname__', self._function)}>"
 
 
+def _is_zipped(arg: Any) -> bool:
+    """A tuple of arrays is one sequence of tuples, whose items the function gets as separate arguments."""
+    return isinstance(arg, tuple) and any(isinstance(item, Array | LazyArray | np.ndarray) for item in arg)
+
+
 def elementwise(function: Callable[..., Any]) -> Elementwise:
     """Makes a function of scalars into one of arrays, which broadcasts its arguments and takes `out=`."""
     return Elementwise(function)
@@ -67,7 +73,7 @@ def elementwise(function: Callable[..., Any]) -> Elementwise:
 
 @functools.lru_cache(256)
 def _positional(count: int, names: tuple[str, ...]) -> Any:
-    """What makes a function take these keyword-only parameters by position. Kernels have no `**`, so it is generated."""
+    """An adapter that takes keyword-only parameters by position. Kernels have no `**`, so it is generated."""
     if not all(name.isidentifier() for name in names):
         raise TypeError(f"the keywords {names} are not all names")
     passed = ["*values[:count]", *(f"{name}=values[count + {k}]" for k, name in enumerate(names))]
@@ -120,13 +126,14 @@ def _broadcast(shapes: list[Shape]) -> Shape:
 
 
 def _result_type(function: Callable[..., Any], inputs: Sequence[Any], device: Device) -> ValueType:
-    types, numbers = [], []
+    types: list[Any] = []
+    numbers = []
     for value in inputs:
         numbers.append(type(value)(1) if is_weak(value) else None)  # its type matters, and not its size
         if type(value) is Array:
             types.append(value._layout.element)
         elif numbers[-1] is None:
-            types.append(element_type(value.dtype) if isinstance(value, LazyArray) else type_of_host(value))
+            types.append(type_of_host(value) or element_type(value.dtype))
     if len(types) < len(inputs):
         function = _with_numbers(function, tuple(numbers))
     return result_type(function, *types, device=device)

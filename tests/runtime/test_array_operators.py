@@ -180,6 +180,27 @@ def test_elementwise_takes_keyword_only_parameters_and_builtins(sim_device):
     assert elementwise(max)([1, 5], 3).tolist() == [3, 5]
 
 
+def test_elementwise_functions_are_helpers_too(sim_device):
+    a = asarray([1, 2])
+    assert elementwise(lambda x: blend(x, 1) + 10)(a).tolist() == [11, 13]
+    assert shoal.transform((a, a), blend).tolist() == blend((a, a)).tolist() == [1, 2]
+
+
+def test_operators_give_the_same_when_repeated(sim_device):
+    for _ in range(2):
+        for shape in [(), (0,), (6,), (2, 3)]:
+            host = np.arange(np.prod(shape, dtype=int), dtype=i16).reshape(shape)
+            array = asarray(host)
+            same(1.5 - array * array, np.asarray(1.5 - (host * host).astype(f32)))
+            array += array
+            same(array, np.asarray(2 * host))
+        array = shoal.arange(4)
+        array[1:] += array[:-1]
+        assert array.tolist() == [0, 1, 3, 5]
+        with pytest.raises(ValueError, match="two devices"):
+            array + array.to("sim+portable")
+
+
 def test_tuple_results(sim_device):
     a, b = asarray([1, 5]), asarray([3, 3])
     total, order = sum_and_order(a, b)

@@ -28,6 +28,13 @@ def test_portable_has_no_features_and_the_default_limits(plain_device):
     assert (portable.features, portable.limits) == (frozenset(), Limits())
 
 
+def test_the_simulators_subgroup_width_can_be_chosen():
+    narrow = device("sim+subgroups=4")
+    assert (narrow._target.subgroup_size, str(narrow)) == (4, "sim+subgroups=4")
+    assert pickle.loads(pickle.dumps(narrow)) is narrow
+    assert device("sim+subgroups=32") is device("sim")
+
+
 def test_devices_come_best_first():
     kinds = [found._target.kind for found in devices()]
     assert kinds == sorted(kinds, key=["gpu", "cpu", "software", "sim"].index)
@@ -36,7 +43,13 @@ def test_devices_come_best_first():
 
 @pytest.mark.parametrize(
     ("spec", "message"),
-    [("cuda", "one of vulkan, opencl, webgpu, sim"), ("sim:7", "there is sim:0"), ("sim:nvidia", "NumPy simulator")],
+    [
+        ("cuda", "one of vulkan, opencl, webgpu, sim"),
+        ("sim:7", "there is sim:0"),
+        ("sim:nvidia", "NumPy simulator"),
+        ("sim+subgroups=3", "1, 2, 4"),
+        ("vulkan+subgroups=4", "only sim"),
+    ],
 )
 def test_a_bad_spec_says_what_there_is(spec, message):
     with pytest.raises(DeviceError, match=message):
@@ -88,13 +101,13 @@ def test_importing_loads_no_driver_and_opening_one_loads_no_other(plain_device, 
         import sys
         import shoal
         def loaded():
-            return sorted({"vulkan", "pyopencl", "wgpu", "lark"} & sys.modules.keys())
+            return [name for name in ("vulkan", "opencl", "webgpu") if f"shoal.backends.{name}.native" in sys.modules]
         shoal.Array, shoal.kernel, shoal.asarray
-        print(loaded())
+        print(loaded() + sorted({"vulkan", "pyopencl", "wgpu", "cffi", "lark"} & sys.modules.keys()))
         shoal.device(sys.argv[1])
         print(loaded())
     """
-    own = {"sim": [], "vulkan": ["vulkan"], "opencl": ["pyopencl"], "webgpu": ["wgpu"]}[plain_device.backend]
+    own = [] if plain_device.backend == "sim" else [plain_device.backend]
     assert run_python(tmp_path, program, plain_device) == f"[]\n{own}\n"
 
 

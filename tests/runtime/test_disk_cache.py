@@ -110,8 +110,8 @@ SHADER_USER = """
 
 
 def test_a_second_process_compiles_no_shader_unless_it_changed(plain_device, cache, tmp_path):
-    if plain_device.backend not in ("vulkan", "opencl"):
-        pytest.skip("this backend has no compiled form to keep")
+    if plain_device.backend != "vulkan":
+        pytest.skip("the other drivers keep their own compiled code, or have none")
     assert run_python(tmp_path, SHADER_USER, plain_device, 3) == "3 True\n"
     assert run_python(tmp_path, SHADER_USER, plain_device, 3) == "3 False\n"
     for _, _, path in blobs.SHADERS.entries():

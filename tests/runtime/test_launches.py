@@ -110,6 +110,7 @@ def test_groups_have_256_threads_unless_told(sim_device):
         (lambda x: saxpy[1](1.0, x, x), TypeError, r"x.*f32.*i32"),
         (lambda x: bump[1](x, 2**31), OverflowError, "by.*2147483648"),
         (lambda x: bump[1](x, 0.5), TypeError, "by"),
+        (lambda x: bump[1](x, x[0, ...]), TypeError, "by"),
         (lambda x: bump[1](x, "1"), TypeError, "by"),
         (lambda x: bump[1]([1, 2]), TypeError, "x"),
     ],
@@ -281,7 +282,7 @@ def test_an_error_is_raised_once_at_the_next_read_back(shoal_device, size):
     x, bystander = shoal.zeros(4, i32), shoal.zeros(size, i32)
     for read_back in (bystander.numpy, shoal_device.synchronize, bystander[:0].numpy):
         bump[5](x)
-        with pytest.raises(BoundsError, match="launches.py"):
+        with pytest.raises(BoundsError, match=r"launches\.py"):
             read_back()
         read_back()
     x[...] = 0

@@ -48,6 +48,8 @@ def test_idle_memory_is_bounded():
         device.synchronize()
         assert (pool.used_bytes, pool._idle_count) == (0, 1024)
         assert pool.idle_bytes <= 64 << 20
+        device.trim()
+        assert pool.idle_bytes == 0
 
 
 def test_running_out_of_memory_frees_the_pool_and_tries_again(monkeypatch):
@@ -109,7 +111,7 @@ def test_arrays_may_be_dropped_while_launches_use_them(plain_device):
         kept.append(scratch.copy())
         del scratch
         if k % 7 == 0:
-            plain_device._engine._trim()
+            plain_device.trim()
     assert [set(array.tolist()) for array in kept] == [{k + 1} for k in range(50)]
 
 
