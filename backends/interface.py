@@ -16,6 +16,7 @@ from shoal.dsl.ir.nodes import Kernel
 from shoal.dsl.target import Target
 
 Buffer: TypeAlias = Any  # a driver's own handle
+Part: TypeAlias = tuple[Buffer, int, memoryview]  # the arguments of a `read`
 Groups: TypeAlias = tuple[int, int, int]  # along x, y and z; each at least 1, and within `Limits.max_dispatch`
 
 ENTRY_POINT = "main_kernel"  # in WGSL and OpenCL C; GLSL's is always "main"
@@ -108,6 +109,9 @@ class Driver(Protocol):
 
     def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
         """Waits for everything queued, and downloads bytes."""
+
+    def read_all(self, parts: Sequence[Part]) -> None:
+        """Several reads, which cost one round trip if they are small."""
 
     def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, size: int) -> None:
         """Copies between two different buffers."""

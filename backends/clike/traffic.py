@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from shoal.dsl.ir.nodes import Access, Break, For, If, Kernel, Loop, Memory, Op, Statement
+from shoal.dsl.ir.nodes import Access, Break, Call, For, If, Kernel, Loop, Memory, Op, Statement
 from shoal.dsl.scalars import Scalar
 
 _BARRIERS = ("barrier", "subgroup_barrier")
@@ -52,6 +52,7 @@ class Traffic:
     def __init__(self, kernel: Kernel) -> None:
         self.uses = {buffer: Use(_BITS * k) for k, buffer in enumerate(kernel.buffers)}
         self.has_orders = False
+        self.calls = 0
         self._barriers = 0
         stretches = self._visit(kernel.body)
         before, after = [0] * self._barriers, [0] * self._barriers
@@ -89,6 +90,8 @@ class Traffic:
                 self._add_compound(stretches, (statement.then, statement.otherwise), repeats=False)
             elif isinstance(statement, Loop | For):
                 self._add_compound(stretches, (statement.body,), repeats=True)
+            elif type(statement) is Call:
+                self.calls += 1
             elif type(statement) is Break:
                 break
         return stretches

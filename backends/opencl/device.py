@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from shoal.backends.interface import BlobCache, Command, Dispatch, Shader
+from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader
 from shoal.backends.opencl.memory import Buffer, Slot, new_buffer
 from shoal.backends.opencl.native import NULL, check, cl, ffi, lib, status_name
 from shoal.backends.opencl.physical import PhysicalDevice
@@ -62,10 +62,14 @@ class OpenCLDriver:
             self._staging.write(buffer, offset, data)
 
     def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
-        if self._on_host and into.nbytes > SMALL_BYTES:
-            self._transfer_directly(lib.clEnqueueReadBuffer, buffer, offset, into)
+        self.read_all(((buffer, offset, into),))
+
+    def read_all(self, parts: Sequence[Part]) -> None:
+        if self._on_host and any(into.nbytes > SMALL_BYTES for _, _, into in parts):
+            for part in parts:
+                self._transfer_directly(lib.clEnqueueReadBuffer, *part)
         else:
-            self._staging.read(buffer, offset, into)
+            self._staging.read_all(parts)
             self._stream.drained()
 
     def _transfer_directly(self, transfer: Any, buffer: Buffer, offset: int, data: memoryview) -> None:

@@ -18,6 +18,7 @@ from shoal.dsl.target import Target
 _WRAPPING = ("add", "sub", "mul", "neg", "native_shl")
 _ATOMIC_NAMES = {"exchange": "xchg", "cas": "cmpxchg"}
 _VECTOR_BYTES = 16
+_MOST_INLINED_CALLS = 16
 
 
 def emit(kernel: Kernel, target: Target, inline_params: bool) -> str:
@@ -112,7 +113,9 @@ class _OpenCL(Dialect):
         return "typedef struct {\n" + "".join(f"{INDENT}{kind} {field};\n" for kind, field in fields) + f"}} {name};"
 
     def signature(self, name: str, params: Sequence[tuple[str, str]], result: str) -> str:
-        return f"static {super().signature(name, params, result).replace('()', '(void)')}"
+        # PoCL can't vectorise across a call, but takes long to compile many copies.
+        inlines = self.target.kind == "cpu" and self.traffic.calls <= _MOST_INLINED_CALLS
+        return f"{spellings.INLINE if inlines else 'static'} {super().signature(name, params, result).replace('()', '(void)')}"
 
     def construct(self, type_name: str, values: str, is_vector: bool) -> str:
         return f"({type_name})({values})" if is_vector else f"({type_name}){{{values}}}"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+from shoal.backends.interface import Part
 from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib
 from shoal.backends.opencl.stream import Stream
-from shoal.backends.support.staging import copy_bytes
+from shoal.backends.support.staging import copy_bytes, hand_over
 
 
 class Buffer:
@@ -46,28 +48,32 @@ class Slot:
             NULL,
             NULL,
         )
+        self._pointer = ffi.cast("char *", self._pointer)
         self._bytes = memoryview(ffi.buffer(self._pointer, size))
 
     def send(self, buffer: Buffer, offset: int, data: memoryview) -> None:
-        self._wait()
+        stream = self._stream
+        stream.flush()  # in case Ctrl-C came between the last transfer and its flush
+        self._done.wait()
         copy_bytes(self._bytes[: len(data)], data)
-        self._start(lib.clEnqueueWriteBuffer, buffer, offset, len(data))
-
-    def request(self, buffer: Buffer, offset: int, size: int) -> None:
-        self._start(lib.clEnqueueReadBuffer, buffer, offset, size)
-
-    def collect(self, into: memoryview) -> None:
-        self._done.wait()
-        copy_bytes(into, self._bytes[: len(into)])
-
-    def _wait(self) -> None:
-        self._stream.flush()  # in case Ctrl-C came between the last transfer and its flush
-        self._done.wait()
-
-    def _start(self, transfer: Any, buffer: Buffer, offset: int, size: int) -> None:
-        queue = self._stream.queue
-        check(
-            transfer(queue, buffer.handle, False, offset, size, self._pointer, 0, NULL, self._done.renew()),
-            "transfer data",
+        status = lib.clEnqueueWriteBuffer(
+            stream.queue, buffer.handle, False, offset, len(data), self._pointer, 0, NULL, self._done.renew()
         )
-        self._stream.flush()
+        check(status, "upload data")
+        stream.flush()
+
+    def request(self, parts: Sequence[Part]) -> None:
+        stream, pointer, left = self._stream, self._pointer, len(parts)
+        for buffer, offset, into in parts:
+            left -= 1
+            event = NULL if left else self._done.renew()
+            status = lib.clEnqueueReadBuffer(
+                stream.queue, buffer.handle, False, offset, into.nbytes, pointer, 0, NULL, event
+            )
+            check(status, "download data")
+            pointer += into.nbytes
+        stream.flush()
+
+    def collect(self, parts: Sequence[Part]) -> None:
+        self._done.wait()
+        hand_over(self._bytes, parts)

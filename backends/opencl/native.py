@@ -44,6 +44,7 @@ void *clEnqueueMapBuffer(handle, handle, uint, flags, size_t, size_t, uint, hand
 int clEnqueueMarkerWithWaitList(handle, uint, handle *, handle *);
 int clEnqueueBarrierWithWaitList(handle, uint, handle *, handle *);
 int clFlush(handle);
+int clFinish(handle);
 int clWaitForEvents(uint, handle *);
 int clGetEventInfo(handle, uint, size_t, void *, size_t *);
 int clGetEventProfilingInfo(handle, uint, size_t, void *, size_t *);

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shoal.backends.interface import Adapter, BlobCache, Command, Copy, Dispatch, Shader
+from shoal.backends.interface import Adapter, BlobCache, Command, Copy, Dispatch, Part, Shader
 from shoal.backends.sim.program import SimProgram
 from shoal.backends.sim.storage import Storage
 from shoal.dsl.diagnostics import DeviceError, ShoalError
@@ -65,6 +65,10 @@ class SimDriver:
         self.synchronize()
         _require_inside(buffer, offset, into.nbytes)
         np.frombuffer(into, np.uint8)[:] = buffer.data[offset : offset + into.nbytes]
+
+    def read_all(self, parts: Sequence[Part]) -> None:
+        for part in parts:
+            self.read(*part)
 
     def copy(self, source: Storage, source_offset: int, target: Storage, target_offset: int, size: int) -> None:
         _require_inside(source, source_offset, size)

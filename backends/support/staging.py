@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import Protocol
 
 import numpy as np
 
-from shoal.backends.interface import Buffer
+from shoal.backends.interface import Buffer, Part
 
 SMALL_BYTES = 64 << 10
 _SMALL_UPLOADS = 32  # that may be queued before the next has to wait
@@ -27,11 +27,11 @@ class UploadSlot(Protocol):
 
 
 class DownloadSlot(Protocol):
-    def request(self, buffer: Buffer, offset: int, size: int) -> None:
-        """Starts the copy from `buffer`. An earlier request may have been abandoned by Ctrl-C."""
+    def request(self, parts: Sequence[Part]) -> None:
+        """Starts copying the parts here, end to end. An earlier request may have been abandoned by Ctrl-C."""
 
-    def collect(self, into: memoryview) -> None:
-        """Waits for that copy, and hands over its bytes."""
+    def collect(self, parts: Sequence[Part]) -> None:
+        """Waits for those copies, and hands over their bytes."""
 
 
 class Staging:
@@ -53,23 +53,39 @@ class Staging:
             slot = self._upload_slot(_CHUNK_BYTES, self._chunk_turn)
             slot.send(buffer, offset + start, data[start : start + _CHUNK_BYTES])
 
-    def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
-        into = into.cast("B")
-        if len(into) <= SMALL_BYTES:
+    def read_all(self, parts: Sequence[Part]) -> None:
+        size = 0
+        for _, _, into in parts:
+            size += into.nbytes
+        if size <= SMALL_BYTES:
             slot = self._download_slot(SMALL_BYTES, 0)
-            slot.request(buffer, offset, len(into))
-            slot.collect(into)
+            slot.request(parts)
+            slot.collect(parts)
             return
-        requested: deque[tuple[DownloadSlot, memoryview]] = deque()
-        for index, start in enumerate(range(0, len(into), _CHUNK_BYTES)):
+        pieces = (
+            [(buffer, offset + start, into.cast("B")[start : start + _CHUNK_BYTES])]
+            for buffer, offset, into in parts
+            for start in range(0, into.nbytes, _CHUNK_BYTES)
+        )
+        requested: deque[tuple[DownloadSlot, list[Part]]] = deque()
+        for index, piece in enumerate(pieces):
             if len(requested) == _CHUNKS:
-                slot, piece = requested.popleft()
-                slot.collect(piece)
-            slot, piece = self._download_slot(_CHUNK_BYTES, index % _CHUNKS), into[start : start + _CHUNK_BYTES]
-            slot.request(buffer, offset + start, len(piece))
+                slot, earlier = requested.popleft()
+                slot.collect(earlier)
+            slot = self._download_slot(_CHUNK_BYTES, index % _CHUNKS)
+            slot.request(piece)
             requested.append((slot, piece))
         for slot, piece in requested:
             slot.collect(piece)
+
+
+def hand_over(staged: memoryview, parts: Sequence[Part]) -> None:
+    """Fills the parts from bytes that lie end to end."""
+    start = 0
+    for _, _, into in parts:
+        end = start + into.nbytes
+        copy_bytes(into.cast("B"), staged[start:end])
+        start = end
 
 
 @cache
@@ -79,10 +95,10 @@ def _copiers() -> ThreadPoolExecutor:
 
 def copy_bytes(target: memoryview, source: memoryview) -> None:
     """Copies between views of equal length. One core can't keep up with the bus, so several share a long copy."""
-    count = min(_COPIERS, len(source) // _BYTES_PER_COPIER)
-    if count < 2:
+    if len(source) < 2 * _BYTES_PER_COPIER or _COPIERS < 2:
         target[:] = source
         return
+    count = min(_COPIERS, len(source) // _BYTES_PER_COPIER)
     targets, sources = (np.array_split(np.frombuffer(view, np.uint8), count) for view in (target, source))
     started: list[Future[None]] = []
     try:

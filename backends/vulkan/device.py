@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from shoal.backends.interface import BlobCache, Command, Dispatch, Shader
+from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader
 from shoal.backends.support.staging import Staging
 from shoal.backends.support.stopwatch import TIMERS, Interval, Stopwatch
 from shoal.backends.vulkan.glslang import compile_glsl
@@ -20,6 +20,7 @@ from shoal.backends.vulkan.transfers import Slot, encode_clear, encode_copy, enc
 from shoal.dsl.diagnostics import UnsupportedError
 
 _MOST_INLINE_UPLOAD = 4096  # command buffers keep the memory that their largest batch took
+_MOST_DIRECT_READ = 128  # each 16 bytes or so cross the bus alone
 
 
 class VulkanDriver:
@@ -52,7 +53,17 @@ class VulkanDriver:
         stream.transferred(data.nbytes)
 
     def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
-        self._staging.read(buffer, offset, into)
+        self.read_all(((buffer, offset, into),))
+
+    def read_all(self, parts: Sequence[Part]) -> None:
+        for buffer, _, into in parts:
+            if buffer.slab.window is None or into.nbytes > _MOST_DIRECT_READ:
+                self._staging.read_all(parts)
+                return
+        self._stream.synchronize()
+        for buffer, offset, into in parts:
+            start = buffer.start + offset
+            into.cast("B")[:] = buffer.slab.window[start : start + into.nbytes]
 
     def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, size: int) -> None:
         stream = self._stream

@@ -1,8 +1,12 @@
-"""Vulkan buffers. Small ones share slabs, as allocations are slow and some drivers allow only 4,096."""
+"""Vulkan buffers. Small ones share slabs, as allocations are slow and some drivers allow only 4,096.
+
+The first slabs are in device memory that the host can see, if any, so that reading a few bytes takes no copy.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,6 +21,7 @@ _SMALLEST_BLOCK = 256
 _LARGEST_BLOCK = 1 << 20
 _SMALLEST_SLAB = 2 << 20
 _FEWEST_BLOCKS = 16
+_MOST_WINDOW_BYTES = 64 << 20  # many cards show the host only 256 MiB, to share among all programs
 
 _TRANSFER = lib.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | lib.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 _STORAGE = _TRANSFER | lib.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
@@ -33,6 +38,7 @@ class _Slab:
     memory: Any
     address: int
     size: int
+    window: memoryview | None = None  # its bytes, if they are mapped
     block_size: int = 0
     vacant: list[int] = field(default_factory=list)
 
@@ -57,6 +63,7 @@ class Allocator:
         self._roomy: defaultdict[int, list[_Slab]] = defaultdict(list)  # slabs with a vacant block, by its size
         probe = create("Buffer", self._device, size=_SMALLEST_BLOCK, usage=_STORAGE)
         storage_type = self._memory_type(self._requirements(probe), (_LOCAL, 0))
+        self._window_room = _MOST_WINDOW_BYTES
         lib.vkDestroyBuffer(self._device, probe, NULL)
         self.heap_bytes: int = self._memory.memoryHeaps[self._memory.memoryTypes[storage_type].heapIndex].size
 
@@ -66,7 +73,7 @@ class Allocator:
         block_size = max(_SMALLEST_BLOCK, 1 << (size - 1).bit_length())
         roomy = self._roomy[block_size]
         if not roomy:
-            slab = self._budget.allocate(max(_SMALLEST_SLAB, _FEWEST_BLOCKS * block_size), self._new_slab)
+            slab = self._budget.allocate(max(_SMALLEST_SLAB, _FEWEST_BLOCKS * block_size), self._new_shared_slab)
             slab.block_size, slab.vacant = block_size, list(range(slab.size - block_size, -1, -block_size))
             roomy.append(slab)
         slab = roomy.pop() if len(roomy[-1].vacant) == 1 else roomy[-1]
@@ -83,22 +90,41 @@ class Allocator:
             if len(slab.vacant) * slab.block_size < slab.size or len(roomy) == 1:
                 return
             roomy.remove(slab)
+        if slab.window is not None:
+            slab.window = None
+            self._window_room += slab.size
         self._budget.freed(slab.size)
         self._stream.defer(partial(self._destroy, slab.handle, slab.memory))
 
     def mapped(self, size: int) -> tuple[Any, memoryview]:
         """A staging buffer that is never freed, and its bytes. Reading memory that the host doesn't cache is slow."""
         handle, memory = self._new_buffer(size, _TRANSFER, (_MAPPABLE | _CACHED, _MAPPABLE), NULL)
-        pointer = ffi.new("void **")
-        check(lib.vkMapMemory(self._device, memory, 0, size, 0, pointer), "map a staging buffer")
-        return handle, memoryview(ffi.buffer(pointer[0], size))
+        return handle, self._map(memory, size)
 
-    def _new_slab(self, size: int) -> _Slab:
+    def _map(self, memory: Any, size: int) -> memoryview:
+        pointer = ffi.new("void **")
+        check(lib.vkMapMemory(self._device, memory, 0, size, 0, pointer), "map a buffer")
+        return memoryview(ffi.buffer(pointer[0], size))
+
+    def _new_shared_slab(self, size: int) -> _Slab:
+        if size > self._window_room:
+            return self._new_slab(size)
+        try:
+            slab = self._new_slab(size, (_LOCAL | _MAPPABLE,))
+        except (DeviceError, MemoryError):
+            self._window_room = 0
+            return self._new_slab(size)
+        with suppress(DeviceError, MemoryError):
+            slab.window = self._map(slab.memory, size)
+        self._window_room -= size
+        return slab
+
+    def _new_slab(self, size: int, preferences: tuple[int, ...] = (_LOCAL, 0)) -> _Slab:
         if size > self.heap_bytes:
             raise MemoryError(f"can't allocate {size:,} bytes: the device has {self.heap_bytes:,}")
         self._stream.retire()
         addressable = struct("MemoryAllocateFlagsInfo", flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
-        handle, memory = self._new_buffer(size, _STORAGE, (_LOCAL, 0), addressable)
+        handle, memory = self._new_buffer(size, _STORAGE, preferences, addressable)
         address = lib.vkGetBufferDeviceAddress(self._device, struct("BufferDeviceAddressInfo", buffer=handle))
         return _Slab(handle, memory, address, size)
 
@@ -106,7 +132,11 @@ class Allocator:
         handle = create("Buffer", self._device, size=size, usage=usage)
         memory = ffi.new("VkDeviceMemory *")
         needs = self._requirements(handle)
-        index = self._memory_type(needs, preferences)
+        try:
+            index = self._memory_type(needs, preferences)
+        except DeviceError:
+            self._destroy(handle, NULL)
+            raise
         info = struct("MemoryAllocateInfo", pNext=extra, allocationSize=needs.size, memoryTypeIndex=index)
         if (result := lib.vkAllocateMemory(self._device, info, NULL, memory)) < 0:
             self._destroy(handle, NULL)

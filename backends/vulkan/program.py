@@ -8,11 +8,12 @@ from typing import Any
 
 from shoal.backends.interface import Groups, Shader
 from shoal.backends.support.orphans import Orphans
+from shoal.backends.vulkan.barriers import BEFORE_DISPATCH
 from shoal.backends.vulkan.memory import Allocator, Buffer
 from shoal.backends.vulkan.native import NULL, check, create, ffi, lib, struct
 from shoal.backends.vulkan.physical import PhysicalDevice
 from shoal.backends.vulkan.stream import Stream
-from shoal.backends.vulkan.transfers import BEFORE_DISPATCH, MOST_UPDATE_BYTES, encode_update
+from shoal.backends.vulkan.transfers import MOST_UPDATE_BYTES, encode_update
 from shoal.dsl.diagnostics import UnsupportedError
 
 _ADDRESS_BYTES = 8

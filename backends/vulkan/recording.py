@@ -7,15 +7,15 @@ from typing import Any
 
 from shoal.backends.interface import Command, Copy, Dispatch, Driver
 from shoal.backends.support.reissue import Reissue
+from shoal.backends.vulkan.barriers import BEFORE_HOST
 from shoal.backends.vulkan.native import check, lib, struct
 from shoal.backends.vulkan.program import Program
 from shoal.backends.vulkan.stream import Stream
 from shoal.backends.vulkan.transfers import encode_clear, encode_copy
 
 _FEWEST_WORTH_A_SUBMISSION = 5  # commands
-_UNROLLED_COMMANDS = (
-    128  # each command buffer costs the device some microseconds, so short recordings are repeated in one
-)
+# Each command buffer costs the device some microseconds, so short recordings are repeated in one.
+_UNROLLED_COMMANDS = 128
 _BUFFERS_PER_SUBMISSION = 16
 
 
@@ -67,5 +67,6 @@ class Recording:
                 encode_copy(buffer, *command)
             else:
                 encode_clear(buffer, *command)
+        lib.vkCmdPipelineBarrier(buffer, *BEFORE_HOST)
         check(lib.vkEndCommandBuffer(buffer), "finish a recording")
         return buffer

@@ -9,6 +9,7 @@ from typing import Any
 
 from shoal.backends.support.pacing import PacedStream
 from shoal.backends.support.waiting import spin_seconds, wait_until
+from shoal.backends.vulkan.barriers import BEFORE_HOST
 from shoal.backends.vulkan.native import check, create, ffi, lib, struct
 from shoal.backends.vulkan.physical import PhysicalDevice
 from shoal.dsl.diagnostics import DeviceError
@@ -98,6 +99,7 @@ class Stream(PacedStream):
         self._send(self._open, struct("SubmitInfo", commandBufferCount=len(buffers), pCommandBuffers=buffers))
 
     def _send(self, batch: _Batch, submission: Any) -> None:
+        lib.vkCmdPipelineBarrier(batch.commands, *BEFORE_HOST)
         result = 0
         self._open = self.commands = None
         try:

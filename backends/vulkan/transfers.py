@@ -1,47 +1,26 @@
-"""Copies and fills, each between barriers, so that a dispatch need only order itself after other dispatches."""
+"""Copies and fills, each between barriers."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from shoal.backends.support.staging import copy_bytes
+from shoal.backends.interface import Part
+from shoal.backends.support.staging import copy_bytes, hand_over
+from shoal.backends.vulkan.barriers import AFTER_TRANSFER, BEFORE_TRANSFER
 from shoal.backends.vulkan.memory import Allocator, Buffer
-from shoal.backends.vulkan.native import NULL, ffi, lib, struct
+from shoal.backends.vulkan.native import ffi, lib
 from shoal.backends.vulkan.stream import Stream
 
 MOST_UPDATE_BYTES = 65536  # of vkCmdUpdateBuffer
 
-_COMPUTE = lib.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
-_TRANSFER = lib.VK_PIPELINE_STAGE_TRANSFER_BIT
-_SHADER_ACCESS = lib.VK_ACCESS_SHADER_READ_BIT | lib.VK_ACCESS_SHADER_WRITE_BIT
-_TRANSFER_ACCESS = lib.VK_ACCESS_TRANSFER_READ_BIT | lib.VK_ACCESS_TRANSFER_WRITE_BIT
 
-
-def _barrier(earlier: int, written: int, later: int, accessed: int) -> tuple[Any, ...]:
-    """The arguments of vkCmdPipelineBarrier, after the command buffer."""
-    memory = struct("MemoryBarrier", srcAccessMask=written, dstAccessMask=accessed)
-    return earlier, later, 0, 1, memory, 0, NULL, 0, NULL
-
-
-BEFORE_DISPATCH = _barrier(_COMPUTE, lib.VK_ACCESS_SHADER_WRITE_BIT, _COMPUTE, _SHADER_ACCESS)
-_BEFORE_TRANSFER = _barrier(_COMPUTE, lib.VK_ACCESS_SHADER_WRITE_BIT, _TRANSFER, _TRANSFER_ACCESS)
-_AFTER_TRANSFER = _barrier(
-    _TRANSFER, lib.VK_ACCESS_TRANSFER_WRITE_BIT, _COMPUTE | _TRANSFER, _SHADER_ACCESS | _TRANSFER_ACCESS
-)
-_AFTER_DOWNLOAD = _barrier(
-    _TRANSFER,
-    lib.VK_ACCESS_TRANSFER_WRITE_BIT,
-    _COMPUTE | _TRANSFER | lib.VK_PIPELINE_STAGE_HOST_BIT,
-    _TRANSFER_ACCESS | lib.VK_ACCESS_HOST_READ_BIT,
-)
-
-
-def _encode(command: Any, commands: Any, *arguments: Any, after: tuple[Any, ...] = _AFTER_TRANSFER) -> None:
-    lib.vkCmdPipelineBarrier(commands, *_BEFORE_TRANSFER)
+def _encode(command: Any, commands: Any, *arguments: Any) -> None:
+    lib.vkCmdPipelineBarrier(commands, *BEFORE_TRANSFER)
     try:
         command(commands, *arguments)
     finally:
-        lib.vkCmdPipelineBarrier(commands, *after)
+        lib.vkCmdPipelineBarrier(commands, *AFTER_TRANSFER)
 
 
 def encode_copy(
@@ -72,18 +51,26 @@ class Slot:
     def send(self, buffer: Buffer, offset: int, data: memoryview) -> None:
         self._stream.wait(self._serial)
         copy_bytes(self._bytes[: len(data)], data)
-        self._start(self._handle, buffer.handle, (0, buffer.start + offset, len(data)), _AFTER_TRANSFER)
+        region = ffi.new("VkBufferCopy *", (0, buffer.start + offset, len(data)))
+        self._start(lib.vkCmdCopyBuffer, self._handle, buffer.handle, 1, region)
 
-    def request(self, buffer: Buffer, offset: int, size: int) -> None:
-        self._start(buffer.handle, self._handle, (buffer.start + offset, 0, size), _AFTER_DOWNLOAD)
+    def request(self, parts: Sequence[Part]) -> None:
+        self._start(self._gather, parts)
 
-    def collect(self, into: memoryview) -> None:
+    def _gather(self, commands: Any, parts: Sequence[Part]) -> None:
+        start = 0
+        for buffer, offset, into in parts:
+            region = ffi.new("VkBufferCopy *", (buffer.start + offset, start, into.nbytes))
+            lib.vkCmdCopyBuffer(commands, buffer.handle, self._handle, 1, region)
+            start += into.nbytes
+
+    def collect(self, parts: Sequence[Part]) -> None:
         self._stream.wait(self._serial)
-        copy_bytes(into, self._bytes[: len(into)])
+        hand_over(self._bytes, parts)
 
-    def _start(self, source: Any, target: Any, region: tuple[int, int, int], after: tuple[Any, ...]) -> None:
+    def _start(self, command: Any, *arguments: Any) -> None:
         stream = self._stream
         commands = stream.commands or stream.begin()
         self._serial = stream.serial
-        _encode(lib.vkCmdCopyBuffer, commands, source, target, 1, ffi.new("VkBufferCopy *", region), after=after)
+        _encode(command, commands, *arguments)
         stream.submit()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from shoal.backends.interface import BlobCache, Command, Dispatch, Shader
+from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader
 from shoal.backends.support.budget import UNKNOWN, Budget, host_memory
 from shoal.backends.support.reissue import Reissue
 from shoal.backends.support.staging import SMALL_BYTES, Staging
@@ -57,7 +57,10 @@ class WebGPUDriver:
             self._staging.write(buffer, offset, data)
 
     def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
-        self._staging.read(buffer, offset, into)
+        self._staging.read_all(((buffer, offset, into),))
+
+    def read_all(self, parts: Sequence[Part]) -> None:
+        self._staging.read_all(parts)
 
     def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, size: int) -> None:
         encoder = self._stream.encoder()

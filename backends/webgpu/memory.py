@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from shoal.backends.support.staging import copy_bytes
+from shoal.backends.interface import Part
+from shoal.backends.support.staging import copy_bytes, hand_over
 from shoal.backends.webgpu.native import Signal, ffi, lib, struct
 from shoal.backends.webgpu.stream import Stream
 from shoal.dsl.diagnostics import DeviceError
@@ -128,16 +130,21 @@ class UploadSlot(_Mappable):
 class DownloadSlot(_Mappable):
     def __init__(self, stream: Stream, size: int) -> None:
         super().__init__(stream, size, lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst, lib.WGPUMapMode_Read)
+        self._requested_bytes = 0
 
-    def request(self, buffer: Buffer, offset: int, size: int) -> None:
+    def request(self, parts: Sequence[Part]) -> None:
         stream = self._stream
         if self._is_requested:
             self._mapped(4)
             self._unmap()
-        lib.wgpuCommandEncoderCopyBufferToBuffer(stream.encoder(), buffer.handle, offset, self._handle, 0, size)
+        encoder, size = stream.encoder(), 0
+        for buffer, offset, into in parts:
+            lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, buffer.handle, offset, self._handle, size, into.nbytes)
+            size += into.nbytes
         stream.submit()
+        self._requested_bytes = size
         self._map(size)
 
-    def collect(self, into: memoryview) -> None:
-        copy_bytes(into, self._mapped(len(into)))
+    def collect(self, parts: Sequence[Part]) -> None:
+        hand_over(self._mapped(self._requested_bytes), parts)
         self._unmap()

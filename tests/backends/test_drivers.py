@@ -63,6 +63,14 @@ def test_bytes_come_back_as_they_went(driver, size):
     assert np.array_equal(back, data)
 
 
+@pytest.mark.parametrize("sizes", [(4, 16), (4, 4096), (12, 100_000, 4)])
+def test_several_parts_in_one_read(driver, sizes):
+    arrays = [np.arange(size // 4 + 1, dtype=np.uint32) + size for size in sizes]
+    results = [np.empty(size // 4, np.uint32) for size in sizes]
+    driver.read_all([(upload(driver, array), 4, result.data) for array, result in zip(arrays, results, strict=True)])
+    assert [result.tolist() for result in results] == [array[1:].tolist() for array in arrays]
+
+
 @pytest.mark.parametrize("inline_params", [True, False])
 def test_commands_take_effect_in_order(driver, inline_params):
     program, rng = step_program(driver, inline_params), np.random.default_rng(0)

@@ -85,6 +85,7 @@ for inline_params in (True, False):
     programs.test_accesses_functions_and_parameters(driver, inline_params)
 for size in (4, 4100, 1 << 20):
     calls.test_bytes_come_back_as_they_went(driver, size)
+calls.test_several_parts_in_one_read(driver, (4, 4096))
 calls.test_timed_dispatches_keep_their_place(driver)
 calls.test_every_group_of_three_axes_runs(driver)
 calls.test_buffers_may_be_freed_while_launches_need_them(driver)
@@ -92,7 +93,7 @@ programs.test_cooperation(driver)
 programs.test_one_buffer_under_many_types("vulkan")
 
 os.write(1, b"without barriers:")
-transfers._encode = lambda command, commands, *arguments, after=None: command(commands, *arguments)
+transfers._encode = lambda command, commands, *arguments: command(commands, *arguments)
 buffer = driver.allocate(16)
 driver.clear(buffer, 0, 16)
 driver.clear(buffer, 0, 16)
