@@ -115,7 +115,8 @@ class _OpenCL(Dialect):
     def signature(self, name: str, params: Sequence[tuple[str, str]], result: str) -> str:
         # PoCL can't vectorise across a call, but takes long to compile many copies.
         inlines = self.target.kind == "cpu" and self.traffic.calls <= _MOST_INLINED_CALLS
-        return f"{spellings.INLINE if inlines else 'static'} {super().signature(name, params, result).replace('()', '(void)')}"
+        heading = super().signature(name, params, result).replace("()", "(void)")
+        return f"{spellings.INLINE if inlines else 'static'} {heading}"
 
     def construct(self, type_name: str, values: str, is_vector: bool) -> str:
         return f"({type_name})({values})" if is_vector else f"({type_name}){{{values}}}"
