@@ -27,6 +27,7 @@ _FAMILIES: tuple[tuple[Any, ...], ...] = (
     (or_, operator.or_, operator.ior, np.bitwise_or),
     (xor, operator.xor, operator.ixor, np.bitwise_xor),
 )
+TWINS = tuple(twin for family in _FAMILIES for twin in family)
 NAMED: dict[int, Operator] = {id(twin): family[0] for family in _FAMILIES for twin in family}
 _ON_BOOLS: dict[int, Operator] = {id(np.logical_and): and_, id(np.logical_or): or_, id(np.logical_xor): xor}
 
@@ -39,11 +40,6 @@ def canonical(op: Operator) -> Operator:
 def commutes(op: Operator, element: ValueType) -> bool:
     """Whether operands are known to be free to change places."""
     return _is_named_for(canonical(op), element) and not (is_tuple(element) and canonical(op) in (minimum, maximum))
-
-
-def sums_words(op: Operator, element: ValueType) -> bool:
-    """Whether this is 32-bit integer addition, for which subgroups have instructions."""
-    return canonical(op) is add and isinstance(element, Scalar) and element.is_int and element.bits == 32
 
 
 def identity(op: Operator, element: ValueType) -> Any:

@@ -1,9 +1,7 @@
-"""Checks on the functions and values that users pass to algorithms, and a search for the arrays that they capture."""
+"""Checks on the functions and values that users pass to algorithms."""
 
 from __future__ import annotations
 
-import functools
-from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,11 +11,11 @@ from shoal.dsl.types import Aggregate, ValueType, host_leaves, host_value, leave
 from shoal.runtime.arrays import Array
 from shoal.runtime.devices import Device
 from shoal.runtime.inference import result_type
-from shoal.stdlib.base.algebra import NAMED, Function, Operator, canonical, is_tuple
+from shoal.stdlib.base.algebra import Function, Operator, canonical, is_tuple
+from shoal.stdlib.base.captures import reachable_arrays
 from shoal.stdlib.operators import add, maximum, minimum, mul, sub
 
 _ARITHMETIC = (add, mul, minimum, maximum)
-_OPAQUE_PACKAGES = ("numpy", "math", "operator", "builtins")
 
 
 def require_function(function: Any, name: str) -> None:
@@ -105,59 +103,5 @@ def require_castable(source: ValueType, element: ValueType) -> None:
 
 
 def captured_arrays(function: Any) -> list[Array]:
-    """Every `Array` that a function could read, and perhaps a few more."""
-    if function is None or id(function) in NAMED:
-        return []
-    found: list[Array] = []
-    seen: dict[tuple[int, frozenset[str]], Any] = {}
-    pending: list[tuple[Any, frozenset[str]]] = [(function, frozenset())]
-    while pending:
-        thing, names = pending.pop()
-        if isinstance(thing, Array):
-            found.append(thing)
-        elif not isinstance(thing, int | float | str | np.generic | np.ndarray | np.ufunc | None):
-            if isinstance(thing, FunctionType):
-                names = names | _names_in(thing.__code__)
-            if (id(thing), names) not in seen:
-                seen[id(thing), names] = thing
-                pending += [(held, names) for held in _held_by(thing, names)]
-    return found
-
-
-@functools.lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> frozenset[str]:
-    return frozenset(code.co_names).union(*[_names_in(inner) for inner in code.co_consts if type(inner) is CodeType])
-
-
-def _held_by(thing: Any, names: frozenset[str]) -> list[Any]:
-    """What code that mentions only `names` could reach from `thing` in one step."""
-    if isinstance(thing, FunctionType):
-        if (thing.__module__ or "").partition(".")[0] in ("shoal", *_OPAQUE_PACKAGES):
-            return [thing.__wrapped__] if hasattr(thing, "__wrapped__") else []
-        held = [thing.__globals__.get(name) for name in _names_in(thing.__code__)]
-        held += [*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values()]
-        return held + [_contents(cell) for cell in thing.__closure__ or ()]
-    if isinstance(thing, tuple | list | dict):
-        return list(thing.values() if isinstance(thing, dict) else thing)
-    if isinstance(thing, MethodType):
-        return [thing.__func__, thing.__self__]
-    if isinstance(thing, functools.partial):
-        return [thing.func, thing.args, thing.keywords]
-    if isinstance(thing, property | staticmethod | classmethod):
-        return [thing.fget if isinstance(thing, property) else thing.__func__]
-    if isinstance(thing, ModuleType):
-        is_opaque = thing.__name__.partition(".")[0] in ("shoal", *_OPAQUE_PACKAGES)
-        return [] if is_opaque else [vars(thing).get(name) for name in names]
-    classes = (thing if isinstance(thing, type) else type(thing)).__mro__
-    held = [vars(cls).get(name) for cls in classes for name in (*names, "__call__")]
-    if not isinstance(thing, type):
-        held += getattr(thing, "__dict__", {}).values()
-        held += [getattr(thing, slot, None) for cls in classes for slot in vars(cls).get("__slots__", ())]
-    return held
-
-
-def _contents(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # not assigned yet
-        return None
+    """The arrays that a function may read, as far as they can be found: for counting bindings."""
+    return reachable_arrays((function,)) or []

@@ -6,23 +6,35 @@ which kernels write with `put`.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from shoal.dsl.arguments import WIDEST_ACCESS
-from shoal.dsl.scalars import U8
-from shoal.dsl.types import Aggregate, ValueType, host_leaves, host_value, type_of_dtype
+from shoal.dsl.types import Aggregate, ValueType
 from shoal.runtime.arrays import Array
 from shoal.runtime.creation import asarray, empty
 from shoal.runtime.devices import Device
 from shoal.runtime.devices import device as default_device
-from shoal.stdlib.base.functions import captured_arrays
+from shoal.stdlib.base.algebra import NAMED
+from shoal.stdlib.base.captures import reachable_arrays
+from shoal.stdlib.base.packing import carve, column_types, nest, rebuilt
+from shoal.stdlib.base.sinks import Sink, check_out, columns_of, each, flat_sink, is_same_view, reading, single_value
 from shoal.stdlib.base.views import Source, View, Zip, element_of
 
-Sink: TypeAlias = Any
+__all__ = [
+    "Call",
+    "Sink",
+    "arrays_in",
+    "as_source",
+    "columns_of",
+    "device_for",
+    "each",
+    "flat_sink",
+    "reading",
+    "single_value",
+]
+
+_AMPLE_BUFFERS = 32  # with this many bindings, captured arrays are not worth looking for
 
 
 class Call:
@@ -31,24 +43,20 @@ class Call:
     Afterwards `sources` has the inputs in order, all on `device`.
     """
 
-    __slots__ = ("_deliveries", "_given", "_read", "device", "is_in_place", "on_host", "sources")
+    __slots__ = ("_deliveries", "_functions", "_read", "device", "is_in_place", "on_host", "sources")
 
     def __init__(self, inputs: dict[str, Any], outs: Any = None, functions: tuple[Any, ...] = ()) -> None:
-        read: list[Array] = []
-        self.on_host, self.is_in_place = True, False
-        for data in inputs.values():
-            if isinstance(data, Array):
-                read.append(data)
-                self.on_host = False
-            elif _collect(data, read):
-                self.on_host = False
-        self._given = len(read)
-        for function in functions:
-            read += captured_arrays(function)
-        self._read = read
+        self._functions = functions
         self._deliveries: dict[int, Any] = {}
-        self.device = _device_of(read[: self._given], inputs, outs) or (read[0].device if read else default_device())
-        self.sources: list[Any] = [as_source(data, name, self.device, read) for name, data in inputs.items()]
+        self.is_in_place = False
+        self.sources: list[Any] = [*inputs.values()]
+        if len(inputs) == 1 and type(only := self.sources[0]) is Array and (outs is None or not arrays_in(outs)):
+            self._read, self.device, self.on_host = [only], only._storage.device, False
+            return
+        self._read = read = []
+        self.on_host = not _collect(tuple(self.sources), read)
+        self.device = _device_of(read[:], inputs, outs) or self._captured_device()
+        self.sources = [as_source(data, name, self.device, read) for name, data in inputs.items()]
         if len(read) > 1 and self._buffers() > self.device.limits.max_buffers - 2 - len(inputs):
             self.sources = [self._packed(source) for source in self.sources]
 
@@ -56,12 +64,12 @@ class Call:
         """A new sink. Where a kernel could run out of bindings, the arrays of a tuple share a buffer."""
         if not isinstance(element, Aggregate) or element.kind != "tuple":
             return empty(shape, element, device=self.device)
-        columns, held = _column_types(element), self._buffers()
-        if held + max(held, len(columns)) + len(self.sources) + 1 > self.device.limits.max_buffers:
-            arrays = _carve([(shape, column) for column in columns], self.device)
+        columns = column_types(element)
+        if self._is_crowded(len(columns)):
+            arrays = carve([(shape, column) for column in columns], self.device)
         else:
             arrays = [empty(shape, column, device=self.device) for column in columns]
-        return _nest(element, iter(arrays))
+        return nest(element, iter(arrays))
 
     def output(
         self,
@@ -79,7 +87,7 @@ class Call:
         """
         if out is None:
             return self.allocate(shape, element)
-        _check_out(out, shape, element, name)
+        check_out(out, shape, element, name)
         arrays = columns_of(out)
         if self._can_write(arrays, in_place):
             sink = each(lambda array: array if array.shape == shape else array.reshape(shape), out)
@@ -108,20 +116,39 @@ class Call:
             return single_value(array)
         return array.numpy() if self.on_host else array
 
+    def _captured(self) -> list[Array] | None:
+        """The arrays that the call's functions read, and those of its views."""
+        functions = [function for function in self._functions if function is not None and id(function) not in NAMED]
+        for source in self.sources:
+            if isinstance(source, View):
+                functions += source._functions()
+        return reachable_arrays(functions) if functions else []
+
+    def _captured_device(self) -> Device:
+        captured = self._captured()
+        return captured[0].device if captured else default_device()
+
     def _buffers(self) -> int:
-        return len({id(array._storage) for array in self._read})
+        captured = self._captured() if self.device.limits.max_buffers < _AMPLE_BUFFERS else None
+        return len({id(array._storage) for array in (*self._read, *(captured or ()))})
+
+    def _is_crowded(self, written: int) -> bool:
+        held = self._buffers()
+        return held + max(held, written) + len(self.sources) + 1 > self.device.limits.max_buffers
 
     def _can_write(self, arrays: list[Any], in_place: Any) -> bool:
         if not all(isinstance(a, Array) and (len(a.shape) == 1 or a._kind.layout == "contiguous") for a in arrays):
             return False
-        held, written = self._buffers(), {id(array._storage) for array in arrays}
-        if len(written) > 1 and held + max(held, len(written)) + len(self.sources) + 1 > self.device.limits.max_buffers:
+        written, captured = {id(array._storage) for array in arrays}, self._captured()
+        if captured is None or any(id(array._storage) in written for array in captured):
+            return False
+        if len(written) > 1 and self._is_crowded(len(written)):
             return False
         touched = [array for array in self._read if id(array._storage) in written]
         if not touched:
             return True
         twins = list(in_place._sources) if type(in_place) is Zip else [in_place]
-        self.is_in_place = len(touched) == len(twins) == len(arrays) and all(map(_is_same_view, twins, arrays))
+        self.is_in_place = len(touched) == len(twins) == len(arrays) and all(map(is_same_view, twins, arrays))
         return self.is_in_place
 
     def _packed(self, source: Source) -> Source:
@@ -130,11 +157,11 @@ class Call:
         _collect(source, arrays)
         if len({id(array._storage) for array in arrays}) < 2:
             return source
-        copies = _carve([(array.shape, element_of(array)) for array in arrays], self.device)
+        copies = carve([(array.shape, element_of(array)) for array in arrays], self.device)
         for copy, array in zip(copies, arrays, strict=True):
             copy[...] = array
             self._read[[held is array for held in self._read].index(True)] = copy
-        return _rebuilt(source, iter(copies))
+        return rebuilt(source, iter(copies))
 
 
 def as_source(data: Any, name: str, device: Device, uploaded: list[Array] | None = None) -> Source:
@@ -166,35 +193,6 @@ def device_for(inputs: dict[str, Any]) -> Device:
     return _device_of(arrays, inputs, None) or default_device()
 
 
-def each(function: Callable[[Array], Any], sink: Sink) -> Any:
-    """Maps over a sink's arrays, keeping its structure."""
-    return tuple(each(function, item) for item in sink) if isinstance(sink, tuple) else function(sink)
-
-
-def columns_of(sink: Sink) -> list[Any]:
-    return [column for item in sink for column in columns_of(item)] if isinstance(sink, tuple) else [sink]
-
-
-def reading(sink: Sink) -> Source:
-    """A sink as a source."""
-    return Zip(tuple(map(reading, sink))) if isinstance(sink, tuple) else sink
-
-
-def flat_sink(sink: Sink) -> Sink:
-    if isinstance(sink, tuple):
-        return tuple(map(flat_sink, sink))
-    return sink if len(sink.shape) == 1 else sink.reshape(sink.size)
-
-
-def single_value(array: Array) -> Any:
-    """The one element of an array, as a NumPy scalar, vector or struct."""
-    element, data = array._kind.element, array.numpy()
-    if not isinstance(element, Aggregate):
-        return data.flat[0]
-    value = data.reshape(element.shape) if element.shape else data.flat[0]
-    return host_value(element, iter(host_leaves(value, element)))
-
-
 def arrays_in(operand: Any) -> list[Array]:
     """The arrays behind a source, a sink or a tuple of them."""
     arrays: list[Array] = []
@@ -222,70 +220,3 @@ def _device_of(arrays: list[Array], inputs: dict[str, Any], outs: Any) -> Device
             places = dict.fromkeys(f"{name} on {a.device}" for name, data in named.items() for a in arrays_in(data))
             raise ValueError(f"arrays from two devices in one call: {', '.join(places)}; move some with .to(device)")
     return arrays[0].device if arrays else None
-
-
-def _check_out(out: Any, shape: tuple[int, ...], element: ValueType, name: str) -> None:
-    if isinstance(element, Aggregate) and element.kind == "tuple":
-        if not isinstance(out, tuple) or len(out) != len(element.items):
-            raise TypeError(f"{name} must be a tuple of {len(element.items)} arrays, for elements of {element}")
-        for k, (item, item_type) in enumerate(zip(out, element.items, strict=True)):
-            _check_out(item, shape, item_type, f"{name}[{k}]")
-        return
-    if not isinstance(out, Array | np.ndarray):
-        raise TypeError(f"{name} must be an Array or a NumPy array, not {type(out).__name__}")
-    given_shape = out.shape
-    if isinstance(out, Array):
-        given: ValueType | None = out._kind.element
-    elif not out.flags.writeable:
-        raise ValueError(f"{name} is read-only")
-    else:
-        given = type_of_dtype(out.dtype)
-        axes = element.dtype.shape
-        if axes and given is type_of_dtype(element.dtype.base) and out.shape[-len(axes) :] == axes:
-            given, given_shape = element, out.shape[: -len(axes)]
-    if given is not element:
-        raise TypeError(f"{name} holds {given or out.dtype}, but the result is {element}")
-    if given_shape != shape and (shape or math.prod(given_shape) != 1):
-        raise ValueError(f"{name} has shape {given_shape}, but the result has {shape}")
-
-
-def _is_same_view(a: Any, b: Array) -> bool:
-    return isinstance(a, Array) and a._storage is b._storage and a._kind is b._kind and a._words == b._words
-
-
-def _column_types(element: ValueType) -> list[ValueType]:
-    if isinstance(element, Aggregate) and element.kind == "tuple":
-        return [column for item in element.items for column in _column_types(item)]
-    return [element]
-
-
-def _nest(element: ValueType, arrays: Iterator[Array]) -> Sink:
-    if isinstance(element, Aggregate) and element.kind == "tuple":
-        return tuple(_nest(item, arrays) for item in element.items)
-    return next(arrays)
-
-
-def _rebuilt(source: Source, arrays: Iterator[Array]) -> Source:
-    if isinstance(source, Array):
-        return next(arrays)
-    return source._over(tuple(_rebuilt(inner, arrays) for inner in source._sources), source.shape)
-
-
-def _carve(wanted: list[tuple[tuple[int, ...], ValueType]], device: Device) -> list[Array]:
-    """Arrays of these shapes and types, in as few buffers as the device allows."""
-    limit = min(device.limits.max_array_bytes, 2**31 - WIDEST_ACCESS)
-    arrays: list[Array] = []
-    while len(arrays) < len(wanted):
-        places, end = [], 0
-        for shape, element in wanted[len(arrays) :]:
-            size = math.prod(shape) * element.size
-            if end + size > limit or not size:
-                break
-            places.append((end, size, shape, element))
-            end += size + -size % WIDEST_ACCESS
-        if not places:
-            arrays.append(empty(*wanted[len(arrays)], device=device))
-            continue
-        block = empty((end,), U8, device=device)
-        arrays += [block[at : at + size].view(element).reshape(shape) for at, size, shape, element in places]
-    return arrays

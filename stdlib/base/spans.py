@@ -11,7 +11,7 @@ from shoal.dsl.types import ValueType
 from shoal.stdlib.base.algebra import Operator
 from shoal.stdlib.base.elements import combine, fold_tree, join
 from shoal.stdlib.base.teams import fold_lanes, lane_in
-from shoal.stdlib.base.tiles import read_run
+from shoal.stdlib.base.tiles import read_run, striped
 from shoal.stdlib.base.views import Source
 
 TAIL_ROWS = 4  # loads in flight while a span's ragged end is read
@@ -33,7 +33,10 @@ def subgroup_number() -> int:
 
 
 def fold_span(job: Any, first: int, count: int, width: int, rows: int, run: int, step: int = 1) -> Any:
-    """The total, in each of `width` lanes, of `count` elements `step` apart. `first` is a multiple of `run`."""
+    """The total, in each of `width` lanes, of `count` elements. `first` is a multiple of `run`.
+
+    Those of a thread that works alone may lie `step` apart.
+    """
     if job.commutes:
         share = fold_share(job, first, count, lane_in(width), width, rows, run, step)
         return fold_lanes(share, job.op, min(count, width), width)
@@ -41,7 +44,7 @@ def fold_span(job: Any, first: int, count: int, width: int, rows: int, run: int,
     total = zero_of(job.dtype)
     batches = assume(count, low=0) // batch
     for b in range(batches):
-        runs = [job.values(first + (b * batch + (r * width + lane) * run) * step, run) for r in range(rows)]
+        runs = _read_batch(job, first + b * batch * step, lane, width, rows, run, step)
         row_totals = [fold_lanes(fold_tree(op, values), op, width, width) for values in runs]
         total = join(op, b > 0, total, fold_tree(op, tuple(row_totals)))
     for done in range(batches * batch, count, width):
@@ -56,7 +59,7 @@ def fold_share(job: Any, first: int, count: int, lane: int, width: int, rows: in
     columns = (zero_of(job.dtype),) * run  # apart to the end, so that a CPU can keep them in one vector
     batches = assume(count, low=0) // batch
     for b in range(batches):
-        runs = [job.values(first + (b * batch + (r * width + lane) * run) * step, run) for r in range(rows)]
+        runs = _read_batch(job, first + b * batch * step, lane, width, rows, run, step)
         totals = tuple(fold_tree(op, tuple(values[k] for values in runs)) for k in range(run))
         if b > 0:
             totals = tuple(combine(op, columns[k], totals[k]) for k in range(run))
@@ -71,3 +74,9 @@ def fold_share(job: Any, first: int, count: int, lane: int, width: int, rows: in
             if r * width + lane < count - done:
                 total = join(op, r > 0 or done > 0, total, loaded[r])
     return total
+
+
+def _read_batch(job: Any, first: int, lane: int, width: int, rows: int, run: int, step: int) -> tuple[Any, ...]:
+    if width == 1:
+        return tuple(job.values(first + r * run * step, run) for r in range(rows))
+    return tuple(job.values(place, run) for place in striped(first, lane, width, rows, run))

@@ -7,30 +7,35 @@ or 1 for a thread that works alone. Results mean nothing where there was nothing
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
+import numpy as np
+
 from shoal.dsl.builtins import lanes
-from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.intrinsics import (
     convert,
     from_scalars,
     group_threads,
     local_index,
+    refuse,
     static,
     subgroup_inclusive_sum,
     subgroup_sum,
     type_of,
 )
 from shoal.dsl.language import barrier, shared
-from shoal.dsl.types import host_leaves, value_type
-from shoal.stdlib.base.algebra import Operator, identity, sums_words
+from shoal.dsl.types import host_leaves, i32, u32, value_type
+from shoal.stdlib.base.algebra import TWINS, Operator, identity
 from shoal.stdlib.base.elements import combine, join
+from shoal.stdlib.operators import add
 
 SERIAL_LIMIT = 8  # up to this many subgroups, every thread goes through their totals itself
 
 
-def is_word_sum(op: Operator, dtype: Any) -> bool:
-    return sums_words(op, value_type(dtype))
+def _is_word_sum(op: Operator, value: Any) -> bool:
+    """Whether this is 32-bit integer addition, for which subgroups have instructions."""
+    return type_of(value) in (i32, u32) and (op is add or op is operator.add or op is np.add)
 
 
 def _doublings(width: int) -> tuple[int, ...]:
@@ -54,7 +59,7 @@ def fold_lanes(value: Any, op: Operator, live: int, width: int) -> Any:
     if width == 1:
         return value
     lane = lanes.lane()
-    if static(is_word_sum, op, type_of(value)):
+    if _is_word_sum(op, value):
         return subgroup_sum(value if lane < live else type_of(value)(0))
     for distance in static(_doublings, width):
         later = lanes.shuffle_down(value, distance)
@@ -67,7 +72,7 @@ def scan_lanes(value: Any, op: Operator, live: int, width: int, reach: int) -> t
     """The totals of the lanes before this one, and through it. `reach` is a compile-time bound on `live`."""
     if width == 1:
         return value, value
-    if static(is_word_sum, op, type_of(value)):
+    if _is_word_sum(op, value):
         through = subgroup_inclusive_sum(value)
         return through - value, through
     lane = lanes.lane()
@@ -130,13 +135,16 @@ def _walk(totals: Any, op: Operator, live: int, mine: int, length: int, count: i
 
 def _identity_scalars(op: Operator, dtype: Any) -> tuple[Any, ...]:
     element = value_type(dtype)
-    if (known := identity(op, element)) is None:
-        raise CompileError("this exclusive scan needs init, since its operator has no known identity")
-    return tuple(host_leaves(known, element))
+    known = identity(op, element)
+    return () if known is None else tuple(host_leaves(known, element))
 
 
 def seed_for(op: Operator, dtype: Any, init: Any) -> Any:
     """What an exclusive scan starts from."""
-    if init is None:
-        return from_scalars(dtype, static(_identity_scalars, op, dtype))
-    return convert(init, dtype)
+    if init is not None:
+        return convert(init, dtype)
+    # A function that was defined inside the kernel has no existence on the host.
+    scalars = static(_identity_scalars, op, dtype) if any(op is twin for twin in TWINS) else ()
+    if not scalars:
+        refuse("this exclusive scan needs init, since its operator has no known identity")
+    return from_scalars(dtype, scalars)

@@ -7,6 +7,7 @@ from typing import Any
 from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.intrinsics import assume
 from shoal.dsl.language import load
+from shoal.dsl.scalars import I32
 from shoal.dsl.types import ValueType, leaves
 from shoal.runtime.arrays import Array
 from shoal.stdlib.base.views import View
@@ -42,6 +43,13 @@ def read_run(source: Any, first: int, run: int) -> tuple[Any, ...]:
     return tuple(load(source, assume(first, low=0, multiple_of=run), run))
 
 
+def striped(first: int, lane: int, width: int, rows: int, run: int) -> tuple[int, ...]:
+    """In a kernel: where this lane's runs start, among `rows * width * run` elements from `first` that all exist."""
+    # Constants that are added last, and can't overflow, become offsets in the instructions and need no registers.
+    own = assume(first + lane * run, low=0, high=I32.highest - (rows - 1) * width * run, multiple_of=run)
+    return tuple(own + row * width * run for row in range(rows))
+
+
 def read_striped(source: Any, first: int, lane: int, width: int, rows: int, run: int) -> tuple[Any, ...]:
-    """In a kernel: this lane's runs of the `rows * width * run` elements from `first`, as a tuple of tuples."""
-    return tuple(read_run(source, first + (row * width + lane) * run, run) for row in range(rows))
+    """In a kernel: the runs at those places, as a tuple of tuples."""
+    return tuple(read_run(source, place, run) for place in striped(first, lane, width, rows, run))

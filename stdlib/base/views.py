@@ -55,6 +55,9 @@ class View(LazyArray):
     def __repr__(self) -> str:
         return f"<lazy view of shape {self.shape} and dtype {self._element}>"
 
+    def _functions(self) -> list[Function]:
+        return [function for source in self._sources if isinstance(source, View) for function in source._functions()]
+
     def _over(self, sources: tuple[Any, ...], shape: tuple[int, ...]) -> View:
         """The same view of other sources."""
         other = copy.copy(self)
@@ -85,6 +88,9 @@ class Map(View):
     def __init__(self, source: Source, function: Function, element: ValueType) -> None:
         super().__init__((source,), source.shape, element)
         self._function = function
+
+    def _functions(self) -> list[Function]:
+        return [self._function, *super()._functions()]
 
     def _at(self, *index: int) -> Any:
         return cast(apply(self._function, self._sources[0][index]), self._element)

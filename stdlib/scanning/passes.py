@@ -12,6 +12,7 @@ from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.elements import fold_tree, join
 from shoal.stdlib.base.spans import fold_span, subgroup_number
 from shoal.stdlib.base.teams import fold_lanes, lane_in, scan_subgroups
+from shoal.stdlib.base.tiles import striped
 from shoal.stdlib.scanning.look_back import exchange_totals
 from shoal.stdlib.scanning.rows import extended, row_carries, scan_span, seeded, write_row, write_run
 
@@ -32,7 +33,7 @@ def scan_tiles(job: Any, status: Any, tiling: Any) -> None:
     else:
         total = fold_span(job, first, count, width, 1, run)
 
-    before, tile_total = scan_subgroups(total, job.op, (min(remaining, tiling.size) - 1) // span + 1)
+    before, tile_total = scan_subgroups(total, job.op, assume(min(remaining, tiling.size) - 1, low=0) // span + 1)
     earlier = shared(job.dtype, 1)
     if lanes.id() == 0:
         found = exchange_totals(job, status, tile, tiles, tile_total, tiling)
@@ -65,7 +66,7 @@ def _take_ticket(status: Any, tiles: int) -> int:
 def _hold(job: Any, first: int, items: Any, marks: Any, starts: Any, rows: int, run: int) -> Any:
     """Loads a whole span and gives its total. Marks are kept as bits. Where order matters, so is each run's start."""
     width = lanes.size()
-    held = [job.read(first + (r * width + lane_in(width)) * run, run) for r in range(rows)]
+    held = [job.read(place, run) for place in striped(first, lane_in(width), width, rows, run)]
     for k in unroll(rows * run):
         items[k] = held[k // run][0][k % run]
         marks[k // 32] |= u32(held[k // run][1][k % run]) << k % 32
@@ -82,8 +83,7 @@ def _hold(job: Any, first: int, items: Any, marks: Any, starts: Any, rows: int, 
 def _release(job: Any, first: int, items: Any, marks: Any, starts: Any, carry: Any, rows: int, run: int) -> None:
     width = lanes.size()
     lane = lane_in(width)
-    for r in unroll(rows):
-        place = first + (r * width + lane) * run
+    for r, place in enumerate(striped(first, lane, width, rows, run)):
         own_items = tuple(items[k] for k in range(r * run, r * run + run))
         own_marks = tuple(marks[k // 32] & u32(1 << k % 32) != 0 for k in range(r * run, r * run + run))
         if job.commutes or width == 1:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.intrinsics import assume
+from shoal.dsl.intrinsics import assume, zero_of
 from shoal.dsl.language import popcount
 from shoal.dsl.types import u32
 from shoal.stdlib.base.elements import combine, fold_tree, join
@@ -75,7 +75,7 @@ def scan_span(job: Any, first: int, count: int, carry: Any, width: int, run: int
             items, marks = job.read(place, run)
             total = write_row(job, place, items, marks, (has_total or r > 0, total), width, width)[1]
     for done in range(rows * row, count, width):
-        place = first + min(done + lane, count - 1)
-        items, marks = job.read(place, 1)
-        total = write_row(job, place, items, marks, (has_total or done > 0, total), min(count - done, width), width)[1]
+        place, live = first + done + lane, min(count - done, width)
+        items, marks = job.read(place, 1) if width == 1 or lane < live else ((zero_of(job.item),), (False,))
+        total = write_row(job, place, items, marks, (has_total or done > 0, total), live, width)[1]
     return total
