@@ -9,11 +9,10 @@ from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.types import ValueType
 from shoal.runtime.arrays import Array
 from shoal.runtime.creation import empty
-from shoal.stdlib.base.functions import captured_arrays
 from shoal.stdlib.base.operands import Call, Sink, columns_of
 from shoal.stdlib.base.tiles import registers_for
 from shoal.stdlib.base.views import Map, Source, Take, Zip, element_of
-from shoal.stdlib.sorting.columns import buffer_count, gather_into, positions, source_columns, stored
+from shoal.stdlib.sorting.columns import can_bind, gather_into, positions, source_columns, stored
 from shoal.stdlib.sorting.merge_sort import merge_sort
 from shoal.stdlib.sorting.order import IndirectOrder, Order
 from shoal.stdlib.sorting.radix import most_columns, radix_sort
@@ -97,9 +96,8 @@ class Arrangement:
         if registers_for(self.key_type) <= _MOST_KEY_WORDS:
             sinks = (call.allocate((n,), self.key_type) if keys_out is None else keys_out, values_out)
             written = len(columns_of(sinks)) - (values is None)
-            extra = buffer_count(self.offsets, *captured_arrays(self.order.less)) + 1
-            captured = [array for source in (keys, values) if type(source) is Map for array in _captures(source)]
-            if max(written, buffer_count(keys, values, *captured)) + written + extra <= call.device.limits.max_buffers:
+            can_start = can_bind(call.device, (keys, values, self.offsets), self.order, written + 1)
+            if can_start and can_bind(call.device, (), self.order, 2 * written + 1):
                 merge_sort(call, (keys, values), sinks, self.order, self.length, self.offsets)
                 return
         indices, order = self._indices(keys), IndirectOrder(stored(call, keys), self.order)
@@ -114,10 +112,6 @@ class Arrangement:
             gather_into(self.call, keys_out, keys, indices)
         if values is not None:
             gather_into(self.call, values_out, values, indices)
-
-
-def _captures(view: Map) -> list[Array]:
-    return captured_arrays(view._function)
 
 
 def _can_carry(values: Source, is_radix: bool) -> bool:

@@ -12,16 +12,20 @@ from shoal.dsl.scalars import I32
 from shoal.dsl.types import i32
 from shoal.runtime.arrays import Array
 from shoal.runtime.creation import empty
+from shoal.runtime.devices import Device
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.algebra import is_tuple
+from shoal.stdlib.base.captures import reachable_arrays
 from shoal.stdlib.base.elements import put
 from shoal.stdlib.base.moving import assign
 from shoal.stdlib.base.operands import Call, Sink, arrays_in, columns_of, flat_sink, reading
 from shoal.stdlib.base.shapes import around
 from shoal.stdlib.base.tiles import ceil_div
 from shoal.stdlib.base.views import Positions, Source, Take, View, Zip, element_of, flattened
+from shoal.stdlib.sorting.order import Order
 
 _STRIP = 8
+_MOST_CAPTURES = 16  # with this many bindings to spare, captured arrays are not worth looking for
 
 
 class PlacesInRows(View):
@@ -59,8 +63,14 @@ def source_columns(call: Call, source: Source) -> list[Source]:
     return [column for inner in zipped._sources for column in source_columns(call, inner)]
 
 
-def buffer_count(*operands: Any) -> int:
-    return len({id(array._storage) for array in arrays_in(operands)})
+def can_bind(device: Device, operands: tuple[Any, ...], order: Order, others: int) -> bool:
+    """Whether one kernel can have these sources and sinks, what they and the order capture, and some other buffers."""
+    arrays, room = arrays_in(operands), device.limits.max_buffers - others
+    if room - len(arrays) >= _MOST_CAPTURES:
+        return True
+    functions = [function for view in operands if isinstance(view, View) for function in view._functions()]
+    arrays += reachable_arrays([order.key, order.less, *functions]) or []
+    return len({id(array._storage) for array in arrays}) <= room
 
 
 def gather_into(call: Call, sink: Sink, source: Source, indices: Source) -> None:

@@ -9,13 +9,12 @@ import numpy as np
 from shoal.dsl.scalars import I32
 from shoal.runtime.creation import empty
 from shoal.stdlib.base.algebra import Function, Operator
-from shoal.stdlib.base.functions import captured_arrays
 from shoal.stdlib.base.operands import Call, Sink
 from shoal.stdlib.base.shapes import require_same_length
 from shoal.stdlib.base.tiles import ceil_div
 from shoal.stdlib.base.views import Iota, Source, View, element_of
 from shoal.stdlib.sorting.checks import checked_order, make_order, of_one_type, pair_of, total_length
-from shoal.stdlib.sorting.columns import buffer_count, gather_into, positions
+from shoal.stdlib.sorting.columns import can_bind, gather_into, positions
 from shoal.stdlib.sorting.order import Order
 from shoal.stdlib.sorting.tile_merge import merge_sequences, split_sequences
 from shoal.stdlib.sorting.tuning import MERGE, fit_merging
@@ -81,9 +80,8 @@ def merge_by_key(
     keys_out = call.output(given[0], (n,), element_of(keys[0]), "out[0]")
     values_out = call.output(given[1], (n, *a_values.shape[1:]), element_of(values[0]), "out[1]")
 
-    buffers = buffer_count(keys, values, keys_out, values_out, *captured_arrays(key), *captured_arrays(less)) + 1
     is_small = len(a_values.shape) == 1 and element_of(values[0]).size <= _MOST_VALUE_BYTES
-    if is_small and buffers <= call.device.limits.max_buffers:
+    if is_small and can_bind(call.device, (*keys, *values, keys_out, values_out), order, 1):
         _merge_into(call, keys, values, keys_out, values_out, order)
     else:
         indices, numbers = empty(n, I32, device=call.device), Iota(len(b), np.int32(len(a)), np.int32(1), I32)

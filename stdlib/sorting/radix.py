@@ -78,7 +78,7 @@ def _by_onesweep(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass
     tiles = ceil_div(keys.size, policy.threads * policy.items)
     ledger = _ledger(keys, tiles, is_float, flips, policy)
     launch = onesweep.sweep.options(group_size=policy.threads).groups[tiles]
-    return lambda sources, targets, turn: launch(sources, targets, ledger, turn, is_float, policy)
+    return lambda sources, targets, turn: launch(sources, targets, ledger, turn, flips & 1, is_float, policy)
 
 
 def _by_spans(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:

@@ -25,6 +25,10 @@ class Radix:
     wide_items: int = 19  # if keys or values have 64 bits
     wide_pair_items: int = 19
     unrolled: bool = True
+    trusts_atomics: int = 0
+    claim: int = 0
+    table: bool = False
+    unsafe: bool = False
     window: int = 4  # earlier tiles that a look-back reads at once
     polls: int = 32  # fruitless reads before it counts a tile itself
     stall_every: int = 0  # for tests: one tile in this many looks silent
