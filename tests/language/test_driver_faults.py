@@ -1,0 +1,43 @@
+"""Programs that a driver's compiler has been seen to get wrong."""
+
+import numpy as np
+
+from shoal import global_id, i32, kernel
+
+
+def clamped_by_branch(a, b):
+    v = min(a, b)
+    if v < 0:
+        v = 0
+    return v
+
+
+def clamped_by_choice(a, b):
+    v = a if a > b else b
+    return v if v > 0 else 0
+
+
+CLAMPS = (lambda a, b: max(min(a, 6), 0), lambda a, b: max(0, min(a, b)), clamped_by_branch, clamped_by_choice)
+TESTS = (lambda v, a, b: v == 6, lambda v, a, b: v == b, lambda v, a, b: v != a)
+CASES = tuple((clamp, test) for clamp in CLAMPS for test in TESTS)
+
+
+@kernel
+def try_each_clamp(pairs, out):
+    i = global_id()
+    for k, (clamp, test) in enumerate(CASES):
+        a, b = pairs[k, i, 0], pairs[k, i, 1]
+        v = clamp(a, b)
+        if test(v, a, b):
+            out[k, i, 0] = v + 1
+        else:
+            out[k, i, 1] = v + 2
+
+
+def test_a_clamped_value_compared_with_its_bound(shoal_device):
+    pairs = [(a, b) for a in range(-3, 9) for b in range(-3, 9)]
+    out = np.zeros((len(CASES), len(pairs), 2), i32)
+    try_each_clamp[len(pairs)](np.array([pairs] * len(CASES), i32), out)
+    for (clamp, test), found in zip(CASES, out.tolist(), strict=True):
+        values = [(clamp(a, b), a, b) for a, b in pairs]
+        assert found == [[v + 1, 0] if test(v, a, b) else [0, v + 2] for v, a, b in values]
