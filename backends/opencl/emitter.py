@@ -109,17 +109,6 @@ class _OpenCL(Dialect):
             elements = self.traffic.uses[buffer].elements
             self._elements[buffer] = (next(iter(elements)) if len(elements) == 1 else None) or U8
 
-    def param(self, name: str) -> str:
-        return name if self._has_ptx else super().param(name)
-
-    def _fetches(self) -> list[str]:
-        """Left to itself, NVIDIA's compiler takes the struct's address, and reads parameters through a register."""
-        return [
-            f"{INDENT}{self.type_name(param.type)} {name} = params.{name}; {ptx.pin(name, self.type_name(param.type))}"
-            for param, name in self.param_names.items()
-            if self._has_ptx
-        ]
-
     def struct(self, name: str, fields: Sequence[tuple[str, str]]) -> str:
         return "typedef struct {\n" + "".join(f"{INDENT}{kind} {field};\n" for kind, field in fields) + f"}} {name};"
 
@@ -241,7 +230,6 @@ class _OpenCL(Dialect):
                 f"kernel __attribute__((reqd_work_group_size({self.kernel.group_size}, 1, 1)))",
                 f"void {ENTRY_POINT}(\n{arguments}\n) {{",
                 *arrays,
-                *self._fetches(),
                 *body,
                 "}",
             ],

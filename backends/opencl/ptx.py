@@ -25,11 +25,6 @@ TABLE: Table = {
 }
 
 
-def pin(variable: str, type_name: str) -> str:
-    """A statement that makes the compiler have the variable's value here. It assembles to nothing."""
-    return f'__asm__ volatile("" : "+{_REGISTERS[type_name]}"({variable}));'
-
-
 def _helper(name: str, result: str, params: str, code: str, inputs: str, effect: str = "") -> dict[str, str]:
     """`effect` is "lanes" if it involves other threads, and "memory" if it accesses or orders that."""
     outputs = "" if result == "void" else f'"={_REGISTERS[result]}"(result)'
