@@ -20,7 +20,7 @@ def _stored(dtype):
     return np.dtype("i4") if dtype.kind in "iu" and dtype.itemsize < 4 else dtype
 
 
-def evaluate(expressions, dtypes, operands):
+def evaluate(expressions, dtypes, operands, fast_math=False):
     """Each expression, of `a`, `b` and `c`, for each element of the operands."""
     lines = ["def expressions(first, second, third, words, longs):", "i = global_id()"]
     lines.append("a, b, c = first[i], second[i], third[i]")
@@ -33,7 +33,8 @@ def evaluate(expressions, dtypes, operands):
         places.append((array, rows[array]))
         rows[array] += 1
     out = {name: np.zeros((rows[name] + 1, count), of) for name, of in (("words", "u4"), ("longs", "u8"))}
-    kernel_from("\n    ".join(lines), checked=False)[count](*operands, *(array.reshape(-1) for array in out.values()))
+    compiled = kernel_from("\n    ".join(lines), checked=False, fast_math=fast_math)
+    compiled[count](*operands, *(array.reshape(-1) for array in out.values()))
     return [_decoded(out[array][row], dtype) for (array, row), dtype in zip(places, dtypes, strict=True)]
 
 
@@ -90,8 +91,8 @@ def fault(case, got, operands, flushes=True):
     return "\n".join([heading, *examples])
 
 
-def check(cases, operands):
+def check(cases, operands, fast_math=False):
     dtypes = [case.expected(*(values[:1] for values in operands)).dtype for case in cases]
-    results = evaluate([case.template.format(*"abc") for case in cases], dtypes, operands)
+    results = evaluate([case.template.format(*"abc") for case in cases], dtypes, operands, fast_math)
     faults = [fault(case, got, operands) for case, got in zip(cases, results, strict=True)]
     assert not any(faults), "\n".join(filter(None, faults))

@@ -4,7 +4,7 @@ from conformance.fuzzing import running
 
 FINDS = {
     "Mesa cancels a conversion to f32 and back": "m[0] = u32(f32(a))\nm[1] = u32(i32(f32(i32(b))))",
-    "Mesa narrows a 64-bit comparison wrongly": "m[0] = u32(i64(popcount(a)) <= u32(3))\nm[1] = u32(i32(b) >= i64(255))",
+    "Mesa narrows a comparison wrongly": "m[0] = u32(i64(popcount(a)) <= u32(3))\nm[1] = u32(i32(b) >= i64(255))",
     "the same in a loop's test": "for k in range(i64(2), min(i64(i32(a)), 3)):\n    m[0] += 1",
 }
 

@@ -86,6 +86,16 @@ def test_fma_rounds_once(shoal_device):
         assert got.tolist() == [float(error) for error in exact]
 
 
+def test_fast_math_changes_nothing_exact_on_ordinary_values(shoal_device):
+    dtype = np.dtype("f4")
+    declared = cases.declared_cases(dtype)
+    chosen = [declared[name] for name in ("min", "max", "lt", "ne", "floordiv", "mod", "rint", "fma")]
+    quarters = np.random.default_rng(0).integers(1, 1000, (3, 500)) * np.resize([0.25, -0.25, 0.25], 500)
+    harness.check(
+        [*chosen, *cases.conversion_cases(dtype, has_f64=False)], list(quarters.astype(dtype)), fast_math=True
+    )
+
+
 def test_a_wrong_result_is_noticed():
     declared = cases.declared_cases(np.dtype("f4"))
     a, b, c = operands(np.dtype("f4"))
