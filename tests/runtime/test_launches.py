@@ -292,8 +292,8 @@ def test_an_error_is_raised_once_at_the_next_read_back(shoal_device, size):
 
 def test_reports_are_read_only_if_something_could_have_reported(sim_device, monkeypatch):
     x, driver, reads = shoal.zeros(4, i32), sim_device._engine.driver, []
-    read = driver.read
-    monkeypatch.setattr(driver, "read", lambda *args: reads.append(read(*args)))
+    read_all = driver.read_all
+    monkeypatch.setattr(driver, "read_all", lambda *args: reads.append(read_all(*args)))
     bump.options(checked=False)[4](x)
     sim_device.synchronize()
     assert not reads
