@@ -9,12 +9,13 @@ import numpy as np
 
 from shoal.dsl.scalars import BOOL, F32, F64, I32, U8, Scalar, scalar_of
 from shoal.runtime.arrays import Array
-from shoal.runtime.creation import asarray, empty
+from shoal.runtime.creation import empty, zeros
 from shoal.runtime.devices import Device
 from shoal.stdlib.base.operands import Call
 from shoal.stdlib.base.shapes import checked_length, require_integers, require_one_axis
 from shoal.stdlib.base.views import Broadcast, Map, Source, View, Zip, converted, element_of, flattened
-from shoal.stdlib.counting.rules import Itself, Values, rule_for
+from shoal.stdlib.counting.fitting import Values, rule_for, uploaded
+from shoal.stdlib.counting.rules import Itself
 from shoal.stdlib.counting.tally import tally
 from shoal.stdlib.moving.copies import materialised
 from shoal.stdlib.reducing.functions import reduce, transform_reduce
@@ -43,8 +44,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None
             raise ValueError(f"x holds {lowest}, but no value may be negative")
         length = max(length, checked_length(highest + 1, "the largest value of x, plus one,"))
     element = I32 if amounts is None else F64 if element_of(amounts) is F64 else F32
-    totals = call.output(out, (length,), element)
-    totals[...] = 0
+    totals = _cleared(call, out, (length,), element)
     tally(values, amounts, Itself(np.int32(length)), totals, call)
     return call.finish(totals)
 
@@ -60,10 +60,10 @@ def histogram(
     element = I32 if amounts is None else _scalar(amounts, "weights")
     summed = scalar_of(element.kind, max(32, element.bits))
     is_final = summed is element and not density
-    totals = call.output(out, shape, element) if is_final else empty(shape, summed, device=call.device)
-    totals[...] = 0
+    totals = _cleared(call, out if is_final else None, shape, summed)
     if binning.rule is not None:
-        tally(values, amounts, binning.rule, totals[binning.reachable], call)
+        reachable = totals if binning.reachable == slice(0, shape[0]) else totals[binning.reachable]
+        tally(values, amounts, binning.rule, reachable, call)
     edges = binning.edges.copy() if call.on_host else binning.stored_edges.copy()
     if is_final:
         return call.finish(totals), edges
@@ -71,6 +71,14 @@ def histogram(
         real = F64 if F64 in (element, element_of(values)) else F32
         return materialised(call, _densities(totals, binning.edges, real), out), edges
     return materialised(call, converted(totals, element), out), edges
+
+
+def _cleared(call: Call, out: Any, shape: tuple[int, ...], element: Scalar) -> Array:
+    if out is None:
+        return zeros(shape, element, device=call.device)
+    totals: Array = call.output(out, shape, element)
+    totals[...] = 0
+    return totals
 
 
 def _scalar(source: Source, name: str) -> Scalar:
@@ -121,7 +129,7 @@ def _binning(values: Source, bins: Any, limits: Any, device: Device) -> _Binning
 
 @functools.lru_cache(maxsize=64, typed=True)
 def _even_binning(dtype: np.dtype[Any], bins: int, lowest: Any, highest: Any, device: Device) -> _Binning:
-    """Working out a rule takes about as long as counting 2^28 values on a GPU."""
+    """Working out a rule can take longer than the counting does."""
     return _binning_of(np.empty(0, dtype), bins, (lowest, highest), device)
 
 
@@ -133,7 +141,7 @@ def _binning_of(extremes: Values, bins: Any, limits: Any, device: Device) -> _Bi
     is_asked = extremes.dtype == np.float64 or (getattr(bins, "dtype", None) == np.float64 and "f64" in device.features)
     with np.errstate(over="ignore"):
         stored = edges.astype(np.float32) if edges.dtype == np.float64 and not is_asked else edges
-    return _Binning(edges, asarray(stored, device=device), *rule_for(extremes.dtype, edges, device))
+    return _Binning(edges, uploaded(stored, device), *rule_for(extremes.dtype, edges, device))
 
 
 def _density(count: Any, width: Any, total: Any) -> Any:
@@ -143,5 +151,5 @@ def _density(count: Any, width: Any, total: Any) -> Any:
 def _densities(totals: Array, edges: Values, real: Scalar) -> Source:
     counts, total = converted(totals, real), empty((), real, device=totals.device)
     reduce(counts, out=total)
-    widths = asarray(np.diff(edges).astype(real.dtype), device=totals.device)
+    widths = uploaded(np.diff(edges).astype(real.dtype), totals.device)
     return Map(Zip((counts, widths, Broadcast(total, totals.shape))), _density, real)

@@ -11,8 +11,8 @@ from typing import Any
 from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.intrinsics import assume, group_threads, local_index, type_of
 from shoal.dsl.language import atomic, barrier, global_id, group_count, group_id, shared
-from shoal.dsl.scalars import F32, I32, U32
-from shoal.dsl.types import Const, ValueType, tuple_type, u32
+from shoal.dsl.scalars import F32, I8, I32, U8, U32
+from shoal.dsl.types import Const, ValueType, tuple_type, u8, u32
 from shoal.runtime.arrays import Array
 from shoal.runtime.creation import zeros
 from shoal.runtime.kernels import kernel
@@ -25,6 +25,7 @@ from shoal.stdlib.operators import add
 
 NOWHERE = 0xFFFFFFFF
 _BANKS = 32
+_BYTE_VALUES = 256
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class TallyPolicy:
 
 POLICIES = Policies(
     "tally",
-    gpu=TallyPolicy(threads=512, rows=4, words=8192),
+    gpu=TallyPolicy(threads=512, rows=4, words=257 * _BANKS),
     cpu=TallyPolicy(threads=1, chunk=1 << 16),
     emulated=TallyPolicy(threads=64, words=1024, groups=1 << 15, chunk=4096),
 )
@@ -53,22 +54,35 @@ def _binned(rule: Any, item: Any) -> tuple[u32, Any]:
 
 @kernel
 def _tally_in_groups(
-    items: Any, rule: Any, totals: Any, copy_bits: u32, words: Const[int], rows: Const[int], run: Const[int]
+    items: Any,
+    rule: Any,
+    totals: Any,
+    copy_bits: u32,
+    words: Const[int],
+    rows: Const[int],
+    run: Const[int],
+    by_byte: Const[bool],
 ) -> None:
-    """Each bin has several copies side by side, and a lane keeps to one: with 32, no two lanes meet in a bank."""
-    bins = shared(totals.dtype, words)
-    thread, threads, group, groups = local_index(), group_threads(), group_id(), group_count()
-    shift = copy_bits & 31
+    """Each bin has several copies side by side, and a lane keeps to one: with 32, no two lanes meet in a bank.
+
+    Values that have no bin go to a spare one, which saves a branch. With `by_byte` there is a bin for each value of a
+    byte instead, and the rule is applied to those at the end.
+    """
+    slots = shared(totals.dtype, words)
+    thread, threads, group, groups = local_index(), group_threads(), group_id(), assume(group_count(), low=1)
+    bins, shift = _BYTE_VALUES if by_byte else len(totals), copy_bits & 31
     copies = 1 << shift
     own_copy = u32(thread & copies - 1)
-    for slot in range(thread, len(totals) << shift, threads):
-        bins[slot] = 0
+    for slot in range(thread, bins + (not by_byte) << shift, threads):
+        slots[slot] = 0
     barrier()
 
     def count(item: Any) -> None:
-        found, amount = _binned(rule, item)
-        if found != NOWHERE:
-            atomic.add(bins, (found << shift) + own_copy, amount)
+        if by_byte:
+            atomic.add(slots, (u32(u8(item)) << shift) + own_copy, 1)
+        else:
+            found, amount = _binned(rule, item)
+            atomic.add(slots, (min(found, u32(bins)) << shift) + own_copy, amount)
 
     tile = threads * rows * run
     tiles = len(items) // tile
@@ -80,12 +94,14 @@ def _tally_in_groups(
         count(items[tiles * tile + offset])
     barrier()
 
-    for which in range(thread, len(totals), threads):
+    for which in range(thread, bins, threads):
         total = totals.dtype(0)
         for copy in range(copies):
-            total += bins[(which << shift) + (copy + thread & copies - 1)]
+            total += slots[(which << shift) + (copy + thread & copies - 1)]
         if total != 0:
-            atomic.add(totals, which, total)
+            found = rule.bin_of(items.dtype(which)) if by_byte else u32(which)
+            if found != NOWHERE:
+                atomic.add(totals, found, total)
 
 
 @kernel
@@ -131,6 +147,8 @@ def tally(values: Source, weights: Source | None, rule: Any, totals: Array, call
     target, count, bins = call.device._target, values.size, totals.size
     policy = POLICIES.pick(target)
     words = min(policy.words, target.limits.max_shared_bytes // 4)
+    by_byte = element_of(items) in (I8, U8)
+    needed = _BYTE_VALUES if by_byte else bins + 1
     if not count:
         return
     if policy.threads == 1:
@@ -140,16 +158,15 @@ def tally(values: Source, weights: Source | None, rule: Any, totals: Array, call
         _add_rows[bins](partial, totals)
     elif element_of(totals) not in (I32, U32, F32):
         _tally_by_scatter(_Bins(items, rule, element_of(totals)), totals, call)
-    elif bins > words:
+    elif needed > words:
         _tally_directly[count](items, rule, totals)
     else:
         threads, run = min(policy.threads, target.limits.max_group_size), widest_run(items)
-        if run == LONGEST_RUN and weights is None and element_of(values).size == 1:
-            run = WIDEST_ACCESS
-        rows = min(policy.rows, max(1, 32 // run))
-        groups = min(policy.groups, ceil_div(count, max(policy.chunk, threads * rows * run)))
-        copy_bits = min(_BANKS, words // max(bins, 1)).bit_length() - 1
-        _tally_in_groups.options(group_size=threads).groups[groups](items, rule, totals, copy_bits, words, rows, run)
+        run = WIDEST_ACCESS if by_byte and run == LONGEST_RUN else run
+        groups = min(policy.groups, ceil_div(count, max(policy.chunk, threads * policy.rows * run)))
+        copy_bits = min(_BANKS, words // needed).bit_length() - 1
+        launch = _tally_in_groups.options(group_size=threads).groups[groups]
+        launch(items, rule, totals, copy_bits, words, policy.rows, run, by_byte)
 
 
 def _first(found: int, _: Any) -> int:

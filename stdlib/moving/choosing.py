@@ -21,7 +21,8 @@ class _Coordinate(View):
 
     def __init__(self, positions: Source, length: int, inner: int) -> None:
         super().__init__((positions,), positions.shape, I32)
-        self._length, self._inner = np.int32(length), np.int32(inner)
+        self._length: Any = np.int32(length)
+        self._inner: Any = np.int32(inner)
 
     def _at(self, *index: int) -> Any:
         return assume(self._sources[0][index], low=0) // assume(self._inner, low=1) % assume(self._length, low=1)

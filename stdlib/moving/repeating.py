@@ -27,7 +27,7 @@ _STRETCH = 256  # results between landmarks, which narrow each thread's search
 class _EvenOrigins(View):
     def __init__(self, length: int, times: int) -> None:
         super().__init__((), (checked_length(length * times, "the result's length"),), I32)
-        self._times = np.int32(times)
+        self._times: Any = np.int32(times)
 
     def _at(self, *index: int) -> Any:
         return assume(index[0], low=0) // assume(self._times, low=1)
@@ -98,14 +98,15 @@ def _counts(repeats: Source, length: int) -> Source:
     return counts if counts.size == length else Take(counts, Constant(np.int32(0), (length,), I32))
 
 
-def _origins(call: Call, counts: Source, total: int | None) -> Source:
+def _origins(call: Call, counts: Source, room: int | None) -> Source:
     from shoal.stdlib.scanning.functions import inclusive_scan
 
     if not counts.size:
         return _EvenOrigins(0, 0)
     ends = empty(counts.shape, U32, device=call.device)
     inclusive_scan(Map(counts, _checked_count, U32), _add_counts, out=ends)
-    if total is None and (total := int(ends[-1])) == _TOO_MANY:
+    total = int(ends[-1]) if room is None else room
+    if total == _TOO_MANY:
         raise ValueError("repeats adds up to more than 2**31 - 1")
     landmarks = empty((ceil_div(total, _STRETCH) + 1,), I32, device=call.device)
     _find_landmarks[landmarks.size](ends, landmarks, total)

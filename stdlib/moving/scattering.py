@@ -42,7 +42,8 @@ class _Destinations(View):
 
     def __init__(self, indices: Source, rows: int, width: int) -> None:
         super().__init__((indices,), (indices.size * width,), I32)
-        self._rows, self._width = np.int32(rows), None if width == 1 else np.int32(width)
+        self._rows = np.int32(rows)
+        self._width: Any = None if width == 1 else np.int32(width)
 
     def _at(self, *index: int) -> Any:
         at, width = assume(index[0], low=0), 1 if self._width is None else assume(self._width, low=1)

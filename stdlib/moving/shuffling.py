@@ -33,8 +33,8 @@ class _Permutation(View):
     def __init__(self, length: int, seed: int) -> None:
         super().__init__((), (length,), I32)
         column_bits = max(_LEAST_BITS, length.bit_length() // 2)
-        self._column_bits = np.uint32(column_bits)
-        self._rows = np.uint32(max(1 << _LEAST_BITS, ceil_div(length, 1 << column_bits)))
+        self._column_bits: Any = np.uint32(column_bits)
+        self._rows: Any = np.uint32(max(1 << _LEAST_BITS, ceil_div(length, 1 << column_bits)))
         self._keys = tuple(np.random.SeedSequence(seed).generate_state(_ROUNDS))
 
     def _at(self, *index: int) -> Any:

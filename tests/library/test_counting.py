@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.samples import SCALARS, any_bits, assert_same_bits, generators, on_sim, sizes  # noqa: F401
+from support.samples import SCALARS, THOROUGH, any_bits, assert_same_bits, generators, sizes
 
 import shoal
 from shoal import asarray, bincount, f32, histogram, i32, view
-from shoal.stdlib.counting.rules import Estimate, Search, Shift, rule_for
+from shoal.stdlib.counting.fitting import rule_for
+from shoal.stdlib.counting.rules import Estimate, Search, Shift
 from shoal.stdlib.counting.tally import POLICIES
 
-few = settings(max_examples=6)
-simulated = pytest.mark.usefixtures("on_sim")
+few = settings(max_examples=60 if THOROUGH else 6)
+simulated = pytest.mark.usefixtures("sim_device")
 NUMBERS = SCALARS[1:]
 
 
@@ -56,20 +57,24 @@ def test_every_device_counts_a_million_equal_values(shoal_device):
     assert histogram(np.full(n + 5, 7, np.uint8), 256, (0, 256))[0][7] == n + 5
 
 
-@pytest.mark.parametrize("like", ["gpu", "cpu"])
-def test_each_shape_of_kernel(on_sim, like):  # noqa: F811
+@simulated
+@pytest.mark.parametrize(
+    ("like", "n", "cases"),
+    [("gpu", 12_000, [(f32, 256), (np.int8, 100), (i32, 5000), (i32, 9000)]), ("cpu", 100, [(f32, 9), (np.int8, 5)])],
+)
+def test_each_shape_of_kernel(like, n, cases):
     rng = np.random.default_rng(1)
-    with POLICIES.override(like, groups=3, chunk=1000):
-        for dtype, bins in (np.float32, 256), (np.uint8, 256), (np.int32, 5000), (np.int32, 9000):
-            check(rng, 25_000, dtype, bins, (0, 256))
-        x = asarray(rng.integers(0, 50, 20_000, i32))
+    with POLICIES.override(like, groups=3, chunk=50):
+        for dtype, bins in cases:
+            check(rng, n, dtype, bins, (0, 256))
+        x = asarray(rng.integers(0, 7, 2 * n, i32))
         for part in (x[1:], x[::2]):
             assert_same_bits(bincount(part, part), np.bincount(part.numpy(), part.numpy()).astype(f32))
 
 
 @simulated
 @pytest.mark.parametrize("dtype", NUMBERS, ids=str)
-@settings(max_examples=12)
+@settings(max_examples=200 if THOROUGH else 12)
 @given(generators, st.sampled_from([1, 2, 7, 64, 256, 1000]), st.integers(-3, 64), st.sampled_from([0, -0.5, -1, 0.3]))
 def test_even_bins_of_every_type(dtype, rng, bins, scale, start):
     if dtype == np.float16:
@@ -116,9 +121,9 @@ def test_infinite_edges_and_a_single_one():
     assert histogram(x, [0])[0].tolist() == []
 
 
-def test_usual_bins_get_the_quick_rules(on_sim):  # noqa: F811
+def test_usual_bins_get_the_quick_rules(sim_device):
     def rule(dtype, edges):
-        return rule_for(np.dtype(dtype), edges, on_sim)[0]
+        return rule_for(np.dtype(dtype), edges, sim_device)[0]
 
     assert isinstance(rule(np.uint8, np.linspace(0, 256, 257)), Shift)
     assert isinstance(rule(np.uint32, np.linspace(0, 2**32, 257)), Shift)
@@ -177,6 +182,16 @@ def test_arrays_views_out_and_numpy_dispatch():
 
 
 @simulated
+def test_a_histogram_can_be_recorded():
+    x = asarray([0.1, 0.2, 0.9])
+    with shoal.record() as step:
+        density, _ = histogram(x, [0, 0.25, 1], density=True)
+    x[0] = 0.5
+    step.replay(2)
+    np.testing.assert_allclose(density.numpy(), [4 / 3, 8 / 9], rtol=1e-6)
+
+
+@simulated
 def test_changing_the_edges_returned_changes_no_later_call():
     for x in (np.ones(1, f32), asarray([1.0])):
         histogram(x, 2, (0, 2))[1][...] = 0
@@ -188,6 +203,7 @@ def test_changing_the_edges_returned_changes_no_later_call():
     ("call", "error", "words"),
     [
         (lambda: bincount([1, -2]), ValueError, "x holds -2"),
+        (lambda: bincount(np.array([1, -1], np.int8), out=np.zeros(256, i32)), ValueError, "x holds -1"),
         (lambda: bincount([1, 5], out=np.zeros(5, i32)), ValueError, "x holds 5"),
         (lambda: bincount(np.array([2**31])), ValueError, "largest value of x"),
         (lambda: bincount([0.5]), TypeError, "x must hold integers"),

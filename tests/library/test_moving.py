@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.samples import SCALARS, THOROUGH, any_bits, assert_same_bits, generators, on_sim, sizes  # noqa: F401
+from support.samples import SCALARS, THOROUGH, any_bits, assert_same_bits, generators, sizes
 
 import shoal
 from shoal import BoundsError, asarray, f32, i32, struct, u8, vec3, view
 
 few = settings(max_examples=12)
-simulated = pytest.mark.usefixtures("on_sim")
+simulated = pytest.mark.usefixtures("sim_device")
 shapes = st.lists(st.integers(0, 5), min_size=1, max_size=3).map(tuple)
 
 

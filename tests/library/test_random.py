@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from support.samples import assert_same_bits, on_sim, sizes  # noqa: F401
+from support.samples import assert_same_bits, sizes
 
 import shoal
 from shoal import CompileError, global_id, kernel, random
 
-simulated = pytest.mark.usefixtures("on_sim")
+simulated = pytest.mark.usefixtures("sim_device")
 
 # Counter, key and result: the "philox4x32 10" lines of tests/kat_vectors in Random123.
 KNOWN_ANSWERS = np.array(

@@ -5,14 +5,14 @@ import dataclasses
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from support.samples import SCALARS, THOROUGH, any_bits, assert_same_bits, generators, on_sim, sizes  # noqa: F401
+from support.samples import SCALARS, THOROUGH, any_bits, assert_same_bits, generators, sizes
 
 import shoal
 from shoal import BoundsError, add, asarray, f32, i32, scatter, struct, vec3, view
 from shoal.runtime.devices import simulator
 
 few = settings(max_examples=6)
-simulated = pytest.mark.usefixtures("on_sim")
+simulated = pytest.mark.usefixtures("sim_device")
 
 
 @struct
@@ -110,8 +110,8 @@ def test_out_may_be_an_input_or_strided():
     assert grid.numpy().tolist() == [[0, 5, 1], [0, 0, 2]]
 
 
-def test_an_out_with_more_rows_than_there_can_be_winners(on_sim):  # noqa: F811
-    target = on_sim._target
+def test_an_out_with_more_rows_than_there_can_be_winners(sim_device):
+    target = sim_device._target
     with simulator(dataclasses.replace(target, limits=dataclasses.replace(target.limits, max_array_bytes=1 << 16))):
         rng = np.random.default_rng(0)
         indices, values = rng.permutation(60_000)[:500].astype(i32), rng.integers(1, 99, 500, np.uint8)

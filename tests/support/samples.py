@@ -3,10 +3,7 @@
 import os
 
 import numpy as np
-import pytest
 from hypothesis import strategies as st
-
-import shoal
 
 THOROUGH = bool(os.environ.get("SHOAL_TEST_THOROUGH"))
 SCALARS = [np.dtype(code) for code in ("?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8")]
@@ -26,10 +23,3 @@ def assert_same_bits(found, wanted):
     found = np.asarray(found)
     assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
     np.testing.assert_array_equal(*[np.frombuffer(array.tobytes(), np.uint8) for array in (found, wanted)])
-
-
-@pytest.fixture
-def on_sim():
-    with shoal.device("sim") as device:
-        yield device
-    device.synchronize()

@@ -44,7 +44,7 @@ def _tail(f: Real) -> Real:
     """log(1 + f) - f. The logarithm is 2 atanh(s), arranged so that the error of the division hardly counts."""
     s = f / (2 + f)
     square, half_f_squared = s * s, 0.5 * f * f
-    series = polynomial(square, [2 * coefficient for coefficient in format_of(f).atanh])
+    series = polynomial(square, tuple(2 * coefficient for coefficient in format_of(f).atanh))
     return mul_add(s, mul_add(square, series, half_f_squared), 0 - half_f_squared)
 
 
