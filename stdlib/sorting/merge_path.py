@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from shoal.dsl.intrinsics import group_threads, local_index, type_of
+from shoal.dsl.language import shared, unroll
 from shoal.dsl.types import i32
 from shoal.stdlib.sorting.digits import steps
 
@@ -30,23 +32,56 @@ def split(a_start: Any, a_stop: Any, b_start: Any, b_stop: Any, outputs: Any, ov
     return a_start + taken, b_start + (outputs - taken)
 
 
+def split_far(
+    a_start: Any, a_stop: Any, b_start: Any, b_stop: Any, outputs: Any, step: int, overtakes: Any
+) -> tuple[Any, Any]:
+    """`split`, for outputs at multiples of `step`. Searching those first makes all threads read the same few lines."""
+
+    def holds(i: Any) -> Any:
+        return not overtakes(b_start + (outputs - 1 - i), a_start + i)
+
+    low, high = max(outputs - (b_stop - b_start), 0), min(outputs, a_stop - a_start)
+    first, last = (low - 1) // step + 1, (high - 1) // step + 1
+    coarse = first_failing(first, last, lambda k: holds(k * step))
+    taken = first_failing(
+        (coarse - 1) * step + 1 if coarse > first else low, coarse * step if coarse < last else high, holds
+    )
+    return a_start + taken, b_start + (outputs - taken)
+
+
+def staging_for(element: Any, policy: Any) -> Any:
+    """Shared memory for a tile. `merge_items` reads past its runs, so a margin is filled with real elements."""
+    size = group_threads() * policy.items
+    staged = shared(type_of(element), size + policy.items + 1)
+    for first in unroll(size, len(staged), group_threads()):
+        if first + local_index() < len(staged):
+            staged[first + local_index()] = element
+    return staged
+
+
 def merge_items(
     staged: Any, start: Any, middle: Any, stop: Any, outputs: Any, overtakes: Any, emit: Any, policy: Any
 ) -> None:
     """Calls `emit(k, element, index)` for a thread's share of the merge of two adjacent runs in `staged`.
 
-    Past the end it repeats the last element, so that comparisons need no branch and still see only real data.
+    Everything in `staged` is real data, so it is compared without a branch even where a run has ended.
     """
-    last = stop - 1
     i, j = split(start, middle, middle, stop, outputs, lambda j, i: overtakes(staged[j], staged[i], j, i))
-    a, b = staged[min(i, last)], staged[min(j, last)]
+    a, b = staged[i], staged[j]
     for k in steps(policy.items, policy):
         takes_b = (j < stop) & ((i >= middle) | overtakes(b, a, j, i))
         index = j if takes_b else i
         emit(k, b if takes_b else a, index)
-        following = staged[min(index + 1, last)]
-        a, i = (a, i) if takes_b else (following, index + 1)
-        b, j = (following, index + 1) if takes_b else (b, j)
+        if not policy.branches:
+            following = staged[index + 1]
+            a, i = (a, i) if takes_b else (following, index + 1)
+            b, j = (following, index + 1) if takes_b else (b, j)
+        elif takes_b:
+            j += 1
+            b = staged[j]
+        else:
+            i += 1
+            a = staged[i]
 
 
 def merge_serially(i: Any, a_stop: Any, j: Any, b_stop: Any, place: Any, overtakes: Any, emit: Any) -> None:

@@ -13,7 +13,7 @@ from shoal.stdlib.base.operands import Call, Sink, arrays_in, reading
 from shoal.stdlib.base.tiles import ceil_div
 from shoal.stdlib.base.views import Source, element_of
 from shoal.stdlib.sorting.segments import Offsets, Rows
-from shoal.stdlib.sorting.tile_merge import SEGMENTED_JOB_WORDS, merge_runs, split_runs
+from shoal.stdlib.sorting.tile_merge import JOB_WORDS, merge_tiles, plan_pass
 from shoal.stdlib.sorting.tile_sort import sort_tiles, sort_tiles_serially
 from shoal.stdlib.sorting.tuning import MERGE_SORT, fit_merging
 
@@ -54,12 +54,12 @@ def merge_sort(
     tile_kernel.groups[tiles](*inputs, *here, segments, block, order, policy)
     if not passes:
         return
-    jobs = empty(tiles * (1 if segments is None else SEGMENTED_JOB_WORDS), I32, device=device)
-    merge = merge_runs.options(group_size=policy.threads).groups[tiles]
+    jobs = empty(tiles * JOB_WORDS, I32, device=device)
+    merge = merge_tiles.options(group_size=policy.threads).groups[tiles]
     for level in range(passes):
-        keys, values, run = reading(here[0]), reading(here[1]), size << level
-        split_runs[tiles](keys, jobs, segments, block, run, size, order)
-        merge(keys, values, *there, jobs, segments is not None, block, run, order, policy)
+        keys, values = reading(here[0]), (reading(here[1]),) if has_values else None
+        plan_pass[tiles](keys, jobs, segments, block, size << level, size, order)
+        merge((keys,), values, *there, jobs, segments is not None, order, policy)
         here, there = there, here
 
 

@@ -16,7 +16,7 @@ from shoal.stdlib.base.views import Iota, Source, View, element_of
 from shoal.stdlib.sorting.checks import checked_order, make_order, of_one_type, pair_of, total_length
 from shoal.stdlib.sorting.columns import can_bind, gather_into, positions
 from shoal.stdlib.sorting.order import Order
-from shoal.stdlib.sorting.tile_merge import merge_sequences, split_sequences
+from shoal.stdlib.sorting.tile_merge import JOB_WORDS, merge_tiles, plan_merge
 from shoal.stdlib.sorting.tuning import MERGE, fit_merging
 
 _MOST_VALUE_BYTES = 16  # a thread holds all of its values at once
@@ -102,7 +102,7 @@ def _merge_into(
     policy = fit_merging(MERGE.pick(device._target), device, element_of(keys[0]), values is not None, False)
     size = policy.threads * policy.items
     if tiles := ceil_div(len(keys[0]) + len(keys[1]), size):
-        splits = empty(tiles, I32, device=device)
-        split_sequences[tiles](*keys, splits, size, order)
-        launch = merge_sequences.options(group_size=policy.threads).groups[tiles]
-        launch(keys, values, keys_out, values_out, splits, order, policy)
+        jobs = empty(tiles * JOB_WORDS, I32, device=device)
+        plan_merge[tiles](*keys, jobs, size, order)
+        launch = merge_tiles.options(group_size=policy.threads).groups[tiles]
+        launch(keys, values, keys_out, values_out, jobs, False, order, policy)

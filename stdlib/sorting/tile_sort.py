@@ -11,7 +11,7 @@ from shoal.dsl.types import i32, u32
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.elements import put
 from shoal.stdlib.sorting.digits import steps
-from shoal.stdlib.sorting.merge_path import merge_items, merge_serially
+from shoal.stdlib.sorting.merge_path import merge_items, merge_serially, staging_for
 from shoal.stdlib.sorting.order import is_before, key_of, require_ordered
 from shoal.stdlib.sorting.segments import locate_tile
 
@@ -20,19 +20,30 @@ from shoal.stdlib.sorting.segments import locate_tile
 class _OneItem:
     items: int = 1
     unrolled: bool = True
+    branches: bool = False
 
 
 _ONE_ITEM = _OneItem()
 
 
+def _pad_with_greatest(held: Any, count: Any, precedes: Any, policy: Any) -> None:
+    """A stable sort leaves this padding at the end."""
+    greatest = held[0]
+    for k in steps(policy.items, policy):
+        if k >= count:
+            held[k] = greatest
+        elif precedes(greatest, held[k]):
+            greatest = held[k]
+
+
 def _sort_items(held: Any, tags: Any, joined: Any, precedes: Any, policy: Any) -> None:
-    """Odd-even transposition. Bit k of `joined` says whether items k and k + 1 are in one segment."""
+    """Odd-even transposition. Bit k of `joined`, if there is one, says whether items k and k + 1 may swap."""
     for turn in steps(policy.items, policy):
         for pair in steps(policy.items // 2, policy):
             k = 2 * pair + turn % 2
             if k + 1 < policy.items:
                 a, b = held[k], held[k + 1]
-                swaps = (joined >> k & 1 != 0) & precedes(b, a)
+                swaps = precedes(b, a) if joined is None else (joined >> k & 1 != 0) & precedes(b, a)
                 held[k], held[k + 1] = (b, a) if swaps else (a, b)
                 if tags is not None:
                     tags[k], tags[k + 1] = (tags[k + 1], tags[k]) if swaps else (tags[k], tags[k + 1])
@@ -81,7 +92,7 @@ def group_sort(value: Any, key: Any = None, less: Any = None, descending: bool =
     """Sorts the group's values stably, and gives thread `t` the one that comes `t`-th."""
     if less is None:
         static(require_ordered, type_of(key_of(value, key)), "group.sort")
-    held, staged = local(type_of(value), 1), shared(type_of(value), group_threads())
+    held, staged = local(type_of(value), 1), staging_for(value, _ONE_ITEM)
     held[0] = value
 
     def precedes(a: Any, b: Any) -> Any:
@@ -95,14 +106,13 @@ def _own_segments(segments: Any, start: Any, count: Any, bounds: Any, items: int
     """Which of a thread's neighbouring items are in one segment."""
     first = local_index() * items
     joined = (u32(1) << max(min(count - first, items) - 1, 0)) - 1
-    if segments is not None:  # noqa: SIM102
-        if first < count:
-            cursor = segments.find(start + first)
-            bounds[local_index()] = (cursor[1] - start, cursor[2] - start)
-            for k in range(1, min(count - first, items)):
-                if start + first + k >= cursor[2]:
-                    joined &= ~(u32(1) << k - 1)
-                    cursor = segments.following(cursor)
+    if first < count:
+        cursor = segments.find(start + first)
+        bounds[local_index()] = (cursor[1] - start, cursor[2] - start)
+        for k in range(1, min(count - first, items)):
+            if start + first + k >= cursor[2]:
+                joined &= ~(u32(1) << k - 1)
+                cursor = segments.following(cursor)
     return joined
 
 
@@ -115,21 +125,24 @@ def sort_tiles(
     size = threads * items
     start, _, block_stop = locate_tile(group_id(), len(keys), block, size)
     count = min(block_stop - start, size)
-    held, staged = local(keys.dtype, items), shared(keys.dtype, size)
+    held = local(keys.dtype, items)
     tags = None if values is None else local(i32, items)
     staged_tags = None if values is None else shared(i32, size)
     bounds = None if segments is None else shared((i32, i32), threads)
 
     for k in steps(items, policy):
         held[k] = keys[start + min(k * threads + t, count - 1)]
+    staged = staging_for(held[0], policy)
     for k in steps(items, policy):
         staged[k * threads + t] = held[k]
-    joined = _own_segments(segments, start, count, bounds, items)
+    joined = None if segments is None else _own_segments(segments, start, count, bounds, items)
     barrier()
     for k in steps(items, policy):
         held[k] = staged[t * items + k]
         if tags is not None:
             tags[k] = min(t * items + k, count - 1)
+    if segments is None and count < size:
+        _pad_with_greatest(held, count - t * items, order.precedes, policy)
     _sort_items(held, tags, joined, order.precedes, policy)
     _merge_threads(held, tags, staged, staged_tags, count, bounds, order.precedes, policy)
     for k in steps(items, policy):

@@ -42,6 +42,7 @@ class Merging:
     threads: int  # 1 for a CPU
     items: int  # for each thread, if keys have 32 bits. Odd numbers avoid bank conflicts; 31 at most, if threads > 1
     unrolled: bool = True
+    branches: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +110,7 @@ def fit_radix(policy: Radix, device: Device, cell_bytes: int, has_values: bool) 
 @functools.lru_cache(256)
 def fit_merging(policy: Merging, device: Device, key: ValueType, has_values: bool, has_segments: bool) -> Merging:
     words = registers_for(key)
-    room = device.limits.max_shared_bytes // 4 - 2 * policy.threads * has_segments
+    room = device.limits.max_shared_bytes // 4 - 2 * policy.threads * has_segments - 32 * words
     if policy.threads == 1:
         return replace(policy, items=max(1, min(policy.items // words, room // (2 * (words + has_values)))))
     items = min(policy.items // words | 1, room // (policy.threads * (words + has_values)), 31)
