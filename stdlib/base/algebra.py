@@ -39,7 +39,12 @@ def canonical(op: Operator) -> Operator:
 
 def commutes(op: Operator, element: ValueType) -> bool:
     """Whether operands are known to be free to change places."""
-    return _is_named_for(canonical(op), element) and not (is_tuple(element) and canonical(op) in (minimum, maximum))
+    return id(op) in NAMED and _commutes(NAMED[id(op)], element)
+
+
+@functools.cache
+def _commutes(op: Operator, element: ValueType) -> bool:
+    return _is_named_for(op, element) and not (is_tuple(element) and op in (minimum, maximum))
 
 
 def identity(op: Operator, element: ValueType) -> Any:

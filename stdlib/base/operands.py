@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.types import Aggregate, ValueType
-from shoal.runtime.arrays import Array
+from shoal.runtime.arrays import Array, allocate
 from shoal.runtime.creation import asarray, empty
 from shoal.runtime.devices import Device
 from shoal.runtime.devices import device as default_device
+from shoal.runtime.layout import contiguous
 from shoal.stdlib.base.algebra import NAMED
 from shoal.stdlib.base.captures import reachable_arrays
 from shoal.stdlib.base.packing import carve, column_types, nest, rebuilt
@@ -50,7 +51,7 @@ class Call:
         self._deliveries: dict[int, Any] = {}
         self.is_in_place = False
         self.sources: list[Any] = [*inputs.values()]
-        if len(inputs) == 1 and type(only := self.sources[0]) is Array and (outs is None or not arrays_in(outs)):
+        if len(inputs) == 1 and type(only := self.sources[0]) is Array and (outs is None or _are_all_none(outs)):
             self._read, self.device, self.on_host = [only], only._storage.device, False
             return
         self._read = read = []
@@ -63,7 +64,7 @@ class Call:
     def allocate(self, shape: tuple[int, ...], element: ValueType) -> Sink:
         """A new sink. Where a kernel could run out of bindings, the arrays of a tuple share a buffer."""
         if not isinstance(element, Aggregate) or element.kind != "tuple":
-            return empty(shape, element, device=self.device)
+            return allocate(self.device, contiguous(element, shape))
         columns = column_types(element)
         if self._is_crowded(len(columns)):
             arrays = carve([(shape, column) for column in columns], self.device)
@@ -103,7 +104,9 @@ class Call:
         """What the caller gets: `out`, filled in; or else a single value, NumPy arrays or `Array`s."""
         out = self._deliveries.get(id(sink))
         if out is None:
-            return each(self._result, sink)
+            return each(self._result, sink) if type(sink) is tuple else self._result(sink)
+        if out is sink:
+            return out
         for written, given in zip(columns_of(sink), columns_of(out), strict=True):
             if isinstance(given, np.ndarray):
                 given[...] = written.numpy().reshape(given.shape)
@@ -220,3 +223,7 @@ def _device_of(arrays: list[Array], inputs: dict[str, Any], outs: Any) -> Device
             places = dict.fromkeys(f"{name} on {a.device}" for name, data in named.items() for a in arrays_in(data))
             raise ValueError(f"arrays from two devices in one call: {', '.join(places)}; move some with .to(device)")
     return arrays[0].device if arrays else None
+
+
+def _are_all_none(outs: Any) -> bool:
+    return type(outs) is tuple and len(outs) == 2 and outs[0] is None and outs[1] is None

@@ -12,6 +12,7 @@ from shoal.dsl.target import Target
 
 _Record = TypeVar("_Record")
 TABLES: dict[str, Policies[Any]] = {}  # by name, for sweeps
+PLANNED: dict[Any, Any] = {}  # plans that were made under the present policies
 
 
 def device_class(target: Target) -> str:
@@ -37,10 +38,12 @@ class Policies(Generic[_Record]):
         """Changes fields in all threads, for tests and sweeps. With `like`, every device starts from that class."""
         saved = self.records
         self.records = {name: _changed(saved[like or name], **fields) for name in saved}
+        PLANNED.clear()
         try:
             yield
         finally:
             self.records = saved
+            PLANNED.clear()
 
 
 @functools.cache  # the same record each time, so that plans that are cached by record are found again

@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from shoal.dsl.arguments import WIDEST_ACCESS
+from shoal.dsl.arguments import WIDEST_ACCESS, ArrayKind
 from shoal.dsl.intrinsics import assume
 from shoal.dsl.language import load
 from shoal.dsl.scalars import I32
 from shoal.dsl.types import ValueType, leaves
 from shoal.runtime.arrays import Array
-from shoal.stdlib.base.views import View
 
 LONGEST_RUN = 8
 
 
 def widest_run(operand: Any) -> int:
     """How many elements fill one wide access of a source, a sink or a tuple of them: a power of two, 1 if strided."""
-    if isinstance(operand, Array):
-        kind = operand._kind
-        if kind.layout != "contiguous" or kind.start == "any" or WIDEST_ACCESS % kind.element.size:
+    run, pending = LONGEST_RUN, [operand]
+    for part in pending:
+        if type(part) is tuple:
+            pending += part
+        elif type(part) is Array:
+            run = min(run, _run_of(part._kind))
+        elif part._is_aligned_with_sources:
+            pending += part._sources
+        else:
             return 1
-        return min(LONGEST_RUN, WIDEST_ACCESS // kind.element.size)
-    if isinstance(operand, View):
-        return widest_run(operand._sources) if operand._is_aligned_with_sources else 1
-    return min(map(widest_run, operand), default=LONGEST_RUN)
+    return run
 
 
+@functools.cache
+def _run_of(kind: ArrayKind) -> int:
+    if kind.layout != "contiguous" or kind.start == "any" or WIDEST_ACCESS % kind.element.size:
+        return 1
+    return WIDEST_ACCESS // kind.element.size
+
+
+@functools.cache
 def registers_for(element: ValueType) -> int:
     """The 32-bit registers that a value takes."""
     return sum(max(1, scalar.size // 4) for scalar, _ in leaves(element))

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from shoal.dsl.types import ValueType
-from shoal.runtime.creation import empty
+from shoal.runtime.arrays import allocate
 from shoal.runtime.devices import Device
+from shoal.runtime.layout import contiguous
 from shoal.stdlib.base.algebra import Operator, commutes, identity
 from shoal.stdlib.base.moving import assign
 from shoal.stdlib.base.operands import Call, Sink, each, flat_sink, single_value
@@ -129,7 +130,7 @@ def _run_passes(device: Device, job: Fold, lines: Lines, out: Sink, init: Any, f
         if pieces == 1:
             launch(job, out, init, finish, length, *rest)
             return
-        totals = empty((outer * pieces * inner,), job.dtype, device=device)
+        totals = allocate(device, contiguous(job.dtype, (outer * pieces * inner,)))
         launch(job, totals, None, None, length, *rest)
         job, length = Fold(totals, job.op, job.dtype, job.commutes), pieces
 

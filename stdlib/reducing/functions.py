@@ -14,6 +14,7 @@ from shoal.stdlib.base.elements import equals
 from shoal.stdlib.base.functions import checked_relation, mapped_type
 from shoal.stdlib.base.operands import Call
 from shoal.stdlib.base.shapes import require_integers, require_one_axis, require_same_shape
+from shoal.stdlib.base.shortcuts import repeatable
 from shoal.stdlib.base.spans import Fold
 from shoal.stdlib.base.views import Cast, Map, Positions, Source, Zip, element_of, flattened
 from shoal.stdlib.operators import add, minimum, mul
@@ -22,6 +23,7 @@ from shoal.stdlib.reducing.passes import Finish
 from shoal.stdlib.reducing.segments import reduce_segments
 
 
+@repeatable
 def reduce(
     x: Any, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:

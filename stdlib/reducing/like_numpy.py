@@ -14,12 +14,14 @@ from shoal.stdlib.base.arguments import as_dtype, fold_arguments
 from shoal.stdlib.base.elements import cast, equals
 from shoal.stdlib.base.functions import typed_value
 from shoal.stdlib.base.operands import Call
+from shoal.stdlib.base.shortcuts import repeatable
 from shoal.stdlib.base.views import Broadcast, Constant, Map, Positions, Source, Zip, converted, element_of, flattened
 from shoal.stdlib.operators import add, and_, maximum, minimum, mul, or_
 from shoal.stdlib.reducing.engine import Lines, reduce_lines
 from shoal.stdlib.reducing.passes import Finish
 
 
+@repeatable
 def sum(
     a: Any,
     axis: Any = None,
@@ -33,6 +35,7 @@ def sum(
     return _accumulate(add, a, axis, dtype, out, keepdims, initial, where)
 
 
+@repeatable
 def prod(
     a: Any,
     axis: Any = None,
@@ -46,6 +49,7 @@ def prod(
     return _accumulate(mul, a, axis, dtype, out, keepdims, initial, where)
 
 
+@repeatable
 def min(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Any:
@@ -53,6 +57,7 @@ def min(
     return _extreme(minimum, a, axis, out, keepdims, initial, where)
 
 
+@repeatable
 def max(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Any:
@@ -60,28 +65,33 @@ def max(
     return _extreme(maximum, a, axis, out, keepdims, initial, where)
 
 
+@repeatable
 def any(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
     """As `numpy.any`."""
     call = _call(a, where, out)
     return reduce_lines(call, Lines(_masked(call, _scalars(call, BOOL), or_), axis, keepdims), or_, out)
 
 
+@repeatable
 def all(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
     """As `numpy.all`."""
     call = _call(a, where, out)
     return reduce_lines(call, Lines(_masked(call, _scalars(call, BOOL), and_), axis, keepdims), and_, out)
 
 
+@repeatable
 def argmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
     """As `numpy.argmin`: the first NaN or else the first minimum, as an `i32`."""
     return _position(_first_minimum, a, axis, out, keepdims)
 
 
+@repeatable
 def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
     """As `numpy.argmax`: the first NaN or else the first maximum, as an `i32`."""
     return _position(_first_maximum, a, axis, out, keepdims)
 
 
+@repeatable
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:

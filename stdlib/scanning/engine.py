@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from shoal.dsl.scalars import U32
 from shoal.dsl.target import Target
 from shoal.dsl.types import ValueType
-from shoal.runtime.creation import empty, zeros
+from shoal.runtime.arrays import allocate
+from shoal.runtime.creation import empty
 from shoal.runtime.devices import Device
+from shoal.runtime.layout import contiguous
+from shoal.runtime.transfers import clear
 from shoal.stdlib.base.policies import Policies
 from shoal.stdlib.base.spans import Fold
 from shoal.stdlib.base.tiles import ceil_div, registers_for, widest_run
@@ -76,7 +79,9 @@ def run_job(device: Device, job: Job, policies: Policies[ScanPolicy] = SCAN, *, 
         return
     tiling = _tiling(policy, job.item, job.dtype, job.commutes, run, width, target.limits.max_shared_bytes)
     tiles = ceil_div(n, tiling.size)
-    status = zeros((tiles * tiling.stride,), U32, device=device) if tiles > 1 else empty((1,), U32, device=device)
+    status = allocate(device, contiguous(U32, (tiles * tiling.stride,)))
+    if tiles > 1:
+        clear(status._storage, 0, tiles * tiling.stride * U32.size)
     scan_tiles.options(group_size=tiling.threads).groups[tiles](job, status, tiling)
 
 

@@ -13,6 +13,7 @@ from shoal.stdlib.base.elements import equals
 from shoal.stdlib.base.functions import checked_relation
 from shoal.stdlib.base.operands import Call, Sink, each, flat_sink
 from shoal.stdlib.base.shapes import around, checked_axis, require_one_axis, require_same_length
+from shoal.stdlib.base.shortcuts import repeatable
 from shoal.stdlib.base.views import Source, backwards, element_of, flattened
 from shoal.stdlib.operators import add
 from shoal.stdlib.reducing.like_numpy import widened
@@ -22,6 +23,7 @@ from shoal.stdlib.scanning.jobs import Scan, ScanOfRuns
 from shoal.stdlib.scanning.marks import Heads, LineStarts
 
 
+@repeatable
 def inclusive_scan(
     x: Any,
     op: Operator = add,
@@ -36,6 +38,7 @@ def inclusive_scan(
     return _scan(Call({"x": x}, out, (op,)), op, init, reverse, axis, dtype, out, False)
 
 
+@repeatable
 def exclusive_scan(
     x: Any,
     op: Operator = add,
@@ -80,6 +83,7 @@ def exclusive_scan_by_key(
     return _scan_by_key(keys, values, op, init, equal, reverse, dtype, out, True)
 
 
+@repeatable
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """As `numpy.cumsum`: integers widen to 64 bits, and without an axis the result is flat."""
     call = Call({"a": a}, out)

@@ -24,6 +24,7 @@ from shoal.stdlib.operators import add
 from shoal.stdlib.scanning.marks import Marks
 
 _NO_MARKS = Marks()
+_ZERO = np.int32(0)
 
 
 class Job(Fold):
@@ -108,7 +109,7 @@ class Select(Job):
     counts = closes = True
 
     def __init__(self, source: Source, marks: Marks, out: Sink, count_out: Any, rest: Sink = None) -> None:
-        super().__init__(source, marks, add, I32, np.int32(0))
+        super().__init__(source, marks, add, I32, _ZERO)
         self.out, self.count_out, self.rest = out, count_out, rest
 
     def lifted(self, items: tuple[Any, ...], marks: tuple[bool, ...]) -> tuple[Any, ...]:

@@ -90,7 +90,8 @@ def _look_back(job: Any, status: Any, tile: int, tiling: Any) -> Any:
             if known > 0:
                 value = fold_lanes(value, job.op if job.commutes else backwards, known, width)
             else:
-                value = fold_span(job, nearest * tiling.size, tiling.size, width, 1, tiling.run)
+                # Narrow loads, since this rare loop's registers come on top of those that hold the tile.
+                value = fold_span(job, nearest * tiling.size, tiling.size, width, 1, tiling.run if width == 1 else 1)
             total = value if nearest == tile - 1 else combine(job.op, value, total)
             nearest, polls = -1 if is_done else nearest - max(known, 1), 0
     return total

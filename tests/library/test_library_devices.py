@@ -130,6 +130,17 @@ def test_both_axes(shoal_device):
     check()
 
 
+def test_repeated_calls_see_their_own_data(shoal_device):
+    """From the third on, calls that are alike reuse the second one's commands."""
+    hosts = [numbers(70_001, "i4", seed) for seed in range(5)]
+    arrays, outs = [shoal.asarray(host) for host in hosts], [shoal.empty(70_001, np.int32) for _ in hosts]
+    scans = [shoal.inclusive_scan(x) for x in arrays]
+    for host, x, scan, out in zip(hosts, arrays, scans, outs, strict=True):
+        assert_same(shoal.reduce(x), host.sum(dtype=np.int32))
+        assert shoal.inclusive_scan(x, out=out) is out
+        assert_same((scan, out), (host.cumsum(dtype=np.int32),) * 2)
+
+
 def test_scan_in_place(shoal_device):
     for n in boundary_sizes():
         host = numbers(n, "u4", n)

@@ -1,6 +1,7 @@
 """How data gets into and out of the library: views, tuples, `out=`, NumPy's protocols, and what is refused."""
 
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -116,6 +117,31 @@ def test_out_may_be_strided_or_on_the_host():
     points = np.zeros((6, 3), np.float32)
     shoal.transform(INTS, lambda v: vec3(v, 0, 1), out=points)
     assert points[5].tolist() == [5, 0, 1]
+
+
+def test_repeated_calls_plan_nothing_and_still_tell_arguments_apart(monkeypatch):
+    from shoal.stdlib.reducing import engine
+
+    x, table = shoal.arange(12).astype(np.uint8), shoal.zeros(1, np.uint8)
+    for turn in range(4):
+        table[0] = turn
+        assert shoal.reduce(x[:2], lambda a, b: b + table[0]) == 1 + turn
+        assert_same((shoal.reduce(x), shoal.reduce(x, max)), (np.uint8(66), np.uint8(11)))
+        assert (shoal.reduce(x[1:], min), shoal.reduce(x[2:], min), shoal.reduce(x, init=turn)) == (1, 2, 66 + turn)
+        assert shoal.sum(x.reshape(3, 4), axis=1).tolist() == [6, 22, 38]
+    with pytest.raises(TypeError, match="axis must be an integer"):
+        shoal.sum(x.reshape(3, 4), axis=1.0)
+    with shoal.profile() as seen:
+        shoal.reduce(x)
+    assert seen.launches == 1
+    monkeypatch.delattr(engine, "_run_passes")
+    assert shoal.reduce(x + 1) == 78
+
+
+def test_threads_share_a_repeated_call():
+    arrays = [shoal.full(5000, k) for k in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(shoal.reduce, arrays * 8)) == [0, 5000, 10_000, 15_000] * 8
 
 
 def test_a_single_value_stays_on_the_device_with_out():
