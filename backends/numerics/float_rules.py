@@ -9,9 +9,12 @@ import numpy as np
 
 from shoal.backends.numerics.lowering import Lowering, Rule
 from shoal.backends.numerics.polyfills import conversions, floats, halves
-from shoal.dsl.ir.nodes import FALSE, Atom, Const
+from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Const
 from shoal.dsl.ir.operations import OPERATIONS
-from shoal.dsl.scalars import BOOL, F64, Scalar, unsigned
+from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, U32, U64, Scalar, unsigned
+
+_INFINITIES = {F32: Const(U32, 0xFF << 23), F64: Const(U64, 0x7FF << 52)}
+_ALL_BUT_SIGN = {F32: Const(U32, I32.highest), F64: Const(U64, I64.highest)}
 
 
 def _bits(by: Lowering, value: Atom) -> Atom:
@@ -19,14 +22,16 @@ def _bits(by: Lowering, value: Atom) -> Atom:
 
 
 def _magnitude(by: Lowering, value: Atom) -> Atom:
-    return by.do("and", _bits(by, value), unsigned(value.type).highest >> 1)
+    return by.builder.op("and", _bits(by, value), _ALL_BUT_SIGN[value.type])
 
 
 def _against_infinity(comparison: str, by: Lowering, value: Atom) -> Atom:
-    return by.do(comparison, _magnitude(by, value), _bits(by, Const(value.type, math.inf)))
+    return by.builder.op(comparison, _magnitude(by, value), _INFINITIES[value.type])
 
 
 def _isnan(by: Lowering, value: Atom) -> Atom:
+    if isinstance(value, Const):
+        return TRUE if math.isnan(value.value) else FALSE
     source = by.builder.definitions.get(value)
     if source and source.name == "cast" and not source.args[0].type.is_float:
         return FALSE
@@ -40,14 +45,15 @@ def _copysign(by: Lowering, size: Atom, sign: Atom) -> Atom:
 
 def _ordered(by: Lowering, result: Atom, *operands: Atom) -> Atom:
     for operand in operands:
-        result = by.do("and", result, by.do("not", _isnan(by, operand)))
+        if (is_nan := _isnan(by, operand)) is not FALSE:
+            result = by.builder.op("and", result, by.builder.op("not", is_nan))
     return result
 
 
 def _compare(native: str, by: Lowering, a: Atom, b: Atom) -> Atom:
     if a is b:
         return _ordered(by, Const(BOOL, native != "native_lt"), a)
-    if any(isinstance(side, Const) and np.isnan(side.value) for side in (a, b)):
+    if any(isinstance(side, Const) and math.isnan(side.value) for side in (a, b)):
         return FALSE
     result = by.do(native, a, b)
     return result if by.fast_math or by.target.has("ieee_comparisons") else _ordered(by, result, a, b)
@@ -57,8 +63,8 @@ def _extreme(name: str, by: Lowering, a: Atom, b: Atom) -> Atom:
     if by.fast_math:
         return by.do(f"native_{name}", a, b)
     # The test on bits also keeps a driver from seeing its own `min` here.
-    wins = by.do("lt" if name == "min" else "gt", a, b)
-    wins = _ordered(by, wins, b) if _isnan(by, a) == FALSE else by.do("or", wins, _isnan(by, a))
+    wins, is_nan = by.do("lt" if name == "min" else "gt", a, b), _isnan(by, a)
+    wins = _ordered(by, wins, b) if is_nan is FALSE else by.do("or", wins, is_nan)
     return by.do("select", wins, a, b)
 
 

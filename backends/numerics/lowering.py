@@ -17,6 +17,7 @@ from shoal.dsl.target import Target
 # Takes the lowering, the operands and, where the signature leaves it open, the result's type. None keeps the operation.
 Rule: TypeAlias = Callable[..., Atom | None]
 
+_ATOMS = (Var, Const)
 _MOST_INLINED = 20  # statements
 
 
@@ -36,10 +37,10 @@ class Lowering(Rewriter):
         """An operation, lowered in its turn. A Python number takes the type of the operand before it."""
         atoms: list[Atom] = []
         for arg in args:
-            is_atom = isinstance(arg, Var | Const)
-            atoms.append(
-                cast(Atom, arg) if is_atom else Const(U32 if name.endswith(("shl", "shr")) else atoms[-1].type, arg)
-            )
+            if isinstance(arg, _ATOMS):
+                atoms.append(arg)
+            else:
+                atoms.append(Const(U32 if name.endswith(("shl", "shr")) else atoms[-1].type, arg))
         return self._by_rule(name, atoms, to) or self.builder.op(name, *atoms, to=to)
 
     def cast(self, value: Atom, to: Scalar) -> Atom:
@@ -72,8 +73,8 @@ class Lowering(Rewriter):
 
     def polyfill(self, source: Callable[..., Any], *args: object, fast_math: bool = False) -> Atom:
         """Calls a function in the kernel language. Arguments other than atoms are compile-time."""
-        atoms = tuple(arg for arg in args if isinstance(arg, Var | Const))
-        signature = tuple(arg.type if isinstance(arg, Var | Const) else arg for arg in args)
+        atoms = tuple(arg for arg in args if isinstance(arg, _ATOMS))
+        signature = tuple(arg.type if isinstance(arg, _ATOMS) else arg for arg in args)
         function, is_short = _compiled(source, signature, self.target, fast_math)
         if is_short:
             outer, self.fast_math = self.fast_math, fast_math
@@ -81,7 +82,8 @@ class Lowering(Rewriter):
             self.fast_math = outer
             return value
         result = Var(function.results[0].type)
-        lowered = lowered_polyfill(type(self), source, signature, self.target, fast_math)
+        kind: Any = type(self)  # mypy can't tell that a class is hashable
+        lowered = lowered_polyfill(kind, source, signature, self.target, fast_math)
         self.builder.body.append(Call(lowered, (result,), atoms, self.builder.span))
         return result
 
