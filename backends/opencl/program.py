@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from shoal.backends.opencl.memory import Buffer
 from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib, query, status_name
 from shoal.backends.opencl.physical import PhysicalDevice
 from shoal.backends.opencl.stream import Stream
+from shoal.backends.support.hardware import wants_build_logs
 from shoal.backends.support.orphans import Orphans
 from shoal.dsl.diagnostics import DeviceError
 
@@ -75,7 +75,7 @@ class ProgramBuilder:
 
     def build(self, shader: Shader, cache: BlobCache) -> Program:
         self._orphans.release()
-        verbose = os.environ.get("SHOAL_BUILD_LOG", "0") not in ("", "0")
+        verbose = wants_build_logs()
         options = self._options(shader, verbose)
         key = f"opencl binary 1\n{self._physical.versions}\n{options}\n{shader.source}"
         caching = self._keeps_binaries and not verbose

@@ -23,6 +23,10 @@ _PCI_VENDORS = {
 _FIRST_MESA_WITHOUT_LOOP_BUDGET = (26, 2)  # the earliest that was tried and has none
 
 
+def wants_build_logs() -> bool:
+    return os.environ.get("SHOAL_BUILD_LOG", "0") not in ("", "0")
+
+
 def vendor_name(pci_id: int, description: str = "") -> str:
     """Metal and some OpenCL drivers give no PCI id, so the description is the second resort."""
     words = re.findall(r"[a-z]+", description.lower())

@@ -12,7 +12,9 @@ from shoal.backends.support.hardware import (
     quiet_vulkan_layers,
     shader_arithmetic,
     vendor_name,
+    wants_build_logs,
 )
+from shoal.backends.vulkan import statistics
 from shoal.backends.vulkan.native import (
     INSTALL_HINT,
     NULL,
@@ -50,7 +52,7 @@ _OPTIONAL = {
 _WANTED = frozenset(_REQUIRED).union(
     *_OPTIONAL.values(),
     ("subgroupSizeControl", "computeFullSubgroups", "shaderSubgroupExtendedTypes", "subgroupBroadcastDynamicId"),
-    ("storagePushConstant8", "storagePushConstant16", "cooperativeMatrix"),
+    ("storagePushConstant8", "storagePushConstant16", "cooperativeMatrix", "pipelineExecutableInfo"),
 )
 _SIZE_CONTROL = "VK_EXT_subgroup_size_control"
 _INTEGER_DOT = "VK_KHR_shader_integer_dot_product"
@@ -58,6 +60,7 @@ _CORE_IN_1_3 = {_SIZE_CONTROL, _INTEGER_DOT, "VK_KHR_maintenance4"}
 _FEATURE_STRUCTS = {
     _SIZE_CONTROL: "SubgroupSizeControlFeatures",
     _INTEGER_DOT: "ShaderIntegerDotProductFeatures",
+    statistics.EXTENSION: "PipelineExecutablePropertiesFeaturesKHR",
     "VK_EXT_shader_atomic_float": "ShaderAtomicFloatFeaturesEXT",
     "VK_KHR_cooperative_matrix": "CooperativeMatrixFeaturesKHR",
 }
@@ -118,8 +121,11 @@ class PhysicalDevice:
         if properties.apiVersion < _VULKAN_1_2:
             return
         self._listed_extensions = extension_names(lib.vkEnumerateDeviceExtensionProperties, handle)
+        if not wants_build_logs():
+            self._listed_extensions.discard(statistics.EXTENSION)
         self._extensions = self._listed_extensions | (_CORE_IN_1_3 if properties.apiVersion >= _VULKAN_1_3 else set())
         self._query_features()
+        self.logs_builds = "pipelineExecutableInfo" in self._features
         self._core = self._query("Vulkan11Properties")
         if any(uuid := bytes(self._core.deviceUUID)):
             self.identity = (self.name, uuid)

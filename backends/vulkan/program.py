@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from shoal.backends.interface import Groups, Shader
 from shoal.backends.support.orphans import Orphans
+from shoal.backends.vulkan import statistics
 from shoal.backends.vulkan.barriers import BEFORE_DISPATCH
 from shoal.backends.vulkan.memory import Allocator, Buffer
 from shoal.backends.vulkan.native import NULL, check, create, ffi, lib, struct
@@ -131,8 +133,12 @@ class ProgramBuilder:
             if self._physical.fills_subgroups and shader.group_size % self._physical.subgroup_size == 0:
                 stage.flags = lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
         info = struct("ComputePipelineCreateInfo", stage=stage[0], layout=layout, basePipelineIndex=-1)
+        if self._physical.logs_builds:
+            info.flags = lib.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
         pipeline = ffi.new("VkPipeline *")
         result = lib.vkCreateComputePipelines(self._device, NULL, 1, info, NULL, pipeline)
         lib.vkDestroyShaderModule(self._device, module, NULL)
         check(result, f"compile {shader.name}")
+        if self._physical.logs_builds:
+            print(f"Build log of {shader.name}:\n{statistics.describe(self._device, pipeline[0])}", file=sys.stderr)
         return pipeline[0]
