@@ -1,0 +1,29 @@
+"""Runs the Python samples of each page, top to bottom, as one program."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support.processes import run_python
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))) if "```python" in page.read_text()
+]
+_QUIET = "import sys\nsys.stderr = sys.stdout  # on a slow machine, tuning shows its progress\n"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def without_places(text):
+    return re.sub(r'File ".*", line \d+| *\^+', "", text)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_samples_run_and_print_what_is_quoted(page, tmp_path):
+    printed = run_python(tmp_path, _QUIET + "\n".join(blocks(page, "python")), SHOAL_DEVICE="sim")
+    for quoted in blocks(page, "text"):
+        if "GB/s" not in quoted:  # a table of one machine's devices
+            assert without_places(quoted) in without_places(printed)
