@@ -62,7 +62,7 @@ def compare_call(
         chosen = [device for device in chosen if device is not simulator]
     else:
         first, expected = _attempt_reference(call, reference)
-    judge = _Judge(call.names, expected, Tolerance(rtol, atol), isinstance(target, Launch))
+    judge = _Judge(call, expected, Tolerance(rtol, atol), isinstance(target, Launch))
     rows = [device if isinstance(device, Row) else judge.verdict(*_attempt(call, device)) for device in chosen]
     return Report(title_of(target), first, rows, judge.tolerances)
 
@@ -116,8 +116,8 @@ def _attempt_reference(call: Call, reference: Any) -> tuple[Row, Outcome | None]
 
 
 class _Judge:
-    def __init__(self, names: list[str], expected: Outcome | None, tolerance: Tolerance, is_launch: bool) -> None:
-        self._names, self._expected, self._tolerance, self._is_launch = names, expected, tolerance, is_launch
+    def __init__(self, call: Call, expected: Outcome | None, tolerance: Tolerance, is_launch: bool) -> None:
+        self._call, self._expected, self._tolerance, self._is_launch = call, expected, tolerance, is_launch
         self.tolerances: dict[str, tuple[float, float]] = {}
 
     def verdict(self, row: Row, actual: Outcome | None) -> Row:
@@ -132,7 +132,8 @@ class _Judge:
             found.add("result", actual.returned, expected.returned)
         for number in sorted(actual.written | expected.written):
             if actual.arrays[number].size or expected.arrays[number].size:
-                found.add(self._names[number], actual.arrays[number], expected.arrays[number])
+                name, before = self._call.names[number], self._call.originals[number]
+                found.add(name, actual.arrays[number], expected.arrays[number], before)
         if not found.compared:
             return replace(row, status="unchecked", note="the target returned nothing and wrote to no array")
         self.tolerances |= found.tolerances

@@ -6,6 +6,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,14 +38,17 @@ class Tolerance(NamedTuple):
     atol: float | None = None
 
     def resolve(self, dtype: np.dtype[Any], expected: HostArray) -> tuple[float, float]:
-        """A fixed `atol` would pass anything small enough, so the default follows the size of the expected values."""
+        """A fixed `atol` would pass anything small enough, so the default follows the size of the expected values.
+
+        Each size counts once, so that a huge marker in most elements doesn't excuse errors in the rest.
+        """
         usual = DEFAULT_RTOL.get(dtype.name, DEFAULT_RTOL["float64"])
         rtol = usual if self.rtol is None else self.rtol
         if self.atol is not None or not rtol:
             return rtol, self.atol or 0.0
         sizes = np.abs(expected.flat[:: expected.size // _SAMPLE + 1])
-        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-        typical = float(np.sort(sizes)[(len(sizes) - 1) // 2]) if len(sizes) else 0.0
+        sizes = np.unique(sizes[np.isfinite(sizes) & (sizes > 0)])
+        typical = float(sizes[(len(sizes) - 1) // 2]) if len(sizes) else 0.0
         return rtol, max(min(rtol, usual) * typical, float(np.finfo(dtype).smallest_normal))
 
 
@@ -60,7 +64,12 @@ def settled(value: Any) -> Any:
         return {key: settled(item) for key, item in value.items()}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: settled(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    return value
+    is_record = isinstance(value, SimpleNamespace) or (_has_no_equality(value) and not callable(value))
+    return settled(vars(value)) if is_record and hasattr(value, "__dict__") else value
+
+
+def _has_no_equality(value: Any) -> bool:
+    return not any("__eq__" in vars(base) for base in type(value).__mro__[:-1])
 
 
 class Differences:
@@ -73,8 +82,8 @@ class Differences:
         self.worst_error = 0.0
         self.tolerances: dict[str, tuple[float, float]] = {}  # for each float type, the widest that was applied
 
-    def add(self, name: str, actual: Any, expected: Any) -> None:
-        """Both have been `settled`."""
+    def add(self, name: str, actual: Any, expected: Any, before: HostArray | None = None) -> None:
+        """Both have been `settled`. `before` is what a written array held at first."""
         if isinstance(actual, dict) and isinstance(expected, dict):
             if self._same(f"{name}.keys()", sorted(actual, key=repr), sorted(expected, key=repr)):
                 for key in actual:
@@ -84,7 +93,7 @@ class Differences:
         elif _is_numeric(actual) and _is_numeric(expected):
             # A Python float that a device gives has almost always been an f32.
             precision = np.dtype(np.float32) if type(actual) is float else None
-            self._add_arrays(name, np.asarray(actual), np.asarray(expected), precision)
+            self._add_arrays(name, np.asarray(actual), np.asarray(expected), precision, before)
         elif actual is not None or expected is not None:
             self._same(name, _brief(actual), _brief(expected))
 
@@ -98,7 +107,14 @@ class Differences:
             for position, pair in enumerate(zip(ours, theirs, strict=True)):
                 self.add(f"{name}[{position}]", *pair)
 
-    def _add_arrays(self, name: str, actual: HostArray, expected: HostArray, precision: np.dtype[Any] | None) -> None:
+    def _add_arrays(
+        self,
+        name: str,
+        actual: HostArray,
+        expected: HostArray,
+        precision: np.dtype[Any] | None,
+        before: HostArray | None,
+    ) -> None:
         if actual.shape != expected.shape or not actual.size:
             self._same(f"{name}.shape", actual.shape, expected.shape)
             return
@@ -108,8 +124,11 @@ class Differences:
             self._same(f"{name}.dtype", str(actual.dtype), str(expected.dtype))
             return
         found = []
+        earlier = _leaves(before, "") if before is not None and before.shape == expected.shape else {}
         for (field, got), wanted in zip(ours.items(), theirs.values(), strict=True):
-            wrong = self._wrong(got, wanted, precision)
+            # What was never written may be junk of any size, so it has no say in the tolerance.
+            produced = wanted[wanted != earlier[field]] if field in earlier else wanted
+            wrong = self._wrong(got, wanted, precision, produced)
             self.compared += got.size
             self.mismatches += int(np.count_nonzero(wrong))
             if wrong.any():
@@ -118,7 +137,9 @@ class Differences:
                 found.append(Mismatch(where, at[: actual.ndim], got[at], wanted[at]))
         self.first = self.first or min(found, key=lambda mismatch: mismatch.index, default=None)
 
-    def _wrong(self, actual: HostArray, expected: HostArray, precision: np.dtype[Any] | None) -> HostArray:
+    def _wrong(
+        self, actual: HostArray, expected: HostArray, precision: np.dtype[Any] | None, produced: HostArray
+    ) -> HostArray:
         differs: HostArray = np.array(actual != expected)
         kinds = actual.dtype.kind + expected.dtype.kind
         if not set(kinds) <= set("biufc"):
@@ -130,7 +151,7 @@ class Differences:
             if kinds[0] in "fc":
                 floats = [np.finfo(array.dtype).dtype for array in (actual, expected) if array.dtype.kind in "fc"]
                 coarsest = min([*floats, precision or floats[0]], key=lambda dtype: dtype.itemsize)
-                rtol, atol = self._tolerance.resolve(coarsest, expected)
+                rtol, atol = self._tolerance.resolve(coarsest, produced if produced.size else expected)
                 self.tolerances[coarsest.name] = max(self.tolerances.get(coarsest.name, (rtol, atol)), (rtol, atol))
                 errors[np.isinf(ours) & (theirs.astype(ours.dtype) == ours)] = 0  # only a wider type could hold it
                 differs[differs.copy()] = np.isinf(errors) | (errors > atol + rtol * np.abs(_widened(theirs)))

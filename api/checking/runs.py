@@ -83,6 +83,7 @@ class Call:
         self._reference_variables = self._reach.add({_REFERENCE: reference})
         self._snapshot = Snapshot([found.array for found in self._reach.arrays])
         self.names = [found.path.name for found in self._found]
+        self.originals = [self._snapshot.original(found.array) for found in self._found]
 
     def run_reference(self) -> Outcome:
         copies = Copies(self._snapshot, None)
@@ -167,7 +168,7 @@ class Call:
         outcome = Outcome(settled(returned), [])
         for number, (array, path) in enumerate(self._found):
             present = path.follow(own)  # the call may have put another array in its place
-            after, before = settled(present if is_array(present) else copies.of(array)), self._snapshot.original(array)
+            after, before = settled(present if is_array(present) else copies.of(array)), self.originals[number]
             if _same_bits(after, before):
                 after = before  # which saves keeping a copy of each input
             else:

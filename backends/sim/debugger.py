@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from shoal.backends.sim.batch import Batch, Frame, Lanes, Step
+from shoal.backends.sim.places import contents
 from shoal.dsl.diagnostics import DeviceError, Span
 from shoal.dsl.ir.nodes import Breakpoint
+from shoal.dsl.ir.placements import Placement
 
 _THREAD_VARIABLE = "SHOAL_BREAK_THREAD"
 
@@ -27,7 +29,12 @@ def breakpoint_step(statement: Breakpoint, args: list[int]) -> Step:
             return
         picked = lanes.indices[0] if choice else lanes.indices
         values = [batch.per_lane(frame[arg])[picked] for arg in args]
-        _stop(statement.span, {name: build(values) for name, build in statement.variables.items()})
+        variables = {}
+        for name, build in statement.variables.items():
+            value = build(values)
+            if not isinstance(value, Placement) or (value := contents(value, batch, picked)) is not None:
+                variables[name] = value
+        _stop(statement.span, variables)
 
     return step
 

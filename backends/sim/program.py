@@ -85,7 +85,10 @@ class SimProgram:
                 tracked = self._usages is not None and not is_local
                 batch.storage[memory] = Storage(size * len(groups), tracked=tracked, zeroed=is_local)
             if self._usages is not None:
-                batch.sanitizer = sanitizer = sanitizer or Sanitizer(self._usages, batch)
+                sanitizer = sanitizer or Sanitizer(
+                    self._usages, batch, dict(zip(self._kernel.params, args, strict=True))
+                )
+                batch.sanitizer = sanitizer
                 sanitizer.start_batch(batch)
             try:
                 self._routine(batch, args)

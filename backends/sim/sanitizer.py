@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,8 +10,9 @@ import numpy as np
 from shoal.backends.sim.batch import Batch, Lanes
 from shoal.backends.sim.clock import Clock
 from shoal.backends.sim.history import History
+from shoal.backends.sim.places import name_element
 from shoal.dsl.diagnostics import RaceError
-from shoal.dsl.ir.nodes import ATOMICS, Access, Memory
+from shoal.dsl.ir.nodes import ATOMICS, Access, Memory, Var
 from shoal.dsl.ir.references import Values
 
 _WRITE, _READ, _ATOMIC_WRITE, _ATOMIC_READ = "write", "read", "atomic update", "atomic read"
@@ -46,11 +47,12 @@ def survey(accesses: Sequence[Access], packs_bytes: bool) -> dict[Memory, Usage]
 
 
 class Sanitizer:
-    def __init__(self, usages: dict[Memory, Usage], first: Batch) -> None:
+    def __init__(self, usages: dict[Memory, Usage], first: Batch, params: Mapping[Var, Values]) -> None:
         """No later batch may be larger than the first."""
         self.clock = Clock(first.group_size, first.subgroup_size)
         self._usages = usages
         self._batch = first
+        self._params = params
         # Only for the manners that could race with another that the kernel uses.
         self._histories = {
             memory: {
@@ -89,7 +91,7 @@ class Sanitizer:
                 storage.mark_elements(elements, size)
             elif (position := storage.first_unwritten(elements, size, wholly=packs_bytes)) is not None:
                 stamp = self.clock.tick(access) + int(codes[position])
-                place = _place(access, int(elements[position]) * size)
+                place = name_element(access, int(elements[position]) * size, self._params)
                 raise RaceError(f"read of uninitialised memory at {place}\n{self._describe(stamp)}")
         if access.order != "relaxed":
             self.clock.order_everything()
@@ -110,18 +112,14 @@ class Sanitizer:
                 histories[manner].add(cells, codes, time)
         if conflict:
             position, earlier = conflict
+            place = name_element(access, int(cells[position]) * cell_size, self._params)
             raise RaceError(
-                f"data race on {_place(access, int(cells[position]) * cell_size)}: nothing orders these two accesses\n"
+                f"data race on {place}: nothing orders these two accesses\n"
                 f"{self._describe(earlier)}\n{self._describe(time + int(codes[position]))}"
             )
 
     def _describe(self, stamp: int) -> str:
         access, group, thread = self.clock.explain(stamp)
-        return f"{_MANNERS[access.kind]} by {self._batch.names.describe(group, thread)}\n{access.span.blamed().show()}"
-
-
-def _place(access: Access, byte: int) -> str:
-    memory, element = access.memory, byte // access.element.size
-    if memory.space == "shared":
-        return f"shared {memory.name}[{element % memory.length}]"
-    return f"{memory.name}[{element}] (byte {byte} of its buffer)"
+        blamed, *callers = access.span.blamed().chain()
+        lines = [f"{_MANNERS[access.kind]} by {self._batch.names.describe(group, thread)}", blamed.show()]
+        return "\n".join(lines + [f"called from\n{caller.show()}" for caller in callers if not caller.internal])

@@ -45,6 +45,7 @@ from shoal.dsl.front.values import (
     type_value,
 )
 from shoal.dsl.ir.nodes import FALSE, Breakpoint, Const
+from shoal.dsl.ir.placements import Placement
 from shoal.dsl.scalars import BOOL, I32, Scalar
 from shoal.dsl.types import ValueType, host_value, leaves
 from shoal.dsl.vectors import mat, vec
@@ -230,6 +231,16 @@ def _rebuilder(of: ValueType, start: int) -> Callable[[Sequence[Any]], Any]:
     return rebuild
 
 
+def _placer(array: ArrayRef, start: int) -> Callable[[Sequence[Any]], Placement]:
+    rank, known = len(array.shape), (array.name, array.element, array.memories, array.unit)
+
+    def place(values: Sequence[Any]) -> Placement:
+        offset, *words = values[start : start + 1 + 2 * rank]
+        return Placement(*known, offset, tuple(words[:rank]), tuple(words[rank:]))
+
+    return place
+
+
 @compiles(breakpoint)
 def _breakpoint(context: Context) -> Value:
     if context.target.kind != "sim":
@@ -239,6 +250,10 @@ def _breakpoint(context: Context) -> Value:
     for name, value in context.frame.variables.items():
         if isinstance(value, Static):
             variables[name] = lambda _, known=value.value: known
+        elif isinstance(value, ArrayRef):
+            if value.memories[0].space != "local" and not value.steps:
+                variables[name] = _placer(value, len(atoms))
+                atoms += value.offset, *value.shape, *value.strides
         elif of := find_value_type(value):
             variables[name] = _rebuilder(of, len(atoms))
             atoms += scalars(typed(context, value))

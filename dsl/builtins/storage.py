@@ -29,6 +29,7 @@ from shoal.dsl.front.values import (
     scalars,
 )
 from shoal.dsl.ir.nodes import Atom, Const, For, Memory, Var
+from shoal.dsl.ir.placements import Placement
 from shoal.dsl.scalars import I32
 from shoal.dsl.types import leaves
 
@@ -54,7 +55,10 @@ def _allocate(context: Context, space: str, dtype: Value, shape: Value) -> Array
     name = _assigned_name(context) or space
     memories = tuple(Memory(space, name, scalar, math.prod(sizes)) for scalar, _ in leaves(element))
     strides = tuple(Const(I32, math.prod(sizes[axis + 1 :])) for axis in range(len(sizes)))
-    return ArrayRef(name, element, memories, Const(I32, 0), tuple(Const(I32, size) for size in sizes), strides)
+    layout = Const(I32, 0), tuple(Const(I32, size) for size in sizes), strides
+    for memory in memories:
+        memory.arrays = (Placement(name, element, memories, 0, *layout),)
+    return ArrayRef(name, element, memories, *layout)
 
 
 def shared(dtype: Any, shape: int | tuple[int, ...]) -> Any:

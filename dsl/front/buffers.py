@@ -11,6 +11,7 @@ from shoal.dsl.front.context import Context
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import ArrayRef, LazyRef
 from shoal.dsl.ir.nodes import Atom, Const, Var
+from shoal.dsl.ir.placements import Placement
 from shoal.dsl.scalars import I32
 from shoal.dsl.types import Aggregate, ValueType
 
@@ -56,6 +57,8 @@ def stored_ref(context: Context, array: Any, slot: str, name: str, wanted: Value
         for axis in range(rank)
     ]
     is_dense = kind.layout == "contiguous" or (inner == 1 and kind.layout == "rows")
+    if is_dense or not inner:
+        memory.arrays += (Placement(name, element, (memory,), kind.unit, offset, tuple(shape), tuple(strides[:outer])),)
     return ArrayRef(
         name,
         element,

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shoal.dsl.diagnostics import NOWHERE, Span
+from shoal.dsl.ir.placements import Placement
 from shoal.dsl.scalars import BOOL, Scalar
 
 
@@ -79,7 +80,8 @@ class Memory:
     name: str
     element: Scalar | None = None  # a buffer has one only after lowering for typed bindings
     length: int = 0
-    width: int = 1  # for typed bindings, the scalars in each vector that the buffer is declared to hold
+    width: int = 1  # the scalars in each vector of a typed binding, or of a shared array that moves only whole ones
+    arrays: tuple[Placement, ...] = field(default=(), repr=False)
 
 
 @dataclass(eq=False, slots=True)
@@ -97,9 +99,9 @@ class Access:
     """A "load", a "store" or one of `ATOMICS`.
 
     In a buffer the address is `index * stride + offset` bytes, reckoned without overflow and aligned for the access;
-    elsewhere it is element `index`, an `i32` too. A load with several results, or a store with several arguments, is
-    one wide access to consecutive elements of a buffer. Where a value is wider than `element`, a load extends and a
-    store truncates. Under a false `guard` memory is left alone and the results are zero.
+    elsewhere it is element or vector `index`, an `i32` too. A load with several results, or a store with several
+    arguments, is one wide access to consecutive elements of a buffer, or to one vector. Where a value is wider than
+    `element`, a load extends and a store truncates. Under a false `guard` memory is left alone and the results are zero.
     """
 
     kind: str
@@ -114,6 +116,7 @@ class Access:
     order: str = "relaxed"
     uniform: bool = False  # a load from shared memory, between barriers, that is the same for the whole group
     span: Span = NOWHERE
+    form: str = ""  # of a load or store that serves tensor cores: see `matrices.py`
 
 
 # Each gives the old value, but for "atomic_store". "atomic_cas" takes the expected value and the new one.

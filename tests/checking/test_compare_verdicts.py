@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -171,6 +172,8 @@ NAN, INF = np.nan, np.inf
         (f32([1, 1, 1e-7]), f32([1, 1, 0]), {}, True),
         (f32([1, 1, 1e-7]), f32([1, 1, 0]), {"atol": 0}, False),
         (f32([1, 2, 1e30]), f32([1, 1, 1e30]), {}, False),
+        (f32([2, 1e30, 1e30]), f32([1, 1e30, 1e30]), {}, False),
+        (SimpleNamespace(a=f32([1, 2])), SimpleNamespace(a=[1, 2]), {}, True),
         (f32([0]), f32([1e-40]), {}, True),
         (np.float16([1.002]), [1.0], {}, True),
         (np.float64([1 + 1e-9]), np.float64([1]), {}, False),
@@ -196,6 +199,15 @@ NAN, INF = np.nan, np.inf
 )
 def test_what_counts_as_agreement(actual, expected, tolerances, agrees):
     assert verdict(actual, expected, **tolerances).status == ("ok" if agrees else "mismatch")
+
+
+def test_elements_that_were_not_written_excuse_no_error():
+    y = np.arange(100, dtype=f32) * f32(1e20)
+
+    def reference(a, x, y):
+        y[0] += a * x[0] + 1
+
+    assert not compare(saxpy[1], 1.0, np.ones(1, f32), y, devices="sim", reference=reference).ok
 
 
 def test_the_first_mismatch_names_the_element_and_field():
