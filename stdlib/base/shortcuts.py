@@ -27,7 +27,7 @@ from shoal.stdlib.base.policies import PLANNED
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _MOST_SHORTCUTS = 256
-_MOST_SCRATCH = 16 << 20  # bytes, that all shortcuts keep between them
+_MOST_SCRATCH = 32 << 20  # bytes, that all shortcuts keep between them
 _PLAIN = (type(None), bool, int, str, np.dtype)
 
 

@@ -12,11 +12,9 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.dsl.intrinsics import assume, group_threads, local_index, static, type_of
-from shoal.dsl.language import atomic, barrier, ctz, global_id, global_size, group_id, load, popcount, shared, unroll
+from shoal.dsl.language import atomic, barrier, ctz, global_id, global_size, load, popcount, shared, unroll
 from shoal.dsl.types import Const, i32, u32, u64
 from shoal.runtime.kernels import kernel
-from shoal.stdlib import group
-from shoal.stdlib.operators import add
 from shoal.stdlib.sorting.order import rank_of_float, size_of
 
 BINS = 256
@@ -25,8 +23,8 @@ COPY, SKIP = -1, -2  # what a pass does, if it has no digit
 # A sort's ledger is an array of i32 that starts as zeros. It has a row of BINS words for these,
 TICKETS = 0  # how many tiles each pass has handed out
 VARYING = 8  # a bit for each digit that isn't the same in all keys
-# then a row for each digit, with its counts and later the bins' starts, and then whatever the passes need.
-STARTS = BINS
+# then a row for each digit, with the count of each bin, and then whatever the passes need.
+COUNTS = BINS
 
 
 def steps(count: int, policy: Any) -> Any:
@@ -102,20 +100,20 @@ def count_digits(keys: Any, ledger: Any, is_float: Const[bool], policy: Any) -> 
         tally(keys[whole * width + i])
     barrier()
 
+    sample, varying = ranked(keys[0], is_float), 0
     for digit in range(digits):
         count = 0
         for copy in range(copies):
             count += bins[t * columns + digit * copies + (copy + t) % copies]
         if count > 0:
-            atomic.add(ledger, STARTS + digit * BINS + t, count)
-
-
-@kernel(group_size=BINS)
-def lay_out_bins(ledger: Any, n: i32, digits: i32, flips: i32) -> None:
-    """One group for each digit."""
-    digit, t = group_id(), local_index()
-    mine = STARTS + digit * BINS + (t ^ bin_flip(digit, digits, flips))
-    count = atomic.load(ledger, mine)
-    atomic.store(ledger, mine, group.exclusive_scan(count, add, 0))
-    if 0 < count < n:
-        atomic.or_(ledger, VARYING, 1 << (digit & 7))
+            atomic.add(ledger, COUNTS + digit * BINS + t, count)
+        varying |= i32(count > 0 and t != digit_of(sample, 8 * digit)) << digit
+    # One thread in each group tells the ledger, as atomics on one address take turns.
+    barrier()
+    if t == 0:
+        bins[0] = 0
+    barrier()
+    atomic.or_(bins, 0, varying)
+    barrier()
+    if t == 0:
+        atomic.or_(ledger, VARYING, bins[0])

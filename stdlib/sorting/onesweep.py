@@ -9,26 +9,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from shoal.dsl.intrinsics import assume, local_index, static, type_of, uniform_load
-from shoal.dsl.language import atomic, barrier, local, opaque, shared, unroll
+from shoal.dsl.intrinsics import assume, ballot_equal, local_index, static, type_of, uniform_load
+from shoal.dsl.language import atomic, barrier, local, opaque, popcount, shared, unroll
 from shoal.dsl.types import Const, i32, u32, u64
 from shoal.runtime.kernels import kernel
 from shoal.stdlib import group, subgroup
-from shoal.stdlib.operators import add
 from shoal.stdlib.sorting.digit_look_back import keys_before, publish_count, publish_total, stamp_of
-from shoal.stdlib.sorting.digit_ranking import (
-    claim_in_any_order,
-    claim_in_order,
-    repaired_slot,
-    sees_disorder,
-    sorted_part,
-)
 from shoal.stdlib.sorting.digits import (
     BINS,
     COPY,
-    STARTS,
+    COUNTS,
     TICKETS,
     VARYING,
+    bin_flip,
     copy_span,
     digit_count,
     digit_of,
@@ -38,8 +31,7 @@ from shoal.stdlib.sorting.digits import (
 )
 from shoal.stdlib.sorting.order import size_of
 
-_TILE, _TASK, _SHIFT, _ZERO, _CROWDED, _DISORDERED = range(6)
-_CROWDED_SHARE = 16  # atomic adds to one counter take turns, so a bin with this share of a tile makes ballots quicker
+_TILE, _TASK, _SHIFT, _ZERO, _LOWER_HALF = range(5)
 
 
 def _load_tile(column: Any, start: Any, count: Any, policy: Any) -> Any:
@@ -47,13 +39,25 @@ def _load_tile(column: Any, start: Any, count: Any, policy: Any) -> Any:
     width, items = subgroup.size(), local(column.dtype, policy.items)
     first = subgroup.id() * width * policy.items + subgroup.lane()
     if count == policy.threads * policy.items:
-        own = assume(start + first, 0, 2**31 - 1 - (policy.items - 1) * width)  # so that k is an offset
+        own = assume(start + first, 0, 2**31 - 1 - (policy.items - 1) * width)  # so that k is a constant offset
         for k in steps(policy.items, policy):
             items[k] = column[own + k * width]
     else:
         for k in steps(policy.items, policy):
             items[k] = column[start + first + k * width] if first + k * width < count else ~column.dtype(0)
     return items
+
+
+def _claim_slot(counters: Any, first: Any, digit: Any) -> Any:
+    """The next free slot for this digit. Lanes with the same digit get theirs in order."""
+    peers = (u32(1) << subgroup.lane()) - 1
+    for bit in unroll(8):
+        peers &= ballot_equal(digit & 1 << bit != 0)
+    slot = counters[first + digit] + popcount(peers)
+    subgroup.barrier()
+    atomic.add(counters, first + digit, 1)
+    subgroup.barrier()
+    return slot
 
 
 def _put_field(words: Any, k: Any, bits: int, value: Any) -> None:
@@ -79,24 +83,20 @@ def _for_own_bins(visit: Any, policy: Any) -> None:
 
 
 @kernel
-def sweep(
-    sources: Any, targets: Any, ledger: Any, turn: i32, descending: i32, is_float: Const[bool], policy: Any
-) -> None:
+def sweep(sources: Any, targets: Any, ledger: Any, turn: i32, flips: i32, is_float: Const[bool], policy: Any) -> None:
     """Sorts `sources`, a tuple of arrays of unsigned integers, by a digit of the first."""
     keys, carried = sources[0], sources[1:]
     threads, items, digits = policy.threads, policy.items, digit_count(keys)
     size, subgroups = threads * items, threads // subgroup.size()
     cell = u64 if max(static(size_of, source.dtype) for source in sources) == 8 else u32
     counters, staged = shared(i32, subgroups * BINS), shared(cell, size)
-    destinations, notes = shared(i32, BINS), shared(i32, 6)
-    is_checkable = policy.trusts_atomics and not carried and not is_float
+    destinations, notes = shared(i32, BINS), shared(i32, 5)
     t, own_counters = local_index(), subgroup.id() * BINS
 
     if t == 0:
         notes[_TILE] = atomic.add(ledger, TICKETS + turn, 1)
         chosen = task_of(atomic.load(ledger, VARYING), turn, digits)
         notes[_TASK], notes[_SHIFT], notes[_ZERO] = chosen, 8 * chosen, 0
-        notes[_CROWDED], notes[_DISORDERED] = 0, 0
     for k in steps(subgroups * BINS // threads, policy):
         counters[k * threads + t] = 0
     barrier()
@@ -112,60 +112,54 @@ def sweep(
     def digit_in(key: Any, shift: Any) -> Any:
         return digit_of(ranked(key, is_float), shift)
 
+    # For each of this thread's bins: its keys in the whole input, those in this tile, and where the latter move to.
+    owned = BINS // threads
+    overall, totals, offsets = local(i32, owned), local(i32, owned), local(i32, owned)
     held = _load_tile(keys, start, count, policy)
-    ranks = local(u32, (items + 1) // 2)
+    for j in unroll(owned):
+        overall[j] = atomic.load(ledger, COUNTS + task * BINS + t * owned + j)
     for k in steps(items, policy):
-        rank = atomic.add(counters, own_counters + digit_in(held[k], 8 * task), 1)
-        if is_checkable and policy.trusts_atomics == 2:
-            _put_field(ranks, k, 16, rank)
+        atomic.add(counters, own_counters + digit_in(held[k], 8 * task), 1)
     barrier()
 
-    statuses, stamp = STARTS + digits * BINS, stamp_of(turn)
-    totals, offsets = local(i32, BINS // threads), local(i32, BINS // threads)
+    statuses, stamp = COUNTS + digits * BINS, stamp_of(turn)
 
     def publish(j: Any, value: Any) -> None:
         totals[j] = sum(counters[s * BINS + value] for s in unroll(subgroups))
         publish_count(ledger, statuses + value, tile, totals[j], stamp)
-        if is_checkable and (totals[j] > size // _CROWDED_SHARE or count < size):
-            atomic.store(notes, _CROWDED, 1)
 
     _for_own_bins(publish, policy)
-    free = local(i32, 1)
-    free[0] = group.exclusive_scan(sum(totals[j] for j in unroll(BINS // threads)), add, 0)
+    below = local(i32, 2)  # how many keys have lesser digits: in this tile, and in all
+    below[0], below[1] = group.exclusive_scan(tuple(sum(row[j] for j in unroll(owned)) for row in (totals, overall)))
+    if t == threads // 2:
+        notes[_LOWER_HALF] = below[1]
+    flip = bin_flip(task, digits, flips)
 
     def reserve(j: Any, value: Any) -> None:
-        offsets[j] = atomic.load(ledger, STARTS + task * BINS + value) - free[0]
+        offsets[j] = (len(keys) - below[1] - overall[j] if flip & 1 else below[1]) - below[0]
+        below[1] += overall[j]
         for s in steps(subgroups, policy):
             taken = counters[s * BINS + value]
-            counters[s * BINS + value] = free[0]
-            free[0] += taken
+            counters[s * BINS + value] = below[0]
+            below[0] += taken
 
     _for_own_bins(reserve, policy)
     barrier()
+    if flip >> 7 != flip & 1:  # the digit has a sign, so the bins' two halves change places
+        move = (len(keys) if t < threads // 2 else 0) - notes[_LOWER_HALF]
+        for j in unroll(owned):
+            offsets[j] += -move if flip & 1 else move
 
     # Reading these anew stops the driver from keeping each key's digit, or a float's rank, alive since the count.
     shift, zero = notes[_SHIFT], notes[_ZERO]
     slots = local(u32, (items + 1) // 2)
-    if is_checkable and uniform_load(notes, _CROWDED) == 0:
-        for k in steps(items, policy):
-            if policy.trusts_atomics == 2:
-                staged[counters[own_counters + digit_in(held[k], shift + zero)] + _field(ranks, k, 16)] = cell(held[k])
-            else:
-                staged[claim_in_any_order(counters, own_counters, digit_in(held[k], shift + zero))] = cell(held[k])
-        barrier()
-        if sees_disorder(staged, sorted_part(keys.dtype, shift, descending), policy):
-            atomic.store(notes, _DISORDERED, 1)
-    else:
-        for k in steps(items, policy):
-            key = held[k] ^ type_of(held[k])(zero) if is_float else held[k]
-            if policy.unsafe:
-                slot = claim_in_any_order(counters, own_counters, digit_in(key, shift))
-            else:
-                slot = claim_in_order(counters, own_counters, digit_in(key, shift), policy)
-            staged[slot] = cell(key)
-            if carried:
-                _put_field(slots, k, 16, slot)
-    if carried:
+    for k in steps(items, policy):
+        key = held[k] ^ type_of(held[k])(zero) if is_float else held[k]
+        slot = _claim_slot(counters, own_counters, digit_in(key, shift))
+        staged[slot] = cell(key)
+        if carried:
+            _put_field(slots, k, 16, slot)
+    if carried and policy.prefetch:
         first_values = _load_tile(carried[0], start, count, policy)  # in flight during the look-back
 
     def locate(j: Any, value: Any) -> None:
@@ -176,37 +170,40 @@ def sweep(
     _for_own_bins(locate, policy)
     barrier()
 
-    def scatter_key(i: Any, slot: Any) -> None:
+    def scatter_key(i: Any) -> None:
         key = keys.dtype(staged[i])
-        targets[0][destinations[digit_in(key, shift)] + slot] = key
+        targets[0][destinations[digit_in(key, shift)] + i] = key
 
     if not carried:
-        if is_checkable and notes[_DISORDERED] != 0:
-            for i in range(t, size, threads):
-                scatter_key(i, repaired_slot(staged, i, shift, sorted_part(keys.dtype, shift, descending)))
-        elif count == size:
+        if count == size:
             for k in steps(items, policy):
-                scatter_key(k * threads + t, k * threads + t)
+                scatter_key(k * threads + t)
         else:
             for i in range(t, count, threads):
-                scatter_key(i, i)
+                scatter_key(i)
         return
 
     bins = local(u32, (items + 3) // 4)
 
-    def scatter(target: Any, is_key: bool) -> None:
+    def scatter_some(target: Any, is_key: bool, is_full: bool) -> None:
         for k in steps(items, policy):
             item = target.dtype(staged[k * threads + t])
             digit = digit_in(item, shift) if is_key else _field(bins, k, 8)
             if is_key:
                 _put_field(bins, k, 8, digit)
             place = destinations[digit] + t + k * threads
-            if k * threads < count - t:
+            if is_full or k * threads < count - t:
                 target[place] = item
+
+    def scatter(target: Any, is_key: bool) -> None:
+        if count == size:
+            scatter_some(target, is_key, True)
+        else:
+            scatter_some(target, is_key, False)
 
     scatter(targets[0], True)
     for c in unroll(len(carried)):
-        values = first_values if c == 0 else _load_tile(carried[c], start, count, policy)
+        values = first_values if c == 0 and policy.prefetch else _load_tile(carried[c], start, count, policy)
         barrier()
         for k in steps(items, policy):
             staged[_field(slots, k, 16)] = cell(values[k])

@@ -13,7 +13,7 @@ from shoal.stdlib.base.moving import assign
 from shoal.stdlib.base.tiles import ceil_div
 from shoal.stdlib.base.views import Source
 from shoal.stdlib.sorting import onesweep, radix_portable, radix_serial
-from shoal.stdlib.sorting.digits import BINS, STARTS, count_digits, lay_out_bins, pack_flips
+from shoal.stdlib.sorting.digits import BINS, COUNTS, count_digits, pack_flips
 from shoal.stdlib.sorting.tuning import RADIX, Radix, compute_units, fit_radix
 
 _WORDS = {1: U8, 2: U16, 4: U32, 8: U64}
@@ -65,31 +65,30 @@ def _starting_with(columns: list[Array], first: int) -> Columns:
     return (*columns[first:], *columns[:first]) if first else tuple(columns)
 
 
-def _ledger(keys: Array, extra_rows: int, is_float: bool, flips: int, policy: Radix) -> Array:
+def _ledger(keys: Array, extra_rows: int, is_float: bool, policy: Radix) -> Array:
     n, digits = keys.size, keys._kind.element.size
-    ledger = zeros(STARTS + (digits + extra_rows) * BINS, I32, device=keys.device)
+    ledger = zeros(COUNTS + (digits + extra_rows) * BINS, I32, device=keys.device)
     groups = min(policy.groups_per_unit * compute_units(keys.device), ceil_div(n, 32 * BINS))
     count_digits.groups[max(groups, n // (BINS * _MOST_HISTOGRAM_ITEMS))](keys, ledger, is_float, policy)
-    lay_out_bins.groups[digits](ledger, n, digits, flips)
     return ledger
 
 
 def _by_onesweep(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
     tiles = ceil_div(keys.size, policy.threads * policy.items)
-    ledger = _ledger(keys, tiles, is_float, flips, policy)
+    ledger = _ledger(keys, tiles, is_float, policy)
     launch = onesweep.sweep.options(group_size=policy.threads).groups[tiles]
-    return lambda sources, targets, turn: launch(sources, targets, ledger, turn, flips & 1, is_float, policy)
+    return lambda sources, targets, turn: launch(sources, targets, ledger, turn, flips, is_float, policy)
 
 
 def _by_spans(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
     tile, digits = BINS * policy.items, keys._kind.element.size
     span = tile * min(max(ceil_div(keys.size, tile * _SPANS), 2), _MOST_SPAN_TILES)
     spans = ceil_div(keys.size, span)
-    ledger, table = _ledger(keys, 0, is_float, flips, policy), empty(spans * BINS, I32, device=keys.device)
+    ledger, table = _ledger(keys, 0, is_float, policy), empty(spans * BINS, I32, device=keys.device)
 
     def run_pass(sources: Columns, targets: Columns, turn: int) -> None:
         radix_portable.count_spans.groups[spans](sources[0], ledger, table, turn, span, is_float)
-        radix_portable.scan_spans.groups[BINS](ledger, table, turn, digits)
+        radix_portable.scan_spans.groups[BINS](ledger, table, turn, flips, digits)
         radix_portable.scatter_spans.groups[spans](sources, targets, ledger, table, turn, span, is_float, policy)
 
     return run_pass

@@ -13,12 +13,12 @@ from shoal.dsl.language import atomic, barrier, group_count, group_id, local, sh
 from shoal.dsl.types import Const, i32, u32
 from shoal.runtime.kernels import kernel
 from shoal.stdlib import group
-from shoal.stdlib.operators import add
 from shoal.stdlib.sorting.digits import (
     BINS,
     COPY,
-    STARTS,
+    COUNTS,
     VARYING,
+    bin_flip,
     copy_span,
     digit_count,
     digit_of,
@@ -58,7 +58,7 @@ def count_spans(keys: Any, ledger: Any, table: Any, turn: i32, span: i32, is_flo
 
 
 @kernel(group_size=BINS)
-def scan_spans(ledger: Any, table: Any, turn: i32, digits: Const[int]) -> None:
+def scan_spans(ledger: Any, table: Any, turn: i32, flips: i32, digits: Const[int]) -> None:
     """One group for each bin turns its counts into places in the output."""
     task = task_of(ledger[VARYING], turn, digits)
     if task < 0:
@@ -70,7 +70,9 @@ def scan_spans(ledger: Any, table: Any, turn: i32, digits: Const[int]) -> None:
     total = 0
     for i in range(first, stop):
         total += table[i]
-    place = ledger[STARTS + task * BINS + group_id()] + group.exclusive_scan(total, add, 0)
+    flip, value = bin_flip(task, digits, flips), local_index()
+    bin_start = group.reduce(ledger[COUNTS + task * BINS + value] if value ^ flip < group_id() ^ flip else 0)
+    place = bin_start + group.exclusive_scan(total)
     for i in range(first, stop):
         count = table[i]
         table[i] = place

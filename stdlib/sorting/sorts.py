@@ -14,12 +14,14 @@ from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.algebra import Function, Operator
 from shoal.stdlib.base.operands import Call
 from shoal.stdlib.base.shapes import require_integers, require_one_axis, require_same_length
+from shoal.stdlib.base.shortcuts import repeatable
 from shoal.stdlib.base.views import element_of
 from shoal.stdlib.sorting.arranging import Arrangement
 from shoal.stdlib.sorting.checks import along, checked_order, make_order, pair_of
 from shoal.stdlib.sorting.columns import PlacesInRows, RowSink, positions, rows_along
 
 
+@repeatable
 def sort(
     x: Any,
     *,
@@ -44,6 +46,7 @@ def sort(
     return call.finish(sink)
 
 
+@repeatable
 def argsort(
     x: Any,
     *,

@@ -21,14 +21,11 @@ class Radix:
     shortest_row: int  # rows this long are sorted one after the other
     threads: int = 256
     items: int = 38  # keys for each thread, if they have up to 32 bits and nothing goes with them
-    pair_items: int = 30
+    pair_items: int = 38
     wide_items: int = 19  # if keys or values have 64 bits
     wide_pair_items: int = 19
     unrolled: bool = True
-    trusts_atomics: int = 0
-    claim: int = 0
-    table: bool = False
-    unsafe: bool = False
+    prefetch: bool = False
     window: int = 4  # earlier tiles that a look-back reads at once
     polls: int = 32  # fruitless reads before it counts a tile itself
     stall_every: int = 0  # for tests: one tile in this many looks silent
