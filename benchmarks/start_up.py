@@ -1,4 +1,4 @@
-"""Shoal's own costs before a kernel runs: `python -m shoal.bench.start_up`. They are CPU times, the least of several."""
+"""Shoal's own start-up costs: `python -m shoal.bench.start_up`. Each is the least of five CPU times."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def import_seconds(statement: str) -> float:
     return min(float(subprocess.check_output(command)) for _ in range(_TRIES))
 
 
-def kernel_seconds(lines: int) -> float:
+def kernel_seconds(lines: int, threads: int = 1000) -> float:
     """From Python to shader text, for a kernel of loops, branches and checked loads."""
     body = "".join(_BLOCK.format(k=k) for k in range(lines // _BLOCK.count("\n")))
     times, x = [], np.zeros(4, np.float32)
@@ -44,7 +44,7 @@ def kernel_seconds(lines: int) -> float:
         text = f"@kernel\ndef k{attempt}(x, y, n):\n    i, total = global_id(), 0.0\n{body}    x[i] = total"
         made = shoal.from_source(text, {"kernel": shoal.kernel, "global_id": shoal.global_id})
         start = time.process_time()
-        made.source("glsl", x, x.copy(), 3)
+        made[threads].source("glsl", x, x.copy(), 3)
         times.append(time.process_time() - start)
     return min(times)
 
@@ -80,6 +80,7 @@ def main() -> None:
         "import shoal, beyond NumPy": import_seconds("import shoal"),
         "from shoal import kernel, global_id, Array": import_seconds("from shoal import kernel, global_id, Array"),
         **{f"compiling {lines:,} lines": kernel_seconds(lines) for lines in (30, 200, 2000)},
+        "compiling 30 lines for a large launch": kernel_seconds(30, 1 << 24),
         "compiling a radix sort": sort_seconds(),
     }
     for name, seconds in figures.items():

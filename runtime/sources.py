@@ -27,7 +27,7 @@ _PORTABLE = {
     ),
 }
 _ALIASES = {"webgpu": "wgsl", "vulkan": "glsl"}
-_TYPICAL_SHAPES = {1: (1 << 20,), 2: (1024, 1024), 3: (64, 64, 256)}
+_TYPICAL_SHAPES = {1: (1 << 14,), 2: (128, 128), 3: (8, 32, 64)}  # small launches, whose code is the plainest
 
 
 def generate(kernel: Kernel, language: str, args: tuple[Any, ...], where: DeviceLike, grid: Grid | None) -> str:

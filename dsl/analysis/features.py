@@ -30,10 +30,10 @@ def _needs(statement: Statement) -> list[str]:
 def require_features(kernel: Kernel, target: Target) -> None:
     if _WAYS_OUT.keys() <= target.features:
         return
-    has_f64 = target.has("f64")
     for statement in walk(kernel.body):
-        if has_f64 and type(statement) is Op and statement.results:
-            continue
+        results = statement.results if type(statement) is Op else ()
+        if results and results[0].type is not F64 and all(arg.type is not F64 for arg in operands(statement)[:1]):
+            continue  # the common case, kept quick
         for feature in _needs(statement):
             if not target.has(feature):
                 raise UnsupportedError(

@@ -40,7 +40,11 @@ class _Analysis:
         self.changed = True
 
     def level(self, atoms: Iterable[Atom]) -> int:
-        return max([self.levels.get(atom, _GROUP) for atom in atoms], default=_GROUP)
+        highest = _GROUP
+        for atom in atoms:
+            if type(atom) is Var and (level := self.levels.get(atom, _GROUP)) > highest:
+                highest = level
+        return highest
 
     def raise_to(self, holder: Atom | Memory, level: int, control: _Control) -> None:
         if max(level, control.level) > self.levels.get(holder, _GROUP):

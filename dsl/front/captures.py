@@ -213,11 +213,13 @@ def read_outer(context: Context, function: Static, name: str) -> Value:
         role = "setting" if is_internal(host) else "capture"
         return _read(context, function, position, contents, f"{{}}.__closure__[{position}].cell_contents", role, name)
     table = host.__globals__
+    if (fixed := trace.known.get((id(table), name))) is not None:
+        return fixed
     if name not in table and not hasattr(builtins, name):
         raise CompileError(f"{name} is not defined", hint="import or define it before the launch")
     value = table[name] if name in table else getattr(builtins, name)
     if is_internal(host):
-        return load(context, value, name=name)
+        return trace.known.setdefault((id(table), name), load(context, value, name=name))
     if id(table) not in trace.known:
         trace.known[id(table)] = trace.constant(table)
     shared = trace.known[id(table)]
