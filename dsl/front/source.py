@@ -100,7 +100,7 @@ def _locate(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
         found_text = True
         text = "".join(lines)
         with contextlib.suppress(SyntaxError, ValueError):
-            node = _match(code, _functions_by_line(text).get(code.co_firstlineno, []))
+            node = _match(code, _functions_at(_tree(text), code.co_firstlineno))
             if node and not (suspect and not _gives(text, code)):
                 return SourceFile(code.co_filename, _split(text), internal), node
     name, place = function.__name__, Span(code.co_filename, code.co_firstlineno)
@@ -138,12 +138,24 @@ def _compile(text: str, flags: int) -> Any:
 
 
 @functools.lru_cache(64)
-def _functions_by_line(text: str) -> dict[int, list[FunctionNode]]:
-    found: dict[int, list[FunctionNode]] = {}
-    for node in ast.walk(_compile(text, ast.PyCF_ONLY_AST)):
-        if isinstance(node, ast.FunctionDef | ast.Lambda):
-            decorators = node.decorator_list if isinstance(node, ast.FunctionDef) else []
-            found.setdefault((decorators[0] if decorators else node).lineno, []).append(node)
+def _tree(text: str) -> Any:
+    return _compile(text, ast.PyCF_ONLY_AST)
+
+
+def _first_line(node: Any) -> int:
+    return int((getattr(node, "decorator_list", None) or [node])[0].lineno)
+
+
+def _functions_at(tree: ast.AST, line: int) -> list[FunctionNode]:
+    found: list[FunctionNode] = []
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.stmt) and not _first_line(node) <= line <= (node.end_lineno or line):
+            continue
+        if isinstance(node, ast.FunctionDef | ast.Lambda) and _first_line(node) == line:
+            found.append(node)
+        pending += ast.iter_child_nodes(node)
     return found
 
 

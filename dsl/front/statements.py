@@ -75,7 +75,10 @@ def _augmented(context: Context, node: ast.AugAssign) -> None:
         assign(context, node.target.id, updated(read_variable(context, node.target.id)))
     else:
         place = _place(context, node.target)
-        place.write(updated(place.read()))
+        span = context.builder.span
+        value = updated(place.read())
+        context.builder.span = span
+        place.write(value)
 
 
 def annotated_type(context: Context, node: ast.expr | None) -> ValueType | None:
