@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-_NAMESPACES = ("group", "random", "subgroup", "view")
+_NAMESPACES = ("group", "matrix", "random", "subgroup", "view")
 _MODULES = {
     "operators": "add sub mul minimum maximum and_ or_ xor",
     "mapping": "transform",
@@ -19,6 +19,7 @@ _MODULES = {
     "moving.repeating": "repeat",
     "moving.scattering": "scatter",
     "counting.functions": "bincount histogram",
+    "linear.functions": "matmul",
     "sorting": (
         "sort argsort sort_by_key segmented_sort top_k merge merge_by_key is_sorted lower_bound upper_bound "
         "set_union set_intersection set_difference set_symmetric_difference unique searchsorted"

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shoal.dsl.scalars import Scalar
+from shoal.dsl.scalars import BOOL, Scalar
 from shoal.dsl.types import Aggregate, ValueType, host_value, leaves
 from shoal.stdlib.operators import add, and_, maximum, minimum, mul, or_, sub, xor
 
@@ -49,7 +49,7 @@ def _commutes(op: Operator, element: ValueType) -> bool:
 
 def identity(op: Operator, element: ValueType) -> Any:
     """The host value that leaves others unchanged, or None if none is known."""
-    op = _ON_BOOLS.get(id(op)) or canonical(op)
+    op = _ON_BOOLS.get(id(op), canonical(op)) if element is BOOL else canonical(op)
     return _identity(op, element) if _is_named_for(op, element) else None
 
 

@@ -97,12 +97,12 @@ class Call:
             if partly:
                 for scratch, given in zip(columns_of(sink), arrays, strict=True):
                     scratch[...] = asarray(given, element_of(scratch), device=self.device)
-        self._deliveries[id(sink)] = out
+        self._deliveries[id(sink)] = out, sink  # held, so that its id stays its own
         return sink
 
     def finish(self, sink: Sink) -> Any:
         """What the caller gets: `out`, filled in; or else a single value, NumPy arrays or `Array`s."""
-        out = self._deliveries.get(id(sink))
+        out = self._deliveries.get(id(sink), (None,))[0]
         if out is None:
             return each(self._result, sink) if type(sink) is tuple else self._result(sink)
         if out is sink:

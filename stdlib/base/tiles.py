@@ -43,6 +43,14 @@ def registers_for(element: ValueType) -> int:
     return sum(max(1, scalar.size // 4) for scalar, _ in leaves(element))
 
 
+@functools.cache
+def fitting_threads(threads: int, width: int, value: ValueType, shared_bytes: int) -> int:
+    """A group size, halved until shared memory has ample room for a value from each subgroup."""
+    while threads > width and (threads // width + 2) * 4 * registers_for(value) > shared_bytes // 2:
+        threads //= 2
+    return threads
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 

@@ -17,7 +17,7 @@ from shoal.stdlib.base.operands import Call, Sink, each, flat_sink, single_value
 from shoal.stdlib.base.policies import Policies
 from shoal.stdlib.base.shapes import checked_axis
 from shoal.stdlib.base.spans import Fold
-from shoal.stdlib.base.tiles import LONGEST_RUN, ceil_div, registers_for, widest_run
+from shoal.stdlib.base.tiles import LONGEST_RUN, ceil_div, fitting_threads, registers_for, widest_run
 from shoal.stdlib.base.views import Constant, Flat, Source, element_of, flattened
 from shoal.stdlib.reducing.passes import Finish, reduce_by_groups, reduce_by_subgroups, reduce_by_threads
 
@@ -123,10 +123,11 @@ def _run_passes(device: Device, job: Fold, lines: Lines, out: Sink, init: Any, f
                 groups = ceil_div(outer, policy.threads // width)
                 launch = reduce_by_subgroups.options(group_size=policy.threads).groups[groups]
             else:
-                piece = _piece(policy, policy.threads * rows * run, outer, length)
+                threads = fitting_threads(policy.threads, width, job.dtype, device.limits.max_shared_bytes)
+                piece = _piece(policy, threads * rows * run, outer, length)
                 pieces = ceil_div(length, piece)
                 rest = (pieces, piece, rows, run)
-                launch = reduce_by_groups.options(group_size=policy.threads).groups[outer * pieces]
+                launch = reduce_by_groups.options(group_size=threads).groups[outer * pieces]
         if pieces == 1:
             launch(job, out, init, finish, length, *rest)
             return

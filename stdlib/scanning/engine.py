@@ -15,7 +15,7 @@ from shoal.runtime.layout import contiguous
 from shoal.runtime.transfers import clear
 from shoal.stdlib.base.policies import Policies
 from shoal.stdlib.base.spans import Fold
-from shoal.stdlib.base.tiles import ceil_div, registers_for, widest_run
+from shoal.stdlib.base.tiles import ceil_div, fitting_threads, registers_for, widest_run
 from shoal.stdlib.scanning.jobs import Job
 from shoal.stdlib.scanning.look_back import pieces_in
 from shoal.stdlib.scanning.passes import scan_spans, scan_tiles, total_spans
@@ -91,9 +91,7 @@ def _tiling(
 ) -> Tiling:
     kept = 0 if commutes or width == 1 else registers_for(value)
     rows = max(1, policy.registers // (run * registers_for(item) + kept))
-    threads = policy.threads
-    while threads > width and (threads // width + 2) * 4 * registers_for(value) > shared_bytes // 2:
-        threads //= 2
+    threads = fitting_threads(policy.threads, width, value, shared_bytes)
     stride = ceil_div(pieces_in(value), policy.stride) * policy.stride
     return Tiling(threads, rows, run, threads * rows * run, stride, policy.polls, policy.stall)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.intrinsics import require
+from shoal.dsl.intrinsics import assume, require
 from shoal.dsl.language import unroll
 from shoal.dsl.scalars import BOOL, I32
 from shoal.dsl.types import ValueType, tuple_type
@@ -99,7 +99,7 @@ class ScanOfRuns(Job):
 
 
 def _report_count(count_out: Any, count: int, room: int) -> None:
-    require(count <= room, "value", f"out has room for {room} elements, but the result has {count}")
+    require(count <= room, "value", f"the result has {count} elements, but out has room for {room}")
     count_out[0] = min(count, room)
 
 
@@ -128,7 +128,7 @@ class Select(Job):
         _report_count(self.count_out, total, capacity(self.out))
         if self.rest is not None:
             room, left = capacity(self.rest), len(self.source) - total
-            require(left <= room, "value", f"out[1] has room for {room} elements, but the result has {left}")
+            require(left <= room, "value", f"the result has {left} elements, but out[1] has room for {room}")
 
 
 class ReduceRuns(Job):
@@ -149,12 +149,12 @@ class ReduceRuns(Job):
         )
 
     def write(self, first: int, items: tuple[Any, ...], marks: tuple[bool, ...], totals: tuple[Any, ...]) -> None:
+        room = min(capacity(self.keys_out), capacity(self.values_out))
         for k in unroll(len(items)):
-            if marks[k]:
-                run = totals[k + 1][0] - 1
-                if run < capacity(self.keys_out):
-                    put(self.keys_out, run, items[k][0])
-                if (run > 0) & (run <= capacity(self.values_out)):
+            run = assume(totals[k + 1][0], low=1) - 1
+            if marks[k] & (run < room):
+                put(self.keys_out, run, items[k][0])
+                if k > 0 or run > 0:
                     put(self.values_out, run - 1, totals[k][1])
 
     def close(self, total: Any) -> None:

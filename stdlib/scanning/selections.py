@@ -18,6 +18,7 @@ from shoal.stdlib.base.elements import put
 from shoal.stdlib.base.functions import checked_predicate
 from shoal.stdlib.base.moving import assign
 from shoal.stdlib.base.operands import Call, Sink, columns_of, each, flat_sink, single_value
+from shoal.stdlib.base.packing import column_types
 from shoal.stdlib.base.shapes import require_same_length, require_same_shape
 from shoal.stdlib.base.views import Constant, Positions, Source, element_of, flattened
 from shoal.stdlib.scanning.engine import SELECT, run_job
@@ -90,8 +91,11 @@ class Selection:
         self.counter: Array = flat_sink(self._count_sink)
 
     def sink(self, out: Any, element: ValueType, row: tuple[int, ...] = (), name: str = "out") -> Sink:
-        first = None if out is None else next(iter(columns_of(out)), None)
-        room = (getattr(first, "shape", ()) or (self._most,))[0]
+        if out is None:  # a result often fits in one array where the most that it could be would not
+            row_bytes = math.prod(row) * max(column.size for column in column_types(element))
+            room = min(self._most, self._call.device.limits.max_array_bytes // max(row_bytes, 1))
+        else:
+            room = (getattr(next(iter(columns_of(out)), None), "shape", ()) or (self._most,))[0]
         return self._call.output(out, (room, *row), element, name, partly=True)
 
     def pair(self, first: ValueType, second: ValueType, row: tuple[int, ...] = ()) -> tuple[Sink, Sink]:

@@ -158,6 +158,18 @@ def test_stalled_tiles_are_read_again(shoal_device):
         assert_same(shoal.inclusive_scan((starts, stops), abut), (np.ones_like(starts), stops))
 
 
+def test_the_most_elements_that_there_can_be(shoal_device):
+    """No index overflows."""
+    if shoal_device._target.kind not in ("gpu", "cpu") or not os.environ.get("SHOAL_TEST_THOROUGH"):
+        pytest.skip("this takes a GPU, or some seconds on a CPU")
+    n = 2**31 - 1
+    counting, out = shoal.view.iota(n), shoal.empty(4, np.int32)
+    assert shoal.reduce(counting) == np.int64(n * (n - 1) // 2).astype(np.int32)
+    assert shoal.reduce(shoal.view.map(counting, lambda i: (i, i + 1)), abut) == (0, n)
+    assert shoal.copy_if(counting, lambda i: i > n - 4, out=out).tolist() == [n - 3, n - 2, n - 1]
+    assert shoal.segmented_reduce(counting, [0, 3, n - 2, n], shoal.maximum).tolist() == [2, n - 3, n - 1]
+
+
 def test_more_driver_threads_than_cores():
     """Lavapipe's threads are then descheduled in the middle of tiles."""
     script = """

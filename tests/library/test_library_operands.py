@@ -220,7 +220,7 @@ def last(a, b):
         (lambda: shoal.mismatch(INTS, INTS[1:]), ValueError, "a has shape"),
         (lambda: shoal.copy_if(INTS, lambda v: (v, v)), TypeError, "pred must return a truth value"),
         (lambda: shoal.flatnonzero(INTS, count_out=shoal.zeros(1, i32)), ValueError, "count_out needs out"),
-        (lambda: shoal.flatnonzero(INTS, out=shoal.arange(2)), ValueError, "out has room for 2 .* has 5"),
+        (lambda: shoal.flatnonzero(INTS, out=shoal.arange(2)), ValueError, "has 5 elements, but out has room for 2"),
         (lambda: shoal.segmented_reduce(INTS, [0, 4, 2]), ValueError, "offsets must rise .* from 4 to 2"),
         (lambda: shoal.segmented_reduce(INTS, [0, 7]), ValueError, "offsets must rise"),
         (lambda: shoal.segmented_reduce(INTS, np.array([0, 2**32])), ValueError, "offsets must rise"),

@@ -163,6 +163,13 @@ def test_vectors_matrices_and_structs():
     assert heaviest == Particle(vec3(*points[300]), 300, False, 300.0)
 
 
+def test_values_too_large_for_one_in_each_thread_to_be_shared(on_portable_sim):
+    x = numbers((2, 300, 4, 4), "f4", 12)
+    pair = tuple(shoal.asarray(half, shoal.mat4) for half in x)
+    with policies("reduce", like="plain_gpu"):
+        assert_same(np.array(shoal.reduce(pair)), x.sum(1))
+
+
 def test_tuples_add_by_item_and_order_lexicographically():
     x, y = numbers(600, "u1", 10) % 3, numbers(600, "f4", 11)
     assert shoal.reduce((x, y), add) == (x.sum(dtype=np.uint8), y.sum())

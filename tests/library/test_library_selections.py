@@ -1,5 +1,7 @@
 """Selections and operations on runs against NumPy, on the simulator."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -20,6 +22,7 @@ from support.folds import (
 
 import shoal
 from shoal import i32, vec3
+from shoal.runtime.devices import simulator
 
 pytestmark = pytest.mark.usefixtures("on_sim")
 lengths = st.sampled_from([0, 1, 31, 32, 255, 256, 257, 512]) | st.integers(0, 1500)
@@ -127,6 +130,12 @@ def test_selecting_in_place_and_into_numpy():
     out, count = np.full(4, 9, np.int32), np.zeros(1, np.int32)
     shoal.flatnonzero([0, 3, 0, 1], out=out, count_out=count)
     assert (out.tolist(), count.tolist()) == ([1, 3, 9, 9], [2])
+
+
+def test_a_result_need_only_fit_as_it_turns_out():
+    target = shoal.device()._target
+    with simulator(replace(target, limits=replace(target.limits, max_array_bytes=1024))):
+        assert shoal.flatnonzero(np.arange(1000) % 400 == 7).tolist() == [7, 407, 807]
 
 
 def test_a_small_selection_lets_its_buffer_go():
