@@ -30,6 +30,8 @@ _SORT_HINTS = ("kind", "stable")  # every sort here is stable
 
 def array_function(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """For `__array_function__`."""
+    if function is np.count_nonzero:
+        return stdlib.count_if(args[0], bool, **kwargs, **({"axis": args[1]} if args[1:] else {}))
     name = function.__name__
     if name not in TWINS or getattr(np, name) is not function or not hasattr(stdlib, TWINS[name]):
         return NotImplemented
@@ -47,7 +49,9 @@ def ufunc_method(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: 
     if method not in ("reduce", "accumulate") or (ufunc not in _REDUCTIONS and ufunc not in _BITWISE):
         return NotImplemented
     (x,) = inputs
-    named = {"axis": 0} | {key: value for key, value in kwargs.items() if value is not None or key == "axis"}
+    named: dict[str, Any] = {"axis": 0} | {
+        key: value for key, value in kwargs.items() if value is not None or key == "axis"
+    }
     if "out" in named:
         (named["out"],) = named["out"]
     if method == "accumulate":

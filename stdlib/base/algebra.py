@@ -74,5 +74,10 @@ def _identity(op: Operator, element: ValueType) -> Any:
 @functools.cache
 def _scalar_identity(op: Operator, scalar: Scalar) -> Any:
     lowest, highest = (-math.inf, math.inf) if scalar.is_float else (scalar.lowest, scalar.highest)
-    known = {mul: 1, minimum: highest, maximum: lowest, and_: -1 if scalar.is_signed else highest}
+    known: dict[Operator, float] = {
+        mul: 1,
+        minimum: highest,
+        maximum: lowest,
+        and_: -1 if scalar.is_signed else highest,
+    }
     return scalar.dtype.type(known.get(op, 0))

@@ -13,7 +13,7 @@ from shoal.runtime.devices import Device
 from shoal.runtime.inference import result_type
 from shoal.stdlib.base.algebra import Function, Operator, canonical, is_tuple
 from shoal.stdlib.base.captures import reachable_arrays
-from shoal.stdlib.operators import add, maximum, minimum, mul, sub
+from shoal.stdlib.operators import add, and_, maximum, minimum, mul, or_, sub, xor
 
 _ARITHMETIC = (add, mul, minimum, maximum)
 
@@ -58,6 +58,8 @@ def checked_operator(op: Operator, element: ValueType, device: Device, name: str
     require_function(op, name)
     if op is sub:
         raise ValueError(f"{name} must be associative, and subtraction is not")
+    if op in (and_, or_, xor) and any(scalar.is_float for scalar, _ in leaves(element)):
+        raise TypeError(f"{name} is {op.__name__}, which needs integers or booleans, not {element}")
     result = result_type(op, element, element, device=device)
     if not storable(result, element):
         raise TypeError(f"{name} returns {result}, but the elements are {element}: cast its result, or pass dtype=")

@@ -54,7 +54,8 @@ class Call:
         if len(inputs) == 1 and type(only := self.sources[0]) is Array and (outs is None or _are_all_none(outs)):
             self._read, self.device, self.on_host = [only], only._storage.device, False
             return
-        self._read = read = []
+        read: list[Array] = []
+        self._read = read
         self.on_host = not _collect(tuple(self.sources), read)
         self.device = _device_of(read[:], inputs, outs) or self._captured_device()
         self.sources = [as_source(data, name, self.device, read) for name, data in inputs.items()]

@@ -49,6 +49,14 @@ class View(LazyArray):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return self.numpy() if dtype is None else self.numpy().astype(dtype)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        from shoal.stdlib.numpy_dispatch import array_function
+
+        return array_function(function, args, kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        raise TypeError("only kernels index a lazy view: on the host, use asarray(v)[...] or view.take(v, indices)")
+
     def __len__(self) -> int:
         return self.shape[0]
 

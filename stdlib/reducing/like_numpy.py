@@ -151,7 +151,7 @@ def _mask(call: Call) -> Source:
     pairs = zip(reversed(mask.shape), reversed(shape), strict=False)
     if len(mask.shape) > len(shape) or [size for size, wanted in pairs if size not in (1, wanted)]:
         raise ValueError(f"where has shape {mask.shape}, which doesn't broadcast to {shape}")
-    return mask if mask.shape == shape else Broadcast(mask, shape)  # type: ignore[no-any-return]
+    return mask if mask.shape == shape else Broadcast(mask, shape)
 
 
 def _masked(call: Call, source: Source, op: Operator) -> Source:
@@ -229,7 +229,8 @@ class _AlongAxis(Finish):
 
     def __init__(self, lines: Lines) -> None:
         super().__init__(I32)
-        self.length, self.inner = np.int32(lines.length), np.int32(lines.inner)
+        self.length: Any = np.int32(lines.length)  # typed, so that they are run-time values
+        self.inner: Any = np.int32(lines.inner)
 
     def result(self, total: Any) -> Any:
         return assume(total[1], low=0) // assume(self.inner, low=1) % assume(self.length, low=1)

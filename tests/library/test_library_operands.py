@@ -41,6 +41,7 @@ def test_views_of_several_axes_and_other_types():
     assert_same(shoal.max(view.map(view.reverse(grid), abs), 1), np.abs(grid[::-1]).max(1))
     assert_same(view.iota(3, 1, 0.5).numpy(), np.array([1, 1.5, 2], np.float32))
     assert_same(view.iota(3, u32(9), -2).numpy(), np.array([9, 7, 5], np.uint32))
+    assert type(np.cumsum(view.iota(3))) is Array
     assert shoal.reduce(view.constant((1, vec3(1, 2, 3)), 4)) == (4, vec3(4, 8, 12))
 
 
@@ -160,6 +161,7 @@ def test_a_single_value_stays_on_the_device_with_out():
         lambda a: a.min(1),
         lambda a: np.cumsum(a),
         lambda a: a.any(),
+        lambda a: np.count_nonzero(a, 1).astype(np.int32),
         lambda a: np.array_equal(a, a),
         lambda a: np.add.reduce(a),
         lambda a: np.minimum.reduce(a, axis=None, initial=-1),
@@ -195,6 +197,8 @@ def last(a, b):
         (lambda: shoal.reduce(()), ValueError, "x is an empty tuple"),
         (lambda: shoal.reduce(["a"]), TypeError, "^x: "),
         (lambda: shoal.reduce(INTS, 0), TypeError, "op must be a function"),
+        (lambda: shoal.reduce([1.0], shoal.xor), TypeError, "op is xor, which needs integers"),
+        (lambda: view.iota(3)[0], TypeError, "only kernels index"),
         (lambda: shoal.reduce(INTS, shoal.sub), ValueError, "op must be associative"),
         (lambda: shoal.reduce(INTS, lambda a, b: a / b), TypeError, "op returns f32, but the elements are i32"),
         (lambda: shoal.inclusive_scan((INTS, INTS), lambda a, b: a[0]), TypeError, "op returns i32"),

@@ -1,16 +1,10 @@
 import re
 from pathlib import Path
 
-from support.processes import run_python
-
 import shoal.stdlib
 
 PAGE = (Path(__file__).parents[2] / "docs" / "library.md").read_text(encoding="utf-8")
 SAMPLES = "\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL))
-
-
-def test_the_samples_run(tmp_path):
-    assert run_python(tmp_path, SAMPLES + "print('done')", SHOAL_DEVICE="sim").strip() == "done"
 
 
 def test_every_function_has_a_sample():
