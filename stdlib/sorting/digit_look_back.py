@@ -57,8 +57,11 @@ def _recount(digit_at: Any, start: Any, size: int, counters: Any, first: Any, va
     for i in range(subgroup.lane(), BINS, subgroup.size()):
         counters[first + i] = 0
     subgroup.barrier()
-    for i in range(subgroup.lane(), size, subgroup.size()):
-        atomic.add(counters, first + digit_at(start + i), 1)
+    width = subgroup.size()
+    loads = 2 if size % (2 * width) == 0 else 1
+    for i in range(subgroup.lane(), size, loads * width):
+        for digit in [digit_at(start + i + k * width) for k in unroll(loads)]:
+            atomic.add(counters, first + digit, 1)
     subgroup.barrier()
     count = counters[first + value]
     subgroup.barrier()

@@ -31,7 +31,7 @@ from shoal.stdlib.sorting.digits import (
 )
 from shoal.stdlib.sorting.order import size_of
 
-_TILE, _TASK, _SHIFT, _ZERO, _LOWER_HALF = range(5)
+_TILE, _TASK, _SHIFT, _LOWER_HALF = range(4)
 
 
 def _load_tile(column: Any, start: Any, count: Any, policy: Any) -> Any:
@@ -90,13 +90,13 @@ def sweep(sources: Any, targets: Any, ledger: Any, turn: i32, flips: i32, is_flo
     size, subgroups = threads * items, threads // subgroup.size()
     cell = u64 if max(static(size_of, source.dtype) for source in sources) == 8 else u32
     counters, staged = shared(i32, subgroups * BINS), shared(cell, size)
-    destinations, notes = shared(i32, BINS), shared(i32, 5)
+    destinations, notes = shared(i32, BINS), shared(i32, 4)
     t, own_counters = local_index(), subgroup.id() * BINS
 
     if t == 0:
         notes[_TILE] = atomic.add(ledger, TICKETS + turn, 1)
         chosen = task_of(atomic.load(ledger, VARYING), turn, digits)
-        notes[_TASK], notes[_SHIFT], notes[_ZERO] = chosen, 8 * chosen, 0
+        notes[_TASK], notes[_SHIFT] = chosen, 8 * chosen
     for k in steps(subgroups * BINS // threads, policy):
         counters[k * threads + t] = 0
     barrier()
@@ -150,8 +150,9 @@ def sweep(sources: Any, targets: Any, ledger: Any, turn: i32, flips: i32, is_flo
         for j in unroll(owned):
             offsets[j] += -move if flip & 1 else move
 
-    # Reading these anew stops the driver from keeping each key's digit, or a float's rank, alive since the count.
-    shift, zero = notes[_SHIFT], notes[_ZERO]
+    # Reading the shift anew stops the driver from keeping each key's digit, or a float's rank, alive since the count.
+    shift = notes[_SHIFT]
+    zero = shift >> 6
     slots = local(u32, (items + 1) // 2)
     for k in steps(items, policy):
         key = held[k] ^ type_of(held[k])(zero) if is_float else held[k]

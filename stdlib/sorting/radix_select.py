@@ -36,7 +36,7 @@ def _words_of(scalar: Any, flip: Any) -> tuple[Any, ...]:
 
 
 def _joined(parts: tuple[Any, ...]) -> tuple[Any, ...]:
-    return parts[0] if len(parts) == 1 else (*parts[0], *_joined(parts[1:]))  # type: ignore[no-any-return]
+    return parts[0] if len(parts) == 1 else (*parts[0], *_joined(parts[1:]))
 
 
 def _row_of_group(length: Any, policy: Any) -> tuple[Any, Any]:

@@ -1,16 +1,12 @@
 import pytest
 from support.orders import THOROUGH
 
-import shoal
+from shoal.pytest_plugin import as_default
+
+_OTHERS = ["sim+portable", "vulkan", "opencl", "webgpu", "webgpu+portable"]
 
 
-@pytest.fixture(params=["sim"] + ["vulkan", "opencl", "webgpu", "sim+portable", "webgpu+portable"] * THOROUGH)
+@pytest.fixture(params=["sim", *_OTHERS] if THOROUGH else ["sim"])
 def reference_device(request):
     """For tests that compile many kernels: only the simulator, unless the run is thorough."""
-    try:
-        device = shoal.device(request.param)
-    except shoal.DeviceError as error:
-        pytest.skip(str(error))
-    with device:
-        yield device
-    device.synchronize()
+    yield from as_default(request.param, request.config)

@@ -49,7 +49,7 @@ def test_less_with_values_descending_in_place(reference_device):
         assert_same(pair, (x[order], order.astype("i4")))
 
 
-def test_float_order(shoal_device):
+def test_float_order(plain_device):
     x = np.array([0.0, -np.nan, -0.0, -1.0], "f4")
     assert_same(shoal.sort(x), x[[3, 0, 2, 1]])
     x = make("f4", 300, "special")
@@ -129,8 +129,8 @@ def test_segments_with_a_key_in_place(reference_device):
     assert_same(array, x[ordering((segment_numbers(offsets, 1500), -(x & 7)))])
 
 
-def test_rows(shoal_device):
-    tile = merge_tile(shoal_device, has_values=True, has_segments=True)
+def test_rows(plain_device):
+    tile = merge_tile(plain_device, has_values=True, has_segments=True)
     for shape, axis in [((tile // 2, 7), 1), ((5, 300), 0), ((tile // 2 - 1, 5), 0), ((3, 1), 1)]:
         x = make("i4", shape[0] * shape[1], "few").reshape(shape)
         assert_same(shoal.argsort(x, axis=axis), ordering(x, axis=axis).astype("i4"))
@@ -171,7 +171,7 @@ def check_group_sort(size):
     assert_same(pairs, (ordering(rows, True) + size * np.arange(3)[:, None]).astype("i4").ravel())
 
 
-def test_group_sort(shoal_device):
+def test_group_sort(plain_device):
     check_group_sort(96)
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support.orders import (
     PATTERNS,
     SCALARS,
+    THOROUGH,
     around,
     assert_same,
     for_all,
@@ -118,9 +119,22 @@ def test_silent_tiles_are_counted_again(shoal_device, stall_every):
 def test_totals_too_large_to_publish(monkeypatch):
     """Near 2**31 keys the last tiles publish only their own counts."""
     monkeypatch.setattr(digit_look_back, "TOTAL_LIMIT", 1000)
-    with simulator(shuffle_seed=1), RADIX.override(**SMALL_TILES):
+    with simulator(shuffle_seed=1), RADIX.override(polls=5, **SMALL_TILES):  # a policy of its own compiles afresh
         x = make("u2", 6000) & np.uint16(0x0101)
         assert_same(shoal.sort(x), np.sort(x))
+
+
+@pytest.mark.skipif(not THOROUGH, reason="needs a GPU")
+def test_the_most_keys(plain_device):
+    if plain_device._target.kind != "gpu" or plain_device.limits.max_array_bytes < 2**31:
+        pytest.skip("needs a GPU with arrays of 2 GiB")
+    n, rare = 2**31 - 1, 100_003  # nearly all in one bin, so that its totals come close to n
+    x = shoal.asarray(shoal.view.map(shoal.view.iota(n), lambda i: shoal.u8(7 if i % rare else i // rare)))
+    others = np.sort(np.arange(n // rare + 1).astype("u1"))
+    result, below = shoal.sort(x), int((others <= 7).sum())
+    assert shoal.is_sorted(result)
+    assert_same(result[:below], others[:below])
+    assert_same(result[n - len(others) + below - 1 :], others[below - 1 :])
 
 
 def test_many_tiles(shoal_device):

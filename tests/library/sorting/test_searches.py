@@ -69,7 +69,7 @@ def test_bounds_with_every_kind_of_order(reference_device):
     assert shoal.upper_bound(pair, [1, 2], key=lambda k, v: k).tolist() == [2, 3]
 
 
-def test_is_sorted(shoal_device):
+def test_is_sorted(plain_device):
     @for_all(12, n=st.integers(0, 3000), place=st.integers(0, 2999))
     def check(n, place, pattern, seed):
         x = make("f4", n, pattern, seed)

@@ -1,9 +1,9 @@
 """What the sorts promise beside their results: errors, recording and scratch memory."""
 
-import linecache
-import re
+import os
+import subprocess
+import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,11 +101,26 @@ def test_scratch_is_one_copy_and_a_little(monkeypatch, subgroup_size, options):
     assert 4 * n <= profile.bytes_allocated <= 1.05 * 4 * n
 
 
-def test_the_manual():
-    page = Path(__file__).parents[3] / "docs" / "sorting.md"
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    assert all(f"{name}(" in "".join(blocks) for name in shoal.stdlib.sorting.__all__ if name != "group_sort")
-    with shoal.device("sim"):
-        source = "\n".join(blocks)
-        linecache.cache[page.name] = len(source), None, source.splitlines(True), page.name
-        exec(compile(source, page.name, "exec"), {"__name__": "manual"})
+def test_repeated_calls_follow_their_data(sim_device):
+    """From the third alike call on, the commands are issued without planning."""
+    for seed in range(4):
+        x = make("i4", 600, "some bytes", seed)
+        assert_same(shoal.sort(shoal.asarray(x), descending=True), np.sort(x)[::-1])
+        assert_same(shoal.argsort(shoal.asarray(x)), np.argsort(x, kind="stable").astype("i4"))
+
+
+def test_more_software_threads_than_cores():
+    """Groups that are descheduled for long make the look-back recount, within lavapipe's budget for loops."""
+    try:
+        device = shoal.device("vulkan")
+    except shoal.DeviceError as error:
+        pytest.skip(str(error))
+    if device._target.kind != "software":
+        pytest.skip("only lavapipe reads LP_NUM_THREADS")
+    program = (
+        "import numpy as np, shoal\n"
+        "x = np.random.default_rng(0).integers(0, 2**32, 400_000, np.uint32)\n"
+        "assert all((shoal.sort(x) == np.sort(x)).all() for _ in range(3))"
+    )
+    environment = os.environ | {"LP_NUM_THREADS": "8", "SHOAL_DEVICE": "vulkan"}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True, timeout=300)

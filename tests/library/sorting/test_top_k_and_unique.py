@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from support.orders import around, assert_same, for_all, make, ordering, skip_unless_supported, taken
 
 import shoal
-from shoal.stdlib.sorting.tuning import TOP_K
+from shoal.stdlib.sorting.tuning import RADIX, TOP_K
 
 
 def check_top(x, k, largest=True, axis=-1):
@@ -56,8 +56,8 @@ def check_unique(x, **options):
     assert_same(shoal.unique(x, True, True, True, **options), (values, *(item.astype("i4") for item in indices)))
 
 
-def test_unique(shoal_device):
-    with shoal.stdlib.sorting.tuning.RADIX.override(shortest=1):
+def test_unique(plain_device):
+    with RADIX.override(shortest=1):
 
         @for_all(6, n=st.integers(0, 3000))
         def check(n, pattern, seed):
