@@ -2,14 +2,11 @@
 
     python scripts/mutate.py [PYTEST ARGUMENTS]
 
-The workload is the library's tests on simulated devices, and then the examples; arguments narrow it to some tests.
+The workload is the tests of the library and the examples, on simulated devices; arguments narrow it to some.
 Every mutant has to be reported, or listed with its reason in tests/checking/harmless_mutants.toml.
 """
 
-import contextlib
-import io
 import os
-import runpy
 import sys
 import tomllib
 from collections import Counter
@@ -18,6 +15,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+WORKLOAD = ("tests/library", "tests/nn", "tests/examples", "tests/checking/test_repeated_rounds.py")
+QUIET = ("-q", "-W", "ignore::pytest.PytestAssertRewriteWarning")
 
 
 def main(selection: list[str]) -> int:
@@ -25,18 +24,10 @@ def main(selection: list[str]) -> int:
     os.environ.update(SHOAL_TEST_DEVICES="sim", SHOAL_VERIFY_IR="0")
     from support.mutants import Hunt, find_sites
 
-    import shoal
-
     harmless = tomllib.loads((ROOT / "tests/checking/harmless_mutants.toml").read_text())
-    examples = sorted((ROOT / "examples").glob("*.py"))
     sites = find_sites(sorted([*(ROOT / "stdlib").rglob("*.py"), *(ROOT / "examples").rglob("*.py")]))
     with Hunt(sites).running():
-        failed = pytest.main(["-q", *(selection or [str(ROOT / "tests/library")])])
-        for example in [] if selection else examples:
-            if any(filename == os.path.realpath(example) for filename, _, _ in sites):
-                sys.argv = [str(example)]
-                with shoal.device("sim"), contextlib.redirect_stdout(io.StringIO()):
-                    runpy.run_path(str(example), run_name="__main__")
+        failed = pytest.main([*QUIET, *(selection or [str(ROOT / tests) for tests in WORKLOAD])])
 
     tally: Counter[str] = Counter()
     for site in sites.values():
