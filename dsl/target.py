@@ -29,6 +29,7 @@ ABILITIES = frozenset(
 QUIRKS = frozenset(
     {
         "loop_budget",  # loops are silently cut short after 65,535 iterations in all
+        "reassociates",  # the GLSL compiler regroups and factors any float arithmetic that isn't `precise`
         "slow_conditional_barriers",  # compile time is exponential in barriers under conditions
         "unpinned_subgroups",  # width and lane order have to be probed, and checked again in each shader
         "typed_bindings",  # a buffer has one element type, and is atomic either throughout or nowhere
@@ -60,6 +61,7 @@ class Target:
     compute_units: int = 0  # 0 where the API doesn't say
     inline_param_bytes: int = 0  # the most that go with a launch as push constants, rather than in a buffer
     is_portable: bool = False
+    tile_shapes: tuple[tuple[str, int, int, int], ...] = ()  # with "matrix": an operand type's name, and M, N and K
 
     def __post_init__(self) -> None:
         if unknown := (self.features - FEATURES) | (self.traits - ABILITIES - QUIRKS):
@@ -85,4 +87,5 @@ class Target:
             subgroup_size=1,
             inline_param_bytes=0 if self.language == "wgsl" else min(128, self.inline_param_bytes),
             is_portable=True,
+            tile_shapes=(),
         )

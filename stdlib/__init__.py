@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-_NAMESPACES = ("group", "matrix", "random", "subgroup", "view")
+_NAMESPACES = ("group", "matrix", "nn", "random", "subgroup", "view")
 _MODULES = {
     "operators": "add sub mul minimum maximum and_ or_ xor",
     "mapping": "transform",

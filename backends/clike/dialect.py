@@ -15,7 +15,7 @@ from shoal.backends.clike.forms import PRIMARY, SUM, UNARY, Expression, Form, Ta
 from shoal.backends.clike.names import HELPER_PREFIX, Namer, Reserved, plain_identifier
 from shoal.backends.clike.traffic import Traffic
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.ir.nodes import Access, Const, Function, Kernel, Op
+from shoal.dsl.ir.nodes import Access, Const, Function, Kernel, Memory, Op
 from shoal.dsl.scalars import BOOL, F32, Scalar, unsigned
 from shoal.dsl.target import Target
 
@@ -131,6 +131,12 @@ class Dialect(ABC):
     def declare(self, type_name: str, name: str, value: str | None, is_mutable: bool) -> str:
         return f"{type_name} {name};" if value is None else f"{type_name} {name} = {value};"
 
+    def array(self, memory: Memory) -> str:
+        """Declares a shared or local array, short of its qualifiers."""
+        element, width = memory.element or BOOL, memory.width
+        type_name = self.vector(element, width) if width > 1 else self.type_name(element)
+        return f"{type_name} {self.memory_names[memory]}[{memory.length // width}]"
+
     def counter(self, type_name: str, name: str, start: str) -> str:
         return f"{type_name} {name} = {start}"
 
@@ -166,6 +172,10 @@ class Dialect(ABC):
 
     def store(self, access: Access, index: Expression, value: str) -> str:
         return f"{self.place(access, index)[0]} = {value}"
+
+    def tile_statement(self, statement: Op | Access, values: Expressions) -> Sequence[str]:
+        """The lines of an operation that changes a hardware tile, or of an access whose form gives no values."""
+        raise self.unlowered("a hardware tile")
 
     @abstractmethod
     def atomic(self, access: Access, index: Expression, values: Sequence[str]) -> str:

@@ -98,6 +98,6 @@ class Expressions:
         index, memory = access.index, access.memory
         if access.guard is not TRUE and access.guard != TRUE:
             raise self.dialect.unlowered("a guarded access")
-        if type(index) is Const and memory.space != "buffer" and not 0 <= index.value < memory.length:
+        if type(index) is Const and memory.space != "buffer" and not 0 <= index.value * memory.width < memory.length:
             return "0", PRIMARY  # compilers refuse it, even where it never runs
         return self.value(index)

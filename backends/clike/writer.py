@@ -11,6 +11,7 @@ from shoal.backends.clike.forms import ARITHMETIC, PRIMARY, Expression, within
 from shoal.backends.clike.names import Namer
 from shoal.backends.clike.variables import SIMPLE, Variables
 from shoal.dsl.diagnostics import Span, UnsupportedError
+from shoal.dsl.ir.matrices import is_tile_statement
 from shoal.dsl.ir.nodes import ORDERS, Access, Break, Call, Const, For, Function, If, Loop, Op, Report, Statement, Var
 from shoal.dsl.ir.operations import OPERATIONS
 
@@ -131,7 +132,10 @@ class _Writer:
 
     def _simple(self, statement: Op | Access | Call) -> None:
         dialect, results = self._dialect, statement.results
-        if isinstance(statement, Access) and not dialect.is_plain(statement) and self._is_unread(statement):
+        if is_tile_statement(statement):
+            for line in dialect.tile_statement(statement, self.values):
+                self._line(line)
+        elif isinstance(statement, Access) and not dialect.is_plain(statement) and self._is_unread(statement):
             self._line(f"{self.values.result(statement)[0]};")
         elif len(results) == 1:
             self._assign(results[0], self.values.result(statement)[0])

@@ -49,7 +49,7 @@ class Dependences:
         writes = access.kind not in ("load", "atomic_load")
         if writes:
             self.makers[access.memory].append(access)
-        if (writes and access.memory.space != "local") or access.order != "relaxed":
+        if (writes and access.memory.space != "local") or access.order != "relaxed" or access.form:
             self.effects.append(access)
 
     def closure(

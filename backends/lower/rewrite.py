@@ -204,7 +204,7 @@ class Rewriter:
         args, index, guard = self.atoms(access.args), self.atom(access.index), self.atom(access.guard)
         results = tuple(map(self.define, access.results))
         place = access.memory, access.element, index, access.stride, access.offset
-        return Access(access.kind, results, args, *place, guard, access.order, access.uniform, access.span)
+        return Access(access.kind, results, args, *place, guard, access.order, access.uniform, access.span, access.form)
 
     def report(self, report: Report) -> None:
         if (ok := self.atom(report.ok)) != TRUE:

@@ -10,7 +10,7 @@ from shoal.backends.clike.expressions import Expressions
 from shoal.backends.clike.forms import PRIMARY, UNARY, Expression
 from shoal.backends.clike.writer import write_kernel
 from shoal.backends.interface import ENTRY_POINT
-from shoal.backends.opencl import ptx, spellings
+from shoal.backends.opencl import matrices, ptx, spellings
 from shoal.dsl.ir.nodes import Access, Atom, Const, Kernel, Memory, Op
 from shoal.dsl.scalars import BOOL, F64, U8, U32, Scalar, unsigned
 from shoal.dsl.target import Target
@@ -100,9 +100,11 @@ class _OpenCL(Dialect):
         self.table |= spellings.FAST_MATH if kernel.fast_math else {}
         self.table |= {} if target.has("fused_multiply_add") or target.kind == "cpu" else spellings.UNFUSED
         self.helpers = spellings.HELPERS | (ptx.HELPERS if self._has_ptx else {})
-        self.helpers |= ptx.HELPERS_80 if target.has("ptx_80") else {}
+        self.helpers |= ptx.HELPERS_80 | matrices.HELPERS if target.has("ptx_80") else {}
         self.specials = {**dict.fromkeys(_WRAPPING, _wrapping), "ballot": _vote, "ballot_equal": _vote}
         self.specials["cast"] = self.specials["bitcast"] = _cast
+        self._tensor_cores = matrices.TensorCores(self)
+        self.specials["mma_element"] = self._tensor_cores.element
         # A buffer is an array of the one type that it is accessed as, or else of bytes.
         self._elements: dict[Memory, Scalar] = {}
         for buffer in kernel.buffers:
@@ -142,6 +144,16 @@ class _OpenCL(Dialect):
             return element, PRIMARY
         type_name = self.with_helpers(f"shoal_any_{self.type_name(access.element)}{count if count > 1 else ''}")
         return f"*(global {'' if self.traffic.uses[memory].is_written else 'const '}{type_name}*)&{element}", UNARY
+
+    def load(self, access: Access, index: Expression) -> Expression:
+        if access.form:
+            return self._tensor_cores.load(access, self._element(access, index))
+        return self.place(access, index)
+
+    def tile_statement(self, statement: Op | Access, values: Expressions) -> Sequence[str]:
+        if isinstance(statement, Op):
+            return [self._tensor_cores.change(statement, values)]
+        return self._tensor_cores.copy(statement, self._element(statement, values.index(statement)))
 
     def atomic(self, access: Access, index: Expression, values: Sequence[str]) -> str:
         kind, order, type_name = access.kind.removeprefix("atomic_"), access.order, self.type_name(access.element)
@@ -187,7 +199,8 @@ class _OpenCL(Dialect):
 
     def barrier(self, scope: str, orders_buffers: bool) -> list[str]:
         if scope == "group":
-            return [f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' if orders_buffers else ''});"]
+            waits = [self.with_helpers("shoal_finish_copies();")] if self.traffic.has_deferred_copies else []
+            return [*waits, f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' if orders_buffers else ''});"]
         if not self._has_ptx:
             raise self.unlowered("a subgroup barrier")
         return [self.with_helpers("shoal_subgroup_barrier();")]
@@ -209,7 +222,7 @@ class _OpenCL(Dialect):
 
     def _array(self, memory: Memory) -> str:
         element = memory.element or U8
-        text = f"{self.type_name(element)} {self.memory_names[memory]}[{memory.length}]"
+        text = self.array(memory)
         if memory.space == "local":
             return f"{INDENT}{text};"
         # Knowing the alignment, the compiler merges neighbouring accesses.
@@ -230,6 +243,7 @@ class _OpenCL(Dialect):
                 f"kernel __attribute__((reqd_work_group_size({self.kernel.group_size}, 1, 1)))",
                 f"void {ENTRY_POINT}(\n{arguments}\n) {{",
                 *arrays,
+                *self._tensor_cores.declarations(),
                 *body,
                 "}",
             ],

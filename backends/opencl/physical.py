@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any
 
+from shoal.backends.opencl.matrices import TILE_SHAPES
 from shoal.backends.opencl.native import INSTALL_HINT, cl, ffi, lib, query
 from shoal.backends.support.hardware import MOST_BUFFERS, has_loop_budget, vendor_name
 from shoal.dsl.diagnostics import DeviceError
@@ -106,7 +107,7 @@ class PhysicalDevice:
         if self.is_nvidia and device.compute_capability_major_nv >= 7:
             names |= _WITH_PTX
             if device.compute_capability_major_nv >= 8:
-                names.add("ptx_80")
+                names |= {"ptx_80", "matrix"}
         if self.is_pocl:
             names.add("slow_conditional_barriers")
         if has_loop_budget(self.name, f"Mesa {device.driver_version}"):
@@ -139,4 +140,5 @@ class PhysicalDevice:
             subgroup_size=32 if "subgroups" in names else 1,
             compute_units=device.max_compute_units,
             inline_param_bytes=argument_bytes - 8 * buffers,
+            tile_shapes=TILE_SHAPES if "matrix" in names else (),
         )

@@ -104,6 +104,8 @@ class _Addresses:
 
     def _in_array(self, batch: Batch, lanes: Lanes, index: Values) -> Values:
         elements, length = index.astype(np.int64), self._access.memory.length
+        if self._width > 1:
+            elements = elements * self._width
         position = _first_outside(elements, length)
         if position is not None:
             raise self._error(batch, lanes, position, f"index {elements.flat[position]}, outside its {length} elements")

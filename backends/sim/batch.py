@@ -10,6 +10,7 @@ import numpy as np
 
 from shoal.backends.interface import Groups
 from shoal.backends.sim.storage import Storage
+from shoal.dsl.ir.matrices import Tile
 from shoal.dsl.ir.nodes import Memory
 from shoal.dsl.ir.references import Values
 
@@ -76,6 +77,7 @@ class Batch:
         self.size = len(groups) * group_size
         self.everyone = self.active = Lanes(None, self.size)
         self.storage: dict[Memory, Storage] = {}
+        self.tiles: dict[Tile, Values] = {}
         self.sanitizer: Sanitizer | None = None
 
     @cached_property

@@ -20,17 +20,17 @@ def cooperation_step(op: Op, targets: list[int], args: list[int]) -> Step:
     def step(frame: Frame) -> None:
         batch = frame[0]
         if scope and batch.active.mask is not None:
-            _require_whole(batch, op, scope)
+            require_whole(batch, op, scope)
         value = function(batch, *[frame[arg] for arg in args])
         if checks_promise and batch.sanitizer:
-            _require_uniform(batch, op, value)
+            require_uniform(batch, op, value)
         if targets:
             frame[targets[0]] = value
 
     return step
 
 
-def _require_whole(batch: Batch, op: Op, scope: str) -> None:
+def require_whole(batch: Batch, op: Op, scope: str) -> None:
     active = batch.active
     width = batch.group_size if scope == "group" else batch.subgroup_size
     if active.mask is None or active.whole % width == 0:
@@ -48,7 +48,7 @@ def _require_whole(batch: Batch, op: Op, scope: str) -> None:
     active.whole = width
 
 
-def _require_uniform(batch: Batch, op: Op, value: Values) -> None:
+def require_uniform(batch: Batch, op: Op, value: Values) -> None:
     if value.ndim:
         bits = value.view(f"u{value.dtype.itemsize}")
         if differing := batch.active.where(bits != bits[batch.subgroup_start]):

@@ -12,9 +12,11 @@ from shoal.backends.sim.arithmetic import arithmetic_step
 from shoal.backends.sim.batch import Batch, Frame, Step
 from shoal.backends.sim.cooperation import cooperation_step
 from shoal.backends.sim.debugger import breakpoint_step
+from shoal.backends.sim.matrices import TILE_OPERATIONS, fragments_step, tile_access_step, tile_operation_step
 from shoal.backends.sim.progress import Watchdog
 from shoal.backends.sim.slots import Scope, Slots
 from shoal.dsl.diagnostics import DeviceError
+from shoal.dsl.ir.matrices import FRAGMENT_FORMS, TILE_FORMS
 from shoal.dsl.ir.nodes import Access, Atom, Break, Breakpoint, Call, For, Function, If, Loop, Op, Statement, Var
 from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.ir.references import Values
@@ -125,11 +127,16 @@ class _Compiler:
         if isinstance(statement, Op):
             if OPERATIONS[statement.name].reference:
                 return arithmetic_step(statement, targets[0], args)
+            if statement.name in TILE_OPERATIONS:
+                return tile_operation_step(statement, targets, args)
             return cooperation_step(statement, targets, args)
         if isinstance(statement, Access):
             index, guard = self._all((statement.index, statement.guard))
             is_read = any(self._slots.lives[result].is_read for result in statement.results)
-            return access_step(statement, targets, args, index, guard, is_read)
+            if statement.form in TILE_FORMS:
+                return tile_access_step(statement, index)
+            step = access_step(statement, targets, args, index, guard, is_read)
+            return fragments_step(statement, step, targets) if statement.form in FRAGMENT_FORMS else step
         if statement.function not in self._callees:
             self._callees[statement.function] = Routine(statement.function, self._callees)
         return _call(self._callees[statement.function], targets, args)

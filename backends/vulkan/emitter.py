@@ -10,6 +10,7 @@ from shoal.backends.clike.expressions import Expressions
 from shoal.backends.clike.forms import PRIMARY, SOFTWARE, Expression
 from shoal.backends.clike.writer import write_kernel
 from shoal.backends.vulkan import spellings
+from shoal.backends.vulkan.matrices import CooperativeMatrices
 from shoal.dsl.ir.nodes import Access, Atom, Kernel, Op, Var
 from shoal.dsl.scalars import BOOL, Scalar
 from shoal.dsl.target import Target
@@ -52,6 +53,22 @@ def _sum(op: Op, values: Expressions) -> Expression | None:
     return None
 
 
+def _exact(op: Op, values: Expressions) -> Expression | None:
+    """For a driver that regroups products as well. `precise` keeps it from fusing them too, so that is done here."""
+    scalar, (left, right) = op.results[0].type, op.args
+    if not scalar.is_float:
+        return None
+    if op.name in ("add", "sub") and values.dialect.target.has("fused_multiply_add"):
+        for term, other in ((left, right), (right, left)):
+            if (product := values.folded_op(term)) and product.name == "mul":
+                operands = [*map(values.value, product.args), values.value(other)]
+                if op.name == "sub":
+                    negated = 2 if term is left else 0
+                    operands[negated] = values.spell("native_neg", scalar, scalar, operands[negated])
+                return values.spell("native_fma", scalar, scalar, *operands)
+    return values.spell(f"exact_{op.name}", scalar, scalar, values.value(left), values.value(right))
+
+
 class _Glsl(Dialect):
     language = "GLSL"
     reserved = spellings.RESERVED
@@ -65,9 +82,12 @@ class _Glsl(Dialect):
         self.table = spellings.TABLE | (SOFTWARE if target.kind == "software" else {})
         self._extensions = {"GL_EXT_buffer_reference", "GL_EXT_shader_explicit_arithmetic_types_int64"}
         self._references: dict[str, str] = {}
+        self._matrices = CooperativeMatrices(self)
         self.specials["select"] = _select
         if not kernel.fast_math:
             self.specials["add"] = self.specials["sub"] = _sum
+            if target.has("reassociates"):
+                self.specials |= dict.fromkeys(spellings.FLOAT_OPERATORS, _exact)
 
     def param(self, name: str) -> str:
         return name
@@ -86,6 +106,11 @@ class _Glsl(Dialect):
         elif fixed:
             name += f" + {fixed}ul"
         return f"{self._reference(access)}({name}).value", PRIMARY
+
+    def tile_statement(self, statement: Op | Access, values: Expressions) -> Sequence[str]:
+        if isinstance(statement, Op):
+            return [self._matrices.change(statement, values)]
+        return [self._matrices.move(statement, values.index(statement)[0])]
 
     def _reference(self, access: Access) -> str:
         """References into a written buffer aren't `restrict`, since any two of them may meet."""
@@ -150,15 +175,14 @@ class _Glsl(Dialect):
         return declarations, [f"{INDENT}{kind} {name} = launch.params.{name};" for kind, name in fields]
 
     def _arrays(self, space: str, before: str) -> list[str]:
-        arrays = sorted(self.traffic.arrays(space), key=lambda memory: -(memory.element or BOOL).size)
-        return [
-            f"{before}{self.type_name(memory.element or BOOL)} {self.memory_names[memory]}[{memory.length}];"
-            for memory in arrays
-        ]
+        arrays = sorted(self.traffic.arrays(space), key=lambda memory: -(memory.element or BOOL).size * memory.width)
+        return [f"{before}{self.array(memory)};" for memory in arrays]
 
     def assemble(self, body: list[str]) -> str:
         arguments, fetches = self._arguments()
         extensions = self._extensions | {spellings.EXTENSIONS.get(name, "") for name, _, _ in self.forms}
+        extensions |= self._matrices.extensions()
+        tiles = self._matrices.declarations()
         if self.traffic.has_orders:
             extensions.add(_SCOPES)
         sections = [
@@ -166,13 +190,13 @@ class _Glsl(Dialect):
                 "#version 460",
                 self.heading(),
                 *(f"#extension {name} : require" for name in sorted(extensions) if name),
-                *(["#pragma use_vulkan_memory_model"] if self.traffic.has_orders else []),
+                *(["#pragma use_vulkan_memory_model"] if self.traffic.has_orders or tiles else []),
             ],
             [f"layout(local_size_x = {self.kernel.group_size}) in;"],
             list(self._references.values()),
             *([definition] for definition in self.definitions.values()),
             arguments,
             self._arrays("shared", "shared "),
-            ["void main() {", *fetches, *self._arrays("local", INDENT), *body, "}"],
+            ["void main() {", *fetches, *self._arrays("local", INDENT), *tiles, *body, "}"],
         ]
         return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"

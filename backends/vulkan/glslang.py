@@ -55,6 +55,15 @@ def compile_glsl(source: str, cache: BlobCache) -> bytes:
     return spirv
 
 
+def compiles(source: str) -> bool:
+    """Whether the installed compiler accepts a shader."""
+    try:
+        _run(find_compiler(), source)
+    except (DeviceError, OSError):
+        return False
+    return True
+
+
 def _run(command: list[str], source: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="shoal-") as folder:
         Path(folder, "kernel.comp").write_bytes(source.encode(errors="replace"))

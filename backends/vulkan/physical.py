@@ -29,6 +29,7 @@ from shoal.backends.vulkan.native import (
     struct,
     text,
 )
+from shoal.backends.vulkan.tile_shapes import tile_shapes
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 
@@ -94,6 +95,15 @@ def _instance() -> tuple[Any, set[str]]:
     return handle[0], extensions
 
 
+def best_family(families: Any, computing: list[int], vendor: str) -> int:
+    """NVIDIA gives a queue that can also draw less shared memory, so fewer groups run at once."""
+    if vendor == "nvidia":
+        for index in computing:
+            if not families[index].queueFlags & lib.VK_QUEUE_GRAPHICS_BIT and families[index].timestampValidBits:
+                return index
+    return computing[0]
+
+
 def physical_devices() -> list[PhysicalDevice]:
     """Each device once, whether or not Shoal can use it."""
     try:
@@ -135,7 +145,7 @@ class PhysicalDevice:
         if not computing:
             self.lacks.append("a compute queue")
             return
-        self.queue_family = computing[0]
+        self.queue_family = best_family(families, computing, vendor_name(properties.vendorID))
         self.timestamp_bits: int = families[self.queue_family].timestampValidBits
         self.timestamp_period: float = properties.limits.timestampPeriod
         self.memory = ffi.new("VkPhysicalDeviceMemoryProperties *")
@@ -215,6 +225,10 @@ class PhysicalDevice:
         driver = self._query("Vulkan12Properties")
         if has_loop_budget(self.name, text(driver.driverInfo)):
             names.add("loop_budget")
+        if "Mesa" in text(driver.driverInfo):
+            names.add("reassociates")
+        if shapes := tile_shapes(_instance()[0], self._handle, self._features, self.subgroup_size):
+            names.add("matrix")
         return Target(
             language="glsl",
             kind=self.kind,
@@ -225,6 +239,7 @@ class PhysicalDevice:
             subgroup_size=self.subgroup_size,
             compute_units=self._compute_units(),
             inline_param_bytes=min(self._properties.limits.maxPushConstantsSize, _MOST_PUSH_BYTES),
+            tile_shapes=shapes,
         )
 
     def open(self) -> Any:

@@ -23,11 +23,12 @@ VECTORS = {I32: "ivec", U32: "uvec", I64: "i64vec", U64: "u64vec", F32: "vec", F
 SUFFIXES = {I32: "", U32: "u", I64: "l", U64: "ul", F32: "", F64: "lf"}
 FROM_BITS = {F32: "uintBitsToFloat", F64: "uint64BitsToDouble"}
 
+FLOAT_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+
 TABLE: Table = SHADING | {
     "select": TERNARY,
     "mix": call("mix({2}, {1}, {0})"),
-    "exact_add": call("shoal_add_$T({}, {})"),
-    "exact_sub": call("shoal_sub_$T({}, {})"),
+    **{f"exact_{name}": call(f"shoal_{name}_$T({{}}, {{}})") for name in FLOAT_OPERATORS},
     "bitcast_to_i": call("$R({})"),
     "bitcast_to_u": call("$R({})"),
     "bitcast_to_i f32": call("floatBitsToInt({})"),
@@ -75,7 +76,7 @@ HELPERS = {
         f"shoal_{name}_{kind}": (
             f"{kind} shoal_{name}_{kind}({kind} a, {kind} b) {{ precise {kind} exact = a {sign} b; return exact; }}"
         )
-        for name, sign in (("add", "+"), ("sub", "-"))
+        for name, sign in FLOAT_OPERATORS.items()
         for kind in ("float", "double")
     },
 }

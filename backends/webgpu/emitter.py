@@ -149,7 +149,8 @@ class _Wgsl(Dialect):
         type_name = self.vector(element, memory.width) if memory.width > 1 else self.type_name(element)
         if self._is_atomic(memory):
             type_name = f"atomic<{type_name}>"
-        return f"array<{type_name}>" if memory.space == "buffer" else f"array<{type_name}, {memory.length}>"
+        length = memory.length // memory.width
+        return f"array<{type_name}>" if memory.space == "buffer" else f"array<{type_name}, {length}>"
 
     def _variable(self, memory: Memory) -> str:
         return f"{self.memory_names[memory]}: {self._array_type(memory)};"

@@ -101,7 +101,7 @@ class Access:
     In a buffer the address is `index * stride + offset` bytes, reckoned without overflow and aligned for the access;
     elsewhere it is element or vector `index`, an `i32` too. A load with several results, or a store with several
     arguments, is one wide access to consecutive elements of a buffer, or to one vector. Where a value is wider than
-    `element`, a load extends and a store truncates. Under a false `guard` memory is left alone and the results are zero.
+    `element`, a load extends and a store truncates. Under a false `guard` memory is left alone and results are zero.
     """
 
     kind: str

@@ -107,3 +107,10 @@ _declare("b>u", "", "subgroup", ballot=None, ballot_equal=None)
 _declare("u>u", "", "subgroup", subgroup_sum=None, subgroup_inclusive_sum=None)
 # Gives its operand, which the caller promises is the same in every lane.
 _declare("T>T", "biuf", "subgroup", subgroup_uniform=None)
+
+# Hardware tiles, which the first operand names: see `matrices.py`. `tile_multiply` adds the product of two others.
+_declare("iT>", "if", "subgroup", tile_fill=None)
+_declare("iii>", "", "subgroup", tile_multiply=None)
+# PTX's `mma.sync` on a total of 16 x 8, with four registers of A and two of B; and one of a lane's four sums.
+_declare("iuuuuuu>", "", "subgroup", mma=None)
+_declare("ii>R", "", "subgroup", mma_element=None)

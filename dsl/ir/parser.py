@@ -189,7 +189,7 @@ class _Reader:
 
     def _access(self, results: Any, kind: Token, element: Token, memory: Token, address: Any, *rest: Any) -> Access:
         index, stride, offset = address.children
-        args, guard, order, uniform, end = rest
+        args, guard, order, uniform, form, end = rest
         variables, position, values = self._results(results), self._atom(index), self._atoms(args)
         return Access(
             str(kind),
@@ -204,6 +204,7 @@ class _Reader:
             str(order or "relaxed"),
             bool(uniform),
             self._end(end),
+            str(form or ""),
         )
 
     def _call(self, results: Any, label: Token, args: Any, end: Any) -> Call:

@@ -160,7 +160,9 @@ class _Routine:
             text += f" if {self.atom(access.guard)}"
         if access.order != "relaxed":
             text += f" order {access.order}"
-        return f"{text} uniform" if access.uniform else text
+        if access.uniform:
+            text += " uniform"
+        return f"{text} as {access.form}" if access.form else text
 
 
 class _Printer:

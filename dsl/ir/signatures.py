@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from string import Formatter
 
-from shoal.dsl.ir.nodes import ATOMICS, ORDERS, Access, Atom, Call, Const, For, If, Op, Report, Statement
+from shoal.dsl.ir import matrices
+from shoal.dsl.ir.nodes import ATOMICS, ORDERS, TRUE, Access, Atom, Call, Const, For, If, Op, Report, Statement
 from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.scalars import BOOL, F32, I32, I64, U32, U64, Scalar
 
 _FIXED_TYPES = {"b": BOOL, "i": I32, "u": U32, "f": F32}
-_CONSTANT_BELOW = {"dispatch_id": 3, "fence": len(ORDERS)}
+_CONSTANT_BELOW = {"dispatch_id": 3, "fence": len(ORDERS), "mma_element": 4}  # their last operand is
+_TILE_ROLES = {"tile_multiply": ("total", "left", "right")} | dict.fromkeys(
+    ("tile_fill", "mma", "mma_element"), ("total",)
+)
 _SITE_KINDS = ("print", "bounds", "assert", "value", "device")
 # The numbers of results and of arguments.
 _ATOMIC_SHAPES = dict.fromkeys(ATOMICS, (1, 1)) | {"atomic_load": (1, 0), "atomic_store": (0, 1), "atomic_cas": (1, 2)}
@@ -71,8 +75,24 @@ def _check_op(op: Op) -> None:
     elif op.name == "native_to_int":
         require(op.results[0].type.is_int, "native_to_int gives an integer")
     elif limit := _CONSTANT_BELOW.get(op.name):
-        choice = op.args[0]
+        choice = op.args[-1]
         require(isinstance(choice, Const) and 0 <= choice.value < limit, f"{op.name} takes a constant below {limit}")
+    for atom, role in zip(op.args, _TILE_ROLES.get(op.name, ()), strict=False):
+        require(matrices.is_tile(atom) and matrices.tile_of(atom).role == role, f"{op.name} needs a {role} tile")
+
+
+def _check_form(access: Access) -> None:
+    form, memory = access.form, access.memory
+    require(access.kind in ("load", "store") and access.guard == TRUE, "only an unguarded load or store has a form")
+    if form in matrices.TILE_FORMS:
+        fits = not access.results and len(access.args) == 2 and all(isinstance(arg, Const) for arg in access.args)
+        require(fits and matrices.is_tile(access.args[0]), f"an access as {form} takes a tile and a constant pitch")
+        require(memory.space == "shared" and memory.width > 1, "a tile moves through a shared array of vectors")
+        return
+    require(form in (matrices.DEFERRED, *matrices.FRAGMENT_FORMS), f"'{form}' isn't a form of access")
+    places = [("load", "buffer"), ("store", "shared")] if form == matrices.DEFERRED else [("load", "shared")]
+    fits = (access.kind, memory.space) in places and access.element.size == 4
+    require(fits and len(access.results + access.args) == 4, f"this {access.kind} can't be done as {form}")
 
 
 def _check_access(access: Access) -> None:
@@ -88,10 +108,19 @@ def _check_access(access: Access) -> None:
         require(not access.stride and not access.offset, "only an access to a buffer has a stride or an offset")
         require(element is memory.element, f"'{memory.name}' holds {memory.element}, not {element}")
 
+    if access.form:
+        _check_form(access)
+        if access.form in matrices.TILE_FORMS:
+            return
+    if memory.space != "buffer" and memory.width > 1:
+        fits = memory.space == "shared" and memory.width in (2, 4) and element.size == 4
+        require(fits and kind in ("load", "store"), "vectors are 2 or 4 words in shared memory, and have no atomics")
+
     if kind in ("load", "store"):
         moved, others = (access.results, access.args) if kind == "load" else (access.args, access.results)
         require(bool(moved) and not others, "a load has only results, and a store only arguments")
-        require(len(moved) == 1 or memory.space == "buffer", "only an access to a buffer can be wide")
+        is_whole = memory.space == "buffer" or len(moved) == memory.width
+        require(is_whole, "only an access to a buffer can be wide, or one to a whole shared vector")
         require(access.order == "relaxed", "only an atomic has a memory order")
         for value in values:
             require(_holds(value.type, element), f"a {kind} of {element} can't have a value of type {value.type}")

@@ -1,0 +1,97 @@
+"""Tensor cores and asynchronous copies, as inline PTX for compute capability 8.0 and later."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from shoal.backends.clike.dialect import INDENT, Dialect
+from shoal.backends.clike.expressions import Expressions
+from shoal.backends.clike.forms import PRIMARY, Expression
+from shoal.backends.opencl.spellings import INLINE
+from shoal.dsl.ir import matrices
+from shoal.dsl.ir.nodes import Access, Atom, Op
+
+TILE_SHAPES = (("f16", 16, 8, 16), ("i8", 16, 8, 32))
+_SHARED = '"r"((uint)(ulong)shared)'  # a `local` pointer is an offset into shared memory
+
+
+def _mma(kind: str, register: str, instruction: str) -> dict[str, str]:
+    sums = ", ".join(f'"+{register}"({name})' for name in "xyzw")
+    operands = ", ".join(f'"r"({name})' for name in ("a0", "a1", "a2", "a3", "b0", "b1"))
+    return {
+        f"shoal_mma_{kind}": f"""\
+{INLINE} {kind}4 shoal_mma_{kind}({kind}4 c, uint a0, uint a1, uint a2, uint a3, uint b0, uint b1) {{
+    {kind} x = c.x, y = c.y, z = c.z, w = c.w;
+    __asm__ volatile("mma.sync.aligned.{instruction}"
+        " {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+        : {sums} : {operands});
+    return ({kind}4)(x, y, z, w);
+}}"""
+    }
+
+
+def _fragments(form: str, modifier: str) -> dict[str, str]:
+    return {
+        f"shoal_load_{form}": f"""{INLINE} uint4 shoal_load_{form}(local void* shared) {{
+    uint x, y, z, w;
+    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{%0, %1, %2, %3}}, [%4];"
+        : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : {_SHARED} : "memory");
+    return (uint4)(x, y, z, w);
+}}"""
+    }
+
+
+HELPERS = {
+    **_mma("float", "f", "m16n8k16.row.col.f32.f16.f16.f32"),
+    **_mma("int", "r", "m16n8k32.row.col.s32.s8.s8.s32"),
+    **_fragments(matrices.FRAGMENTS, ""),
+    **_fragments(matrices.TRANSPOSED_FRAGMENTS, ".trans"),
+    "shoal_start_copy": f"""{INLINE} void shoal_start_copy(local void* shared, global const void* source) {{
+    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : {_SHARED}, "l"(source) : "memory");
+}}""",
+    "shoal_finish_copies": f"""{INLINE} void shoal_finish_copies(void) {{
+    __asm__ volatile("cp.async.wait_all;" : : : "memory");
+}}""",
+}
+
+
+class TensorCores:
+    """One kernel's tiles, each a vector of the four sums that a lane holds."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._names: dict[Atom, str] = {}
+        self._source = ""  # of the deferred copy whose store comes next
+
+    def _name(self, tile: Atom) -> str:
+        if tile not in self._names:
+            self._names[tile] = self._dialect.namer.claim("total")
+        return self._names[tile]
+
+    def declarations(self) -> list[str]:
+        vector = self._dialect.vector
+        return [f"{INDENT}{vector(matrices.tile_of(tile).element, 4)} {name};" for tile, name in self._names.items()]
+
+    def element(self, op: Op, values: Expressions) -> Expression:
+        return f"{self._name(op.args[0])}.{'xyzw'[op.args[1].low]}", PRIMARY
+
+    def change(self, op: Op, values: Expressions) -> str:
+        dialect, (tile, *operands) = self._dialect, op.args
+        name, kind = self._name(tile), dialect.type_name(matrices.tile_of(tile).element)
+        listed = values.listed(tuple(operands))
+        if op.name == "tile_fill":
+            return f"{name} = ({kind}4)({', '.join([listed] * 4)});"
+        if op.name != "mma":
+            raise dialect.unlowered(op.name)
+        return f"{name} = {dialect.with_helpers(f'shoal_mma_{kind}')}({name}, {listed});"
+
+    def load(self, access: Access, element: str) -> Expression:
+        return f"{self._dialect.with_helpers(f'shoal_load_{access.form}')}(&{element})", PRIMARY
+
+    def copy(self, access: Access, element: str) -> Sequence[str]:
+        if access.form != matrices.DEFERRED:
+            raise self._dialect.unlowered(f"an access as {access.form}")
+        if access.kind == "load":
+            self._source = element
+            return ()
+        return (f"{self._dialect.with_helpers('shoal_start_copy')}(&{element}, &{self._source});",)

@@ -1,0 +1,139 @@
+"""Hardware tiles, kept whole: an array of one matrix for each subgroup. Fragments lie as the PTX ISA says."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from shoal.backends.sim.batch import Batch, Frame, Step
+from shoal.backends.sim.cooperation import require_uniform, require_whole
+from shoal.dsl.diagnostics import BoundsError, RaceError
+from shoal.dsl.ir import matrices
+from shoal.dsl.ir.matrices import Tile, tile_of
+from shoal.dsl.ir.nodes import Access, Op
+from shoal.dsl.ir.references import Values
+from shoal.dsl.scalars import F32
+
+_LANES = np.arange(32)
+_GROUP, _THREAD = _LANES >> 2, _LANES & 3  # the ISA's groupID and threadID_in_group
+
+
+def _read(batch: Batch, tile: Tile) -> Values:
+    if tile not in batch.tiles:
+        raise RaceError(f"read of an uninitialised {tile.role} tile")
+    return batch.tiles[tile]
+
+
+def _write(batch: Batch, tile: Tile, value: Values) -> None:
+    shape = (batch.size // batch.subgroup_size, tile.rows, tile.columns)
+    value = np.broadcast_to(value, shape).astype(tile.element.dtype)
+    if (mask := batch.active.mask) is not None and tile in batch.tiles:
+        value = np.where(mask[:: batch.subgroup_size, None, None], value, batch.tiles[tile])
+    batch.tiles[tile] = value
+
+
+def _accumulate(batch: Batch, total: Tile, left: Values, right: Values) -> None:
+    wide = np.float64 if total.element.is_float else np.int64
+    _write(batch, total, left.astype(wide) @ right.astype(wide) + _read(batch, total))
+
+
+def _fill(batch: Batch, op: Op, value: Values) -> None:
+    require_uniform(batch, op, value)
+    _write(batch, tile_of(op.args[0]), value[:: batch.subgroup_size, None, None] if value.ndim else value)
+
+
+def _multiply(batch: Batch, op: Op, *_: Values) -> None:
+    total, left, right = map(tile_of, op.args)
+    _accumulate(batch, total, _read(batch, left), _read(batch, right))
+
+
+def _assembled(batch: Batch, registers: Sequence[Values], dtype: type[np.generic], outer: int) -> Values:
+    """An operand of `mma`, with the summed axis last. Its registers go down the outer axis first, eight at a time."""
+    each = 4 // np.dtype(dtype).itemsize
+    matrix = np.empty((batch.size // 32, outer, 8 * each), dtype)
+    for number, register in enumerate(registers):
+        half, part = divmod(number, outer // 8)
+        elements = np.ascontiguousarray(batch.per_lane(register)).view(dtype).reshape(-1, 32, each)
+        for k in range(each):
+            matrix[:, _GROUP + 8 * part, (_THREAD + 4 * half) * each + k] = elements[..., k]
+    return matrix
+
+
+def _mma(batch: Batch, op: Op, *registers: Values) -> None:
+    total = tile_of(op.args[0])
+    dtype = np.float16 if total.element is F32 else np.int8
+    left, right = _assembled(batch, registers[:4], dtype, 16), _assembled(batch, registers[4:], dtype, 8)
+    _accumulate(batch, total, left, right.swapaxes(1, 2))
+
+
+def _element(batch: Batch, op: Op, number: Values) -> Values:
+    return _read(batch, tile_of(op.args[0]))[:, _GROUP + 8 * (number >> 1), 2 * _THREAD + (number & 1)].ravel()
+
+
+TILE_OPERATIONS: dict[str, Callable[..., Values]] = {
+    "tile_fill": _fill,
+    "tile_multiply": _multiply,
+    "mma": _mma,
+    "mma_element": _element,
+}
+
+
+def tile_operation_step(op: Op, targets: list[int], args: list[int]) -> Step:
+    def step(frame: Frame) -> None:
+        require_whole(frame[0], op, "subgroup")
+        value = TILE_OPERATIONS[op.name](frame[0], op, *[frame[arg] for arg in args[1:]])
+        if targets:
+            frame[targets[0]] = value
+
+    return step
+
+
+def fragments_step(access: Access, load_rows: Step, targets: list[int]) -> Step:
+    """`load_rows` gives each lane the row that it names. Lanes 8m to 8m + 7 name those of matrix m."""
+    meeting = Op("ldmatrix", (), (), access.span)
+
+    def step(frame: Frame) -> None:
+        batch = frame[0]
+        require_whole(batch, meeting, "subgroup")
+        load_rows(frame)
+        rows = np.stack([batch.per_lane(frame[target]) for target in targets], -1).view(np.uint16).reshape(-1, 4, 8, 8)
+        if access.form == matrices.TRANSPOSED_FRAGMENTS:
+            rows = rows.swapaxes(2, 3)
+        for number, target in enumerate(targets):
+            frame[target] = np.ascontiguousarray(rows[:, number]).view(np.uint32).ravel()
+
+    return step
+
+
+def tile_access_step(access: Access, index: int) -> Step:
+    memory, tile, pitch = access.memory, tile_of(access.args[0]), access.args[1].low
+    by_columns = access.form == matrices.TILE_COLUMNS
+    lines, length = (tile.columns, tile.rows) if by_columns else (tile.rows, tile.columns)
+    words = (np.arange(lines)[:, None] * pitch * memory.width + np.arange(length * tile.element.size // 4)).ravel()
+    meeting = Op(f"{access.kind} of a tile", (), (), access.span)
+
+    def step(frame: Frame) -> None:
+        batch = frame[0]
+        lanes, width = batch.active, batch.subgroup_size
+        require_whole(batch, meeting, "subgroup")
+        require_uniform(batch, meeting, frame[index])
+        subgroups = lanes.indices[::width] // width
+        places = batch.per_lane(frame[index])[subgroups * width, None].astype(np.int64) * memory.width + words
+        if places.min() < 0 or places.max() >= memory.length:
+            raise BoundsError(f"{meeting.name} outside shared '{memory.name}'\n{access.span.blamed().show()}")
+        places += batch.group_index[subgroups * width, None] * memory.length
+        if batch.sanitizer:  # which lane moves which word is the hardware's choice
+            for share in places.reshape(lanes.count, -1).T:
+                batch.sanitizer.check(access, lanes, share, 1, access.kind == "load")
+        view = batch.storage[memory].view(np.dtype(np.uint32))
+        if access.kind == "store":
+            held = _read(batch, tile)[subgroups]
+            held = np.ascontiguousarray(held.swapaxes(1, 2) if by_columns else held)
+            view[places] = held.reshape(len(subgroups), -1).view(np.uint32)
+        else:
+            found = np.zeros((batch.size // width, lines, length), tile.element.dtype)
+            found[subgroups] = view[places].view(found.dtype).reshape(-1, lines, length)
+            _write(batch, tile, found.swapaxes(1, 2) if by_columns else found)
+
+    return step

@@ -1,0 +1,165 @@
+"""Private builtins under `matrix` and `matmul`: shared arrays of vectors, raw loads, and hardware tiles."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+from shoal.dsl.builtins.lanes import use_subgroups
+from shoal.dsl.builtins.registry import compiles, outside_kernel
+from shoal.dsl.builtins.storage import indexed_fully
+from shoal.dsl.front.buffers import trailing_zeros
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.indexing import integer_index
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import NONE, ArrayRef, Value, compile_time, named_type
+from shoal.dsl.ir import matrices
+from shoal.dsl.ir.nodes import FALSE, Access, Atom, Const, Memory, Var
+from shoal.dsl.scalars import I32, U32, Scalar
+
+
+def _scalar(dtype: Value) -> Scalar:
+    found = named_type(dtype)
+    assert isinstance(found, Scalar)
+    return found
+
+
+def shared_vectors(name: str, dtype: Any, count: int, width: int) -> Any:
+    """A shared array of vectors of 2 or 4 words, which only the functions here can access."""
+    raise outside_kernel("shared_vectors")
+
+
+@compiles(shared_vectors)
+def _shared_vectors(context: Context, name: Value, dtype: Value, count: Value, width: Value) -> Value:
+    context.is_cooperative = True
+    label, length, each = compile_time((name, count, width), "the size of a shared array")
+    memory = Memory("shared", label, _scalar(dtype), length * each, each)
+    return ArrayRef(label, _scalar(dtype), (memory,), Const(I32, 0), (Const(I32, length),), (Const(I32, 1),))
+
+
+def _on_vectors(context: Context, kind: str, cells: ArrayRef, index: Value, args: Value = (), form: str = "") -> Value:
+    (memory,), element = cells.memories, _scalar(Static(cells.element))
+    results = () if args else tuple(Var(element) for _ in range(memory.width))
+    position, builder = integer_index(context, index), context.builder
+    builder.body.append(Access(kind, results, tuple(args), memory, element, position, span=builder.span, form=form))
+    return results or NONE
+
+
+def read_vector(cells: Any, index: int) -> tuple[Any, ...]:
+    raise outside_kernel("read_vector")
+
+
+def write_vector(cells: Any, index: int, values: tuple[Any, ...]) -> None:
+    raise outside_kernel("write_vector")
+
+
+compiles(read_vector)(lambda context, cells, index: _on_vectors(context, "load", cells, index))
+compiles(write_vector)(lambda context, cells, index, values: _on_vectors(context, "store", cells, index, values))
+
+
+def unit_axis(x: Any) -> int:
+    """The last axis along which the elements of an array in a buffer are known to be adjacent, or -1."""
+    raise outside_kernel("unit_axis")
+
+
+@compiles(unit_axis)
+def _unit_axis(context: Context, x: Value) -> Value:
+    if not isinstance(x, ArrayRef) or x.unit != x.element.size:
+        return Static(-1)
+    return Static(max((axis for axis, stride in enumerate(x.strides) if stride == Const(I32, 1)), default=-1))
+
+
+def is_aligned(x: Any, run: int) -> bool:
+    """Whether the last axis consists of whole runs of that many adjacent elements, each aligned to its size."""
+    raise outside_kernel("is_aligned")
+
+
+@compiles(is_aligned)
+def _is_aligned(context: Context, x: Value, run: Value) -> Value:
+    if _unit_axis(context, x).peek != len(x.shape) - 1:
+        return FALSE
+    builder = context.builder
+    bits = reduce(lambda a, b: builder.op("or", a, b), (x.offset, x.shape[-1], *x.strides[:-1]))
+    return builder.with_number("eq", builder.with_number("and", bits, compile_time(run, "the run") - 1), 0)
+
+
+def aligned(x: Any, run: int) -> Any:
+    """`x`, for which the caller knows `is_aligned` to hold."""
+    return x
+
+
+@compiles(aligned)
+def _aligned(context: Context, x: ArrayRef, run: Value) -> Value:
+    zeros = trailing_zeros(compile_time(run, "the run"))
+
+    def multiple(atom: Atom) -> Atom:
+        return atom if atom.zeros >= zeros else context.builder.assume(atom, atom.low, atom.high, zeros)
+
+    strides = (*map(multiple, x.strides[:-1]), Const(I32, 1))
+    return replace(x, offset=multiple(x.offset), shape=(*x.shape[:-1], multiple(x.shape[-1])), strides=strides)
+
+
+def load_words(x: Any, index: Any, count: int) -> tuple[Any, ...]:
+    """That many `u32`s from where an element starts, which the caller knows to be aligned for them."""
+    raise outside_kernel("load_words")
+
+
+def _words(context: Context, x: Value, index: Value, element: Scalar, count: int, form: str = "") -> tuple[Var, ...]:
+    first, builder = indexed_fully(context, "load_words", x, index), context.builder
+    assert isinstance(first, ArrayRef)
+    words = tuple(Var(element) for _ in range(count))
+    place = first.memories[0], element, first.offset, first.unit
+    builder.body.append(Access("load", words, (), *place, span=builder.span, form=form))
+    return words
+
+
+compiles(load_words)(lambda context, x, index, count: _words(context, x, index, U32, compile_time(count, "the count")))
+
+
+def copy_deferred(cells: Any, position: int, x: Any, index: Any) -> None:
+    """Starts to copy one vector, bit for bit. No thread may look at it before the next barrier. Needs "ptx_80"."""
+    raise outside_kernel("copy_deferred")
+
+
+@compiles(copy_deferred)
+def _copy_deferred(context: Context, cells: Value, position: Value, x: Value, index: Value) -> Value:
+    words = _words(context, x, index, cells.element, cells.memories[0].width, matrices.DEFERRED)
+    return _on_vectors(context, "store", cells, position, words, matrices.DEFERRED)
+
+
+def load_fragments(cells: Any, index: int, transposed: bool) -> tuple[Any, ...]:
+    """PTX's `ldmatrix.x4`: each lane names one row of four 8 x 8 matrices of 16 bits, and gets a word of each."""
+    raise outside_kernel("load_fragments")
+
+
+@compiles(load_fragments)
+def _load_fragments(context: Context, cells: Value, index: Value, transposed: Value) -> Value:
+    use_subgroups(context)
+    return _on_vectors(context, "load", cells, index, form=matrices.FRAGMENT_FORMS[compile_time(transposed, "a flag")])
+
+
+def new_tile(role: str, dtype: Any, rows: int, columns: int) -> int:
+    """The name of a new hardware tile: a "total", or a "left" or "right" operand."""
+    raise outside_kernel("new_tile")
+
+
+@compiles(new_tile)
+def _new_tile(context: Context, role: Value, dtype: Value, rows: Value, columns: Value) -> Value:
+    context.spend(1)  # so that no two tiles get the same count
+    name, *shape = compile_time((role, rows, columns), "a tile's role and shape")
+    return matrices.Tile(context.builder.count, name, _scalar(dtype), *shape).constant()
+
+
+def move_tile(kind: str, tile: int, cells: Any, index: int, pitch: int, by_columns: bool) -> None:
+    """A "load" or a "store" of a hardware tile whose rows, or columns, lie `pitch` vectors apart."""
+    raise outside_kernel("move_tile")
+
+
+@compiles(move_tile)
+def _move_tile(
+    context: Context, kind: Value, tile: Value, cells: Value, index: Value, pitch: Value, by_columns: Value
+) -> Value:
+    use_subgroups(context)
+    name, step, order = compile_time((kind, pitch, by_columns), "a tile's layout")
+    return _on_vectors(context, name, cells, index, (tile, Const(I32, step)), matrices.TILE_FORMS[order])

@@ -1,0 +1,50 @@
+"""What the IR has for tensor cores.
+
+A hardware tile is a matrix spread over the registers of a subgroup. It is no value: statements change it in place, and
+name it by an `i32` constant whose decimal digits are a serial number, its kind, and the base-2 logarithms of its sizes.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeGuard
+
+from shoal.dsl.ir.nodes import Access, Atom, Const, Op, Statement
+from shoal.dsl.scalars import F16, F32, I8, I32, Scalar
+
+SUM_TYPES = {F16: F32, I8: I32}  # of the operands that tensor cores take
+
+# The forms of an `Access`, besides the plain one.
+DEFERRED = "deferred"  # a load from a buffer, and the shared store of its results; together done by the next barrier
+FRAGMENTS, TRANSPOSED_FRAGMENTS = "fragments", "transposed_fragments"  # PTX's `ldmatrix.x4`, without and with `.trans`
+TILE_ROWS, TILE_COLUMNS = "tile_rows", "tile_columns"  # the arguments are a tile, and the vectors from line to line
+FRAGMENT_FORMS, TILE_FORMS = (FRAGMENTS, TRANSPOSED_FRAGMENTS), (TILE_ROWS, TILE_COLUMNS)
+
+_KINDS = (("total", F32), ("total", I32), ("left", F16), ("right", F16), ("left", I8), ("right", I8))
+
+
+class Tile(NamedTuple):
+    serial: int
+    role: str
+    element: Scalar
+    rows: int
+    columns: int
+
+    def constant(self) -> Const:
+        kind, sizes = _KINDS.index((self.role, self.element)), (self.rows.bit_length(), self.columns.bit_length())
+        return Const(I32, self.serial * 1000 + kind * 100 + (sizes[0] - 1) * 10 + sizes[1] - 1)
+
+
+def is_tile(atom: Atom) -> bool:
+    return isinstance(atom, Const) and atom.type is I32 and atom.low >= 0 and atom.low // 100 % 10 < len(_KINDS)
+
+
+def tile_of(atom: Atom) -> Tile:
+    number = atom.low
+    return Tile(number // 1000, *_KINDS[number // 100 % 10], 1 << number // 10 % 10, 1 << number % 10)
+
+
+def is_tile_statement(statement: Statement) -> TypeGuard[Op | Access]:
+    """Whether it changes a hardware tile, stores one, or is half of a deferred copy: no value comes of those."""
+    if type(statement) is Access:
+        return statement.form in (DEFERRED, *TILE_FORMS)
+    return type(statement) is Op and statement.name in ("tile_fill", "tile_multiply", "mma")

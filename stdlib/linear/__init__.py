@@ -1,0 +1,1 @@
+"""Products of matrices: the layers under `matrix`, and `matmul` on top of them."""
