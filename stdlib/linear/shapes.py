@@ -59,8 +59,8 @@ def canonical(a: Layout, b: Layout) -> tuple[Layout, Layout]:
     """Both with the same number of batch axes, at least one; then their rows or columns; and last the summed axis."""
     if len(b.shape) > 1:
         b = flipped(b)
-    if len(a.shape) > 2 and all(size == 1 for size in b.shape[:-2]):  # the batch is just more rows
-        if rows := reshaped(a, (a.size // a.shape[-1], a.shape[-1])):
-            a, b = rows, indexed(b, (0,) * (len(b.shape) - 2))
+    is_one_matrix = all(size == 1 for size in b.shape[:-2])  # then the batch is just more rows
+    if len(a.shape) > 2 and is_one_matrix and (rows := reshaped(a, (a.size // a.shape[-1], a.shape[-1]))):
+        a, b = rows, indexed(b, (0,) * (len(b.shape) - 2))
     rank = max(3, len(a.shape), len(b.shape))
     return indexed(a, (None,) * (rank - len(a.shape))), indexed(b, (None,) * (rank - len(b.shape)))
