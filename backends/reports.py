@@ -63,16 +63,19 @@ class Message:
         for literal, name, spec, conversion in Formatter().parse(self.site.template):
             pieces.append(literal)
             if name is not None:
-                pieces.append(_formatted(_value(next(values), words), spec or "", conversion))
+                pieces.append(formatted(_value(next(values), words), spec or "", conversion))
         return "".join(pieces)
 
-    def error(self, words: np.ndarray[Any, Any]) -> Exception:
-        lines = [self.text(words)]
+    def place(self) -> str:
+        """The user's source lines, each after a line break."""
         blamed, *callers = self.span.blamed().chain()
-        if not blamed.internal:
-            lines.append(blamed.show())
-            lines += [f"called from\n{caller.show()}" for caller in callers if not caller.internal]
-        return _ERRORS[self.site.kind]("\n".join(lines))
+        if blamed.internal:
+            return ""
+        calls = [f"\ncalled from\n{caller.show()}" for caller in callers if not caller.internal]
+        return "".join([f"\n{blamed.show()}", *calls])
+
+    def error(self, words: np.ndarray[Any, Any]) -> Exception:
+        return _ERRORS[self.site.kind](self.text(words) + self.place())
 
 
 def word_count(scalar: Scalar) -> int:
@@ -145,7 +148,7 @@ def _value(value: Field | Const, words: np.ndarray[Any, Any]) -> Any:
     return words[value.word : value.word + word_count(value.type)].view(value.type.dtype)[0]
 
 
-def _formatted(value: Any, spec: str, conversion: str | None) -> str:
+def formatted(value: Any, spec: str, conversion: str | None) -> str:
     number = value.item()
     # Unless digits are asked for, a float shows the fewest that tell it from others of its own type.
     if isinstance(number, float) and (conversion or not spec or spec[-1] not in "eEfFgGn%"):

@@ -92,7 +92,7 @@ class Device:
             rounded = most
         storage = self._engine.allocate(self, rounded)
         for observer in watching.get():
-            observer.allocated(size)
+            observer.allocated(storage, size)
         return storage
 
 

@@ -11,8 +11,20 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from shoal.backends.build import Build
+    from shoal.dsl.arguments import ArrayKind
+    from shoal.dsl.ir.nodes import Kernel, Memory
     from shoal.runtime.devices import Device
     from shoal.runtime.pool import Storage
+
+
+class Launch(NamedTuple):
+    """What was asked for, before it was lowered for a device: enough to build it for another."""
+
+    kernel: Kernel
+    group_size: tuple[int, ...] | None
+    shape: tuple[int, ...]  # in threads
+    storages: dict[Memory, Storage]
+    arrays: list[tuple[Memory, ArrayKind, tuple[int, ...]]]  # each with its words
 
 
 class Issued(NamedTuple):
@@ -21,6 +33,7 @@ class Issued(NamedTuple):
     command: Command
     storages: tuple[Storage, ...]
     build: Build | None = None
+    launch: Launch | None = None  # the same for all its dispatches
 
 
 class Observer:
@@ -33,7 +46,7 @@ class Observer:
     def issued(self, device: Device, issued: Issued, clock: Callable[[], tuple[int, int]] | None) -> None:
         """Called under the driver's lock. `clock` comes with dispatches, if any observer wants times."""
 
-    def allocated(self, size: int) -> None:
+    def allocated(self, storage: Storage, size: int) -> None:
         """Called for each new array, whether or not the pool had a buffer for it."""
 
 

@@ -20,7 +20,7 @@ from shoal.runtime.arrays import Array
 from shoal.runtime.devices import Device
 from shoal.runtime.grids import Grid, threads_of
 from shoal.runtime.guards import define, forget_arrays, guard_lines, host_uses
-from shoal.runtime.observers import Issued, issue, watching
+from shoal.runtime.observers import Issued, Launch, issue, watching
 from shoal.runtime.pool import Storage
 from shoal.runtime.staging import Staged, copy_back, copy_in
 
@@ -51,13 +51,16 @@ def make_plan(compiled: Compiled, device: Device, group_size: tuple[int, ...] | 
     router = _Router(compiled, device, group_size)
     hosted = host_uses(trace)
     scope: dict[str, Any] = {"Array": Array, "known_route": router.routes.get, "new_route": router.route}
+    scope.update(watching=watching.get, describe=router.describe)
     body = guard_lines(trace, device, scope)
     # `struct` would take an array of one element for a number, by reading it back.
     numbers = {text for text, _ in trace.sources.values() if f"if not ({text} is not None): return None" in trace.lines}
     body += [f"if type({slot}) is Array: return None" for slot in sorted(numbers)]
     body.append("send, steps = known_route(grid) or new_route(grid)")
     storages = [f"s{k}{'.storage' * (uses[0] in hosted)}" for k, uses in enumerate(trace.buffers.values())]
-    send = f"send({', '.join(['steps', *storages, *(trace.sources[var][0] for var in router.values)])})"
+    words = [f"{use.slot}_words" for uses in trace.buffers.values() for use in uses]
+    watched = f"watching() and describe(grid, ({_listed(storages)}), ({_listed(words)}))"
+    send = f"send({', '.join(['steps', watched, *storages, *(trace.sources[var][0] for var in router.values)])})"
     if hosted:
         written = [use.name if use.written else None for use in hosted]
         waits = len(hosted) == len(trace.arrays) and not any(written)  # no read-back would ever show its errors
@@ -81,6 +84,7 @@ class _Router:
     def __init__(self, compiled: Compiled, device: Device, group_size: tuple[int, ...] | None) -> None:
         self._kernel, self._device, self._group_size = compiled.kernel, device, group_size
         self._memories = list(compiled.trace.buffers)
+        self._kinds = [(memory, use.described._kind) for memory, uses in compiled.trace.buffers.items() for use in uses]
         self._labels = {var: label for var, (_, label) in compiled.trace.sources.items()}
         self._builds: dict[Hashable, tuple[Build, Sender]] = {}
         self.values = list(self._labels)
@@ -99,6 +103,11 @@ class _Router:
         self.routes[grid] = route
         return route
 
+    def describe(self, grid: Grid, storages: Sequence[Storage], words: Sequence[tuple[int, ...]]) -> Launch:
+        arrays = [(*kind, own) for kind, own in zip(self._kinds, words, strict=True)]
+        bound = dict(zip(self._memories, storages, strict=True))
+        return Launch(self._kernel, self._group_size, threads_of(grid, self._kernel), bound, arrays)
+
     def _build(self, shapes: Hashable) -> tuple[Build, Sender]:
         if shapes not in self._builds:
             with self._device._engine.lock:
@@ -116,27 +125,27 @@ class _Router:
         buffers = [f"{storage}.buffer" for storage in storages] + ["report_buffer"] * bool(built.reports)
         unused = [var for var in self._given if var not in built.params and var.type.is_int]
 
-        def observed(groups: Groups, buffers: tuple[Any, ...], params: bytes, storages: tuple[Storage, ...]) -> None:
-            issue(device, Issued(Dispatch(program, groups, buffers, params), storages, built))
+        def observed(groups: Groups, buffers: tuple[Any, ...], params: bytes, launch: Launch) -> None:
+            bound = tuple(launch.storages[memory] for memory in built.buffers)
+            issue(device, Issued(Dispatch(program, groups, buffers, params), bound, built, launch))
 
         scope = {
             "engine": engine,
             "inbox": device._inbox,
             "report_buffer": device._inbox.buffer() if built.reports else None,
             "launch": program.launch,
-            "watching": watching.get,
             "observed": observed,
         }
         body = self._packing("_", "check", unused, names, 0, scope) if unused else []
         dispatch = self._packing("params", "pack", built.params, names | own, built.shader.param_bytes, scope)
         dispatch += ["inbox.is_awaited = True"] * bool(built.reports)
         dispatch += [
-            f"if watching(): observed(groups, ({_listed(buffers)}), params, ({_listed(storages)}))",
+            f"if watched: observed(groups, ({_listed(buffers)}), params, watched)",
             f"else: launch(groups, ({_listed(buffers)}), params)",
         ]
         body += ["with engine.lock:", f"    for groups, {_listed(list(own.values()))} in steps:"]
         body += [f"        {line}" for line in dispatch]
-        arguments = ["steps", *(f"s{k}" for k in range(len(self._memories))), *names.values()]
+        arguments = ["steps", "watched", *(f"s{k}" for k in range(len(self._memories))), *names.values()]
         return define(f"send({', '.join(arguments)})", body, scope)
 
     def _packing(

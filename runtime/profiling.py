@@ -12,6 +12,7 @@ from typing import Any
 
 from shoal.runtime.devices import Device
 from shoal.runtime.observers import Issued, Observer, attach, detach
+from shoal.runtime.pool import Storage
 
 _TRACE_VERSION = 1
 _COLUMNS = ("kernel", "launches", "total ms", "mean µs", "share")
@@ -44,7 +45,7 @@ class _Timer(Observer):
         if issued.build and clock:
             self.dispatches.append((issued.build.shader.name, device, clock))
 
-    def allocated(self, size: int) -> None:
+    def allocated(self, storage: Storage, size: int) -> None:
         self.bytes_allocated += size
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import operator
+import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from shoal.backends import interface
+from shoal.runtime.arrays import Array
 from shoal.runtime.devices import Device
 from shoal.runtime.observers import Issued, Observer, attach, detach, issue, watching
+from shoal.runtime.pool import Storage
 
 
 class _Recorder(Observer):
@@ -18,6 +21,10 @@ class _Recorder(Observer):
     def __init__(self) -> None:
         self.device: Device | None = None
         self.commands: list[Issued] = []
+        self.fresh: set[Storage] = set()  # allocated in the block
+
+    def allocated(self, storage: Storage, size: int) -> None:
+        self.fresh.add(storage)
 
     def admit(self, device: Device) -> None:
         if self.device not in (None, device):
@@ -48,9 +55,7 @@ class Recording:
 
     def replay(self, times: int = 1) -> None:
         """Queues the commands again, that many times, on what the arrays then hold."""
-        if self._state != "complete":
-            reason = "its block raised an error" if self._state == "failed" else "its `with` block hasn't ended"
-            raise ValueError(f"this recording can't be replayed: {reason}")
+        self._require_complete("replayed")
         if (times := operator.index(times)) < 0:
             raise ValueError(f"times can't be negative, as {times} is")
         device = self._recorder.device
@@ -65,6 +70,30 @@ class Recording:
                 for issued in self._recorder.commands:
                     issue(device, issued)
 
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        inputs: Mapping[str, Array] | None = None,
+        outputs: Mapping[str, Array] | None = None,
+    ) -> None:
+        """Writes an ES module that replays this in a browser. It has to have been made on a `+portable` device.
+
+        The module's `run` takes the named `inputs` and gives the named `outputs`. Whatever else the commands read is
+        saved as it is now. An earlier export in the folder is replaced, and other files are left alone.
+        """
+        from shoal.runtime.export.bundle import export_commands
+
+        self._require_complete("exported")
+        recorder = self._recorder
+        if recorder.device is None:
+            raise ValueError("this recording can't be exported: it is empty")
+        export_commands(recorder.device, recorder.commands, recorder.fresh, folder, inputs, outputs)
+
+    def _require_complete(self, action: str) -> None:
+        if self._state != "complete":
+            reason = "its block raised an error" if self._state == "failed" else "its `with` block hasn't ended"
+            raise ValueError(f"this recording can't be {action}: {reason}")
+
     def __enter__(self) -> Recording:
         if self._state != "new":
             raise ValueError("a recording is made once: call record() again for another")
@@ -78,6 +107,8 @@ class Recording:
         device, commands = self._recorder.device, self._recorder.commands
         if error:
             commands.clear()
+        self._recorder.fresh &= {storage for issued in commands for storage in issued.storages}
+        if error:
             return
         if device:
             self._may_report = any(issued.build and issued.build.reports for issued in commands)

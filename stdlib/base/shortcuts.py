@@ -137,7 +137,7 @@ def _as_function(heard: list[Issued], names: dict[Storage, str], driver: Any) ->
         return name
 
     lines = ["pass"]
-    for command, storages, _ in heard:
+    for command, storages, *_ in heard:
         places = [names.get(storage) or constant(storage.buffer) for storage in storages]
         if isinstance(command, Dispatch):
             bound = "".join(f"{place}, " for place in (*places, *map(constant, command.buffers[len(places) :])))

@@ -1,0 +1,71 @@
+"""Writes an export's files. It replaces or removes only those that an export wrote and nobody has changed since."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+FORMAT, VERSION = "shoal.export", 1
+MANIFEST = "manifest.json"
+
+
+def write_export(folder: Path, manifest: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
+    digests = {name: _digest(data) for name, data in files.items()}
+    text = _as_json({"format": FORMAT, "version": VERSION, **manifest, "files": digests})
+    earlier = _earlier_files(folder)
+    for name, digest in digests.items():
+        if os.path.lexists(folder / name) and not _holds(folder / name, digest, earlier.get(name)):
+            raise _in_the_way(folder / name)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as staging:  # so a full disk spoils nothing
+        everything = {**files, MANIFEST: text.encode()}
+        for name, data in everything.items():
+            Path(staging, name).write_bytes(data)
+        for name in everything:
+            Path(staging, name).replace(folder / name)
+    for path in list(folder.iterdir()):
+        if path.name in earlier and path.name not in everything and _holds(path, earlier[path.name]):
+            path.unlink()
+
+
+def _earlier_files(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    if not os.path.lexists(path):
+        return {}
+    try:
+        manifest = json.loads(path.read_bytes())
+        if manifest["format"] == FORMAT:
+            return dict(manifest["files"])
+    except (OSError, ValueError, LookupError, TypeError):
+        pass
+    raise _in_the_way(path)
+
+
+def _holds(path: Path, *digests: str | None) -> bool:
+    return path.is_file() and _digest(path.read_bytes()) in digests
+
+
+def _in_the_way(path: Path) -> FileExistsError:
+    return FileExistsError(f"{path} isn't as an export left it, so it is kept: move it, or export to another folder")
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _as_json(manifest: Mapping[str, Any]) -> str:
+    """With one line for each command, buffer or file."""
+
+    def spread(value: Any) -> str:
+        if isinstance(value, list) and value:
+            return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
+        if isinstance(value, dict) and value:
+            return "{\n  " + ",\n  ".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in value.items()) + "\n }"
+        return json.dumps(value)
+
+    return "{\n" + ",\n".join(f" {json.dumps(key)}: {spread(value)}" for key, value in manifest.items()) + "\n}\n"

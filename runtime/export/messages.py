@@ -1,0 +1,57 @@
+"""A kernel's errors and printed lines, as data for `web/reports.js`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import PurePath
+from string import Formatter
+from typing import Any
+
+from shoal.backends import reports
+from shoal.backends.reports import Field, Message, Reports
+from shoal.dsl.diagnostics import Span
+
+LAYOUT = {
+    "bytes": reports.REPORT_BYTES,
+    "failed": reports.FAILED,
+    "printed": reports.PRINTED,
+    "dropped": reports.DROPPED,
+    "error_start": reports.ERROR_START,
+    "print_start": reports.PRINT_START,
+    "record_head": reports.RECORD_HEAD,
+}
+
+
+def describe_messages(known: Reports) -> list[dict[str, Any]]:
+    return [
+        {"kind": message.site.kind, "words": message.words, "pieces": _pieces(message)} for message in known.messages
+    ]
+
+
+def _pieces(message: Message) -> list[str | dict[str, Any]]:
+    """Text, and fields to format."""
+    values = iter(message.values)
+    pieces: list[str | dict[str, Any]] = []
+    for literal, name, spec, conversion in Formatter().parse(message.site.template):
+        pieces.append(literal)
+        if name is None:
+            continue
+        value, spec = next(values), spec or ""
+        if not isinstance(value, Field):
+            pieces.append(reports.formatted(value.type.dtype.type(value.value), spec, conversion))
+            continue
+        field = {"type": value.type.name, "word": value.word, "spec": spec, "as_text": bool(conversion)}
+        try:
+            format("" if conversion else value.type.dtype.type(0).item(), spec)
+        except ValueError:
+            pieces += [field | {"spec": ""}, f" (not formatted as {spec!r})"]
+        else:
+            pieces.append(field)
+    if message.site.kind != "print":
+        pieces.append(replace(message, span=_without_folders(message.span)).place())
+    return pieces
+
+
+def _without_folders(span: Span) -> Span:
+    """An export gets published, and where its author keeps files is nobody's business."""
+    return span._replace(filename=PurePath(span.filename).name, caller=span.caller and _without_folders(span.caller))

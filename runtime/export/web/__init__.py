@@ -1,0 +1,1 @@
+"""The ES modules that go unchanged into every export."""
