@@ -14,7 +14,7 @@ from shoal.dsl.intrinsics import from_scalars, scalars_of, static, type_of, zero
 from shoal.dsl.language import atomic, bitcast, ctz, unroll
 from shoal.dsl.scalars import unsigned
 from shoal.dsl.types import ValueType, bool_, leaves, u32, value_type
-from shoal.stdlib.base.elements import combine
+from shoal.stdlib.base.elements import combine, join
 from shoal.stdlib.base.spans import fold_span
 from shoal.stdlib.base.teams import fold_lanes, lane_in
 
@@ -90,8 +90,20 @@ def _look_back(job: Any, status: Any, tile: int, tiling: Any) -> Any:
             if known > 0:
                 value = fold_lanes(value, job.op if job.commutes else backwards, known, width)
             else:
-                # Narrow loads, since this rare loop's registers come on top of those that hold the tile.
-                value = fold_span(job, nearest * tiling.size, tiling.size, width, 1, tiling.run if width == 1 else 1)
+                value = _read_again(job, nearest * tiling.size, tiling)
             total = value if nearest == tile - 1 else combine(job.op, value, total)
             nearest, polls = -1 if is_done else nearest - max(known, 1), 0
+    return total
+
+
+def _read_again(job: Any, first: int, tiling: Any) -> Any:
+    """A whole tile's total. This is rare, so it is lean rather than quick: its registers come on top of the tile's."""
+    width = lanes.size()
+    if width == 1:
+        return fold_span(job, first, tiling.size, 1, 1, tiling.run)
+    total, done = zero_of(job.dtype), 0
+    while done < tiling.size:
+        (value,) = job.values(first + done + lanes.lane(), 1)
+        total = join(job.op, done > 0, total, fold_lanes(value, job.op, width, width))
+        done = lanes.broadcast(done + width)  # which keeps compilers from unrolling the loop
     return total
