@@ -1,0 +1,1 @@
+"""A chat with a small language model, with every layer in Shoal: `python -m examples.chat`."""

@@ -1,0 +1,139 @@
+"""Times decoding at batch 1 beside torch, on random weights in the shapes of SmolLM2-135M, and checks the logits."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import importlib.util
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import shoal
+
+from .checkpoint import Config, Tensors, parse_config, random_tensors
+from .layers import PRECISIONS
+from .model import Llama
+
+SETTINGS = {
+    "model_type": "llama",
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "max_position_embeddings": 8192,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 100000.0,
+    "tie_word_embeddings": True,
+}
+PROMPT = list(range(100, 132))
+# For the logits' error against `transformers` in f32, as a share of their norm. Unrelated logits would give 1.4.
+_TOLERANCES = {"f32": 1e-4, "f16": 0.02, "int8": 0.1, "int4": 0.8}
+
+
+class Row(NamedTuple):
+    name: str
+    precision: str
+    rate: float
+    logits: Any
+
+
+def _rate(start: Callable[[], Iterator[int]], tokens: int, seconds: float) -> float:
+    """Tokens a second after the prompt, each read back as it comes: the median of the later half of the rounds."""
+    rates: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while not rates or time.perf_counter() < deadline:
+        stream = start()
+        next(stream)
+        begun = time.perf_counter()
+        rates.append(sum(1 for _ in islice(stream, tokens)) / (time.perf_counter() - begun))
+    return statistics.median(rates[len(rates) // 2 :])
+
+
+def _after_prompt(model: Llama) -> Iterator[int]:
+    model.truncate(0)
+    model.feed(PROMPT)
+    return model.generate()
+
+
+def _ours(config: Config, tensors: Tensors, device: shoal.Device, precision: str, options: Any) -> Row:
+    with device:
+        model = Llama(config, tensors, precision)
+    model.feed(PROMPT)
+    logits = model.logits()
+    rate = _rate(functools.partial(_after_prompt, model), options.tokens, options.seconds)
+    if options.kernels:
+        stream = _after_prompt(model)
+        next(stream)
+        with shoal.profile() as profile:
+            next(stream)
+        print(f"{device}, {precision}: {rate:.0f} tokens a second\n{profile}", file=sys.stderr, flush=True)
+    return Row(f"Shoal on {device}", precision, rate, logits)
+
+
+def _theirs(config: Config, tensors: Tensors, options: Any) -> tuple[Any, list[Row]]:
+    """The expected logits, and the peers' rows."""
+    import torch
+
+    from . import peers
+
+    has_gpu = torch.cuda.is_available()
+    model = peers.in_transformers(SETTINGS, tensors, "cuda" if has_gpu else "cpu")
+    expected = peers.eager_logits(model, PROMPT)[-1]
+    precision, where = ("f16", "") if has_gpu else ("f32", " on the CPU")
+    if has_gpu:
+        model.half()
+    list(islice(peers.eager_tokens(model, PROMPT), 3))
+    rate = _rate(lambda: peers.eager_tokens(model, PROMPT), options.tokens, options.seconds)
+    rows = [Row(f"transformers, eager{where}", precision, rate, peers.eager_logits(model, PROMPT)[-1])]
+    graphed = peers.Graphed(model, config, -(-(len(PROMPT) + options.tokens + 1) // 64) * 64)
+    rate = _rate(lambda: graphed.tokens(PROMPT), options.tokens, options.seconds)
+    next(graphed.tokens(PROMPT))
+    return expected, [*rows, Row(f"torch{where or ' with CUDA graphs'}", precision, rate, graphed.logits())]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m examples.chat.benchmark", description=__doc__)
+    parser.add_argument("--device", action="append", help="repeat for several (default: the best of each backend)")
+    parser.add_argument("--precision", action="append", choices=PRECISIONS, help="repeat for several (default: f16)")
+    parser.add_argument("--tokens", type=int, default=128, help="in each round (default: %(default)s)")
+    parser.add_argument("--seconds", type=float, default=1.5, help="for each row (default: %(default)s)")
+    parser.add_argument("--kernels", action="store_true", help="show each kernel's time on the device")
+    options = parser.parse_args(argv)
+    if not 1 <= options.tokens <= 2000:
+        parser.error("--tokens must be from 1 to 2000")
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        parser.error("this needs torch and transformers, to check the logits and to compare with")
+    backends = dict.fromkeys(device.backend for device in shoal.devices() if device.backend != "sim")
+    try:
+        devices = [shoal.device(spec) for spec in options.device or backends]
+    except shoal.DeviceError as error:
+        parser.error(str(error))
+    config = parse_config(SETTINGS)
+    tensors = random_tensors(config)
+    precisions = options.precision or ["f16"]
+    rows = [_ours(config, tensors, device, precision, options) for device in devices for precision in precisions]
+    expected, others = _theirs(config, tensors, options)
+
+    print(f"Random weights in SmolLM2-135M's shapes on both sides; {options.tokens} tokens after {len(PROMPT)}.")
+    print(*[f"{device}: {device.name}" for device in devices], sep="\n", end="\n\n")
+    print("| Decoder | Weights | Tokens a second | Against eager | Error in the logits |\n|---|---|---|---|---|")
+    are_right = True
+    for row in others + rows:
+        error = float(np.linalg.norm(row.logits - expected) / np.linalg.norm(expected))
+        is_right = error <= _TOLERANCES[row.precision]
+        speed = f"{row.rate:.1f} | {row.rate / others[0].rate:.2f}" if is_right else "wrong | wrong"
+        print(f"| {row.name} | {row.precision} | {speed} | {error:.1e} |")
+        are_right &= is_right
+    return int(not are_right)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,102 @@
+"""The same model in torch, for the benchmark and the reference outputs. The chat itself doesn't use this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from .checkpoint import Config, Tensors
+
+
+def in_transformers(settings: dict[str, Any], tensors: Tensors, device: str) -> Any:
+    """The model of `transformers` with these weights, in f32."""
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    with torch.device(device):
+        model = LlamaForCausalLM(LlamaConfig(**settings))
+    state = {name: torch.from_numpy(data) for name, data in tensors.items()}
+    model.load_state_dict({"lm_head.weight": state["model.embed_tokens.weight"]} | state)
+    return model.eval()
+
+
+@torch.no_grad()
+def eager_logits(model: Any, tokens: Sequence[int]) -> Any:
+    """For the token after each of these."""
+    return model(torch.tensor([tokens], device=model.device)).logits[0].float().cpu().numpy()
+
+
+@torch.no_grad()
+def eager_tokens(model: Any, prompt: Sequence[int]) -> Iterator[int]:
+    """Greedy decoding with the model's own cache, and without the extra work of `generate`."""
+    tokens, cache = torch.tensor([prompt], device=model.device), None
+    while True:
+        output = model(tokens, past_key_values=cache, use_cache=True)
+        tokens, cache = output.logits[:, -1:].argmax(-1), output.past_key_values
+        yield int(tokens)
+
+
+class Graphed:
+    """Greedy decoding as one CUDA graph for each token, with joined projections and a static cache of `context`."""
+
+    def __init__(self, model: Any, config: Config, context: int) -> None:
+        self._model, self._config = model, config
+        like = {"device": model.device, "dtype": model.dtype}
+        self._token, self._position = (torch.zeros(1, dtype=torch.long, device=model.device) for _ in range(2))
+        self._places = torch.arange(context, device=model.device)
+        self._caches = torch.zeros(config.layers, 2, 1, config.key_heads, context, config.features, **like)
+        cos, sin = model.model.rotary_emb(torch.zeros(1, **like), self._places[None])
+        self._cos, self._sin = cos[0], sin[0].clone()
+        self._sin[:, : config.features // 2] *= -1
+        self._joined = [
+            (
+                torch.cat([getattr(layer.self_attn, f"{name}_proj").weight.detach() for name in "qkv"]),
+                torch.cat([layer.mlp.gate_proj.weight.detach(), layer.mlp.up_proj.weight.detach()]),
+            )
+            for layer in model.model.layers
+        ]
+        self._step()
+        self._advance = self._step
+        if model.device.type == "cuda":
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                self._step()
+            self._advance = graph.replay
+
+    @torch.no_grad()
+    def _step(self) -> None:
+        config, body, position = self._config, self._model.model, self._position
+        heads, key_heads, features = config.heads, config.key_heads, config.features
+
+        def normalized(x: Any, norm: Any) -> Any:
+            return functional.rms_norm(x, (config.hidden,), norm.weight, config.eps)
+
+        x, cos, sin = body.embed_tokens(self._token), self._cos[position], self._sin[position]
+        mask = torch.where(self._places <= position, 0.0, -torch.inf).to(x.dtype).view(1, 1, 1, -1)
+        for layer, (query_key_value, gate_and_up), cache in zip(body.layers, self._joined, self._caches, strict=True):
+            rows = functional.linear(normalized(x, layer.input_layernorm), query_key_value).view(-1, features)
+            turning = rows[: heads + key_heads]
+            torch.addcmul(turning * cos, turning.roll(features // 2, -1), sin, out=turning)
+            cache.index_copy_(3, position, rows[heads:].view(2, 1, key_heads, 1, features))
+            queries = rows[:heads].view(1, key_heads, heads // key_heads, features)
+            attended = functional.scaled_dot_product_attention(queries, cache[0], cache[1], mask)
+            x.addmm_(attended.reshape(1, -1), layer.self_attn.o_proj.weight.T)
+            gate, up = functional.linear(normalized(x, layer.post_attention_layernorm), gate_and_up).chunk(2, -1)
+            x.addmm_(functional.silu(gate) * up, layer.mlp.down_proj.weight.T)
+        self._logits = self._model.lm_head(normalized(x, body.norm))
+        torch.argmax(self._logits, -1, out=self._token)
+        position += 1
+
+    def logits(self) -> Any:
+        return self._logits[0].float().cpu().numpy()
+
+    def tokens(self, prompt: Sequence[int]) -> Iterator[int]:
+        self._position.zero_()
+        for token in prompt:
+            self._token.fill_(token)
+            self._advance()
+        while True:
+            yield int(self._token)
+            self._advance()

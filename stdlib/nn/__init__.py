@@ -1,0 +1,19 @@
+"""The layers of neural networks, for inference. Names and arguments follow `torch.nn.functional`."""
+
+from shoal.stdlib.nn.activations import gelu
+from shoal.stdlib.nn.attending import attention
+from shoal.stdlib.nn.normalizing import layer_norm, rms_norm, softmax
+from shoal.stdlib.nn.projecting import linear, linear_pairs
+from shoal.stdlib.nn.quantizing import Quantized, quantize
+
+__all__ = [
+    "Quantized",
+    "attention",
+    "gelu",
+    "layer_norm",
+    "linear",
+    "linear_pairs",
+    "quantize",
+    "rms_norm",
+    "softmax",
+]

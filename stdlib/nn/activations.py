@@ -1,0 +1,44 @@
+"""Functions of one element."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from shoal.dsl.intrinsics import type_of
+from shoal.dsl.types import f32, f64
+from shoal.stdlib.base.moving import assign
+from shoal.stdlib.base.operands import Call
+from shoal.stdlib.base.views import Map
+from shoal.stdlib.nn.floats import float_element
+
+_ROOT_HALF = math.sqrt(0.5)
+_TANH_SLOPE = math.sqrt(2 / math.pi)
+
+
+def _widened(value: Any) -> Any:
+    return value if type_of(value) == f64 else f32(value)
+
+
+def _by_erf(value: Any) -> Any:
+    x = _widened(value)
+    return 0.5 * x * math.erfc(x * -_ROOT_HALF)  # 1 + erf would cancel for negative x
+
+
+def _by_tanh(value: Any) -> Any:
+    x = _widened(value)
+    slope = 2 * _TANH_SLOPE * x * (1 + 0.044715 * x * x)
+    small = math.exp(-abs(slope))
+    return x * (small if slope < 0 else 1) / (1 + small)
+
+
+def gelu(x: Any, approximate: str = "none", *, out: Any = None) -> Any:
+    """`x` times the normal distribution's share below `x`, or with `approximate="tanh"` the usual approximation."""
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    call = Call({"x": x}, out)
+    (source,) = call.sources
+    element = float_element(source, "x")
+    sink = call.output(out, source.shape, element, in_place=source)
+    assign(sink, Map(source, _by_erf if approximate == "none" else _by_tanh, element), call.device)
+    return call.finish(sink)

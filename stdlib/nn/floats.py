@@ -1,0 +1,49 @@
+"""The float types that layers take, and the arithmetic that they share."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+from shoal.dsl.intrinsics import operation, target, type_of
+from shoal.dsl.scalars import F32, F64, Scalar
+from shoal.dsl.types import f64
+from shoal.stdlib.base.views import Source, element_of
+
+_LOG2_E = math.log2(math.e)
+
+
+def float_element(source: Source, name: str) -> Scalar:
+    element = element_of(source)
+    if not (isinstance(element, Scalar) and element.is_float):
+        raise TypeError(f"{name} must hold floats, not {element}: convert it with astype(f32)")
+    return element
+
+
+def working_type(*elements: Scalar) -> Scalar:
+    """The type of all intermediate values."""
+    return F64 if F64 in elements else F32
+
+
+def real_number(value: Any, name: str, of: Scalar) -> Any:
+    """A run-time scalar for kernels."""
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    return of.dtype.type(value)
+
+
+def decay(x: Any) -> Any:
+    """In a kernel: e to the power of `x`, which isn't positive. The error is absolute, so the hardware's will do."""
+    if type_of(x) == f64 or target().kind == "cpu":
+        return math.exp(x)
+    return operation("native_exp2", x * _LOG2_E)
+
+
+def larger(a: Any, b: Any) -> Any:
+    """In a kernel: the maximum, or anything if there is a NaN."""
+    return operation("native_max", a, b)
+
+
+def plus(a: Any, b: Any) -> Any:
+    return a + b

@@ -1,0 +1,120 @@
+"""The kernel that normalises lines: a team takes each one, and keeps it in registers if it fits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from shoal.dsl.intrinsics import assume
+from shoal.dsl.language import unroll
+from shoal.dsl.types import Const
+from shoal.runtime.devices import Device
+from shoal.runtime.kernels import kernel
+from shoal.stdlib.base.algebra import Operator
+from shoal.stdlib.base.elements import fold_tree, put_run
+from shoal.stdlib.base.policies import Policies
+from shoal.stdlib.base.tiles import ceil_div, read_run, widest_run
+from shoal.stdlib.nn.teamwork import fold_across_team, power_of_two_above, team_and_member
+
+
+@dataclass(frozen=True, eq=False)
+class LinePolicy:
+    threads: int  # in a group, unless a team needs more
+    widest: int  # team
+    items: int  # that a thread takes before the team grows
+    held: int  # the most elements that a thread keeps in registers; longer lines are read for each pass
+    depth: int = 4  # loads in flight, in a line that isn't held
+    columns: int = 1 << 14  # with this many lines across the last axis, each gets one thread
+
+
+LINES = Policies(
+    "normalize",
+    gpu=LinePolicy(threads=128, widest=1024, items=16, held=64),
+    plain_gpu=LinePolicy(threads=128, widest=256, items=16, held=64),
+    cpu=LinePolicy(threads=1, widest=64, items=1 << 14, held=0, depth=2, columns=1),
+    emulated=LinePolicy(threads=32, widest=256, items=512, held=0, depth=2, columns=32),
+)
+_LONGEST_COLUMN = 1 << 12  # for one thread, which bounds its rounding error and its loops
+
+
+@kernel
+def normalize_lines(
+    rule: Any,
+    source: Any,
+    out: Any,
+    lines: int,
+    length: int,
+    inner: Any,
+    team: Const[int],
+    depth: Const[int],
+    run: Const[int],
+    is_held: Const[bool],
+) -> None:
+    """`rule.apply(fold, write, length)` does the arithmetic. A line's elements lie `inner` apart, if that is given."""
+    number, member = team_and_member(team)
+    line, step = min(number, lines - 1), 1 if inner is None else assume(inner, low=1)
+    start = line // step * length * step + line % step
+
+    def read(done: int) -> tuple[Any, ...]:
+        places = [done + member * run + k * team * run for k in range(depth)]
+        return tuple((at, read_run(source, start + min(at, length - run) * step, run)) for at in places)
+
+    held = read(0) if is_held else ()
+
+    def batches() -> Any:
+        return (0,) if is_held else range(0, length, team * depth * run)
+
+    def fold(term: Callable[[Any], Any], op: Operator, nothing: float) -> Any:
+        total = rule.working(nothing)
+        for done in batches():
+            for at, values in held if is_held else read(done):
+                joined = op(total, fold_tree(op, tuple(term(rule.working(value)) for value in values)))
+                total = joined if at < length else total
+        return fold_across_team(total, op, team)
+
+    def write(results: Callable[[tuple[Any, ...], int], tuple[Any, ...]]) -> None:
+        for done in batches():
+            runs = held if is_held else read(done)
+            for k in unroll(depth):
+                at, values = runs[k]
+                if at < length and number < lines:
+                    first = assume(start + at * step, low=0, multiple_of=run)
+                    put_run(out, first, results(tuple(rule.working(value) for value in values), at))
+
+    rule.apply(fold, write, length)
+
+
+@dataclass(frozen=True)
+class LinePlan:
+    threads: int
+    team: int
+    depth: int
+    run: int
+    is_held: bool
+
+    @property
+    def reads_once(self) -> bool:
+        """Whether no thread reads what another may have written, so that the result can replace the input."""
+        return self.is_held or self.team == 1
+
+
+def plan_lines(source: Any, length: int, inner: int, device: Device) -> LinePlan:
+    policy = LINES.pick(device._target)
+    run = 1 if inner > 1 else min(widest_run(source), length & -length)
+    widest = min(policy.widest, device.limits.max_group_size)
+    team = min(power_of_two_above(ceil_div(length, max(policy.items, run))), widest)
+    if inner > 1 and length <= _LONGEST_COLUMN and source.shape[0] // length >= policy.columns:
+        team = 1
+    loads = ceil_div(length, team * run)
+    is_held = loads * run <= policy.held
+    return LinePlan(max(team, min(policy.threads, widest)), team, loads if is_held else policy.depth, run, is_held)
+
+
+def run_lines(rule: Any, source: Any, out: Any, length: int, inner: int, plan: LinePlan) -> None:
+    """`source` and `out` have one axis."""
+    lines = source.shape[0] // length
+    launch = normalize_lines.options(group_size=plan.threads).groups[ceil_div(lines, plan.threads // plan.team)]
+    launch(
+        rule, source, out, lines, length, inner if inner > 1 else None, plan.team, plan.depth, plan.run, plan.is_held
+    )
