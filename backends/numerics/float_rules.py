@@ -14,6 +14,7 @@ from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, U32, U64, Scalar, unsigned
 
 _INFINITIES = {F32: Const(U32, 0xFF << 23), F64: Const(U64, 0x7FF << 52)}
+_LARGEST_DIVISOR = 2.0**126
 _ALL_BUT_SIGN = {F32: Const(U32, I32.highest), F64: Const(U64, I64.highest)}
 
 
@@ -40,7 +41,29 @@ def _isnan(by: Lowering, value: Atom) -> Atom:
 
 def _copysign(by: Lowering, size: Atom, sign: Atom) -> Atom:
     sign_bit = by.do("and", _bits(by, sign), 1 << size.type.bits - 1)
-    return by.builder.bitcast(by.do("or", _magnitude(by, size), sign_bit), size.type)
+    if size.type is F64 and not by.fast_math:  # NVIDIA would see an `abs`, and its own changes a NaN's bits
+        magnitude = by.do("and", by.do("opaque", _bits(by, size)), _ALL_BUT_SIGN[F64])
+    else:
+        magnitude = _magnitude(by, size)
+    return by.builder.bitcast(by.do("or", magnitude, sign_bit), size.type)
+
+
+def _divide(by: Lowering, a: Atom, b: Atom) -> Atom | None:
+    """The graphics APIs multiply by a reciprocal, which is inexact, and which vanishes for the largest divisors."""
+    is_power_of_two = isinstance(b, Const) and abs(math.frexp(b.value)[0]) == 0.5 and abs(b.value) <= _LARGEST_DIVISOR
+    if a.type is F64 or by.fast_math or by.target.has("exact_division") or is_power_of_two:
+        return None
+    op, one = by.builder.op, Const(F32, 1)
+    is_huge = op("gt", _magnitude(by, b), _bits(by, Const(F32, _LARGEST_DIVISOR)))
+    if is_huge != FALSE:
+        scale = op("select", is_huge, Const(F32, 0.25), one)
+        a, b = op("mul", a, scale), op("mul", b, scale)
+    rough = op("div", a, b)
+    if not by.target.has("fused_multiply_add"):
+        return rough
+    refined = op("native_fma", op("native_fma", op("native_neg", rough), b, a), op("div", one, b), rough)
+    is_ordinary = by.do("lt", by.do("sub", _magnitude(by, refined), 1), (0xFF << 23) - 1)  # neither 0, infinite nor NaN
+    return op("select", is_ordinary, refined, rough)
 
 
 def _ordered(by: Lowering, result: Atom, *operands: Atom) -> Atom:
@@ -70,7 +93,7 @@ def _extreme(name: str, by: Lowering, a: Atom, b: Atom) -> Atom:
 
 def _cast(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
     if to is BOOL:
-        return by.do("ne", value, 0.0)
+        return by.do("ne", _magnitude(by, value), 0)
     return None if to.is_float else by.polyfill(conversions.saturate, value, to.dtype.type, to.lowest, to.highest)
 
 
@@ -126,6 +149,7 @@ RULES: dict[str, Rule] = {
     "isinf": partial(_against_infinity, "eq"),
     "isfinite": partial(_against_infinity, "lt"),
     "copysign": _copysign,
+    "div": _divide,
     "cast": _cast,
     "native_to_int": _native_to_int,
     "float_to_half": partial(_half_conversion, "float_to_half"),
@@ -138,5 +162,5 @@ RULES: dict[str, Rule] = {
 RULES |= {
     name: partial(_elementary, name)
     for name, operation in OPERATIONS.items()
-    if (operation.kinds == "f" or name == "pow") and name not in RULES and name != "div" and "native_" not in name
+    if (operation.kinds == "f" or name == "pow") and name not in RULES and "native_" not in name
 }

@@ -155,8 +155,8 @@ def simplify(builder: Builder, name: str, args: tuple[Atom, ...], result: Scalar
 def _conversion(builder: Builder, name: str, value: Atom, result: Scalar) -> Atom | None:
     if value.type is result:
         return value
-    if result is BOOL:
-        return builder.op("ne", value, Const(value.type, 0))
+    if result is BOOL:  # a float is tested on its bits, later, since a comparison may flush denormals
+        return None if value.type.is_float else builder.op("ne", value, Const(value.type, 0))
     if name == "bitcast" and value.type.is_int and result.is_int:
         return builder.op("cast", value, to=result)
     source = builder.definitions.get(value)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from conformance.edges import BOOL, DTYPES, bits_of, edges, literal, name_of
@@ -45,6 +46,7 @@ class Case:
     ulps: int = 0
     is_bitwise: bool = False
     keeps_zero_sign: bool = False
+    midway: Callable | None = None  # a value on the way to the result, which may be flushed as any other
 
     def expected(self, *operands):
         with np.errstate(all="ignore"):
@@ -91,6 +93,8 @@ def declared_cases(dtype):
             ulps = int(ulps > 0 or name == "fma") if dtype == np.float16 else ulps
             template, keeps_sign = _template(name, arity), name in _KEEP_ZERO_SIGN
             found[name] = Case(name, template, _reference(name), arity, ulps, is_bitwise, keeps_sign)
+    if dtype.kind == "f":
+        found["mod"] = replace(found["mod"], midway=np.fmod)
     return found
 
 
@@ -101,7 +105,8 @@ def conversion_cases(dtype, has_f64):
         yield Case("cast", f"{name_of(to)}({{0}})", lambda a, to=to: references.cast(a, to), keeps_zero_sign=True)
         if "f" in (to.kind, dtype.kind) and min(to.itemsize, dtype.itemsize) >= 4:  # a driver may cancel the two
             template = f"{name_of(dtype)}({name_of(to)}({{0}}))"
-            yield Case("cast", template, lambda a, to=to: references.cast(references.cast(a, to), dtype))
+            there = partial(references.cast, dtype=to)
+            yield Case("cast", template, lambda a, there=there: references.cast(there(a), dtype), midway=there)
         if to.itemsize == dtype.itemsize and BOOL not in (to, dtype):
             yield Case("bitcast", f"bitcast({{0}}, {name_of(to)})", lambda a, to=to: a.view(to), is_bitwise=True)
     if dtype.kind == "f":

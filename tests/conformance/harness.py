@@ -77,7 +77,9 @@ def fault(case, got, operands, flushes=True):
         expected = case.expected(*operands)
         right = _agrees(case, got, expected)
         if flushes and not case.is_bitwise:
-            right |= np.any([_is_denormal(values) for values in (*operands[: case.arity], expected)], axis=0)
+            involved = [*operands[: case.arity], expected]
+            involved += [case.midway(*operands[: case.arity])] if case.midway else []
+            right |= np.any([_is_denormal(values) for values in involved], axis=0)
         if case.name in ("pow", "hypot") and expected.dtype.kind == "f":
             right |= _is_signalling(operands[0]) | _is_signalling(operands[1])  # C libraries differ on these
     wrong = np.flatnonzero(~right)
