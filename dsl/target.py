@@ -17,6 +17,7 @@ ABILITIES = frozenset(
         "shared_atomic_i64",
         "fused_multiply_add",  # the native `fma` rounds once
         "ieee_comparisons",  # native comparisons of floats, and their negations, treat NaN as IEEE 754 says
+        "exact_division",  # of f32, it is correctly rounded
         "exact_half_conversions",  # to and from f16, they round to even and keep NaN, infinity and denormals
         "component_stores",  # storing one component of a vector in a buffer leaves the others alone
         "ptx",  # inline PTX, for compute capability 7.0 or later

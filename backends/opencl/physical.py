@@ -98,6 +98,8 @@ class PhysicalDevice:
         device = self._device
         names = {"i64", "f16", "narrow_storage", "component_stores", "loose_uniformity"}
         names |= {"ieee_comparisons", "exact_half_conversions"}
+        if self.rounds_correctly:
+            names.add("exact_division")
         if "cl_khr_fp64" in self._extensions:
             names.add("f64")
         if {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= self._extensions:
