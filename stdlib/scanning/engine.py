@@ -6,7 +6,7 @@ import functools
 from dataclasses import dataclass
 
 from shoal.dsl.scalars import U32
-from shoal.dsl.target import Target
+from shoal.dsl.target import Limits, Target
 from shoal.dsl.types import ValueType
 from shoal.runtime.arrays import allocate
 from shoal.runtime.creation import empty
@@ -31,6 +31,7 @@ class ScanPolicy:
     stride: int = 32  # the fewest words in a tile's status; a cache line of its own keeps polls from colliding
     spans: int = 4096  # the most, in reduce-then-scan
     shortest_span: int = 1024
+    holds_keys: bool = True  # else reduce_by_key reads each run's key again, and has registers for longer tiles
     stall: int = 0  # for tests: tiles whose number is a multiple of this stay silent
 
 
@@ -77,7 +78,7 @@ def run_job(device: Device, job: Job, policies: Policies[ScanPolicy] = SCAN, *, 
     if in_place or not policy.look_back:
         _reduce_then_scan(device, job, policy, width, run)
         return
-    tiling = _tiling(policy, job.item, job.dtype, job.commutes, run, width, target.limits.max_shared_bytes)
+    tiling = _tiling(policy, job.item, job.dtype, job.commutes, run, width, target.limits)
     tiles = ceil_div(n, tiling.size)
     status = allocate(device, contiguous(U32, (tiles * tiling.stride,)))
     if tiles > 1:
@@ -87,11 +88,11 @@ def run_job(device: Device, job: Job, policies: Policies[ScanPolicy] = SCAN, *, 
 
 @functools.cache
 def _tiling(
-    policy: ScanPolicy, item: ValueType, value: ValueType, commutes: bool, run: int, width: int, shared_bytes: int
+    policy: ScanPolicy, item: ValueType, value: ValueType, commutes: bool, run: int, width: int, limits: Limits
 ) -> Tiling:
     kept = 0 if commutes or width == 1 else registers_for(value)
     rows = max(1, policy.registers // (run * registers_for(item) + kept))
-    threads = fitting_threads(policy.threads, width, value, shared_bytes)
+    threads = fitting_threads(min(policy.threads, limits.max_group_size), width, value, limits.max_shared_bytes)
     stride = ceil_div(pieces_in(value), policy.stride) * policy.stride
     return Tiling(threads, rows, run, threads * rows * run, stride, policy.polls, policy.stall)
 

@@ -83,9 +83,9 @@ def _heads(call: Call, keys: Source, equal: Operator | None, held: str) -> Heads
 def _reduce_runs(
     call: Call, keys: Source, values: Source, op: Operator, init: Any, equal: Any, out: Any, count_out: Any
 ) -> tuple[Any, Any]:
-    heads = _heads(call, keys, equal, "pair")
+    heads = _heads(call, keys, equal, "pair" if KEYED.pick(call.device._target).holds_keys else "")
     selection = Selection(call, keys.shape[0], out, count_out)
     sinks = selection.pair(element_of(keys), element_of(values))
-    selection.run(ReduceRuns(Zip((keys, values)), heads, op, init, element_of(values), sinks, selection.counter), KEYED)
+    selection.run(ReduceRuns(values, heads, op, init, sinks, selection.counter), KEYED)
     count = selection.count()
     return selection.finish(sinks[0], count), selection.finish(sinks[1], count)

@@ -58,11 +58,12 @@ def test_runs(n, seed):
     assert_same(shoal.reduce_by_key(keys, values, init=4, dtype=i32), (keys[starts], totals))
 
 
-def test_reduce_by_key_keeps_order_past_stalled_tiles(each_width):
+@pytest.mark.parametrize("holds_keys", [True, False])
+def test_reduce_by_key_keeps_order_past_stalled_tiles(each_width, holds_keys):
     starts, stops = intervals(1100)
     keys = np.searchsorted([1, 2, 300, 1099], np.arange(1100), "right").astype(np.int32)
     heads = run_starts(keys)
-    with policies("keyed_scan", stall=2):
+    with policies("keyed_scan", stall=2, holds_keys=holds_keys):
         found = shoal.reduce_by_key(keys, (starts + keys, stops + keys), abut)
     assert_same(found, (keys[heads], ((starts + keys)[heads], (stops + keys)[np.r_[heads[1:], 1100] - 1])))
 
