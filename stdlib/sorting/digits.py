@@ -109,7 +109,6 @@ def count_digits(keys: Any, ledger: Any, is_float: Const[bool], policy: Any) -> 
             atomic.add(ledger, COUNTS + digit * BINS + t, count)
         varying |= i32(count > 0 and t != digit_of(sample, 8 * digit)) << digit
     # One thread in each group tells the ledger, as atomics on one address take turns.
-    barrier()
     if t == 0:
         bins[0] = 0
     barrier()

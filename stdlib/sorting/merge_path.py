@@ -70,13 +70,8 @@ def merge_items(
     a, b = staged[i], staged[j]
     for k in steps(policy.items, policy):
         takes_b = (j < stop) & ((i >= middle) | overtakes(b, a, j, i))
-        index = j if takes_b else i
-        emit(k, b if takes_b else a, index)
-        if not policy.branches:
-            following = staged[index + 1]
-            a, i = (a, i) if takes_b else (following, index + 1)
-            b, j = (following, index + 1) if takes_b else (b, j)
-        elif takes_b:
+        emit(k, b if takes_b else a, j if takes_b else i)
+        if takes_b:
             j += 1
             b = staged[j]
         else:

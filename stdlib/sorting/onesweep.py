@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from shoal.dsl.intrinsics import assume, ballot_equal, local_index, static, type_of, uniform_load
-from shoal.dsl.language import atomic, barrier, local, opaque, popcount, shared, unroll
+from shoal.dsl.intrinsics import ballot_equal, local_index, static, type_of, uniform_load
+from shoal.dsl.language import atomic, barrier, local, popcount, shared, unroll
 from shoal.dsl.types import Const, i32, u32, u64
 from shoal.runtime.kernels import kernel
 from shoal.stdlib import group, subgroup
@@ -30,22 +30,9 @@ from shoal.stdlib.sorting.digits import (
     task_of,
 )
 from shoal.stdlib.sorting.order import size_of
+from shoal.stdlib.sorting.sweep_tiles import load_tile, put_field, scatter_tile, stage
 
 _TILE, _TASK, _SHIFT, _LOWER_HALF = range(4)
-
-
-def _load_tile(column: Any, start: Any, count: Any, policy: Any) -> Any:
-    """Each subgroup takes consecutive rows. Padding has all bits set, so it ranks last in every pass."""
-    width, items = subgroup.size(), local(column.dtype, policy.items)
-    first = subgroup.id() * width * policy.items + subgroup.lane()
-    if count == policy.threads * policy.items:
-        own = assume(start + first, 0, 2**31 - 1 - (policy.items - 1) * width)  # so that k is a constant offset
-        for k in steps(policy.items, policy):
-            items[k] = column[own + k * width]
-    else:
-        for k in steps(policy.items, policy):
-            items[k] = column[start + first + k * width] if first + k * width < count else ~column.dtype(0)
-    return items
 
 
 def _claim_slot(counters: Any, first: Any, digit: Any) -> Any:
@@ -58,18 +45,6 @@ def _claim_slot(counters: Any, first: Any, digit: Any) -> Any:
     atomic.add(counters, first + digit, 1)
     subgroup.barrier()
     return slot
-
-
-def _put_field(words: Any, k: Any, bits: int, value: Any) -> None:
-    """Small numbers share a register. `opaque` keeps the driver from unpacking them again."""
-    fields = 32 // bits
-    word = words[k // fields] | u32(value) << k % fields * bits
-    words[k // fields] = opaque(word) if k % fields == fields - 1 else word
-
-
-def _field(words: Any, k: Any, bits: int) -> Any:
-    fields = 32 // bits
-    return i32(words[k // fields] >> k % fields * bits & (1 << bits) - 1)
 
 
 def _for_own_bins(visit: Any, policy: Any) -> None:
@@ -85,11 +60,11 @@ def _for_own_bins(visit: Any, policy: Any) -> None:
 @kernel
 def sweep(sources: Any, targets: Any, ledger: Any, turn: i32, flips: i32, is_float: Const[bool], policy: Any) -> None:
     """Sorts `sources`, a tuple of arrays of unsigned integers, by a digit of the first."""
-    keys, carried = sources[0], sources[1:]
+    keys = sources[0]
     threads, items, digits = policy.threads, policy.items, digit_count(keys)
     size, subgroups = threads * items, threads // subgroup.size()
     cell = u64 if max(static(size_of, source.dtype) for source in sources) == 8 else u32
-    counters, staged = shared(i32, subgroups * BINS), shared(cell, size)
+    counters, staged = shared(i32, subgroups * BINS), shared(cell, size // policy.rounds)
     destinations, notes = shared(i32, BINS), shared(i32, 4)
     t, own_counters = local_index(), subgroup.id() * BINS
 
@@ -115,7 +90,7 @@ def sweep(sources: Any, targets: Any, ledger: Any, turn: i32, flips: i32, is_flo
     # For each of this thread's bins: its keys in the whole input, those in this tile, and where the latter move to.
     owned = BINS // threads
     overall, totals, offsets = local(i32, owned), local(i32, owned), local(i32, owned)
-    held = _load_tile(keys, start, count, policy)
+    held = load_tile(keys, start, count, policy)
     for j in unroll(owned):
         overall[j] = atomic.load(ledger, COUNTS + task * BINS + t * owned + j)
     for k in steps(items, policy):
@@ -157,56 +132,19 @@ def sweep(sources: Any, targets: Any, ledger: Any, turn: i32, flips: i32, is_flo
     for k in steps(items, policy):
         key = held[k] ^ type_of(held[k])(zero) if is_float else held[k]
         slot = _claim_slot(counters, own_counters, digit_in(key, shift))
-        staged[slot] = cell(key)
-        if carried:
-            _put_field(slots, k, 16, slot)
-    if carried and policy.prefetch:
-        first_values = _load_tile(carried[0], start, count, policy)  # in flight during the look-back
+        stage(staged, slot, key, policy)
+        if len(sources) > 1 or policy.rounds > 1:
+            put_field(slots, k, 16, slot)
+
+    def digit_of_key(key: Any) -> Any:
+        return digit_in(key, shift)
 
     def locate(j: Any, value: Any) -> None:
-        before = keys_before(ledger, statuses, tile, value, stamp, lambda i: digit_in(keys[i], shift), counters, policy)
+        before = keys_before(ledger, statuses, tile, value, stamp, lambda i: digit_of_key(keys[i]), counters, policy)
         publish_total(ledger, statuses + value, tile, before + totals[j], stamp)
         destinations[value] = offsets[j] + before
 
     _for_own_bins(locate, policy)
     barrier()
 
-    def scatter_key(i: Any) -> None:
-        key = keys.dtype(staged[i])
-        targets[0][destinations[digit_in(key, shift)] + i] = key
-
-    if not carried:
-        if count == size:
-            for k in steps(items, policy):
-                scatter_key(k * threads + t)
-        else:
-            for i in range(t, count, threads):
-                scatter_key(i)
-        return
-
-    bins = local(u32, (items + 3) // 4)
-
-    def scatter_some(target: Any, is_key: bool, is_full: bool) -> None:
-        for k in steps(items, policy):
-            item = target.dtype(staged[k * threads + t])
-            digit = digit_in(item, shift) if is_key else _field(bins, k, 8)
-            if is_key:
-                _put_field(bins, k, 8, digit)
-            place = destinations[digit] + t + k * threads
-            if is_full or k * threads < count - t:
-                target[place] = item
-
-    def scatter(target: Any, is_key: bool) -> None:
-        if count == size:
-            scatter_some(target, is_key, True)
-        else:
-            scatter_some(target, is_key, False)
-
-    scatter(targets[0], True)
-    for c in unroll(len(carried)):
-        values = first_values if c == 0 and policy.prefetch else _load_tile(carried[c], start, count, policy)
-        barrier()
-        for k in steps(items, policy):
-            staged[_field(slots, k, 16)] = cell(values[k])
-        barrier()
-        scatter(targets[1 + c], False)
+    scatter_tile(held, staged, slots, destinations, sources, targets, start, count, digit_of_key, zero, policy)

@@ -20,7 +20,6 @@ from shoal.stdlib.sorting.segments import locate_tile
 class _OneItem:
     items: int = 1
     unrolled: bool = True
-    branches: bool = False
 
 
 _ONE_ITEM = _OneItem()

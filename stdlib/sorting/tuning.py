@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from shoal.dsl.types import ValueType
 from shoal.runtime.devices import Device
 from shoal.stdlib.base.policies import Policies
-from shoal.stdlib.base.tiles import registers_for
+from shoal.stdlib.base.tiles import ceil_div, registers_for
 from shoal.stdlib.sorting.digits import BINS
 
 _SPARE_SHARED_BYTES = 256  # for a group's scans and notes
@@ -24,8 +24,9 @@ class Radix:
     pair_items: int = 38
     wide_items: int = 19  # if keys or values have 64 bits
     wide_pair_items: int = 19
+    rounds: int = 2  # the most parts in which a tile passes through shared memory, if it doesn't fit at once
+    shared_bytes: int = 48 << 10
     unrolled: bool = True
-    prefetch: bool = False
     window: int = 4  # earlier tiles that a look-back reads at once
     polls: int = 32  # fruitless reads before it counts a tile itself
     stall_every: int = 0  # for tests: one tile in this many looks silent
@@ -39,7 +40,6 @@ class Merging:
     threads: int  # 1 for a CPU
     items: int  # for each thread, if keys have 32 bits. Odd numbers avoid bank conflicts; 31 at most, if threads > 1
     unrolled: bool = True
-    branches: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,7 @@ class Selecting:
 
 RADIX = Policies(
     "radix_sort",
-    gpu=Radix("onesweep", shortest=4353, shortest_row=1 << 21),
+    gpu=Radix("onesweep", shortest=5889, shortest_row=1 << 21),
     cpu=Radix("chunks", shortest=1025, shortest_row=1 << 12, groups_per_unit=2),
     emulated=Radix(
         "onesweep",
@@ -63,14 +63,15 @@ RADIX = Policies(
         wide_items=42,
         wide_pair_items=42,
         unrolled=False,
+        rounds=1,
         polls=4,
         histogram_columns=8,
         histogram_loads=1,
         groups_per_unit=1,
     ),
 )
-MERGE_SORT = Policies("merge_sort", gpu=Merging(256, 17), cpu=Merging(1, 4096), emulated=Merging(64, 7, unrolled=False))
-MERGE = Policies("merge", gpu=Merging(256, 17), cpu=Merging(1, 1 << 14), emulated=Merging(64, 7, unrolled=False))
+MERGE_SORT = Policies("merge_sort", gpu=Merging(256, 23), cpu=Merging(1, 4096), emulated=Merging(64, 7, unrolled=False))
+MERGE = Policies("merge", gpu=Merging(256, 23), cpu=Merging(1, 1 << 14), emulated=Merging(64, 7, unrolled=False))
 TOP_K = Policies(
     "top_k",
     gpu=Selecting(256, 64, 8192),
@@ -87,7 +88,7 @@ def compute_units(device: Device) -> int:
 
 @functools.lru_cache(256)
 def fit_radix(policy: Radix, device: Device, cell_bytes: int, has_values: bool) -> Radix:
-    """The policy with the `form`, `threads` and `items` to use."""
+    """The policy with the `form`, `threads`, `items` and `rounds` to use."""
     if policy.form == "chunks":
         return policy
     width, limits = device._target.subgroup_size, device.limits
@@ -100,8 +101,10 @@ def fit_radix(policy: Radix, device: Device, cell_bytes: int, has_values: bool) 
         return replace(policy, form="spans", threads=BINS, items=min(policy.items, 15))
     # Each subgroup has a counter for each bin, so narrow subgroups mean small groups.
     threads = min(policy.threads, 8 * width)
-    room = limits.max_shared_bytes - 4 * BINS * (threads // width + 1) - _SPARE_SHARED_BYTES
-    return replace(policy, threads=threads, items=min(items, room // (threads * max(cell_bytes, 4))))
+    room = min(policy.shared_bytes, limits.max_shared_bytes) - 4 * BINS * (threads // width + 1) - _SPARE_SHARED_BYTES
+    at_once = room // (threads * max(cell_bytes, 4))
+    rounds = min(policy.rounds, ceil_div(items, at_once))
+    return replace(policy, threads=threads, items=min(items // rounds, at_once) * rounds, rounds=rounds)
 
 
 @functools.lru_cache(256)

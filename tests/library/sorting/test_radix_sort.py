@@ -97,6 +97,14 @@ def test_subgroup_widths(width):
             check_pairs(make("i2", 1600, pattern), np.arange(1600, dtype="i4"))
 
 
+def test_tiles_that_pass_through_shared_memory_in_rounds():
+    with simulator(), RADIX.override(rounds=3, shared_bytes=12 << 10, **SMALL_TILES | {"items": 6, "pair_items": 6}):
+        for n in (3072, 2000, 3500):
+            x = make("f4", n, "random" if n > 2000 else "special")
+            assert_same(shoal.sort(x), x[ordering(x)])
+            check_pairs(x, (np.arange(n, dtype="i4"), make("u1", n)))
+
+
 @pytest.mark.parametrize(("dtype", "has_values"), [("u4", False), ("f4", True)])
 def test_the_tiles_of_a_gpu(dtype, has_values):
     with simulator(replace(DEFAULT_TARGET, kind="gpu")) as device:

@@ -1,0 +1,92 @@
+"""How a Onesweep tile gets into registers, and through shared memory to its places in the output."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.dsl.intrinsics import assume, local_index
+from shoal.dsl.language import barrier, local, opaque, unroll
+from shoal.dsl.types import i32, u32
+from shoal.stdlib import subgroup
+from shoal.stdlib.sorting.digits import steps
+
+
+def load_tile(column: Any, start: Any, count: Any, policy: Any) -> Any:
+    """Each subgroup takes consecutive rows. Padding has all bits set, so it ranks last in every pass."""
+    width, items = subgroup.size(), local(column.dtype, policy.items)
+    first = subgroup.id() * width * policy.items + subgroup.lane()
+    if count == policy.threads * policy.items:
+        own = assume(start + first, 0, 2**31 - 1 - (policy.items - 1) * width)  # so that k is a constant offset
+        for k in steps(policy.items, policy):
+            items[k] = column[own + k * width]
+    else:
+        for k in steps(policy.items, policy):
+            items[k] = column[start + first + k * width] if first + k * width < count else ~column.dtype(0)
+    return items
+
+
+def put_field(words: Any, k: Any, bits: int, value: Any) -> None:
+    """Small numbers share a register. `opaque` keeps the driver from unpacking them again."""
+    fields = 32 // bits
+    word = words[k // fields] | u32(value) << k % fields * bits
+    words[k // fields] = opaque(word) if k % fields == fields - 1 else word
+
+
+def _field(words: Any, k: Any, bits: int) -> Any:
+    fields = 32 // bits
+    return i32(words[k // fields] >> k % fields * bits & (1 << bits) - 1)
+
+
+def stage(staged: Any, slot: Any, item: Any, policy: Any) -> None:
+    if policy.rounds == 1 or u32(slot) < len(staged):
+        staged[slot] = staged.dtype(item)
+
+
+def scatter_tile(
+    keys: Any,
+    staged: Any,
+    slots: Any,
+    destinations: Any,
+    sources: Any,
+    targets: Any,
+    start: Any,
+    count: Any,
+    digit_of_key: Any,
+    zero: Any,
+    policy: Any,
+) -> None:
+    """Each column goes through `staged`, so that neighbouring threads write neighbouring elements.
+
+    Longer runs make better use of device memory, so a tile may be larger than `staged`, and pass through it in rounds.
+    The keys' first round is there already.
+    """
+    threads, room, t = policy.threads, len(staged), local_index()
+    share = policy.items // policy.rounds
+    bins = local(u32, (policy.items + 3) // 4)
+
+    def write(column: int, turn: int, k: Any, is_inside: Any) -> None:
+        item = targets[column].dtype(staged[k * threads + t])
+        digit = digit_of_key(item) if column == 0 else _field(bins, turn * share + k, 8)
+        if column == 0 and len(targets) > 1:
+            put_field(bins, turn * share + k, 8, digit)
+        place = destinations[digit] + t + (turn * room + k * threads)
+        if is_inside:
+            targets[column][place] = item
+
+    for column in unroll(len(targets)):
+        items = keys if column == 0 else load_tile(sources[column], start, count, policy)
+        for turn in unroll(policy.rounds):
+            if column or turn:
+                barrier()
+                if policy.rounds > 1:  # or the driver would unpack the slots once for all rounds
+                    for w in steps(len(slots), policy):
+                        slots[w] += u32(zero)
+                for k in steps(policy.items, policy):
+                    stage(staged, _field(slots, k, 16) - turn * room, items[k], policy)
+                barrier()
+            if count == threads * policy.items:
+                for k in steps(share, policy):
+                    write(column, turn, k, True)
+            else:
+                for k in steps(share, policy) if len(targets) > 1 else range(share):
+                    write(column, turn, k, turn * room + k * threads < count - t)
