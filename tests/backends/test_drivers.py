@@ -6,6 +6,7 @@ import signal
 import threading
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -230,3 +231,12 @@ def test_the_structures_that_only_real_gpus_need_exist():
     names = [*physical._FEATURE_STRUCTS.values(), "ShaderSMBuiltinsPropertiesNV", "ShaderCoreProperties2AMD"]
     fields = {field for name in names for field in dir(native.struct(f"PhysicalDevice{name}"))}
     assert {"shaderSMCount", "activeComputeUnitCount", "cooperativeMatrix", "shaderSharedFloat32AtomicAdd"} <= fields
+
+
+def test_nvidia_gets_a_queue_without_graphics():
+    open_driver("vulkan")
+    from shoal.backends.vulkan.physical import best_family
+
+    families = [SimpleNamespace(queueFlags=flags, timestampValidBits=64) for flags in (15, 12, 14, 44)]
+    assert [best_family(families, [0, 2], vendor) for vendor in ("nvidia", "amd")] == [2, 0]
+    assert best_family(families[:2], [0], "nvidia") == 0

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.drivers import BACKENDS, assert_as_simulated, kernel_of, open_driver, run
+from support.drivers import BACKENDS, assert_as_simulated, emit, kernel_of, open_driver, run
+from support.ir_control_flow import random_program
 from support.ir_programs import (
     APPROXIMATE,
     THREADS,
     bits_of,
     cooperation_program,
     operations_program,
-    random_program,
     scalars_on,
     store_bits,
 )
@@ -180,19 +180,36 @@ def test_one_buffer_under_many_types(backend):
 
 
 @pytest.mark.parametrize("backend", ["vulkan", "opencl"])
-def test_sums_are_not_reassociated(backend):
+def test_floats_are_not_reassociated(backend):
     kernel = kernel_of(
         """
         param %big: f32
         buffer $x
-        %v: f32 = load f32 $x[%i * 4]
+        %v: f32 = load f32 $x[%i * 16]
         %0: f32 = add %big, %v
         %1: f32 = sub %0, %big
-        store f32 $x[%i * 4], %1
+        %2: f32 = mul %v, 3.0
+        %3: f32 = add %2, %big
+        %4: f32 = sub %3, %big
+        %5: f32 = mul %big, 1e30
+        %6: f32 = mul %5, 1e-30
+        store f32 $x[%i * 16], %1, %4, %6, %v
         """
     )
-    (x,) = run(open_driver(backend), kernel, np.ones(THREADS, np.float32), params=[np.float32(1e9)])
-    assert not x.any()
+    (x,) = run(open_driver(backend), kernel, np.ones((THREADS, 4), np.float32), params=[np.float32(1e9)])
+    assert x[0].tolist() == [0, 0, np.inf, 1]
+
+
+def test_products_are_fused_by_hand_for_a_driver_that_reassociates(monkeypatch):
+    driver = open_driver("vulkan")
+    traits = driver.target.traits | {"reassociates", "fused_multiply_add"}
+    monkeypatch.setattr(driver, "target", replace(driver.target, traits=traits))
+    lines = ["buffer $x", "%a: f32, %b: f32, %c: f32, %d: f32 = load f32 $x[%i * 16]"]
+    for k, text in enumerate(("add %0, %c", "add %d, %1", "sub %2, %c", "sub %d, %3")):
+        lines += [f"%{k}: f32 = mul %a, %b", f"%r{k}: f32 = {text}"]
+    kernel = kernel_of("\n".join([*lines, "store f32 $x[%i * 16], %r0, %r1, %r2, %r3"]))
+    assert emit(kernel, driver.target).count("fma(") == 4
+    assert_as_simulated(driver, kernel, np.arange(4 * THREADS, dtype=np.float32))
 
 
 AWKWARD_NAMES = """

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from support import checkers, workload
 from support.drivers import emit, missing, open_driver
-from support.ir_programs import cooperation_program, operations_program, random_program
+from support.ir_control_flow import random_program
+from support.ir_programs import cooperation_program, operations_program
 from support.targets import BROWSER, NVIDIA_GLSL, NVIDIA_OPENCL, PLAIN_OPENCL
 
 from shoal.backends.sim.driver import SimDriver

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.drivers import Blobs, download, kernel_of, shader_of, upload
-from support.ir_programs import cooperation_program, random_program
+from support.ir_control_flow import random_program
+from support.ir_programs import cooperation_program
 from support.targets import NVIDIA_OPENCL
 
 from shoal.backends.sim.driver import SimDriver
