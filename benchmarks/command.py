@@ -14,14 +14,14 @@ from pathlib import Path
 
 import shoal
 from shoal import Device
-from shoal.bench import kernel_jobs, latency_jobs, library_jobs, matmul_jobs, nn_jobs
+from shoal.bench import kernel_jobs, latency_jobs, library_jobs, matmul_jobs, nn_jobs, reduction_jobs
 from shoal.bench.jobs import JOBS, Job
 from shoal.bench.measuring import Pace, Row, measure, size_on
 from shoal.bench.tables import markdown, progress_line
 from shoal.bench.variants import Variant, describe_policies, parse_sweep
 
 FORMAT_VERSION = 1
-_REGISTERED = kernel_jobs, library_jobs, latency_jobs, matmul_jobs, nn_jobs
+_REGISTERED = kernel_jobs, library_jobs, latency_jobs, matmul_jobs, nn_jobs, reduction_jobs
 _DEFAULT_GROUPS = ("kernels", "core")
 _REHEARSAL_SIZE = 1 << 23  # large enough to take the same kernels as any larger one
 
