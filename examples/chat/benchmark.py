@@ -17,7 +17,7 @@ import numpy as np
 import shoal
 
 from .checkpoint import Config, Tensors, parse_config, random_tensors
-from .layers import PRECISIONS
+from .layers import PRECISIONS, as_held
 from .model import Llama
 
 SETTINGS = {
@@ -34,8 +34,8 @@ SETTINGS = {
     "tie_word_embeddings": True,
 }
 PROMPT = list(range(100, 132))
-# For the logits' error against `transformers` in f32, as a share of their norm. Unrelated logits would give 1.4.
-_TOLERANCES = {"f32": 1e-4, "f16": 0.02, "int8": 0.1, "int4": 0.8}
+# For the logits' error, as a share of their norm, against `transformers` in f32 on the same rounded weights.
+_TOLERANCES = {"f32": 1e-4, "f16": 0.02, "int8": 0.02, "int4": 0.02}
 
 
 class Row(NamedTuple):
@@ -69,24 +69,29 @@ def _ours(config: Config, tensors: Tensors, device: shoal.Device, precision: str
     model.feed(PROMPT)
     logits = model.logits()
     rate = _rate(functools.partial(_after_prompt, model), options.tokens, options.seconds)
+    print(f"{device}, {precision}: {rate:.1f} tokens a second, not yet checked", file=sys.stderr, flush=True)
     if options.kernels:
         stream = _after_prompt(model)
         next(stream)
         with shoal.profile() as profile:
             next(stream)
-        print(f"{device}, {precision}: {rate:.0f} tokens a second\n{profile}", file=sys.stderr, flush=True)
+        print(profile, file=sys.stderr, flush=True)
     return Row(f"Shoal on {device}", precision, rate, logits)
 
 
 def _theirs(config: Config, tensors: Tensors, options: Any) -> tuple[Any, list[Row]]:
-    """The expected logits, and the peers' rows."""
+    """The expected logits for each precision, and the peers' rows."""
     import torch
 
     from . import peers
 
     has_gpu = torch.cuda.is_available()
-    model = peers.in_transformers(SETTINGS, tensors, "cuda" if has_gpu else "cpu")
-    expected = peers.eager_logits(model, PROMPT)[-1]
+    place = "cuda" if has_gpu else "cpu"
+    model = peers.in_transformers(SETTINGS, tensors, place)
+    expected = dict.fromkeys(("f32", "f16"), peers.eager_logits(model, PROMPT)[-1])
+    for quantized in set(options.precision or ()) - set(expected):
+        rounded = peers.in_transformers(SETTINGS, as_held(tensors, quantized), place)
+        expected[quantized] = peers.eager_logits(rounded, PROMPT)[-1]
     precision, where = ("f16", "") if has_gpu else ("f32", " on the CPU")
     if has_gpu:
         model.half()
@@ -120,14 +125,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     tensors = random_tensors(config)
     precisions = options.precision or ["f16"]
     rows = [_ours(config, tensors, device, precision, options) for device in devices for precision in precisions]
-    expected, others = _theirs(config, tensors, options)
+    with devices[0]:
+        expected, others = _theirs(config, tensors, options)
 
     print(f"Random weights in SmolLM2-135M's shapes on both sides; {options.tokens} tokens after {len(PROMPT)}.")
     print(*[f"{device}: {device.name}" for device in devices], sep="\n", end="\n\n")
     print("| Decoder | Weights | Tokens a second | Against eager | Error in the logits |\n|---|---|---|---|---|")
     are_right = True
     for row in others + rows:
-        error = float(np.linalg.norm(row.logits - expected) / np.linalg.norm(expected))
+        error = float(np.linalg.norm(row.logits - expected[row.precision]) / np.linalg.norm(expected[row.precision]))
         is_right = error <= _TOLERANCES[row.precision]
         speed = f"{row.rate:.1f} | {row.rate / others[0].rate:.2f}" if is_right else "wrong | wrong"
         print(f"| {row.name} | {row.precision} | {speed} | {error:.1e} |")

@@ -24,6 +24,20 @@ def upload(matrix: Any, precision: str) -> Array | nn.Quantized:
     return weights.astype(f32 if precision == "f32" else f16, copy=False)
 
 
+def outer_precision(precision: str) -> str:
+    """That of the embedding and the output layer, where four bits would cost the most quality."""
+    return "int8" if precision == "int4" else precision
+
+
+def as_held(tensors: Tensors, precision: str) -> Tensors:
+    """The weights as a model of that precision computes with them, in `f32` on the host."""
+
+    def rounded(name: str, data: Any) -> Any:
+        return upload(data, precision if ".layers." in name else outer_precision(precision)).numpy().astype(np.float32)
+
+    return {name: rounded(name, data) if data.ndim == 2 else data for name, data in tensors.items()}
+
+
 @dataclass
 class Activations:
     """What the layers share. All of it is on the device, so that a recorded step serves every position."""

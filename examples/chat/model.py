@@ -12,7 +12,7 @@ import shoal
 from shoal import Array, f32, i32, kernel, local_id, nn, random, view
 
 from .checkpoint import Config, ModelError, Tensors
-from .layers import PRECISIONS, Activations, Layer, upload
+from .layers import PRECISIONS, Activations, Layer, outer_precision, upload
 
 _EMBEDDING_THREADS = 256
 
@@ -51,7 +51,7 @@ class Llama:
         if config.features > 512:
             raise ModelError(f"head_dim is {config.features}, and at most 512 is supported")
         self.config, self.context, self.length = config, min(context, config.positions), 0
-        outer = "int8" if precision == "int4" else precision  # four bits cost the most quality here
+        outer = outer_precision(precision)
         self._embedding = upload(tensors["model.embed_tokens.weight"], outer)
         self._head = self._embedding if config.is_tied else upload(tensors["lm_head.weight"], outer)
         self._gain = shoal.asarray(tensors["model.norm.weight"], f32)

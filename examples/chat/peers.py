@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -32,9 +33,10 @@ def eager_logits(model: Any, tokens: Sequence[int]) -> Any:
 def eager_tokens(model: Any, prompt: Sequence[int]) -> Iterator[int]:
     """Greedy decoding with the model's own cache, and without the extra work of `generate`."""
     tokens, cache = torch.tensor([prompt], device=model.device), None
+    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"  # by release
     while True:
-        output = model(tokens, past_key_values=cache, use_cache=True)
-        tokens, cache = output.logits[:, -1:].argmax(-1), output.past_key_values
+        output = model(tokens, use_cache=True, **{name: cache})
+        tokens, cache = output.logits[:, -1:].argmax(-1), output[name]
         yield int(tokens)
 
 

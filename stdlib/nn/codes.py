@@ -70,10 +70,10 @@ class Format:
             spliced = byte_permute(word, _UNIT_EXPONENT << 23, 0x7440 + first_bit // 8)
             return bitcast(spliced, f32) - (2.0**23 + 128)
         shift = first_bit % 16
-        field = (word >> 16 if first_bit >= 16 else word) & (1 << self.bits) - 1 << shift
-        # With only one constant, masking and setting the exponent are one instruction.
-        exponent = opaque(u32(_UNIT_EXPONENT - shift << 23))
-        return bitcast(field | exponent, f32) - (2.0 ** (23 - shift) + 2 ** (self.bits - 1))
+        # With the exponent all ones beforehand, one mask picks both the field and the exponent.
+        half = (word >> 16 if first_bit >= 16 else word) | opaque(u32(0xFF << 23))
+        mask = (1 << self.bits) - 1 << shift | _UNIT_EXPONENT - shift << 23
+        return bitcast(half & mask, f32) - (2.0 ** (23 - shift) + 2 ** (self.bits - 1))
 
 
 def _scale_bits(low: Any, high: Any, bits: int) -> Any:
