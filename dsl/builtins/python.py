@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -10,15 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.builtins.mathematics import extreme
 from shoal.dsl.builtins.registry import compiles
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.front.comparisons import compare
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.conversions import truth, typed
+from shoal.dsl.front.conversions import typed
 from shoal.dsl.front.indexing import size_of
-from shoal.dsl.front.iteration import items_of, numbers
-from shoal.dsl.front.merging import select
+from shoal.dsl.front.iteration import as_counted, has_run_time_length, items_of, numbers
 from shoal.dsl.front.messages import as_text, joined, report
 from shoal.dsl.front.operators import binary
 from shoal.dsl.front.places import contents, subscript
@@ -28,25 +24,26 @@ from shoal.dsl.front.values import (
     ArrayRef,
     Closure,
     Composite,
+    Counted,
     Flat,
     LazyRef,
     Method,
     Range,
+    Text,
     Value,
     compile_time,
     describe,
     find_value_type,
     is_atom,
-    is_none,
     is_shaped,
     named_type,
     scalars,
     type_of,
     type_value,
 )
-from shoal.dsl.ir.nodes import FALSE, Breakpoint, Const
+from shoal.dsl.ir.nodes import FALSE, Breakpoint
 from shoal.dsl.ir.placements import Placement
-from shoal.dsl.scalars import BOOL, I32, Scalar
+from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.types import ValueType, host_value, leaves
 from shoal.dsl.vectors import mat, vec
 
@@ -74,8 +71,8 @@ def _unroll(context: Context, *bounds: Value) -> Value:
 def _len(context: Context, value: Value) -> Value:
     if isinstance(value, Flat):
         return size_of(context, value.array)
-    if isinstance(value, ArrayRef | LazyRef) and value.shape:
-        return value.shape[0]
+    if has_run_time_length(value) or (isinstance(value, ArrayRef | LazyRef) and value.shape):
+        return as_counted(context, value).length
     if isinstance(value, Static) and hasattr(value.peek, "__len__"):
         return Static(context.trace.derive(len, value).value)
     if isinstance(value, tuple | Range) or is_shaped(value):
@@ -90,6 +87,12 @@ def _tuple(context: Context, items: Value = ()) -> Value:
 
 @compiles(zip)
 def _zip(context: Context, *sequences: Value, strict: Value = NONE) -> Value:
+    if any(map(has_run_time_length, sequences)):
+        counted = [as_counted(context, sequence) for sequence in sequences]
+        length = reduce(partial(context.builder.op, "min"), [each.length for each in counted])
+        for each in counted if compile_time(strict, "strict") else ():
+            report(context, context.builder.op("eq", each.length, length), "value", Text("zip's lengths differ", ()))
+        return Counted(length, lambda position: tuple(each.item(position) for each in counted))
     columns = [items_of(context, sequence) for sequence in sequences]
     if compile_time(strict, "strict") and len(set(map(len, columns))) > 1:
         raise CompileError(f"zip is given sequences of lengths {', '.join(str(len(column)) for column in columns)}")
@@ -98,16 +101,26 @@ def _zip(context: Context, *sequences: Value, strict: Value = NONE) -> Value:
 
 @compiles(enumerate)
 def _enumerate(context: Context, items: Value, start: Value = _ZERO) -> Value:
+    if has_run_time_length(items):
+        counted = as_counted(context, items)
+        return Counted(counted.length, lambda k: (binary(context, "add", k, start), counted.item(k)))
     return tuple((binary(context, "add", start, Static(k)), item) for k, item in enumerate(items_of(context, items)))
 
 
 @compiles(map)
 def _map(context: Context, function: Value, first: Value, *others: Value) -> Value:
-    return tuple(context.call(function, *row) for row in _zip(context, first, *others))
+    rows = _zip(context, first, *others)
+    if isinstance(rows, Counted):
+        return Counted(rows.length, lambda position: context.call(function, *rows.item(position)))
+    return tuple(context.call(function, *row) for row in rows)
 
 
 @compiles(reversed)
 def _reversed(context: Context, items: Value) -> Value:
+    if not isinstance(items, Range) and has_run_time_length(items):
+        counted = as_counted(context, items)
+        last = binary(context, "sub", counted.length, _ONE)
+        return Counted(counted.length, lambda position: counted.item(binary(context, "sub", last, position)))
     if not isinstance(items, Range):
         return items_of(context, items)[::-1]
     if compile_time(items.step, "the step of a reversed range") != 1:
@@ -118,55 +131,7 @@ def _reversed(context: Context, items: Value) -> Value:
     return Range(binary(context, "sub", bounds[0], _ONE), binary(context, "sub", bounds[1], _ONE), Static(-1))
 
 
-def _elements(context: Context, value: Value) -> Sequence[Value]:
-    return value.items if is_shaped(value) else items_of(context, value)
-
-
-def _fold(context: Context, name: str, items: Value, start: Value | None, empty: Value) -> Value:
-    values = [*([start] if start is not None else []), *_elements(context, items)]
-    if len(values) < 2:
-        values.insert(0, empty)  # so that one boolean sums to an integer
-    return reduce(partial(binary, context, name), values)
-
-
-compiles(sum, np.sum)(lambda context, items, start=None: _fold(context, "add", items, start, _ZERO))
-compiles(math.prod, np.prod)(lambda context, items, start=None: _fold(context, "mul", items, start, _ONE))
-
-
-def _vote(context: Context, name: str, items: Value) -> Value:
-    votes = [truth(context, item) for item in _elements(context, items)]
-    return reduce(partial(context.builder.op, name), [Const(BOOL, name == "and"), *votes])
-
-
-compiles(any, np.any)(lambda context, items: _vote(context, "or", items))
-compiles(all, np.all)(lambda context, items: _vote(context, "and", items))
-
-
-def _best(context: Context, name: str, args: Sequence[Value], key: Value) -> Value:
-    items = _elements(context, args[0]) if len(args) == 1 else args
-    if not items:
-        raise CompileError(f"{name} needs at least one value")
-    if is_none(key):
-        return reduce(partial(extreme, context, name), items)
-    best, *rest = ((context.call(key, item), item) for item in items)
-    for pair in rest:
-        wins = compare(context, "lt" if name == "min" else "gt", pair[0], best[0])
-        best = select(context, truth(context, wins), pair, best)
-    return best[1]
-
-
-compiles(min)(lambda context, *args, key=NONE: _best(context, "min", args, key))
-compiles(max)(lambda context, *args, key=NONE: _best(context, "max", args, key))
-compiles(np.min, np.amin)(lambda context, a: _best(context, "min", [a], NONE))
-compiles(np.max, np.amax)(lambda context, a: _best(context, "max", [a], NONE))
 compiles(operator.getitem)(lambda context, owner, index: contents(subscript(context, owner, index)))
-
-
-@compiles(reduce)
-def _reduce(context: Context, function: Value, items: Value, *initial: Value) -> Value:
-    if not (values := (*initial, *items_of(context, items))):
-        raise CompileError("reduce needs at least one value")
-    return reduce(partial(context.call, function), values)
 
 
 @compiles(type)

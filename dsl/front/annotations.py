@@ -20,6 +20,7 @@ _SCOPE = "_shoal_annotation_scope"
 class Wanted(NamedTuple):
     kind: str  # "array", "value", "constant", or "any"
     type: ValueType | None = None
+    variable: object = None  # the `T` of `Array[T]`
 
 
 ANYTHING = Wanted("any")
@@ -84,7 +85,7 @@ def _meaning(name: str, annotation: Any) -> Wanted:
     base = origin or annotation
     if isinstance(base, type) and issubclass(base, StoredArray):
         if not args or args[0] is Any or isinstance(args[0], typing.TypeVar):
-            return Wanted("array")
+            return Wanted("array", None, args[0] if args else None)
         if len(args) > 1 or not (element := find_type(args[0])):
             raise CompileError(f"{name} is annotated {annotation}", hint="give one element type, as in Array[f32]")
         return Wanted("array", element)

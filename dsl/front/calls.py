@@ -19,7 +19,7 @@ from shoal.dsl.front.expressions import condition, evaluate_all, still_run_time
 from shoal.dsl.front.flow import branch
 from shoal.dsl.front.indexing import evaluate_index
 from shoal.dsl.front.inlining import inline, prepare
-from shoal.dsl.front.iteration import comprehension
+from shoal.dsl.front.iteration import comprehension, generator, has_run_time_length
 from shoal.dsl.front.merging import same
 from shoal.dsl.front.operators import special_method
 from shoal.dsl.front.places import Place, contents, locate, member
@@ -60,7 +60,7 @@ def _call(context: Context, node: ast.Call) -> Value:
         callee = context.evaluate(node.func)
     host = callee.peek if isinstance(callee, Static) else None
     if (host is any or host is all) and len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp):
-        return _short_circuit(context, node.args[0], stops_at=host is any)
+        return _short_circuit(context, node.args[0], host)
     builtin = find_builtin(host)
     if builtin and builtin.takes_index and node.args[1:] and not any(isinstance(a, ast.Starred) for a in node.args):
         args = [context.evaluate(node.args[0]), evaluate_index(context, node.args[1])]
@@ -96,9 +96,12 @@ def _mapping(context: Context, value: Value) -> dict[str, Value]:
     return {key: read_item(context, value, key) for key in context.trace.derive(tuple, value).value}
 
 
-def _short_circuit(context: Context, node: ast.GeneratorExp, stops_at: bool) -> Atom:
+def _short_circuit(context: Context, node: ast.GeneratorExp, host: Any) -> Value:
+    first, stops_at = context.evaluate(node.generators[0].iter), host is any
+    if has_run_time_length(first):
+        return call(context, Static(host), [generator(context, node, first)], {})
     result: Atom = FALSE if stops_at else TRUE
-    with comprehension(context, node.generators) as steps:
+    with comprehension(context, node.generators, first) as steps:
         for _ in steps:
             sides = (lambda: TRUE if stops_at else FALSE), (lambda: condition(context, node.elt))
             result = branch(context, result, *(sides if stops_at else sides[::-1]))
@@ -132,6 +135,9 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
     if isinstance(callee, Static) and (builtin := find_builtin(callee.peek)):
         return still_run_time(context, _call_builtin(context, builtin, callee.peek, args, named), args)
     if of := named_type(callee):
+        if len(args) == 1 and isinstance(args[0], Static) and isinstance(args[0].peek, str):
+            args = [context.trace.derive(float, args[0])]  # as in float("inf")
+            return args[0] if callee.peek is float else construct(context, of, args, named)
         return still_run_time(context, construct(context, of, args, named), args)
     if method := special_method(context, callee, "call"):
         return call(context, method, [callee, *args], named)

@@ -91,6 +91,7 @@ class Context:
         self.nesting = 0
         self.active: list[object] = []  # the calls under way, to find recursion
         self.loaded_through: dict[Var, ArrayUse | None] = {}
+        self.type_variables: dict[object, Value] = {}  # bound by parameters annotated `Array[T]`
         self.subgroup_ids: set[Var] = set()
 
     @property

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from shoal.dsl import language
 from shoal.dsl.analysis.features import require_features
 from shoal.dsl.analysis.uniformity import check_uniformity
+from shoal.dsl.builtins import folds, mathematics
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import calls, loops
 from shoal.dsl.front.captures import load
@@ -25,7 +26,7 @@ from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.target import Target
 from shoal.dsl.types import ValueType, leaves
 
-_REGISTERED = calls, loops, language  # importing these fills the tables of syntax and of builtins
+_REGISTERED = calls, loops, folds, mathematics, language  # importing these fills the tables of syntax and of builtins
 DEFAULT_GROUP_SIZE = 256
 _Result = TypeVar("_Result")
 

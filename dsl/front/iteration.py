@@ -1,4 +1,4 @@
-"""Sequences whose length is known at compile time: unpacking them, and comprehensions over them."""
+"""Sequences: unpacking them, and comprehensions over them."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.front.context import MAX_UNROLL, Context, evaluates
-from shoal.dsl.front.conversions import truth
+from shoal.dsl.front.context import MAX_UNROLL, Context, Frame, evaluates
+from shoal.dsl.front.conversions import convert_number, truth
 from shoal.dsl.front.places import contents, subscript
 from shoal.dsl.front.syntax import Scope
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import ArrayRef, LazyRef, Range, Value, compile_time_int, describe, is_shaped
+from shoal.dsl.front.values import ArrayRef, Counted, LazyRef, Range, Value, compile_time_int, describe, is_shaped
 from shoal.dsl.front.variables import bind
-from shoal.dsl.ir.nodes import Const
+from shoal.dsl.ir.nodes import Const, Var
+from shoal.dsl.scalars import I32
 
 _NO_NAMES = Scope(frozenset(), frozenset(), frozenset())
 
@@ -28,6 +29,32 @@ def numbers(bounds: Range) -> tuple[Value, ...]:
     if range(start, stop, step)[MAX_UNROLL:]:
         raise CompileError(f"at most {MAX_UNROLL} iterations can be unrolled", hint="write a for loop over range")
     return tuple(map(Static, range(start, stop, step)))
+
+
+def has_run_time_length(value: Value) -> bool:
+    if isinstance(value, Range):
+        return isinstance(value.start, Var) or isinstance(value.stop, Var)
+    is_array = isinstance(value, ArrayRef | LazyRef) and bool(value.shape)
+    return isinstance(value, Counted) or (is_array and isinstance(value.shape[0], Var))
+
+
+def as_counted(context: Context, value: Value) -> Counted:
+    if isinstance(value, Counted):
+        return value
+    if isinstance(value, ArrayRef | LazyRef) and value.shape:
+        return Counted(value.shape[0], lambda position: contents(subscript(context, value, position)))
+    if isinstance(value, Range) and has_run_time_length(value):
+        if compile_time_int(value.step, "the step of a range outside a for statement") != 1:
+            raise CompileError("a range with run-time bounds and a step needs a for statement of its own")
+        if any(isinstance(bound, Var) and bound.high > I32.highest for bound in (value.start, value.stop)):
+            raise CompileError("outside a for statement, a range's bounds have to fit i32", hint="cast with i32(...)")
+        start, stop = (convert_number(context, bound, I32) for bound in (value.start, value.stop))
+        length = context.builder.op("sub", context.builder.op("max", start, stop), start)
+        return Counted(
+            length, lambda position: context.builder.op("add", start, convert_number(context, position, I32))
+        )
+    items = items_of(context, value)
+    return Counted(Const(I32, len(items)), lambda position: subscript(context, items, position))
 
 
 def items_of(context: Context, value: Value) -> tuple[Value, ...]:
@@ -47,6 +74,8 @@ def items_of(context: Context, value: Value) -> tuple[Value, ...]:
             f"the length of {value.name} isn't known at compile time",
             hint=f"loop over it: for k in range(len({value.name}))",
         )
+    if isinstance(value, Counted):
+        raise CompileError(f"{describe(value)} can't be made a tuple", hint="loop over it, or use sum, min or max")
     raise CompileError(f"{describe(value)} can't be unpacked or looped over")
 
 
@@ -76,8 +105,17 @@ def bind_loop_target(context: Context, target: ast.expr, value: Value) -> None:
 
 
 @contextmanager
-def comprehension(context: Context, clauses: Sequence[ast.comprehension]) -> Iterator[Iterator[None]]:
-    """Opens the comprehension's own scope. Each step of the iterator sets its variables."""
+def _own_scope(context: Context, home: Frame) -> Iterator[None]:
+    context.frames.append(replace(home, scope=_NO_NAMES, parent=home, variables={}, declared={}))
+    try:
+        yield
+    finally:
+        context.frames.pop()
+
+
+@contextmanager
+def comprehension(context: Context, clauses: Sequence[ast.comprehension], first: Value) -> Iterator[Iterator[None]]:
+    """Opens its scope. `first` is what the first clause runs over. Each step of the iterator sets the variables."""
 
     def steps(depth: int) -> Iterator[None]:
         if depth == len(clauses):
@@ -90,12 +128,25 @@ def comprehension(context: Context, clauses: Sequence[ast.comprehension]) -> Ite
             if all(_passes(context, test) for test in clause.ifs):
                 yield from steps(depth + 1)
 
-    first = context.evaluate(clauses[0].iter)
-    context.frames.append(replace(context.frame, scope=_NO_NAMES, parent=context.frame, variables={}, declared={}))
-    try:
+    with _own_scope(context, context.frame):
         yield steps(0)
-    finally:
-        context.frames.pop()
+
+
+def generator(context: Context, node: ast.GeneratorExp, first: Value) -> Counted:
+    """A generator expression over a sequence of run-time length."""
+    home, (clause, *others), source = context.frame, node.generators, as_counted(context, first)
+    if others or clause.ifs:
+        raise CompileError("a generator of run-time length can have one for and no if", hint="write a for loop")
+
+    def item(position: Value) -> Value:
+        span, given = context.builder.span, source.item(position)
+        with _own_scope(context, home):
+            bind_loop_target(context, clause.target, given)
+            value = context.evaluate(node.elt)
+        context.builder.span = span
+        return value
+
+    return Counted(source.length, item)
 
 
 def _passes(context: Context, test: ast.expr) -> bool:
@@ -107,5 +158,8 @@ def _passes(context: Context, test: ast.expr) -> bool:
 
 @evaluates(ast.ListComp, ast.GeneratorExp)
 def _comprehension(context: Context, node: ast.ListComp | ast.GeneratorExp) -> Value:
-    with comprehension(context, node.generators) as steps:
+    first = context.evaluate(node.generators[0].iter)
+    if isinstance(node, ast.GeneratorExp) and has_run_time_length(first):
+        return generator(context, node, first)
+    with comprehension(context, node.generators, first) as steps:
         return tuple([context.evaluate(node.elt) for _ in steps])

@@ -11,13 +11,12 @@ from shoal.dsl.front.conversions import convert_number
 from shoal.dsl.front.counting import count_range
 from shoal.dsl.front.expressions import condition
 from shoal.dsl.front.flow import branch, close, jump, land, nested, unset
-from shoal.dsl.front.iteration import bind_loop_target, items_of
+from shoal.dsl.front.iteration import as_counted, bind_loop_target, items_of
 from shoal.dsl.front.jumps import Label
 from shoal.dsl.front.merging import carried, disagreement, find_moves, move_together
-from shoal.dsl.front.places import contents, subscript
 from shoal.dsl.front.syntax import changes_in
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import NONE, ArrayRef, LazyRef, Range, Unreadable, Value, is_atom, is_weak
+from shoal.dsl.front.values import NONE, ArrayRef, Counted, LazyRef, Range, Unreadable, Value, is_atom, is_weak
 from shoal.dsl.ir.nodes import FALSE, For, Loop, Statement, Var
 
 Variables = dict[str, Value]
@@ -125,9 +124,9 @@ def _for(context: Context, node: ast.For) -> None:
         sequence = Range(Static(sequence.value.start), Static(known.stop), Static(known.step))
     if isinstance(sequence, Range):
         _counted(context, node, sequence, lambda number: number, broken)
-    elif isinstance(sequence, ArrayRef | LazyRef) and sequence.shape:
-        positions = Range(Static(0), sequence.shape[0], Static(1))
-        _counted(context, node, positions, lambda number: contents(subscript(context, sequence, number)), broken)
+    elif isinstance(sequence, Counted) or (isinstance(sequence, ArrayRef | LazyRef) and sequence.shape):
+        counted = as_counted(context, sequence)
+        _counted(context, node, Range(Static(0), counted.length, Static(1)), counted.item, broken)
     else:
         for item in items_of(context, sequence):
             if context.frame.is_reachable:

@@ -10,13 +10,14 @@ import numpy as np
 from shoal.dsl.arguments import LazyArray, StoredArray
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.annotations import ANYTHING, Wanted, read_annotations
+from shoal.dsl.front.attributes import attribute
 from shoal.dsl.front.buffers import stored_ref
 from shoal.dsl.front.captures import load, read_attribute, run_time_value
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.front.syntax import parameters
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import Value, named_type
+from shoal.dsl.front.values import ArrayRef, LazyRef, Value, named_type
 from shoal.dsl.types import host_leaves
 
 
@@ -37,6 +38,8 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
             )
         else:
             bound[name] = _argument(context, name, value, slot, wanted)
+            if wanted.variable and isinstance(bound[name], ArrayRef | LazyRef):
+                context.type_variables.setdefault(wanted.variable, attribute(context, bound[name], "dtype"))
     return bound
 
 

@@ -20,6 +20,7 @@ from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     ArrayRef,
     Composite,
+    Counted,
     Flat,
     LazyRef,
     Value,
@@ -156,6 +157,8 @@ def subscript(context: Context, owner: Place | Value, index: Value) -> Place | V
         rank = len(owner.shape) if has_parts and isinstance(owner, ArrayRef) else len(indices)
         found = _element(context, view(context, owner, indices[:rank]))
         return subscript(context, found, indices[rank:]) if indices[rank:] else found
+    if isinstance(owner, Counted) and context.frame.file.internal:
+        return owner.item(index)
     if isinstance(owner, tuple):
         return _tuple_item(context, owner, index)
     if isinstance(owner, Static) and hasattr(owner.peek, "__getitem__") and not isinstance(owner.peek, type):

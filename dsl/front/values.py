@@ -6,7 +6,7 @@ Values never change: assigning to a field makes a new one.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
@@ -90,6 +90,14 @@ class Range:
     start: Value
     stop: Value
     step: Value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Counted:
+    """A sequence whose length is known only at run time. `item` evaluates the one at a position."""
+
+    length: Atom
+    item: Callable[[Value], Value]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -236,6 +244,7 @@ _NOUNS = {
     LazyRef: "a lazy view",
     Flat: "an array",
     Range: "a range",
+    Counted: "a sequence of run-time length",
     Closure: "a function",
     Method: "a method",
     Text: "an f-string",

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import TypeVar
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.captures import read_outer
 from shoal.dsl.front.context import Context, Frame, Inference
 from shoal.dsl.front.conversions import convert, promote
 from shoal.dsl.front.merging import readable
+from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import Value, default_type, is_atom, is_number, is_shaped, is_weak
 from shoal.dsl.ir.nodes import Var
 from shoal.dsl.scalars import BOOL, F32, I32, Scalar
@@ -26,7 +28,10 @@ def read_variable(context: Context, name: str) -> Value:
                 hint="assigning to a name anywhere in a function makes it local; set it first",
             )
         frame = frame.parent
-    return read_outer(context, context.frame.function, name)
+    value = read_outer(context, context.frame.function, name)
+    if isinstance(value, Static) and isinstance(value.peek, TypeVar):
+        return context.type_variables.get(value.value, value)
+    return value
 
 
 def bind(context: Context, name: str, value: Value) -> None:

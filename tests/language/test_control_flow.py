@@ -1,9 +1,14 @@
 """Each function runs in a kernel and as plain Python, and the two have to agree."""
 
+import math
+from typing import TypeVar
+
 import numpy as np
 import pytest
 
-from shoal import global_id, i32, kernel, unroll
+from shoal import Array, global_id, i32, kernel, unroll
+
+T = TypeVar("T")
 
 
 def early_returns(a, b):
@@ -107,6 +112,14 @@ def tuples(a, b):
     return first + last + pair[1] + indexed + table[a % 4] + any(v > 50 for v in squares) + ((a, b) < (b, 3))
 
 
+def run_time_sequences(a, b):
+    total = sum(k * b for k in range(a)) + any(k == b for k in range(2, a)) + 2 * all(k < b for k in range(a))
+    total += max(k * k % 7 for k in range(b, 12)) * 1000 + min(range(a, 15), key=lambda k: (k - b) ** 2) * 100
+    for i, (u, v) in enumerate(zip(range(a), range(b, 9), strict=False), 1):
+        total += i * u - v
+    return total + math.prod(map(lambda k: k % 2 + 1, range(b))) + (a < float("inf"))  # noqa: C417
+
+
 def closures(a, b):
     def scaled(v, by=2, *more, **named):
         return v * by + a + len(more) + shift(**named)
@@ -137,6 +150,7 @@ FUNCTIONS = (
     forever,
     short_circuits,
     tuples,
+    run_time_sequences,
     closures,
     one_name_two_types,
 )
@@ -175,6 +189,21 @@ def test_each_operand_runs_once_and_in_order(shoal_device):
     log, x, out = np.zeros(1, i32), np.zeros(3, i32), np.zeros(4, i32)
     effects[1](log, x, out)
     assert (log[0], x.tolist(), out.tolist()) == (1234567, [7, 0, 5], [1, 0, 0, 1])
+
+
+def test_loops_and_folds_over_arrays(shoal_device):
+    @kernel
+    def rows(m: Array[T], out):
+        row = m[global_id()]
+        for k, v in enumerate(reversed(row)):
+            out[global_id(), 0] += T(k) * v
+        out[global_id(), 1] = sum(row) + 100 * max(row) + sum(a * b for a, b in zip(row, m[0], strict=True))
+
+    m, out = np.arange(6, dtype=i32).reshape(2, 3), np.zeros((2, 2), i32)
+    rows[2](m, out)
+    assert out.tolist() == [[1, 3 + 200 + 5], [10, 12 + 500 + 14]]
+    with pytest.raises(ValueError, match="max of an empty sequence"):
+        rows[2](m[:, :0], out)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,117 @@
+"""`sum`, `min`, `any` and the like: written out for a tuple, and a loop for a sequence of run-time length."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.builtins.mathematics import extreme
+from shoal.dsl.builtins.registry import compiles
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.comparisons import compare
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.conversions import truth
+from shoal.dsl.front.flow import or_zero
+from shoal.dsl.front.iteration import as_counted, has_run_time_length, items_of
+from shoal.dsl.front.merging import select
+from shoal.dsl.front.messages import report
+from shoal.dsl.front.operators import binary
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import NONE, Text, Value, is_none, is_shaped
+from shoal.dsl.ir.nodes import Const
+from shoal.dsl.scalars import BOOL
+
+_ZERO, _ONE = Static(0), Static(1)
+
+
+def _total(items: Any, total: Any) -> Any:
+    for item in items:
+        total = total + item
+    return total
+
+
+def _product(items: Any, product: Any) -> Any:
+    for item in items:
+        product = product * item
+    return product
+
+
+def _decided(items: Any, stops_at: bool) -> bool:
+    for item in items:
+        if bool(item) == stops_at:
+            return stops_at
+    return not stops_at
+
+
+def _winner(items: Any, choose: Any, key: Any) -> Any:
+    best = items[0]
+    for k in range(1, len(items)):
+        best = choose(best, items[k], key=key)
+    return best
+
+
+def _in_a_loop(context: Context, loop: Any, items: Value, *args: Value) -> Value:
+    return context.call(Static(loop), as_counted(context, items), *args)
+
+
+def _elements(context: Context, value: Value) -> Sequence[Value]:
+    return value.items if is_shaped(value) else items_of(context, value)
+
+
+def _fold(context: Context, name: str, items: Value, start: Value | None, empty: Value) -> Value:
+    if has_run_time_length(items):
+        return _in_a_loop(context, _total if name == "add" else _product, items, empty if start is None else start)
+    values = [*([start] if start is not None else []), *_elements(context, items)]
+    if len(values) < 2:
+        values.insert(0, empty)  # so that one boolean sums to an integer
+    return reduce(partial(binary, context, name), values)
+
+
+compiles(sum, np.sum)(lambda context, items, start=None: _fold(context, "add", items, start, _ZERO))
+compiles(math.prod, np.prod)(lambda context, items, start=None: _fold(context, "mul", items, start, _ONE))
+
+
+def _vote(context: Context, name: str, items: Value) -> Value:
+    if has_run_time_length(items):
+        return _in_a_loop(context, _decided, items, Static(name == "or"))
+    votes = [truth(context, item) for item in _elements(context, items)]
+    return reduce(partial(context.builder.op, name), [Const(BOOL, name == "and"), *votes])
+
+
+compiles(any, np.any)(lambda context, items: _vote(context, "or", items))
+compiles(all, np.all)(lambda context, items: _vote(context, "and", items))
+
+
+def _best(context: Context, name: str, args: Sequence[Value], key: Value) -> Value:
+    if len(args) == 1 and has_run_time_length(args[0]):
+        counted, message = as_counted(context, args[0]), Text(f"{name} of an empty sequence", ())
+        choose, has_any = Static(min if name == "min" else max), context.builder.with_number("gt", counted.length, 0)
+        report(context, has_any, "value", message)
+        return or_zero(context, has_any, lambda: _in_a_loop(context, _winner, counted, choose, key))
+    items = _elements(context, args[0]) if len(args) == 1 else args
+    if not items:
+        raise CompileError(f"{name} needs at least one value")
+    if is_none(key):
+        return reduce(partial(extreme, context, name), items)
+    best, *rest = ((context.call(key, item), item) for item in items)
+    for pair in rest:
+        wins = compare(context, "lt" if name == "min" else "gt", pair[0], best[0])
+        best = select(context, truth(context, wins), pair, best)
+    return best[1]
+
+
+compiles(min)(lambda context, *args, key=NONE: _best(context, "min", args, key))
+compiles(max)(lambda context, *args, key=NONE: _best(context, "max", args, key))
+compiles(np.min, np.amin)(lambda context, a: _best(context, "min", [a], NONE))
+compiles(np.max, np.amax)(lambda context, a: _best(context, "max", [a], NONE))
+
+
+@compiles(reduce)
+def _reduce(context: Context, function: Value, items: Value, *initial: Value) -> Value:
+    if not (values := (*initial, *items_of(context, items))):
+        raise CompileError("reduce needs at least one value")
+    return reduce(partial(context.call, function), values)
