@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from shoal.dsl.scalars import I32, U8, U16, U32, U64
 from shoal.runtime.arrays import Array
@@ -35,18 +35,25 @@ def radix_sort(sources: Sequence[Source], targets: Sequence[Array], key_count: i
     elements = [target._kind.element for target in targets]
     sizes = [element.size for element in elements]
     policy = fit_radix(RADIX.pick(device._target), device, max(sizes), len(targets) > 1)
-    here = [_as_words(target) for target in targets]
-    there = [empty(shape, _WORDS[size], device=device) for size in sizes]
-    if sum(sizes[:key_count]) % 2:
-        here, there = there, here
+    passes = sum(sizes[:key_count])
 
-    current = []
-    for source, home, first_target, element in zip(sources, here, there, elements, strict=True):
-        if isinstance(source, Array) and source._is_contiguous and source._storage is not first_target._storage:
-            current.append(_as_words(source))
+    # The last pass has to write the targets. A source that the first can't read goes to the copy that it doesn't write.
+    current, here, there = [], [], []
+    for source, target, element in zip(sources, targets, elements, strict=True):
+        words = _as_words(target)
+        is_ready = (
+            isinstance(source, Array)
+            and source._is_contiguous
+            and (passes % 2 == 0 or source._storage is not target._storage)
+        )
+        spare = words if is_ready and passes == 1 else empty(shape, _WORDS[element.size], device=device)
+        here.append(spare if passes % 2 else words)
+        there.append(words if passes % 2 else spare)
+        if is_ready:
+            current.append(_as_words(cast(Array, source)))
         else:
-            assign(home.view(element), source, device)
-            current.append(home)
+            assign(here[-1].view(element), source, device)
+            current.append(here[-1])
 
     for key in reversed(range(key_count)):
         kind = elements[key].dtype.kind

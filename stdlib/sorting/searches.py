@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.intrinsics import require
 from shoal.dsl.language import atomic, global_id
 from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, U64, Scalar
 from shoal.dsl.types import Const, ValueType
@@ -18,6 +19,14 @@ from shoal.stdlib.base.views import Source, Take, Zip, element_of, flattened
 from shoal.stdlib.sorting.checks import checked_order, make_order
 from shoal.stdlib.sorting.merge_path import first_failing
 from shoal.stdlib.sorting.order import Order, is_before, key_of
+
+
+class _BySorter(Take):
+    def _at(self, *index: int) -> Any:
+        table, sorter = self._sources
+        place, length = sorter[index], len(table)
+        require(0 <= place < length, "bounds", f"sorter holds {place}, which is out of range for a of length {length}")
+        return table[int(place) if 0 <= place < length else 0]
 
 
 def lower_bound(
@@ -112,7 +121,7 @@ def _search(inputs: dict[str, Any], is_upper: bool, order: Order, out: Any) -> A
     if sorter:
         require_one_axis(sorter[0], "sorter")
         require_same_length(table, sorter[0], table_name, "sorter")
-        table = Take(table, require_integers(sorter[0], "sorter"))
+        table = _BySorter(table, require_integers(sorter[0], "sorter"))
     element = element_of(table)
     key = checked_order(call, element, table_name, order)
     if is_python:
@@ -149,7 +158,10 @@ def _upload(call: Call, values: Any, like: ValueType, name: str) -> Source:
             return as_source(values, name, call.device)
         columns = tuple(_upload(call, item, of, name) for item, of in zip(values, like.items, strict=True))
         return as_source(columns, name, call.device) if columns[0].shape else Zip(columns)
-    data = np.asarray(values)
+    try:
+        data = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
     if data.dtype.kind not in "biuf":
         raise OverflowError(f"{name} must hold numbers that fit in 64 bits")
     if like.is_float:

@@ -49,6 +49,8 @@ POINTS = np.zeros(3, [("x", "f4"), ("y", "f4")])
         (lambda: shoal.lower_bound((X, X), X), TypeError, "values holds i32"),
         (lambda: shoal.searchsorted(X, 1, "middle"), ValueError, "side"),
         (lambda: shoal.searchsorted(X, 1, sorter=[0]), ValueError, "sorter has 1"),
+        (lambda: shoal.searchsorted(X, 1, sorter=[0, 5, 1]), IndexError, "sorter holds 5"),
+        (lambda: shoal.searchsorted(X, [[1], [1, 2]]), ValueError, "^v: "),
         (lambda: shoal.unique(X[None], axis=0, key=abs), ValueError, "axis"),
     ],
 )
