@@ -52,15 +52,16 @@ def _poll(ledger: Any, status: Any, total: Any, unread: Any, stamp: Any, policy:
     return total, unread
 
 
-def _recount(digit_at: Any, start: Any, size: int, counters: Any, first: Any, value: Any) -> Any:
+def _recount(digit_at: Any, tile: Any, counters: Any, value: Any, policy: Any) -> Any:
     """How many keys of a whole tile have the digit `value`. The subgroup counts them in its own counters."""
-    for i in range(subgroup.lane(), BINS, subgroup.size()):
+    size, width, first = policy.threads * policy.items, subgroup.size(), subgroup.id() * BINS
+    for i in range(subgroup.lane(), BINS, width):
         counters[first + i] = 0
     subgroup.barrier()
-    width = subgroup.size()
-    loads = 2 if size % (2 * width) == 0 else 1
+    # Fewer iterations suit a software driver's budget for loops. On a GPU, this rare path must cost no registers.
+    loads = 2 if not policy.unrolled and size % (2 * width) == 0 else 1
     for i in range(subgroup.lane(), size, loads * width):
-        for digit in [digit_at(start + i + k * width) for k in unroll(loads)]:
+        for digit in [digit_at(tile * size + i + k * width) for k in unroll(loads)]:
             atomic.add(counters, first + digit, 1)
     subgroup.barrier()
     count = counters[first + value]
@@ -72,7 +73,6 @@ def keys_before(
     ledger: Any, statuses: Any, tile: Any, value: Any, stamp: Any, digit_at: Any, counters: Any, policy: Any
 ) -> Any:
     """How many keys in earlier tiles have the digit `value`. Every round accounts for at least one more tile."""
-    size = policy.threads * policy.items
     total, unread = 0, tile
     while True:
         total, unread = _poll(ledger, statuses + value, total, unread, stamp, policy)
@@ -80,7 +80,7 @@ def keys_before(
         if waiting == 0:
             break
         silent = subgroup.shuffle(unread, ctz(waiting)) - 1
-        count = _recount(digit_at, silent * size, size, counters, subgroup.id() * BINS, value)
+        count = _recount(digit_at, silent, counters, value, policy)
         if unread - 1 == silent:
             total += count
             unread -= 1
