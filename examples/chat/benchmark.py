@@ -58,7 +58,7 @@ def _rate(start: Callable[[], Iterator[int]], tokens: int, seconds: float) -> fl
 
 
 def _after_prompt(model: Llama) -> Iterator[int]:
-    model.truncate(0)
+    model.reset()
     model.feed(PROMPT)
     return model.generate()
 

@@ -67,7 +67,7 @@ class Llama:
             nn.rms_norm(self._live.stream, weight=self._gain, eps=config.eps, out=self._normalized)
             nn.linear(self._normalized, self._head, out=self._logits)
             shoal.argmax(self._scores(f32(temperature), shoal.u32(seed % 2**32)), out=self._token)
-        self.truncate(0)
+        self.reset()
 
     @property
     def launches(self) -> int:
@@ -86,12 +86,10 @@ class Llama:
 
         return view.map((self._logits, view.iota(self.config.vocabulary)), perturbed)
 
-    def truncate(self, length: int) -> None:
-        """Forgets all but the first tokens."""
-        if not 0 <= length <= self.length:
-            raise ValueError(f"the length must be from 0 to {self.length}, not {length}")
-        self.length = length
-        self._live.length[...] = np.array([length], np.int32)
+    def reset(self) -> None:
+        """Forgets the sequence."""
+        self.length = 0
+        self._live.length[...] = 0
 
     def feed(self, tokens: Sequence[int]) -> None:
         """Appends tokens to the sequence, without waiting for the device."""

@@ -53,12 +53,14 @@ def normalize_lines(
 ) -> None:
     """`rule.apply(fold, write, length)` does the arithmetic. A line's elements lie `inner` apart, if that is given."""
     number, member = team_and_member(team)
-    line, step = min(number, lines - 1), 1 if inner is None else assume(inner, low=1)
-    start = line // step * length * step + line % step
+    step = 1 if inner is None else assume(inner, low=1)
+    start, end = number // step * length * step + number % step, length if number < lines else 0
+    zeros = (source.dtype(0),) * run
 
     def read(done: int) -> tuple[Any, ...]:
+        # A thread reads only what it will write, so the result can replace the input.
         places = [done + member * run + k * team * run for k in range(depth)]
-        return tuple((at, read_run(source, start + min(at, length - run) * step, run)) for at in places)
+        return tuple((at, read_run(source, start + at * step, run) if at < end else zeros) for at in places)
 
     held = read(0) if is_held else ()
 
@@ -70,7 +72,7 @@ def normalize_lines(
         for done in batches():
             for at, values in held if is_held else read(done):
                 joined = op(total, fold_tree(op, tuple(term(rule.working(value)) for value in values)))
-                total = joined if at < length else total
+                total = joined if at < end else total
         return fold_across_team(total, op, team)
 
     def write(results: Callable[[tuple[Any, ...], int], tuple[Any, ...]]) -> None:
@@ -78,43 +80,23 @@ def normalize_lines(
             runs = held if is_held else read(done)
             for k in unroll(depth):
                 at, values = runs[k]
-                if at < length and number < lines:
+                if at < end:
                     first = assume(start + at * step, low=0, multiple_of=run)
                     put_run(out, first, results(tuple(rule.working(value) for value in values), at))
 
     rule.apply(fold, write, length)
 
 
-@dataclass(frozen=True)
-class LinePlan:
-    threads: int
-    team: int
-    depth: int
-    run: int
-    is_held: bool
-
-    @property
-    def reads_once(self) -> bool:
-        """Whether no thread reads what another may have written, so that the result can replace the input."""
-        return self.is_held or self.team == 1
-
-
-def plan_lines(source: Any, length: int, inner: int, device: Device) -> LinePlan:
-    policy = LINES.pick(device._target)
+def normalize(rule: Any, source: Any, out: Any, length: int, inner: int, device: Device) -> None:
+    """`source` and `out` have one axis, which isn't empty."""
+    policy, lines = LINES.pick(device._target), source.shape[0] // length
     run = 1 if inner > 1 else min(widest_run(source), length & -length)
     widest = min(policy.widest, device.limits.max_group_size)
     team = min(power_of_two_above(ceil_div(length, max(policy.items, run))), widest)
-    if inner > 1 and length <= _LONGEST_COLUMN and source.shape[0] // length >= policy.columns:
+    if inner > 1 and length <= _LONGEST_COLUMN and lines >= policy.columns:
         team = 1
-    loads = ceil_div(length, team * run)
+    threads, loads = max(team, min(policy.threads, widest)), ceil_div(length, team * run)
     is_held = loads * run <= policy.held
-    return LinePlan(max(team, min(policy.threads, widest)), team, loads if is_held else policy.depth, run, is_held)
-
-
-def run_lines(rule: Any, source: Any, out: Any, length: int, inner: int, plan: LinePlan) -> None:
-    """`source` and `out` have one axis."""
-    lines = source.shape[0] // length
-    launch = normalize_lines.options(group_size=plan.threads).groups[ceil_div(lines, plan.threads // plan.team)]
-    launch(
-        rule, source, out, lines, length, inner if inner > 1 else None, plan.team, plan.depth, plan.run, plan.is_held
-    )
+    depth = loads if is_held else policy.depth
+    launch = normalize_lines.options(group_size=threads).groups[ceil_div(lines, threads // team)]
+    launch(rule, source, out, lines, length, inner if inner > 1 else None, team, depth, run, is_held)

@@ -16,7 +16,7 @@ from shoal.stdlib.base.shapes import around, checked_axis
 from shoal.stdlib.base.tiles import read_run
 from shoal.stdlib.base.views import Source, flattened
 from shoal.stdlib.nn.floats import decay, float_element, larger, plus, real_number, working_type
-from shoal.stdlib.nn.lines import plan_lines, run_lines
+from shoal.stdlib.nn.lines import normalize
 
 
 class _Softmax:
@@ -58,12 +58,9 @@ class _Norm:
 
 def _normalize(call: Call, rule: Any, element: Scalar, length: int, inner: int, out: Any) -> Any:
     source = call.sources[0]
-    if not source.size:
-        return call.finish(call.output(out, source.shape, element))
-    flat = flattened(source)
-    plan = plan_lines(flat, length, inner, call.device)
-    sink = call.output(out, source.shape, element, in_place=source if plan.reads_once else None)
-    run_lines(rule, flat, flat_sink(sink), length, inner, plan)
+    sink = call.output(out, source.shape, element, in_place=source)
+    if source.size:
+        normalize(rule, flattened(source), flat_sink(sink), length, inner, call.device)
     return call.finish(sink)
 
 

@@ -39,8 +39,8 @@ PRODUCTS = Policies(
     "linear",
     gpu=ProductPolicy(threads=128, rows=4, quantized_rows=8, depth=2, batch=4, narrowest=8, busy=1 << 17, few=8),
     plain_gpu=ProductPolicy(threads=64, rows=4, quantized_rows=8, depth=2, batch=4, narrowest=8, busy=1 << 15, few=8),
-    cpu=ProductPolicy(threads=1, rows=4, quantized_rows=4, depth=1, batch=4, narrowest=1, busy=1, few=1 << 31),
-    emulated=ProductPolicy(threads=32, rows=4, quantized_rows=4, depth=1, batch=4, narrowest=1, busy=1, few=1 << 31),
+    cpu=ProductPolicy(threads=1, rows=8, quantized_rows=8, depth=1, batch=4, narrowest=1, busy=1, few=4),
+    emulated=ProductPolicy(threads=32, rows=8, quantized_rows=8, depth=1, batch=8, narrowest=1, busy=1, few=1 << 31),
 )
 _LONGEST_SUM = 1 << 12  # chunks for one thread, which bounds its rounding error and its loops
 
@@ -192,7 +192,9 @@ def _tile(
     def teams() -> int:
         return ceil_div(outputs, rows) * ceil_div(count, batch)
 
-    while rows > fewest_rows and (teams() * widest < policy.busy or rows * batch * itemsize > 128):
+    while rows > fewest_rows and (
+        teams() * widest < policy.busy or (target.kind == "gpu" and rows * batch * itemsize > 128)
+    ):
         rows //= 2
     team = min(max(policy.narrowest, power_of_two_above(ceil_div(policy.busy, teams()))), widest)
     team = min(max(team, power_of_two_above(ceil_div(chunks, _LONGEST_SUM))), 64 if team < 64 else team)
