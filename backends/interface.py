@@ -18,7 +18,10 @@ from shoal.dsl.target import Target
 Buffer: TypeAlias = Any  # a driver's own handle
 Part: TypeAlias = tuple[Buffer, int, memoryview]  # the arguments of a `read`
 Groups: TypeAlias = tuple[int, int, int]  # along x, y and z; each at least 1, and within `Limits.max_dispatch`
+Place: TypeAlias = tuple[int, int]  # where memory is, as DLPack says it: a type of device, and a number
 
+HOST: Place = (1, 0)
+CUDA = 2
 ENTRY_POINT = "main_kernel"  # in WGSL and OpenCL C; GLSL's is always "main"
 BUFFER_ALIGNMENT = 16  # of a buffer's size; its address is aligned to at least this
 
@@ -90,10 +93,25 @@ class BlobCache(Protocol):
     def put(self, key: str, blob: bytes) -> None: ...
 
 
+class Sharing(Protocol):
+    """How other libraries in this process reach a driver's memory. The runtime does all the waiting."""
+
+    @property
+    def place(self) -> Place | None:
+        """Where they see the buffers. None if it turns out that they can't, and then nothing else is called."""
+
+    def address(self, buffer: Buffer) -> int:
+        """Valid until the buffer is freed."""
+
+    def borrow(self, memory: memoryview) -> Buffer:
+        """On the host only: a buffer that is this aligned memory, and keeps it until `Driver.free` is done with it."""
+
+
 class Driver(Protocol):
     """One open device. Offsets and sizes are in bytes: multiples of 4, and sizes above 0."""
 
     target: Target
+    sharing: Sharing | None
 
     def allocate(self, size: int) -> Buffer:
         """A buffer with arbitrary contents. The runtime pools them."""

@@ -17,6 +17,7 @@ from shoal.dsl.language import global_id
 from shoal.dsl.scalars import F32, F64, U32, U64, Scalar, scalar_of
 from shoal.dsl.types import Aggregate, ValueType, i32, leaves, public_type, tuple_type, u32
 from shoal.runtime.arrays import Array, allocate
+from shoal.runtime.creation import asarray, is_cuda_tensor
 from shoal.runtime.devices import Device
 from shoal.runtime.elements import HostArray, element_type, to_host_array, to_host_value
 from shoal.runtime.families import common_device
@@ -38,6 +39,8 @@ def assign(target: Array, value: Any, owns_storage: bool = False) -> None:
     element = target._layout.element
     if isinstance(value, LazyArray):
         value = materialised(value, target.device)
+    elif is_cuda_tensor(value):
+        value = asarray(value, device=target.device)
     if isinstance(value, Array):
         common_device([target.device, value.device])
         if value._storage is not target._storage or value._layout != target._layout:

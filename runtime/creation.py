@@ -32,6 +32,11 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array
         typed = data.astype(element, copy=False) if element else data
         return typed if device is None else typed.to(device)
     target = find_device(device)
+    if is_cuda_tensor(data):
+        from shoal.runtime.interop.imports import from_cuda
+        from shoal.runtime.interop.tensors import of_producer
+
+        return asarray(from_cuda(of_producer(data), target), element)
     if isinstance(data, np.ndarray) and not (element and element.dtype.shape):
         # A broadcast array can be huge and yet take no memory, until it is converted.
         layout = contiguous(element or element_type(data.dtype), data.shape)
@@ -42,11 +47,36 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array
     return result
 
 
-def from_dlpack(data: Any, *, device: DeviceLike = None) -> Array:
-    """A copy of another library's tensor."""
+def from_dlpack(data: Any, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
+    """Another library's tensor: in the same memory where the device can share it, and else a copy.
+
+    `copy=True` always copies, and `copy=False` raises `BufferError` rather than copy.
+    """
+    from shoal.runtime.interop import foreign, imports
+
     if not hasattr(data, "__dlpack__"):
         raise TypeError(f"{type(data).__name__} has no __dlpack__ method; asarray takes more kinds of data")
-    return asarray(data, device=device)
+    if isinstance(data, Array):
+        target = find_device(device or data.device)
+        shared = data if target is data.device else None
+    else:
+        target, tensor = find_device(device), foreign.as_tensor(data)
+        shared = None if copy else imports.shared_view(tensor, target)
+    if shared is not None:
+        return shared.copy() if copy else shared
+    if copy is False:
+        raise BufferError(f"{target} can't share this array's memory: it has to be writable, and where the device is")
+    if is_cuda_tensor(data):
+        return imports.from_cuda(tensor, target, copy=True)
+    return asarray(data, device=target)
+
+
+def is_cuda_tensor(data: Any) -> bool:
+    if isinstance(data, np.ndarray | Array) or not hasattr(data, "__dlpack_device__"):
+        return False
+    from shoal.runtime.interop.foreign import is_on_cuda
+
+    return is_on_cuda(data)
 
 
 def empty(shape: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:

@@ -79,14 +79,11 @@ def to_host_array(data: Any, element: ValueType | None) -> tuple[HostArray, Valu
 
 
 def _imported(data: Any) -> Any:
-    if isinstance(data, np.ndarray) or not hasattr(data, "__dlpack__"):
-        return memoryview(data) if isinstance(data, bytes) else data
-    try:
-        return np.from_dlpack(data)
-    except (BufferError, RuntimeError):
-        if np.lib.NumpyVersion(np.__version__) < "2.1.0":
-            raise
-        return np.from_dlpack(data, device="cpu")  # asks the producer to copy it from its GPU
+    if isinstance(data, np.ndarray | np.generic):
+        return data
+    from shoal.runtime.interop.foreign import as_tensor, is_foreign, on_host
+
+    return on_host(as_tensor(data)) if is_foreign(data) else data
 
 
 def _from_python(data: Any, first: Any, element: ValueType | None) -> HostArray:

@@ -7,10 +7,10 @@ import gc
 import os
 import threading
 import weakref
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
-from shoal.backends.interface import Driver, Program, Recording, Shader
+from shoal.backends.interface import Driver, Program, Shader
 from shoal.dsl.diagnostics import DeviceError, ShoalError
 from shoal.runtime.pool import Pool, Storage
 
@@ -27,13 +27,18 @@ _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 _inherited: list[Engine] = []  # kept for ever, as releasing anything in a forked child can hang
 
 
+class Abandoned(Protocol):
+    @property
+    def release(self) -> Callable[[], object]: ...
+
+
 class Engine:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.lock: Any = threading.RLock()
         self.pool = Pool(driver)
         self.is_inherited = False
-        self.abandoned: list[Recording] = []  # left here by finalizers, which may call no driver
+        self.abandoned: list[Abandoned] = []  # left here by finalizers, which may call no driver
         self._programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
         _engines.add(self)
 
@@ -65,8 +70,15 @@ class Engine:
     def tidy(self) -> None:
         """Releases what finalizers left. The caller holds the lock."""
         while self.abandoned:
-            self.abandoned.pop().release()
+            left = self.abandoned.pop()  # held, with all that it keeps, until it is released
+            left.release()
+            del left
         self.pool.collect()
+
+    def wait(self) -> None:
+        """Waits for the device, leaving kernels' errors for the next read-back. The caller holds the lock."""
+        if self.driver.target.kind != "sim":  # which is always done, and whose `synchronize` would raise them
+            self.driver.synchronize()
 
     def _trim(self) -> None:
         if self.is_inherited or not self.lock.acquire(timeout=_PATIENCE):
@@ -74,9 +86,8 @@ class Engine:
         try:
             self.tidy()
             self.pool.trim()
-            if self.driver.target.kind != "sim":  # whose `synchronize` would swallow a pending error
-                with contextlib.suppress(ShoalError):
-                    self.driver.synchronize()
+            with contextlib.suppress(ShoalError):
+                self.wait()
         finally:
             self.lock.release()
 

@@ -53,6 +53,8 @@ class Shelf:
                 if plan is not tried and plan(function, args, grid):
                     self._promote(plan)
                     return
+            if self._launched_with_foreign(function, args, grid):
+                return
             with _compiling:
                 if additions == self.additions:  # else another thread may just have compiled this
                     plan = self._compile(function, args)
@@ -65,6 +67,16 @@ class Shelf:
                 Span(function.__code__.co_filename, function.__code__.co_firstlineno),
                 "read it once on the host, and pass it as an argument",
             )
+
+    def _launched_with_foreign(self, function: FunctionType, args: tuple[Any, ...], grid: Grid) -> bool:
+        """No plan takes other libraries' arrays, so they are looked for only once all plans have declined."""
+        from shoal.runtime.interop.arguments import foreign_tensors, launch_with
+
+        if tensors := foreign_tensors(function, args):
+            launch_with(
+                lambda arrays: self.search(function, arrays, grid), args, tensors, _likely_device(function, args)
+            )
+        return bool(tensors)
 
     def _promote(self, plan: Callable[..., bool | None]) -> None:
         if _compiling.acquire(blocking=False):
@@ -96,7 +108,7 @@ class Family:
         self, function: FunctionType, args: tuple[Any, ...], rank: int, whole_groups: bool
     ) -> tuple[Compiled, Device]:
         """Compiles for the device of the arrays that the kernel reaches, or else for the default."""
-        guess = common_device(devices_in(args)) or common_device(devices_in(captures(function))) or device()
+        guess = _likely_device(function, args)
         compiled = self.compile(function, args, guess._target, rank, whole_groups)
         where = common_device(devices_in([use.given for use in compiled.trace.arrays])) or device()
         if where is not guess:
@@ -128,6 +140,10 @@ def _family(identity: int, code: CodeType, settings: Settings) -> Family:
 def family_of(code: CodeType, settings: Settings) -> Family:
     """Equal code objects can come from different files, so identity is part of the key."""
     return _family(id(code), code, settings)
+
+
+def _likely_device(function: FunctionType, args: tuple[Any, ...]) -> Device:
+    return common_device(devices_in(args)) or common_device(devices_in(captures(function))) or device()
 
 
 def captures(function: FunctionType) -> list[Any]:

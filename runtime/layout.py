@@ -52,21 +52,21 @@ def strided(element: ValueType, shape: Shape, strides: Shape, offset: int) -> La
     if not size:
         strides, offset = (element.size,) * len(shape), 0
     elif 1 in shape:
-        regular = _c_strides(element.size, shape)
+        regular = c_strides(element.size, shape)
         strides = tuple(usual if n == 1 else own for n, own, usual in zip(shape, strides, regular, strict=True))
     return Layout(element, shape, strides, offset, size, *describe(element, shape, strides, offset))
 
 
 @functools.lru_cache(4096)
 def contiguous(element: ValueType, shape: Shape, offset: int = 0) -> Layout:
-    return strided(element, shape, _c_strides(element.size, shape), offset)
+    return strided(element, shape, c_strides(element.size, shape), offset)
 
 
 class TooLargeError(MemoryError, ValueError):
     """NumPy raises one or the other for a huge shape, depending on how huge."""
 
 
-def _c_strides(itemsize: int, shape: Shape) -> Shape:
+def c_strides(itemsize: int, shape: Shape) -> Shape:
     strides = []
     for size in reversed(shape):
         strides.append(itemsize)
@@ -205,7 +205,7 @@ def reinterpreted(layout: Layout, element: ValueType) -> Layout:
     """The same bytes as other elements. Vectors and matrices stand for trailing axes, as they do in NumPy."""
     old, new = layout.element.dtype, element.dtype
     scalars = layout.shape + old.shape
-    strides = layout.strides + _c_strides(old.base.itemsize, old.shape)
+    strides = layout.strides + c_strides(old.base.itemsize, old.shape)
     old_size, new_size = old.base.itemsize, new.base.itemsize
     if old_size != new_size:
         if not scalars or (scalars[-1] > 1 and strides[-1] != old_size) or scalars[-1] * old_size % new_size:
@@ -217,9 +217,9 @@ def reinterpreted(layout: Layout, element: ValueType) -> Layout:
         count, spare = divmod(scalars[-1], math.prod(new.shape))
         if not spare and strides[-1] == new_size:  # a run of scalars, taken a few at a time
             scalars = (*scalars[:-1], count, *new.shape)
-            strides = (*strides[:-1], element.size, *_c_strides(new_size, new.shape))
+            strides = (*strides[:-1], element.size, *c_strides(new_size, new.shape))
     ndim = len(scalars) - len(new.shape)
-    if ndim < 0 or scalars[ndim:] != new.shape or (layout.size and strides[ndim:] != _c_strides(new_size, new.shape)):
+    if ndim < 0 or scalars[ndim:] != new.shape or (layout.size and strides[ndim:] != c_strides(new_size, new.shape)):
         raise ValueError(f"to view an array as {element}, its last axes must be contiguous and of shape {new.shape}")
     result = strided(element, scalars[:ndim], strides[:ndim], layout.offset)
     if any(step % new.alignment for step in (result.offset, *result.strides)):

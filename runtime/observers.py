@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from shoal.backends.build import Build
     from shoal.dsl.arguments import ArrayKind
     from shoal.dsl.ir.nodes import Kernel, Memory
+    from shoal.runtime.arrays import Array
     from shoal.runtime.devices import Device
     from shoal.runtime.pool import Storage
 
@@ -43,11 +44,17 @@ class Observer:
     def admit(self, device: Device) -> None:
         """Raises if a command on this device can't be observed, before it runs."""
 
+    def vet(self, issued: Issued) -> None:
+        """Raises if this command must not run."""
+
     def issued(self, device: Device, issued: Issued, clock: Callable[[], tuple[int, int]] | None) -> None:
         """Called under the driver's lock. `clock` comes with dispatches, if any observer wants times."""
 
     def allocated(self, storage: Storage, size: int) -> None:
         """Called for each new array, whether or not the pool had a buffer for it."""
+
+    def discarded(self, array: Array) -> None:
+        """Called when the commands that follow are certain to replace all of an array, without regard to it."""
 
 
 watching: ContextVar[tuple[Observer, ...]] = ContextVar("shoal_observers", default=())
@@ -75,6 +82,7 @@ def issue(device: Device, issued: Issued) -> None:
     observers, driver, command, clock = watching.get(), device._engine.driver, issued.command, None
     for observer in observers:
         observer.admit(device)
+        observer.vet(issued)
     if not isinstance(command, Dispatch):
         (driver.copy if len(issued.storages) == 2 else driver.clear)(*command)
     elif any(observer.wants_times for observer in observers):

@@ -15,6 +15,7 @@ from shoal.dsl.types import ValueType, type_of_host
 from shoal.runtime.arrays import Array, allocate
 from shoal.runtime.creation import asarray
 from shoal.runtime.families import common_device, devices_in
+from shoal.runtime.interop.foreign import is_foreign
 from shoal.runtime.layout import contiguous
 from shoal.runtime.maps import as_operand, flattened, map_elements
 from shoal.runtime.ufuncs import apply
@@ -78,7 +79,7 @@ def operate(function: Callable[..., Any], *operands: Any, out: Any = None) -> An
     model, key = _plain_case(function, operands, out)
     if model is not None and (element := _plain_results.get(key)):
         return _map_plainly(function, operands, out, model, element)
-    if not all(isinstance(operand, _OPERANDS) or type_of_host(operand) for operand in operands):
+    if not all(isinstance(operand, _OPERANDS) or is_foreign(operand) or type_of_host(operand) for operand in operands):
         return NotImplemented
     try:
         result = apply(function, operands, out)

@@ -24,7 +24,7 @@ def size_class(size: int) -> int:
 class Storage:
     """The buffer that an array and its views share."""
 
-    __slots__ = ("_returns", "buffer", "device", "size")
+    __slots__ = ("__weakref__", "_returns", "buffer", "device", "size")
 
     def __init__(self, device: Device, buffer: Buffer, size: int, returns: list[tuple[int, Buffer]]) -> None:
         self._returns = returns

@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from shoal.backends.interface import HOST
+
 if TYPE_CHECKING:
     from shoal.runtime.elements import HostArray
 
-_DLPACK_CPU = (1, 0)
+_UNNAMED: Any = object()
 
 
 @functools.cache
@@ -94,6 +96,9 @@ class NumPyProtocols:
     def __rmatmul__(self, other: Any) -> Any:
         return library("matmul")(other, self)
 
+    def __imatmul__(self, other: Any) -> Any:
+        return library("matmul")(self, other, self)
+
     def __contains__(self, value: Any) -> bool:
         return bool((self == value).any())
 
@@ -115,11 +120,11 @@ class NumPyProtocols:
         data: HostArray = self.numpy()
         return data if dtype is None else data.astype(dtype, copy=False)
 
-    def __dlpack__(self: Any, *, stream: Any = None, copy: bool | None = None, **named: Any) -> Any:
-        """Exports a copy on the host."""
-        if copy is False:
-            raise BufferError("an Array is on a device, so DLPack can only export a copy of it")
-        return self.numpy().__dlpack__(stream=stream, **named)
+    def __dlpack__(
+        self, *, stream: Any = _UNNAMED, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """Exports the array's own memory where its device shares it, and else a copy on the host. This waits."""
+        return lazy_module("runtime.interop.exports").export(self, stream is not _UNNAMED, max_version, dl_device, copy)
 
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+    def __dlpack_device__(self: Any) -> tuple[int, int]:
+        return lazy_module("runtime.interop.regions").place_of(self.device) or HOST

@@ -13,6 +13,7 @@ from shoal.dsl.target import Target
 from shoal.runtime.devices import DeviceLike, device
 from shoal.runtime.families import Family
 from shoal.runtime.grids import Grid, group_shape, threads_of
+from shoal.runtime.interop.arguments import on_the_host
 
 if TYPE_CHECKING:
     from shoal.runtime.kernels import Kernel
@@ -31,7 +32,7 @@ _TYPICAL_SHAPES = {1: (1 << 14,), 2: (128, 128), 3: (8, 32, 64)}  # small launch
 
 
 def generate(kernel: Kernel, language: str, args: tuple[Any, ...], where: DeviceLike, grid: Grid | None) -> str:
-    target = _target(language, where)
+    target, args = _target(language, where), on_the_host(args)
     family = Family(kernel._function.__code__, kernel._family.settings)  # a new one, so that launches leave no mark
     if grid:
         compiled = family.compile(kernel._function, args, target, len(grid) - 1, grid[0] != "threads")

@@ -1,4 +1,4 @@
-"""NumPy arrays as kernel arguments: laid out in buffers, copied in, and copied back if written."""
+"""NumPy arrays as kernel arguments: laid out in buffers, and lent, or else copied in and, if written, back."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from shoal.backends.interface import BUFFER_ALIGNMENT
 from shoal.dsl.arguments import StoredArray
 from shoal.runtime.devices import Device
 from shoal.runtime.elements import HostArray, element_type
@@ -17,16 +18,18 @@ from shoal.runtime.pool import Storage
 from shoal.runtime.transfers import download, upload
 
 _OVERLAP_WORK: Any = 10_000  # NumPy's exact test of overlap can take exponential time
+_LEAST_LENT = 256 << 10  # bytes; fewer are quicker to copy than to wait for
 
 
 class Block:
     """The buffer that some overlapping arrays will share."""
 
-    __slots__ = ("size", "storage")
+    __slots__ = ("is_lent", "size", "storage")
     storage: Storage
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.is_lent = False  # the buffer is the array's own memory
 
 
 class Staged(StoredArray):
@@ -65,13 +68,15 @@ def copy_in(device: Device, staged: Sequence[Staged], written: Sequence[str | No
     refuse_while_recording("a NumPy array")
     for array, name in zip(staged, written, strict=True):
         if name and not array.given.flags.writeable:
-            raise ValueError(f"the kernel writes to {name}, but that NumPy array is read-only")
+            raise ValueError(f"the kernel writes to {name}, but that array is read-only")
         if name and array.is_entangled:
             raise ValueError(
                 f"the kernel writes to {name}, which overlaps a NumPy array of another byte order or alignment; "
                 "pass a copy of one of them"
             )
     for block, members in _by_block(staged).items():
+        if block.size >= _LEAST_LENT and _lend(device, block, members[0]):
+            continue
         block.storage = device._allocate(block.size)
         if members[0].is_own_image():
             image = members[0].given
@@ -82,8 +87,27 @@ def copy_in(device: Device, staged: Sequence[Staged], written: Sequence[str | No
         upload(block.storage, 0, image)
 
 
+def _lend(device: Device, block: Block, array: Staged) -> bool:
+    """Lets a device that shares the host's memory work on the array where it is."""
+    from shoal.runtime.interop.regions import borrow
+
+    start = _address(array.given)
+    if device._target.kind == "gpu" or not array.is_own_image() or array.given.dtype.names or start % BUFFER_ALIGNMENT:
+        return False
+    if found := borrow(device, start, start + block.size, array.given, is_listed=False):
+        block.storage, block.is_lent = found[0], True
+    return block.is_lent
+
+
 def copy_back(staged: Sequence[Staged], written: Sequence[str | None]) -> None:
+    if lent := {array._storage for array in staged if array._storage.is_lent}:
+        device = next(iter(lent)).storage.device
+        for block in lent:
+            del block.storage  # so that the wait releases it
+        device.synchronize()
     for block, members in _by_block([array for array, name in zip(staged, written, strict=True) if name]).items():
+        if block.is_lent:
+            continue
         if members[0].is_own_image() and not members[0].given.dtype.names:
             download(block.storage, 0, members[0].given)
             continue

@@ -18,6 +18,7 @@ from shoal.runtime.blobs import TUNING
 from shoal.runtime.devices import Device, device
 from shoal.runtime.families import common_device, devices_in
 from shoal.runtime.grids import Grid, RaggedLaunchError, as_grid, as_group_size
+from shoal.runtime.interop.arguments import foreign_tensors, launch_with
 from shoal.runtime.kernels import Kernel, launch_of
 from shoal.runtime.signatures import parameter_names
 from shoal.runtime.trials import Trial, rank_trials
@@ -84,6 +85,13 @@ class TunedKernel:
             return
         key = self._situation(first.launch._grid, first.args)
         if key not in self._rankings:
+            if tensors := foreign_tensors(self._kernel._function, first.args):
+
+                def again(given: tuple[Any, ...]) -> None:
+                    self._launch(form, sizes, given[0], dict(zip(named, given[1], strict=True)))
+
+                where = common_device(devices_in(first.args)) or device()
+                return launch_with(again, (args, tuple(named.values())), tensors, where)
             self._rankings[key] = self._ranking([trial(number) for number in range(len(self._choices))])
         errors: list[Exception] = []
         for number in self._rankings[key]:

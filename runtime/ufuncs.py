@@ -16,12 +16,13 @@ from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import Aggregate, ValueType, leaves, type_of_host
 from shoal.runtime.arrays import Array, allocate
 from shoal.runtime.assignment import assign
-from shoal.runtime.creation import asarray
+from shoal.runtime.creation import asarray, is_cuda_tensor
 from shoal.runtime.devices import Device
 from shoal.runtime.devices import device as default_device
 from shoal.runtime.elements import element_type
 from shoal.runtime.families import captures, common_device, devices_in
 from shoal.runtime.inference import result_type
+from shoal.runtime.interop.foreign import is_foreign
 from shoal.runtime.layout import Shape, contiguous
 from shoal.runtime.maps import as_operand, is_weak, launch_over, map_into
 
@@ -63,7 +64,9 @@ class Elementwise:
 
 def _is_zipped(arg: Any) -> bool:
     """A tuple of arrays is one sequence of tuples, whose items the function gets as separate arguments."""
-    return isinstance(arg, tuple) and any(isinstance(item, Array | LazyArray | np.ndarray) for item in arg)
+    return isinstance(arg, tuple) and any(
+        isinstance(item, Array | LazyArray | np.ndarray) or is_foreign(item) for item in arg
+    )
 
 
 def elementwise(function: Callable[..., Any]) -> Elementwise:
@@ -83,7 +86,7 @@ def _positional(count: int, names: tuple[str, ...]) -> Any:
 def apply(function: Callable[..., Any], args: Sequence[Any], out: Any = None) -> Any:
     outputs = out if isinstance(out, tuple) else () if out is None else (out,)
     found = common_device(devices_in([*args, *outputs]))
-    is_hosted = not found and not any(isinstance(arg, LazyArray) for arg in args)
+    is_hosted = not found and not any(isinstance(arg, LazyArray) or is_cuda_tensor(arg) for arg in args)
     device = found or _device_of(function)
     inputs = [
         arg if isinstance(arg, Array | LazyArray) or _is_value(arg) else asarray(arg, device=device) for arg in args

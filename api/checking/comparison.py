@@ -14,6 +14,7 @@ from shoal.checking.runs import Call, Outcome, title_of
 from shoal.dsl.diagnostics import DeviceError, UnsupportedError
 from shoal.runtime import devices as known
 from shoal.runtime.devices import Device
+from shoal.runtime.interop.arguments import on_the_host
 from shoal.runtime.kernels import Kernel, Launch
 from shoal.runtime.observers import refuse_while_recording
 from shoal.runtime.tuning import TunedKernel
@@ -55,7 +56,8 @@ def compare_call(
     for device in chosen:
         if isinstance(device, Device):
             device.synchronize()  # what earlier launches found is the caller's to see, and not this comparison's
-    call = Call(target, args, named, reference)
+    args, values = on_the_host((args, tuple(named.values())))
+    call = Call(target, args, dict(zip(named, values, strict=True)), reference)
     if reference is None:
         simulator = known.device("sim")
         first, expected = _attempt(call, simulator)

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader
+from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
 from shoal.backends.opencl.memory import Buffer, Slot, new_buffer
 from shoal.backends.opencl.native import NULL, check, cl, ffi, lib, status_name
 from shoal.backends.opencl.physical import PhysicalDevice
 from shoal.backends.opencl.program import Program, ProgramBuilder
+from shoal.backends.opencl.sharing import HostSharing
 from shoal.backends.opencl.stream import Event, Stream
 from shoal.backends.support.budget import Budget
 from shoal.backends.support.reissue import Reissue
@@ -26,6 +27,7 @@ class OpenCLDriver:
         self.target = physical.target()
         self._on_host = physical.kind == "cpu"
         self._stream = stream = Stream(physical)
+        self.sharing: Sharing | None = HostSharing(stream) if self._on_host and physical.is_pocl else None
         self._budget = Budget(physical.memory_bytes, stream.synchronize)
         self._programs = ProgramBuilder(physical, stream)
         self._staging = Staging(partial(Slot, stream), partial(Slot, stream))
@@ -52,7 +54,11 @@ class OpenCLDriver:
         pass
 
     def free(self, buffer: Buffer) -> None:
-        self._budget.freed(buffer.size)
+        if buffer.borrowed is None:
+            self._budget.freed(buffer.size)
+        else:
+            self.synchronize()  # OpenCL can't keep that memory for the queued commands
+            buffer.borrowed = None
         check(lib.clReleaseMemObject(buffer.handle), "free a buffer")
 
     def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:

@@ -14,10 +14,11 @@ from shoal.backends.support.staging import copy_bytes, hand_over
 class Buffer:
     """Compared by identity, since a freed buffer's handle may be given to a new one."""
 
-    __slots__ = ("argument", "handle", "size")
+    __slots__ = ("argument", "borrowed", "handle", "size")
 
-    def __init__(self, handle: Any, size: int) -> None:
+    def __init__(self, handle: Any, size: int, borrowed: memoryview | None = None) -> None:
         self.handle = handle
+        self.borrowed = borrowed  # the host's memory, if the buffer is that
         self.size = size
         self.argument = ffi.new("handle *", handle)
 

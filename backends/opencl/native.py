@@ -41,6 +41,7 @@ int clEnqueueWriteBuffer(handle, handle, uint, size_t, size_t, const void *, uin
 int clEnqueueCopyBuffer(handle, handle, handle, size_t, size_t, size_t, uint, handle *, handle *);
 int clEnqueueFillBuffer(handle, handle, const void *, size_t, size_t, size_t, uint, handle *, handle *);
 void *clEnqueueMapBuffer(handle, handle, uint, flags, size_t, size_t, uint, handle *, handle *, int *);
+int clEnqueueUnmapMemObject(handle, handle, void *, uint, handle *, handle *);
 int clEnqueueMarkerWithWaitList(handle, uint, handle *, handle *);
 int clEnqueueBarrierWithWaitList(handle, uint, handle *, handle *);
 int clFlush(handle);

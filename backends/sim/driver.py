@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shoal.backends.interface import Adapter, BlobCache, Command, Copy, Dispatch, Part, Shader
+from shoal.backends.interface import Adapter, BlobCache, Command, Copy, Dispatch, Part, Shader, Sharing
 from shoal.backends.sim.program import SimProgram
+from shoal.backends.sim.sharing import HostSharing
 from shoal.backends.sim.storage import Storage
 from shoal.dsl.diagnostics import DeviceError, ShoalError
 from shoal.dsl.target import FEATURES, Limits, Target
@@ -42,6 +43,7 @@ class SimDriver:
         self.target = target or DEFAULT_TARGET
         if self.target.subgroup_size not in (1, 2, 4, 8, 16, 32):
             raise ValueError(f"the subgroup size must be a power of two from 1 to 32, not {self.target.subgroup_size}")
+        self.sharing: Sharing | None = HostSharing()
         self._sanitize = sanitize
         self._shuffler = None if shuffle_seed is None else np.random.default_rng(shuffle_seed)
         self._error: ShoalError | None = None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader
+from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
 from shoal.backends.support.staging import Staging
 from shoal.backends.support.stopwatch import TIMERS, Interval, Stopwatch
 from shoal.backends.vulkan.glslang import compile_glsl
@@ -15,6 +15,7 @@ from shoal.backends.vulkan.native import check, create, ffi, lib
 from shoal.backends.vulkan.physical import PhysicalDevice
 from shoal.backends.vulkan.program import Program, ProgramBuilder
 from shoal.backends.vulkan.recording import Recording
+from shoal.backends.vulkan.sharing import CudaSharing
 from shoal.backends.vulkan.stream import Stream
 from shoal.backends.vulkan.transfers import Slot, encode_clear, encode_copy, encode_update
 from shoal.dsl.diagnostics import UnsupportedError
@@ -28,6 +29,7 @@ class VulkanDriver:
         self._physical = physical
         self._stream = stream = Stream(physical, physical.open())
         self._allocator = Allocator(physical, stream)
+        self.sharing: Sharing | None = CudaSharing(stream.device, physical.uuid) if self._allocator.exports else None
         self._programs = ProgramBuilder(physical, stream, self._allocator)
         slot = partial(Slot, stream, self._allocator)
         self._staging = Staging(slot, slot)

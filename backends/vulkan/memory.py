@@ -6,6 +6,7 @@ The first slabs are in device memory that the host can see, if any, so that read
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,6 +29,7 @@ _STORAGE = _TRANSFER | lib.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | lib.VK_BUFFER_US
 _LOCAL = lib.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
 _MAPPABLE = lib.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | lib.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 _CACHED = lib.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+OPAQUE_FD = lib.VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT
 
 
 @dataclass(eq=False)
@@ -38,9 +40,12 @@ class _Slab:
     memory: Any
     address: int
     size: int
+    allocated: int  # the size of `memory`
     window: memoryview | None = None  # its bytes, if they are mapped
     block_size: int = 0
     vacant: list[int] = field(default_factory=list)
+    cuda_address: int = 0  # once it is mapped there
+    unmap: Callable[[], None] | None = None
 
 
 class Buffer:
@@ -66,6 +71,13 @@ class Allocator:
         self._window_room = _MOST_WINDOW_BYTES
         lib.vkDestroyBuffer(self._device, probe, NULL)
         self.heap_bytes: int = self._memory.memoryHeaps[self._memory.memoryTypes[storage_type].heapIndex].size
+        self.exports = physical.may_share_with_cuda()  # memory has to be marked for that as it is allocated
+        if self.exports:
+            try:
+                trial = self._new_slab(_SMALLEST_BLOCK)
+                self._destroy(trial.handle, trial.memory)
+            except (DeviceError, MemoryError):
+                self.exports = False
 
     def allocate(self, size: int) -> Buffer:
         if size > _LARGEST_BLOCK:
@@ -93,12 +105,15 @@ class Allocator:
         if slab.window is not None:
             slab.window = None
             self._window_room += slab.size
+        if slab.unmap:
+            slab.unmap()
         self._budget.freed(slab.size)
         self._stream.defer(partial(self._destroy, slab.handle, slab.memory))
 
     def mapped(self, size: int) -> tuple[Any, memoryview]:
         """A staging buffer that is never freed, and its bytes. Reading memory that the host doesn't cache is slow."""
-        handle, memory = self._new_buffer(size, _TRANSFER, (_MAPPABLE | _CACHED, _MAPPABLE), NULL)
+        handle = create("Buffer", self._device, size=size, usage=_TRANSFER)
+        memory = self._bind_memory(handle, (_MAPPABLE | _CACHED, _MAPPABLE), NULL)
         return handle, self._map(memory, size)
 
     def _map(self, memory: Any, size: int) -> memoryview:
@@ -123,13 +138,16 @@ class Allocator:
         if size > self.heap_bytes:
             raise MemoryError(f"can't allocate {size:,} bytes: the device has {self.heap_bytes:,}")
         self._stream.retire()
-        addressable = struct("MemoryAllocateFlagsInfo", flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
-        handle, memory = self._new_buffer(size, _STORAGE, preferences, addressable)
+        external = struct("ExternalMemoryBufferCreateInfo", handleTypes=OPAQUE_FD) if self.exports else NULL
+        exported = struct("ExportMemoryAllocateInfo", handleTypes=OPAQUE_FD) if self.exports else NULL
+        addressable = struct("MemoryAllocateFlagsInfo", pNext=exported, flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
+        handle = create("Buffer", self._device, pNext=external, size=size, usage=_STORAGE)
+        memory = self._bind_memory(handle, preferences, addressable)
         address = lib.vkGetBufferDeviceAddress(self._device, struct("BufferDeviceAddressInfo", buffer=handle))
-        return _Slab(handle, memory, address, size)
+        return _Slab(handle, memory, address, size, self._requirements(handle).size)
 
-    def _new_buffer(self, size: int, usage: int, preferences: tuple[int, ...], extra: Any) -> tuple[Any, Any]:
-        handle = create("Buffer", self._device, size=size, usage=usage)
+    def _bind_memory(self, handle: Any, preferences: tuple[int, ...], extra: Any) -> Any:
+        """New memory for the buffer, which is destroyed if there is none."""
         memory = ffi.new("VkDeviceMemory *")
         needs = self._requirements(handle)
         try:
@@ -142,8 +160,8 @@ class Allocator:
             self._destroy(handle, NULL)
         elif (result := lib.vkBindBufferMemory(self._device, handle, memory[0], 0)) < 0:
             self._destroy(handle, memory[0])
-        check(result, f"allocate {size:,} bytes")
-        return handle, memory[0]
+        check(result, f"allocate {needs.size:,} bytes")
+        return memory[0]
 
     def _destroy(self, handle: Any, memory: Any) -> None:
         lib.vkDestroyBuffer(self._device, handle, NULL)

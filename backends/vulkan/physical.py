@@ -57,6 +57,7 @@ _WANTED = frozenset(_REQUIRED).union(
 )
 _SIZE_CONTROL = "VK_EXT_subgroup_size_control"
 _INTEGER_DOT = "VK_KHR_shader_integer_dot_product"
+_EXPORT = "VK_KHR_external_memory_fd"
 _CORE_IN_1_3 = {_SIZE_CONTROL, _INTEGER_DOT, "VK_KHR_maintenance4"}
 _FEATURE_STRUCTS = {
     _SIZE_CONTROL: "SubgroupSizeControlFeatures",
@@ -137,8 +138,9 @@ class PhysicalDevice:
         self._query_features()
         self.logs_builds = "pipelineExecutableInfo" in self._features
         self._core = self._query("Vulkan11Properties")
-        if any(uuid := bytes(self._core.deviceUUID)):
-            self.identity = (self.name, uuid)
+        self.uuid = bytes(self._core.deviceUUID)
+        if any(self.uuid):
+            self.identity = (self.name, self.uuid)
         self.lacks = [name for name in _REQUIRED if name not in self._features]
         families = listed(lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", handle)
         computing = [index for index, family in enumerate(families) if family.queueFlags & lib.VK_QUEUE_COMPUTE_BIT]
@@ -222,6 +224,8 @@ class PhysicalDevice:
         if self.subgroup_size > 1:
             names.add("subgroups")
         names |= shader_arithmetic(self.kind, vendor)
+        if {"f16", "exact_half_conversions"} <= names:  # Vulkan leaves rounding and denormals to the vendor in both
+            names.add("half_arithmetic")
         driver = self._query("Vulkan12Properties")
         if has_loop_budget(self.name, text(driver.driverInfo)):
             names.add("loop_budget")
@@ -242,9 +246,12 @@ class PhysicalDevice:
             tile_shapes=shapes,
         )
 
+    def may_share_with_cuda(self) -> bool:
+        return vendor_name(self._properties.vendorID) == "nvidia" and _EXPORT in self._listed_extensions
+
     def open(self) -> Any:
         """A new `VkDevice` with one queue."""
-        names = _c_strings(self._listed_extensions & {*_FEATURE_STRUCTS, "VK_KHR_portability_subset"})
+        names = _c_strings(self._listed_extensions & {*_FEATURE_STRUCTS, _EXPORT, "VK_KHR_portability_subset"})
         pointers, priority = ffi.new("char *[]", names), ffi.new("float *", 1.0)
         queue = struct(
             "DeviceQueueCreateInfo", queueFamilyIndex=self.queue_family, queueCount=1, pQueuePriorities=priority

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader
+from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
 from shoal.backends.support.budget import UNKNOWN, Budget, host_memory
 from shoal.backends.support.reissue import Reissue
 from shoal.backends.support.staging import SMALL_BYTES, Staging
@@ -27,6 +27,7 @@ _TIMER_BYTES = 16
 class WebGPUDriver:
     def __init__(self, physical: PhysicalDevice) -> None:
         self.target = physical.target(1)
+        self.sharing: Sharing | None = None
         self._physical = physical
         self._stream = stream = Stream(physical)
         self._budget = Budget(UNKNOWN if physical.discrete else host_memory(), stream.synchronize)

@@ -12,10 +12,12 @@ import numpy as np
 
 from shoal.dsl.types import Aggregate, ValueType
 from shoal.runtime.arrays import Array, allocate
-from shoal.runtime.creation import asarray, empty
+from shoal.runtime.creation import asarray, empty, is_cuda_tensor
 from shoal.runtime.devices import Device
 from shoal.runtime.devices import device as default_device
+from shoal.runtime.interop.foreign import is_foreign
 from shoal.runtime.layout import contiguous
+from shoal.runtime.observers import watching
 from shoal.stdlib.base.algebra import NAMED
 from shoal.stdlib.base.captures import reachable_arrays
 from shoal.stdlib.base.packing import carve, column_types, nest, rebuilt
@@ -93,6 +95,9 @@ class Call:
         arrays = columns_of(out)
         if self._can_write(arrays, in_place):
             sink = each(lambda array: array if array.shape == shape else array.reshape(shape), out)
+            for observer in () if partly or self.is_in_place else watching.get():
+                for array in arrays:
+                    observer.discarded(array)
         else:
             sink = self.allocate(shape, element)
             if partly:
@@ -172,7 +177,7 @@ def as_source(data: Any, name: str, device: Device, uploaded: list[Array] | None
     """Uploads host data, and zips tuples."""
     if isinstance(data, Array | View):
         return data
-    if isinstance(data, tuple) and not any(map(np.isscalar, data)):
+    if isinstance(data, tuple) and not any(np.isscalar(item) and not is_foreign(item) for item in data):
         if not data:
             raise ValueError(f"{name} is an empty tuple: it needs at least one array")
         sources = tuple(as_source(item, f"{name}[{k}]", device, uploaded) for k, item in enumerate(data))
@@ -205,14 +210,14 @@ def arrays_in(operand: Any) -> list[Array]:
 
 
 def _collect(data: Any, arrays: list[Array]) -> bool:
-    """Adds the arrays behind `data`, and says whether any part of it is an `Array` or a view."""
+    """Adds the arrays behind `data`, and says whether any part of it is an `Array`, a view or a CUDA tensor."""
     if isinstance(data, Array):
         arrays.append(data)
         return True
     if isinstance(data, View):
         _collect(data._sources, arrays)
         return True
-    return isinstance(data, tuple) and sum(_collect(item, arrays) for item in data) > 0
+    return sum(_collect(item, arrays) for item in data) > 0 if isinstance(data, tuple) else is_cuda_tensor(data)
 
 
 def _device_of(arrays: list[Array], inputs: dict[str, Any], outs: Any) -> Device | None:

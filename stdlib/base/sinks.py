@@ -49,7 +49,7 @@ def check_out(out: Any, shape: tuple[int, ...], element: ValueType, name: str) -
             check_out(item, shape, item_type, f"{name}[{k}]")
         return
     if not isinstance(out, Array | np.ndarray):
-        raise TypeError(f"{name} must be an Array or a NumPy array, not {type(out).__name__}")
+        raise TypeError(f"{name} must be an Array or a NumPy array, not {type(out).__name__}; see from_dlpack")
     given_shape = out.shape
     if isinstance(out, Array):
         given: ValueType | None = out._kind.element

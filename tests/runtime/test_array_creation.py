@@ -73,8 +73,6 @@ def test_other_libraries_data(sim_device):
     same(asarray(b"ab"), [97, 98], u8)
     exported = shoal.arange(6).reshape(2, 3).T
     np.testing.assert_array_equal(np.from_dlpack(exported), exported.numpy(), strict=True)
-    with pytest.raises(BufferError, match="copy"):
-        exported.__dlpack__(copy=False)
     with pytest.raises(ValueError, match="copy"):
         np.asarray(exported, copy=False)
 

@@ -56,7 +56,7 @@ def test_read_only_arrays_can_only_be_read(sim_device):
     saxpy[3](2.0, x, y)
     assert y.tolist() == [5, 5, 5]
     y.flags.writeable = False
-    with pytest.raises(ValueError, match="writes to y, but that NumPy array is read-only"):
+    with pytest.raises(ValueError, match="writes to y, but that array is read-only"):
         saxpy[3](2.0, x, y)
 
 

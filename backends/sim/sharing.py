@@ -1,0 +1,21 @@
+"""The simulator's buffers are host memory. Whatever others can write to counts as written."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from shoal.backends.interface import HOST, Place
+from shoal.backends.sim.storage import Storage
+
+
+class HostSharing:
+    place: Place | None = HOST
+
+    def address(self, buffer: Storage) -> int:
+        buffer.mark_range(0, len(buffer.data))
+        return int(buffer.data.__array_interface__["data"][0])
+
+    def borrow(self, memory: memoryview) -> Storage:
+        buffer = Storage(0, tracked=False)
+        buffer.data = np.frombuffer(memory, np.uint8)
+        return buffer

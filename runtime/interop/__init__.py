@@ -1,0 +1,1 @@
+"""Other libraries' arrays, coming in and going out."""

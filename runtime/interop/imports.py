@@ -1,0 +1,102 @@
+"""Tensors as `Array`s: in the same memory, or as a copy of their bytes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from shoal.backends.interface import BUFFER_ALIGNMENT, CUDA, HOST
+from shoal.backends.support import cuda
+from shoal.runtime.arrays import Array, _wrap
+from shoal.runtime.devices import Device
+from shoal.runtime.elements import element_type
+from shoal.runtime.interop.regions import address_of, borrow, overlapping, place_of
+from shoal.runtime.interop.tensors import Tensor, of_numpy
+from shoal.runtime.layout import strided
+from shoal.runtime.observers import refuse_while_recording
+from shoal.runtime.pool import Storage
+from shoal.runtime.transfers import download, upload
+
+
+def view_in(storage: Storage, origin: int, tensor: Tensor) -> Array:
+    """The tensor's elements, in a storage whose first byte stands for the address `origin`."""
+    return _wrap(storage, strided(element_type(tensor.dtype), tensor.shape, tensor.strides, tensor.address - origin))
+
+
+def is_regular(tensor: Tensor) -> bool:
+    """Whether a device lays out such elements just as the tensor does."""
+    dtype = element_type(tensor.dtype).dtype
+    return tensor.dtype == dtype and not any(step % dtype.alignment for step in (tensor.address, *tensor.strides))
+
+
+def wait_for_producer(tensor: Tensor) -> None:
+    if tensor.place[0] == CUDA:
+        cuda.context(tensor.place[1]).synchronize()
+
+
+def own_view(tensor: Tensor, device: Device) -> Array | None:
+    """The tensor as a view, if it lies in memory that the device already shares."""
+    if tensor.place == place_of(device) and is_regular(tensor):
+        low, high = tensor.extent()
+        for storage, region in overlapping(device, low, high):
+            if storage.device is device and region.low <= low and high <= region.high:
+                wait_for_producer(tensor)
+                return view_in(storage, region.origin, tensor)
+    return None
+
+
+def shared_view(tensor: Tensor, device: Device) -> Array | None:
+    """An array in the tensor's own memory, if there can be one. An `Array` is never read-only."""
+    if not tensor.is_writable or not is_regular(tensor):
+        return None
+    if (own := own_view(tensor, device)) is not None or tensor.place != HOST:
+        return own
+    whole = tensor.owner  # borrowing all of a NumPy array lets its other views be shared too
+    while isinstance(whole, np.ndarray) and isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    for part in (of_numpy(whole), tensor) if isinstance(whole, np.ndarray) else (tensor,):
+        if part.is_writable and (found := borrow(device, *part.extent(), tensor.owner)):
+            return view_in(found[0], found[1].origin, tensor)
+    return None
+
+
+class Mirror:
+    """A device's copy of a range of CUDA's memory, which moves within the GPU if the device is that GPU."""
+
+    def __init__(self, device: Device, ordinal: int, low: int, high: int) -> None:
+        refuse_while_recording("a CUDA tensor")
+        self.origin = low & -BUFFER_ALIGNMENT  # so that every element stays as aligned as it was
+        self.storage = device._allocate(high - self.origin)
+        self._context = cuda.context(ordinal)
+        self._is_direct = place_of(device) == (CUDA, ordinal)
+        self._context.synchronize()
+        if self._is_direct:
+            with device._engine.lock:
+                device._engine.wait()  # queued commands may still use a buffer from the pool
+            self._context.copy(address_of(self.storage) + low - self.origin, low, high - low)
+        else:
+            image = np.zeros(high - self.origin, np.uint8)
+            self._context.copy(of_numpy(image).address + low - self.origin, low, high - low)
+            upload(self.storage, 0, image)
+
+    def copy_back(self, low: int, high: int) -> None:
+        """The device must be idle."""
+        if self._is_direct:
+            self._context.copy(low, address_of(self.storage) + low - self.origin, high - low)
+        else:
+            image = np.empty(high - low, np.uint8)
+            download(self.storage, low - self.origin, image)
+            self._context.copy(low, of_numpy(image).address, high - low)
+
+
+def from_cuda(tensor: Tensor, device: Device, copy: bool = False) -> Array:
+    """A view if the memory is the device's own and no `copy` is asked for, else a contiguous copy."""
+    if tensor.is_writable and (own := own_view(tensor, device)) is not None:
+        if not copy:
+            return own
+        result = own.copy()
+        device.synchronize()  # the tensor may be changed as soon as this returns
+        return result
+    element_type(tensor.dtype)  # refuses a complex one before it is copied
+    mirror = Mirror(device, tensor.place[1], *tensor.extent())
+    view = view_in(mirror.storage, mirror.origin, tensor)
+    return view if view._is_contiguous and not view._layout.offset else view.copy()
