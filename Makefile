@@ -27,6 +27,7 @@ lint: | $(BIN)/mypy
 
 drivers:
 	scripts/install-drivers.sh
+	scripts/install-recent-mesa.sh
 
 setup: .venv/installed
 

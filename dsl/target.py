@@ -19,6 +19,7 @@ ABILITIES = frozenset(
         "ieee_comparisons",  # native comparisons of floats, and their negations, treat NaN as IEEE 754 says
         "exact_division",  # of f32, it is correctly rounded
         "exact_half_conversions",  # to and from f16, they round to even and keep NaN, infinity and denormals
+        "half_arithmetic",  # sums, products and `fma` of f16 round to even, and keep NaN, infinity and denormals
         "component_stores",  # storing one component of a vector in a buffer leaves the others alone
         "ptx",  # inline PTX, for compute capability 7.0 or later
         "ptx_80",  # the same, for 8.0 or later

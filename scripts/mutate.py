@@ -15,7 +15,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-WORKLOAD = ("tests/library", "tests/nn", "tests/examples", "tests/checking/test_repeated_rounds.py")
+WORKLOAD = (
+    "tests/library",
+    "tests/matrix",
+    "tests/matrix",
+    "tests/nn",
+    "tests/examples",
+    "tests/checking/test_repeated_rounds.py",
+)
 QUIET = ("-q", "-W", "ignore::pytest.PytestAssertRewriteWarning")
 
 

@@ -168,13 +168,15 @@ class Dialect(ABC):
         """What a plain access reads or assigns: a scalar, or a vector if it is wide."""
 
     def load(self, access: Access, index: Expression) -> Expression:
+        if access.form:
+            raise self.unlowered(f"a load as {access.form}")
         return self.place(access, index)
 
     def store(self, access: Access, index: Expression, value: str) -> str:
         return f"{self.place(access, index)[0]} = {value}"
 
-    def tile_statement(self, statement: Op | Access, values: Expressions) -> Sequence[str]:
-        """The lines of an operation that changes a hardware tile, or of an access whose form gives no values."""
+    def tile_statement(self, statement: Op | Access, values: Expressions) -> str:
+        """Spells a statement that changes or stores a hardware tile."""
         raise self.unlowered("a hardware tile")
 
     @abstractmethod

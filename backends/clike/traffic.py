@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from shoal.dsl.ir.matrices import DEFERRED
 from shoal.dsl.ir.nodes import Access, Break, Call, For, If, Kernel, Loop, Memory, Op, Statement
 from shoal.dsl.scalars import Scalar
 
@@ -53,7 +52,6 @@ class Traffic:
     def __init__(self, kernel: Kernel) -> None:
         self.uses = {buffer: Use(_BITS * k) for k, buffer in enumerate(kernel.buffers)}
         self.has_orders = False
-        self.has_deferred_copies = False
         self.calls = 0
         self._barriers = 0
         stretches = self._visit(kernel.body)
@@ -115,7 +113,6 @@ class Traffic:
         use.is_written |= writes
         use.has_atomics |= is_atomic
         self.has_orders |= access.order != "relaxed"
-        self.has_deferred_copies |= access.form == DEFERRED
         if access.memory.space != "buffer":
             return 0
         size = access.element.size

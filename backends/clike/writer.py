@@ -133,8 +133,7 @@ class _Writer:
     def _simple(self, statement: Op | Access | Call) -> None:
         dialect, results = self._dialect, statement.results
         if is_tile_statement(statement):
-            for line in dialect.tile_statement(statement, self.values):
-                self._line(line)
+            self._line(dialect.tile_statement(statement, self.values))
         elif isinstance(statement, Access) and not dialect.is_plain(statement) and self._is_unread(statement):
             self._line(f"{self.values.result(statement)[0]};")
         elif len(results) == 1:

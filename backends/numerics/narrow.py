@@ -22,7 +22,7 @@ _SIGN, _MAGNITUDE, _INFINITY = 0x8000, 0x7FFF, 0x7C00
 
 def lower_narrow(kernel: Kernel, target: Target) -> Kernel:
     """Expects no narrow parameter. An access to a buffer keeps a narrow integer element, and extends or truncates."""
-    return _Narrow().kernel(kernel) if any(map(_is_narrow, walk(kernel.body))) else kernel
+    return _Narrow(target).kernel(kernel) if any(map(_is_narrow, walk(kernel.body))) else kernel
 
 
 def _is_narrow(statement: Statement) -> bool:
@@ -35,8 +35,10 @@ def _is_narrow(statement: Statement) -> bool:
 
 
 class _Narrow(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__()
+        self._converts_halves = target.has("exact_half_conversions")
+        self._native = ("add", "sub", "mul", "fma") if target.has("half_arithmetic") else ()
         self._carriers: dict[Var, Var] = {}
         self._memories: dict[Memory, Memory] = {}
         self._functions: dict[Function, Function] = {}
@@ -93,7 +95,7 @@ class _Narrow(Rewriter):
         if source is to:
             return value
         if source is F16:
-            value = builder.op("half_to_float", value)
+            value = self._widened(value)
         if to is F16:
             # An integer that f32 would round is far past the range of f16.
             return builder.op(
@@ -105,6 +107,15 @@ class _Narrow(Rewriter):
             return self._wrapped(value, to)
         whole = builder.with_number("max", builder.cast(value, _CARRIERS[to]), to.lowest)
         return builder.with_number("min", whole, to.highest)
+
+    def _widened(self, half: Atom) -> Atom:
+        """Either half of a word is converted where it lies, with no mask or shift."""
+        if (source := self.builder.definitions.get(half)) and source.args:
+            if (source.name, source.args[-1]) == ("and", Const(U32, U16.highest)):
+                return self.builder.op("half_to_float", source.args[0])
+            if self._converts_halves and (source.name, source.args[-1]) == ("shr", Const(U32, 16)):
+                return self.builder.op("upper_half_to_float", source.args[0])
+        return self.builder.op("half_to_float", half)
 
     def _with_sticky_bit(self, value: Atom) -> Atom:
         """An f64 cut to the digits of f32, the last one set if any was lost, so that it is rounded only once."""
@@ -122,8 +133,10 @@ class _Narrow(Rewriter):
             if name == "copysign":
                 return builder.op("or", size, builder.with_number("and", args[1], _SIGN))
             return size if name == "abs" else builder.with_number(_AGAINST_INFINITY[name], size, _INFINITY)
+        if name in self._native:
+            return builder.op(f"half_{name}", *args)
         # A product of two halves is exact in f32, so it needn't be fused.
-        value = builder.op("native_fma" if name == "fma" else name, *[builder.op("half_to_float", arg) for arg in args])
+        value = builder.op("native_fma" if name == "fma" else name, *map(self._widened, args))
         return value if OPERATIONS[name].signature.endswith("b") else builder.op("float_to_half", value)
 
     def _on_integers(self, name: str, args: Sequence[Atom], of: Scalar) -> Atom:

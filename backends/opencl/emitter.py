@@ -150,10 +150,10 @@ class _OpenCL(Dialect):
             return self._tensor_cores.load(access, self._element(access, index))
         return self.place(access, index)
 
-    def tile_statement(self, statement: Op | Access, values: Expressions) -> Sequence[str]:
+    def tile_statement(self, statement: Op | Access, values: Expressions) -> str:
         if isinstance(statement, Op):
-            return [self._tensor_cores.change(statement, values)]
-        return self._tensor_cores.copy(statement, self._element(statement, values.index(statement)))
+            return self._tensor_cores.change(statement, values)
+        return super().tile_statement(statement, values)
 
     def atomic(self, access: Access, index: Expression, values: Sequence[str]) -> str:
         kind, order, type_name = access.kind.removeprefix("atomic_"), access.order, self.type_name(access.element)
@@ -199,8 +199,7 @@ class _OpenCL(Dialect):
 
     def barrier(self, scope: str, orders_buffers: bool) -> list[str]:
         if scope == "group":
-            waits = [self.with_helpers("shoal_finish_copies();")] if self.traffic.has_deferred_copies else []
-            return [*waits, f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' if orders_buffers else ''});"]
+            return [f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' if orders_buffers else ''});"]
         if not self._has_ptx:
             raise self.unlowered("a subgroup barrier")
         return [self.with_helpers("shoal_subgroup_barrier();")]

@@ -1,8 +1,6 @@
-"""Tensor cores and asynchronous copies, as inline PTX for compute capability 8.0 and later."""
+"""Tensor cores, as inline PTX for compute capability 8.0 and later."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 from shoal.backends.clike.dialect import INDENT, Dialect
 from shoal.backends.clike.expressions import Expressions
@@ -46,12 +44,6 @@ HELPERS = {
     **_mma("int", "r", "m16n8k32.row.col.s32.s8.s8.s32"),
     **_fragments(matrices.FRAGMENTS, ""),
     **_fragments(matrices.TRANSPOSED_FRAGMENTS, ".trans"),
-    "shoal_start_copy": f"""{INLINE} void shoal_start_copy(local void* shared, global const void* source) {{
-    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : {_SHARED}, "l"(source) : "memory");
-}}""",
-    "shoal_finish_copies": f"""{INLINE} void shoal_finish_copies(void) {{
-    __asm__ volatile("cp.async.wait_all;" : : : "memory");
-}}""",
 }
 
 
@@ -61,7 +53,6 @@ class TensorCores:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self._names: dict[Atom, str] = {}
-        self._source = ""  # of the deferred copy whose store comes next
 
     def _name(self, tile: Atom) -> str:
         if tile not in self._names:
@@ -87,11 +78,3 @@ class TensorCores:
 
     def load(self, access: Access, element: str) -> Expression:
         return f"{self._dialect.with_helpers(f'shoal_load_{access.form}')}(&{element})", PRIMARY
-
-    def copy(self, access: Access, element: str) -> Sequence[str]:
-        if access.form != matrices.DEFERRED:
-            raise self._dialect.unlowered(f"an access as {access.form}")
-        if access.kind == "load":
-            self._source = element
-            return ()
-        return (f"{self._dialect.with_helpers('shoal_start_copy')}(&{element}, &{self._source});",)

@@ -21,6 +21,7 @@ _WITH_PTX = {
     "ptx",
     "subgroups",
     "int8_dot",
+    "half_arithmetic",
     "atomic_f32_add",
     "shared_atomic_f32_add",
     "atomic_order",

@@ -20,6 +20,8 @@ TABLE: Table = {
     "subgroup_inclusive_sum": call("shoal_subgroup_inclusive_sum({})"),
     "byte_permute": call("shoal_byte_permute({}, {}, {})"),
     "dot4": call("shoal_dot4({}, {}, {})"),
+    **{f"half_{name}": call(f"shoal_half_{name}({{}}, {{}})") for name in ("add", "sub", "mul")},
+    "half_fma": call("shoal_half_fma({}, {}, {})"),
     "hardware_lane": call("shoal_lane()"),
     "hardware_width": call("32"),
 }
@@ -62,16 +64,17 @@ def _helpers() -> dict[str, str]:
         ),
         **_helper("dot4", "int", "uint a, uint b, int c", "dp4a.s32.s32 %0, %1, %2, %3;", '"r"(a), "r"(b), "r"(c)'),
         **_helper(
-            "half_to_float",
-            "float",
-            "uint bits",
-            "{.reg .b16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, low;}",
-            '"r"(bits)',
+            "half_fma", "uint", "uint a, uint b, uint c", "fma.rn.f16x2 %0, %1, %2, %3;", '"r"(a), "r"(b), "r"(c)'
         ),
         **_helper(
             "float_to_half", "uint", "float x", "{.reg .b16 h; cvt.rn.f16.f32 h, %1; cvt.u32.u16 %0, h;}", '"f"(x)'
         ),
     }
+    for name, part in (("half_to_float", "low"), ("upper_half_to_float", "high")):
+        code = f"{{.reg .b16 low, high; mov.b32 {{low, high}}, %1; cvt.f32.f16 %0, {part};}}"
+        helpers |= _helper(name, "float", "uint bits", code, '"r"(bits)')
+    for name in ("add", "sub", "mul"):  # `.rn` also keeps them from being fused
+        helpers |= _helper(f"half_{name}", "uint", "uint a, uint b", f"{name}.rn.f16x2 %0, %1, %2;", '"r"(a), "r"(b)')
     for name, (mode, clamp) in _SHUFFLES.items():
         for kind in ("int", "uint", "float"):
             code = f"shfl.sync.{mode}.b32 %0, %1, %2, {clamp}, 0xffffffff;"

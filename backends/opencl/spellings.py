@@ -38,6 +38,7 @@ TABLE: Table = COMMON | {
     "native_rint": call("rint({})"),
     **{f"native_{name}": call(f"native_{name}({{}})") for name in ("exp2", "log2", "sin", "cos", "rsqrt")},
     "half_to_float": call("shoal_half_to_float({})"),
+    "upper_half_to_float": call("shoal_upper_half_to_float({})"),
     "float_to_half": call("shoal_float_to_half({})"),
     "local_index": call("(int)get_local_id(0)", UNARY),
     **{f"dispatch_id_{axis}": call(f"(int)get_group_id({k})", UNARY) for k, axis in enumerate("xyz")},
@@ -51,6 +52,9 @@ HELPERS = {
     shoal_any_ushort low = (ushort)bits;
     return vload_half(0, (const private half*)&low);
 }}""",
+    "shoal_upper_half_to_float": (
+        f"{INLINE} float shoal_upper_half_to_float(uint bits) {{ return shoal_half_to_float(bits >> 16); }}"
+    ),
     "shoal_float_to_half": f"""{INLINE} uint shoal_float_to_half(float x) {{
     shoal_any_ushort bits;
     vstore_half_rte(x, 0, (private half*)&bits);

@@ -107,10 +107,10 @@ class _Glsl(Dialect):
             name += f" + {fixed}ul"
         return f"{self._reference(access)}({name}).value", PRIMARY
 
-    def tile_statement(self, statement: Op | Access, values: Expressions) -> Sequence[str]:
+    def tile_statement(self, statement: Op | Access, values: Expressions) -> str:
         if isinstance(statement, Op):
-            return [self._matrices.change(statement, values)]
-        return [self._matrices.move(statement, values.index(statement)[0])]
+            return self._matrices.change(statement, values)
+        return self._matrices.move(statement, values.index(statement)[0])
 
     def _reference(self, access: Access) -> str:
         """References into a written buffer aren't `restrict`, since any two of them may meet."""

@@ -50,8 +50,6 @@ class CooperativeMatrices:
         return f"{total} = coopMatMulAdd({self._name(op.args[1])}, {self._name(op.args[2])}, {total});"
 
     def move(self, access: Access, index: str) -> str:
-        if access.form not in _LAYOUTS:
-            raise self._dialect.unlowered(f"an access as {access.form}")
         (tile, pitch), array = access.args, self._dialect.memory_names[access.memory]
         layout = f"gl_CooperativeMatrixLayout{_LAYOUTS[access.form]}"
         return f"coopMat{access.kind.title()}({self._name(tile)}, {array}, uint({index}), {pitch.low}u, {layout});"

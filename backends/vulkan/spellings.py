@@ -47,6 +47,9 @@ TABLE: Table = SHADING | {
     "native_rint": call("roundEven({})"),
     "native_rsqrt": call("inversesqrt({})"),
     "half_to_float": call("unpackHalf2x16({}).x"),
+    "upper_half_to_float": call("unpackHalf2x16({}).y"),
+    **{f"half_{name}": call(f"shoal_half_{name}({{}}, {{}})") for name in ("add", "sub", "mul")},
+    "half_fma": call("shoal_half_fma({}, {}, {})"),
     "float_to_half": call("packHalf2x16(vec2({}, 0.0))"),
     "local_index": call("int(gl_LocalInvocationID.x)"),
     "hardware_lane": call("int(gl_SubgroupInvocationID)"),
@@ -71,6 +74,16 @@ HELPERS = {
         'spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)\n'
         "int shoal_dot4(uint a, uint b, spirv_literal int packing);"
     ),
+    **{
+        f"shoal_half_{name}": f"""uint shoal_half_{name}(uint a, uint b) {{
+    precise f16vec2 exact = unpackFloat2x16(a) {FLOAT_OPERATORS[name]} unpackFloat2x16(b);
+    return packFloat2x16(exact);
+}}"""
+        for name in ("add", "sub", "mul")
+    },
+    "shoal_half_fma": """uint shoal_half_fma(uint a, uint b, uint c) {
+    return packFloat2x16(fma(unpackFloat2x16(a), unpackFloat2x16(b), unpackFloat2x16(c)));
+}""",
     # In a function of its own, `precise` doesn't spread to the operands and keep their products from being fused.
     **{
         f"shoal_{name}_{kind}": (
@@ -84,6 +97,7 @@ HELPERS = {
 # The extension that each operation needs.
 EXTENSIONS = {
     "dot4": "GL_EXT_spirv_intrinsics",
+    **{f"half_{name}": "GL_EXT_shader_explicit_arithmetic_types_float16" for name in ("add", "sub", "mul", "fma")},
     **dict.fromkeys(("hardware_lane", "hardware_width"), "GL_KHR_shader_subgroup_basic"),
     **dict.fromkeys(("shuffle", "shuffle_xor"), "GL_KHR_shader_subgroup_shuffle"),
     **dict.fromkeys(("shuffle_up", "shuffle_down"), "GL_KHR_shader_subgroup_shuffle_relative"),
@@ -101,7 +115,8 @@ RESERVED = Reserved(
     switch template terminateInvocation this true typedef uint uniform union unsigned using varying vector void volatile
     while workgroupcoherent writeonly atomic_uint ignoreIntersectionEXT
     abs barrier bitCount ceil controlBarrier cos exp2 findLSB findMSB floor fma inversesqrt log2 max memoryBarrier min
-    mix packHalf2x16 roundEven sin sqrt trunc unpackHalf2x16
+    mix packHalf2x16 roundEven sin sqrt trunc unpackHalf2x16 packFloat2x16 unpackFloat2x16
+    coopMatLoad coopMatMulAdd coopMatStore
     main launch Launch Params
     """,
     r"[A-Z][A-Z0-9_]+[A-Z0-9]|GL_.*|(u?int|b?float).*_t|.*(EXT|KHR|NV|AMD|ARM|QCOM|INTEL)|.*Bits(To).*|([a-z]+\d*)?(vec|mat)\d(x\d)?"

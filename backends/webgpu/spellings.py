@@ -25,6 +25,7 @@ TABLE: Table = SHADING | {
     "native_rint": call("round({})"),
     "native_rsqrt": call("inverseSqrt({})"),
     "half_to_float": call("unpack2x16float({}).x"),
+    "upper_half_to_float": call("unpack2x16float({}).y"),
     "float_to_half": call("pack2x16float(vec2({}, 0.0f))"),
     "local_index": call("i32(local_index)"),
     "hardware_lane": call("i32(hardware_lane)"),

@@ -16,6 +16,7 @@ from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import NONE, ArrayRef, Value, compile_time, named_type
 from shoal.dsl.ir import matrices
 from shoal.dsl.ir.nodes import FALSE, Access, Atom, Const, Memory, Var
+from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.scalars import I32, U32, Scalar
 
 
@@ -105,27 +106,13 @@ def load_words(x: Any, index: Any, count: int) -> tuple[Any, ...]:
     raise outside_kernel("load_words")
 
 
-def _words(context: Context, x: Value, index: Value, element: Scalar, count: int, form: str = "") -> tuple[Var, ...]:
+@compiles(load_words)
+def _load_words(context: Context, x: Value, index: Value, count: Value) -> Value:
     first, builder = indexed_fully(context, "load_words", x, index), context.builder
     assert isinstance(first, ArrayRef)
-    words = tuple(Var(element) for _ in range(count))
-    place = first.memories[0], element, first.offset, first.unit
-    builder.body.append(Access("load", words, (), *place, span=builder.span, form=form))
+    words = tuple(Var(U32) for _ in range(compile_time(count, "the count")))
+    builder.body.append(Access("load", words, (), first.memories[0], U32, first.offset, first.unit, span=builder.span))
     return words
-
-
-compiles(load_words)(lambda context, x, index, count: _words(context, x, index, U32, compile_time(count, "the count")))
-
-
-def copy_deferred(cells: Any, position: int, x: Any, index: Any) -> None:
-    """Starts to copy one vector, bit for bit. No thread may look at it before the next barrier. Needs "ptx_80"."""
-    raise outside_kernel("copy_deferred")
-
-
-@compiles(copy_deferred)
-def _copy_deferred(context: Context, cells: Value, position: Value, x: Value, index: Value) -> Value:
-    words = _words(context, x, index, cells.element, cells.memories[0].width, matrices.DEFERRED)
-    return _on_vectors(context, "store", cells, position, words, matrices.DEFERRED)
 
 
 def load_fragments(cells: Any, index: int, transposed: bool) -> tuple[Any, ...]:
@@ -139,8 +126,8 @@ def _load_fragments(context: Context, cells: Value, index: Value, transposed: Va
     return _on_vectors(context, "load", cells, index, form=matrices.FRAGMENT_FORMS[compile_time(transposed, "a flag")])
 
 
-def new_tile(role: str, dtype: Any, rows: int, columns: int) -> int:
-    """The name of a new hardware tile: a "total", or a "left" or "right" operand."""
+def new_tile(role: str, dtype: Any, rows: int, columns: int) -> Any:
+    """A new hardware tile: a "total", or a "left" or "right" operand."""
     raise outside_kernel("new_tile")
 
 
@@ -148,10 +135,26 @@ def new_tile(role: str, dtype: Any, rows: int, columns: int) -> int:
 def _new_tile(context: Context, role: Value, dtype: Value, rows: Value, columns: Value) -> Value:
     context.spend(1)  # so that no two tiles get the same count
     name, *shape = compile_time((role, rows, columns), "a tile's role and shape")
-    return matrices.Tile(context.builder.count, name, _scalar(dtype), *shape).constant()
+    # As a number, its name could be merged with another's where paths meet. As an object it can't.
+    return Static(matrices.Tile(context.builder.count, name, _scalar(dtype), *shape).constant())
 
 
-def move_tile(kind: str, tile: int, cells: Any, index: int, pitch: int, by_columns: bool) -> None:
+def on_tile(name: str, tile: Any, *args: Any) -> Any:
+    """One of the IR's operations on hardware tiles. The arguments are tiles, or numbers of the right types."""
+    raise outside_kernel("on_tile")
+
+
+@compiles(on_tile)
+def _on_tile(context: Context, name: Value, tile: Value, *args: Value) -> Value:
+    use_subgroups(context)
+    atoms = [arg.peek if isinstance(arg, Static) else arg for arg in (tile, *args)]
+    if OPERATIONS[name.value].has_effect:
+        context.builder.effect(name.value, *atoms)
+        return NONE
+    return context.builder.op(name.value, *atoms, to=matrices.tile_of(tile.peek).element)
+
+
+def move_tile(kind: str, tile: Any, cells: Any, index: int, pitch: int, by_columns: bool) -> None:
     """A "load" or a "store" of a hardware tile whose rows, or columns, lie `pitch` vectors apart."""
     raise outside_kernel("move_tile")
 
@@ -162,4 +165,4 @@ def _move_tile(
 ) -> Value:
     use_subgroups(context)
     name, step, order = compile_time((kind, pitch, by_columns), "a tile's layout")
-    return _on_vectors(context, name, cells, index, (tile, Const(I32, step)), matrices.TILE_FORMS[order])
+    return _on_vectors(context, name, cells, index, (tile.peek, Const(I32, step)), matrices.TILE_FORMS[order])

@@ -71,6 +71,7 @@ RULES: dict[str, Callable[..., Facts]] = {
     "min": lambda a, b: (min(a.low, b.low), min(a.high, b.high), min(a.zeros, b.zeros)),
     "max": lambda a, b: (max(a.low, b.low), max(a.high, b.high), min(a.zeros, b.zeros)),
     "select": lambda _, a, b: either((a, b)),
+    **{f"half_{name}": lambda *_: (0, 0xFFFF, 0) for name in ("add", "sub", "mul", "fma")},
     "mul": _product,
     "and": _masked,
     **dict.fromkeys(("or", "xor"), _mixed),

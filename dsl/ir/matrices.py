@@ -14,7 +14,6 @@ from shoal.dsl.scalars import F16, F32, I8, I32, Scalar
 SUM_TYPES = {F16: F32, I8: I32}  # of the operands that tensor cores take
 
 # The forms of an `Access`, besides the plain one.
-DEFERRED = "deferred"  # a load from a buffer, and the shared store of its results; together done by the next barrier
 FRAGMENTS, TRANSPOSED_FRAGMENTS = "fragments", "transposed_fragments"  # PTX's `ldmatrix.x4`, without and with `.trans`
 TILE_ROWS, TILE_COLUMNS = "tile_rows", "tile_columns"  # the arguments are a tile, and the vectors from line to line
 FRAGMENT_FORMS, TILE_FORMS = (FRAGMENTS, TRANSPOSED_FRAGMENTS), (TILE_ROWS, TILE_COLUMNS)
@@ -44,7 +43,7 @@ def tile_of(atom: Atom) -> Tile:
 
 
 def is_tile_statement(statement: Statement) -> TypeGuard[Op | Access]:
-    """Whether it changes a hardware tile, stores one, or is half of a deferred copy: no value comes of those."""
+    """Whether it changes or stores a hardware tile, and so gives no value."""
     if type(statement) is Access:
-        return statement.form in (DEFERRED, *TILE_FORMS)
+        return statement.form in TILE_FORMS
     return type(statement) is Op and statement.name in ("tile_fill", "tile_multiply", "mma")

@@ -90,7 +90,12 @@ _declare("TTT>T", "f", native_fma=ref.fma)  # may round twice
 _declare("f>f", "", native_exp2=np.exp2, native_log2=np.log2, native_sin=np.sin, native_cos=np.cos)
 _declare("f>f", "", native_rsqrt=lambda x: 1 / np.sqrt(x))
 _declare("u>f", "", half_to_float=ref.half_to_float)  # from the low 16 bits
+_declare("u>f", "", upper_half_to_float=lambda bits: ref.half_to_float(bits >> 16))  # with "exact_half_conversions"
 _declare("f>u", "", float_to_half=ref.float_to_half)
+# With "half_arithmetic", on the bits of f16s whose upper 16 are zero.
+_declare("uu>u", "", half_add=ref.on_halves(np.add), half_sub=ref.on_halves(np.subtract))
+_declare("uu>u", "", half_mul=ref.on_halves(np.multiply))
+_declare("uuu>u", "", half_fma=ref.on_halves(ref.fma))
 
 # Where a thread is. Every group is one row of threads; `dispatch_id` takes a constant 0, 1 or 2 for x, y or z.
 _declare(">i", "", local_index=None, hardware_lane=None, hardware_width=None)

@@ -131,3 +131,8 @@ def half_to_float(bits: Values) -> Values:
 
 def float_to_half(x: Values) -> Values:
     return x.astype(np.float16).view(np.uint16).astype(np.uint32)
+
+
+def on_halves(function: Callable[..., Values]) -> Callable[..., Values]:
+    """The function on `f16`s that travel as their bits."""
+    return lambda *bits: float_to_half(function(*[each.astype(np.uint16).view(np.float16) for each in bits]))

@@ -89,10 +89,11 @@ def _check_form(access: Access) -> None:
         require(fits and matrices.is_tile(access.args[0]), f"an access as {form} takes a tile and a constant pitch")
         require(memory.space == "shared" and memory.width > 1, "a tile moves through a shared array of vectors")
         return
-    require(form in (matrices.DEFERRED, *matrices.FRAGMENT_FORMS), f"'{form}' isn't a form of access")
-    places = [("load", "buffer"), ("store", "shared")] if form == matrices.DEFERRED else [("load", "shared")]
-    fits = (access.kind, memory.space) in places and access.element.size == 4
-    require(fits and len(access.results + access.args) == 4, f"this {access.kind} can't be done as {form}")
+    require(form in matrices.FRAGMENT_FORMS, f"'{form}' isn't a form of access")
+    require(
+        (access.kind, memory.width) == ("load", 4) and memory.space == "shared",
+        f"{form} are loaded from shared vectors of 4",
+    )
 
 
 def _check_access(access: Access) -> None:

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.builtins.tiles import move_tile, new_tile, read_vector, shared_vectors
-from shoal.dsl.intrinsics import operation
+from shoal.dsl.builtins.tiles import move_tile, new_tile, on_tile, read_vector, shared_vectors
 from shoal.dsl.language import bitcast, unroll
 from shoal.dsl.types import u32
 from shoal.stdlib.linear.forms import QUAD, Panel, Total
@@ -19,7 +18,7 @@ def allocate(total: Total) -> Any:
     return [[new_tile("total", total.engine.sums, m, n) for _ in range(across)] for _ in range(down)]
 
 
-def _operand(role: str, panel: Panel, cells: Any, base: int, at: tuple[int, int], shape: tuple[int, int]) -> int:
+def _operand(role: str, panel: Panel, cells: Any, base: int, at: tuple[int, int], shape: tuple[int, int]) -> Any:
     tile = new_tile(role, panel.engine.operand, *shape)
     line, first = at[::-1] if panel.is_transposed else at
     move_tile(
@@ -37,7 +36,7 @@ def multiply_add(total: Total, tiles: Any, left: tuple[Panel, Any, int], right: 
             for i in unroll(down):
                 factor = _operand("left", *left, (row + i * m, depth), (m, k))
                 for j in unroll(across):
-                    operation("tile_multiply", tiles[i][j], factor, rights[j])
+                    on_tile("tile_multiply", tiles[i][j], factor, rights[j])
 
 
 def visit(total: Total, tiles: Any, take: Callable[[int, int, tuple[Any, ...]], None]) -> None:

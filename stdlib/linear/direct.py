@@ -16,7 +16,7 @@ from shoal.dsl.language import barrier, group_id, load, shared
 from shoal.dsl.types import Const
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.linear.results import Delivery, deliver, matrices_of, split
-from shoal.stdlib.linear.threads import add_product
+from shoal.stdlib.linear.threads import dot
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,6 @@ def _factors(lines: Lines, x: Any, first: int, depth: int, run: int, sums: Any) 
     return [[sums(value) for value in line] for line in found]
 
 
-def _dot(a: Any, b: Any, total: Any) -> Any:
-    return total if len(a) == 0 else _dot(a[1:], b[1:], add_product(a[0], b[0], total))
-
-
 def _shuffled_sum(value: Any, width: int) -> Any:
     return value if width == 1 else _shuffled_sum(value + lanes.shuffle_xor(value, width // 2), width // 2)
 
@@ -103,7 +99,7 @@ def multiply_directly(a: Any, b: Any, out: Any, finish: Any, piece: int, blocks:
 
     def added(sums: tuple[Any, ...], position: int, count: int) -> tuple[Any, ...]:
         xs, ys = _factors(large, x, i, position, count, plan.sums), _factors(thin, y, j, position, count, plan.sums)
-        return tuple(_dot(xs[k % large.count], ys[k // large.count], sums[k]) for k in range(len(sums)))
+        return tuple(dot(xs[k % large.count], ys[k // large.count], sums[k]) for k in range(len(sums)))
 
     first = assume(number * piece, low=0, multiple_of=run)
     length = min(piece, depth - first)

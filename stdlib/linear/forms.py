@@ -31,23 +31,23 @@ class Engine:
     run: int = QUAD  # the elements in a shared vector
     words: int = QUAD  # the scalars in one
     shape: tuple[int, int, int] = (QUAD, QUAD, QUAD)
-    operand: Any = None  # the type that tensor cores take
     width: int = 1  # of the team that shares a piece of the sums
-    unrolls: bool = False
+    operand: Any = None  # the type that tensor cores take
+    unrolls: bool = False  # plain threads have no loop over a panel
 
 
 @functools.cache
 def engine_for(target: Target, operand: Any, threads: int, tensor_cores: bool = True) -> Engine:
     element = value_type(operand)
     assert isinstance(element, Scalar)
-    sums, unrolls = public_type(sum_type(element)), target.kind == "gpu"
+    sums = public_type(sum_type(element))
     shapes = {name: (m, n, k) for name, m, n, k in target.tile_shapes}
     if not tensor_cores or element not in SUM_TYPES or element.name not in shapes or threads % target.subgroup_size:
-        return Engine("threads", sums, sums, unrolls=unrolls)
+        return Engine("threads", sums, sums, unrolls=target.kind == "gpu")
     shape, is_ptx = shapes[element.name], target.has("ptx_80")
     run = WIDEST_ACCESS // element.size if is_ptx else min(WIDEST_ACCESS // element.size, *shape)
     name, words = "ptx" if is_ptx else "cooperative", run * element.size // 4
-    return Engine(name, public_type(U32), sums, run, words, shape, public_type(element), target.subgroup_size, unrolls)
+    return Engine(name, public_type(U32), sums, run, words, shape, target.subgroup_size, public_type(element))
 
 
 @dataclass(frozen=True)

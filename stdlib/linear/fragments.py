@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.builtins.tiles import load_fragments, new_tile
-from shoal.dsl.intrinsics import operation
+from shoal.dsl.builtins.tiles import load_fragments, new_tile, on_tile
 from shoal.dsl.language import byte_permute, unroll
+from shoal.dsl.types import i32
 from shoal.stdlib.linear.forms import BLOCK, Panel, Total
 
 _HALF = BLOCK // 2
@@ -60,7 +60,7 @@ def multiply_add(total: Total, tiles: Any, left: tuple[Panel, Any, int], right: 
             for i in unroll(down):
                 upper, lower = _block(*left, not left[0].is_transposed, row, i, step, True)
                 for j in unroll(2 * across):
-                    operation("mma", tiles[i][j], upper[0], lower[0], upper[1], lower[1], *rights[j // 2][j % 2])
+                    on_tile("mma", tiles[i][j], upper[0], lower[0], upper[1], lower[1], *rights[j // 2][j % 2])
 
 
 def visit(total: Total, tiles: Any, take: Callable[[int, int, tuple[Any, ...]], None]) -> None:
@@ -69,10 +69,7 @@ def visit(total: Total, tiles: Any, take: Callable[[int, int, tuple[Any, ...]], 
     if is_active:
         for i in unroll(total.blocks[0]):
             for half in unroll(2):
-                pairs = [
-                    [operation("mma_element", tile, 2 * half + k, to=total.engine.sums) for k in (0, 1)]
-                    for tile in tiles[i]
-                ]
+                pairs = [[on_tile("mma_element", tile, i32(2 * half + k)) for k in (0, 1)] for tile in tiles[i]]
                 if total.engine.operand.itemsize == 1:
                     for j in unroll(total.blocks[1]):
                         even, odd = pairs[2 * j : 2 * j + 2]

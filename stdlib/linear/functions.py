@@ -10,22 +10,22 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from shoal.dsl.scalars import BOOL, I32, Scalar
 from shoal.dsl.types import ValueType
 from shoal.runtime.arrays import Array
 from shoal.runtime.creation import asarray, empty, zeros
 from shoal.runtime.devices import Device
+from shoal.runtime.elements import element_type
 from shoal.runtime.inference import result_type
-from shoal.runtime.layout import Layout, Shape, contiguous
+from shoal.runtime.layout import MOST_ELEMENTS, Layout, Shape, contiguous
 from shoal.stdlib.base.functions import require_function
 from shoal.stdlib.base.operands import Call
+from shoal.stdlib.base.tiles import ceil_div
 from shoal.stdlib.linear import shapes
 from shoal.stdlib.linear.forms import QUAD, sum_type
 from shoal.stdlib.linear.plans import Launch, Problem, choose, is_aligned, oriented
 from shoal.stdlib.linear.results import Delivery, add_pieces
-from shoal.stdlib.linear.tuning import CORES, DIRECT, TILES
+from shoal.stdlib.linear.tuning import CORES, DIRECT, SERIAL, TILES
 
 _SINGLY = {takes_column: Delivery(takes_column) for takes_column in (False, True)}
 
@@ -45,7 +45,7 @@ def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None, epilogue: Call
     call = Call({"a": a, "b": b}, out, (epilogue,))
     device = call.device
     a, b = (_stored(source, name) for source, name in zip(call.sources, "ab", strict=True))
-    product = _product(a._layout, b._layout, dtype if dtype is None else np.dtype(dtype))
+    product = _product(a._layout, b._layout, dtype if dtype is None else element_type(dtype))
     shape, sums = product.shape, sum_type(product.element)
     result: ValueType = product.result
     finish: tuple[Any, ...] = (None,)
@@ -71,7 +71,7 @@ def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None, epilogue: Call
         a, b = (x if _converts(x._kind.element, product.result) else x.astype(product.result) for x in (a, b))
     is_wide = product.columns % QUAD == 0 and flat._kind.layout == "contiguous" and flat._kind.start != "any"
     target = device._target
-    policies = TILES.pick(target), CORES.pick(target), DIRECT.pick(target)
+    policies = TILES.pick(target), CORES.pick(target), DIRECT.pick(target), SERIAL.pick(target)
     problem, launch = _plan(a._layout, b._layout, product.element, device, takes_column, is_wide, *policies)
     if launch.wants_alignment:
         a, b = _padded(a._with(problem.a), b._with(problem.b), launch.wants_alignment)
@@ -141,12 +141,14 @@ def _index_count(epilogue: Callable[..., Any], rank: int) -> int:
 
 def _padded(a: Array, b: Array, run: int) -> tuple[Array, Array]:
     """The operands, aligned. A copy has its summed axis last, which zeros extend to whole runs."""
-    depth = a.shape[-1]
-    padded = []
-    for x in (a, b):
-        if not is_aligned(oriented(x._layout)[0], run):
-            copy = zeros((*x.shape[:-1], math.ceil(depth / run) * run), x.dtype, device=x.device)
-            copy[..., :depth] = x
-            x = copy
-        padded.append(x)
-    return padded[0], padded[1]
+
+    def copied(x: Array) -> Array:
+        shape = (*x.shape[:-1], ceil_div(x.shape[-1], run) * run)
+        room = min(MOST_ELEMENTS, x.device.limits.max_array_bytes // x.itemsize)
+        if is_aligned(oriented(x._layout)[0], run) or math.prod(shape) > room:
+            return x
+        copy = zeros(shape, x.dtype, device=x.device)
+        copy[..., : x.shape[-1]] = x
+        return copy
+
+    return copied(a), copied(b)

@@ -1,4 +1,4 @@
-"""Kernel code that moves an operand into shared memory, by way of registers or directly.
+"""Kernel code that moves an operand into shared memory, by way of registers.
 
 A source's last axis runs along the panel's lines. For each axis, `edges` says what to do about positions past its end:
 nothing, as there are none (INSIDE); read the nearest, as the result doesn't matter (NEAREST); or give zero (ZERO).
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from shoal.dsl.builtins.tiles import copy_deferred, load_words, read_vector, shared_vectors, write_vector
+from shoal.dsl.builtins.tiles import load_words, read_vector, shared_vectors, write_vector
 from shoal.dsl.intrinsics import group_threads, local_index, type_of
 from shoal.dsl.language import bitcast, load, shared
 from shoal.dsl.types import u8, u16, u32
@@ -103,17 +103,9 @@ def write_all(panel: Panel, cells: Any, base: int, fetched: tuple[Any, ...]) -> 
             write(panel, cells, base + index, values)
 
 
-def copy_all(panel: Panel, cells: Any, base: int, x: Any, at: tuple[int, int], edges: tuple[int, int]) -> None:
-    """Starts copies that the next barrier waits for. The source is aligned, and no edge is ZERO."""
-    for index, line, first, exists in shares(panel):
-        row = _within(at[0] + line, x.shape[0] - 1, edges[0])
-        start = _within(at[1] + first, x.shape[1] - panel.engine.run, edges[1])
-        if exists:
-            copy_deferred(cells, base + index, x, (row, start))
-
-
 def gather_all(panel: Panel, cells: Any, x: Any, at: tuple[int, int]) -> None:
-    """Fills the panel from any source that isn't empty, in little code."""
-    for number in range(local_index(), panel.lines * panel.across, group_threads()):
-        index, line, first, _ = _at(panel, number // panel.across, 0, number % panel.across)
-        write(panel, cells, index, fetch(panel, x, at[0] + line, at[1] + first, (ZERO, ZERO), False))
+    """Fills the panel from any source that isn't empty, in little code. Threads keep their usual shares."""
+    for number in range(0, panel.lines * panel.across, group_threads()):
+        index, line, first, exists = _share(panel, number)
+        if exists:
+            write(panel, cells, index, fetch(panel, x, at[0] + line, at[1] + first, (ZERO, ZERO), False))

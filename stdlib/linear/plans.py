@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shoal.dsl.arguments import WIDEST_ACCESS
-from shoal.dsl.ir.matrices import SUM_TYPES
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.target import Target
-from shoal.dsl.types import public_type
+from shoal.dsl.types import public_type, value_type
 from shoal.runtime.layout import MOST_ELEMENTS, Layout, transposed
 from shoal.stdlib.base.tiles import LONGEST_RUN, ceil_div
 from shoal.stdlib.linear.direct import Blocking, Lines, multiply_directly
 from shoal.stdlib.linear.forms import QUAD, Engine, engine_for, panel_for, sum_type, total_for
 from shoal.stdlib.linear.results import Delivery
+from shoal.stdlib.linear.serial import Caching, multiply_serially
 from shoal.stdlib.linear.tiled import Side, Tiling, multiply_tiles
-from shoal.stdlib.linear.tuning import DirectPolicy, TilePolicy
+from shoal.stdlib.linear.tuning import DirectPolicy, SerialPolicy, TilePolicy
 
 _USUAL_UNITS = 64  # where a GPU doesn't say how many it has
 _SMALLEST_TILE = 16
@@ -82,54 +82,65 @@ def _pieces(problem: Problem, wanted: int, step: int, shortest: int, longest: in
     return ceil_div(depth, piece), piece
 
 
-def choose(problem: Problem, tiles: TilePolicy, cores: TilePolicy, direct: DirectPolicy) -> Launch:
+def choose(
+    problem: Problem, tiles: TilePolicy, cores: TilePolicy, direct: DirectPolicy, serial: SerialPolicy
+) -> Launch:
     _, rows, columns, depth = problem.sizes
-    if min(rows, columns) <= direct.thin or max(rows, columns) <= _SMALLEST_TILE or depth < QUAD:
+    is_thin = min(rows, columns) <= direct.thin
+    if max(rows, columns) <= _SMALLEST_TILE or depth < QUAD:
         return _direct(problem, direct)
-    element = problem.element
-    is_uniform = problem.a.element is problem.b.element is element
-    engine = engine_for(problem.target, element, cores.threads, is_uniform)
-    return _tiled(problem, engine, tiles if engine.name == "threads" else cores, direct.longest_piece)
+    if serial.is_used and (not is_thin or (columns > rows and not oriented(problem.b)[1])):
+        return _serial(problem, serial)
+    if is_thin:
+        return _direct(problem, direct)
+    is_uniform = problem.a.element is problem.b.element is problem.element
+    engine = engine_for(problem.target, problem.element, cores.threads, is_uniform)
+    if engine.name == "threads":
+        return _tiled(problem, replace(engine, unrolls=tiles.unrolls), tiles, direct.longest_piece)
+    return _tiled(problem, engine, replace(cores, depth=cores.depth * 2 // problem.element.size), direct.longest_piece)
 
 
 def _tiled(problem: Problem, engine: Engine, policy: TilePolicy, longest_piece: int) -> Launch:
     (batches, rows, columns, depth), target = problem.sizes, problem.target
     units = target.compute_units or _USUAL_UNITS if target.kind == "gpu" else 1
-    is_plain, held = engine.name == "threads", sum_type(problem.element)
-    step = policy.depth if is_plain else policy.depth * 2 // problem.element.size
-    engine = replace(engine, unrolls=policy.unrolls)
+    word = value_type(engine.held).size
+    threads, height, width = policy.threads, policy.rows, policy.columns
+    is_idle = batches * ceil_div(rows, height) * ceil_div(columns, width) < units
+    if is_idle or min(rows, columns) <= policy.small[1] or word == 8:
+        threads, height, width = policy.small
     (a, a_is_deep), (b, b_is_deep) = oriented(problem.a), oriented(problem.b)
 
-    def side(layout: Layout, is_deep: bool, shape: tuple[int, int], is_transposed: bool) -> Side:
-        is_wide = is_aligned(layout, engine.run)
-        is_raw = not is_plain or (layout.element is held and held.size == 4)
-        defers = policy.defers and policy.stages > 1 and is_wide and is_raw and target.has("ptx_80")
-        return Side(panel_for(engine, public_type(layout.element), shape, is_transposed), is_deep, is_wide, defers)
+    # Where shared memory is short, the second stage goes first, and then the depth of a step.
+    passage = threads // engine.width * engine.shape[0] * engine.shape[1] * word * (engine.name == "cooperative")
+    for stages, step in ((policy.stages, policy.depth), (1, policy.depth), (1, policy.depth // 2)):
+        left = panel_for(engine, public_type(a.element), (height, step), not a_is_deep)
+        right = panel_for(engine, public_type(b.element), (step, width), b_is_deep)
+        if stages * (left.size + right.size) * engine.words * word + passage <= target.limits.max_shared_bytes:
+            break
+    sides = Side(left, a_is_deep, is_aligned(a, engine.run)), Side(right, b_is_deep, is_aligned(b, engine.run))
 
-    def sides(height: int, width: int) -> tuple[Side, Side]:
-        return side(a, a_is_deep, (height, step), not a_is_deep), side(b, b_is_deep, (step, width), b_is_deep)
-
-    def stage_bytes(height: int, width: int) -> int:
-        return sum(each.panel.size for each in sides(height, width)) * engine.words * held.size
-
-    threads, height, width = policy.threads, policy.rows, policy.columns
-    passage = threads // engine.width * engine.shape[0] * engine.shape[1] * 4 * (engine.name == "cooperative")
-    room = target.limits.max_shared_bytes - passage
-    is_idle = batches * ceil_div(rows, height) * ceil_div(columns, width) < units
-    if is_idle or min(rows, columns) <= policy.small[1] or held.size == 8 or stage_bytes(height, width) > room:
-        threads, height, width = policy.small
-    if policy.stages * stage_bytes(height, width) > room:
-        policy = replace(policy, stages=1)
-    left, right = sides(height, width)
     tiles = batches * ceil_div(rows, height) * ceil_div(columns, width)
     pieces, piece = _pieces(problem, 2 * units // tiles, step, _SHORTEST_PIECE, longest_piece)
     delivery = problem.delivery if pieces == 1 else Delivery(is_wide=columns % QUAD == 0)
-    total = total_for(engine, (height, width), threads)
-    plan = Tiling(threads, total, left, right, policy.stages, policy.band, delivery)
-    is_slowed = problem.element in SUM_TYPES and not is_plain and not (left.is_wide and right.is_wide)
-    alignment = engine.run * (is_slowed and batches * rows * columns * depth >= _WORTH_COPYING)
+    plan = Tiling(total_for(engine, (height, width), threads), *sides, stages, policy.band, delivery)
+    is_slowed = engine.name != "threads" and not all(side.is_wide for side in sides)
+    alignment = engine.run if is_slowed and batches * rows * columns * depth >= _WORTH_COPYING else 0
     launch = multiply_tiles.options(group_size=threads).groups[tiles * pieces]
     return Launch(launch, a, b, (piece, plan), pieces, wants_alignment=alignment)
+
+
+def _serial(problem: Problem, policy: SerialPolicy) -> Launch:
+    (batches, rows, columns, _), sums = problem.sizes, sum_type(problem.element)
+    tall, wide, deep = policy.rows, policy.columns, policy.depth
+    while (tall * wide + (tall + wide) * deep) * sums.size > problem.target.limits.max_shared_bytes:
+        tall, wide, deep = tall // 2, wide // 2, max(deep // 2, policy.held[1])
+    tiles = batches * ceil_div(rows, tall) * ceil_div(columns, wide)
+    pieces, piece = _pieces(problem, problem.target.compute_units // tiles, deep, _SHORTEST_PIECE, MOST_ELEMENTS)
+    (a, a_is_deep), (b, b_is_deep) = oriented(problem.a), oriented(problem.b)
+    delivery = replace(problem.delivery, is_wide=False) if pieces == 1 else Delivery()
+    held = _block_lines(rows, policy.held[0]), policy.held[1]
+    plan = Caching((tall, wide, deep), held, a_is_deep, b_is_deep, public_type(sums), delivery)
+    return Launch(multiply_serially.groups[tiles * pieces], a, b, (piece, plan), pieces)
 
 
 def _block_lines(size: int, most: int) -> int:

@@ -15,6 +15,10 @@ def add_product(a: Any, b: Any, total: Any) -> Any:
     return operation("native_fma", a, b, total) if type_of(total).kind == "f" else a * b + total
 
 
+def dot(a: Any, b: Any, total: Any) -> Any:
+    return total if len(a) == 0 else dot(a[1:], b[1:], add_product(a[0], b[0], total))
+
+
 def allocate(total: Total) -> Any:
     return local(total.engine.sums, total.each)
 

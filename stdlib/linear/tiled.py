@@ -23,12 +23,10 @@ class Side:
     panel: Panel
     is_deep: bool  # that axis is the summed one
     is_wide: bool  # it is aligned for whole vectors
-    defers: bool  # and is copied without passing through registers
 
 
 @dataclass(frozen=True)
 class Tiling:
-    threads: int
     total: Total
     left: Side
     right: Side
@@ -43,26 +41,6 @@ def _oriented(side: Side, outer: Any, deep: Any) -> tuple[Any, Any]:
 
 def _fetch(side: Side, x: Any, outer: int, depth: int, edge: int) -> tuple[Any, ...]:
     return panels.fetch_all(side.panel, x, _oriented(side, outer, depth), _oriented(side, NEAREST, edge), side.is_wide)
-
-
-def _start(side: Side, cells: Any, x: Any, outer: int, depth: int) -> tuple[Any, ...]:
-    """Stages the one step that may be ragged. Gives something of the form that `_begin` does."""
-    fetched = _fetch(side, x, outer, depth, ZERO)
-    panels.write_all(side.panel, cells, 0, fetched)
-    return () if side.defers else fetched
-
-
-def _begin(side: Side, cells: Any, stage: int, x: Any, outer: int, depth: int) -> tuple[Any, ...]:
-    if not side.defers:
-        return _fetch(side, x, outer, depth, INSIDE)
-    at, edges = _oriented(side, outer, depth), _oriented(side, NEAREST, INSIDE)
-    panels.copy_all(side.panel, cells, stage * side.panel.size, x, at, edges)
-    return ()
-
-
-def _end(side: Side, cells: Any, stage: int, fetched: tuple[Any, ...]) -> None:
-    if not side.defers:
-        panels.write_all(side.panel, cells, stage * side.panel.size, fetched)
 
 
 def _tile(rows: int, columns: int, plan: Tiling) -> tuple[int, int, int]:
@@ -94,24 +72,27 @@ def multiply_tiles(a: Any, b: Any, out: Any, finish: Any, piece: int, plan: Cons
         panels.allocate(right.panel, "rights", plan.stages),
     )
     sums = totals.zeroed(total)
-    from_x = _start(left, lefts, x, row, first + whole_steps * step)
-    from_y = _start(right, rights, y, column, first + whole_steps * step)
+    last = first + whole_steps * step
+    from_x, from_y = _fetch(left, x, row, last, ZERO), _fetch(right, y, column, last, ZERO)
     done = 0
     while True:
+        stage = done % plan.stages
+        staged_x, staged_y = (
+            (left.panel, lefts, stage * left.panel.size),
+            (right.panel, rights, stage * right.panel.size),
+        )
+        panels.write_all(*staged_x, from_x)
+        panels.write_all(*staged_y, from_y)
         barrier()
-        now, following = done % plan.stages, (done + 1) % plan.stages
         has_more = done < whole_steps
-        if has_more:
-            from_x = _begin(left, lefts, following, x, row, first + done * step)
-            from_y = _begin(right, rights, following, y, column, first + done * step)
-        operands = (left.panel, lefts, now * left.panel.size), (right.panel, rights, now * right.panel.size)
-        totals.multiply_add(total, sums, *operands)
+        if has_more:  # these loads are under way while the products are worked out
+            from_x = _fetch(left, x, row, first + done * step, INSIDE)
+            from_y = _fetch(right, y, column, first + done * step, INSIDE)
+        totals.multiply_add(total, sums, staged_x, staged_y)
         if not has_more:
             break
         if plan.stages == 1:
             barrier()
-        _end(left, lefts, following, from_x)
-        _end(right, rights, following, from_y)
         done += 1
 
     def take(i: int, j: int, values: tuple[Any, ...]) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from shoal.dsl.intrinsics import operation
+from shoal.dsl.builtins.tiles import on_tile
 from shoal.stdlib.linear import cooperative, fragments, threads
 from shoal.stdlib.linear.forms import Panel, Total
 
@@ -27,7 +27,7 @@ def fill(total: Total, sums: Any, value: Any) -> None:
     else:
         for tiles in sums:
             for tile in tiles:
-                operation("tile_fill", tile, value)
+                on_tile("tile_fill", tile, value)
 
 
 def multiply_add(total: Total, sums: Any, left: tuple[Panel, Any, int], right: tuple[Panel, Any, int]) -> None:

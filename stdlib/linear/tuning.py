@@ -16,7 +16,6 @@ class TilePolicy:
     stages: int = 2
     band: int = 8
     unrolls: bool = True  # plain threads have no loop within a step
-    defers: bool = True  # copies bypass the registers where the device can do that
     small: tuple[int, int, int] = (128, 64, 64)  # threads, rows and columns where large tiles leave the device idle
 
 
@@ -34,18 +33,31 @@ class DirectPolicy:
     longest_piece: int = 1 << 30  # of the summed axis
 
 
+@dataclass(frozen=True)
+class SerialPolicy:
+    is_used: bool
+    rows: int = 128
+    columns: int = 256
+    depth: int = 32
+    held: tuple[int, int] = (4, 4)
+
+
+SERIAL = Policies("matmul_serial", gpu=SerialPolicy(False), cpu=SerialPolicy(True), emulated=SerialPolicy(False))
+
 _EMULATED = TilePolicy(64, 32, 32, 8, unrolls=False, small=(64, 32, 32))
 TILES = Policies("matmul", gpu=TilePolicy(256, 128, 128, 16), cpu=_EMULATED, emulated=_EMULATED)
 
 _EMULATED_CORES = TilePolicy(64, 32, 32, 32, small=(64, 32, 32))
-CORES = Policies("matmul_cores", gpu=TilePolicy(128, 128, 128, 32), cpu=_EMULATED_CORES, emulated=_EMULATED_CORES)
+CORES = Policies(
+    "matmul_cores", gpu=TilePolicy(128, 128, 128, 64, stages=1), cpu=_EMULATED_CORES, emulated=_EMULATED_CORES
+)
 
 _DIRECT = DirectPolicy(128, (1, 8, 32, 128), 4, 16, 4, 4, thin=8)
 DIRECT = Policies(
     "matmul_direct",
     gpu=_DIRECT,
     plain_gpu=replace(_DIRECT, teams=(1, 8, 32)),
-    cpu=DirectPolicy(1, (1,), 4, 128, 1, 4, thin=1 << 31, wanted_threads=64),
+    cpu=DirectPolicy(1, (1,), 4, 32, 1, 2, thin=4, wanted_threads=64),
     # lavapipe cuts loops short after 65,535 iterations.
     emulated=DirectPolicy(32, (1, 8), 2, 16, 1, 2, thin=4, wanted_threads=1 << 9, longest_piece=1 << 14),
 )
