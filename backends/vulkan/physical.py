@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
 from shoal.backends.support.hardware import (
@@ -15,15 +14,13 @@ from shoal.backends.support.hardware import (
     wants_build_logs,
 )
 from shoal.backends.vulkan import statistics
+from shoal.backends.vulkan.instance import VULKAN_1_2, VULKAN_1_3, c_strings, label_functions, shared_instance
 from shoal.backends.vulkan.native import (
     INSTALL_HINT,
-    NULL,
     chain,
-    check,
     create,
     extension_names,
     ffi,
-    instance_function,
     lib,
     listed,
     struct,
@@ -33,8 +30,6 @@ from shoal.backends.vulkan.tile_shapes import tile_shapes
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 
-_VULKAN_1_2 = 1 << 22 | 2 << 12
-_VULKAN_1_3 = 1 << 22 | 3 << 12
 _MOST_PUSH_BYTES = 256
 
 _REQUIRED = ("bufferDeviceAddress", "shaderInt64", "scalarBlockLayout")
@@ -72,30 +67,6 @@ _SUBGROUP_OPERATIONS = sum(
 )
 
 
-def _c_strings(names: set[str]) -> list[Any]:
-    return [ffi.new("char[]", name.encode()) for name in sorted(names)]
-
-
-@cache
-def _instance() -> tuple[Any, set[str]]:
-    """The one instance, and its extensions."""
-    portability = "VK_KHR_portability_enumeration"  # without it MoltenVK isn't listed
-    extensions = extension_names(lib.vkEnumerateInstanceExtensionProperties) & {portability, "VK_EXT_debug_utils"}
-    names = _c_strings(extensions)
-    pointers, engine = ffi.new("char *[]", names), ffi.new("char[]", b"Shoal")
-    application = struct("ApplicationInfo", pEngineName=engine, apiVersion=_VULKAN_1_3)
-    info = struct(
-        "InstanceCreateInfo",
-        flags=lib.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portability in extensions else 0,
-        pApplicationInfo=application,
-        enabledExtensionCount=len(names),
-        ppEnabledExtensionNames=pointers,
-    )
-    handle = ffi.new("VkInstance *")
-    check(lib.vkCreateInstance(info, NULL, handle), "find a driver")
-    return handle[0], extensions
-
-
 def best_family(families: Any, computing: list[int], vendor: str) -> int:
     """NVIDIA gives a queue that can also draw less shared memory, so fewer groups run at once."""
     if vendor == "nvidia":
@@ -109,7 +80,7 @@ def physical_devices() -> list[PhysicalDevice]:
     """Each device once, whether or not Shoal can use it."""
     try:
         with quiet_vulkan_layers():
-            handles = listed(lib.vkEnumeratePhysicalDevices, "VkPhysicalDevice", _instance()[0])
+            handles = listed(lib.vkEnumeratePhysicalDevices, "VkPhysicalDevice", shared_instance()[0])
     except (DeviceError, MemoryError) as error:
         raise DeviceError(f"{error}. {INSTALL_HINT}") from None
     distinct: dict[object, PhysicalDevice] = {}
@@ -129,12 +100,12 @@ class PhysicalDevice:
         self.discrete: bool = properties.deviceType == lib.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
         self.identity: object = handle
         self.lacks = ["Vulkan 1.2"]
-        if properties.apiVersion < _VULKAN_1_2:
+        if properties.apiVersion < VULKAN_1_2:
             return
         self._listed_extensions = extension_names(lib.vkEnumerateDeviceExtensionProperties, handle)
         if not wants_build_logs():
             self._listed_extensions.discard(statistics.EXTENSION)
-        self._extensions = self._listed_extensions | (_CORE_IN_1_3 if properties.apiVersion >= _VULKAN_1_3 else set())
+        self._extensions = self._listed_extensions | (_CORE_IN_1_3 if properties.apiVersion >= VULKAN_1_3 else set())
         self._query_features()
         self.logs_builds = "pipelineExecutableInfo" in self._features
         self._core = self._query("Vulkan11Properties")
@@ -231,7 +202,7 @@ class PhysicalDevice:
             names.add("loop_budget")
         if "Mesa" in text(driver.driverInfo):
             names.add("reassociates")
-        if shapes := tile_shapes(_instance()[0], self._handle, self._features, self.subgroup_size):
+        if shapes := tile_shapes(shared_instance()[0], self._handle, self._features, self.subgroup_size):
             names.add("matrix")
         return Target(
             language="glsl",
@@ -251,7 +222,7 @@ class PhysicalDevice:
 
     def open(self) -> Any:
         """A new `VkDevice` with one queue."""
-        names = _c_strings(self._listed_extensions & {*_FEATURE_STRUCTS, _EXPORT, "VK_KHR_portability_subset"})
+        names = c_strings(self._listed_extensions & {*_FEATURE_STRUCTS, _EXPORT, "VK_KHR_portability_subset"})
         pointers, priority = ffi.new("char *[]", names), ffi.new("float *", 1.0)
         queue = struct(
             "DeviceQueueCreateInfo", queueFamilyIndex=self.queue_family, queueCount=1, pQueuePriorities=priority
@@ -267,22 +238,4 @@ class PhysicalDevice:
         )
 
     def label_functions(self) -> tuple[Any, Any] | None:
-        """The functions that begin and end a label, if a debugger or profiler is there to show it."""
-        instance, extensions = _instance()
-        if "VK_EXT_debug_utils" not in extensions:
-            return None
-        if "VK_EXT_tooling_info" in self._extensions:
-            list_tools = instance_function(instance, "vkGetPhysicalDeviceToolPropertiesEXT")
-        elif self._properties.apiVersion >= _VULKAN_1_3:
-            list_tools = instance_function(instance, "vkGetPhysicalDeviceToolProperties")
-        else:
-            return None
-        if not list_tools:
-            return None
-        structure_type = lib.VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_TOOL_PROPERTIES
-        tools = listed(list_tools, "VkPhysicalDeviceToolProperties", self._handle, sType=structure_type)
-        purposes = lib.VK_TOOL_PURPOSE_DEBUG_MARKERS_BIT_EXT | lib.VK_TOOL_PURPOSE_TRACING_BIT
-        if not any(tool.purposes & (purposes | lib.VK_TOOL_PURPOSE_PROFILING_BIT) for tool in tools):
-            return None
-        begin, end = (instance_function(instance, f"vkCmd{step}DebugUtilsLabelEXT") for step in ("Begin", "End"))
-        return begin, end
+        return label_functions(self._handle, self._extensions, self._properties.apiVersion)
