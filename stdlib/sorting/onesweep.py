@@ -30,7 +30,7 @@ from shoal.stdlib.sorting.digits import (
     task_of,
 )
 from shoal.stdlib.sorting.order import size_of
-from shoal.stdlib.sorting.sweep_tiles import load_tile, put_field, scatter_tile, stage
+from shoal.stdlib.sorting.sweep_tiles import load_tile, put_field, scatter_columns, scatter_keys, stage
 
 _TILE, _TASK, _SHIFT, _LOWER_HALF = range(4)
 
@@ -136,6 +136,12 @@ def sweep(sources: Any, targets: Any, ledger: Any, turn: i32, flips: i32, is_flo
         if len(sources) > 1 or policy.rounds > 1:
             put_field(slots, k, 16, slot)
 
+    # If there are registers for them, the first values are in flight during the look-back.
+    loaded = (
+        held,
+        *[load_tile(column, start, count, policy) for column in (sources[1:2] if policy.rounds == 1 else ())],
+    )
+
     def digit_of_key(key: Any) -> Any:
         return digit_in(key, shift)
 
@@ -147,4 +153,7 @@ def sweep(sources: Any, targets: Any, ledger: Any, turn: i32, flips: i32, is_flo
     _for_own_bins(locate, policy)
     barrier()
 
-    scatter_tile(held, staged, slots, destinations, sources, targets, start, count, digit_of_key, zero, policy)
+    if len(sources) == 1 and policy.rounds == 1:
+        scatter_keys(staged, destinations, targets[0], count, digit_of_key, policy)
+    else:
+        scatter_columns(loaded, staged, slots, destinations, sources, targets, start, count, digit_of_key, zero, policy)

@@ -14,7 +14,7 @@ from shoal.stdlib.base.tiles import ceil_div
 from shoal.stdlib.base.views import Source
 from shoal.stdlib.sorting import onesweep, radix_portable, radix_serial
 from shoal.stdlib.sorting.digits import BINS, COUNTS, count_digits, pack_flips
-from shoal.stdlib.sorting.tuning import RADIX, Radix, compute_units, fit_radix
+from shoal.stdlib.sorting.tuning import RADIX, Radix, compute_units, fit_radix, with_long_tiles
 
 _WORDS = {1: U8, 2: U16, 4: U32, 8: U64}
 _MOST_HISTOGRAM_ITEMS = 8192  # for each thread, which keeps within a software driver's budget for loops
@@ -34,7 +34,10 @@ def radix_sort(sources: Sequence[Source], targets: Sequence[Array], key_count: i
     device, shape = targets[0].device, targets[0].shape
     elements = [target._kind.element for target in targets]
     sizes = [element.size for element in elements]
-    policy = fit_radix(RADIX.pick(device._target), device, max(sizes), len(targets) > 1)
+    policy = RADIX.pick(device._target)
+    if shape[0] >= policy.long_tiles_from and key_count == 1 and len(sizes) <= 2 and elements[0] in (I32, U32):
+        policy = with_long_tiles(policy, device) if max(sizes) == 4 else policy
+    policy = fit_radix(policy, device, max(sizes), len(targets) > 1)
     passes = sum(sizes[:key_count])
 
     # The last pass has to write the targets. A source that the first can't read goes to the copy that it doesn't write.

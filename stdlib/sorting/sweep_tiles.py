@@ -42,8 +42,23 @@ def stage(staged: Any, slot: Any, item: Any, policy: Any) -> None:
         staged[slot] = staged.dtype(item)
 
 
-def scatter_tile(
-    keys: Any,
+def scatter_keys(staged: Any, destinations: Any, target: Any, count: Any, digit_of_key: Any, policy: Any) -> None:
+    """Writes a tile of keys that is all in `staged`. Neighbouring threads write neighbouring elements."""
+
+    def write(i: Any) -> None:
+        key = target.dtype(staged[i])
+        target[destinations[digit_of_key(key)] + i] = key
+
+    if count == len(staged):
+        for k in steps(policy.items, policy):
+            write(k * policy.threads + local_index())
+    else:
+        for i in range(local_index(), count, policy.threads):
+            write(i)
+
+
+def scatter_columns(
+    held: Any,
     staged: Any,
     slots: Any,
     destinations: Any,
@@ -55,10 +70,9 @@ def scatter_tile(
     zero: Any,
     policy: Any,
 ) -> None:
-    """Each column goes through `staged`, so that neighbouring threads write neighbouring elements.
+    """Writes each column through `staged`, in as many rounds as it takes. The keys' first round is there already.
 
-    Longer runs make better use of device memory, so a tile may be larger than `staged`, and pass through it in rounds.
-    The keys' first round is there already.
+    `held` has the items of the first columns, as far as they are loaded.
     """
     threads, room, t = policy.threads, len(staged), local_index()
     share = policy.items // policy.rounds
@@ -74,7 +88,7 @@ def scatter_tile(
             targets[column][place] = item
 
     for column in unroll(len(targets)):
-        items = keys if column == 0 else load_tile(sources[column], start, count, policy)
+        items = held[column] if column < len(held) else load_tile(sources[column], start, count, policy)
         for turn in unroll(policy.rounds):
             if column or turn:
                 barrier()
@@ -84,7 +98,8 @@ def scatter_tile(
                 for k in steps(policy.items, policy):
                     stage(staged, _field(slots, k, 16) - turn * room, items[k], policy)
                 barrier()
-            if count == threads * policy.items:
+            # Only long tiles get a second path for whole ones: NVIDIA's Vulkan ran at half speed with one.
+            if policy.rounds > 1 and count == threads * policy.items:
                 for k in steps(share, policy):
                     write(column, turn, k, True)
             else:

@@ -24,8 +24,9 @@ class Radix:
     pair_items: int = 38
     wide_items: int = 19  # if keys or values have 64 bits
     wide_pair_items: int = 19
-    rounds: int = 2  # the most parts in which a tile passes through shared memory, if it doesn't fit at once
+    rounds: int = 1  # the most parts in which a tile passes through shared memory, if it doesn't fit at once
     shared_bytes: int = 48 << 10
+    long_tiles_from: int = 1 << 24  # keys, from which `_LONG_TILES` applies
     unrolled: bool = True
     window: int = 4  # earlier tiles that a look-back reads at once
     polls: int = 32  # fruitless reads before it counts a tile itself
@@ -63,13 +64,17 @@ RADIX = Policies(
         wide_items=42,
         wide_pair_items=42,
         unrolled=False,
-        rounds=1,
         polls=4,
         histogram_columns=8,
         histogram_loads=1,
         groups_per_unit=1,
     ),
 )
+# A long sort is bound by how short each bin's run of writes is. Tiles that take two rounds lengthen the runs, but need
+# twice the registers, so they are used only where they have been measured to pay: `items` and `pair_items`, for
+# 32-bit integers, by vendor and language.
+_LONG_TILES = {("nvidia", "opencl"): (60, 60), ("nvidia", "wgsl"): (76, 38)}
+
 MERGE_SORT = Policies("merge_sort", gpu=Merging(256, 23), cpu=Merging(1, 4096), emulated=Merging(64, 7, unrolled=False))
 MERGE = Policies("merge", gpu=Merging(256, 23), cpu=Merging(1, 1 << 14), emulated=Merging(64, 7, unrolled=False))
 TOP_K = Policies(
@@ -84,6 +89,14 @@ def compute_units(device: Device) -> int:
     """A generous guess, where the API doesn't say."""
     target = device._target
     return target.compute_units or (128 if target.kind == "gpu" else 8)
+
+
+@functools.lru_cache(256)
+def with_long_tiles(policy: Radix, device: Device) -> Radix:
+    target = device._target
+    if (found := _LONG_TILES.get((target.vendor, target.language))) is None or policy.form != "onesweep":
+        return policy
+    return replace(policy, items=found[0], pair_items=found[1], rounds=2)
 
 
 @functools.lru_cache(256)

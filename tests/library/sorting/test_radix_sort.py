@@ -23,7 +23,7 @@ import shoal
 from shoal.backends.sim.driver import DEFAULT_TARGET
 from shoal.runtime.devices import simulator
 from shoal.stdlib.sorting import digit_look_back
-from shoal.stdlib.sorting.tuning import RADIX
+from shoal.stdlib.sorting.tuning import RADIX, with_long_tiles
 
 SMALL_TILES = {"shortest": 1, "items": 3, "pair_items": 3, "wide_items": 3, "wide_pair_items": 3}
 
@@ -103,6 +103,16 @@ def test_tiles_that_pass_through_shared_memory_in_rounds():
             x = make("f4", n, "random" if n > 2000 else "special")
             assert_same(shoal.sort(x), x[ordering(x)])
             check_pairs(x, (np.arange(n, dtype="i4"), make("u1", n)))
+
+
+def test_long_tiles(plain_device):
+    if with_long_tiles(policy := RADIX.pick(plain_device._target), plain_device) is policy:
+        pytest.skip("the device has no long tiles")
+    with RADIX.override(long_tiles_from=1):
+        for n, pattern in [(9000, "few"), (1_000_003, "random")]:
+            x = make("i4", n, pattern)
+            assert_same(shoal.sort(x, descending=True), np.sort(x)[::-1])
+            assert_same(shoal.argsort(x), np.argsort(x, kind="stable").astype("i4"))
 
 
 @pytest.mark.parametrize(("dtype", "has_values"), [("u4", False), ("f4", True)])
