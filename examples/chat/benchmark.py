@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import functools
 import importlib.util
+import multiprocessing
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,7 +18,7 @@ import numpy as np
 
 import shoal
 
-from .checkpoint import Config, Tensors, parse_config, random_tensors
+from .checkpoint import Tensors, parse_config, random_tensors
 from .layers import PRECISIONS, as_held
 from .model import Llama
 
@@ -33,6 +35,7 @@ SETTINGS = {
     "rope_theta": 100000.0,
     "tie_word_embeddings": True,
 }
+CONFIG = parse_config(SETTINGS)
 PROMPT = list(range(100, 132))
 # For the logits' error, as a share of their norm, against `transformers` in f32 on the same rounded weights.
 _TOLERANCES = {"f32": 1e-4, "f16": 0.02, "int8": 0.02, "int4": 0.02}
@@ -63,45 +66,77 @@ def _after_prompt(model: Llama) -> Iterator[int]:
     return model.generate()
 
 
-def _ours(config: Config, tensors: Tensors, device: shoal.Device, precision: str, options: Any) -> Row:
+def _announced(row: Row) -> Row:
+    print(f"{row.name}, {row.precision}: {row.rate:.1f} tokens a second, unchecked", file=sys.stderr, flush=True)
+    return row
+
+
+def _loaded(device: shoal.Device, tensors: Tensors, precision: str) -> Llama:
     with device:
-        model = Llama(config, tensors, precision)
+        return Llama(CONFIG, tensors, precision)
+
+
+def _ours(model: Llama, device: shoal.Device, precision: str, options: Any) -> Row:
     model.feed(PROMPT)
     logits = model.logits()
     rate = _rate(functools.partial(_after_prompt, model), options.tokens, options.seconds)
-    print(f"{device}, {precision}: {rate:.1f} tokens a second, not yet checked", file=sys.stderr, flush=True)
+    row = _announced(Row(f"Shoal on {device}", precision, rate, logits))
     if options.kernels:
         stream = _after_prompt(model)
         next(stream)
         with shoal.profile() as profile:
             next(stream)
         print(profile, file=sys.stderr, flush=True)
-    return Row(f"Shoal on {device}", precision, rate, logits)
+    return row
 
 
-def _theirs(config: Config, tensors: Tensors, options: Any) -> tuple[Any, list[Row]]:
-    """The expected logits for each precision, and the peers' rows."""
+@functools.cache
+def _in_torch(precision: str = "f32", spec: str | None = None) -> Any:
     import torch
 
     from . import peers
 
-    has_gpu = torch.cuda.is_available()
-    place = "cuda" if has_gpu else "cpu"
-    model = peers.in_transformers(SETTINGS, tensors, place)
-    expected = dict.fromkeys(("f32", "f16"), peers.eager_logits(model, PROMPT)[-1])
-    for quantized in set(options.precision or ()) - set(expected):
-        rounded = peers.in_transformers(SETTINGS, as_held(tensors, quantized), place)
-        expected[quantized] = peers.eager_logits(rounded, PROMPT)[-1]
-    precision, where = ("f16", "") if has_gpu else ("f32", " on the CPU")
-    if has_gpu:
-        model.half()
+    tensors = random_tensors(CONFIG)
+    if spec:
+        with shoal.device(spec):
+            tensors = as_held(tensors, precision)
+    return peers.in_transformers(SETTINGS, tensors, "cuda" if torch.cuda.is_available() else "cpu")
+
+
+def _expected_logits(precisions: Sequence[str], spec: str) -> dict[str, Any]:
+    from . import peers
+
+    expected = dict.fromkeys(("f32", "f16"), peers.eager_logits(_in_torch(), PROMPT)[-1])
+    for quantized in set(precisions) - set(expected):
+        expected[quantized] = peers.eager_logits(_in_torch(quantized, spec), PROMPT)[-1]
+    return expected
+
+
+def _theirs(options: Any) -> list[Row]:
+    from . import peers
+
+    has_gpu = _in_torch().device.type == "cuda"
+    model, precision, where = (peers.halved(_in_torch()), "f16", "") if has_gpu else (_in_torch(), "f32", " on the CPU")
     list(islice(peers.eager_tokens(model, PROMPT), 3))
     rate = _rate(lambda: peers.eager_tokens(model, PROMPT), options.tokens, options.seconds)
-    rows = [Row(f"transformers, eager{where}", precision, rate, peers.eager_logits(model, PROMPT)[-1])]
-    graphed = peers.Graphed(model, config, -(-(len(PROMPT) + options.tokens + 1) // 64) * 64)
+    eager = _announced(Row(f"transformers, eager{where}", precision, rate, peers.eager_logits(model, PROMPT)[-1]))
+    graphed = peers.Graphed(model, CONFIG, -(-(len(PROMPT) + options.tokens + 1) // 64) * 64)
     rate = _rate(lambda: graphed.tokens(PROMPT), options.tokens, options.seconds)
     next(graphed.tokens(PROMPT))
-    return expected, [*rows, Row(f"torch{where or ' with CUDA graphs'}", precision, rate, graphed.logits())]
+    return [eager, _announced(Row(f"torch{where or ' with CUDA graphs'}", precision, rate, graphed.logits()))]
+
+
+def _measure(devices: Sequence[shoal.Device], options: Any) -> tuple[dict[str, Any], list[Row]]:
+    """The expected logits for each precision, and the rows, with eager `transformers` first."""
+    precisions = options.precision or ["f16"]
+    # Both sides take long to load, so they do it together, in two processes. They are timed one after the other.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as in_torch:
+        loading = in_torch.submit(_expected_logits, precisions, str(devices[0]))
+        tensors = random_tensors(CONFIG)
+        models = [(_loaded(device, tensors, p), device, p) for device in devices for p in precisions]
+        expected = loading.result()
+        rows = [_ours(*entry, options) for entry in models]
+        return expected, in_torch.submit(_theirs, options).result() + rows
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -109,7 +144,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--device", action="append", help="repeat for several (default: the best of each backend)")
     parser.add_argument("--precision", action="append", choices=PRECISIONS, help="repeat for several (default: f16)")
     parser.add_argument("--tokens", type=int, default=128, help="in each round (default: %(default)s)")
-    parser.add_argument("--seconds", type=float, default=1.5, help="for each row (default: %(default)s)")
+    parser.add_argument("--seconds", type=float, default=1.2, help="for each row (default: %(default)s)")
     parser.add_argument("--kernels", action="store_true", help="show each kernel's time on the device")
     options = parser.parse_args(argv)
     if not 1 <= options.tokens <= 2000:
@@ -121,21 +156,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         devices = [shoal.device(spec) for spec in options.device or backends]
     except shoal.DeviceError as error:
         parser.error(str(error))
-    config = parse_config(SETTINGS)
-    tensors = random_tensors(config)
-    precisions = options.precision or ["f16"]
-    rows = [_ours(config, tensors, device, precision, options) for device in devices for precision in precisions]
-    with devices[0]:
-        expected, others = _theirs(config, tensors, options)
-
+    expected, rows = _measure(devices, options)
     print(f"Random weights in SmolLM2-135M's shapes on both sides; {options.tokens} tokens after {len(PROMPT)}.")
     print(*[f"{device}: {device.name}" for device in devices], sep="\n", end="\n\n")
     print("| Decoder | Weights | Tokens a second | Against eager | Error in the logits |\n|---|---|---|---|---|")
     are_right = True
-    for row in others + rows:
+    for row in rows:
         error = float(np.linalg.norm(row.logits - expected[row.precision]) / np.linalg.norm(expected[row.precision]))
         is_right = error <= _TOLERANCES[row.precision]
-        speed = f"{row.rate:.1f} | {row.rate / others[0].rate:.2f}" if is_right else "wrong | wrong"
+        speed = f"{row.rate:.1f} | {row.rate / rows[0].rate:.2f}" if is_right else "wrong | wrong"
         print(f"| {row.name} | {row.precision} | {speed} | {error:.1e} |")
         are_right &= is_right
     return int(not are_right)

@@ -23,6 +23,14 @@ def in_transformers(settings: dict[str, Any], tensors: Tensors, device: str) -> 
     return model.eval()
 
 
+def halved(model: Any) -> Any:
+    """As if it had been loaded in f16, which leaves the rotary frequencies in f32."""
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each length of the cache, which isn't decoding time
+    for parameter in model.parameters():
+        parameter.data = parameter.data.half()
+    return model
+
+
 @torch.no_grad()
 def eager_logits(model: Any, tokens: Sequence[int]) -> Any:
     """For the token after each of these."""

@@ -40,13 +40,13 @@ def test_quantised_weights_on_every_device(shoal_device, bits, rng, outputs, len
     w = normal(rng, (outputs, length))
     scaled = w * np.float32(10) ** rng.integers(-30, 30, (outputs, 1), np.int8)
     check_rounding(scaled, nn.quantize(scaled, bits))
-    check_linear(normal(rng, length if bits == 4 else (3, length)), nn.quantize(w, bits), normal(rng, outputs))
+    check_linear(normal(rng, length if bits == 4 else (2, length)), nn.quantize(w, bits), normal(rng, outputs))
 
 
 @settings(max_examples=6)
-@given(generators, st.integers(3, 8), st.integers(1, 40), st.integers(1, 20).map(lambda k: 8 * k))
-def test_float_weights_on_every_device(shoal_device, rng, count, outputs, length):
-    x, w = normal(rng, (count, length), np.float16), normal(rng, (outputs, length), np.float16)
+@given(generators, st.integers(1, 40), st.integers(0, 20).map(lambda k: 4 * k + 2))
+def test_float_weights_on_every_device(shoal_device, rng, outputs, length):
+    x, w = normal(rng, (2, length), np.float16), normal(rng, (outputs, length), np.float16)
     check_linear(x, w, normal(rng, outputs), np.float16)
 
 
@@ -85,7 +85,8 @@ def test_an_infinite_weight_stays_infinite(sim_device):
 
 def test_types_views_and_empty_axes(sim_device):
     rng = np.random.default_rng(0)
-    x, w, bias = normal(rng, (2, 3, 8)), normal(rng, (8, 8)), normal(rng, 8)
+    x, w, bias = normal(rng, (1, 2, 8)), normal(rng, (8, 8)), normal(rng, 8)
+    check_linear(normal(rng, (3, 7, 2)), normal(rng, (9, 2)))
     check_linear(x.astype(np.float16), w)
     check_linear(x, w.astype(np.float64), dtype=np.float64)
     check_linear(x.astype(np.float16), nn.quantize(w, 4), dtype=np.float16)
