@@ -38,7 +38,8 @@ class _Narrow(Rewriter):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self._converts_halves = target.has("exact_half_conversions")
-        self._native = ("add", "sub", "mul", "fma") if target.has("half_arithmetic") else ()
+        fused = ("fma",) if target.has("fused_multiply_add") else ()
+        self._native = ("add", "sub", "mul", *fused) if target.has("half_arithmetic") else ()
         self._carriers: dict[Var, Var] = {}
         self._memories: dict[Memory, Memory] = {}
         self._functions: dict[Function, Function] = {}

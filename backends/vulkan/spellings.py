@@ -82,7 +82,8 @@ HELPERS = {
         for name in ("add", "sub", "mul")
     },
     "shoal_half_fma": """uint shoal_half_fma(uint a, uint b, uint c) {
-    return packFloat2x16(fma(unpackFloat2x16(a), unpackFloat2x16(b), unpackFloat2x16(c)));
+    precise f16vec2 exact = fma(unpackFloat2x16(a), unpackFloat2x16(b), unpackFloat2x16(c));
+    return packFloat2x16(exact);
 }""",
     # In a function of its own, `precise` doesn't spread to the operands and keep their products from being fused.
     **{

@@ -8,7 +8,7 @@ from typing import Any
 from shoal.backends.vulkan.glslang import compiles
 from shoal.backends.vulkan.native import instance_function, lib, listed
 
-_NEEDED = ("cooperativeMatrix", "vulkanMemoryModel")
+_NEEDED = ("cooperativeMatrix", "vulkanMemoryModel", "vulkanMemoryModelDeviceScope")
 # By operand type: the feature that it needs, its component type and that of the sums, and the most that K may be.
 _OPERANDS = {
     "f16": ("shaderFloat16", lib.VK_COMPONENT_TYPE_FLOAT16_KHR, lib.VK_COMPONENT_TYPE_FLOAT32_KHR, 16),

@@ -53,7 +53,7 @@ def _factors(lines: Lines, x: Any, first: int, depth: int, run: int, sums: Any) 
             [x[(place, depth + k) if lines.is_deep else (depth + k, place)] for k in range(run)] for place in places
         ]
     elif lines.is_deep:
-        found = [load(aligned(x, run), (place, depth), run) for place in places]  # type: ignore[misc]
+        found = [load(aligned(x, run), (place, depth), run) for place in places]
     else:
         across = [load(aligned(x, lines.count), (depth + k, first), lines.count) for k in range(run)]
         found = [[line[k] for line in across] for k in range(lines.count)]

@@ -47,7 +47,7 @@ def _block(panel: Panel, cells: Any, base: int, is_deep: bool, first: int, block
     else:
         own = (high * BLOCK + (row >> 1) * 4 + low * 2 + (row & 1)) * pitch + first // BLOCK
         pairs = load_fragments(cells, base + own + (step * 2 * BLOCK * pitch + block), True)
-        return [[byte_permute(*pairs[k : k + 2], picks) for k in (0, 2)] for picks in (_EVEN_BYTES, _ODD_BYTES)]
+        return [[byte_permute(pairs[k], pairs[k + 1], picks) for k in (0, 2)] for picks in (_EVEN_BYTES, _ODD_BYTES)]
     return (found[::2], found[1::2]) if is_left else (found[:2], found[2:])
 
 
@@ -76,5 +76,5 @@ def visit(total: Total, tiles: Any, take: Callable[[int, int, tuple[Any, ...]], 
                         values = even[0], odd[0], even[1], odd[1]
                         take(row + 2 * group + (i * BLOCK + half), column + 4 * member + j * BLOCK, values)
                 else:
-                    for j, values in enumerate(pairs):
-                        take(row + group + (i * BLOCK + half * _HALF), column + 2 * member + j * _HALF, values)
+                    for j, pair in enumerate(pairs):
+                        take(row + group + (i * BLOCK + half * _HALF), column + 2 * member + j * _HALF, tuple(pair))

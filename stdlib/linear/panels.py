@@ -26,7 +26,7 @@ def allocate(panel: Panel, name: str, stages: int = 1) -> Any:
 
 
 def read(panel: Panel, cells: Any, index: int) -> tuple[Any, ...]:
-    return cells[index] if panel.engine.held.itemsize == 8 else read_vector(cells, index)  # type: ignore[no-any-return]
+    return cells[index] if panel.engine.held.itemsize == 8 else read_vector(cells, index)
 
 
 def write(panel: Panel, cells: Any, index: int, values: tuple[Any, ...]) -> None:

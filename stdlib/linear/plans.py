@@ -21,6 +21,7 @@ from shoal.stdlib.linear.tuning import DirectPolicy, SerialPolicy, TilePolicy
 
 _USUAL_UNITS = 64  # where a GPU doesn't say how many it has
 _SMALLEST_TILE = 16
+_ROOM_FOR_LARGE_TILES = 32 << 10  # bytes of shared memory, on tensor cores
 _SHORTEST_PIECE = 256
 _MOST_TEAM_BYTES = 16 << 10  # of sums that a group passes through shared memory
 _WORTH_COPYING = 1 << 27  # products, from which tensor cores gain more from aligned operands than a copy costs
@@ -106,7 +107,8 @@ def _tiled(problem: Problem, engine: Engine, policy: TilePolicy, longest_piece: 
     word = value_type(engine.held).size
     threads, height, width = policy.threads, policy.rows, policy.columns
     is_idle = batches * ceil_div(rows, height) * ceil_div(columns, width) < units
-    if is_idle or min(rows, columns) <= policy.small[1] or word == 8:
+    is_cramped = engine.name != "threads" and target.limits.max_shared_bytes < _ROOM_FOR_LARGE_TILES
+    if is_idle or min(rows, columns) <= policy.small[1] or word == 8 or is_cramped:
         threads, height, width = policy.small
     (a, a_is_deep), (b, b_is_deep) = oriented(problem.a), oriented(problem.b)
 

@@ -73,26 +73,26 @@ def multiply_tiles(a: Any, b: Any, out: Any, finish: Any, piece: int, plan: Cons
     )
     sums = totals.zeroed(total)
     last = first + whole_steps * step
-    from_x, from_y = _fetch(left, x, row, last, ZERO), _fetch(right, y, column, last, ZERO)
+    from_x = _fetch(left, x, row, last, ZERO)
+    panels.write_all(left.panel, lefts, 0, from_x)
+    from_y = _fetch(right, y, column, last, ZERO)
+    panels.write_all(right.panel, rights, 0, from_y)
     done = 0
     while True:
-        stage = done % plan.stages
-        staged_x, staged_y = (
-            (left.panel, lefts, stage * left.panel.size),
-            (right.panel, rights, stage * right.panel.size),
-        )
-        panels.write_all(*staged_x, from_x)
-        panels.write_all(*staged_y, from_y)
         barrier()
+        now, following = done % plan.stages, (done + 1) % plan.stages
         has_more = done < whole_steps
         if has_more:  # these loads are under way while the products are worked out
             from_x = _fetch(left, x, row, first + done * step, INSIDE)
             from_y = _fetch(right, y, column, first + done * step, INSIDE)
-        totals.multiply_add(total, sums, staged_x, staged_y)
+        operands = (left.panel, lefts, now * left.panel.size), (right.panel, rights, now * right.panel.size)
+        totals.multiply_add(total, sums, *operands)
         if not has_more:
             break
         if plan.stages == 1:
             barrier()
+        panels.write_all(left.panel, lefts, following * left.panel.size, from_x)
+        panels.write_all(right.panel, rights, following * right.panel.size, from_y)
         done += 1
 
     def take(i: int, j: int, values: tuple[Any, ...]) -> None:

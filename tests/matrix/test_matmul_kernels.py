@@ -98,18 +98,17 @@ def test_the_ptx_assembles(monkeypatch):
     assert [check_ptx(source) for source in sources] == ["", ""]
 
 
-@pytest.mark.skipif(not THOROUGH, reason="it takes a GPU")
+LARGE = {
+    "aligned": [((1552, 336), (336, 1680), layouts) for layouts in ORIENTATIONS[::3]],
+    "ragged": [((1501, 333), (333, 1603), ORIENTATIONS[0]), ((40, 9008), (9008, 48), ORIENTATIONS[1])],
+    "thin": [((3, 4096), (4096, 2000), ORIENTATIONS[0]), ((999, 8192), (8192,), ORIENTATIONS[0])],
+}
+
+
 @pytest.mark.parametrize("dtype", [f32, f16, i8])
-def test_large_products(shoal_device, dtype):
-    if shoal_device._target.kind != "gpu":
-        pytest.skip("it takes a GPU")
-    result = i32 if dtype is i8 else f32
-    for layouts in ORIENTATIONS:
-        check_product((1552, 336), (336, 1680), dtype, layouts, result)
-    for a, b in [
-        ((1501, 333), (333, 1603)),
-        ((40, 9008), (9008, 48)),
-        ((3, 4096), (4096, 2000)),
-        ((999, 8192), (8192,)),
-    ]:
-        check_product(a, b, dtype, result=result)
+@pytest.mark.parametrize("kind", LARGE)
+def test_large_products(plain_device, dtype, kind):
+    if plain_device._target.kind != "gpu":
+        pytest.skip("only a GPU gets these kernels")
+    for a, b, layouts in LARGE[kind]:
+        check_product(a, b, dtype, layouts, i32 if dtype is i8 else f32)

@@ -14,7 +14,7 @@ from shoal.dsl.ir.printer import print_kernel
 
 def test_a_product_on_every_device(shoal_device):
     is_portable = "+portable" in str(shoal_device)
-    for dtype in (f16, i8) if THOROUGH else (i8,) if is_portable else (f16,):
+    for dtype in (f16, i8) if THOROUGH or "matrix" in shoal_device.features else (i8,) if is_portable else (f16,):
         check_tiles(dtype)
 
 

@@ -23,6 +23,7 @@ def check_half_arithmetic():
     with np.errstate(all="ignore"):
         error = (a.astype(f32) * b - a * b).astype(f16)
         expected = np.stack([a + b, a - b, a * b, (a.astype(f32) * 2 - b.astype(f32) * 4).astype(f16), error])
-    np.testing.assert_array_equal(out, expected)
+    for name, found, wanted in zip(("+", "-", "*", "f32", "fma"), out, expected, strict=True):
+        np.testing.assert_array_equal(found, wanted, name)
     is_number = ~np.isnan(expected[:3])
     np.testing.assert_array_equal(np.signbit(out[:3][is_number]), np.signbit(expected[:3][is_number]))

@@ -52,6 +52,8 @@ def placed(data, layout="rows"):
 
 
 def exact_product(a, b, dtype):
+    if np.dtype(dtype).kind != "f" and a.itemsize > 2:
+        return np.asarray(np.matmul(a.astype(np.int64), b.astype(np.int64))).astype(dtype)
     product = np.matmul(a.astype(np.float64), b.astype(np.float64))
     with np.errstate(over="ignore"):
         return np.asarray(product if np.dtype(dtype).kind == "f" else product.astype(np.int64)).astype(dtype)
