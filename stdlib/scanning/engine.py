@@ -31,7 +31,6 @@ class ScanPolicy:
     stride: int = 32  # the fewest words in a tile's status; a cache line of its own keeps polls from colliding
     spans: int = 4096  # the most, in reduce-then-scan
     shortest_span: int = 1024
-    holds_keys: bool = True  # else reduce_by_key reads each run's key again, and has registers for longer tiles
     stall: int = 0  # for tests: tiles whose number is a multiple of this stay silent
 
 
@@ -49,6 +48,14 @@ SELECT = Policies(
     emulated=ScanPolicy(threads=64, registers=4, run=1, polls=4, stride=1),
 )
 KEYED = Policies("keyed_scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_GPU, cpu=_ON_CPU, emulated=_EMULATED)
+RUNS = Policies(
+    "reduce_by_key",
+    gpu=ScanPolicy(256, 48),
+    ptx=ScanPolicy(384, 54),  # two such groups just fit the register file
+    plain_gpu=_PLAIN_GPU,
+    cpu=_ON_CPU,
+    emulated=_EMULATED,
+)
 
 
 @dataclass(frozen=True, eq=False)

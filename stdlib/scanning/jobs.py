@@ -19,9 +19,9 @@ from shoal.stdlib.base.elements import capacity, combine, join, put, put_run
 from shoal.stdlib.base.operands import Sink
 from shoal.stdlib.base.spans import Fold
 from shoal.stdlib.base.tiles import read_run
-from shoal.stdlib.base.views import Source, Zip, element_of
+from shoal.stdlib.base.views import Source, element_of
 from shoal.stdlib.operators import add
-from shoal.stdlib.scanning.marks import Heads, Marks
+from shoal.stdlib.scanning.marks import Marks
 
 _NO_MARKS = Marks()
 _ZERO = np.int32(0)
@@ -132,30 +132,28 @@ class Select(Job):
 
 
 class ReduceRuns(Job):
-    """Each head writes its key, and the total of the run before it. Items are values, or (key, value) pairs."""
+    """Items are (key, value) pairs. Each head writes its key, and the total of the run before it."""
 
     closes = True
 
-    def __init__(self, values: Source, heads: Heads, op: Operator, init: Any, outs: Sink, count_out: Any) -> None:
-        self.keys, self.holds_keys = heads.reads[0], heads.held == "pair"
-        source = Zip((self.keys, values)) if self.holds_keys else values
-        super().__init__(source, heads, Restarting(op, counts=True), tuple_type(I32, element_of(values)))
+    def __init__(
+        self, pairs: Source, heads: Marks, op: Operator, init: Any, value: ValueType, outs: Sink, count_out: Any
+    ) -> None:
+        super().__init__(pairs, heads, Restarting(op, counts=True), tuple_type(I32, value))
         self.inner_op, self.init, self.count_out = op, init, count_out
         self.keys_out, self.values_out = outs
 
     def lifted(self, items: tuple[Any, ...], marks: tuple[bool, ...]) -> tuple[Any, ...]:
-        values = tuple(item[1] for item in items) if self.holds_keys else items
         return tuple(
-            (int(marks[k]), _started(self.inner_op, self.init, marks[k], values[k])) for k in range(len(items))
+            (int(marks[k]), _started(self.inner_op, self.init, marks[k], items[k][1])) for k in range(len(items))
         )
 
     def write(self, first: int, items: tuple[Any, ...], marks: tuple[bool, ...], totals: tuple[Any, ...]) -> None:
         room = min(capacity(self.keys_out), capacity(self.values_out))
-        keys = tuple(item[0] for item in items) if self.holds_keys else read_run(self.keys, first, len(items))
         for k in unroll(len(items)):
             run = assume(totals[k + 1][0], low=1) - 1
             if marks[k] & (run < room):
-                put(self.keys_out, run, keys[k])
+                put(self.keys_out, run, items[k][0])
                 if k > 0 or run > 0:
                     put(self.values_out, run - 1, totals[k][1])
 

@@ -15,7 +15,7 @@ from shoal.stdlib.base.operands import Call
 from shoal.stdlib.base.shapes import require_one_axis, require_same_length
 from shoal.stdlib.base.views import Constant, Source, Zip, element_of, flattened
 from shoal.stdlib.operators import add
-from shoal.stdlib.scanning.engine import KEYED
+from shoal.stdlib.scanning.engine import RUNS
 from shoal.stdlib.scanning.jobs import ReduceRuns, Select
 from shoal.stdlib.scanning.marks import Heads
 from shoal.stdlib.scanning.selections import Selection, select
@@ -83,9 +83,9 @@ def _heads(call: Call, keys: Source, equal: Operator | None, held: str) -> Heads
 def _reduce_runs(
     call: Call, keys: Source, values: Source, op: Operator, init: Any, equal: Any, out: Any, count_out: Any
 ) -> tuple[Any, Any]:
-    heads = _heads(call, keys, equal, "pair" if KEYED.pick(call.device._target).holds_keys else "")
+    heads = _heads(call, keys, equal, "pair")
     selection = Selection(call, keys.shape[0], out, count_out)
     sinks = selection.pair(element_of(keys), element_of(values))
-    selection.run(ReduceRuns(values, heads, op, init, sinks, selection.counter), KEYED)
+    selection.run(ReduceRuns(Zip((keys, values)), heads, op, init, element_of(values), sinks, selection.counter), RUNS)
     count = selection.count()
     return selection.finish(sinks[0], count), selection.finish(sinks[1], count)

@@ -79,7 +79,7 @@ def test_the_policies_of_other_devices(like):
     n = 70_001 if like == "gpu" else 9001
     x, keys = numbers(n, "i4", 1), keys_in_runs(n, 3)
     fields = {"shortest_span": 256} if like == "cpu" else {}
-    with policies("scan", "select", "keyed_scan", like=like, **fields):
+    with policies("scan", "select", "reduce_by_key", like=like, **fields):
         assert_same(shoal.inclusive_scan(x), x.cumsum(dtype=np.int32))
         assert_same(shoal.copy_if(x, lambda v: v > 0), x[x > 0])
         assert_same(shoal.reduce_by_key(keys, x)[1], np.add.reduceat(x, run_starts(keys), dtype=np.int32))

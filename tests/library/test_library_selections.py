@@ -58,14 +58,20 @@ def test_runs(n, seed):
     assert_same(shoal.reduce_by_key(keys, values, init=4, dtype=i32), (keys[starts], totals))
 
 
-@pytest.mark.parametrize("holds_keys", [True, False])
-def test_reduce_by_key_keeps_order_past_stalled_tiles(each_width, holds_keys):
+def test_reduce_by_key_keeps_order_past_stalled_tiles(each_width):
     starts, stops = intervals(1100)
     keys = np.searchsorted([1, 2, 300, 1099], np.arange(1100), "right").astype(np.int32)
     heads = run_starts(keys)
-    with policies("keyed_scan", stall=2, holds_keys=holds_keys):
+    with policies("reduce_by_key", stall=2):
         found = shoal.reduce_by_key(keys, (starts + keys, stops + keys), abut)
     assert_same(found, (keys[heads], ((starts + keys)[heads], (stops + keys)[np.r_[heads[1:], 1100] - 1])))
+
+
+def test_groups_of_twelve_subgroups():
+    keys, values = np.arange(16_001, dtype=np.int32) // 13, numbers(16_001, "u4", 0)
+    with policies("reduce_by_key", like="ptx"):
+        totals = shoal.reduce_by_key(keys, values)[1]
+    assert_same(totals, np.add.reduceat(values, run_starts(keys), dtype=np.uint32))
 
 
 def test_runs_keep_their_first_key():
