@@ -22,6 +22,13 @@ _SIZEABLE_THREADS = 8192  # fewer aren't worth weighing
 _QUIET_SECONDS = 0.001
 
 
+def dispatch_bytes(threads: int, buffers: Sequence[Buffer]) -> int:
+    """A dispatch's cost is unknown, so is guessed from its threads and its buffers' `size`."""
+    if threads < _SIZEABLE_THREADS:
+        return 0
+    return max(threads * _BYTES_PER_THREAD, sum([buffer.size for buffer in buffers]))
+
+
 class PacedStream(ABC):
     def __init__(self) -> None:
         self._commands = 0
@@ -42,14 +49,20 @@ class PacedStream(ABC):
         self._submitted_at = perf_counter()
 
     def dispatched(self, threads: int, buffers: Sequence[Buffer]) -> None:
-        """Notes a dispatch. Its cost is unknown, so is guessed from its threads and its buffers' `size`."""
-        self._commands += 1
         if threads >= _SIZEABLE_THREADS:
-            self._bytes += max(threads * _BYTES_PER_THREAD, sum([buffer.size for buffer in buffers]))
-            # A host that seldom submits is busy with other things, which the device's work should overlap.
-            if self._bytes >= _BATCH_BYTES or perf_counter() - self._submitted_at > _QUIET_SECONDS:
-                self.submit()
+            self.dispatched_many(1, dispatch_bytes(threads, buffers))
+            return
+        self._commands += 1
         if self._commands >= _BATCH_COMMANDS:
+            self.submit()
+
+    def dispatched_many(self, count: int, size: int) -> None:
+        """`size` is the sum of their `dispatch_bytes`."""
+        self._commands += count
+        self._bytes += size
+        is_full = self._commands >= _BATCH_COMMANDS or self._bytes >= _BATCH_BYTES
+        # A host that seldom submits is busy with other things, which the device's work should overlap.
+        if is_full or (size and perf_counter() - self._submitted_at > _QUIET_SECONDS):
             self.submit()
 
     def transferred(self, size: int) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 
 from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
 from shoal.backends.support.budget import UNKNOWN, Budget, host_memory
-from shoal.backends.support.reissue import Reissue
 from shoal.backends.support.staging import SMALL_BYTES, Staging
 from shoal.backends.support.stopwatch import TIMERS, Interval, Stopwatch
 from shoal.backends.webgpu.memory import Buffer, DownloadSlot, UploadSlot
@@ -17,6 +16,7 @@ from shoal.backends.webgpu.native import lib, struct
 from shoal.backends.webgpu.physical import PhysicalDevice
 from shoal.backends.webgpu.probe import probe_subgroups
 from shoal.backends.webgpu.program import Program, ProgramBuilder
+from shoal.backends.webgpu.recording import Recording
 from shoal.backends.webgpu.stream import Stream
 from shoal.dsl.diagnostics import DeviceError, UnsupportedError
 
@@ -77,8 +77,8 @@ class WebGPUDriver:
     def compile(self, shader: Shader, cache: BlobCache) -> Program:
         return self._programs.build(shader)
 
-    def record(self, commands: Sequence[Command]) -> Reissue:
-        return Reissue(self, commands)
+    def record(self, commands: Sequence[Command]) -> Recording:
+        return Recording(self, self._stream, commands)
 
     def synchronize(self) -> None:
         self._stream.synchronize()

@@ -26,7 +26,7 @@ class Program:
     def __init__(self, stream: Stream, pipeline: Any, shader: Shader, bindings: Bindings, uniforms: Any) -> None:
         self._stream = stream
         self._pipeline = pipeline
-        self._group_size = shader.group_size
+        self.group_size = shader.group_size
         self._bindings = bindings
         self._uniforms = uniforms
         self._offset = ffi.new("uint32_t[1]")
@@ -51,7 +51,24 @@ class Program:
             _set_group(compute_pass, 1, self._uniforms, 1, self._offset)
         x, y, z = groups
         _dispatch(compute_pass, x, y, z)
-        stream.dispatched(x * y * z * self._group_size, buffers)
+        stream.dispatched(x * y * z * self.group_size, buffers)
+
+    @property
+    def has_immediates(self) -> bool:
+        return self._uniforms is None
+
+    def new_group(self, buffers: Sequence[Buffer]) -> Any:
+        """A bind group for the caller to release."""
+        return new_group(self._stream, self._bindings.layout, [(buffer.handle, buffer.size) for buffer in buffers])
+
+    def calls(self, groups: Groups, bind_group: Any, params: bytes) -> list[tuple[Any, tuple[Any, ...]]]:
+        """A launch with immediates: functions, and their arguments after the pass. The first binds the pipeline."""
+        return [
+            (_set_pipeline, (self._pipeline,)),
+            (_set_group, (0, bind_group, 0, NULL)),
+            (_set_immediates, (0, params, len(params))),
+            (_dispatch, groups),
+        ]
 
 
 class ProgramBuilder:

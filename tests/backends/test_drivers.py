@@ -115,6 +115,20 @@ def test_replay(driver, inline_params):
     assert np.array_equal(download(driver, b, START), step(model, 90))
 
 
+def test_replay_of_many_dispatches_in_a_row(driver):
+    programs, buffers = [step_program(driver) for _ in range(2)], [upload(driver, START) for _ in range(2)]
+    turns = [(programs[k % 3 // 2], TWO_GROUPS, buffers[:: (-1) ** k], pack(np.uint32(k))) for k in range(20)]
+    recording, model = driver.record([Dispatch(*turn) for turn in turns]), START
+    for _ in range(2):
+        recording.replay(4)
+        programs[0].launch(*turns[0][1:])  # whatever was bound before the replay no longer is
+        programs[0].launch(*turns[1][1:])
+        for k in [*range(20)] * 4 + [0, 1]:
+            model = step(model, k)
+    recording.release()
+    assert np.array_equal(download(driver, buffers[0], START), model)
+
+
 def test_timed_dispatches_keep_their_place(driver):
     program, buffers, model, timers = step_program(driver), [upload(driver, START) for _ in range(2)], START, []
     for turn in range(stopwatch.TIMERS + 6):
