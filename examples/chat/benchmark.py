@@ -48,22 +48,22 @@ class Row(NamedTuple):
     logits: Any
 
 
-def _rate(start: Callable[[], Iterator[int]], tokens: int, seconds: float) -> float:
-    """Tokens a second after the prompt, each read back as it comes: the median of the later half of the rounds."""
+def _rate(start: Callable[[int], Iterator[int]], tokens: int, seconds: float) -> float:
+    """Tokens a second after the prompt: the median of the later half of the rounds."""
     rates: list[float] = []
     deadline = time.perf_counter() + seconds
     while not rates or time.perf_counter() < deadline:
-        stream = start()
+        stream = start(1 + tokens)
         next(stream)
         begun = time.perf_counter()
         rates.append(sum(1 for _ in islice(stream, tokens)) / (time.perf_counter() - begun))
     return statistics.median(rates[len(rates) // 2 :])
 
 
-def _after_prompt(model: Llama) -> Iterator[int]:
+def _after_prompt(model: Llama, count: int) -> Iterator[int]:
     model.reset()
     model.feed(PROMPT)
-    return model.generate()
+    return model.generate(count)
 
 
 def _announced(row: Row) -> Row:
@@ -82,7 +82,7 @@ def _ours(model: Llama, device: shoal.Device, precision: str, options: Any) -> R
     rate = _rate(functools.partial(_after_prompt, model), options.tokens, options.seconds)
     row = _announced(Row(f"Shoal on {device}", precision, rate, logits))
     if options.kernels:
-        stream = _after_prompt(model)
+        stream = _after_prompt(model, 2)
         next(stream)
         with shoal.profile() as profile:
             next(stream)
@@ -118,11 +118,11 @@ def _theirs(options: Any) -> list[Row]:
     has_gpu = _in_torch().device.type == "cuda"
     model, precision, where = (peers.halved(_in_torch()), "f16", "") if has_gpu else (_in_torch(), "f32", " on the CPU")
     list(islice(peers.eager_tokens(model, PROMPT), 3))
-    rate = _rate(lambda: peers.eager_tokens(model, PROMPT), options.tokens, options.seconds)
+    rate = _rate(lambda count: peers.eager_tokens(model, PROMPT), options.tokens, options.seconds)
     eager = _announced(Row(f"transformers, eager{where}", precision, rate, peers.eager_logits(model, PROMPT)[-1]))
     graphed = peers.Graphed(model, CONFIG, -(-(len(PROMPT) + options.tokens + 1) // 64) * 64)
-    rate = _rate(lambda: graphed.tokens(PROMPT), options.tokens, options.seconds)
-    next(graphed.tokens(PROMPT))
+    rate = _rate(functools.partial(graphed.tokens, PROMPT), options.tokens, options.seconds)
+    next(graphed.tokens(PROMPT, 1))
     return [eager, _announced(Row(f"torch{where or ' with CUDA graphs'}", precision, rate, graphed.logits()))]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +69,8 @@ class Conversation:
 
     def _answer(self, limit: int) -> Iterator[str]:
         form, decode = self._format, self._format.decoder()
-        for token in islice(self._model.generate(), limit):
+        for token in self._model.generate(limit):
             if token == form.end:
-                self._unsent = form.closing()
+                self._unsent = form.closing()[1:]
                 return
-            self._unsent = [token, *form.closing()]  # in case this one is the last
             yield decode(token) or ""  # a character can span tokens

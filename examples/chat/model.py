@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,13 +16,17 @@ from .checkpoint import Config, ModelError, Tensors
 from .layers import PRECISIONS, Activations, Layer, outer_precision, upload
 
 _EMBEDDING_THREADS = 256
+_BURST_SECONDS = 0.02  # a read-back leaves the device idle, so tokens wait up to about this long to share one
 
 
 @kernel(group_size=_EMBEDDING_THREADS)
-def take_token(token: Array[i32], embedding: Array, stream: Array[f32], length: Array[i32]) -> None:
+def take_token(
+    token: Array[i32], embedding: Array, stream: Array[f32], length: Array[i32], history: Array[i32]
+) -> None:
     for k in range(local_id(), len(stream), _EMBEDDING_THREADS):
         stream[k] = embedding[token[0], k]
     if local_id() == 0:
+        history[length[0]] = token[0]
         length[0] += 1
 
 
@@ -50,7 +55,7 @@ class Llama:
             raise ValueError(f"context must be at least 1, not {context}")
         if config.features > 512:
             raise ModelError(f"head_dim is {config.features}, and at most 512 is supported")
-        self.config, self.context, self.length = config, min(context, config.positions), 0
+        self.config, self.context = config, min(context, config.positions)
         outer = outer_precision(precision)
         self._embedding = upload(tensors["model.embed_tokens.weight"], outer)
         self._head = self._embedding if config.is_tied else upload(tensors["lm_head.weight"], outer)
@@ -58,9 +63,10 @@ class Llama:
         self._layers = [Layer(config, tensors, n, precision, self.context) for n in range(config.layers)]
         self._live = Activations.allocate(config, self.context)
         self._token, self._logits = shoal.zeros(1, i32), shoal.empty(config.vocabulary, f32)
+        self._history = shoal.empty(self.context, i32)
         self._normalized = shoal.empty(config.hidden, f32)
         with shoal.record() as self._absorb:
-            take_token.groups[1](self._token, self._embedding, self._live.stream, self._live.length)
+            take_token.groups[1](self._token, self._embedding, self._live.stream, self._live.length, self._history)
             for layer in self._layers:
                 layer.run(self._live)
         with shoal.record() as self._choose:
@@ -88,38 +94,64 @@ class Llama:
 
     def reset(self) -> None:
         """Forgets the sequence."""
-        self.length = 0
-        self._live.length[...] = 0
+        self.tokens: list[int] = []
+        self._rewind(0)
 
     def feed(self, tokens: Sequence[int]) -> None:
         """Appends tokens to the sequence, without waiting for the device."""
         if strange := [token for token in tokens if not 0 <= token < self.config.vocabulary]:
             raise ValueError(f"token {strange[0]} is outside the model's vocabulary of {self.config.vocabulary}")
         self._require_room(len(tokens))
+        self._catch_up()
         for token in tokens:
-            self._token[...] = np.array([token], np.int32)
-            self._absorb.replay()
-            self.length += 1
+            self._take(token)
+            self.tokens.append(token)
 
     def logits(self) -> Any:
         """Those for the token after the sequence."""
-        self._predict()
+        self._prepare_to_choose()
+        self._choose.replay()
         return self._logits.numpy()
 
-    def generate(self) -> Iterator[int]:
-        """Yields the tokens that follow. Each one joins the sequence when the next is asked for."""
-        while True:
-            self._predict()
-            yield int(self._token[0])
+    def generate(self, limit: int) -> Iterator[int]:
+        """Appends up to `limit` tokens, and yields each. On a quick device they are made and read back in bursts."""
+        self._prepare_to_choose()
+        burst, end = 1, len(self.tokens) + limit
+        while (first := len(self.tokens)) < end:
             self._require_room(1)
-            self._absorb.replay()  # it reads the chosen token where `_choose` left it
-            self.length += 1
+            begun, count = time.perf_counter(), min(burst, min(end, self.context) - first)
+            self._absorbed += count
+            for _ in range(count):
+                self._choose.replay()
+                self._absorb.replay()  # it reads the chosen token where `_choose` left it
+            made = self._history[first : first + count].tolist()
+            if time.perf_counter() - begun < _BURST_SECONDS / 2:
+                burst *= 2
+            for token in made:
+                self.tokens.append(token)
+                yield token
 
-    def _predict(self) -> None:
-        if not self.length:
+    def _take(self, token: int) -> None:
+        self._token[...] = np.array([token], np.int32)
+        self._absorbed += 1
+        self._absorb.replay()
+
+    def _rewind(self, length: int) -> None:
+        self._absorbed = length
+        self._live.length[...] = np.array([length], np.int32)
+
+    def _catch_up(self) -> None:
+        """Drops the rest of a burst that the caller didn't want."""
+        if self._absorbed != len(self.tokens):
+            self._rewind(max(len(self.tokens) - 1, 0))
+            for token in self.tokens[-1:]:
+                self._take(token)
+
+    def _prepare_to_choose(self) -> None:
+        if not self.tokens:
             raise ValueError("the model needs at least one token to go on from")
-        self._choose.replay()
+        self._catch_up()
 
     def _require_room(self, count: int) -> None:
-        if self.length + count > self.context:
-            raise ContextFullError(f"{self.length + count} tokens don't fit in the context of {self.context}")
+        if len(self.tokens) + count > self.context:
+            raise ContextFullError(f"{len(self.tokens) + count} tokens don't fit in the context of {self.context}")

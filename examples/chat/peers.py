@@ -11,6 +11,8 @@ from torch.nn import functional
 
 from .checkpoint import Config, Tensors
 
+_BURST = 16
+
 
 def in_transformers(settings: dict[str, Any], tensors: Tensors, device: str) -> Any:
     """The model of `transformers` with these weights, in f32."""
@@ -102,11 +104,16 @@ class Graphed:
     def logits(self) -> Any:
         return self._logits[0].float().cpu().numpy()
 
-    def tokens(self, prompt: Sequence[int]) -> Iterator[int]:
+    def tokens(self, prompt: Sequence[int], count: int) -> Iterator[int]:
+        """After the first, they are read back in bursts, as Shoal's are."""
         self._position.zero_()
         for token in prompt:
             self._token.fill_(token)
             self._advance()
-        while True:
-            yield int(self._token)
-            self._advance()
+        yield int(self._token)
+        for done in range(1, count, _BURST):
+            burst = []
+            for _ in range(min(_BURST, count - done)):
+                self._advance()
+                burst.append(self._token.clone())
+            yield from torch.cat(burst).tolist()

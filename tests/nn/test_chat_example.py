@@ -3,7 +3,6 @@
 import io
 import json
 import os
-from itertools import islice
 from pathlib import Path
 
 import huggingface_hub
@@ -36,7 +35,7 @@ TENSORS = random_tensors(CONFIG)
 def check_against(reference, model, count, tolerance):
     model.feed(reference["prompt"])
     np.testing.assert_allclose(model.logits()[:: reference["stride"]], reference["first_logits"], 0, tolerance)
-    assert list(islice(model.generate(), count)) == reference["tokens"][:count]
+    assert [*model.generate(count - 1), model.logits().argmax()] == reference["tokens"][:count]
     if count == len(reference["tokens"]):
         np.testing.assert_allclose(model.logits()[:: reference["stride"]], reference["last_logits"], 0, tolerance)
 
@@ -79,7 +78,7 @@ def test_sampling_follows_the_softmax(sim_device):
     model.feed([3])
     chances = layers.softmax(model.logits() / 0.7)
     picks = [model._scores(np.float32(0.7), np.uint32(seed)).numpy().argmax() for seed in range(400)]
-    assert picks[0] == next(model.generate())
+    assert picks[0] == next(model.generate(1))
     assert (abs(np.bincount(picks, minlength=50) - 400 * chances) < 4 * np.sqrt(400 * chances) + 1).all()
 
 
@@ -90,13 +89,23 @@ def test_a_full_context_and_strange_tokens_lose_nothing(sim_device):
         model.feed([1, 2])
     with pytest.raises(ValueError, match="token 50 is outside"):
         model.feed([50])
-    tokens = model.generate()
-    assert [next(tokens), next(tokens)] == TINY["tokens"][:2]
+    tokens = model.generate(2)
+    assert next(tokens) == TINY["tokens"][0]
     with pytest.raises(ContextFullError):
         next(tokens)
+    assert model.tokens == [*TINY["prompt"], TINY["tokens"][0]]
+
+
+def test_a_burst_that_is_left_early_leaves_no_trace(sim_device, monkeypatch):
+    monkeypatch.setattr("examples.chat.model._BURST_SECONDS", np.inf)
+    model = Llama(CONFIG, TENSORS, "f32")
+    model.feed([9])
     model.reset()
     model.feed(TINY["prompt"])
-    assert next(model.generate()) == TINY["tokens"][0]
+    tokens = model.generate(3)
+    assert [next(tokens), next(tokens)] == TINY["tokens"][:2]
+    model.feed(TINY["tokens"][2:4])
+    np.testing.assert_allclose(model.logits(), TINY["last_logits"], atol=2e-5)
 
 
 @pytest.fixture
@@ -123,15 +132,15 @@ def test_turns_follow_each_other(folder):
             self.sequence, self.script = [], iter([7, 8, 9, 1, 1])
             self.feed = self.sequence.extend
 
-        def generate(self):
-            for token in self.script:
-                yield token
-                self.sequence.append(token)
+        def generate(self, limit):
+            for _ in range(limit):
+                self.sequence.append(next(self.script))
+                yield self.sequence[-1]
 
     model = Scripted()
     conversation = Conversation(model, ChatFormat(folder / "tokenizer.json", CONFIG), "")
     assert ["".join(conversation.reply(text, 2)).split() for text in ("w5", "w6", "")] == [["w7", "w8"], ["w9"], []]
-    assert model.sequence == [0, 3, 5, 1, 0, 4, 7, 8, 1, 0, 3, 6, 1, 0, 4, 9, 1, 0, 3, 1, 0, 4]
+    assert model.sequence == [0, 3, 5, 1, 0, 4, 7, 8, 1, 0, 3, 6, 1, 0, 4, 9, 1, 0, 3, 1, 0, 4, 1]
 
 
 def test_the_command_answers_each_line(folder, capsys, monkeypatch):
