@@ -22,6 +22,10 @@ class _Recorder(Observer):
         self.device: Device | None = None
         self.commands: list[Issued] = []
         self.fresh: set[Storage] = set()  # allocated in the block
+        self.discards: dict[int, list[Array]] = {}  # by the number of commands before them
+
+    def discarded(self, array: Array) -> None:
+        self.discards.setdefault(len(self.commands), []).append(array)
 
     def allocated(self, storage: Storage, size: int) -> None:
         self.fresh.add(storage)
@@ -81,13 +85,15 @@ class Recording:
         The module's `run` takes the named `inputs` and gives the named `outputs`. Whatever else the commands read is
         saved as it is now. An earlier export in the folder is replaced, and other files are left alone.
         """
-        from shoal.runtime.export.bundle import export_commands
+        from shoal.runtime.export.bundle import export_steps
+        from shoal.runtime.export.steps import steps_of
 
         self._require_complete("exported")
         recorder = self._recorder
         if recorder.device is None:
             raise ValueError("this recording can't be exported: it is empty")
-        export_commands(recorder.device, recorder.commands, recorder.fresh, folder, inputs, outputs)
+        steps = list(steps_of(recorder.commands, recorder.discards))
+        export_steps(recorder.device, steps, recorder.fresh, folder, inputs, outputs)
 
     def _require_complete(self, action: str) -> None:
         if self._state != "complete":
@@ -107,6 +113,7 @@ class Recording:
         device, commands = self._recorder.device, self._recorder.commands
         if error:
             commands.clear()
+            self._recorder.discards.clear()
         self._recorder.fresh &= {storage for issued in commands for storage in issued.storages}
         if error:
             return

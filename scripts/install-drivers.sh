@@ -5,7 +5,7 @@ set -euo pipefail
 packages=(
     libvulkan1 mesa-vulkan-drivers glslang-tools
     ocl-icd-libopencl1 pocl-opencl-icd
-    spirv-tools vulkan-validationlayers oclgrind clang
+    spirv-tools vulkan-validationlayers oclgrind clang node-typescript
 )
 # Ubuntu has Chromium only as a snap. There the tests use Google Chrome, if that is installed.
 if grep -qs '^ID=debian' /etc/os-release; then

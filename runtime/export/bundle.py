@@ -15,8 +15,8 @@ from shoal.runtime.export import messages, ports
 from shoal.runtime.export.contents import Usage, follow
 from shoal.runtime.export.folders import write_export
 from shoal.runtime.export.shaders import Shaders
-from shoal.runtime.export.steps import Region, Step, steps_of
-from shoal.runtime.observers import Issued, refuse_while_recording
+from shoal.runtime.export.steps import Region, Step
+from shoal.runtime.observers import refuse_while_recording
 from shoal.runtime.pool import Storage
 
 _MODULES = ("index.js", "device.js", "ports.js", "reports.js", "numbers.js")
@@ -55,9 +55,9 @@ export class ValueError extends ShoalError {{}}
 """
 
 
-def export_commands(
+def export_steps(
     device: Device,
-    commands: Sequence[Issued],
+    steps: Sequence[Step],
     fresh: Collection[Storage],
     folder: str | os.PathLike[str],
     inputs: Mapping[str, Array] | None,
@@ -72,7 +72,6 @@ def export_commands(
     path = Path(folder)
     given, taken = ports.checked_arrays("input", inputs, device), ports.checked_arrays("output", outputs, device)
     device.synchronize()
-    steps = list(steps_of(commands))
     usages = follow(steps, fresh, [Region(array._storage, array._layout) for array in taken.values()])
     manifest: dict[str, Any] = {
         "inputs": [ports.describe_input(name, array, usages) for name, array in given.items()],

@@ -66,13 +66,15 @@ def follow(steps: Sequence[Step], fresh: Collection[Storage], outputs: Sequence[
     """`fresh` storages were allocated while recording, so they held nothing before their first write."""
     usages: dict[Storage, Usage] = {}
     for step in steps:
-        written = {region.storage for region in step.writes}
-        for storage, layout in (*step.reads, *step.writes):
+        written = {region.storage for region in (*step.discards, *step.writes)}
+        for storage, layout in (*step.discards, *step.reads, *step.writes):
             if storage not in usages:
                 usages[storage] = Usage(storage, len(usages))
                 if storage in fresh and storage in written:
                     usages[storage].fates[:] = WRITTEN
             usages[storage].reach(layout)
+        for storage, layout in step.discards:
+            usages[storage].settle(layout, WRITTEN)
         for storage, layout in step.reads:
             usages[storage].settle(layout, NEEDED)
         for storage, layout in step.writes:

@@ -37,16 +37,10 @@ def _pieces(message: Message) -> list[str | dict[str, Any]]:
         if name is None:
             continue
         value, spec = next(values), spec or ""
-        if not isinstance(value, Field):
-            pieces.append(reports.formatted(value.type.dtype.type(value.value), spec, conversion))
-            continue
-        field = {"type": value.type.name, "word": value.word, "spec": spec, "as_text": bool(conversion)}
-        try:
-            format("" if conversion else value.type.dtype.type(0).item(), spec)
-        except ValueError:
-            pieces += [field | {"spec": ""}, f" (not formatted as {spec!r})"]
+        if isinstance(value, Field):
+            pieces.append({"type": value.type.name, "word": value.word, "spec": spec})
         else:
-            pieces.append(field)
+            pieces.append(reports.formatted(value.type.dtype.type(value.value), spec, conversion))
     if message.site.kind != "print":
         pieces.append(replace(message, span=_without_folders(message.span)).place())
     return pieces

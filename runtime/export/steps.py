@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from shoal.backends.interface import Clear, Copy
@@ -11,6 +11,7 @@ from shoal.backends.lower.survey import accesses, writes
 from shoal.dsl.arguments import ArrayKind
 from shoal.dsl.scalars import U8
 from shoal.runtime import layout as layouts
+from shoal.runtime.arrays import Array
 from shoal.runtime.layout import Layout
 from shoal.runtime.observers import Issued
 from shoal.runtime.pool import Storage
@@ -28,9 +29,10 @@ class Step:
     issued: Sequence[Issued]
     reads: list[Region]
     writes: list[Region]
+    discards: Sequence[Region] = ()  # whose contents stop mattering just before it
 
 
-def steps_of(commands: Sequence[Issued]) -> Iterator[Step]:
+def steps_of(commands: Sequence[Issued], discards: Mapping[int, Sequence[Array]]) -> Iterator[Step]:
     position = 0
     while position < len(commands):
         first = commands[position]
@@ -42,8 +44,8 @@ def steps_of(commands: Sequence[Issued]) -> Iterator[Step]:
             step = Step([first], [], [_span(storages[0], command.offset, command.size)])
         else:
             step = _launch_step(commands, position)
+        yield replace(step, discards=[Region(array._storage, array._layout) for array in discards.get(position, ())])
         position += len(step.issued)
-        yield step
 
 
 def _launch_step(commands: Sequence[Issued], position: int) -> Step:

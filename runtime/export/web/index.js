@@ -157,6 +157,7 @@ class Step {
     if (this.#reports) encoder.clearBuffer(this.#reports, 0, this.#reads.at(-1).size);
     for (let turn = 0; turn < times; turn++) this.#encode(encoder);
     const staging = this.#idleStaging.pop() ?? this.#allocate(Math.max(4, this.#readBytes), GPUBufferUsage.MAP_READ);
+    if (!this.#readBytes) encoder.clearBuffer(staging); // so that mapping it waits for the commands
     for (const { buffer, offset, size, place } of this.#reads) {
       if (size) encoder.copyBufferToBuffer(buffer, offset, staging, place, size);
     }

@@ -1,4 +1,4 @@
-// Python's `format`, for the values that kernels print. The export has already checked each spec against its type.
+// Python's `format`, for the values that kernels print. The compiler has checked each spec against its type.
 
 const SPEC = /^(?:(.)?([<>=^]))?([-+ ])?(z)?(#)?(0)?(\d*)([,_])?(?:\.(\d+))?(.)?$/su;
 const GETTERS = {
@@ -18,19 +18,15 @@ const RADICES = { b: 2, o: 8, x: 16, X: 16 };
 
 export function formatField(field, view, offset) {
   const stored = view[GETTERS[field.type]](offset, true);
+  if (field.type === "bool_" && !field.spec) return stored ? "True" : "False";
   const [, fill, align, sign, z, alternate, zero, width, separator, precision, type = ""] = SPEC.exec(field.spec) ?? [];
   const isFloat = field.type[0] === "f";
   let value = field.type === "f16" ? fromHalf(stored) : stored;
-  if (isFloat && (field.as_text || !/[eEfFgGn%]/.test(type))) value = shortest(value, field.type);
+  if (isFloat && !/[eEfFgGn%]/.test(type)) value = shortest(value, field.type);
   const isNegative = value < 0 || Object.is(value, -0);
   const size = isNegative ? -value : value;
   const padding = { width: Number(width ?? 0), fill: fill ?? (zero ? "0" : " ") };
 
-  if (field.as_text || (field.type === "bool_" && !field.spec)) {
-    const number = (isNegative ? "-" : "") + (isFloat ? floatText(size, "") : size);
-    const text = field.type === "bool_" ? (value ? "True" : "False") : number;
-    return pad("", text.slice(0, precision), align ?? "<", padding);
-  }
   let head = "";
   let body;
   if (isFloat || /[eEfFgG%]/.test(type)) {
