@@ -2,6 +2,8 @@ PYTHON ?= python3
 JOBS ?= 2
 BIN := .venv/bin
 TYPED := build/typed/shoal
+# Users' code, which has to pass both type checkers without ignores.
+KERNEL_FILES := $(patsubst %,examples/%.py,saxpy nbody fluid ray_tracer ripples)
 
 .PHONY: demo test check-shaders lint drivers setup
 
@@ -24,6 +26,8 @@ lint: | $(BIN)/mypy
 	$(BIN)/ruff format --check .
 	@$(BIN)/python scripts/link_typed.py $(TYPED)
 	$(BIN)/mypy
+	$(BIN)/mypy $(KERNEL_FILES)
+	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 $(BIN)/pyright $(KERNEL_FILES)
 
 drivers:
 	scripts/install-drivers.sh

@@ -15,7 +15,7 @@ from shoal.dsl.vectors import mat, mat2, mat3, mat4, vec, vec2, vec3, vec4
 # fmt: off
 # isort: off
 if TYPE_CHECKING:
-    from shoal import testing as testing
+    from shoal import dask as dask, testing as testing
     from shoal.checking.comparison import compare
     from shoal.checking.report import Report
     from shoal.dsl.front.text import from_source
@@ -33,7 +33,30 @@ if TYPE_CHECKING:
     from shoal.runtime.recording import Recording, record
     from shoal.runtime.tuning import autotune
     from shoal.runtime.ufuncs import elementwise
-    from shoal.stdlib import *  # noqa: F403
+    from shoal.stdlib import group, matrix, nn, random as random, subgroup, view
+    from shoal.stdlib.counting.functions import bincount, histogram
+    from shoal.stdlib.linear.functions import matmul
+    from shoal.stdlib.mapping import transform
+    from shoal.stdlib.moving.arranging import adjacent_difference, concatenate, gather, reverse, take
+    from shoal.stdlib.moving.choosing import where
+    from shoal.stdlib.moving.repeating import repeat
+    from shoal.stdlib.moving.scattering import scatter
+    from shoal.stdlib.operators import add, and_, maximum, minimum, mul, or_, sub, xor
+    from shoal.stdlib.reducing.functions import (
+        count_if, find_if, inner_product, mismatch, reduce, segmented_reduce, transform_reduce,
+    )
+    from shoal.stdlib.reducing.like_numpy import (
+        all as all, any as any, argmax, argmin, array_equal, max as max, mean, min as min, prod, sum as sum,
+    )
+    from shoal.stdlib.scanning.functions import (
+        cumsum, exclusive_scan, exclusive_scan_by_key, inclusive_scan, inclusive_scan_by_key,
+    )
+    from shoal.stdlib.scanning.runs import reduce_by_key, run_length_encode, unique_by_key, unique_consecutive
+    from shoal.stdlib.scanning.selections import copy_if, copy_where, flatnonzero, partition_if, remove_if
+    from shoal.stdlib.sorting import (
+        argsort, is_sorted, lower_bound, merge, merge_by_key, searchsorted, segmented_sort, set_difference,
+        set_intersection, set_symmetric_difference, set_union, sort, sort_by_key, top_k, unique, upper_bound,
+    )
 
 # Names that Python has too, such as `sum`, `struct` and `profile`, stay out, so that `import *` shadows nothing.
 __all__ = [  # noqa: RUF022
@@ -48,12 +71,20 @@ __all__ = [  # noqa: RUF022
     "shared", "local", "barrier", "unroll", "load", "store", "atomic",
     "bitcast", "opaque", "fma", "popcount", "clz", "ctz", "mulhi", "byte_permute", "dot4",
     "dot", "cross", "length", "normalize",
+    "group", "matrix", "nn", "subgroup", "view", "add", "sub", "mul", "minimum", "maximum", "and_", "or_", "xor",
+    "transform", "reduce", "transform_reduce", "segmented_reduce", "count_if", "find_if", "mismatch", "inner_product",
+    "prod", "mean", "argmin", "argmax", "array_equal", "inclusive_scan", "exclusive_scan", "inclusive_scan_by_key",
+    "exclusive_scan_by_key", "cumsum", "copy_if", "copy_where", "remove_if", "partition_if", "flatnonzero",
+    "reduce_by_key", "unique_consecutive", "unique_by_key", "run_length_encode", "gather", "reverse",
+    "adjacent_difference", "concatenate", "take", "where", "repeat", "scatter", "bincount", "histogram", "matmul",
+    "sort", "argsort", "sort_by_key", "segmented_sort", "top_k", "merge", "merge_by_key", "is_sorted", "lower_bound",
+    "upper_bound", "set_union", "set_intersection", "set_difference", "set_symmetric_difference", "unique",
+    "searchsorted",
 ]
-__all__ += stdlib.__all__
 # isort: on
 # fmt: on
 
-_SUBMODULES = ("testing",)
+_SUBMODULES = ("dask", "testing")
 _MODULES = {
     "checking.comparison": "compare",
     "checking.report": "Report",
@@ -75,7 +106,7 @@ _MODULES = {
 _HOMES = {name: home for home, names in _MODULES.items() for name in names.split()}
 
 
-def __getattr__(name: str) -> Any:
+def _find(name: str) -> Any:
     if name == "__version__":
         return _importlib.import_module("importlib.metadata").version("shoal")
     if name in _SUBMODULES:
@@ -84,6 +115,12 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'shoal' has no attribute {name!r}")
     globals()[name] = found = getattr(_importlib.import_module(f"shoal.{_HOMES[name]}"), name)
     return found
+
+
+if TYPE_CHECKING:
+    __version__: str
+else:  # hidden, so that type checkers report a misspelt name
+    __getattr__ = _find
 
 
 def __dir__() -> list[str]:

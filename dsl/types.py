@@ -64,6 +64,11 @@ class Aggregate:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.kind == "struct":
+            return restore_struct_type, (self.host, dict(zip(self.fields, self.items, strict=True)))
+        return (shaped_type, (self.shape, self.items[0])) if self.shape else (tuple_type, self.items)
+
 
 ValueType: TypeAlias = Scalar | Aggregate
 _PYTHON_TYPES: dict[Any, Scalar] = {int: I32, float: F32, bool: BOOL}
@@ -92,6 +97,21 @@ def struct_type(cls: type, fields: dict[str, ValueType]) -> Aggregate:
     result.host = cls
     _STRUCTS.append(result)
     return result
+
+
+def restore_struct_type(cls: Any, fields: dict[str, ValueType]) -> Aggregate:
+    """The type of an unpickled class, which has none yet if it came by value. Pickles name this function."""
+    if "_shoal_type" not in vars(cls):
+        cls._shoal_type = struct_type(cls, fields)
+    found: Aggregate = cls._shoal_type
+    return found
+
+
+def are_twins(a: ValueType | None, b: ValueType) -> bool:
+    """Whether two structs are as alike as one declaration that was run twice, or sent to another process."""
+    if not (isinstance(a, Aggregate) and isinstance(b, Aggregate) and a.kind == b.kind == "struct"):
+        return False
+    return a.name in (b.name, "record") and a.dtype == b.dtype
 
 
 def find_type(name: Any) -> ValueType | None:
@@ -194,7 +214,7 @@ def host_leaves(value: Any, of: ValueType) -> list[Any]:
     if of.shape:
         given = np.asarray(value, object) if isinstance(value, tuple | list) else np.asarray(value)
         parts = list(given.flat) if given.shape == of.shape else []
-    elif of.kind == "struct" and isinstance(value, of.host):
+    elif of.kind == "struct" and (isinstance(value, of.host) or are_twins(find_type(type(value)), of)):
         parts = [getattr(value, field) for field in of.fields]
     else:
         parts = list(value.item() if isinstance(value, np.void) else value if isinstance(value, tuple) else ())

@@ -137,7 +137,12 @@ def mat(rows: int, cols: int, dtype: Any = f32) -> Any:
 
 
 if TYPE_CHECKING:
-    vec2 = vec3 = vec4 = mat2 = mat3 = mat4 = Shaped
+    from shoal.dsl.vector_types import mat2 as mat2
+    from shoal.dsl.vector_types import mat3 as mat3
+    from shoal.dsl.vector_types import mat4 as mat4
+    from shoal.dsl.vector_types import vec2 as vec2
+    from shoal.dsl.vector_types import vec3 as vec3
+    from shoal.dsl.vector_types import vec4 as vec4
 else:
     vec2, vec3, vec4 = vec(2), vec(3), vec(4)
     mat2, mat3, mat4 = mat(2, 2), mat(3, 3), mat(4, 4)

@@ -67,7 +67,7 @@ def move(
 
 def dam(side: int) -> NDArray[Any]:
     xs, ys = np.meshgrid(np.arange(0.2, 0.35 * side, SPACING), np.arange(0.2, 0.6 * side, SPACING))
-    particles = np.zeros(xs.size, np.dtype(Particle))
+    particles: NDArray[Any] = np.zeros(xs.size, np.dtype(Particle))
     particles["position"] = np.c_[xs.ravel(), ys.ravel()] + np.random.default_rng(0).uniform(0, 0.05, (xs.size, 2))
     return particles
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from types import GenericAlias
-from typing import TYPE_CHECKING, Any, Generic, NoReturn
+from types import EllipsisType, GenericAlias
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, overload
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
     __module__ = "shoal"
     _layout: Layout
     _storage: Storage
+    flat: Array[_Element]  # in kernels only
 
     def __init__(self, *args: NoReturn) -> None:
         raise TypeError("make an Array with shoal.asarray(data), shoal.zeros(shape) or the like")
@@ -154,6 +155,13 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
     def fill(self, value: Any) -> None:
         self[...] = value
 
+    # Types don't have ranks, so integers are taken to select an element.
+    @overload
+    def __getitem__(self, key: int | tuple[int, ...]) -> _Element: ...
+    @overload
+    def __getitem__(self, key: slice | EllipsisType) -> Array[_Element]: ...
+    @overload
+    def __getitem__(self, key: Any) -> Any: ...
     def __getitem__(self, key: Any) -> Any:
         """A view; or with an integer for every axis, that element read back to the host."""
         layout = self._layout
@@ -179,7 +187,7 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
             raise TypeError("len() of an array with no axes")
         return self._layout.shape[0]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[_Element]:
         count = len(self)
         if self.ndim > 1:
             return (self[k] for k in range(count))

@@ -100,6 +100,9 @@ class Kernel:
 
         return reduce_kernel(self)
 
+    def __copy__(self) -> Kernel:
+        return self
+
     def __repr__(self) -> str:
         return f"<kernel {self.__qualname__}>"
 

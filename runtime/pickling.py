@@ -102,10 +102,10 @@ def published(thing: Any) -> Any:
 
 
 def reduce_kernel(kernel: Kernel) -> tuple[Any, ...]:
-    from shoal.runtime.shipping import shippable
+    from shoal.runtime.parcels import Parcel
 
-    function = kernel._function
-    return restore_kernel, (VERSION, shippable(function), kernel._leading, *kernel._family.settings)
+    leading = kernel._leading and Parcel(kernel._leading)
+    return restore_kernel, (VERSION, Parcel(kernel._function), leading, *kernel._family.settings)
 
 
 def restore_kernel(version: int, *fields: Any) -> Kernel:
@@ -118,9 +118,9 @@ def restore_kernel(version: int, *fields: Any) -> Kernel:
 
 
 def reduce_elementwise(wrapper: Elementwise) -> tuple[Any, ...]:
-    from shoal.runtime.shipping import shippable
+    from shoal.runtime.parcels import Parcel
 
-    return restore_elementwise, (VERSION, shippable(wrapper._function))
+    return restore_elementwise, (VERSION, Parcel(wrapper._function))
 
 
 def restore_elementwise(version: int, *fields: Any) -> Elementwise:

@@ -11,72 +11,28 @@ import contextlib
 import copy
 import functools
 import hashlib
-import importlib
-import sys
-from collections.abc import Callable
-from types import CellType, CodeType, FunctionType, GenericAlias, ModuleType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.source import find_definition, register_source
-from shoal.dsl.types import Aggregate, find_type
-from shoal.dsl.vectors import mat, vec
-from shoal.runtime.pickling import VERSION, published, require_version, restore_global, restore_wrapped
+from shoal.runtime.pickling import VERSION, require_version
 
 
-class _Recipe:
-    """Unpickles as the result of a call, and then has its state set."""
-
-    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
-        self.reduced: tuple[Any, ...] = (function, args)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.reduced
-
-
-def shippable(value: Any, seen: dict[int, _Recipe] | None = None) -> Any:
-    """Something that pickles, and unpickles as an equivalent of the value."""
-    seen = {} if seen is None else seen
-    if name := _public_name(value):
-        return _Recipe(restore_global, "shoal", name)
-    if isinstance(value, FunctionType):
-        return _function(value, seen)
-    if isinstance(value, ModuleType):
-        return _Recipe(importlib.import_module, value.__name__)
-    if type(value) in (tuple, list):
-        return type(value)(shippable(item, seen) for item in value)
-    if type(value) is dict:
-        return {key: shippable(item, seen) for key, item in value.items()}
-    if isinstance(value, GenericAlias):
-        return _Recipe(GenericAlias, value.__origin__, shippable(value.__args__, seen))
-    if isinstance(value, type) and isinstance(named := find_type(value), Aggregate) and named.shape:
-        return _Recipe(vec if named.kind == "vec" else mat, *named.shape, named.dtype.base)
-    return value
-
-
-def _public_name(value: Any) -> str | None:
-    """Shoal's own objects go by the names that later releases keep, and not by the modules that now define them."""
-    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-    if not isinstance(home, str) or not home.startswith("shoal."):
+def reduce_function(function: FunctionType) -> tuple[Any, ...] | None:
+    """None for one that no kernel could call anyway: it has no source, or assigns to a global."""
+    try:
+        node: Any = copy.copy(find_definition(function)[1])
+    except CompileError:
         return None
-    return next((name for name, public in list(vars(sys.modules["shoal"]).items()) if public is value), None)
-
-
-def _function(function: FunctionType, seen: dict[int, _Recipe]) -> Any:
-    named = published(function)
-    if named is function:
-        return function
-    if getattr(named, "_function", None) is function:
-        return _Recipe(restore_wrapped, function.__module__, function.__qualname__)
-    if id(function) not in seen:
-        node = copy.copy(find_definition(function)[1])
-        if isinstance(node, ast.FunctionDef):
-            node.decorator_list = []
-        references = _references(function, node)
-        place = function.__module__, function.__qualname__
-        recipe = seen[id(function)] = _Recipe(restore_function, VERSION, ast.unparse(node), tuple(references), *place)
-        state = references, function.__defaults__, function.__kwdefaults__, _annotations(function, references)
-        recipe.reduced += (shippable(state, seen), None, None, restore_references)
-    return seen[id(function)]
+    if any(isinstance(inner, ast.Global) for inner in ast.walk(node)):
+        return None
+    if isinstance(node, ast.FunctionDef):
+        vars(node).update(decorator_list=[], type_params=[])
+    references = _references(function, node)
+    fields = VERSION, ast.unparse(node), tuple(references), function.__module__, function.__qualname__
+    state = references, function.__defaults__, function.__kwdefaults__, _annotations(function, references)
+    return restore_function, fields, state, None, None, restore_references
 
 
 def _references(function: FunctionType, node: ast.AST) -> dict[str, Any]:
@@ -85,6 +41,7 @@ def _references(function: FunctionType, node: ast.AST) -> dict[str, Any]:
     names = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
     names -= {*code.co_varnames, *code.co_cellvars}
     found = {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
+    found.update({variable.__name__: variable for variable in getattr(function, "__type_params__", ())})
     found.update(getattr(function, "_shoal_annotation_scope", {}))
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:

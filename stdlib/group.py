@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import convert, group_threads, local_index, require, type_of, uniform_load, zero_of
@@ -12,7 +12,10 @@ from shoal.stdlib.base.elements import combine, join
 from shoal.stdlib.base.teams import fold_lanes, lane_in, scan_lanes, scan_subgroups, seed_for
 from shoal.stdlib.operators import add
 
-__all__ = ["broadcast", "exclusive_scan", "inclusive_scan", "reduce", "sort"]  # noqa: F822
+if TYPE_CHECKING:
+    from shoal.stdlib.sorting import group_sort as sort
+
+__all__ = ["broadcast", "exclusive_scan", "inclusive_scan", "reduce", "sort"]
 
 
 def broadcast(v: Any, thread: int = 0) -> Any:

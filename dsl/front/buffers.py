@@ -13,7 +13,7 @@ from shoal.dsl.front.values import ArrayRef, LazyRef
 from shoal.dsl.ir.nodes import Atom, Const, Var
 from shoal.dsl.ir.placements import Placement
 from shoal.dsl.scalars import I32
-from shoal.dsl.types import Aggregate, ValueType
+from shoal.dsl.types import Aggregate, ValueType, are_twins
 
 _ARRAY_CLASSES = (StoredArray, np.ndarray)
 
@@ -34,7 +34,7 @@ def stored_ref(context: Context, array: Any, slot: str, name: str, wanted: Value
     trace.require(f"isinstance({slot}, {trace.constant(_ARRAY_CLASSES)})")
     use, kind, memory = trace.array(slot, name, array)
     words, rank, inner = f"{slot}_words", kind.ndim, 0
-    if wanted is not None and wanted is not kind.element:
+    if wanted is not None and wanted is not kind.element and not are_twins(kind.element, wanted):
         if not (isinstance(wanted, Aggregate) and wanted.shape and wanted.items[0] is kind.element):
             raise TypeError(f"{name} must be an array of {wanted}, not of {kind.element}; convert it with astype")
         inner = len(wanted.shape)

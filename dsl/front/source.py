@@ -106,6 +106,8 @@ def _locate(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
     name, place = function.__name__, Span(code.co_filename, code.co_firstlineno)
     if found_text and os.path.exists(code.co_filename):
         raise CompileError(f"the source of {name} has changed since Python loaded it", place, "reload its module")
+    if code.co_filename == "<dynamic-code>":  # as cloudpickle names what it sends
+        raise CompileError(f"{name} was pickled without its source", place, "send it with shoal.dask.by_source")
     raise CompileError(
         f"Python kept no source for {name}, as happens with exec, piped input and prompts before 3.13",
         place,

@@ -115,3 +115,50 @@ def test_kernels_from_text_and_lambdas(sim_device):
     x = np.zeros(1, i32)
     copied(copied(made))[1](x)
     assert copied(shoal.elementwise(lambda value: value + 1))(x) == 8
+
+
+def test_local_classes_go_by_source_and_match_their_twins(sim_device, tmp_path):
+    gain = 3
+
+    @shoal.struct
+    class Body:
+        mass: f32
+        at: vec2
+
+        def moment(self):
+            return gain * self.mass * self.at.y
+
+    @kernel
+    def weigh(bodies: Array[Body], extra: Body, out):
+        out[global_id()] = bodies[global_id()].moment() + extra.moment()
+
+    bodies = asarray([Body(2, vec2(0, 5))])
+    (tmp_path / "weigh.pickle").write_bytes(pickle.dumps((bodies, weigh)))
+    program = """
+        import pickle, sys
+        import numpy as np, shoal
+        @shoal.struct
+        class Body:
+            mass: shoal.f32
+            at: shoal.vec2
+        bodies, weigh = pickle.loads(open(sys.argv[1], "rb").read())
+        weigh[1](bodies, Body(1, shoal.vec2(1)), out := np.zeros(1, np.float32))
+        print(out)
+    """
+    assert run_python(tmp_path, program, tmp_path / "weigh.pickle", SHOAL_DEVICE="sim") == "[33.]\n"
+    copied(weigh)
+    gain = 1
+    weigh[1](bodies, Body(), out := np.zeros(1, f32))
+    assert out == 10
+
+
+def test_a_captured_array_keeps_its_identity(sim_device):
+    table = shoal.zeros(1, i32)
+
+    @kernel
+    def mark():
+        table[0] = 7
+
+    restored, its_table = copied((mark, table))
+    restored[1]()
+    assert (its_table[0], table[0]) == (7, 0)

@@ -1,0 +1,11 @@
+"""Shoal's algorithms over Dask arrays, a chunk at a time, on whichever device each worker has."""
+
+try:
+    import dask.array  # noqa: F401
+except ImportError as error:
+    raise ImportError('shoal.dask needs Dask: pip install "dask[array]" distributed') from error
+
+from shoal.dask.algorithms import exclusive_scan, inclusive_scan, reduce, transform
+from shoal.dask.workers import assign_devices, by_source
+
+__all__ = ["assign_devices", "by_source", "exclusive_scan", "inclusive_scan", "reduce", "transform"]

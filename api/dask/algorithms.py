@@ -1,0 +1,157 @@
+"""The graphs of the algorithms. Operands keep their order, and every task can be run again if its worker is lost."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+from dask.task_spec import List, TaskRef
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from shoal.dask import tasks
+from shoal.dask.grids import Graph, Grid, Index, element_of, grid_of
+from shoal.dask.tasks import Job
+from shoal.dsl.types import Aggregate, ValueType, value_type
+from shoal.runtime.devices import device
+from shoal.stdlib.base.algebra import Function, Operator, identity
+from shoal.stdlib.base.functions import checked_operator, mapped_type, require_castable, typed_value
+from shoal.stdlib.base.sinks import columns_of, each
+from shoal.stdlib.operators import add
+
+CHUNK_BYTES = 64 << 20  # a task holds up to two chunks in one array, and every device takes 128 MiB
+_MOST_COMBINED = 32
+
+
+def transform(x: Any, f: Function, *, dtype: Any = None, chunk_bytes: int = CHUNK_BYTES) -> Any:
+    """`f` of each element. For a tuple of arrays, `f` takes one argument from each; a tuple result gives a tuple."""
+    given = element_of(x)
+    job = Job(f, given, _converted(mapped_type(f, given, device("sim"), "f"), dtype))
+    grid = grid_of(x, _most_elements(job, chunk_bytes))
+    graph = Graph("transform", job, grid)
+    return graph.arrays(grid.chunks, {index: graph.add(tasks.transformed, it) for index, it in grid.blocks.items()})
+
+
+def reduce(
+    x: Any, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, chunk_bytes: int = CHUNK_BYTES
+) -> Any:
+    """All elements, or those along `axis`, combined in order by an associative `op`, after `init` if there is one."""
+    job = _fold(x, op, init, dtype)
+    most, shape = _most_elements(job, chunk_bytes), columns_of(x)[0].shape
+    axes = sorted(normalize_axis_tuple(range(len(shape)) if axis is None else axis, len(shape)))
+    kept = [size for k, size in enumerate(shape) if k not in axes]
+    if 0 in shape:
+        if init is None and 0 not in kept and identity(job.function, job.result) is None:
+            raise ValueError("a reduction of nothing needs init, since op has no known identity")
+        graph = Graph("reduce", job, Grid((), {}, []), shape, axes)
+        block = graph.add(tasks.reduced_nothing, shape, tuple(axes))
+        return graph.arrays(tuple((size,) for size in kept), {(0,) * len(kept): block})
+    if not axes:
+        x, axes = each(lambda column: column[None], x), [0]
+    for one in reversed(axes):  # the last first, which keeps C order
+        x = _reduce_axis(job if one == axes[0] else replace(job, init=None), grid_of(x, most), one, most)
+        job = replace(job, given=job.result)
+    return each(lambda column: da.squeeze(column, tuple(axes)), x)
+
+
+def inclusive_scan(
+    x: Any,
+    op: Operator = add,
+    *,
+    init: Any = None,
+    reverse: bool = False,
+    axis: int | None = -1,
+    dtype: Any = None,
+    chunk_bytes: int = CHUNK_BYTES,
+) -> Any:
+    """For each element, those up to and including it combined in order, after `init` if there is one."""
+    return _scan(x, _fold(x, op, init, dtype), reverse, axis, chunk_bytes, exclusive=False)
+
+
+def exclusive_scan(
+    x: Any,
+    op: Operator = add,
+    *,
+    init: Any = None,
+    reverse: bool = False,
+    axis: int | None = -1,
+    dtype: Any = None,
+    chunk_bytes: int = CHUNK_BYTES,
+) -> Any:
+    """For each element, those before it combined in order, after `init` or the operator's identity."""
+    job = _fold(x, op, init, dtype)
+    if init is None and identity(job.function, job.result) is None:
+        raise ValueError("an exclusive scan needs init, since op has no known identity")
+    return _scan(x, job, reverse, axis, chunk_bytes, exclusive=True)
+
+
+def _converted(element: ValueType, dtype: Any) -> ValueType:
+    result = element if dtype is None else value_type(dtype)
+    require_castable(element, result)
+    return result
+
+
+def _fold(x: Any, op: Operator, init: Any, dtype: Any) -> Job:
+    """Checks the arguments now, on the simulator, as the client may have no driver."""
+    given = element_of(x)
+    result = _converted(given, dtype)
+    if _has_vectors(result):
+        raise TypeError(f"a Dask array can't hold {result}: use a tuple of arrays, or a struct")
+    op = checked_operator(op, result, device("sim"))
+    return Job(op, given, result, None if init is None else typed_value(init, result, "init"))
+
+
+def _has_vectors(element: ValueType) -> bool:
+    if not isinstance(element, Aggregate) or element.kind == "struct":
+        return False
+    return bool(element.shape) or any(map(_has_vectors, element.items))
+
+
+def _most_elements(job: Job, chunk_bytes: int) -> int:
+    if not isinstance(chunk_bytes, int) or chunk_bytes < 1:
+        raise ValueError(f"chunk_bytes must be a positive integer, not {chunk_bytes!r}")
+    return max(1, chunk_bytes // max(job.given.size, job.result.size))
+
+
+def _lines(grid: Grid, axis: int) -> dict[Index, list[Index]]:
+    """The blocks in lines along the axis, each under the index of its first."""
+    lines: dict[Index, list[Index]] = {}
+    for index in grid.indices():
+        lines.setdefault((*index[:axis], 0, *index[axis + 1 :]), []).append(index)
+    return lines
+
+
+def _reduce_axis(job: Job, grid: Grid, axis: int, most_elements: int) -> Any:
+    chunks = (*grid.chunks[:axis], (1,), *grid.chunks[axis + 1 :])
+    width = max(2, min(_MOST_COMBINED, most_elements // math.prod(map(max, chunks))))
+    graph, results = Graph("reduce", job, grid, axis, width), {}
+    for first, line in _lines(grid, axis).items():
+        totals = [graph.add(tasks.total, grid.blocks[index], axis) for index in line]
+        while len(totals) > width:
+            runs = [totals[start : start + width] for start in range(0, len(totals), width)]
+            totals = [graph.add(tasks.combined, List(*run), axis, False) for run in runs]
+        is_done = len(totals) == 1 and job.init is None
+        results[first] = totals[0] if is_done else graph.add(tasks.combined, List(*totals), axis, True)
+    return graph.arrays(chunks, results)
+
+
+def _scan(x: Any, job: Job, reverse: bool, axis: int | None, chunk_bytes: int, exclusive: bool) -> Any:
+    if axis is None:
+        x = each(da.ravel, x)
+    along = normalize_axis_index(0 if axis is None else axis, columns_of(x)[0].ndim)
+
+    def directed(arrays: Any) -> Any:
+        return each(lambda column: da.flip(column, along), arrays) if reverse else arrays
+
+    grid = grid_of(directed(x), _most_elements(job, chunk_bytes))
+    graph, results = Graph("scan", job, grid, along, exclusive), {}
+    for line in _lines(grid, along).values():
+        carry: TaskRef | None = None
+        for index in line:
+            results[index] = graph.add(tasks.scanned, grid.blocks[index], carry, along, exclusive)
+            if index != line[-1]:  # totals don't wait for one another, and the chain of carries is small
+                total = graph.add(tasks.total, grid.blocks[index], along)
+                earlier = [] if carry is None else [carry]
+                carry = graph.add(tasks.combined, List(*earlier, total), along, carry is None)
+    return directed(graph.arrays(grid.chunks, results))

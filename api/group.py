@@ -1,0 +1,11 @@
+"""Makes `shoal.group` importable. It is the same module as `shoal.stdlib.group`."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import shoal.stdlib.group as _module
+
+if TYPE_CHECKING:
+    from shoal.stdlib.group import *  # noqa: F403
+
+sys.modules[__name__] = _module

@@ -1,0 +1,11 @@
+"""Makes `shoal.random` importable. It is the same module as `shoal.stdlib.random`."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import shoal.stdlib.random as _module
+
+if TYPE_CHECKING:
+    from shoal.stdlib.random import *  # noqa: F403
+
+sys.modules[__name__] = _module

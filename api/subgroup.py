@@ -1,0 +1,11 @@
+"""Makes `shoal.subgroup` importable. It is the same module as `shoal.stdlib.subgroup`."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import shoal.stdlib.subgroup as _module
+
+if TYPE_CHECKING:
+    from shoal.stdlib.subgroup import *  # noqa: F403
+
+sys.modules[__name__] = _module
