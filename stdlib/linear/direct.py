@@ -42,12 +42,13 @@ class Blocking:
 
 def _sizes(lines: Lines, x: Any) -> tuple[int, int]:
     """The number of rows or columns, and the length of the summed axis."""
-    return x.shape[-2:] if lines.is_deep else (x.shape[-1], x.shape[-2])  # type: ignore[no-any-return]
+    return x.shape[-2:] if lines.is_deep else (x.shape[-1], x.shape[-2])
 
 
 def _factors(lines: Lines, x: Any, first: int, depth: int, run: int, sums: Any) -> Any:
     """For each row or column of the block, `run` elements. Those past the last one repeat it."""
     places = tuple(min(first + k, _sizes(lines, x)[0] - 1) if k else first for k in range(lines.count))
+    found: Any
     if not lines.is_wide:
         found = [
             [x[(place, depth + k) if lines.is_deep else (depth + k, place)] for k in range(run)] for place in places
