@@ -35,6 +35,8 @@ __all__ = [name for name in NAMES if name not in _SHADOWING]
 def __getattr__(name: str) -> Any:
     if name in _NAMESPACES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "elementwise":  # it lives beside the operators of arrays, which are built on it
+        return importlib.import_module("shoal.runtime.ufuncs").elementwise
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

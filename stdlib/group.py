@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.intrinsics import convert, group_threads, local_index, require, type_of, uniform_load, zero_of
+from shoal.dsl.intrinsics import group_threads, local_index, require, type_of, uniform_load, zero_of
 from shoal.dsl.language import barrier, shared
 from shoal.stdlib.base.algebra import Operator
 from shoal.stdlib.base.elements import combine, join
-from shoal.stdlib.base.teams import fold_lanes, lane_in, scan_lanes, scan_subgroups, seed_for
+from shoal.stdlib.base.teams import fold_lanes, lane_in, operand, scan_lanes, scan_subgroups, seed_for
 from shoal.stdlib.operators import add
 
 if TYPE_CHECKING:
@@ -34,12 +34,12 @@ def broadcast(v: Any, thread: int = 0) -> Any:
 def reduce(v: Any, op: Operator = add) -> Any:
     """The values of all threads combined in order."""
     width = lanes.size()
-    total = fold_lanes(convert(v, type_of(v)), op, width, width)
+    total = fold_lanes(operand(v, op), op, width, width)
     whole = scan_subgroups(total, op, group_threads() // width)[1]
     if group_threads() == width:
         return broadcast(whole, 0)
     # In a loop, this barrier and the one in `scan_subgroups` each keep the other's memory from being written too soon.
-    slot = shared(type_of(v), 1)
+    slot = shared(type_of(total), 1)
     if local_index() == 0:
         slot[0] = whole
     barrier()
@@ -55,7 +55,7 @@ def inclusive_scan(v: Any, op: Operator = add) -> Any:
 def exclusive_scan(v: Any, op: Operator = add, init: Any = None) -> Any:
     """`init`, by default the operator's identity, combined with the values of the threads before this one."""
     before, _, outside = _scan(v, op)
-    result = seed_for(op, type_of(v), init)
+    result = seed_for(op, type_of(before), init)
     if local_index() >= lanes.size():
         result = combine(op, result, outside)
     if lane_in(lanes.size()) > 0:
@@ -66,7 +66,7 @@ def exclusive_scan(v: Any, op: Operator = add, init: Any = None) -> Any:
 def _scan(v: Any, op: Operator) -> tuple[Any, Any, Any]:
     """The totals of the lanes before this one, of those through it, and of the earlier subgroups."""
     width = lanes.size()
-    before, through = scan_lanes(convert(v, type_of(v)), op, width, width, width)
+    before, through = scan_lanes(operand(v, op), op, width, width, width)
     outside = scan_subgroups(through, op, group_threads() // width)[0]
     if group_threads() > width:
         barrier()  # in a loop, the next round writes what this one has just read

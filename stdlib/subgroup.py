@@ -18,10 +18,10 @@ from shoal.dsl.builtins.lanes import (
     shuffle_xor,
     size,
 )
-from shoal.dsl.intrinsics import convert, from_scalars, scalars_of, subgroup_uniform, type_of
+from shoal.dsl.intrinsics import from_scalars, scalars_of, subgroup_uniform, type_of
 from shoal.stdlib.base.algebra import Operator
 from shoal.stdlib.base.elements import combine
-from shoal.stdlib.base.teams import fold_lanes, scan_lanes, seed_for
+from shoal.stdlib.base.teams import fold_lanes, operand, scan_lanes, seed_for
 from shoal.stdlib.operators import add
 
 __all__ = [
@@ -45,19 +45,19 @@ __all__ = [
 
 def reduce(v: Any, op: Operator = add) -> Any:
     """The values of all lanes combined in order, in every lane."""
-    total = fold_lanes(convert(v, type_of(v)), op, size(), size())
+    total = fold_lanes(operand(v, op), op, size(), size())
     return from_scalars(type_of(total), tuple(subgroup_uniform(scalar) for scalar in scalars_of(total)))
 
 
 def inclusive_scan(v: Any, op: Operator = add) -> Any:
     """The values of the lanes up to and including this one, combined in order."""
-    return scan_lanes(convert(v, type_of(v)), op, size(), size(), size())[1]
+    return scan_lanes(operand(v, op), op, size(), size(), size())[1]
 
 
 def exclusive_scan(v: Any, op: Operator = add, init: Any = None) -> Any:
     """`init`, by default the operator's identity, combined with the values of the lanes before this one."""
-    before = scan_lanes(convert(v, type_of(v)), op, size(), size(), size())[0]
-    result = seed_for(op, type_of(v), init)
+    before = scan_lanes(operand(v, op), op, size(), size(), size())[0]
+    result = seed_for(op, type_of(before), init)
     if lane() > 0:
         result = combine(op, result, before)
     return result

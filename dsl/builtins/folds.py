@@ -21,9 +21,9 @@ from shoal.dsl.front.merging import select
 from shoal.dsl.front.messages import report
 from shoal.dsl.front.operators import binary
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import NONE, Text, Value, is_none, is_shaped
+from shoal.dsl.front.values import NONE, Text, Value, is_atom, is_none, is_shaped
 from shoal.dsl.ir.nodes import Const
-from shoal.dsl.scalars import BOOL
+from shoal.dsl.scalars import BOOL, F32, I32
 
 _ZERO, _ONE = Static(0), Static(1)
 
@@ -62,10 +62,18 @@ def _elements(context: Context, value: Value) -> Sequence[Value]:
     return value.items if is_shaped(value) else items_of(context, value)
 
 
+def _widened(context: Context, value: Value) -> Value:
+    if is_atom(value) and value.type.bits < 32 and value.type is not BOOL:
+        return context.builder.cast(value, F32 if value.type.is_float else I32)
+    return value
+
+
 def _fold(context: Context, name: str, items: Value, start: Value | None, empty: Value) -> Value:
     if has_run_time_length(items):
         return _in_a_loop(context, _total if name == "add" else _product, items, empty if start is None else start)
     values = [*([start] if start is not None else []), *_elements(context, items)]
+    if not (context.frame.file.internal or is_atom(start)):  # at least 32 bits, as in the loop
+        values = [_widened(context, value) for value in values]
     if len(values) < 2:
         values.insert(0, empty)  # so that one boolean sums to an integer
     return reduce(partial(binary, context, name), values)

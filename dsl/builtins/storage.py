@@ -15,6 +15,7 @@ from shoal.dsl.front.iteration import items_of
 from shoal.dsl.front.memory import Run
 from shoal.dsl.front.operators import binary
 from shoal.dsl.front.places import contents, subscript
+from shoal.dsl.front.syntax import assigned_name
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     NONE,
@@ -38,13 +39,6 @@ MAX_RUN = 256
 _LONGEST_UNROLLED_CLEAR = 128
 
 
-def _assigned_name(context: Context) -> str:
-    """The name to which the present line assigns, as a label for what it allocates."""
-    name, equals, _ = context.builder.span.line.partition("=")
-    name = name.partition(":")[0].strip()
-    return name if equals and name.isidentifier() else ""
-
-
 def _allocate(context: Context, space: str, dtype: Value, shape: Value) -> ArrayRef:
     element = named_type(dtype)
     if element is None:
@@ -52,7 +46,8 @@ def _allocate(context: Context, space: str, dtype: Value, shape: Value) -> Array
     sizes = [compile_time_int(size, f"the shape of a {space} array") for size in as_indices(shape)]
     if min(sizes, default=1) < 1 or math.prod(sizes) > I32.highest:
         raise CompileError(f"a {space} array can't have the shape {tuple(sizes)}")
-    name = _assigned_name(context) or space
+    span = context.builder.span
+    name = assigned_name(context.frame.assignment, (span.lineno, span.column)) or space
     memories = tuple(Memory(space, name, scalar, math.prod(sizes)) for scalar, _ in leaves(element))
     strides = tuple(Const(I32, math.prod(sizes[axis + 1 :])) for axis in range(len(sizes)))
     layout = Const(I32, 0), tuple(Const(I32, size) for size in sizes), strides

@@ -20,7 +20,7 @@ _SCOPE = "_shoal_annotation_scope"
 class Wanted(NamedTuple):
     kind: str  # "array", "value", "constant", or "any"
     type: ValueType | None = None
-    variable: object = None  # the `T` of `Array[T]`
+    variable: object = None  # the `T` of `Array[T]`, or `T` alone
 
 
 ANYTHING = Wanted("any")
@@ -82,6 +82,8 @@ def _meaning(name: str, annotation: Any) -> Wanted:
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
         return Wanted("constant", find_type(args[0])) if COMPILE_TIME in args[1:] else _meaning(name, args[0])
+    if isinstance(annotation, typing.TypeVar):
+        return Wanted("any", None, annotation)
     base = origin or annotation
     if isinstance(base, type) and issubclass(base, StoredArray):
         if not args or args[0] is Any or isinstance(args[0], typing.TypeVar):

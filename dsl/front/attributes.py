@@ -91,5 +91,5 @@ def _of_struct(context: Context, value: Composite, name: str) -> Value | None:
     declared = inspect.getattr_static(value.type.host, name, None)
     found = class_attribute(context, value.type.host, name)
     if isinstance(declared, property) and found is not None:
-        return context.call(read_attribute(context, found, "fget"), value)
+        return context.look(read_attribute(context, found, "fget"), value)
     return Method(found, value) if isinstance(declared, FunctionType) else found

@@ -20,11 +20,10 @@ from shoal.dsl.front.flow import branch
 from shoal.dsl.front.indexing import evaluate_index
 from shoal.dsl.front.inlining import inline, prepare
 from shoal.dsl.front.iteration import comprehension, generator, has_run_time_length
-from shoal.dsl.front.merging import same
+from shoal.dsl.front.methods import call_method
 from shoal.dsl.front.operators import special_method
 from shoal.dsl.front.places import Place, contents, locate, member
 from shoal.dsl.front.source import is_own_module
-from shoal.dsl.front.syntax import scope_of
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     Closure,
@@ -35,7 +34,6 @@ from shoal.dsl.front.values import (
     compile_time,
     describe,
     named_type,
-    scalars,
 )
 from shoal.dsl.ir.nodes import FALSE, TRUE, Atom
 
@@ -55,9 +53,12 @@ def _call(context: Context, node: ast.Call) -> Value:
     owner = None
     if isinstance(node.func, ast.Attribute):
         owner = locate(context, node.func.value)
-        callee = contents(member(context, owner, node.func.attr))
+        found = member(context, owner, node.func.attr)
     else:
-        callee = context.evaluate(node.func)
+        found = locate(context, node.func)
+    callee = contents(found)
+    if method := special_method(context, callee, "call"):
+        owner, callee = found, Method(method, callee)
     host = callee.peek if isinstance(callee, Static) else None
     if (host is any or host is all) and len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp):
         return _short_circuit(context, node.args[0], host)
@@ -70,11 +71,17 @@ def _call(context: Context, node: ast.Call) -> Value:
     named = _keywords(context, node.keywords)
     span, context.builder.span = context.builder.span, context.span(node)
     if isinstance(callee, Method) and isinstance(callee.receiver, Composite):
-        result = _call_method(context, callee, args, named, owner)
+        if isinstance(owner, Place) and _has_calls([*node.args, *node.keywords]):
+            callee = Method(callee.function, owner.read())  # they may have changed it
+        result = call_method(context, callee, args, named, owner)
     else:
         result = call(context, callee, args, named)
     context.builder.span = span
     return result
+
+
+def _has_calls(nodes: list[ast.AST]) -> bool:
+    return any(isinstance(inner, ast.Call) for node in nodes for inner in ast.walk(node))
 
 
 def _keywords(context: Context, keywords: list[ast.keyword]) -> dict[str, Value]:
@@ -105,25 +112,6 @@ def _short_circuit(context: Context, node: ast.GeneratorExp, host: Any) -> Value
         for _ in steps:
             sides = (lambda: TRUE if stops_at else FALSE), (lambda: condition(context, node.elt))
             result = branch(context, result, *(sides if stops_at else sides[::-1]))
-    return result
-
-
-def _call_method(context: Context, method: Method, args: list[Value], named: dict[str, Value], owner: Value) -> Value:
-    """Calls a struct's method, and writes back the fields that it changes."""
-    if not (isinstance(method.function, Static) and isinstance(method.function.peek, FunctionType)):
-        return call(context, method, args, named)
-    callee = prepare(context, method.function, [method.receiver, *args], named)
-    first = [*callee.node.args.posonlyargs, *callee.node.args.args][:1]
-    if not first or first[0].arg in scope_of(callee.node).repeated:
-        return inline(context, callee)
-    callee.receiver = first[0].arg
-    result, after = inline(context, callee)
-    pairs = zip(scalars(method.receiver), scalars(after), strict=True)
-    if changed := {leaf: new for leaf, (old, new) in enumerate(pairs) if not same(old, new)}:
-        if not isinstance(owner, Place):
-            raise CompileError(f"{callee.name} changes a struct that can't be changed here", hint="copy it to a local")
-        for when, picks in owner.cases:
-            owner.root.write([picks[leaf] for leaf in changed], list(changed.values()), when)
     return result
 
 

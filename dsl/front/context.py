@@ -11,7 +11,7 @@ from shoal.dsl.diagnostics import CompileError, Span
 from shoal.dsl.front.source import SourceFile
 from shoal.dsl.front.syntax import Scope, refusal
 from shoal.dsl.front.trace import ArrayUse, Static, Trace
-from shoal.dsl.front.values import Value
+from shoal.dsl.front.values import Method, Value
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import Axis, Var
 from shoal.dsl.target import Target
@@ -68,6 +68,7 @@ class Frame:
     depth: int = 0  # of run-time conditions and loops
     is_reachable: bool = True
     result_type: ValueType | None = None
+    assignment: ast.Assign | ast.AnnAssign | None = None  # the latest, which names the arrays that it allocates
 
 
 class LaunchShapeError(ValueError):
@@ -145,3 +146,9 @@ class Context:
         from shoal.dsl.front.calls import call
 
         return call(self, callee, list(args), named)
+
+    def look(self, function: Value, receiver: Value, *args: Value) -> Value:
+        """Calls a property or `__getitem__`, which may not change its struct."""
+        from shoal.dsl.front.methods import call_method
+
+        return call_method(self, Method(function, receiver), list(args), {}, None)

@@ -18,8 +18,22 @@ from shoal.dsl.front.source import FunctionNode, SourceFile, find_definition
 from shoal.dsl.front.statements import annotated_type
 from shoal.dsl.front.syntax import parameters, scope_of
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import NONE, ArrayRef, Closure, Keywords, Unreadable, Value, is_none
+from shoal.dsl.front.values import (
+    NONE,
+    ArrayRef,
+    Closure,
+    Composite,
+    Keywords,
+    Unreadable,
+    Value,
+    find_value_type,
+    is_none,
+    scalars,
+)
 from shoal.dsl.front.variables import assign
+from shoal.dsl.ir.builder import Mark
+from shoal.dsl.ir.nodes import Report
+from shoal.dsl.ir.walk import walk, written
 from shoal.dsl.types import ValueType
 
 
@@ -160,6 +174,27 @@ def inline(context: Context, callee: Callee) -> Value:
             other.forgave = forgave
 
 
+def _differ(given: Value, last: Value) -> bool:
+    is_whole = isinstance(given, Composite | tuple) and find_value_type(last)
+    return bool(is_whole) and not all(map(same, scalars(given), scalars(last)))
+
+
+def _refuse_lost_changes(context: Context, callee: Callee, start: Mark) -> None:
+    """A helper whose only effect is on its own copy of an argument was meant to change the caller's."""
+    frame = context.frame
+    for name, given in callee.arguments.items():
+        is_copy = find_value_type(given) and name not in frame.scope.repeated
+        if is_copy and any(_differ(given, arrival.variables[name]) for arrival in frame.returns.jumps):
+            body = context.builder.body[start.statements :]
+            speaks = any(type(each) is Report and each.site.kind != "bounds" for each in walk(body))
+            if not (speaks or written(body)):
+                raise CompileError(
+                    f"{callee.name} changes only its own copy of {name}: only arrays are passed by reference",
+                    frame.caller,
+                    f"return {name} and assign the result, or make {callee.name} a method",
+                )
+
+
 def _evaluate_body(context: Context, callee: Callee) -> Value:
     frame, node, start = context.frame, callee.node, context.builder.mark()
     for name, value in callee.arguments.items():
@@ -186,6 +221,8 @@ def _evaluate_body(context: Context, callee: Callee) -> Value:
             error._span = arrival.span
             raise
     result = readable(merge(context, [arrival.value for arrival in arrivals], combine, "", promotes=True))
+    if is_none(result) and frame.caller and not (callee.file.internal or callee.receiver):
+        _refuse_lost_changes(context, callee, start)
     if callee.receiver:
         receivers = [arrival.variables[callee.receiver] for arrival in arrivals]
         result = result, readable(merge(context, receivers, combine, callee.receiver, promotes=False))

@@ -16,7 +16,18 @@ from shoal.dsl.front.jumps import Label
 from shoal.dsl.front.merging import carried, disagreement, find_moves, move_together
 from shoal.dsl.front.syntax import changes_in
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import NONE, ArrayRef, Counted, LazyRef, Range, Unreadable, Value, is_atom, is_weak
+from shoal.dsl.front.values import (
+    NONE,
+    ArrayRef,
+    Counted,
+    LazyRef,
+    Range,
+    Unreadable,
+    Value,
+    find_value_type,
+    is_atom,
+    is_weak,
+)
 from shoal.dsl.ir.nodes import FALSE, For, Loop, Statement, Var
 
 Variables = dict[str, Value]
@@ -61,9 +72,10 @@ def _repeat(
     """A loop's body, and its carried variables. Afterwards the variables are those at the top of an iteration."""
     frame, builder, changes = context.frame, context.builder, changes_in(node)
     entry, start, returns = dict(frame.variables), builder.mark(), len(frame.returns.jumps)
+    whole = changes.assigned | {name for name in changes.stored & entry.keys() if find_value_type(entry[name])}
     while True:
         heads = {
-            name: carried(context, entry[name], name, only_composites=name not in changes.assigned)
+            name: carried(context, entry[name], name, only_composites=name not in whole)
             for name in sorted((changes.assigned | changes.modified) & entry.keys())
         }
         top = {name: unset(name) for name in changes.assigned} | entry | heads

@@ -17,7 +17,8 @@ from shoal.dsl.front.context import Context
 from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.front.syntax import parameters
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import ArrayRef, LazyRef, Value, named_type
+from shoal.dsl.front.values import NONE, ArrayRef, LazyRef, Value, named_type
+from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import host_leaves
 
 
@@ -26,7 +27,7 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
     if node.args.kwarg:
         raise CompileError(f"a kernel can't take **{node.args.kwarg.arg}", hint="name each parameter")
     annotations = read_annotations(trace, function, strict=True)
-    bound = {}
+    bound, generic = {}, []
     for k, (parameter, value) in enumerate(zip(parameters(node), args, strict=True)):
         name, slot = parameter.arg, trace.bind(f"args[{k}]")
         wanted = annotations.get(name, ANYTHING)
@@ -36,10 +37,17 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
                 _argument(context, f"{name}_{j}", item, trace.bind(f"{slot}[{j}]"), wanted)
                 for j, item in enumerate(value)
             )
+        elif wanted.kind == "any" and wanted.variable and type(value) in (int, float):
+            generic.append((name, value, slot, wanted.variable))
         else:
             bound[name] = _argument(context, name, value, slot, wanted)
             if wanted.variable and isinstance(bound[name], ArrayRef | LazyRef):
                 context.type_variables.setdefault(wanted.variable, attribute(context, bound[name], "dtype"))
+    for name, number, slot, variable in generic:  # a Python number for a `T` takes the type of the `Array[T]`
+        trace.require(f"type({slot}) is {trace.constant(type(number))}")
+        of = named_type(context.type_variables.get(variable, NONE))
+        takes = isinstance(of, Scalar) and (of.is_float or (of.is_int and type(number) is int))
+        bound[name] = _argument(context, name, number, slot, Wanted("value", of) if takes else ANYTHING)
     return bound
 
 

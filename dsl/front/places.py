@@ -54,7 +54,9 @@ class _Held:
     name: str = ""
 
     def read(self, picks: Sequence[int]) -> list[Atom]:
-        atoms = scalars(typed(self.context, self.value))
+        current = self.context.frame.variables.get(self.name)  # a method may have changed it since
+        is_current = isinstance(current, Composite) and current.type is find_value_type(self.value)
+        atoms = scalars(typed(self.context, current if is_current else self.value))
         return [atoms[leaf] for leaf in picks]
 
     def write(self, picks: Sequence[int], values: Sequence[Atom], when: Atom) -> None:
@@ -173,7 +175,7 @@ def subscript(context: Context, owner: Place | Value, index: Value) -> Place | V
         return subscript(context, found, tuple(rest)) if rest else found
     value = contents(owner)
     if method := special_method(context, value, "getitem"):
-        return context.call(method, value, index)
+        return context.look(method, value, index)
     raise CompileError(f"{describe(value)} can't be indexed")
 
 

@@ -11,7 +11,7 @@ from shoal.dsl.front.expressions import OPERATORS, closure, condition, still_run
 from shoal.dsl.front.flow import branch, jump
 from shoal.dsl.front.iteration import unpack
 from shoal.dsl.front.messages import as_text, escaped, report
-from shoal.dsl.front.operators import binary
+from shoal.dsl.front.operators import BINARY, binary, special_method
 from shoal.dsl.front.places import Place, locate
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import NONE, ArrayRef, LazyRef, Text, Value, describe, named_type
@@ -60,6 +60,7 @@ def _store(context: Context, target: ast.expr, value: Value) -> None:
 
 @evaluates(ast.Assign)
 def _assignment(context: Context, node: ast.Assign) -> None:
+    context.frame.assignment = node
     value = context.evaluate(node.value)
     for pattern in node.targets:
         unpack(context, pattern, value, lambda target, item: _store(context, target, item))
@@ -69,7 +70,10 @@ def _assignment(context: Context, node: ast.Assign) -> None:
 def _augmented(context: Context, node: ast.AugAssign) -> None:
     def updated(old: Value) -> Value:
         operands = old, context.evaluate(node.value)
-        return still_run_time(context, binary(context, OPERATORS[type(node.op)], *operands), operands)
+        name = OPERATORS[type(node.op)]
+        if method := special_method(context, old, f"i{BINARY[name][2]}"):
+            return context.call(method, *operands)
+        return still_run_time(context, binary(context, name, *operands), operands)
 
     if isinstance(node.target, ast.Name):
         assign(context, node.target.id, updated(read_variable(context, node.target.id)))
@@ -103,6 +107,7 @@ def annotated_type(context: Context, node: ast.expr | None) -> ValueType | None:
 
 @evaluates(ast.AnnAssign)
 def _annotated(context: Context, node: ast.AnnAssign) -> None:
+    context.frame.assignment = node
     value = context.evaluate(node.value) if node.value else None
     if isinstance(node.target, ast.Name) and (of := annotated_type(context, node.annotation)):
         context.frame.declared[node.target.id] = of

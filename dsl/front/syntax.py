@@ -48,7 +48,8 @@ class Changes:
     """The variables that a loop may change."""
 
     assigned: frozenset[str]
-    modified: frozenset[str]  # through a field, an index or a method, which counts only for structs and vectors
+    modified: frozenset[str]  # through a field, an index or a call, which counts only for structs and vectors
+    stored: frozenset[str]  # those of `modified` to whose part something is assigned, which counts for tuples too
 
 
 _OWN_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
@@ -115,16 +116,39 @@ def scope_of(node: FunctionNode) -> Scope:
     return _scopes[node]
 
 
+def _root(part: ast.AST) -> Iterator[str]:
+    """The variable of which this is a field or an item, if any."""
+    while isinstance(part, ast.Attribute | ast.Subscript):
+        part = part.value
+    if isinstance(part, ast.Name):
+        yield part.id
+
+
 def changes_in(loop: ast.For | ast.While) -> Changes:
     if loop not in _changes:
-        modified = set()
+        modified: set[str] = set()
+        stored: set[str] = set()
         for node in _within(loop):
-            target = node.func if isinstance(node, ast.Call) else node
-            is_write = target is not node or isinstance(getattr(node, "ctx", None), ast.Store)
-            if is_write and isinstance(target, ast.Attribute | ast.Subscript):
-                while isinstance(target, ast.Attribute | ast.Subscript):
-                    target = target.value
-                if isinstance(target, ast.Name):
-                    modified.add(target.id)
-        _changes[loop] = Changes(frozenset(_bound(loop)), frozenset(modified))
+            if isinstance(node, ast.Call):
+                modified.update(_root(node.func))
+            elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+                stored.update(_root(node))
+        _changes[loop] = Changes(frozenset(_bound(loop)), frozenset(modified | stored), frozenset(stored))
     return _changes[loop]
+
+
+def assigned_name(assignment: ast.Assign | ast.AnnAssign | None, position: tuple[int, int]) -> str:
+    """The name that gets the value of the expression at this line and column, or else ""."""
+
+    def search(target: ast.expr, value: ast.expr) -> str:
+        if not (value.lineno, value.col_offset) <= position < (value.end_lineno or 0, value.end_col_offset or 0):
+            return ""
+        if isinstance(target, ast.Tuple | ast.List):
+            if isinstance(value, ast.Tuple | ast.List) and len(target.elts) == len(value.elts):
+                return "".join(map(search, target.elts, value.elts))
+            return ""
+        return target.id if isinstance(target, ast.Name) else ""
+
+    if assignment is None or assignment.value is None:
+        return ""
+    return search(assignment.targets[0] if isinstance(assignment, ast.Assign) else assignment.target, assignment.value)

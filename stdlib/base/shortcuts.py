@@ -33,10 +33,12 @@ _PLAIN = (type(None), bool, int, str, np.dtype)
 
 def repeatable(function: _Function) -> _Function:
     """For a function of one array, which takes `out=`, gives one array or scalar, and waits only for that scalar."""
+    code = function.__code__
+    before_out = (*code.co_varnames[: code.co_argcount], "out").index("out")
 
     @functools.wraps(function)
     def call(*args: Any, **named: Any) -> Any:
-        if not args or type(x := args[0]) is not Array or watching.get():
+        if not 0 < len(args) <= before_out or type(x := args[0]) is not Array or watching.get():
             return function(*args, **named)
         out, storage = named.pop("out", None), x._storage
         if out is None:

@@ -26,7 +26,7 @@ from shoal.dsl.intrinsics import (
 )
 from shoal.dsl.language import barrier, shared
 from shoal.dsl.types import host_leaves, i32, u32, value_type
-from shoal.stdlib.base.algebra import TWINS, Operator, identity
+from shoal.stdlib.base.algebra import ADDITIONS, TWINS, Operator, identity
 from shoal.stdlib.base.elements import combine, join
 from shoal.stdlib.operators import add
 
@@ -137,6 +137,13 @@ def _identity_scalars(op: Operator, dtype: Any) -> tuple[Any, ...]:
     element = value_type(dtype)
     known = identity(op, element)
     return () if known is None else tuple(host_leaves(known, element))
+
+
+def operand(v: Any, op: Operator) -> Any:
+    """A user's value as a collective combines it: typed, and a count if booleans are being added."""
+    if type_of(v) == np.bool_ and any(op is twin for twin in ADDITIONS):
+        return np.int32(v)
+    return convert(v, type_of(v))
 
 
 def seed_for(op: Operator, dtype: Any, init: Any) -> Any:

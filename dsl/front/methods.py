@@ -1,0 +1,34 @@
+"""Calling a struct's methods, which change the variable or element on which they are called."""
+
+from __future__ import annotations
+
+from types import FunctionType
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.inlining import inline, prepare
+from shoal.dsl.front.merging import same
+from shoal.dsl.front.places import Place
+from shoal.dsl.front.syntax import scope_of
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import Method, Value, scalars
+
+
+def call_method(context: Context, method: Method, args: list[Value], named: dict[str, Value], owner: Value) -> Value:
+    """Calls a struct's method, and writes back the fields that it changes."""
+    if not (isinstance(method.function, Static) and isinstance(method.function.peek, FunctionType)):
+        return context.call(method, *args, **named)
+    callee = prepare(context, method.function, [method.receiver, *args], named)
+    first = [*callee.node.args.posonlyargs, *callee.node.args.args][:1]
+    if not first or first[0].arg in scope_of(callee.node).repeated:
+        return inline(context, callee)
+    callee.receiver = first[0].arg
+    result, after = inline(context, callee)
+    pairs = zip(scalars(method.receiver), scalars(after), strict=True)
+    if changed := {leaf: new for leaf, (old, new) in enumerate(pairs) if not same(old, new)}:
+        if not isinstance(owner, Place):
+            hint = "only a method that is called on a local variable or an array's element can change self"
+            raise CompileError(f"{callee.name} changes a struct that can't be changed here", hint=hint)
+        for when, picks in owner.cases:
+            owner.root.write([picks[leaf] for leaf in changed], list(changed.values()), when)
+    return result
