@@ -13,6 +13,7 @@ from shoal.backends.lower import limits
 from shoal.backends.lower.atomics import lower_atomics
 from shoal.backends.lower.barriers import hoist_barriers
 from shoal.backends.lower.bindings import lower_bindings
+from shoal.backends.lower.booleans import lower_shared_booleans
 from shoal.backends.lower.clamps import hide_clamps
 from shoal.backends.lower.cleanup import clean_up
 from shoal.backends.lower.dead import remove_dead
@@ -94,7 +95,7 @@ def build(kernel: Kernel, target: Target, grid_class: Hashable, group_size: tupl
 
 def _lower_for_hardware(kernel: Kernel, target: Target, zero: Var) -> Kernel:
     kernel = _run(lower_params, kernel)
-    structural = lower_subgroups, lower_guards, lower_pieces, lower_atomics, lower_bindings
+    structural = lower_shared_booleans, lower_subgroups, lower_guards, lower_pieces, lower_atomics, lower_bindings
     for step in (lower_narrow, *structural, lower_arithmetic, lower_pairs, hide_clamps):
         kernel = _run(step, kernel, target)
     return _run(hoist_barriers, _run(lower_opaque, kernel, target, zero), target)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
 import os
 import threading
@@ -37,22 +38,25 @@ class Engine:
         self.driver = driver
         self.lock: Any = threading.RLock()
         self.pool = Pool(driver)
+        self.cuda_pool: Pool | None = None  # of buffers that CUDA can see, which are slower
+        self.moves = 0  # how often a storage has been given another buffer
         self.is_inherited = False
         self.abandoned: list[Abandoned] = []  # left here by finalizers, which may call no driver
         self._programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
         _engines.add(self)
 
-    def allocate(self, device: Device, size: int) -> Storage:
+    def allocate(self, device: Device, size: int, pool: Pool | None = None) -> Storage:
+        pool = pool or self.pool
         try:
             with self.lock:
-                return self.pool.take(device, size)
+                return pool.take(device, size)
         except MemoryError:
             gc.collect()
             for engine in list(_engines):  # several drivers may share one GPU's memory
                 engine._trim()
         with self.lock:
-            self.pool.trim()
-            return self.pool.take(device, size)
+            self.trim()
+            return pool.take(device, size)
 
     def program(self, shader: Shader) -> Program:
         """Compiles the shader, unless a program with the same source is in use."""
@@ -74,6 +78,15 @@ class Engine:
             left.release()
             del left
         self.pool.collect()
+        if self.cuda_pool:
+            self.cuda_pool.collect()
+
+    def trim(self) -> None:
+        """Frees every idle buffer. The caller holds the lock."""
+        self.tidy()
+        self.pool.trim()
+        if self.cuda_pool:
+            self.cuda_pool.trim()
 
     def wait(self) -> None:
         """Waits for the device, leaving kernels' errors for the next read-back. The caller holds the lock."""
@@ -84,8 +97,7 @@ class Engine:
         if self.is_inherited or not self.lock.acquire(timeout=_PATIENCE):
             return
         try:
-            self.tidy()
-            self.pool.trim()
+            self.trim()
             with contextlib.suppress(ShoalError):
                 self.wait()
         finally:
@@ -106,6 +118,15 @@ def _after_fork() -> None:
     for engine in list(_engines):
         engine.lock, engine.is_inherited = _Refusal(), True
         _inherited.append(engine)
+    if any(engine.driver.target.kind != "sim" for engine in _inherited):
+        _skip_exit_handlers()
+
+
+def _skip_exit_handlers() -> None:
+    """A driver's own exit handlers wait for threads that a forked child lacks. Python's have run by the time of this."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):  # the last registered runs first, and is given the exit status
+        libc.on_exit(libc._exit, None)
 
 
 if hasattr(os, "register_at_fork"):

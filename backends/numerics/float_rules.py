@@ -42,7 +42,8 @@ def _isnan(by: Lowering, value: Atom) -> Atom:
 def _copysign(by: Lowering, size: Atom, sign: Atom) -> Atom:
     sign_bit = by.do("and", _bits(by, sign), 1 << size.type.bits - 1)
     if size.type is F64 and not by.fast_math:  # NVIDIA would see an `abs`, and its own changes a NaN's bits
-        magnitude = by.do("and", by.do("opaque", _bits(by, size)), _ALL_BUT_SIGN[F64])
+        high_mask = by.cast(by.builder.op("opaque", _ALL_BUT_SIGN[F32]), U64)
+        magnitude = by.do("and", _bits(by, size), by.do("or", by.do("shl", high_mask, 32), U32.highest))
     else:
         magnitude = _magnitude(by, size)
     return by.builder.bitcast(by.do("or", magnitude, sign_bit), size.type)

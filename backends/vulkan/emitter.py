@@ -53,8 +53,16 @@ def _sum(op: Op, values: Expressions) -> Expression | None:
     return None
 
 
+def _product(op: Op, values: Expressions) -> Expression | None:
+    """Likewise products of products."""
+    scalar = op.results[0].type
+    if scalar.is_float and {_origin(arg, values) for arg in op.args} & {"mul", "div"}:
+        return values.spell(f"exact_{op.name}", scalar, scalar, *map(values.value, op.args))
+    return None
+
+
 def _exact(op: Op, values: Expressions) -> Expression | None:
-    """For a driver that regroups products as well. `precise` keeps it from fusing them too, so that is done here."""
+    """For a driver that factors and distributes as well. `precise` keeps it from fusing them too, so that is done here."""
     scalar, (left, right) = op.results[0].type, op.args
     if not scalar.is_float:
         return None
@@ -86,6 +94,7 @@ class _Glsl(Dialect):
         self.specials["select"] = _select
         if not kernel.fast_math:
             self.specials["add"] = self.specials["sub"] = _sum
+            self.specials["mul"] = _product
             if target.has("reassociates"):
                 self.specials |= dict.fromkeys(spellings.FLOAT_OPERATORS, _exact)
 

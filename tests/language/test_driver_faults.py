@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shoal import global_id, i32, kernel
+from shoal import barrier, bool_, global_id, i32, kernel, local_id, shared
 
 
 def clamped_by_branch(a, b):
@@ -41,3 +41,21 @@ def test_a_clamped_value_compared_with_its_bound(shoal_device):
     for (clamp, test), found in zip(CASES, out.tolist(), strict=True):
         values = [(clamp(a, b), a, b) for a, b in pairs]
         assert found == [[v + 1, 0] if test(v, a, b) else [0, v + 2] for v, a, b in values]
+
+
+def test_booleans_in_shared_memory(shoal_device):
+    @kernel
+    def spread(x, out):
+        flags, t = shared(bool_, 256), local_id()
+        flags[t] = x[t] % 3 == 0
+        barrier()
+        if t % 16 == 0:
+            for k in range(t + 1, t + 16):
+                flags[k] = flags[k - 1] != flags[k]
+        barrier()
+        out[t] = 5 if not flags[255 - t] else 7
+
+    x, out = np.random.default_rng(0).integers(0, 99, 256, i32), np.zeros(256, i32)
+    spread[256](x, out)
+    parities = np.logical_xor.accumulate(x.reshape(16, 16) % 3 == 0, axis=1).ravel()
+    np.testing.assert_array_equal(out, np.where(parities[::-1], 7, 5))

@@ -65,6 +65,12 @@ def fma(a: float, b: float, c: float, U: Any, digits: int, huge: float) -> Any:
     scale = F(1)
     if (abs(a) > huge) & (b != 0) | (abs(a * b) > huge):
         a, c, scale = opaque(a * 0.25), opaque(c * 0.25), F(4)
+    # Near the bottom, keep the error terms from being denormals, which may be flushed.
+    small, lift = 4.0**digits * 16 / huge * 2.0**digits, 8.0**digits
+    if (abs(a * b) < small) & (abs(c) < 1):
+        b, c, scale = opaque(b * lift), opaque(c * lift), scale * (1 / lift)
+    elif abs(b) < small / 2.0**digits and abs(a) > 1:
+        a, b = opaque(a * (1 / lift)), opaque(b * lift)
     product = opaque(a * b)
     a_high, a_low = _halves(a, U, digits)
     b_high, b_low = _halves(b, U, digits)
