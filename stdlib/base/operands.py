@@ -46,11 +46,12 @@ class Call:
     Afterwards `sources` has the inputs in order, all on `device`.
     """
 
-    __slots__ = ("_deliveries", "_functions", "_read", "device", "is_in_place", "on_host", "sources")
+    __slots__ = ("_deliveries", "_expected", "_functions", "_read", "device", "is_in_place", "on_host", "sources")
 
     def __init__(self, inputs: dict[str, Any], outs: Any = None, functions: tuple[Any, ...] = ()) -> None:
         self._functions = functions
         self._deliveries: dict[int, Any] = {}
+        self._expected = 0
         self.is_in_place = False
         self.sources: list[Any] = [*inputs.values()]
         if len(inputs) == 1 and type(only := self.sources[0]) is Array and (outs is None or _are_all_none(outs)):
@@ -63,6 +64,10 @@ class Call:
         self.sources = [as_source(data, name, self.device, read) for name, data in inputs.items()]
         if len(read) > 1 and self._buffers() > self.device.limits.max_buffers - 2 - len(inputs):
             self.sources = [self._packed(source) for source in self.sources]
+
+    def expect(self, *elements: ValueType) -> None:
+        """Says that one kernel writes all these results, so that each leaves bindings for the others."""
+        self._expected = sum(len(column_types(element)) for element in elements)
 
     def allocate(self, shape: tuple[int, ...], element: ValueType) -> Sink:
         """A new sink. Where a kernel could run out of bindings, the arrays of a tuple share a buffer."""
@@ -143,7 +148,7 @@ class Call:
 
     def _is_crowded(self, written: int) -> bool:
         held = self._buffers()
-        return held + max(held, written) + len(self.sources) + 1 > self.device.limits.max_buffers
+        return held + max(held, written, self._expected) + len(self.sources) + 1 > self.device.limits.max_buffers
 
     def _can_write(self, arrays: list[Any], in_place: Any) -> bool:
         if not all(isinstance(a, Array) and (len(a.shape) == 1 or a._kind.layout == "contiguous") for a in arrays):

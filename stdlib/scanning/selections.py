@@ -102,6 +102,7 @@ class Selection:
         outs = (None, None) if self._out is None else self._out
         if not isinstance(outs, tuple) or len(outs) != 2 or (self._out is not None and any(o is None for o in outs)):
             raise TypeError("out must be a pair, since there are two results")
+        self._call.expect(first, second)
         return self.sink(outs[0], first, (), "out[0]"), self.sink(outs[1], second, row, "out[1]")
 
     def run(self, job: Job, policies: Any = SELECT) -> None:

@@ -75,3 +75,11 @@ def test_the_library_has_elementwise():
     from shoal.stdlib import elementwise
 
     assert elementwise is shoal.elementwise
+
+
+def test_two_results_that_are_tuples_fit_the_fewest_bindings():
+    with shoal.device("sim+portable"):
+        pair = shoal.asarray([1, 1, 2]), shoal.asarray([5, 5, 6])
+        results = shoal.partition_if(pair, lambda a, b: a > 1), shoal.reduce_by_key(pair, pair)
+    found = [[column.tolist() for part in result for column in part] for result in results]
+    assert found == [[[2], [6], [1, 1], [5, 5]], [[1, 2], [5, 6], [2, 2], [10, 6]]]
