@@ -100,11 +100,18 @@ class Sharing(Protocol):
     def place(self) -> Place | None:
         """Where they see the buffers. None if it turns out that they can't, and then nothing else is called."""
 
-    def address(self, buffer: Buffer) -> int:
-        """Valid until the buffer is freed."""
+    def address(self, buffer: Buffer) -> int | None:
+        """Valid until the buffer is freed. None if it is of a kind that they can't see."""
 
+
+class SharingWithHost(Sharing, Protocol):
     def borrow(self, memory: memoryview) -> Buffer:
-        """On the host only: a buffer that is this aligned memory, and keeps it until `Driver.free` is done with it."""
+        """A buffer that is this aligned memory, and keeps it until `Driver.free` is done with it."""
+
+
+class SharingWithCuda(Sharing, Protocol):
+    def allocate(self, size: int) -> Buffer:
+        """As `Driver.allocate`, but of the kind that has an address."""
 
 
 class Driver(Protocol):

@@ -60,8 +60,7 @@ class Device:
     def trim(self) -> None:
         """Gives the memory of dropped arrays back to the driver, rather than keep it for new ones. This waits."""
         with self._engine.lock:
-            self._engine.tidy()
-            self._engine.pool.trim()
+            self._engine.trim()
             self._inbox.synchronize()
 
     def __enter__(self) -> Device:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
-from shoal.backends.interface import Command, Dispatch
+from shoal.backends.interface import Buffer, Command, Copy, Dispatch
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
     from shoal.backends.build import Build
     from shoal.dsl.arguments import ArrayKind
@@ -35,6 +36,18 @@ class Issued(NamedTuple):
     storages: tuple[Storage, ...]
     build: Build | None = None
     launch: Launch | None = None  # the same for all its dispatches
+
+    def rebound(self) -> Issued:
+        """This, or if any of its storages now has another buffer, the same command on those."""
+        command, buffers = self.command, [storage.buffer for storage in self.storages]
+        old: Sequence[Buffer]
+        if isinstance(command, Dispatch):
+            old, command = command.buffers, command._replace(buffers=(*buffers, *command.buffers[len(buffers) :]))
+        elif isinstance(command, Copy):
+            old, command = (command.source, command.target), command._replace(source=buffers[0], target=buffers[1])
+        else:
+            old, command = (command.buffer,), command._replace(buffer=buffers[0])
+        return self if all(map(operator.is_, old, buffers)) else self._replace(command=command)
 
 
 class Observer:

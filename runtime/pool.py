@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from shoal.backends.interface import BUFFER_ALIGNMENT, Buffer, Driver
@@ -32,6 +33,15 @@ class Storage:
         self.buffer = buffer
         self.size = size
 
+    def trade(self, other: Storage) -> None:
+        """Swaps buffers with a storage of the same size. Each buffer still goes back to its own pool."""
+        self.buffer, self._returns, other.buffer, other._returns = (
+            other.buffer,
+            other._returns,
+            self.buffer,
+            self._returns,
+        )
+
     def __del__(self) -> None:
         # This may run in any thread, under any lock, or in a forked child, so it calls no driver.
         self._returns.append((self.size, self.buffer))
@@ -43,8 +53,9 @@ class Pool:
     Commands run in order, so a buffer can be handed out again while earlier commands on it are still queued.
     """
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, allocate: Callable[[int], Buffer] | None = None) -> None:
         self._driver = driver
+        self._allocate = allocate
         self._returns: list[tuple[int, Buffer]] = []
         self._idle: dict[int, list[Buffer]] = {}  # by size, least recently returned first
         self._idle_count = 0
@@ -67,7 +78,7 @@ class Pool:
             self.idle_bytes -= size
             self._driver.recycle(buffer)
         else:
-            buffer = self._driver.allocate(size)
+            buffer = (self._allocate or self._driver.allocate)(size)
         self.used_bytes += size
         if self.used_bytes > self._most_idle_bytes:
             self._most_idle_bytes = self.used_bytes

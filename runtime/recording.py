@@ -11,6 +11,7 @@ from typing import Any
 from shoal.backends import interface
 from shoal.runtime.arrays import Array
 from shoal.runtime.devices import Device
+from shoal.runtime.engine import Engine
 from shoal.runtime.observers import Issued, Observer, attach, detach, issue, watching
 from shoal.runtime.pool import Storage
 
@@ -47,6 +48,8 @@ class Recording:
         self._state = "new"
         self._prepared: interface.Recording | None = None
         self._may_report = False
+        self._moves = 0  # the engine's, when the commands were last checked
+        self._finalizer: Any = None
 
     @property
     def device(self) -> Device | None:
@@ -66,6 +69,8 @@ class Recording:
         if device is None or self._prepared is None or not times:
             return
         with device._engine.lock:
+            if self._moves != device._engine.moves:
+                self._prepare(device._engine)
             device._inbox.is_awaited |= self._may_report
             if not watching.get():
                 self._prepared.replay(times)
@@ -119,12 +124,23 @@ class Recording:
             return
         if device:
             self._may_report = any(issued.build and issued.build.reports for issued in commands)
-            engine = device._engine
-            with engine.lock:
-                engine.tidy()
-                self._prepared = engine.driver.record([issued.command for issued in commands])
-            weakref.finalize(self, engine.abandoned.append, self._prepared).atexit = False
+            with device._engine.lock:
+                self._prepare(device._engine)
         self._state = "complete"
+
+    def _prepare(self, engine: Engine) -> None:
+        """Prepares the commands, and does so again if an array has moved to another buffer since."""
+        commands = self._recorder.commands
+        current = [issued.rebound() for issued in commands]
+        if self._prepared is None or any(new is not old for new, old in zip(current, commands, strict=True)):
+            engine.tidy()
+            prepared = engine.driver.record([issued.command for issued in current])
+            if self._finalizer:
+                self._finalizer()
+            commands[:], self._prepared = current, prepared
+            self._finalizer = weakref.finalize(self, engine.abandoned.append, prepared)
+            self._finalizer.atexit = False
+        self._moves = engine.moves
 
     def __repr__(self) -> str:
         return f"<Recording of {self.launches} launches on {self.device or 'no device'}>"

@@ -29,7 +29,9 @@ class VulkanDriver:
         self._physical = physical
         self._stream = stream = Stream(physical, physical.open())
         self._allocator = Allocator(physical, stream)
-        self.sharing: Sharing | None = CudaSharing(stream.device, physical.uuid) if self._allocator.exports else None
+        self.sharing: Sharing | None = None
+        if physical.may_share_with_cuda():
+            self.sharing = CudaSharing(stream.device, physical.uuid, self._allocator)
         self._programs = ProgramBuilder(physical, stream, self._allocator)
         slot = partial(Slot, stream, self._allocator)
         self._staging = Staging(slot, slot)

@@ -41,6 +41,7 @@ class _Slab:
     address: int
     size: int
     allocated: int  # the size of `memory`
+    is_exportable: bool
     window: memoryview | None = None  # its bytes, if they are mapped
     block_size: int = 0
     vacant: list[int] = field(default_factory=list)
@@ -65,27 +66,23 @@ class Allocator:
         self._stream = stream
         self._memory = physical.memory
         self._budget = Budget(host_memory() if physical.kind == "software" else UNKNOWN, stream.synchronize)
-        self._roomy: defaultdict[int, list[_Slab]] = defaultdict(list)  # slabs with a vacant block, by its size
+        # Slabs with a vacant block, by its size and by whether they are exportable.
+        self._roomy: defaultdict[tuple[int, bool], list[_Slab]] = defaultdict(list)
         probe = create("Buffer", self._device, size=_SMALLEST_BLOCK, usage=_STORAGE)
         storage_type = self._memory_type(self._requirements(probe), (_LOCAL, 0))
         self._window_room = _MOST_WINDOW_BYTES
         lib.vkDestroyBuffer(self._device, probe, NULL)
         self.heap_bytes: int = self._memory.memoryHeaps[self._memory.memoryTypes[storage_type].heapIndex].size
-        self.exports = physical.may_share_with_cuda()  # memory has to be marked for that as it is allocated
-        if self.exports:
-            try:
-                trial = self._new_slab(_SMALLEST_BLOCK)
-                self._destroy(trial.handle, trial.memory)
-            except (DeviceError, MemoryError):
-                self.exports = False
 
-    def allocate(self, size: int) -> Buffer:
+    def allocate(self, size: int, exportable: bool = False) -> Buffer:
+        """NVIDIA's exportable memory is slower to scatter to, and the host can't see it, so it is only on request."""
         if size > _LARGEST_BLOCK:
-            return Buffer(self._budget.allocate(size, self._new_slab), 0, size)
+            return Buffer(self._budget.allocate(size, partial(self._new_slab, exportable=exportable)), 0, size)
         block_size = max(_SMALLEST_BLOCK, 1 << (size - 1).bit_length())
-        roomy = self._roomy[block_size]
+        roomy = self._roomy[block_size, exportable]
         if not roomy:
-            slab = self._budget.allocate(max(_SMALLEST_SLAB, _FEWEST_BLOCKS * block_size), self._new_shared_slab)
+            new_slab = partial(self._new_slab, exportable=True) if exportable else self._new_shared_slab
+            slab = self._budget.allocate(max(_SMALLEST_SLAB, _FEWEST_BLOCKS * block_size), new_slab)
             slab.block_size, slab.vacant = block_size, list(range(slab.size - block_size, -1, -block_size))
             roomy.append(slab)
         slab = roomy.pop() if len(roomy[-1].vacant) == 1 else roomy[-1]
@@ -95,7 +92,7 @@ class Allocator:
         """A block can be reused at once, since its next user's commands come after those now queued."""
         slab = buffer.slab
         if slab.block_size:
-            roomy = self._roomy[slab.block_size]
+            roomy = self._roomy[slab.block_size, slab.is_exportable]
             slab.vacant.append(buffer.start)
             if len(slab.vacant) == 1:
                 roomy.append(slab)
@@ -134,17 +131,17 @@ class Allocator:
         self._window_room -= size
         return slab
 
-    def _new_slab(self, size: int, preferences: tuple[int, ...] = (_LOCAL, 0)) -> _Slab:
+    def _new_slab(self, size: int, preferences: tuple[int, ...] = (_LOCAL, 0), exportable: bool = False) -> _Slab:
         if size > self.heap_bytes:
             raise MemoryError(f"can't allocate {size:,} bytes: the device has {self.heap_bytes:,}")
         self._stream.retire()
-        external = struct("ExternalMemoryBufferCreateInfo", handleTypes=OPAQUE_FD) if self.exports else NULL
-        exported = struct("ExportMemoryAllocateInfo", handleTypes=OPAQUE_FD) if self.exports else NULL
+        external = struct("ExternalMemoryBufferCreateInfo", handleTypes=OPAQUE_FD) if exportable else NULL
+        exported = struct("ExportMemoryAllocateInfo", handleTypes=OPAQUE_FD) if exportable else NULL
         addressable = struct("MemoryAllocateFlagsInfo", pNext=exported, flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
         handle = create("Buffer", self._device, pNext=external, size=size, usage=_STORAGE)
         memory = self._bind_memory(handle, preferences, addressable)
         address = lib.vkGetBufferDeviceAddress(self._device, struct("BufferDeviceAddressInfo", buffer=handle))
-        return _Slab(handle, memory, address, size, self._requirements(handle).size)
+        return _Slab(handle, memory, address, size, self._requirements(handle).size, exportable)
 
     def _bind_memory(self, handle: Any, preferences: tuple[int, ...], extra: Any) -> Any:
         """New memory for the buffer, which is destroyed if there is none."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from shoal.backends.support.hardware import (
@@ -219,8 +218,7 @@ class PhysicalDevice:
         )
 
     def may_share_with_cuda(self) -> bool:
-        is_wanted = os.environ.get("SHOAL_CUDA_SHARING") != "0"
-        return is_wanted and vendor_name(self._properties.vendorID) == "nvidia" and _EXPORT in self._listed_extensions
+        return vendor_name(self._properties.vendorID) == "nvidia" and _EXPORT in self._listed_extensions
 
     def open(self) -> Any:
         """A new `VkDevice` with one queue."""

@@ -1,17 +1,18 @@
-"""Showing Vulkan's buffers to CUDA. An allocation is mapped there when first asked for, and stays so until freed."""
+"""Showing Vulkan's exportable buffers to CUDA. An allocation is mapped there on first use, until it is freed."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any, NoReturn
+from typing import Any
 
 from shoal.backends.interface import CUDA, Place
-from shoal.backends.vulkan.memory import OPAQUE_FD, Buffer
+from shoal.backends.vulkan.memory import OPAQUE_FD, Allocator, Buffer
 from shoal.backends.vulkan.native import check, ffi, lib, struct
 
 
 class CudaSharing:
-    def __init__(self, device: Any, uuid: bytes) -> None:
+    def __init__(self, device: Any, uuid: bytes, allocator: Allocator) -> None:
+        self._allocator = allocator
         self._device = device
         self._uuid = uuid
         self._get_descriptor = ffi.cast("PFN_vkGetMemoryFdKHR", lib.vkGetDeviceProcAddr(device, b"vkGetMemoryFdKHR"))
@@ -23,10 +24,12 @@ class CudaSharing:
         ordinal = find_ordinal(self._uuid)
         return None if ordinal is None else (CUDA, ordinal)
 
-    def address(self, buffer: Buffer) -> int:
+    def address(self, buffer: Buffer) -> int | None:
         from shoal.backends.support.cuda import context
 
         slab = buffer.slab
+        if not slab.is_exportable:
+            return None
         if not slab.cuda_address:
             assert self.place
             cuda, descriptor = context(self.place[1]), ffi.new("int *")
@@ -36,5 +39,5 @@ class CudaSharing:
             slab.unmap = functools.partial(cuda.unmap, memory, slab.cuda_address)
         return slab.cuda_address + buffer.start
 
-    def borrow(self, memory: memoryview) -> NoReturn:
-        raise NotImplementedError("Vulkan can't use memory that CUDA allocated")
+    def allocate(self, size: int) -> Buffer:
+        return self._allocator.allocate(size, exportable=True)

@@ -38,6 +38,6 @@ def _lent(array: Array, place: Place) -> Tensor:
     layout, storage = array._layout, array._storage
     if layout.element.dtype.shape:
         layout = reinterpreted(layout, layout.element.items[0])  # type: ignore[union-attr]
-    array.device.synchronize()
     address = address_of(storage) + layout.offset
+    array.device.synchronize()
     return Tensor(place, address, layout.element.dtype, layout.shape, layout.strides, True, Loan(storage, place))

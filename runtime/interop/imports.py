@@ -9,11 +9,11 @@ from shoal.backends.support import cuda
 from shoal.runtime.arrays import Array, _wrap
 from shoal.runtime.devices import Device
 from shoal.runtime.elements import element_type
-from shoal.runtime.interop.regions import address_of, borrow, overlapping, place_of
+from shoal.runtime.interop.regions import address_of, borrow, cuda_storage, overlapping, place_of
 from shoal.runtime.interop.tensors import Tensor, of_numpy
 from shoal.runtime.layout import strided
 from shoal.runtime.observers import refuse_while_recording
-from shoal.runtime.pool import Storage
+from shoal.runtime.pool import Storage, size_class
 from shoal.runtime.transfers import download, upload
 
 
@@ -65,22 +65,24 @@ class Mirror:
     def __init__(self, device: Device, ordinal: int, low: int, high: int) -> None:
         refuse_while_recording("a CUDA tensor")
         self.origin = low & -BUFFER_ALIGNMENT  # so that every element stays as aligned as it was
-        self.storage = device._allocate(high - self.origin)
         self._context = cuda.context(ordinal)
-        self._is_direct = place_of(device) == (CUDA, ordinal)
+        self.is_direct = place_of(device) == (CUDA, ordinal)
         self._context.synchronize()
-        if self._is_direct:
+        if self.is_direct:
+            device._require_room(high - self.origin)
+            self.storage = cuda_storage(device, min(size_class(high - self.origin), device.limits.max_array_bytes))
             with device._engine.lock:
                 device._engine.wait()  # queued commands may still use a buffer from the pool
             self._context.copy(address_of(self.storage) + low - self.origin, low, high - low)
         else:
+            self.storage = device._allocate(high - self.origin)
             image = np.zeros(high - self.origin, np.uint8)
             self._context.copy(of_numpy(image).address + low - self.origin, low, high - low)
             upload(self.storage, 0, image)
 
     def copy_back(self, low: int, high: int) -> None:
         """The device must be idle."""
-        if self._is_direct:
+        if self.is_direct:
             self._context.copy(low, address_of(self.storage) + low - self.origin, high - low)
         else:
             image = np.empty(high - low, np.uint8)
@@ -99,4 +101,5 @@ def from_cuda(tensor: Tensor, device: Device, copy: bool = False) -> Array:
     element_type(tensor.dtype)  # refuses a complex one before it is copied
     mirror = Mirror(device, tensor.place[1], *tensor.extent())
     view = view_in(mirror.storage, mirror.origin, tensor)
-    return view if view._is_contiguous and not view._layout.offset else view.copy()
+    is_final = view._is_contiguous and not view._layout.offset and not mirror.is_direct  # plain memory is faster
+    return view if is_final else view.copy()

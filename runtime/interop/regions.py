@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from shoal.backends.interface import BUFFER_ALIGNMENT, CUDA, HOST, Buffer, Place
+from shoal.backends.interface import BUFFER_ALIGNMENT, CUDA, HOST, Place, SharingWithCuda, SharingWithHost
 from shoal.backends.support import cuda
 from shoal.runtime.engine import Engine
 from shoal.runtime.interop.tensors import Tensor
-from shoal.runtime.pool import Storage
+from shoal.runtime.pool import Pool, Storage
 
 if TYPE_CHECKING:
     from shoal.runtime.devices import Device
@@ -45,12 +45,10 @@ class Loan:
     """Keeps a storage for another library. That may drop it with CUDA kernels still queued, so reuse waits for them."""
 
     def __init__(self, storage: Storage, place: Place) -> None:
-        self._storage, self._place = storage, place
-
-    def __del__(self) -> None:
-        storage, (kind, ordinal) = self._storage, self._place
-        if kind == CUDA:
-            storage.device._engine.abandoned.append(_Chore(lambda: cuda.context(ordinal).synchronize(), storage))
+        self._storage = storage
+        if place[0] == CUDA:
+            chore = _Chore(cuda.context(place[1]).synchronize, storage)
+            weakref.finalize(self, storage.device._engine.abandoned.append, chore).atexit = False
 
 
 _regions: weakref.WeakKeyDictionary[Engine, weakref.WeakKeyDictionary[Storage, Region]] = weakref.WeakKeyDictionary()
@@ -67,16 +65,37 @@ def place_of(device: Device) -> Place | None:
     return sharing.place if sharing else None
 
 
+def cuda_storage(device: Device, size: int) -> Storage:
+    """A new storage of exactly that size, which CUDA can see. The device's place must be CUDA."""
+    engine = device._engine
+    with engine.lock:
+        engine.tidy()
+        engine.cuda_pool = engine.cuda_pool or Pool(
+            engine.driver, cast(SharingWithCuda, engine.driver.sharing).allocate
+        )
+    return engine.allocate(device, size, engine.cuda_pool)
+
+
 def address_of(storage: Storage) -> int:
-    """Shares the storage. Its device must have a place."""
-    engine = storage.device._engine
+    """Shares the storage, which may queue a move to another buffer. Its device must have a place."""
+    engine, sharing = storage.device._engine, storage.device._engine.driver.sharing
+    assert sharing
     with engine.lock:
         regions = _regions_of(engine)
         if storage not in regions:
-            assert engine.driver.sharing
-            origin = engine.driver.sharing.address(storage.buffer)
+            if sharing.address(storage.buffer) is None:
+                _move(storage, cuda_storage(storage.device, storage.size))
+            origin = sharing.address(storage.buffer)
+            assert origin is not None
             regions[storage] = Region(origin, origin, origin + storage.size)
         return regions[storage].origin
+
+
+def _move(storage: Storage, target: Storage) -> None:
+    engine = storage.device._engine
+    engine.driver.copy(storage.buffer, 0, target.buffer, 0, storage.size)
+    engine.moves += 1
+    storage.trade(target)
 
 
 def overlapping(device: Device, low: int, high: int) -> list[tuple[Storage, Region]]:
@@ -100,7 +119,8 @@ def borrow(device: Device, low: int, high: int, owner: object, is_listed: bool =
         engine.tidy()
         if overlapping(device, low, high):
             return None
-        buffer: Buffer = sharing.borrow(Tensor(HOST, origin, np.dtype("u1"), (size,), (1,), True, owner).numpy().data)
+        memory = Tensor(HOST, origin, np.dtype("u1"), (size,), (1,), True, owner).numpy().data
+        buffer = cast(SharingWithHost, sharing).borrow(memory)
         storage = _Borrowed(device, buffer, size, [])
         region = Region(origin, low, high)
         if is_listed:

@@ -123,7 +123,7 @@ def of_producer(data: Any) -> Tensor:
         (given.data or 0) + given.byte_offset,
         dtype,
         shape,
-        tuple(step * dtype.itemsize for step in steps),
+        tuple(c_int64(step * dtype.itemsize).value for step in steps),  # CuPy divides negative ones as unsigned
         not (is_copy or flags & (_READ_ONLY | _COPIED) or _is_immutable(data)),
         capsule,  # never marked as used, so it frees the tensor when it goes
     )

@@ -27,9 +27,24 @@ def on_gpu(n):
     return torch.arange(n, dtype=torch.float32, device="cuda")
 
 
-def test_sharing_keeps_small_reads_direct(vulkan):
-    assert shoal.zeros(4).__dlpack_device__() == (2, 0)
-    assert shoal.zeros(4)._storage.buffer.slab.window is not None
+@SIZES
+def test_only_exported_arrays_are_in_the_slower_memory(vulkan, n):
+    assert torch.from_dlpack(shoal.zeros(n)).is_cuda
+    vulkan.synchronize()
+    for array in (shoal.zeros(n), shoal.asarray(on_gpu(n))):
+        assert not array._storage.buffer.slab.is_exportable
+
+
+@SIZES
+def test_a_recording_follows_an_array_that_is_exported(vulkan, n):
+    x, y = shoal.ones(n), shoal.zeros(n)
+    with shoal.record() as step:
+        saxpy[n](1.0, x, y)
+    step.replay(9)
+    t = torch.from_dlpack(y)
+    step.replay(10)
+    vulkan.synchronize()
+    assert t.eq(20).all()
 
 
 @SIZES

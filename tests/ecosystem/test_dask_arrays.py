@@ -3,16 +3,16 @@
 import functools
 import itertools
 
-import dask
-import dask.array as da
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shoal
-import shoal.dask as sd
 from shoal import f32, i64, u32
+
+dask = pytest.importorskip("dask", reason="needs the extra dask")
+da, sd = pytest.importorskip("dask.array"), shoal.dask
 
 RANDOM = np.random.default_rng(0)
 SCALE, SHIFT = RANDOM.integers(0, 2**32, (2, 7, 6), np.uint32) | np.uint32(1)

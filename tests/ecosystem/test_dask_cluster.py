@@ -18,6 +18,7 @@ exec(compile(text, "<cell>", "exec"))
 
 
 def test_two_workers_of_which_one_is_killed(request):
+    pytest.importorskip("distributed", reason="needs the extra dask")
     try:
         shoal.device("opencl")
     except shoal.DeviceError as error:

@@ -8,9 +8,10 @@ import pytest
 from support.tensors import equal, floats, saxpy, write_then_read
 
 import shoal
+from shoal.backends.sim.sharing import HostSharing
 from shoal.backends.support import cuda
 from shoal.runtime.devices import simulator
-from shoal.runtime.interop.tensors import of_numpy, of_producer
+from shoal.runtime.interop.tensors import _opened, of_numpy, of_producer
 
 GPU = (2, 0)
 
@@ -26,6 +27,22 @@ class Context:
     def copy(self, target, source, size):
         self.copied += size
         ctypes.memmove(target, source, size)
+
+
+class Sharing:
+    """As Vulkan's, it shows only buffers that were allocated for that."""
+
+    place = GPU
+
+    def __init__(self, driver):
+        self._driver, self.buffers = driver, []
+
+    def allocate(self, size):
+        self.buffers.append(self._driver.allocate(size))
+        return self.buffers[-1]
+
+    def address(self, buffer):
+        return HostSharing().address(buffer) if buffer in self.buffers else None
 
 
 class CudaTensor:
@@ -57,7 +74,7 @@ def context(monkeypatch):
 @pytest.fixture
 def gpu(context):
     with simulator() as device:
-        device._engine.driver.sharing.place = GPU
+        device._engine.driver.sharing = Sharing(device._engine.driver)
         yield device
 
 
@@ -141,8 +158,37 @@ def test_memory_is_not_reused_while_cuda_may_read_it(gpu, context):
     address = memory.ctypes.data
     context.queued.append(lambda: seen.append(ctypes.c_float.from_address(address).value))
     del memory
-    meanwhile = shoal.zeros(100)
-    gpu.synchronize()
-    assert seen == [1]
-    assert exported(meanwhile).ctypes.data != address
     assert exported(shoal.zeros(100)).ctypes.data == address
+    assert seen == [1]
+
+
+def test_only_exported_arrays_are_in_the_slower_memory(gpu):
+    exported(shoal.ones(100))
+    gpu.synchronize()
+    for array in (shoal.empty(100), shoal.asarray(CudaTensor(floats(100)))):
+        assert array._storage.buffer not in gpu._engine.driver.sharing.buffers
+
+
+def test_views_and_recordings_follow_an_array_that_moves(gpu):
+    x, y, kept = shoal.ones(4), shoal.zeros(4), shoal.zeros(4)
+    view = y[2:]
+    with shoal.record() as step:
+        kept.fill(0)
+        kept[...] = y
+        saxpy[4](1.0, x, y)
+    memories = exported(y), exported(kept)
+    neighbours = shoal.full(4, 9.0), shoal.full(4, 9.0)
+    step.replay(2)
+    equal(memories, [[3] * 4, [2] * 4])
+    equal(view, 3)
+    equal([array.numpy() for array in neighbours], 9)
+
+
+def test_cupys_negative_strides(gpu):
+    class Reversed(CudaTensor):
+        def __dlpack__(self, **named):
+            capsule = super().__dlpack__(**named)
+            _opened(capsule)[0].strides[0] = (2**64 - 4) // 4
+            return capsule
+
+    equal(shoal.asarray(Reversed(floats(3)[::-1])), [2, 1, 0])
