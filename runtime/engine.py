@@ -123,7 +123,7 @@ def _after_fork() -> None:
 
 
 def _skip_exit_handlers() -> None:
-    """A driver's own exit handlers wait for threads that a forked child lacks. Python's have run by the time of this."""
+    """A driver's own exit handlers wait for threads that a forked child lacks. Python's still run."""
     libc = ctypes.CDLL(None)
     if hasattr(libc, "on_exit"):  # the last registered runs first, and is given the exit status
         libc.on_exit(libc._exit, None)

@@ -62,7 +62,7 @@ def _product(op: Op, values: Expressions) -> Expression | None:
 
 
 def _exact(op: Op, values: Expressions) -> Expression | None:
-    """For a driver that factors and distributes as well. `precise` keeps it from fusing them too, so that is done here."""
+    """For a driver that also factors and distributes. `precise` keeps it from fusing too, so that is done here."""
     scalar, (left, right) = op.results[0].type, op.args
     if not scalar.is_float:
         return None
