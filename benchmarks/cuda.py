@@ -114,7 +114,8 @@ def gpu_module(name: str) -> Any:
 def with_cupy(function: Callable[..., Arrays], inputs: Arrays) -> Contender:
     """`function` takes CuPy and the inputs as its arrays."""
     cupy = gpu_module("cupy")
-    arrays, latest = [cupy.asarray(data) for data in inputs], []
+    arrays = [cupy.asarray(data) for data in inputs]
+    latest: list[Any] = []
 
     def run() -> None:
         latest[:] = function(cupy, *arrays)
@@ -125,7 +126,8 @@ def with_cupy(function: Callable[..., Arrays], inputs: Arrays) -> Contender:
 def with_torch(function: Callable[..., Arrays], inputs: Arrays) -> Contender:
     """`function` takes torch and the inputs as its tensors."""
     torch = gpu_module("torch")
-    tensors, latest = [torch.tensor(data, device="cuda") for data in inputs], []
+    tensors = [torch.tensor(data, device="cuda") for data in inputs]
+    latest: list[Any] = []
 
     def run() -> None:
         latest[:] = function(torch, *tensors)

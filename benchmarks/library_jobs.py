@@ -34,6 +34,10 @@ def _alike(*inputs: Any) -> Arrays:
     return [_blank(data.shape, data.dtype) for data in inputs]
 
 
+def _lengths(*inputs: Any) -> list[int]:
+    return [len(data) for data in inputs]
+
+
 def _counted(*results: Any) -> Arrays:
     return [data[: results[-1].item()] for data in results[:-1]]
 
@@ -46,7 +50,7 @@ def _algorithm(
     numpy: Callable[..., Arrays],
     *,
     finish: Callable[..., Arrays] = lambda *results: results,
-    sizes: Callable[..., Any] = lambda *inputs: [len(data) for data in inputs],
+    sizes: Callable[..., Any] = _lengths,
     **details: Any,
 ) -> None:
     """`call` takes the inputs and then the outputs, as the peer does."""

@@ -62,7 +62,7 @@ def sort_seconds() -> float:
 
         return wrapper
 
-    originals = entry.compile_kernel, build.build
+    originals: Any = entry.compile_kernel, build.build
     entry.compile_kernel, vars(plans)["build"] = map(timed, originals)
     try:
         for _ in range(_TRIES):
