@@ -60,7 +60,7 @@ def _job(name: str, inputs: Callable[[int], Arrays], ours: Any, numpy: Any, torc
     def peer(*data: Any) -> Contender:
         return with_torch(lambda module, *tensors: [torch(module.nn.functional, *tensors)], data)
 
-    register(Job(name, inputs, ours, on_host, peer, **({"peer_name": "torch", "group": "ml"} | fields)))
+    register(Job(name, inputs, ours, on_host, peer, fields.pop("peer_name", "torch"), "ml", **fields))
 
 
 def _linear_job(name: str, bits: int) -> None:
@@ -132,7 +132,7 @@ def _attention_job(name: str, lengths: Callable[[int], tuple[int, int]], is_caus
 
     def on_host(query: Any, key: Any, value: Any) -> Any:
         scores = query.reshape(_KEY_HEADS, -1, *query.shape[2:]) @ key[0, :, None].mT * _FEATURES**-0.5
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf) if is_causal else scores
+        scores = np.where(np.tri(query.shape[2], key.shape[2]) > 0, scores, -np.inf) if is_causal else scores
         return (_softmax(scores) @ value[0, :, None]).reshape(query.shape)
 
     def in_torch(functional: Any, *tensors: Any) -> Any:

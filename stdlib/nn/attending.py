@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.scalars import BOOL, I32, Scalar
+from shoal.dsl.scalars import BOOL, Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.arrays import Array
 from shoal.runtime.creation import asarray, empty
@@ -47,7 +47,7 @@ def _checked_shapes(query: Source, key: Source, value: Source, enable_gqa: bool)
         raise ValueError(f"{shapes}, whose leading axes don't broadcast{grouping}") from None
 
 
-def _strided(array: Array, batch: tuple[int, ...], rest: tuple[int, int, int], is_mask: bool = False) -> Strided:
+def _strided(array: Array, batch: tuple[int, ...], rest: tuple[int, ...], is_mask: bool = False) -> Strided:
     """`array`, broadcast to `(*batch, *rest)`. It is copied only if strides can't describe it."""
     layout, size = array._layout, array.itemsize
     low, high = layout.extent()
@@ -79,7 +79,7 @@ def _checked_lengths(lengths: Source, batch: tuple[int, ...]) -> Array:
         raise TypeError(f"key_length must hold integers, not {element}")
     if lengths.size != 1 and lengths.shape != batch:
         raise ValueError(f"key_length has shape {lengths.shape}, but needs one element or the batch's shape {batch}")
-    return asarray(lengths, I32).reshape(lengths.size)
+    return asarray(lengths).reshape(lengths.size)
 
 
 def attention(

@@ -70,8 +70,9 @@ def _visible_keys(job: Problem, batch: int) -> tuple[Any, Any]:
     if job.lengths is None:
         return job.keys, job.shift
     length = job.lengths[min(batch, len(job.lengths) - 1)]
-    require(0 <= length <= job.keys, "value", f"key_length is {length}, but there is room for {job.keys} keys")
-    live = min(max(length, 0), job.keys)
+    fits = 0 <= length <= job.keys
+    require(fits, "value", f"key_length is {length}, but there is room for {job.keys} keys")
+    live = int(length) if fits else 0
     return live, live - job.queries
 
 

@@ -69,7 +69,8 @@ def linear(x: Any, w: Any, bias: Any = None, *, out: Any = None) -> Any:
     call = Call({"x": x, "w": w} if bias is None else {"x": x, "w": w, "bias": bias}, out)
     if isinstance(w, Quantized):
         call.on_host = not isinstance(x, Array | View) and not isinstance(bias, Array | View)
-    inputs, weights, offsets = (*call.sources, None)[:3]
+    inputs, weights = call.sources[:2]
+    offsets = None if bias is None else call.sources[2]
     element = _checked(inputs, weights)
     outputs, length = weights.shape
     if offsets is not None:
@@ -97,7 +98,8 @@ def linear_pairs(x: Any, w: Any, consume: Callable[..., None], *, rms_weight: An
     call = Call(
         {"x": x, "w": w} if rms_weight is None else {"x": x, "w": w, "rms_weight": rms_weight}, None, (consume,)
     )
-    inputs, weights, gains = (*call.sources, None)[:3]
+    inputs, weights = call.sources[:2]
+    gains = None if rms_weight is None else call.sources[2]
     working = working_type(_checked(inputs, weights))
     outputs, length = weights.shape
     if outputs % 2 or not length:

@@ -30,7 +30,7 @@ def test_causal_masked_and_grouped_on_every_device(shoal_device, rng, queries, k
 
 def test_a_replayed_step_follows_its_cache_on_every_device(shoal_device):
     rng = np.random.default_rng(0)
-    query, (key, value) = normal(rng, 2, 1, 8), normal(rng, 2, 1, 2100, 8, dtype=np.float16)
+    query, (key, value) = normal(rng, 2, 1, 8), normal(rng, 2, 1, 4200, 8, dtype=np.float16)
     key[:, 2050:] = value[:, 2050:] = np.nan
     arrays, length = [shoal.asarray(data) for data in (query, key, value)], shoal.zeros(1, shoal.i32)
     with shoal.record() as step:
@@ -117,6 +117,7 @@ Q, K = np.ones((4, 3, 8), np.float32), np.ones((2, 5, 8), np.float32)
         (lambda: nn.attention(Q, K, K, np.ones(3, bool)), ValueError, r"the scores' \(4, 3, 5\)"),
         (lambda: nn.attention(Q, K, K, key_length=6), ValueError, "key_length is 6, but there is room for 5"),
         (lambda: nn.attention(Q, K, K, key_length=[6]), ValueError, "key_length is 6, but there is room for 5"),
+        (lambda: nn.attention(Q, K, K, key_length=np.int64([2**32 + 1])), ValueError, "key_length is 4294967297"),
         (lambda: nn.attention(Q, K, K, key_length=[1, 2]), ValueError, "one element or the batch's shape"),
         (lambda: nn.attention(Q, K, K, key_length=2.0), TypeError, "key_length must hold integers"),
     ],
