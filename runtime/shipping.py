@@ -15,6 +15,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.annotations import annotation_scope, declared_annotations, types_among
 from shoal.dsl.front.source import find_definition, register_source
 from shoal.runtime.pickling import VERSION, require_version
 
@@ -41,8 +42,7 @@ def _references(function: FunctionType, node: ast.AST) -> dict[str, Any]:
     names = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
     names -= {*code.co_varnames, *code.co_cellvars}
     found = {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
-    found.update({variable.__name__: variable for variable in getattr(function, "__type_params__", ())})
-    found.update(getattr(function, "_shoal_annotation_scope", {}))
+    found.update({name: value for name, value in annotation_scope(function).items() if name in names})
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:
             found[name] = cell.cell_contents
@@ -53,11 +53,11 @@ def _references(function: FunctionType, node: ast.AST) -> dict[str, Any]:
 
 def _annotations(function: FunctionType, references: dict[str, Any]) -> dict[str, Any]:
     """With the postponed ones evaluated, as the scope in which they were written stays behind."""
-    annotations = dict(function.__annotations__)
+    annotations = dict(declared_annotations(function))
     for name, annotation in annotations.items():
         if isinstance(annotation, str):
             with contextlib.suppress(Exception):  # compiling it will say what is wrong, if it matters
-                annotations[name] = eval(annotation, function.__globals__, references)
+                annotations[name] = eval(annotation, function.__globals__, annotation_scope(function) | references)
     return annotations
 
 
@@ -75,6 +75,8 @@ def restore_references(function: FunctionType, state: tuple[Any, ...]) -> None:
     references, function.__defaults__, function.__kwdefaults__, function.__annotations__ = state
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         cell.cell_contents = references[name]
+    unseen = {name: value for name, value in references.items() if name not in function.__code__.co_freevars}
+    vars(function)["_shoal_annotation_scope"] = types_among(unseen)
 
 
 @functools.lru_cache(256)

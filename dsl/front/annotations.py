@@ -1,13 +1,18 @@
 """What the annotations of a host function's parameters ask for."""
 
 from __future__ import annotations
+import __future__
 
 import contextlib
+import importlib
 import re
 import sys
 import typing
-from types import FrameType, FunctionType
+from collections.abc import Mapping
+from types import FrameType, FunctionType, ModuleType
 from typing import Annotated, Any, NamedTuple
+
+import numpy as np
 
 from shoal.dsl.arguments import StoredArray
 from shoal.dsl.diagnostics import CompileError
@@ -27,24 +32,49 @@ ANYTHING = Wanted("any")
 
 
 def keep_annotation_scope(function: FunctionType) -> None:
-    """Notes the enclosing function's variables that postponed annotations name, while it is still running."""
+    """Notes the enclosing function's variables that postponed annotations may name, while it is still running.
+
+    Those in the body can't be seen from here, so every type is kept. From Python 3.14 no closure has them either.
+    """
     if "<locals>" not in function.__qualname__:
         return
-    texts = [text for text in _declared(function).values() if isinstance(text, str)]
+    texts = [text for text in declared_annotations(function).values() if isinstance(text, str)]
+    code = function.__code__
+    is_postponed = sys.version_info >= (3, 14) or code.co_flags & __future__.annotations.compiler_flag
+    keeps_types = is_postponed and not str(function.__module__).startswith("shoal.")
     frame: FrameType | None = sys._getframe(1)
-    while texts and frame:
-        if any(constant is function.__code__ for constant in frame.f_code.co_consts):
+    while (texts or keeps_types) and frame:
+        if any(constant is code for constant in frame.f_code.co_consts):
             names, scope = re.findall(r"\w+", " ".join(texts)), frame.f_locals
-            setattr(function, _SCOPE, {name: scope[name] for name in names if name in scope})
+            kept = types_among(scope) if keeps_types else {}
+            setattr(function, _SCOPE, kept | {name: scope[name] for name in names if name in scope})
             return
         frame = frame.f_back
 
 
-def _declared(function: FunctionType) -> dict[str, Any]:
+def types_among(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that an annotation in a body could start with."""
+    return {
+        name: value
+        for name, value in variables.items()
+        if isinstance(value, typing.TypeVar | ModuleType) or (isinstance(value, type | np.dtype) and find_type(value))
+    }
+
+
+def annotation_scope(function: FunctionType) -> dict[str, Any]:
+    """The variables that only its annotations can see."""
+    own = {variable.__name__: variable for variable in getattr(function, "__type_params__", ())}
+    return {**getattr(function, _SCOPE, {}), **own}
+
+
+def declared_annotations(function: FunctionType) -> dict[str, Any]:
+    """Python 3.14 evaluates them now. If that fails, they are left as text, as postponed ones are."""
     try:
         return function.__annotations__
-    except NameError as error:
-        raise CompileError(f"the annotations of {function.__name__} can't be read: {error}") from None
+    except NameError:
+        library: Any = importlib.import_module("annotationlib")
+        texts: dict[str, Any] = library.get_annotations(function, format=library.Format.STRING)
+        return texts
 
 
 def read_annotations(trace: Trace, function: Static, strict: bool) -> dict[str, Wanted]:
@@ -52,13 +82,14 @@ def read_annotations(trace: Trace, function: Static, strict: bool) -> dict[str, 
     host = function.peek
     if (function.slot, _SCOPE) in trace.known:
         return dict(trace.known[function.slot, _SCOPE])
-    declared, kept = _declared(host), getattr(host, _SCOPE, None)
+    declared, kept = declared_annotations(host), getattr(host, _SCOPE, None)
     if declared and function.slot and "<locals>" in host.__qualname__:
         # Functions from one factory share their code, but not their annotations.
-        trace.require(f"{function.slot}.__annotations__ == {trace.constant(dict(declared))}")
+        reader = trace.constant(declared_annotations)
+        trace.require(f"{reader}({function.slot}) == {trace.constant(dict(declared))}")
         if kept:
             trace.require(f"{function.slot}.{_SCOPE} == {trace.constant(kept)}")
-    scope = {variable.__name__: variable for variable in getattr(host, "__type_params__", ())} | (kept or {})
+    scope = annotation_scope(host)
     for name, cell in zip(host.__code__.co_freevars, host.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):
             scope.setdefault(name, cell.cell_contents)
@@ -79,6 +110,8 @@ def read_annotations(trace: Trace, function: Static, strict: bool) -> dict[str, 
 
 
 def _meaning(name: str, annotation: Any) -> Wanted:
+    if type(annotation).__name__ == "TypeAliasType":  # from a `type` statement
+        return _meaning(name, annotation.__value__)
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
         return Wanted("constant", find_type(args[0])) if COMPILE_TIME in args[1:] else _meaning(name, args[0])

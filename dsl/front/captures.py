@@ -15,6 +15,7 @@ import numpy as np
 from shoal.dsl.arguments import LazyArray, StoredArray
 from shoal.dsl.builtins.registry import find_builtin
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.annotations import annotation_scope
 from shoal.dsl.front.buffers import lazy_ref, stored_ref
 from shoal.dsl.front.context import MAX_UNROLL, Context
 from shoal.dsl.front.source import is_internal, is_own_module
@@ -212,6 +213,9 @@ def read_outer(context: Context, function: Static, name: str) -> Value:
 
         role = "setting" if is_internal(host) else "capture"
         return _read(context, function, position, contents, f"{{}}.__closure__[{position}].cell_contents", role, name)
+    if name in (scope := annotation_scope(host)):
+        expression = f"{trace.constant(annotation_scope)}({{}})[{name!r}]"
+        return _read(context, function, ("annotation", name), lambda: scope[name], expression, "capture", name)
     table = host.__globals__
     if (fixed := trace.known.get((id(table), name))) is not None:
         return fixed

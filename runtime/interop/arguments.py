@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from shoal.backends.interface import CUDA, HOST, Dispatch
+from shoal.dsl.front.annotations import declared_annotations
 from shoal.runtime.devices import Device
 from shoal.runtime.interop.foreign import as_tensor, is_foreign, on_host
 from shoal.runtime.interop.imports import Mirror, own_view, view_in
@@ -28,7 +29,7 @@ def foreign_tensors(function: FunctionType, args: tuple[Any, ...]) -> dict[int, 
     tensors = {}
     for name, arg in zip(parameter_names(function.__code__), args, strict=True):
         for value in _foreign_in(arg):
-            if isinstance(value, bytes) and "Const" in str(function.__annotations__.get(name)):
+            if isinstance(value, bytes) and "Const" in str(declared_annotations(function).get(name)):
                 continue
             try:
                 tensors[id(value)] = as_tensor(value)
