@@ -117,6 +117,15 @@ def _half_conversion(name: str, by: Lowering, value: Atom) -> Atom | None:
     return by.polyfill(getattr(halves, name), value)
 
 
+def _float_to_half(by: Lowering, value: Atom) -> Atom | None:
+    if by.fast_math or by.target.has("ptx"):
+        return _half_conversion("float_to_half", by, value)
+    # NVIDIA's shader compiler would cancel this against a conversion back.
+    return _half_conversion("float_to_half", by, value) or by.builder.op(
+        "opaque", by.builder.op("float_to_half", value)
+    )
+
+
 half_to_float: Rule = partial(_half_conversion, "half_to_float")
 
 
@@ -153,7 +162,7 @@ RULES: dict[str, Rule] = {
     "div": _divide,
     "cast": _cast,
     "native_to_int": _native_to_int,
-    "float_to_half": partial(_half_conversion, "float_to_half"),
+    "float_to_half": _float_to_half,
     "floordiv": lambda by, a, b: by.polyfill(floats.quotient, a, b),
     "mod": lambda by, a, b: by.polyfill(floats.remainder, a, b),
     "fma": _fma,

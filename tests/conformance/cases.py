@@ -103,7 +103,9 @@ def conversion_cases(dtype, has_f64):
         if to == dtype or (to == np.float64 and not has_f64):
             continue
         yield Case("cast", f"{name_of(to)}({{0}})", lambda a, to=to: references.cast(a, to), keeps_zero_sign=True)
-        if "f" in (to.kind, dtype.kind) and min(to.itemsize, dtype.itemsize) >= 4:  # a driver may cancel the two
+        if (
+            "f" in (to.kind, dtype.kind) and dtype.itemsize >= 4 and (to.itemsize >= 4 or to.kind == "f")
+        ):  # a driver may cancel the two
             template = f"{name_of(dtype)}({name_of(to)}({{0}}))"
             there = partial(references.cast, dtype=to)
             yield Case("cast", template, lambda a, there=there: references.cast(there(a), dtype), midway=there)
