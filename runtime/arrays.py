@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator
 from types import EllipsisType, GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, overload
@@ -193,40 +192,6 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
             return (self[k] for k in range(count))
         data = self.numpy()
         return (to_host_value(data[k : k + 1], self._layout.element) for k in range(count))
-
-    def __bool__(self) -> bool:
-        if self.size != 1:
-            raise ValueError(f"the truth of an array of shape {self.shape} is ambiguous: use a.any() or a.all()")
-        return bool(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __index__(self) -> int:
-        if self.shape or self._layout.element.dtype.kind not in "iu":
-            raise TypeError("only an integer array with no axes can be an index")
-        return operator.index(self.item())
-
-    def __repr__(self) -> str:
-        from shoal.runtime.display import represent
-
-        return represent(self)
-
-    def __str__(self) -> str:
-        from shoal.runtime.display import show
-
-        return show(self)
-
-    def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from shoal.runtime.pickling import reduce_array
-
-        return reduce_array(self)
 
     def __copy__(self) -> Array[_Element]:
         return self.copy()

@@ -102,6 +102,34 @@ class NumPyProtocols:
     def __contains__(self, value: Any) -> bool:
         return bool((self == value).any())
 
+    def __bool__(self: Any) -> bool:
+        if self.size != 1:
+            raise ValueError(f"the truth of an array of shape {self.shape} is ambiguous: use a.any() or a.all()")
+        return bool(self.item())
+
+    def __int__(self: Any) -> int:
+        return int(self.item())
+
+    def __float__(self: Any) -> float:
+        return float(self.item())
+
+    def __index__(self: Any) -> int:
+        if self.shape or self._layout.element.dtype.kind not in "iu":
+            raise TypeError("only an integer array with no axes can be an index")
+        return operator.index(self.item())
+
+    def __repr__(self) -> str:
+        return str(lazy_module("runtime.display").represent(self))
+
+    def __str__(self) -> str:
+        return str(lazy_module("runtime.display").show(self))
+
+    def __format__(self: Any, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.shape else object.__format__(self, spec)
+
+    def __reduce__(self) -> Any:
+        return lazy_module("runtime.pickling").reduce_array(self)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
         if method != "__call__":
             return lazy_module("stdlib.numpy_dispatch").ufunc_method(ufunc, method, inputs, named)

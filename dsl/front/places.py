@@ -163,6 +163,8 @@ def subscript(context: Context, owner: Place | Value, index: Value) -> Place | V
         return owner.item(index)
     if isinstance(owner, tuple):
         return _tuple_item(context, owner, index)
+    if isinstance(owner, Static) and not isinstance(index, Static) and _is_tensor(owner.peek):
+        raise CompileError(f"{describe(owner)} can't be captured", hint="pass it as an argument, or use shoal.asarray")
     if isinstance(owner, Static) and hasattr(owner.peek, "__getitem__") and not isinstance(owner.peek, type):
         return read_item(context, owner, compile_time(index, "a key"))
     if isinstance(owner, Composite):
@@ -177,6 +179,10 @@ def subscript(context: Context, owner: Place | Value, index: Value) -> Place | V
     if method := special_method(context, value, "getitem"):
         return context.look(method, value, index)
     raise CompileError(f"{describe(value)} can't be indexed")
+
+
+def _is_tensor(value: object) -> bool:
+    return hasattr(type(value), "__dlpack__") or hasattr(type(value), "__array__")
 
 
 def _element(context: Context, indexed: ArrayRef | LazyRef) -> Place | Value:

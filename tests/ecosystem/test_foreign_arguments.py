@@ -170,3 +170,10 @@ def test_a_tensor_cannot_be_recorded(sim_device):
     y = shoal.zeros(4)
     with pytest.raises(ValueError, match="can't be recorded"), shoal.record():
         saxpy[4](1.0, Tensor(floats(4)), y)
+
+
+@pytest.mark.parametrize("make", [Tensor, pd.Series, pa.array])
+def test_capturing_one_says_what_to_do(sim_device, make):
+    table = make(floats(4))
+    with pytest.raises(shoal.CompileError, match=r"(?s)can't be captured.*use shoal\.asarray"):
+        shoal.transform(np.arange(4), lambda k: table[k])
