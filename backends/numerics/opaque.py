@@ -1,4 +1,4 @@
-"""Hides values from a driver's optimiser, by XOR with a zero that it can't know."""
+"""Hides values from a driver's optimiser, by OR with a zero that it can't know. Two XORs would cancel."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class _Opaque(Rewriter):
             return super().op(op)
         builder, value = self.builder, self.atom(op.args[0])
         bits = builder.bitcast(value, unsigned(value.type)) if value.type.is_float else value
-        hidden = builder.op("xor", bits, builder.cast(self.atom(self._zero), bits.type))
+        hidden = builder.op("or", bits, builder.cast(self.atom(self._zero), bits.type))
         self.bind(op.results[0], builder.bitcast(hidden, value.type))
 
     def call(self, call: Call) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shoal import barrier, bool_, global_id, i32, kernel, local_id, shared
+from shoal import barrier, bool_, f16, f32, global_id, i32, kernel, local_id, opaque, shared
 
 
 def clamped_by_branch(a, b):
@@ -59,3 +59,14 @@ def test_booleans_in_shared_memory(shoal_device):
     spread[256](x, out)
     parities = np.logical_xor.accumulate(x.reshape(16, 16) % 3 == 0, axis=1).ravel()
     np.testing.assert_array_equal(out, np.where(parities[::-1], 7, 5))
+
+
+def test_roundings_survive_any_number_of_opaques(shoal_device):
+    @kernel
+    def round_off(x, out):
+        square = f16(x[0]) * f16(x[0])
+        out[0], out[1], out[2] = square, opaque(square), opaque(opaque(x[1] + x[2])) - x[1]
+
+    out = np.zeros(3, f32)
+    round_off[1](np.array([51, 1e8, 1], f32), out)
+    assert out.tolist() == [2600, 2600, 0]
