@@ -118,10 +118,9 @@ def test_exports_leak_nothing(vulkan):
         vulkan.trim()
         return torch.cuda.mem_get_info()[0], len(os.listdir("/proc/self/fd"))
 
-    free, files = cycle()
-    free_after, files_after = [cycle() for _ in range(8)][-1]
-    assert free - free_after < 256 << 20
-    assert files_after - files < 4
+    free, files = np.transpose([cycle() for _ in range(9)])
+    assert np.median(-np.diff(free)) < 32 << 20  # the median, since other processes use the GPU too
+    assert files[-1] - files[0] < 4
 
 
 def test_cupy():
