@@ -1,17 +1,21 @@
 PYTHON ?= python3
 JOBS ?= 2
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --editable
 TYPED := build/typed/shoal
 # Users' code, which has to pass both type checkers without ignores.
 KERNEL_FILES := $(patsubst %,examples/%.py,saxpy nbody fluid ray_tracer ripples)
 
-.PHONY: demo test check-shaders lint drivers setup
+.PHONY: demo test manual check-shaders lint drivers setup
 
-demo: setup
+demo: .venv/package
 	$(BIN)/python examples/saxpy.py
 
 test: setup
-	@$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+	@$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+manual: setup
+	$(BIN)/mkdocs build
 
 # Puts every shader that the tests generate before spirv-val, clang and Chromium.
 check-shaders: export SHOAL_CHECK_SHADERS := $(CURDIR)/build/shaders
@@ -25,6 +29,7 @@ lint: | $(BIN)/mypy
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@$(BIN)/python scripts/link_typed.py $(TYPED)
+	$(BIN)/mkdocs build
 	$(BIN)/mypy
 	$(BIN)/mypy $(KERNEL_FILES)
 	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 $(BIN)/pyright $(KERNEL_FILES)
@@ -35,11 +40,17 @@ drivers:
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Shoal needs Python 3.11 or later: set PYTHON")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(PYTHON) -m venv .venv
+
+.venv/package: pyproject.toml | $(BIN)/pip
+	$(INSTALL) .
 	touch $@
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[dev]'
+	touch .venv/package $@
 
 $(BIN)/mypy:
 	$(MAKE) setup

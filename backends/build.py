@@ -33,6 +33,7 @@ from shoal.backends.numerics.opaque import lower_opaque
 from shoal.backends.numerics.pairs import lower_pairs
 from shoal.backends.reports import Reports
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.garbage import collection_paused
 from shoal.dsl.ir.nodes import Kernel, Memory, Var
 from shoal.dsl.ir.verify import verify
 from shoal.dsl.ir.walk import param_offsets
@@ -62,6 +63,7 @@ class Build:
         return dispatches
 
 
+@collection_paused()
 def build(kernel: Kernel, target: Target, grid_class: Hashable, group_size: tuple[int, ...] | None = None) -> Build:
     """`grid_class` and `group_size` matter only if the kernel isn't cooperative. `kernel` is left as it is."""
     zero = Var(U32, "zero")

@@ -1,6 +1,7 @@
 """What every test shares: the devices to run on, a private cache, and Hypothesis's settings."""
 
 import functools
+import gc
 import os
 import shutil
 import tempfile
@@ -50,3 +51,11 @@ def plain_device(request):
 def sim_device(request):
     """The simulator as the default, for what doesn't depend on the backend."""
     yield from as_default("sim", request.config)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _freeze_survivors():
+    """Thousands of cached compilations would otherwise make every later collection take seconds."""
+    yield
+    gc.collect()
+    gc.freeze()

@@ -21,6 +21,7 @@ from shoal.dsl.front.inlining import host_callee, inline
 from shoal.dsl.front.parameters import bind_parameters
 from shoal.dsl.front.trace import History, RestagedError, Stage, Static, Trace
 from shoal.dsl.front.values import Value, assemble, describe, find_value_type, is_none, scalars
+from shoal.dsl.garbage import collection_paused
 from shoal.dsl.ir.nodes import Axis, Function, Kernel, Var
 from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.target import Target
@@ -43,6 +44,7 @@ class Compiled(NamedTuple):
     trace: Trace
 
 
+@collection_paused()
 def _attempts(action: Callable[[Trace], _Result], history: History | None, stage: Stage | None) -> _Result:
     host_arrays: list[Any] = []
     while True:
