@@ -17,21 +17,16 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.ir.nodes import Memory, Var
 from shoal.dsl.scalars import Scalar
 
-# How the numbers reached from an object are compiled. One that varies is compile-time until it is seen to change.
-ROLES = {
-    "argument": "all are run-time",
-    "member": "typed ones are run-time, and Python's vary",
-    "setting": "typed ones are run-time, and Python's are compile-time",
-    "capture": "all vary",
-    "constant": "all are compile-time",
-}
-
 
 class Static:
     """A Python object known at compile time.
 
     `slot` names it in the guard, unless it can never change. Reading `value` makes the compiled code depend on exactly
     this object; `peek` is for questions that its type answers.
+
+    `role` says how the numbers reached from it are compiled. Under "argument" all are run-time, and under "constant"
+    none. Under "capture" each is compile-time until it is seen to change. Under "member" and "setting" typed ones are
+    run-time, and Python's are as under "capture" and "constant".
     """
 
     __slots__ = ("_unpinned", "origin", "peek", "role", "slot")
@@ -40,7 +35,7 @@ class Static:
         self.peek = value
         self.slot = slot
         self.origin = origin  # the same wherever the same variable or attribute is read
-        self.role = role  # one of ROLES
+        self.role = role
         self._unpinned: Trace | None = None
 
     @property

@@ -12,7 +12,6 @@ from shoal.runtime.arrays import Array
 from shoal.runtime.devices import Device
 from shoal.runtime.inference import result_type
 from shoal.stdlib.base.algebra import Function, Operator, canonical, is_tuple
-from shoal.stdlib.base.captures import reachable_arrays
 from shoal.stdlib.operators import add, and_, maximum, minimum, mul, or_, sub, xor
 
 _ARITHMETIC = (add, mul, minimum, maximum)
@@ -102,8 +101,3 @@ def require_castable(source: ValueType, element: ValueType) -> None:
         isinstance(source, Scalar) or isinstance(element, Scalar) or len(leaves(source)) != len(leaves(element))
     ):
         raise TypeError(f"dtype: elements of {source} can't be converted to {element}")
-
-
-def captured_arrays(function: Any) -> list[Array]:
-    """The arrays that a function may read, as far as they can be found: for counting bindings."""
-    return reachable_arrays((function,)) or []
