@@ -77,6 +77,8 @@ def main():
                 found += 1
                 break
             done, found = done + count, found + len(faults)
+            if count and done % 1000 < count:
+                print(f"# {done} programs, {found} faults, through seed {seed}", file=sys.stderr, flush=True)
             if faults:
                 shown = faults if options.mutate else faults[:1]
                 print(
