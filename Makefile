@@ -6,6 +6,9 @@ TYPED := build/typed/shoal
 # Users' code, which has to pass both type checkers without ignores.
 KERNEL_FILES := $(patsubst %,examples/%.py,saxpy nbody fluid ray_tracer ripples)
 
+# Packages are installed uncompiled, and the tests start many interpreters.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test manual check-shaders lint drivers setup
 
 demo: .venv/package
