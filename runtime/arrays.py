@@ -142,7 +142,10 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
         return self._with(layout) if layout else self.copy().reshape(sizes)
 
     def ravel(self) -> Array[_Element]:
-        return self.reshape(-1) if self._is_contiguous else self.copy().reshape(-1)
+        return self.reshape(-1) if self._is_contiguous else self.flatten()
+
+    def flatten(self) -> Array[_Element]:
+        return self.copy().reshape(-1)
 
     def transpose(self, *axes: Any) -> Array[_Element]:
         order = axes[0] if len(axes) == 1 and not hasattr(axes[0], "__index__") else axes or None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -31,7 +32,17 @@ def _hollow(a: Array) -> Any:
     return np.broadcast_to(False, a.shape)
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Array | None = None) -> Any:
+def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
+    numbered = np.broadcast_to(False, tuple(range(a.ndim)))  # each axis is as long as its number
+    return a.transpose(np.moveaxis(numbered, source, destination).shape)
+
+
+def _clip(
+    a: Any, a_min: Any = None, a_max: Any = None, out: Array | None = None, *, min: Any = None, max: Any = None
+) -> Any:
+    a_min, a_max = min if a_min is None else a_min, max if a_max is None else a_max
+    if a_min is None and a_max is None:
+        return operate(operator.pos, a, out=out)
     if a_min is None or a_max is None:
         function, bound = (np.minimum, a_max) if a_min is None else (np.maximum, a_min)
         return operate(function, a, bound, out=out)
@@ -50,6 +61,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.ravel: lambda a: a.ravel(),
     np.transpose: lambda a, axes=None: a.transpose(axes),
     np.swapaxes: _swapaxes,
+    np.moveaxis: _moveaxis,
     np.squeeze: lambda a, axis=None: a.reshape(np.squeeze(_hollow(a), axis).shape),
     np.expand_dims: lambda a, axis: a.reshape(np.expand_dims(_hollow(a), axis).shape),
     np.flip: _flip,

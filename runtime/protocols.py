@@ -27,10 +27,7 @@ def lazy_module(name: str) -> Any:
 
 
 def library(name: str) -> Any:
-    found = getattr(lazy_module("stdlib"), name, None)
-    if found is None:
-        raise TypeError(f"Shoal has no {name}; to compute it on the host, call .numpy() first")
-    return found
+    return getattr(lazy_module("stdlib"), name)
 
 
 def _binary(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
@@ -58,6 +55,14 @@ def _from_library(name: str) -> Callable[..., Any]:
         return library(name)(self, *args, **named)
 
     method.__name__, method.__doc__ = name, f"`shoal.{name}` of this array."
+    return method
+
+
+def _from_numpy(function: Any) -> Callable[..., Any]:
+    def method(self: Any, *args: Any, **named: Any) -> Any:
+        return self.__array_function__(function, (), (self, *args), named)
+
+    method.__name__, method.__doc__ = function.__name__, f"`numpy.{function.__name__}` of this array, on its device."
     return method
 
 
@@ -89,6 +94,13 @@ class NumPyProtocols:
     min, max = _from_library("min"), _from_library("max")
     argmin, argmax, argsort = _from_library("argmin"), _from_library("argmax"), _from_library("argsort")
     any, all, cumsum = _from_library("any"), _from_library("all"), _from_library("cumsum")
+    take, repeat = _from_library("take"), _from_library("repeat")
+    var, std, cumprod, dot, nonzero = map(_from_numpy, (np.var, np.std, np.cumprod, np.dot, np.nonzero))
+    clip, squeeze, swapaxes = map(_from_numpy, (np.clip, np.squeeze, np.swapaxes))
+
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+        """Sorts in place, and stably whatever `kind` and `stable` say."""
+        library("sort")(self, axis=operator.index(axis), out=self)
 
     def __matmul__(self, other: Any) -> Any:
         return library("matmul")(self, other)

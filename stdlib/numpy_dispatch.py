@@ -25,6 +25,7 @@ _REDUCTIONS = {
     np.logical_and: "all",
 }
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_UPDATES = (np.add, np.multiply, np.minimum, np.maximum, *_BITWISE)
 _SORT_HINTS = ("kind", "stable")  # every sort here is stable
 
 
@@ -33,8 +34,10 @@ def array_function(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     if function is np.count_nonzero:
         return stdlib.count_if(args[0], bool, **kwargs, **({"axis": args[1]} if args[1:] else {}))
     name = function.__name__
-    if name not in TWINS or getattr(np, name) is not function or not hasattr(stdlib, TWINS[name]):
-        return NotImplemented
+    if name not in TWINS or getattr(np, name) is not function:
+        from shoal.stdlib.numpy_recipes import RECIPES
+
+        return RECIPES[function](*args, **kwargs) if function in RECIPES else NotImplemented
     if name in ("sort", "argsort"):
         named = dict(_signature(function).bind(*args, **kwargs).arguments)
         args = (named.pop("a"),)
@@ -45,7 +48,11 @@ def array_function(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
 
 
 def ufunc_method(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """For `__array_ufunc__`, with the methods `reduce` and `accumulate`."""
+    """For `__array_ufunc__`, with the methods `reduce`, `accumulate` and `at`."""
+    if method == "at" and ufunc in _UPDATES:
+        from shoal.stdlib.numpy_recipes import update_at
+
+        return update_at(ufunc, *inputs)
     if method not in ("reduce", "accumulate") or (ufunc not in _REDUCTIONS and ufunc not in _BITWISE):
         return NotImplemented
     (x,) = inputs

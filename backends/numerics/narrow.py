@@ -31,7 +31,7 @@ def _is_narrow(statement: Statement) -> bool:
     if type(statement) is Call and any(map(_is_narrow, walk(statement.function.body))):
         return True
     atoms = statement.args + statement.results if type(statement) is Op else operands(statement) + defined(statement)
-    return any(atom.type in _CARRIERS for atom in atoms)
+    return not _CARRIERS.keys().isdisjoint([atom.type for atom in atoms])
 
 
 class _Narrow(Rewriter):

@@ -56,7 +56,7 @@ def _is_long(statement: Statement) -> bool:
     if type(statement) is Call and _has_longs(statement.function):
         return True
     atoms = statement.args + statement.results if type(statement) is Op else operands(statement) + defined(statement)
-    return any(atom.type in _HIGH_WORDS for atom in atoms)
+    return not _HIGH_WORDS.keys().isdisjoint([atom.type for atom in atoms])
 
 
 @functools.lru_cache(512)

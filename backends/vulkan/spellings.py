@@ -118,7 +118,7 @@ RESERVED = Reserved(
     abs barrier bitCount ceil controlBarrier cos exp2 findLSB findMSB floor fma inversesqrt log2 max memoryBarrier min
     mix packHalf2x16 roundEven sin sqrt trunc unpackHalf2x16 packFloat2x16 unpackFloat2x16
     coopMatLoad coopMatMulAdd coopMatStore
-    main launch Launch Params
+    main launch Launch Params length
     """,
     r"[A-Z][A-Z0-9_]+[A-Z0-9]|GL_.*|(u?int|b?float).*_t|.*(EXT|KHR|NV|AMD|ARM|QCOM|INTEL)|.*Bits(To).*|([a-z]+\d*)?(vec|mat)\d(x\d)?"
     r"|(i|u|f16|i64|u64)?(sampler|image|texture|subpassInput)([A-Z1-3].*)?|[fiu]?coop(mat|vec).*"

@@ -47,8 +47,10 @@ class _Analysis:
         return highest
 
     def raise_to(self, holder: Atom | Memory, level: int, control: _Control) -> None:
-        if max(level, control.level) > self.levels.get(holder, _GROUP):
-            self.levels[holder] = max(level, control.level)
+        if level < control.level:
+            level = control.level
+        if level and level > self.levels.get(holder, _GROUP):
+            self.levels[holder] = level
             # Only what is assigned again can reach a statement that has already been visited.
             self.changed |= isinstance(holder, Memory) or holder.mutable
             if isinstance(holder, Var) and holder.name == "running":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import operator
 import sys
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -22,7 +23,7 @@ from shoal.dsl.front.inlining import inline, prepare
 from shoal.dsl.front.iteration import comprehension, generator, has_run_time_length
 from shoal.dsl.front.methods import call_method
 from shoal.dsl.front.operators import special_method
-from shoal.dsl.front.places import Place, contents, locate, member
+from shoal.dsl.front.places import Place, contents, locate, member, subscript
 from shoal.dsl.front.source import is_own_module
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
@@ -122,7 +123,8 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
         return call(context, callee.function, [callee.receiver, *args], named)
     if isinstance(callee, Static) and (builtin := find_builtin(callee.peek)):
         return still_run_time(context, _call_builtin(context, builtin, callee.peek, args, named), args)
-    if of := named_type(callee):
+    is_function = type(callee) is Static and type(callee.peek) is FunctionType
+    if not is_function and (of := named_type(callee)):
         if len(args) == 1 and isinstance(args[0], Static) and isinstance(args[0].peek, str):
             args = [context.trace.derive(float, args[0])]  # as in float("inf")
             return args[0] if callee.peek is float else construct(context, of, args, named)
@@ -133,12 +135,14 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
         hint = "index it with square brackets" if hasattr(callee, "shape") else ""
         raise CompileError(f"{describe(callee)} can't be called", hint=hint)
     host = callee.peek
-    if _is_pure(host):
+    if not is_function and _is_pure(host):
         return call_on_host(context, callee, args, named)
     if isinstance(host, functools.partial):
         keywords = _mapping(context, read_attribute(context, callee, "keywords"))
         first = read_attribute(context, callee, "args")
         return call(context, read_attribute(context, callee, "func"), [*first, *args], keywords | named)
+    if type(host) in (operator.itemgetter, operator.attrgetter) and args and not named:
+        return _call_getter(context, callee, args[0] if len(args) == 1 else tuple(args))
     if isinstance(host, FunctionType):
         _refuse_foreign(context, host)
         return inline(context, prepare(context, callee, args, named))
@@ -161,6 +165,20 @@ def _call_builtin(context: Context, builtin: Builtin, host: Any, args: list[Valu
             raise
         given = ", ".join([*map(describe, args), *(f"{name}=" for name in named)])
         raise CompileError(f"in a kernel, {host.__name__} doesn't take ({given})") from None
+
+
+def _call_getter(context: Context, getter: Static, owner: Value) -> Value:
+    """The library passes a tuple's items apart, so several arguments are taken as one tuple."""
+    found = []
+    for key in context.trace.derive(lambda host: host.__reduce__()[1], getter).value:
+        part: Place | Value = owner
+        if type(getter.peek) is operator.itemgetter:
+            part = subscript(context, part, load(context, key))
+        else:
+            for name in key.split("."):
+                part = member(context, part, name)
+        found.append(contents(part))
+    return found[0] if len(found) == 1 else tuple(found)
 
 
 def _is_pure(host: Any) -> bool:

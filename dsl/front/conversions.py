@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -71,12 +72,14 @@ def fits(number: float, scalar: Scalar) -> bool:
         return scalar.lowest <= number <= scalar.highest
     if scalar is BOOL or (isinstance(number, float) and not math.isfinite(number)):
         return True
-    if abs(number) > float(np.finfo(np.float64).max):
+    if abs(number) > sys.float_info.max:
         return False
     return scalar is F64 or abs(number) <= 65504 or bool(np.isfinite(Const(scalar, float(number)).value))
 
 
 def _weak_as(context: Context, weak: Static, to: Scalar) -> Atom:
+    if to.is_int and weak.is_pinned and to.lowest <= weak.peek <= to.highest:
+        return Const(to, weak.peek)  # the common case, kept quick
     if not context.trace.derive(fits, weak, Static(to)).value:
         if context.forgives():
             return Const(to, 0)

@@ -140,7 +140,10 @@ class Trace:
 
     def derive(self, function: Callable[..., Any], *args: Static) -> Static:
         """`function` of compile-time values. If they may change, it is worked out again at each launch."""
-        if all(arg.is_pinned for arg in args):
+        for arg in args:
+            if arg._unpinned:
+                break
+        else:
             return Static(_attempt(function, args))
         call = ", ".join(arg.slot if not arg.is_pinned else self.constant(arg.peek) for arg in args)
         result = _attempt(function, args)

@@ -55,6 +55,8 @@ def histogram(
     """As `np.histogram`: (counts, edges). It waits for the extremes of `a`, unless `range` or `bins` gives the ends."""
     call = Call({"a": a} if weights is None else {"a": a, "weights": weights}, out)
     values, amounts = _operands(call, "a")
+    if isinstance(bins, str) and amounts is not None:
+        raise TypeError(f"bins={bins!r} can't be combined with weights: give a count or the edges")
     binning = _binning(values, bins, range, call.device)
     shape = (len(binning.edges) - 1,)
     element = I32 if amounts is None else _scalar(amounts, "weights")
@@ -110,18 +112,24 @@ def _extremes(values: Source) -> tuple[Any, ...]:
     return tuple(transform_reduce(values, _twice, _widest))
 
 
+def _extremes_as_array(values: Source) -> Values:
+    return np.array(_extremes(values) if values.size else (), element_of(values).dtype)
+
+
 def _binning(values: Source, bins: Any, limits: Any, device: Device) -> _Binning:
     dtype = element_of(values).dtype
+    if limits is not None and len(limits) != 2:
+        raise ValueError(f"range must be a pair, (lowest, highest), not {limits!r}")
     if isinstance(bins, str):
-        raise TypeError(f"bins must be a count or an array of edges; Shoal has no estimator such as {bins!r}")
+        from shoal.stdlib.counting.estimators import estimated_bins
+
+        bins = estimated_bins(bins, values, _extremes_as_array(values), limits)
     if isinstance(bins, Array | View):
         bins = bins.numpy()
     if isinstance(bins, int | np.integer):
         checked_length(max(bins, 0) + 1, "the number of edges")
         if limits is None:
-            return _binning_of(np.array(_extremes(values) if values.size else (), dtype), bins, None, device)
-        if len(limits) != 2:
-            raise ValueError(f"range must be a pair, (lowest, highest), not {limits!r}")
+            return _binning_of(_extremes_as_array(values), bins, None, device)
         if bins <= _MOST_REMEMBERED_BINS and all(map(np.isscalar, limits)):
             return _even_binning(dtype, bins, limits[0], limits[1], device)
     return _binning_of(np.empty(0, dtype), bins, limits, device)

@@ -18,6 +18,7 @@ from concurrent.futures.process import BrokenProcessPool
 from conformance.fuzzing import mutations, programs, running
 
 import shoal
+from shoal.runtime import families
 
 BATCH = 40  # programs from one seed; Hypothesis needs a few examples to warm up
 MUTANTS = 10  # of each program
@@ -37,6 +38,7 @@ def differential(options, seed):
             faults += running.faults_on(device, texts[part], expected[part], checked)
     if faults and options.reduce:
         faults[0] = running.reduced(faults[0], checked)
+    families._family.cache_clear()  # none is launched again, and thousands this long would fill the memory
     return BATCH * bool(devices), faults
 
 

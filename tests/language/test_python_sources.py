@@ -124,6 +124,15 @@ def test_names_that_shaders_reserve(shoal_device):
     assert out.tolist() == [15.5, 15.5]
 
 
+def test_names_of_parameters_that_arrive_in_a_struct(shoal_device):
+    """With this many they are members, and GLSL has a `.length` and swizzles of its own."""
+    names = ["length", "x", "xy", "rgba", "value", "params", "launch", *(f"p{k}" for k in range(70))]
+    text = f"def total(out, {', '.join(names)}):\n    out[0] = {' + '.join(names)}"
+    out = np.zeros(1, i32)
+    kernel(shoal.from_source(text))[1](out, *range(len(names)))
+    assert out[0] == sum(range(len(names)))
+
+
 def test_print_and_assert_keep_text_as_text(shoal_device, capsys):
     @kernel
     def talk(x):

@@ -1,5 +1,6 @@
 """How data gets into and out of the library: views, tuples, `out=`, NumPy's protocols, and what is refused."""
 
+import operator
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -259,3 +260,12 @@ def test_mistakes_in_a_function_point_at_its_own_line():
     assert (caught.value.filename, caught.value.lineno) == (__file__, mistaken.__code__.co_firstlineno + 1)
     with pytest.raises(BoundsError, match=r"INTS\[v \+ 1\]"):
         shoal.transform(INTS, overrunning)
+
+
+def test_getters_serve_as_functions(on_sim):
+    records = np.zeros(3, [("id", np.int32), ("at", [("x", np.float32), ("y", np.float32)])])
+    records["id"], records["at"]["y"] = (7, 8, 9), (2, 0, 1)
+    assert shoal.sort(records, key=operator.attrgetter("at.y"))["id"].tolist() == [8, 9, 7]
+    columns = [1, 1, 0], [5, 4, 6]
+    orders = [shoal.argsort(columns, key=operator.itemgetter(*keys)).tolist() for keys in ((0,), (-1,), (0, 1))]
+    assert orders == [[2, 0, 1], [1, 0, 2], [2, 1, 0]]

@@ -1,0 +1,173 @@
+"""NumPy's functions that are a few calls of the library. Only NumPy's dispatch reaches them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+import shoal.stdlib as stdlib
+from shoal.dsl.scalars import F32, U64, Scalar
+from shoal.runtime.arrays import Array
+from shoal.runtime.creation import asarray
+from shoal.runtime.families import common_device, devices_in
+from shoal.runtime.layout import broadcast_strides
+from shoal.runtime.operators import operate
+from shoal.stdlib.base.elements import cast
+from shoal.stdlib.base.shapes import require_axis, require_integers
+from shoal.stdlib.base.views import Broadcast
+from shoal.stdlib.moving.choosing import single_type
+from shoal.stdlib.moving.picking import FromEitherEnd
+from shoal.stdlib.reducing import spread
+
+
+def _together(values: Iterable[Any]) -> list[Array]:
+    """As arrays on the device of those that are on one."""
+    values = list(values)
+    device = common_device(devices_in(values))
+    return [asarray(value, device=device) for value in values]
+
+
+def _along(a: Array, axis: int, part: slice) -> Array:
+    return a[(*[slice(None)] * axis, part)]  # type: ignore[no-any-return]
+
+
+def _dot(a: Any, b: Any, out: Any = None) -> Any:
+    if single_type(a) or single_type(b):
+        return operate(operator.mul, a, b, out=out)
+    a, b = _together((a, b))
+    if b.ndim > 2 and a.ndim > 1:
+        raise TypeError("on an Array, dot takes a b of at most two axes: for batches, use matmul")
+    return stdlib.matmul(a, b, out) if a.ndim and b.ndim else operate(operator.mul, a, b, out=out)
+
+
+def _outer(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = _together((a, b))
+    return np.multiply(a.reshape(a.size, 1), b.reshape(b.size), out=out)
+
+
+def _cumprod(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    a = asarray(a)
+    return np.multiply.accumulate(a.ravel() if axis is None else a, axis or 0, dtype, out)
+
+
+def _stack(arrays: Any, axis: int = 0, out: Any = None, **conversion: Any) -> Any:
+    parts = _together(arrays)
+    if len(shapes := dict.fromkeys(part.shape for part in parts)) > 1:
+        raise ValueError(f"arrays must all have one shape, not {' and '.join(map(str, shapes))}")
+    return stdlib.concatenate([np.expand_dims(part, axis) for part in parts], axis, out, **conversion)
+
+
+def _with_rank(rank: int, arrays: Any) -> list[Array]:
+    return [part.reshape((1,) * (rank - part.ndim) + part.shape) for part in _together(arrays)]
+
+
+def _vstack(tup: Any, **conversion: Any) -> Any:
+    return stdlib.concatenate(_with_rank(2, tup), 0, **conversion)
+
+
+def _hstack(tup: Any, **conversion: Any) -> Any:
+    parts = _with_rank(1, tup)
+    return stdlib.concatenate(parts, int(parts[0].ndim > 1), **conversion)
+
+
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a = asarray(a)
+    if axis is None:
+        return _roll(a.ravel(), shift, 0).reshape(a.shape)
+    rolled = a
+    for steps, along in np.broadcast(shift, normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)):
+        cut = -operator.index(steps) % max(1, a.shape[along])
+        parts = _along(rolled, along, slice(cut, None)), _along(rolled, along, slice(cut))
+        rolled = stdlib.concatenate(parts, int(along))
+    return a.copy() if rolled is a else rolled
+
+
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    if n < 0:
+        raise ValueError(f"n must not be negative, but is {n}")
+    a, *ends = _together((a, *(end for end in (prepend, append) if end is not None)))
+    axis = normalize_axis_index(axis, a.ndim)
+    if n and ends:
+        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+        given = [end for end in (prepend, append) if end is not None]
+        parts = [_end(value, end, a, edge) for value, end in zip(given, ends, strict=True)]
+        a = stdlib.concatenate([*parts[: prepend is not None], a, *parts[prepend is not None :]], axis)
+    difference = operator.ne if a.dtype == np.bool_ else operator.sub
+    for _ in range(n):
+        a = operate(difference, _along(a, axis, slice(1, None)), _along(a, axis, slice(-1)))
+    return a
+
+
+def _end(given: Any, stored: Array, a: Array, edge: tuple[int, ...]) -> Any:
+    """What `diff` puts at one end. A Python number keeps all the digits that the array has room for."""
+    if type(given) in (int, float) and a.dtype.kind == "f":
+        stored = asarray(given, a.dtype, device=a.device)
+    return stored if stored.ndim else Broadcast(stored, edge)
+
+
+def _argwhere(a: Any) -> Any:
+    return _stack(stdlib.where(a), -1)
+
+
+def _floats_are_close(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool) -> Any:
+    is_near = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)
+    return is_near | (a == b) | (equal_nan & np.isnan(a) & np.isnan(b))
+
+
+def _integers_are_close(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool) -> Any:
+    gap = cast(a, U64) - cast(b, U64) if a > b else cast(b, U64) - cast(a, U64)  # exact, unlike a difference of floats
+    return cast(gap, F32) <= atol + rtol * abs(cast(b, F32))
+
+
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    stored = _together((a, b))
+    if not all(isinstance(x._kind.element, Scalar) for x in stored):
+        raise TypeError(f"a and b must hold numbers, not {stored[0].dtype} and {stored[1].dtype}")
+    floats = [x.dtype for x in stored if x.dtype.kind == "f"]
+    if not floats:
+        return operate(_integers_are_close, *stored, rtol, atol, bool(equal_nan))
+    common, device = np.result_type(np.float32, *floats), stored[0].device
+    a, b = (asarray(x, common, device=device) for x in (a, b))
+    rtol, atol = (common.type(x) if np.isscalar(x) else x for x in (rtol, atol))
+    return operate(_floats_are_close, a, b, rtol, atol, bool(equal_nan))
+
+
+def _allclose(*args: Any, **named: Any) -> bool:
+    return bool(stdlib.all(_isclose(*args, **named)))
+
+
+def update_at(ufunc: np.ufunc, a: Any, indices: Any, values: Any) -> None:
+    """`ufunc.at`, for an operator that commutes."""
+    if isinstance(indices, tuple | slice):
+        raise TypeError(f"on an Array, {ufunc.__name__}.at takes one array of indices, which select along axis 0")
+    device = common_device(devices_in((a, indices, values)))
+    require_axis(a, "a")
+    positions = FromEitherEnd(require_integers(asarray(indices, device=device), "indices"), len(a))
+    if not single_type(values):
+        given = asarray(values, device=device)
+        shape = positions.shape + a.shape[1:]
+        broadcast_strides(given._layout, shape)  # which refuses a shape that doesn't fit
+        values = given if given.shape == shape else Broadcast(given, shape)
+    stdlib.scatter(values, positions, a, ufunc)
+
+
+RECIPES: dict[Any, Callable[..., Any]] = {
+    np.dot: _dot,
+    np.outer: _outer,
+    np.cumprod: _cumprod,
+    np.stack: _stack,
+    np.vstack: _vstack,
+    np.hstack: _hstack,
+    np.roll: _roll,
+    np.diff: _diff,
+    np.nonzero: lambda a: stdlib.where(a),
+    np.argwhere: _argwhere,
+    np.isclose: _isclose,
+    np.allclose: _allclose,
+    np.var: spread.var,
+    np.std: spread.std,
+}
