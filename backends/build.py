@@ -16,6 +16,7 @@ from shoal.backends.lower.bindings import lower_bindings
 from shoal.backends.lower.booleans import lower_shared_booleans
 from shoal.backends.lower.clamps import hide_clamps
 from shoal.backends.lower.cleanup import clean_up
+from shoal.backends.lower.counters import hide_counters
 from shoal.backends.lower.dead import remove_dead
 from shoal.backends.lower.dispatch import Grid, grid_class
 from shoal.backends.lower.driver_checks import add_driver_checks
@@ -73,6 +74,7 @@ def build(kernel: Kernel, target: Target, grid_class: Hashable, group_size: tupl
     kernel, grid = lower_grid(kernel, target, grid_class, group_size)
     kernel = _verified(replace(kernel, params=(*kernel.params, zero)), "lower_grid")
     kernel = _run(end_loops_after_errors, kernel, target)
+    kernel = _run(hide_counters, kernel, target)
     kernel = _run(add_driver_checks, kernel, target, zero)
     buffers = kernel.buffers
     kernel, reports = lower_reports(kernel)

@@ -31,6 +31,7 @@ ABILITIES = frozenset(
 QUIRKS = frozenset(
     {
         "loop_budget",  # loops are silently cut short after 65,535 iterations in all
+        "miscounts_loops",  # a loop whose counter starts at a constant may be unrolled to the wrong length
         "reassociates",  # the GLSL compiler regroups and factors any float arithmetic that isn't `precise`
         "slow_conditional_barriers",  # compile time is exponential in barriers under conditions
         "unpinned_subgroups",  # width and lane order have to be probed, and checked again in each shader

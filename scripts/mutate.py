@@ -18,7 +18,6 @@ ROOT = Path(__file__).resolve().parent.parent
 WORKLOAD = (
     "tests/library",
     "tests/matrix",
-    "tests/matrix",
     "tests/nn",
     "tests/examples",
     "tests/checking/test_repeated_rounds.py",

@@ -20,7 +20,7 @@ _PCI_VENDORS = {
     0x13B5: "arm",
     0x5143: "qualcomm",
 }
-_FIRST_MESA_WITHOUT_LOOP_BUDGET = (26, 2)  # the earliest that was tried and has none
+_FIRST_MESA_WITH_SOUND_LOOPS = (26, 2)  # the earliest that was tried and has neither fault
 
 
 def wants_build_logs() -> bool:
@@ -45,11 +45,14 @@ def shader_arithmetic(kind: str, vendor: str) -> set[str]:
     return traits
 
 
-def has_loop_budget(device_name: str, driver_info: str) -> bool:
-    if "llvmpipe" not in device_name.lower():
-        return False
+def loop_faults(device_name: str, driver_info: str) -> set[str]:
+    """Mesa's drivers all share the analysis that miscounts; only its software one has a budget."""
     version = re.search(r"Mesa (\d+)\.(\d+)", driver_info)
-    return not version or (int(version[1]), int(version[2])) < _FIRST_MESA_WITHOUT_LOOP_BUDGET
+    if version and (int(version[1]), int(version[2])) >= _FIRST_MESA_WITH_SOUND_LOOPS:
+        return set()
+    if "llvmpipe" in device_name.lower():
+        return {"loop_budget", "miscounts_loops"}
+    return {"miscounts_loops"} if version else set()
 
 
 @contextmanager

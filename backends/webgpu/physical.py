@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal.backends.support.hardware import (
     MOST_BUFFERS,
-    has_loop_budget,
+    loop_faults,
     quiet_vulkan_layers,
     shader_arithmetic,
     vendor_name,
@@ -124,8 +124,7 @@ class PhysicalDevice:
             names.add("unpinned_subgroups")
         if self.backend != lib.WGPUBackendType_Metal:
             names.add("component_stores")
-        if has_loop_budget(self.name, self._driver):
-            names.add("loop_budget")
+        names |= loop_faults(self.name, self._driver)
         groups = min(limits.maxComputeWorkgroupsPerDimension, 2**31 - 1)
         return Target(
             language="wgsl",
