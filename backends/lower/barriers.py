@@ -76,12 +76,21 @@ class _Hoister:
         if branch.otherwise:
             self.statements(branch.otherwise, (*flags, builder.variable(builder.op("not", taken), "skipped")), running)
 
+    def _end_trip(self, running: Var | None) -> None:
+        """Without a barrier here, a branch that threads take differently can lead back to the top, and PoCL hangs."""
+        builder = self.builder
+        last = builder.body[-1]
+        if type(last) is not Op or last.name != "barrier":
+            builder.effect("barrier")
+        if running:
+            builder.break_if(builder.op("not", running))
+
     def _loop(self, loop: Loop, flags: tuple[Var, ...]) -> None:
         builder = self.builder
         running = builder.variable(self._all(flags), "running")
         with builder.block() as body:
             self.statements(loop.body, (running,), running)
-            builder.break_if(builder.op("not", running))
+            self._end_trip(running)
         builder.body.append(Loop(body, loop.span))
 
     def _counted(self, loop: For, flags: tuple[Var, ...]) -> None:
@@ -90,6 +99,7 @@ class _Hoister:
         if is_fixed and not any(map(breaks, loop.body)):
             with builder.block() as body:
                 self.statements(loop.body, flags, None)
+                self._end_trip(None)
             builder.body.append(replace(loop, body=body))
             return
         running, position = builder.variable(FALSE, "running"), builder.variable(Const(loop.start.type, 0), "position")
@@ -101,5 +111,5 @@ class _Hoister:
             with builder.when(running):
                 builder.assign(position, builder.with_number("add", position, 1))
                 builder.assign(running, builder.op("lt", position, loop.stop))
-            builder.break_if(builder.op("not", running))
+            self._end_trip(running)
         builder.body.append(Loop(body, loop.span))

@@ -1,7 +1,8 @@
 """Long runs of the fuzzers. Exits with 1 if they find a fault, and prints each one cut down.
 
 Differential: Hypothesis writes programs, and each device has to match an interpreter that shares no code with the
-compiler. With --mutate, the programs are damaged instead, and only a CompileError may come out.
+compiler. With --mutate, the programs are damaged instead, and only a CompileError may come out. With --groups,
+they use barriers and collectives, and each device has to match the simulator.
 
     PYTHONPATH=tests python -m conformance.fuzz --count 20000 --devices vulkan,opencl,webgpu+portable
 """
@@ -15,7 +16,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
-from conformance.fuzzing import mutations, programs, running
+from conformance.fuzzing import groups, mutations, programs, running
 
 import shoal
 from shoal.runtime import families
@@ -49,6 +50,14 @@ def mutating(options, seed):
     return len(results), list({fault.symptom: fault for fault in results if not isinstance(fault, str)}.values())
 
 
+def cooperating(options, seed):
+    if time.time() > options.deadline:
+        return 0, []
+    faults = groups.faults_on(options.devices, seed)
+    families._family.cache_clear()
+    return 1, faults
+
+
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1000, help="programs, rounded up to whole batches")
@@ -58,7 +67,9 @@ def parse_options():
     parser.add_argument("--pack", type=int, default=10, help="programs in each shader")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no batch after this long")
     parser.add_argument("--no-reduce", dest="reduce", action="store_false", help="print faults as they were found")
-    parser.add_argument("--mutate", action="store_true")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--mutate", action="store_true")
+    kind.add_argument("--groups", action="store_true")
     options = parser.parse_args()
     options.deadline = time.time() + 60 * options.minutes
     return options
@@ -67,6 +78,8 @@ def parse_options():
 def main():
     options, start = parse_options(), time.time()
     work, per_seed = (mutating, BATCH * MUTANTS) if options.mutate else (differential, BATCH)
+    if options.groups:
+        work, per_seed = cooperating, 1
     seeds = range(options.seed, options.seed - (-options.count // per_seed))
     done = found = 0
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
@@ -84,7 +97,7 @@ def main():
             if faults:
                 shown = faults if options.mutate else faults[:1]
                 print(
-                    f"# seed {seed}: {len(faults)} on {sorted({fault.device for fault in faults})}",
+                    f"# seed {seed}: {len(faults)} on {sorted({str(fault.device) for fault in faults})}",
                     *shown,
                     sep="\n",
                     flush=True,

@@ -4,7 +4,7 @@ import collections
 import functools
 
 import pytest
-from conformance.fuzzing import mutations, programs, running
+from conformance.fuzzing import groups, mutations, programs, running
 
 
 @functools.cache
@@ -17,6 +17,12 @@ def test_devices_match_the_oracle(shoal_device):
     count = 40 if shoal_device.backend == "sim" else 6
     texts, expected = (items[-count:] for items in sample())
     faults = running.faults_on(shoal_device, texts, expected)
+    assert not faults, str(faults[0])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_cooperating_threads_match_the_simulator(shoal_device, seed):
+    faults = groups.faults_on([shoal_device], seed)
     assert not faults, str(faults[0])
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.processes import finish, start_python
 
 import shoal
 from shoal import atomic, barrier, global_id, group_id, kernel, local_id, shared
@@ -154,6 +155,36 @@ def test_many_conditional_barriers_and_a_return_among_them(shoal_device):
         rotate.groups[5](out.reshape(-1), mask, rounds)
         turns = np.minimum(np.arange(1, 6), rounds)[:, None]
         np.testing.assert_array_equal(out, (np.arange(16) + turns * mask.bit_count()) % 16 if rounds else -1)
+
+
+ENDS_IN_A_DIVERGENT_LOOP = """
+    import numpy as np
+    import shoal
+
+    @shoal.kernel(group_size=64, checked=False)
+    def halve(out):
+        t, total, step = shoal.local_id(), 1, 32
+        while step > 0:
+            step //= 4
+            shoal.barrier()
+            for k in range(t & 3):
+                total += k ^ total
+        out[t] = total
+
+    out = np.zeros(64, np.int32)
+    halve[64](out)
+    print(out[:4].tolist())
+"""
+
+
+def test_a_loop_with_a_barrier_may_end_in_a_divergent_one(plain_device, tmp_path):
+    """In a process of its own, since the fault is a hang."""
+    process = start_python(tmp_path, ENDS_IN_A_DIVERGENT_LOOP, SHOAL_DEVICE=plain_device.backend)
+    expected = [1] * 4
+    for t in range(4):
+        for k in [*range(t)] * 3:
+            expected[t] += k ^ expected[t]
+    assert finish(process, timeout=60).strip() == str(expected)
 
 
 def test_neighbouring_bytes_past_the_dispatch_limit(shoal_device):
