@@ -5,13 +5,17 @@ import gc
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.drivers import missing
 
 from shoal.pytest_plugin import as_default
 
 BACKENDS = ("sim", "vulkan", "opencl", "webgpu")
+TESTS = Path(__file__).parent
+RECENT_MESA = TESTS.parent / "build" / "recent-mesa"
 
 os.environ.setdefault("SHOAL_VERIFY_IR", "1")
 settings.register_profile(
@@ -51,6 +55,17 @@ def plain_device(request):
 def sim_device(request):
     """The simulator as the default, for what doesn't depend on the backend."""
     yield from as_default("sim", request.config)
+
+
+@pytest.fixture
+def recent_mesa():
+    """The environment for a process of its own, since this lavapipe crashes beside some OpenCL drivers."""
+    driver = next(RECENT_MESA.glob("share/vulkan/icd.d/lvp_icd*.json"), None)
+    if driver is None:
+        missing("there is no lavapipe with cooperative matrices: install micromamba and run `make drivers`")
+    paths = {"PATH": RECENT_MESA / "bin", "PYTHONPATH": TESTS}
+    environment = {name: os.pathsep.join([str(first), os.environ.get(name, "")]) for name, first in paths.items()}
+    return environment | {"VK_ICD_FILENAMES": driver, "VK_DRIVER_FILES": driver, "SHOAL_DEVICE": "vulkan"}
 
 
 @pytest.fixture(autouse=True, scope="module")

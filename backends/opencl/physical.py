@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal.backends.opencl.matrices import TILE_SHAPES
 from shoal.backends.opencl.native import INSTALL_HINT, cl, ffi, lib, query
-from shoal.backends.support.hardware import MOST_BUFFERS, loop_faults, vendor_name
+from shoal.backends.support.hardware import MOST_BUFFERS, mesa_faults, vendor_name
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 
@@ -114,7 +114,7 @@ class PhysicalDevice:
         if self.is_pocl:
             names.add("slow_conditional_barriers")
         if "Mesa" in device.platform.vendor:
-            names |= loop_faults(self.name, f"Mesa {device.driver_version}")
+            names |= mesa_faults(self.name, f"Mesa {device.driver_version}")
         return names
 
     def target(self) -> Target:

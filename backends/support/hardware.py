@@ -20,7 +20,8 @@ _PCI_VENDORS = {
     0x13B5: "arm",
     0x5143: "qualcomm",
 }
-_FIRST_MESA_WITH_SOUND_LOOPS = (26, 2)  # the earliest that was tried and has neither fault
+_FIRST_MESA_WITH_SOUND_LOOPS = (26, 2)
+_LAST_MESA_WITH_SOUND_BARRIERS = (22, 3)
 
 
 def wants_build_logs() -> bool:
@@ -45,14 +46,16 @@ def shader_arithmetic(kind: str, vendor: str) -> set[str]:
     return traits
 
 
-def loop_faults(device_name: str, driver_info: str) -> set[str]:
-    """Mesa's drivers all share the analysis that miscounts; only its software one has a budget."""
-    version = re.search(r"Mesa (\d+)\.(\d+)", driver_info)
-    if version and (int(version[1]), int(version[2])) >= _FIRST_MESA_WITH_SOUND_LOOPS:
-        return set()
-    if "llvmpipe" in device_name.lower():
-        return {"loop_budget", "miscounts_loops"}
-    return {"miscounts_loops"} if version else set()
+def mesa_faults(device_name: str, driver_info: str) -> set[str]:
+    """A version that wasn't tried is taken to have the faults of those on both sides of it."""
+    found = re.search(r"Mesa (\d+)\.(\d+)", driver_info)
+    version = (int(found[1]), int(found[2])) if found else None
+    is_software, faults = "llvmpipe" in device_name.lower(), set()
+    if version < _FIRST_MESA_WITH_SOUND_LOOPS if version else is_software:
+        faults |= {"miscounts_loops", "loop_budget"} if is_software else {"miscounts_loops"}
+    if is_software and (not version or version > _LAST_MESA_WITH_SOUND_BARRIERS):
+        faults.add("group_wide_barriers")
+    return faults
 
 
 @contextmanager

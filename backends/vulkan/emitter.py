@@ -164,6 +164,8 @@ class _Glsl(Dialect):
         self._extensions.add(_SCOPES)
         threads = "gl_ScopeWorkgroup" if scope == "group" else "gl_ScopeSubgroup"
         storage = _ALL_STORAGE if orders_buffers else "gl_StorageSemanticsShared"
+        if scope == "subgroup" and self.target.has("group_wide_barriers"):
+            return [f"memoryBarrier({threads}, {storage}, gl_SemanticsAcquireRelease);"]
         return [f"controlBarrier({threads}, {threads}, {storage}, gl_SemanticsAcquireRelease);"]
 
     def fence(self, order: str) -> str:

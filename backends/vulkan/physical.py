@@ -7,7 +7,7 @@ from typing import Any
 from shoal.backends.support.hardware import (
     MOST_BUFFERS,
     WIDEST_SUBGROUP,
-    loop_faults,
+    mesa_faults,
     quiet_vulkan_layers,
     shader_arithmetic,
     vendor_name,
@@ -198,7 +198,7 @@ class PhysicalDevice:
         if {"f16", "exact_half_conversions"} <= names:  # Vulkan leaves rounding and denormals to the vendor in both
             names.add("half_arithmetic")
         driver = self._query("Vulkan12Properties")
-        names |= loop_faults(self.name, text(driver.driverInfo))
+        names |= mesa_faults(self.name, text(driver.driverInfo))
         if "Mesa" in text(driver.driverInfo):
             names.add("reassociates")
         if shapes := tile_shapes(shared_instance()[0], self._handle, self._features, self.subgroup_size):

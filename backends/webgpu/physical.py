@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal.backends.support.hardware import (
     MOST_BUFFERS,
-    loop_faults,
+    mesa_faults,
     quiet_vulkan_layers,
     shader_arithmetic,
     vendor_name,
@@ -107,6 +107,8 @@ class PhysicalDevice:
 
     def has_steady_subgroups(self) -> bool:
         """Whether one shader's width is every shader's. Intel's and AMD's compilers choose anew for each."""
+        if "group_wide_barriers" in mesa_faults(self.name, self._driver):
+            return False  # WGSL has no barrier that orders memory without waiting
         least, most = self._widths
         is_steady = least == most or self.kind == "software" or self._vendor in ("nvidia", "apple")
         return is_steady and _OPTIONAL["subgroups"] <= self._features
@@ -124,7 +126,7 @@ class PhysicalDevice:
             names.add("unpinned_subgroups")
         if self.backend != lib.WGPUBackendType_Metal:
             names.add("component_stores")
-        names |= loop_faults(self.name, self._driver)
+        names |= mesa_faults(self.name, self._driver)
         groups = min(limits.maxComputeWorkgroupsPerDimension, 2**31 - 1)
         return Target(
             language="wgsl",

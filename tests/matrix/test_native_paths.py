@@ -1,20 +1,13 @@
 """The hardware's own matrices and `f16`, which the usual test drivers lack."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 from support.checkers import check_glsl, check_ptx, find_tool
-from support.drivers import missing
 from support.halves import check_half_arithmetic, half_arithmetic
 from support.processes import run_python
 from support.products import model
 
 from shoal import f16
-
-TESTS = Path(__file__).parents[1]
-RECENT_MESA = TESTS.parent / "build" / "recent-mesa"
 
 ON_TENSOR_CORES = """
     from support.products import check_product
@@ -39,17 +32,6 @@ WITH_AN_OLD_COMPILER = """
     tile_shapes._PROBE = tile_shapes._PROBE.replace("GL_KHR_cooperative_matrix", "GL_unknown_to_this_compiler")
     print("matrix" in shoal.device().features)
 """
-
-
-@pytest.fixture
-def recent_mesa():
-    """The environment for it. It needs a process of its own, as it can't share one with every OpenCL driver."""
-    driver = next(RECENT_MESA.glob("share/vulkan/icd.d/lvp_icd*.json"), None)
-    if driver is None:
-        missing("there is no lavapipe with cooperative matrices: install micromamba and run `make drivers`")
-    paths = {"PATH": RECENT_MESA / "bin", "PYTHONPATH": TESTS}
-    environment = {name: os.pathsep.join([str(first), os.environ.get(name, "")]) for name, first in paths.items()}
-    return environment | {"VK_ICD_FILENAMES": driver, "VK_DRIVER_FILES": driver, "SHOAL_DEVICE": "vulkan"}
 
 
 def test_cooperative_matrices(recent_mesa, tmp_path):

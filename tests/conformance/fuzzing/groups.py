@@ -32,6 +32,14 @@ def from_neighbour(value, element):
     barrier()
     return found
 
+def from_next_lane(value):
+    tile, t, lane = shared(i32, group_size()), local_id(), subgroup.lane()
+    tile[t] = value
+    subgroup.barrier()
+    found = tile[t - lane + (lane + 1) % subgroup.size()]
+    subgroup.barrier()
+    return found
+
 def cooperate(x, out, s):
     i, t = global_id(), local_id()
     v, w, u, tally = x[i], t, s, shared(i32, 4)
@@ -97,7 +105,8 @@ class Program:
         by_global = f"out[i, 2] = {value}", "barrier()", f"{own} += out[i - t + (t + 3) % group_size(), 2]", "barrier()"
         updating = f"if {self._pick(_DIVERGENT)}:", f"    atomic.{update}(tally, {self._pick(_VALUES)} & 3, {value})"
         by_atomics = *updating, "barrier()", f"{own} ^= tally[t & 3]", "barrier()"
-        self._write(*self._pick((by_shared, by_global, by_atomics)))
+        by_lanes = "for _ in range(subgroup.id() & 3):", f"    {own} += from_next_lane({value})"
+        self._write(*self._pick((by_shared, by_global, by_atomics, by_lanes)))
 
     def _collective(self):
         pick = self._pick

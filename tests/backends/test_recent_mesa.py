@@ -1,0 +1,54 @@
+"""The faults that a recent lavapipe has and the distribution's lacks, and which versions get each work-around."""
+
+import pytest
+from support.processes import run_python
+
+from shoal.backends.support.hardware import mesa_faults
+
+PROGRAM = """
+    import numpy as np
+    import shoal
+    from shoal import f32, f64, i32, local_id, subgroup
+    from shoal.stdlib.sorting.tuning import RADIX
+
+    @shoal.kernel(group_size=16)
+    def uneven(out):
+        t, tile = local_id(), shoal.shared(i32, 16)
+        tile[t] = 0
+        for _ in range(subgroup.id() % 2 * len(out) // 4):
+            tile[t] += 1
+            subgroup.barrier()
+        tile[t] = t
+        shoal.barrier()
+        out[t] = tile[15 - t]
+
+    out = np.zeros(16, i32)
+    uneven[16](out)
+    print(out.tolist() == list(range(16))[::-1])
+
+    x = np.random.default_rng(0).integers(0, 2**32, 30_000, np.uint32)
+    with RADIX.override(stall_every=7):
+        print(np.array_equal(shoal.sort(x), np.sort(x)))
+    print(shoal.transform(np.array([0.1]), lambda v: f64(f32(v)))[0] == f32(0.1))
+"""
+
+
+@pytest.mark.parametrize("backend", ["vulkan", "webgpu"])
+def test_uneven_subgroup_barriers_and_narrowed_doubles(recent_mesa, tmp_path, backend):
+    assert run_python(tmp_path, PROGRAM, **recent_mesa | {"SHOAL_DEVICE": backend}).split() == ["True"] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "driver", "faults"),
+    [
+        ("llvmpipe (LLVM 15)", "Mesa 22.3.6", {"loop_budget", "miscounts_loops"}),
+        ("llvmpipe (LLVM 19)", "Mesa 24.2.8", {"loop_budget", "miscounts_loops", "group_wide_barriers"}),
+        ("llvmpipe", "", {"loop_budget", "miscounts_loops", "group_wide_barriers"}),
+        ("llvmpipe (LLVM 23)", "Mesa 26.2.0", {"group_wide_barriers"}),
+        ("AMD Radeon", "radv Mesa 23.0.1", {"miscounts_loops"}),
+        ("AMD Radeon", "radv Mesa 26.2.0", set()),
+        ("NVIDIA H100", "580.65", set()),
+    ],
+)
+def test_faults_by_version(name, driver, faults):
+    assert mesa_faults(name, driver) == faults
