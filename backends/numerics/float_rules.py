@@ -95,8 +95,8 @@ def _extreme(name: str, by: Lowering, a: Atom, b: Atom) -> Atom:
 def _cast(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
     if to is BOOL:
         return by.do("ne", _magnitude(by, value), 0)
-    if value.type is F64 and to is F32 and not (by.fast_math or by.target.has("ptx")):
-        return by.builder.op("opaque", by.builder.cast(value, to))  # Mesa would cancel it against a conversion back
+    if value.type is F32 and to is F64 and not (by.fast_math or by.target.has("ptx")):
+        return by.builder.cast(by.builder.op("opaque", value), to)  # Mesa would skip any rounding to f32 before it
     return None if to.is_float else by.polyfill(conversions.saturate, value, to.dtype.type, to.lowest, to.highest)
 
 

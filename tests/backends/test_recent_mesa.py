@@ -29,13 +29,14 @@ PROGRAM = """
     x = np.random.default_rng(0).integers(0, 2**32, 30_000, np.uint32)
     with RADIX.override(stall_every=7):
         print(np.array_equal(shoal.sort(x), np.sort(x)))
-    print(shoal.transform(np.array([0.1]), lambda v: f64(f32(v)))[0] == f32(0.1))
+    for inexact in np.array([0.1]), np.array([2**30 + 1], i32):
+        print(shoal.transform(inexact, lambda v: f64(f32(v)))[0] == f32(inexact[0]))
 """
 
 
 @pytest.mark.parametrize("backend", ["vulkan", "webgpu"])
 def test_uneven_subgroup_barriers_and_narrowed_doubles(recent_mesa, tmp_path, backend):
-    assert run_python(tmp_path, PROGRAM, **recent_mesa | {"SHOAL_DEVICE": backend}).split() == ["True"] * 3
+    assert run_python(tmp_path, PROGRAM, **recent_mesa | {"SHOAL_DEVICE": backend}).split() == ["True"] * 4
 
 
 @pytest.mark.parametrize(
