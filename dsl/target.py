@@ -32,6 +32,7 @@ QUIRKS = frozenset(
     {
         "group_wide_barriers",  # a subgroup's barrier counts as one of the group's; its lanes run in step anyway
         "loop_budget",  # loops are silently cut short after 65,535 iterations in all
+        "miscompiles_min",  # an integer minimum with 1 may be wrong
         "miscounts_loops",  # a loop whose counter starts at a constant may be unrolled to the wrong length
         "reassociates",  # the GLSL compiler regroups and factors any float arithmetic that isn't `precise`
         "slow_conditional_barriers",  # compile time is exponential in barriers under conditions

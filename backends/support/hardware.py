@@ -22,6 +22,7 @@ _PCI_VENDORS = {
 }
 _FIRST_MESA_WITH_SOUND_LOOPS = (26, 2)
 _LAST_MESA_WITH_SOUND_BARRIERS = (22, 3)
+_LAST_LLVM_WITH_SOUND_MIN = 15
 
 
 def wants_build_logs() -> bool:
@@ -55,6 +56,8 @@ def mesa_faults(device_name: str, driver_info: str) -> set[str]:
         faults |= {"miscounts_loops", "loop_budget"} if is_software else {"miscounts_loops"}
     if is_software and (not version or version > _LAST_MESA_WITH_SOUND_BARRIERS):
         faults.add("group_wide_barriers")
+    if is_software and (llvm := re.search(r"LLVM (\d+)", device_name)) and int(llvm[1]) > _LAST_LLVM_WITH_SOUND_MIN:
+        faults.add("miscompiles_min")
     return faults
 
 

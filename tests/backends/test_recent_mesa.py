@@ -39,13 +39,35 @@ def test_uneven_subgroup_barriers_and_narrowed_doubles(recent_mesa, tmp_path, ba
     assert run_python(tmp_path, PROGRAM, **recent_mesa | {"SHOAL_DEVICE": backend}).split() == ["True"] * 4
 
 
+# As the fuzzer left it: tidier forms don't show the fault.
+MINIMUM = """
+def program(m, v1, v2, v3):
+    for v4 in range(3):
+        v5, = (note(m, min((i8(v2) * i32(v1)), i32(2147483647))),)
+        if (((u8(1) > 0.0) or (u64(31) < v4)) and ((1 // v2) & 1 == 0)):
+            pass
+        elif math.isnan(abs(f16(v2))):
+            pass
+        else:
+            v5 = min((v5 & 2147483647), v4)
+        note_integer(m, v5)
+    return ((u32(1) - v2) + u8(2))
+"""
+
+
+def test_a_minimum_with_one(recent_mesa, tmp_path):
+    program = "import sys; from conformance.fuzzing.running import *; text = sys.argv[1]\n"
+    program += "print(faults_on('vulkan', [text], [expected_of(text)]))"
+    assert run_python(tmp_path, program, MINIMUM, **recent_mesa) == "[]\n"
+
+
 @pytest.mark.parametrize(
     ("name", "driver", "faults"),
     [
         ("llvmpipe (LLVM 15)", "Mesa 22.3.6", {"loop_budget", "miscounts_loops"}),
-        ("llvmpipe (LLVM 19)", "Mesa 24.2.8", {"loop_budget", "miscounts_loops", "group_wide_barriers"}),
+        ("llvmpipe LLVM 19", "Mesa 24.2", {"loop_budget", "miscounts_loops", "group_wide_barriers", "miscompiles_min"}),
         ("llvmpipe", "", {"loop_budget", "miscounts_loops", "group_wide_barriers"}),
-        ("llvmpipe (LLVM 23)", "Mesa 26.2.0", {"group_wide_barriers"}),
+        ("llvmpipe (LLVM 23)", "Mesa 26.2.0", {"group_wide_barriers", "miscompiles_min"}),
         ("AMD Radeon", "radv Mesa 23.0.1", {"miscounts_loops"}),
         ("AMD Radeon", "radv Mesa 26.2.0", set()),
         ("NVIDIA H100", "580.65", set()),
