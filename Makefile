@@ -20,13 +20,13 @@ test: setup
 manual: setup
 	$(BIN)/mkdocs build
 
-# Puts every shader that the tests generate before spirv-val, clang and Chromium.
+# Puts every shader that the tests generate before spirv-val, clang and Chromium. Matrix tiles need a recent glslang.
 check-shaders: export SHOAL_CHECK_SHADERS := $(CURDIR)/build/shaders
 check-shaders: export PYTHONPATH := $(CURDIR)/tests
 check-shaders: setup
 	rm -rf build/shaders
 	$(BIN)/python -m pytest -p support.shader_audit -n $(JOBS) $(ARGS)
-	$(BIN)/python -m support.shader_audit
+	PATH="$(CURDIR)/build/recent-mesa/bin:$$PATH" $(BIN)/python -m support.shader_audit
 
 lint: | $(BIN)/mypy
 	$(BIN)/ruff check .

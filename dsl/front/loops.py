@@ -78,7 +78,7 @@ def _repeat(
             name: carried(context, entry[name], name, only_composites=name not in whole)
             for name in sorted((changes.assigned | changes.modified) & entry.keys())
         }
-        top = {name: unset(name) for name in changes.assigned} | entry | heads
+        top = {name: unset(name) for name in sorted(changes.assigned)} | entry | heads
         frame.variables, frame.is_reachable = dict(top), True
         with nested(context), builder.block() as body:
             iterate()

@@ -109,6 +109,27 @@ SHADER_USER = """
 """
 
 
+PRINTS_A_SHADER = """
+    import numpy as np
+    import shoal
+
+    @shoal.kernel
+    def walk(x):
+        left, right, up, down = 0, 1, 2, 3
+        while x[left] > 0:
+            if x[right] > 0:
+                left, right, up, down = x[up], x[down], x[left], x[right]
+            x[up] = down
+
+    print(walk.source("glsl", np.zeros(4, np.int32)))
+"""
+
+
+def test_every_process_generates_the_same_text(tmp_path):
+    """The text is the cache's key, so it can't depend on the order of a set of names."""
+    assert len({run_python(tmp_path, PRINTS_A_SHADER, PYTHONHASHSEED=seed) for seed in range(3)}) == 1
+
+
 def test_a_second_process_compiles_no_shader_unless_it_changed(plain_device, cache, tmp_path):
     if plain_device.backend != "vulkan":
         pytest.skip("the other drivers keep their own compiled code, or have none")
