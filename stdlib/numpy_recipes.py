@@ -89,24 +89,22 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     if n < 0:
         raise ValueError(f"n must not be negative, but is {n}")
-    a, *ends = _together((a, *(end for end in (prepend, append) if end is not None)))
+    a = asarray(a, device=common_device(devices_in((a, prepend, append))))
     axis = normalize_axis_index(axis, a.ndim)
-    if n and ends:
-        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-        given = [end for end in (prepend, append) if end is not None]
-        parts = [_end(value, end, a, edge) for value, end in zip(given, ends, strict=True)]
-        a = stdlib.concatenate([*parts[: prepend is not None], a, *parts[prepend is not None :]], axis)
+    if n and (prepend is not None or append is not None):
+        a = stdlib.concatenate([*_end(prepend, a, axis), a, *_end(append, a, axis)], axis)
     difference = operator.ne if a.dtype == np.bool_ else operator.sub
     for _ in range(n):
         a = operate(difference, _along(a, axis, slice(1, None)), _along(a, axis, slice(-1)))
     return a
 
 
-def _end(given: Any, stored: Array, a: Array, edge: tuple[int, ...]) -> Any:
-    """What `diff` puts at one end. A Python number keeps all the digits that the array has room for."""
-    if type(given) in (int, float) and a.dtype.kind == "f":
-        stored = asarray(given, a.dtype, device=a.device)
-    return stored if stored.ndim else Broadcast(stored, edge)
+def _end(given: Any, a: Array, axis: int) -> list[Any]:
+    """What `diff` puts at one end, if anything. A Python number keeps all the digits that the array has room for."""
+    if given is None:
+        return []
+    stored = asarray(given, a.dtype if type(given) in (int, float) and a.dtype.kind == "f" else None, device=a.device)
+    return [stored if stored.ndim else Broadcast(stored, (*a.shape[:axis], 1, *a.shape[axis + 1 :]))]
 
 
 def _argwhere(a: Any) -> Any:
@@ -131,7 +129,9 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
     if not floats:
         return operate(_integers_are_close, *stored, rtol, atol, bool(equal_nan))
     common, device = np.result_type(np.float32, *floats), stored[0].device
-    a, b = (asarray(x, common, device=device) for x in (a, b))
+    # Python's numbers were stored in 32 bits, so only they are converted afresh.
+    exact = [x if isinstance(x, int | float | list | tuple) else held for x, held in zip((a, b), stored, strict=True)]
+    a, b = (asarray(x, common, device=device) for x in exact)
     rtol, atol = (common.type(x) if np.isscalar(x) else x for x in (rtol, atol))
     return operate(_floats_are_close, a, b, rtol, atol, bool(equal_nan))
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from shoal.backends.lower.rewrite import Rewriter, like
 from shoal.dsl.ir.nodes import Access, Atom, Breakpoint, Call, Const, Function, Kernel, Memory, Op, Statement, Var
 from shoal.dsl.ir.operations import OPERATIONS
-from shoal.dsl.ir.walk import defined, operands, walk
+from shoal.dsl.ir.walk import uses_any, walk
 from shoal.dsl.scalars import BOOL, F16, F32, F64, I8, I16, I32, U8, U16, U32, U64, Scalar, unsigned
 from shoal.dsl.target import Target
 
@@ -30,8 +30,7 @@ def _is_narrow(statement: Statement) -> bool:
         return True
     if type(statement) is Call and any(map(_is_narrow, walk(statement.function.body))):
         return True
-    atoms = statement.args + statement.results if type(statement) is Op else operands(statement) + defined(statement)
-    return not _CARRIERS.keys().isdisjoint([atom.type for atom in atoms])
+    return uses_any(statement, _CARRIERS.keys())
 
 
 class _Narrow(Rewriter):

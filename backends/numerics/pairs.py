@@ -28,7 +28,7 @@ from shoal.dsl.ir.nodes import (
     Statement,
     Var,
 )
-from shoal.dsl.ir.walk import defined, operands, walk
+from shoal.dsl.ir.walk import uses_any, walk
 from shoal.dsl.scalars import BOOL, I32, I64, U32, U64, Scalar
 from shoal.dsl.target import Target
 
@@ -55,8 +55,7 @@ def lower_pairs(kernel: Kernel, target: Target) -> Kernel:
 def _is_long(statement: Statement) -> bool:
     if type(statement) is Call and _has_longs(statement.function):
         return True
-    atoms = statement.args + statement.results if type(statement) is Op else operands(statement) + defined(statement)
-    return not _HIGH_WORDS.keys().isdisjoint([atom.type for atom in atoms])
+    return uses_any(statement, _HIGH_WORDS.keys())
 
 
 @functools.lru_cache(512)

@@ -52,8 +52,10 @@ def mesa_faults(device_name: str, driver_info: str) -> set[str]:
     found = re.search(r"Mesa (\d+)\.(\d+)", driver_info)
     version = (int(found[1]), int(found[2])) if found else None
     is_software, faults = "llvmpipe" in device_name.lower(), set()
-    if version < _FIRST_MESA_WITH_SOUND_LOOPS if version else is_software:
-        faults |= {"miscounts_loops", "loop_budget"} if is_software else {"miscounts_loops"}
+    if version and version < _FIRST_MESA_WITH_SOUND_LOOPS:
+        faults.add("miscounts_loops")
+    if is_software and (not version or version < _FIRST_MESA_WITH_SOUND_LOOPS):
+        faults |= {"miscounts_loops", "loop_budget"}
     if is_software and (not version or version > _LAST_MESA_WITH_SOUND_BARRIERS):
         faults.add("group_wide_barriers")
     if is_software and (llvm := re.search(r"LLVM (\d+)", device_name)) and int(llvm[1]) > _LAST_LLVM_WITH_SOUND_MIN:

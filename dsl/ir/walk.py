@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from shoal.dsl.ir.nodes import (
     Access,
@@ -19,6 +19,7 @@ from shoal.dsl.ir.nodes import (
     Statement,
     Var,
 )
+from shoal.dsl.scalars import Scalar
 
 
 def blocks(statement: Statement) -> tuple[list[Statement], ...]:
@@ -59,6 +60,12 @@ def defined(statement: Statement) -> tuple[Var, ...]:
     if isinstance(statement, Op | Access | Call):
         return statement.results
     return (statement.counter,) if isinstance(statement, For) else ()
+
+
+def uses_any(statement: Statement, types: Set[Scalar]) -> bool:
+    """Whether the statement itself reads or assigns a value of one of these types."""
+    atoms = statement.args + statement.results if type(statement) is Op else operands(statement) + defined(statement)
+    return not types.isdisjoint([atom.type for atom in atoms])
 
 
 def memories(body: Sequence[Statement], space: str) -> list[Memory]:

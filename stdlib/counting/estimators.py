@@ -17,9 +17,8 @@ from shoal.stdlib.reducing.spread import deviations
 class _Sample:
     """The values that lie within the histogram's range. Each rule gives a bin's width."""
 
-    def __init__(self, values: Source, ends: tuple[Any, Any]) -> None:
-        self.values, self.ends, self.count = values, ends, values.size
-        self.extent = _gap(stdlib.min(values), stdlib.max(values))
+    def __init__(self, values: Source, ends: tuple[Any, Any], extent: Any) -> None:
+        self.values, self.ends, self.extent, self.count = values, ends, extent, values.size
 
     def sqrt(self) -> Any:
         return self.extent / np.sqrt(self.count)
@@ -75,7 +74,7 @@ def _gap(low: Any, high: Any) -> Any:
 
 
 def estimated_bins(rule: str, values: Source, extremes: Any, limits: Any) -> int:
-    """`extremes` is an array of the least and greatest values, or an empty one."""
+    """`extremes` is an array of the least and greatest values. It is empty if there are none, or there are `limits`."""
     if rule not in _RULES:
         raise ValueError(f"bins must be a count, an array of edges or one of {', '.join(_RULES)}, not {rule!r}")
     np.histogram_bin_edges(extremes, 1, limits)  # which refuses a range that is backwards or not finite
@@ -84,11 +83,12 @@ def estimated_bins(rule: str, values: Source, extremes: Any, limits: Any) -> int
         if ends[0] == ends[1]:
             ends = ends[0] - 0.5, ends[1] + 0.5
         values = _within(values, *ends)
-    if not values.size or not (sample := _Sample(values, ends)).extent:
+    if not values.size:
         return 1
-    if not (width := _RULES[rule](sample)):
+    extent = _gap(*ends) if limits is None else _gap(stdlib.min(values), stdlib.max(values))
+    if not extent or not (width := _RULES[rule](_Sample(values, ends, extent))):
         return 1
-    span = sample.extent if limits is None else float(ends[1]) - float(ends[0])
+    span = extent if limits is None else float(ends[1]) - float(ends[0])
     return math.ceil(span / (width if extremes.dtype.kind == "f" else max(width, 1)))
 
 

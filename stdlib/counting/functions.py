@@ -123,7 +123,10 @@ def _binning(values: Source, bins: Any, limits: Any, device: Device) -> _Binning
     if isinstance(bins, str):
         from shoal.stdlib.counting.estimators import estimated_bins
 
-        bins = estimated_bins(bins, values, _extremes_as_array(values), limits)
+        extremes = _extremes_as_array(values) if limits is None else np.empty(0, dtype)
+        count = estimated_bins(bins, values, extremes, limits)
+        checked_length(count + 1, "the number of edges")
+        return _binning_of(extremes, count, limits, device)
     if isinstance(bins, Array | View):
         bins = bins.numpy()
     if isinstance(bins, int | np.integer):

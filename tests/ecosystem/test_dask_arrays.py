@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.folds import compose_pairs
 
 import shoal
 from shoal import f32, i64, u32
@@ -27,12 +28,8 @@ class Affine:
         return Affine(self.scale * other.scale, self.shift * other.scale + other.shift)
 
 
-def compose(f, g):
-    return f[0] * g[0], f[1] * g[0] + g[1]
-
-
 def on_host(f, g):
-    return tuple(part % 2**32 for part in compose(f, g))
+    return tuple(part % 2**32 for part in compose_pairs(f, g))
 
 
 def maps(scale, shift):
@@ -61,11 +58,11 @@ def test_operands_keep_their_order_however_they_are_chunked(first, second, rever
     step, start = -1 if reverse else 1, [init] if init else []
     wanted = list(itertools.accumulate([*start, *maps(SCALE, SHIFT)[::step]], on_host))
     named = {"init": init, "reverse": reverse, "chunk_bytes": chunk_bytes}
-    assert maps(*dask.compute(*sd.inclusive_scan(x, compose, **named))) == wanted[len(start) :][::step]
+    assert maps(*dask.compute(*sd.inclusive_scan(x, compose_pairs, **named))) == wanted[len(start) :][::step]
     if init:
-        assert maps(*dask.compute(*sd.exclusive_scan(x, compose, **named))) == wanted[:-1][::step]
+        assert maps(*dask.compute(*sd.exclusive_scan(x, compose_pairs, **named))) == wanted[:-1][::step]
     if not reverse:
-        assert dask.compute(*sd.reduce(x, compose, init=init, chunk_bytes=chunk_bytes)) == wanted[-1]
+        assert dask.compute(*sd.reduce(x, compose_pairs, init=init, chunk_bytes=chunk_bytes)) == wanted[-1]
 
 
 def test_structs_are_combined_in_c_order():
