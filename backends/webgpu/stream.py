@@ -32,7 +32,7 @@ class Stream(PacedStream):
         self._finished = ffi.new("WGPUCommandBuffer[1]")
         self._checkpoint = Signal("QueueWorkDone")
         self._checkpoints = 0  # set, and not yet seen to be passed
-        self._submissions = 0  # since the last checkpoint or wait
+        self._submissions = 0  # since the last checkpoint
         # Each batch's uniforms are written just ahead of it in the queue, so one buffer serves all.
         self.uniforms = self.new_buffer(UNIFORM_BYTES, lib.WGPUBufferUsage_Uniform | lib.WGPUBufferUsage_CopyDst)
         self._uniform_bytes = bytearray(UNIFORM_BYTES)
@@ -96,19 +96,22 @@ class Stream(PacedStream):
         self.transferred(data.nbytes)
 
     def _hand_over(self) -> None:
+        if self._encoder is None and not self._has_writes:
+            return
+        self._submissions += 1
         if self._encoder is not None:
             self._submit_encoder()
-        elif self._has_writes:
+        else:
             self.errors.check("submit commands")
             self._has_writes = False
             lib.wgpuQueueSubmit(self.queue, 0, NULL)
-        else:
-            return
-        self._submissions += 1
         if self._submissions >= _SUBMISSIONS_PER_CHECKPOINT:
-            self._submissions = 0
-            self._checkpoints += 1
-            lib.wgpuQueueOnSubmittedWorkDone(self.queue, self._checkpoint.info)
+            self._set_checkpoint()
+
+    def _set_checkpoint(self) -> None:
+        self._submissions = 0
+        self._checkpoints += 1
+        lib.wgpuQueueOnSubmittedWorkDone(self.queue, self._checkpoint.info)
 
     def _submit_encoder(self) -> None:
         self.end_pass()
@@ -137,18 +140,24 @@ class Stream(PacedStream):
             self._checkpoints -= 1
             del passed[0]
 
-    def _poll(self) -> bool:
-        """Runs the callbacks that are due, and tells whether the queue is empty."""
-        self.errors.check("run a kernel")  # polling a lost device would abort the process
-        return bool(lib.wgpuDevicePoll(self.device, False, NULL))
+    def wait_for(self, statuses: list[int], count: int = 1) -> None:
+        """Waits until a signal has that many statuses."""
 
-    def wait_for(self, statuses: list[int]) -> None:
-        """Waits until a signal has a status."""
-        if not statuses:
-            wait_until(lambda: (self._poll(), statuses)[1], self._spin)
+        def is_done() -> bool:
+            self.errors.check("run a kernel")  # polling a lost device would abort the process
+            # This runs the callbacks that are due. Its result claims that the queue is empty even when it isn't.
+            lib.wgpuDevicePoll(self.device, False, NULL)
+            return len(statuses) >= count
+
+        if len(statuses) < count:
+            wait_until(is_done, self._spin)
 
     def synchronize(self) -> None:
         self.submit()
-        wait_until(self._poll, self._spin)
-        self._submissions = 0
+        if self._submissions:
+            self._set_checkpoint()
+        passed = self._checkpoint.statuses
+        self.wait_for(passed, self._checkpoints)
+        self._checkpoints = 0
+        del passed[:]
         self.errors.check("run a kernel")

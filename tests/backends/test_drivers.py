@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import threading
+import time
 from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
@@ -142,6 +143,19 @@ def test_timed_dispatches_keep_their_place(driver):
     intervals = [timer() for timer in timers]
     assert all(start <= end for start, end in intervals) and intervals[0][0] < intervals[-1][1]
     assert np.array_equal(download(driver, buffers[0], START), model)
+
+
+def test_synchronize_outlasts_the_work(real_driver):
+    """No measure of speed: the device's own clock says how long the work took, and the wait can't have been shorter."""
+    program, groups = step_program(real_driver), 1 << 15
+    buffers = [upload(real_driver, np.zeros(groups * 64, np.uint32)) for _ in range(2)]
+    dispatch = Dispatch(program, (groups, 1, 1), buffers, pack(np.uint32(1)))
+    for _ in range(3):
+        began = time.perf_counter_ns()
+        timers = [real_driver.timed(dispatch) for _ in range(8)]
+        real_driver.synchronize()
+        waited = time.perf_counter_ns() - began
+        assert waited > timers[-1]()[1] - timers[0]()[0] > 0
 
 
 def test_every_group_of_three_axes_runs(driver):
