@@ -47,6 +47,10 @@ def shader_arithmetic(kind: str, vendor: str) -> set[str]:
     return traits
 
 
+def scheduling(kind: str, vendor: str) -> set[str]:
+    return {"ordered_groups"} if kind == "gpu" and vendor == "nvidia" else set()
+
+
 def mesa_faults(device_name: str, driver_info: str) -> set[str]:
     """A version that wasn't tried is taken to have the faults of those on both sides of it."""
     found = re.search(r"Mesa (\d+)\.(\d+)", driver_info)

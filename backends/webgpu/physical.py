@@ -10,6 +10,7 @@ from shoal.backends.support.hardware import (
     MOST_BUFFERS,
     mesa_faults,
     quiet_vulkan_layers,
+    scheduling,
     shader_arithmetic,
     vendor_name,
 )
@@ -122,11 +123,11 @@ class PhysicalDevice:
             names |= shader_arithmetic(self.kind, vendor)
         if width == 1:
             names.discard("subgroups")
-        elif self._widths != (width, width):
+        elif self._widths != (width, width) and vendor != "nvidia":  # whose hardware has only one
             names.add("unpinned_subgroups")
         if self.backend != lib.WGPUBackendType_Metal:
             names.add("component_stores")
-        names |= mesa_faults(self.name, self._driver)
+        names |= mesa_faults(self.name, self._driver) | scheduling(self.kind, vendor)
         groups = min(limits.maxComputeWorkgroupsPerDimension, 2**31 - 1)
         return Target(
             language="wgsl",

@@ -22,27 +22,16 @@ def device_class(target: Target) -> str:
 
 
 class Policies(Generic[_Record]):
-    """An algorithm's records, which are frozen dataclasses.
-
-    `plain_gpu` is for GPUs without subgroups, and `ptx` for those reached through NVIDIA's OpenCL.
-    """
+    """An algorithm's records, which are frozen dataclasses. `plain_gpu` is for GPUs without subgroups."""
 
     def __init__(
-        self,
-        name: str,
-        *,
-        gpu: _Record,
-        cpu: _Record,
-        emulated: _Record,
-        plain_gpu: _Record | None = None,
-        ptx: _Record | None = None,
+        self, name: str, *, gpu: _Record, cpu: _Record, emulated: _Record, plain_gpu: _Record | None = None
     ) -> None:
         self.records = {"gpu": gpu, "plain_gpu": plain_gpu or gpu, "cpu": cpu, "emulated": emulated}
-        self.records |= {"ptx": ptx} if ptx else {}
         TABLES[name] = self
 
     def pick(self, target: Target) -> _Record:
-        return self.records["ptx" if "ptx" in self.records and target.has("ptx") else device_class(target)]
+        return self.records[device_class(target)]
 
     @contextlib.contextmanager
     def override(self, like: str | None = None, **fields: Any) -> Iterator[None]:

@@ -38,7 +38,7 @@ def _is_word_sum(op: Operator, value: Any) -> bool:
     return type_of(value) in (i32, u32) and (op is add or op is operator.add or op is np.add)
 
 
-def _doublings(width: int) -> tuple[int, ...]:
+def doublings(width: int) -> tuple[int, ...]:
     return tuple(1 << k for k in range((width - 1).bit_length()))
 
 
@@ -61,7 +61,7 @@ def fold_lanes(value: Any, op: Operator, live: int, width: int) -> Any:
     lane = lanes.lane()
     if _is_word_sum(op, value):
         return subgroup_sum(value if lane < live else type_of(value)(0))
-    for distance in static(_doublings, width):
+    for distance in static(doublings, width):
         later = lanes.shuffle_down(value, distance)
         if lane < live - distance:
             value = combine(op, value, later)
@@ -76,7 +76,7 @@ def scan_lanes(value: Any, op: Operator, live: int, width: int, reach: int) -> t
         through = subgroup_inclusive_sum(value)
         return through - value, through
     lane = lanes.lane()
-    for distance in static(_doublings, reach):
+    for distance in static(doublings, reach):
         earlier = lanes.shuffle_up(value, distance)
         if (distance <= lane) & (lane < live):
             value = combine(op, earlier, value)

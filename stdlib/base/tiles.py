@@ -30,6 +30,11 @@ def widest_run(operand: Any) -> int:
     return run
 
 
+def run_of_loads(loads: int, widest: int) -> int:
+    """A run of several wide loads. Without wide loads, only runs of one are coalesced."""
+    return 1 if widest == 1 else min(loads * widest, LONGEST_RUN)
+
+
 @functools.cache
 def _run_of(kind: ArrayKind) -> int:
     if kind.layout != "contiguous" or kind.start == "any" or WIDEST_ACCESS % kind.element.size:

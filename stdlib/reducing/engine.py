@@ -7,8 +7,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from shoal.dsl.scalars import I32
 from shoal.dsl.types import ValueType
-from shoal.runtime.arrays import allocate
+from shoal.runtime.arrays import Array, allocate
+from shoal.runtime.creation import zeros
 from shoal.runtime.devices import Device
 from shoal.runtime.layout import contiguous
 from shoal.stdlib.base.algebra import Operator, commutes, identity
@@ -17,9 +19,15 @@ from shoal.stdlib.base.operands import Call, Sink, each, flat_sink, single_value
 from shoal.stdlib.base.policies import Policies
 from shoal.stdlib.base.shapes import checked_axis
 from shoal.stdlib.base.spans import Fold
-from shoal.stdlib.base.tiles import LONGEST_RUN, ceil_div, fitting_threads, registers_for, widest_run
+from shoal.stdlib.base.tiles import ceil_div, fitting_threads, registers_for, run_of_loads, widest_run
 from shoal.stdlib.base.views import Constant, Flat, Source, element_of, flattened
-from shoal.stdlib.reducing.passes import Finish, reduce_by_groups, reduce_by_subgroups, reduce_by_threads
+from shoal.stdlib.reducing.passes import (
+    Finish,
+    reduce_by_groups,
+    reduce_by_subgroups,
+    reduce_by_threads,
+    reduce_in_one_pass,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +38,7 @@ class ReducePolicy:
     groups: int = 8192  # a group takes more batches once there would be more groups than this
     batches: int = 16  # the most that a thread adds up one after another, which bounds the rounding error
     alone: int = 8  # a line of up to this many batches goes to one group, to save a pass
+    one_pass: int = 0  # threads in the groups that finish one long line in one pass, given memory orders; or 0
     thread_line: int = 32  # lines up to this long get a thread each
     subgroup_line: int = 4096  # and up to this long, a subgroup
     column_items: int = 8  # a thread's batch, where it works alone
@@ -38,7 +47,7 @@ class ReducePolicy:
 
 REDUCE = Policies(
     "reduce",
-    gpu=ReducePolicy(threads=256, items=16),
+    gpu=ReducePolicy(threads=256, items=16, one_pass=512),
     plain_gpu=ReducePolicy(threads=256, items=16, thread_line=256),
     cpu=ReducePolicy(threads=1, items=64, run=16, groups=1, batches=32, alone=32, thread_line=16, column_items=4),
     emulated=ReducePolicy(threads=64, items=8, groups=16, subgroup_line=256, column_items=2),
@@ -109,6 +118,10 @@ def reduce_lines(
 def _run_passes(device: Device, job: Fold, lines: Lines, out: Sink, init: Any, finish: Finish | None) -> None:
     policy, width = REDUCE.pick(device._target), device._target.subgroup_size
     outer, length, inner = lines.outer, lines.length, lines.inner
+    is_long_line = outer == inner == 1 and length > policy.alone * policy.threads * policy.items
+    if is_long_line and policy.one_pass and device._target.has("atomic_order"):
+        _run_one_pass(device, policy, job, out, init, finish)
+        return
     while True:
         if inner > 1 or (outer > 1 and length <= policy.thread_line):
             piece = policy.column_piece
@@ -136,6 +149,26 @@ def _run_passes(device: Device, job: Fold, lines: Lines, out: Sink, init: Any, f
         job, length = Fold(totals, job.op, job.dtype, job.commutes), pieces
 
 
+def _run_one_pass(device: Device, policy: ReducePolicy, job: Fold, out: Sink, init: Any, finish: Finish | None) -> None:
+    limits, length = device.limits, job.source.shape[0]
+    rows, run = _batch(policy, job.dtype, job.commutes, widest_run(job.source), 0)
+    most = min(policy.one_pass, limits.max_group_size)
+    threads = fitting_threads(most, device._target.subgroup_size, job.dtype, limits.max_shared_bytes // 2)
+    batch = threads * rows * run
+    piece = batch * min(ceil_div(length, batch * policy.groups), policy.batches)
+    pieces = ceil_div(length, piece)
+    totals = Fold(allocate(device, contiguous(job.dtype, (pieces,))), job.op, job.dtype, job.commutes)
+    sizes = piece, ceil_div(pieces, batch) * batch, rows, run, math.gcd(run, widest_run(totals.source))
+    launch = reduce_in_one_pass.options(group_size=threads).groups[pieces]
+    launch(job, totals, _arrivals(device), out, init, finish, *sizes)
+
+
+@functools.cache
+def _arrivals(device: Device) -> Array:
+    """A counter that is zero between launches. They run in order, and on a GPU to their end, so one serves all."""
+    return zeros(1, I32, device=device)
+
+
 def _batch(policy: ReducePolicy, element: ValueType, commuting: bool, widest: int, stride: int) -> tuple[int, int]:
     """The rows and the run of a thread's batch, where lines start `stride` apart."""
     rows, run = _aligned_batch(policy, element, commuting, widest)
@@ -146,7 +179,7 @@ def _batch(policy: ReducePolicy, element: ValueType, commuting: bool, widest: in
 def _aligned_batch(policy: ReducePolicy, element: ValueType, commuting: bool, widest: int) -> tuple[int, int]:
     items = max(2, policy.items // max(1, registers_for(element) // 2))
     # Keeping order takes shuffles for each row, so rows are then fewer and longer.
-    run = policy.run or (widest if commuting or widest == 1 else min(2 * widest, LONGEST_RUN))
+    run = policy.run or run_of_loads(1 if commuting else 2, widest)
     run = min(run, 1 << items.bit_length() - 1)
     return items // run, run
 

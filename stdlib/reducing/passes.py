@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.intrinsics import assume, group_threads, local_index
-from shoal.dsl.language import global_id, group_id
-from shoal.dsl.types import Const
+from shoal.dsl.intrinsics import assume, group_threads, local_index, uniform_load
+from shoal.dsl.language import atomic, barrier, global_id, group_count, group_id, shared
+from shoal.dsl.types import Const, i32
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.elements import cast, combine, put
 from shoal.stdlib.base.spans import fold_share, fold_span, subgroup_number
@@ -30,15 +30,9 @@ def deliver(job: Any, out: Any, index: int, total: Any, init: Any, finish: Finis
     put(out, index, total if finish is None else finish.result(total))
 
 
-@kernel
-def reduce_by_groups(
-    job: Any, out: Any, init: Any, finish: Any, length: int, pieces: int, piece: int, rows: Const[int], run: Const[int]
-) -> None:
-    """A group for each `piece` consecutive elements of a line."""
+def _group_total(job: Any, first: int, count: int, piece: int, rows: int, run: int) -> Any:
+    """The total of `count` elements, at most `piece`, which is a whole number of the group's batches."""
     width, threads = lanes.size(), group_threads()
-    line = group_id() // assume(pieces, low=1)
-    start = (group_id() - line * pieces) * piece
-    first, count = line * length + start, min(piece, length - start)
     if job.commutes:
         share = fold_share(job, first, count, local_index(), threads, rows, run)
         total = fold_lanes(share, job.op, min(count - lanes.id() * width, width), width)
@@ -48,9 +42,47 @@ def reduce_by_groups(
         mine = lanes.id() * span
         total = fold_span(job, first + mine, max(0, min(span, count - mine)), width, rows, run)
         live = (count - 1) // span + 1
-    total = scan_subgroups(total, job.op, live)[1]
+    return scan_subgroups(total, job.op, live)[1]
+
+
+@kernel
+def reduce_by_groups(
+    job: Any, out: Any, init: Any, finish: Any, length: int, pieces: int, piece: int, rows: Const[int], run: Const[int]
+) -> None:
+    """A group for each `piece` consecutive elements of a line."""
+    line = group_id() // assume(pieces, low=1)
+    start = (group_id() - line * pieces) * piece
+    total = _group_total(job, line * length + start, min(piece, length - start), piece, rows, run)
     if local_index() == 0:
         deliver(job, out, group_id(), total, init, finish)
+
+
+@kernel
+def reduce_in_one_pass(
+    job: Any,
+    totals: Any,
+    arrivals: Any,
+    out: Any,
+    init: Any,
+    finish: Any,
+    piece: int,
+    last_piece: int,
+    rows: Const[int],
+    run: Const[int],
+    last_run: Const[int],
+) -> None:
+    """A group for each piece of one line. The last to arrive folds their totals, and puts `arrivals` back to zero."""
+    start, is_last = group_id() * piece, shared(i32, 1)
+    total = _group_total(job, start, min(piece, len(job.source) - start), piece, rows, run)
+    if local_index() == 0:
+        totals.source[group_id()] = total
+        is_last[0] = atomic.add(arrivals, 0, 1, order="acq_rel") == group_count() - 1
+    barrier()
+    if uniform_load(is_last, 0):
+        total = _group_total(totals, 0, group_count(), last_piece, rows * run // last_run, last_run)
+        if local_index() == 0:
+            deliver(job, out, 0, total, init, finish)
+            atomic.store(arrivals, 0, 0)
 
 
 @kernel

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-from shoal.dsl.scalars import U32
+from shoal.dsl.scalars import U32, U64, Scalar
 from shoal.dsl.target import Limits, Target
 from shoal.dsl.types import ValueType
 from shoal.runtime.arrays import allocate
@@ -15,7 +15,7 @@ from shoal.runtime.layout import contiguous
 from shoal.runtime.transfers import clear
 from shoal.stdlib.base.policies import Policies
 from shoal.stdlib.base.spans import Fold
-from shoal.stdlib.base.tiles import ceil_div, fitting_threads, registers_for, widest_run
+from shoal.stdlib.base.tiles import ceil_div, fitting_threads, registers_for, run_of_loads, widest_run
 from shoal.stdlib.scanning.jobs import Job
 from shoal.stdlib.scanning.look_back import pieces_in
 from shoal.stdlib.scanning.passes import scan_spans, scan_tiles, total_spans
@@ -25,17 +25,18 @@ from shoal.stdlib.scanning.passes import scan_spans, scan_tiles, total_spans
 class ScanPolicy:
     threads: int
     registers: int  # that a thread spends on holding its part of a tile
-    run: int = 0  # consecutive elements for each thread; 0 for one wide load
+    run: int = 0  # consecutive elements for each thread; 0 for as many as `loads` hold
+    loads: int = 1  # wide ones, side by side, that make a thread's run
     look_back: bool = True  # else reduce-then-scan
     polls: int = 128  # of a silent tile, before reading it again
-    stride: int = 32  # the fewest words in a tile's status; a cache line of its own keeps polls from colliding
+    stride: int = 128  # the fewest bytes in a tile's status; a cache line of its own keeps polls from colliding
     spans: int = 4096  # the most, in reduce-then-scan
     shortest_span: int = 1024
     stall: int = 0  # for tests: tiles whose number is a multiple of this stay silent
 
 
 _ON_CPU = ScanPolicy(threads=1, registers=16, run=4, look_back=False, spans=64, shortest_span=1 << 15)
-_EMULATED = ScanPolicy(threads=64, registers=8, polls=4, stride=1)
+_EMULATED = ScanPolicy(threads=64, registers=8, polls=4, stride=8)
 _PLAIN_GPU = ScanPolicy(threads=256, registers=16)
 
 SCAN = Policies("scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_GPU, cpu=_ON_CPU, emulated=_EMULATED)
@@ -45,13 +46,12 @@ SELECT = Policies(
     gpu=ScanPolicy(256, 32, run=1),
     plain_gpu=_PLAIN_GPU,
     cpu=_ON_CPU,
-    emulated=ScanPolicy(threads=64, registers=4, run=1, polls=4, stride=1),
+    emulated=ScanPolicy(threads=64, registers=4, run=1, polls=4, stride=8),
 )
 KEYED = Policies("keyed_scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_GPU, cpu=_ON_CPU, emulated=_EMULATED)
 RUNS = Policies(
     "reduce_by_key",
-    gpu=ScanPolicy(256, 48),
-    ptx=ScanPolicy(384, 54),  # two such groups just fit the register file
+    gpu=ScanPolicy(256, 54, loads=2),
     plain_gpu=_PLAIN_GPU,
     cpu=_ON_CPU,
     emulated=_EMULATED,
@@ -80,27 +80,35 @@ def run_job(device: Device, job: Job, policies: Policies[ScanPolicy] = SCAN, *, 
     """Runs a job that has at least one item."""
     target, n = device._target, job.source.shape[0]
     policy = policies.pick(target)
-    run = policy.run or widest_run((job.source, job.in_runs, job.marks.reads))
+    run = policy.run or run_of_loads(policy.loads, widest_run((job.source, job.in_runs, job.marks.reads)))
     width = target.subgroup_size if policy.threads % target.subgroup_size == 0 else 1
     if in_place or not policy.look_back:
         _reduce_then_scan(device, job, policy, width, run)
         return
-    tiling = _tiling(policy, job.item, job.dtype, job.commutes, run, width, target.limits)
+    word = U64 if target.has("atomic_i64") else U32
+    tiling = _tiling(policy, job.item, job.dtype, job.commutes, run, width, word, target.limits)
     tiles = ceil_div(n, tiling.size)
-    status = allocate(device, contiguous(U32, (tiles * tiling.stride,)))
+    status = allocate(device, contiguous(word, (tiles * tiling.stride,)))
     if tiles > 1:
-        clear(status._storage, 0, tiles * tiling.stride * U32.size)
+        clear(status._storage, 0, tiles * tiling.stride * word.size)
     scan_tiles.options(group_size=tiling.threads).groups[tiles](job, status, tiling)
 
 
 @functools.cache
 def _tiling(
-    policy: ScanPolicy, item: ValueType, value: ValueType, commutes: bool, run: int, width: int, limits: Limits
+    policy: ScanPolicy,
+    item: ValueType,
+    value: ValueType,
+    commutes: bool,
+    run: int,
+    width: int,
+    word: Scalar,
+    limits: Limits,
 ) -> Tiling:
     kept = 0 if commutes or width == 1 else registers_for(value)
     rows = max(1, policy.registers // (run * registers_for(item) + kept))
     threads = fitting_threads(min(policy.threads, limits.max_group_size), width, value, limits.max_shared_bytes)
-    stride = ceil_div(pieces_in(value), policy.stride) * policy.stride
+    stride = ceil_div(pieces_in(value, word) * word.size, policy.stride) * policy.stride // word.size
     return Tiling(threads, rows, run, threads * rows * run, stride, policy.polls, policy.stall)
 
 

@@ -19,8 +19,9 @@ from shoal.stdlib.operators import add
 from shoal.stdlib.reducing.like_numpy import widened
 from shoal.stdlib.scanning.columns import scan_columns
 from shoal.stdlib.scanning.engine import KEYED, run_job, works_in_place
-from shoal.stdlib.scanning.jobs import Scan, ScanOfRuns
+from shoal.stdlib.scanning.jobs import Scan
 from shoal.stdlib.scanning.marks import Heads, LineStarts
+from shoal.stdlib.scanning.run_jobs import ScanOfRuns
 
 
 @repeatable

@@ -1,8 +1,9 @@
 """Decoupled look-back: how a tile learns the total of the tiles before it, without relying on their progress.
 
 The first word of `status` hands out tile numbers, and then each tile has a line of `stride` words. Only relaxed atomics
-are used, so a total travels in 16-bit pieces that each carry its state. A tile that stays silent for too long is read
-again by whoever waits for it. That total isn't published: its bits could differ from the owner's, and pieces would mix.
+are used, so a total travels in pieces of half a word, whose other half carries its state. A tile that stays silent for
+too long is read again by whoever waits for it. That total isn't published: its bits could differ from the owner's, and
+pieces would mix.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import from_scalars, scalars_of, static, type_of, zero_of
 from shoal.dsl.language import atomic, bitcast, ctz, unroll
 from shoal.dsl.scalars import unsigned
-from shoal.dsl.types import ValueType, bool_, leaves, u32, value_type
+from shoal.dsl.types import ValueType, bool_, leaves, u64, value_type
 from shoal.stdlib.base.elements import combine, join
 from shoal.stdlib.base.spans import fold_span
 from shoal.stdlib.base.teams import fold_lanes, lane_in
@@ -21,41 +22,43 @@ from shoal.stdlib.base.teams import fold_lanes, lane_in
 OWN_TOTAL, RUNNING_TOTAL = 1, 2  # the states; pieces that disagree `and` to 0, which is silence
 
 
-def pieces_in(element: ValueType) -> int:
-    return sum(max(1, scalar.size // 2) for scalar, _ in leaves(element))
+def pieces_in(element: ValueType, word: ValueType) -> int:
+    return sum(max(1, 2 * scalar.size // word.size) for scalar, _ in leaves(element))
 
 
-def _storage(dtype: Any) -> tuple[Any, int]:
+def _storage(dtype: Any, word: Any) -> tuple[Any, int]:
     """The unsigned type that holds a scalar's bits, and its number of pieces."""
     ((scalar, _),) = leaves(value_type(dtype))
-    return unsigned(scalar).dtype.type, pieces_in(scalar)
+    return unsigned(scalar).dtype.type, pieces_in(scalar, value_type(word))
 
 
 def _publish(status: Any, line: int, total: Any, state: int) -> None:
+    word, half = status.dtype, 32 if status.dtype == u64 else 16
     pieces: tuple[int, ...] = ()
     for scalar in scalars_of(total):
-        holder, count = static(_storage, type_of(scalar))
+        holder, count = static(_storage, type_of(scalar), word)
         bits = holder(scalar) if type_of(scalar) == bool_ else bitcast(scalar, holder)
-        pieces = (*pieces, *[u32(bits >> 16 * k) & 0xFFFF for k in range(count)])
+        pieces = (*pieces, *[word(bits >> half * k) & (1 << half) - 1 for k in range(count)])
     for k in unroll(len(pieces)):
-        atomic.store(status, line + k, pieces[k] | u32(state) << 16)
+        atomic.store(status, line + k, pieces[k] | word(state) << half)
 
 
 def _peek(status: Any, line: int, dtype: Any) -> tuple[int, Any]:
+    half = 32 if status.dtype == u64 else 16
     words: tuple[int, ...] = ()
     scalars: tuple[Any, ...] = ()
     for zero in scalars_of(zero_of(dtype)):
-        holder, count = static(_storage, type_of(zero))
+        holder, count = static(_storage, type_of(zero), status.dtype)
         own = tuple(atomic.load(status, line + len(words) + k) for k in range(count))
         bits = holder(0)
         for k in unroll(count):
-            bits |= holder(own[k] & 0xFFFF) << 16 * k
+            bits |= holder(own[k] & (1 << half) - 1) << half * k
         scalars = (*scalars, bits != 0 if type_of(zero) == bool_ else bitcast(bits, type_of(zero)))
         words = (*words, *own)
     agreed = words[0]
     for word in words[1:]:
         agreed &= word
-    return int(agreed >> 16), from_scalars(dtype, scalars)
+    return int(agreed >> half), from_scalars(dtype, scalars)
 
 
 def exchange_totals(job: Any, status: Any, tile: int, tiles: int, own: Any, tiling: Any) -> Any:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.intrinsics import assume, local_index, uniform_load, zero_of
-from shoal.dsl.language import atomic, barrier, group_count, local, shared, unroll
+from shoal.dsl.intrinsics import assume, local_index, target, uniform_load, zero_of
+from shoal.dsl.language import atomic, barrier, group_count, group_id, local, opaque, shared, unroll
 from shoal.dsl.types import Const, i32, u32
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.elements import fold_tree, join
@@ -22,7 +22,7 @@ def scan_tiles(job: Any, status: Any, tiling: Any) -> None:
     """Each subgroup has a span of its tile. A whole span waits in registers; the one ragged span is read twice."""
     width, rows, run = lanes.size(), tiling.rows, tiling.run
     span, tiles = width * rows * run, group_count()
-    tile = _take_ticket(status, tiles)
+    tile = group_id() if target().has("ordered_groups") else _take_ticket(status, tiles)
     remaining = len(job.source) - tile * tiling.size
     first = assume(tile, low=0) * tiling.size + lanes.id() * span
     count = max(0, min(span, remaining - lanes.id() * span))
@@ -71,13 +71,19 @@ def _hold(job: Any, first: int, items: Any, marks: Any, starts: Any, rows: int, 
         items[k] = held[k // run][0][k % run]
         marks[k // 32] |= u32(held[k // run][1][k % run]) << k % 32
     if job.commutes or width == 1:
-        totals = tuple(fold_tree(job.op, job.lifted(row[0], row[1])) for row in held)
+        totals = tuple(job.total_of(row[0], row[1]) for row in held)
         return fold_lanes(fold_tree(job.op, totals), job.op, width, width)
+    for w in unroll(len(marks)):
+        marks[w] = opaque(marks[w])  # or the driver keeps each mark as a predicate too, and runs out of those
     carry = (False, zero_of(job.dtype))
     for r in unroll(rows):
-        start, carry = row_carries(job, held[r][0], held[r][1], carry, width, width)
+        start, carry = row_carries(job, held[r][0], _marks_of_row(marks, r, run), carry, width, width)
         starts[r] = start[1]
     return carry[1]
+
+
+def _marks_of_row(marks: Any, row: int, run: int) -> tuple[bool, ...]:
+    return tuple(marks[k // 32] & u32(1 << k % 32) != 0 for k in range(row * run, row * run + run))
 
 
 def _release(job: Any, first: int, items: Any, marks: Any, starts: Any, carry: Any, rows: int, run: int) -> None:
@@ -85,7 +91,7 @@ def _release(job: Any, first: int, items: Any, marks: Any, starts: Any, carry: A
     lane = lane_in(width)
     for r, place in enumerate(striped(first, lane, width, rows, run)):
         own_items = tuple(items[k] for k in range(r * run, r * run + run))
-        own_marks = tuple(marks[k // 32] & u32(1 << k % 32) != 0 for k in range(r * run, r * run + run))
+        own_marks = _marks_of_row(marks, r, run)
         if job.commutes or width == 1:
             carry = write_row(job, place, own_items, own_marks, carry, width, width)
         else:

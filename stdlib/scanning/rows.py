@@ -9,10 +9,10 @@ from typing import Any
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import assume, zero_of
-from shoal.dsl.language import popcount
+from shoal.dsl.language import popcount, unroll
 from shoal.dsl.types import u32
-from shoal.stdlib.base.elements import combine, fold_tree, join
-from shoal.stdlib.base.teams import lane_in, scan_lanes
+from shoal.stdlib.base.elements import combine, join
+from shoal.stdlib.base.teams import lane_in
 
 
 def extended(job: Any, carry: Any, total: Any) -> Any:
@@ -33,11 +33,11 @@ def row_carries(job: Any, items: Any, marks: Any, carry: Any, live: int, width: 
         marked = lanes.ballot(marks[0] & (lane < live))
         below = int(popcount(marked & ((u32(1) << lane) - u32(1))))
         return extended(job, carry, below), extended(job, carry, int(popcount(marked)))
-    own = fold_tree(job.op, job.lifted(items, marks))
+    own = job.total_of(items, marks)
     if width == 1:
         return carry, extended(job, carry, own)
     lane = lanes.lane()
-    before, through = scan_lanes(own, job.op, live, width, width)
+    before, through = job.across_lanes(own, live, width)
     start = carry[1]
     if (lane > 0) & (lane < live):
         start = join(job.op, carry[0], start, before)
@@ -47,9 +47,9 @@ def row_carries(job: Any, items: Any, marks: Any, carry: Any, live: int, width: 
 def write_run(job: Any, first: int, items: Any, marks: Any, carry: Any) -> Any:
     """Has the job write one lane's run, and gives the carry out of it."""
     values = job.lifted(items, marks)
-    totals = (carry[1], join(job.op, carry[0], carry[1], values[0]))
-    for value in values[1:]:
-        totals = (*totals, combine(job.op, totals[-1], value))  # type: ignore[assignment]
+    totals = (carry[1], job.followed_by(carry[1], values[0], marks[0]) if carry[0] else values[0])
+    for k in unroll(1, len(values)):
+        totals = (*totals, job.followed_by(totals[-1], values[k], marks[k]))  # type: ignore[assignment]
     job.write(assume(first, low=0, multiple_of=len(items)), items, marks, totals)
     return True, totals[-1]
 

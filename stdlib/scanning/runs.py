@@ -16,8 +16,9 @@ from shoal.stdlib.base.shapes import require_one_axis, require_same_length
 from shoal.stdlib.base.views import Constant, Source, Zip, element_of, flattened
 from shoal.stdlib.operators import add
 from shoal.stdlib.scanning.engine import RUNS
-from shoal.stdlib.scanning.jobs import ReduceRuns, Select
+from shoal.stdlib.scanning.jobs import Select
 from shoal.stdlib.scanning.marks import Heads
+from shoal.stdlib.scanning.run_jobs import ReduceRuns
 from shoal.stdlib.scanning.selections import Selection, select
 
 

@@ -21,23 +21,23 @@ def stamp_of(turn: Any) -> Any:
     return (turn + 1) << 31
 
 
-def publish_count(ledger: Any, status: Any, tile: Any, count: Any, stamp: Any) -> None:
+def publish_count(board: Any, status: Any, tile: Any, count: Any, stamp: Any) -> None:
     """`status` is the index of this bin's word in the first tile."""
-    atomic.store(ledger, status + tile * BINS, (count if tile == 0 else TOTAL_LIMIT + count) ^ stamp)
+    atomic.store(board, status + tile * BINS, (count if tile == 0 else TOTAL_LIMIT + count) ^ stamp)
 
 
-def publish_total(ledger: Any, status: Any, tile: Any, total: Any, stamp: Any) -> None:
+def publish_total(board: Any, status: Any, tile: Any, total: Any, stamp: Any) -> None:
     # The padding of the last tile can make the total wrap.
     if 0 <= total < TOTAL_LIMIT:
-        atomic.store(ledger, status + tile * BINS, total ^ stamp)
+        atomic.store(board, status + tile * BINS, total ^ stamp)
 
 
-def _poll(ledger: Any, status: Any, total: Any, unread: Any, stamp: Any, policy: Any) -> tuple[Any, Any]:
+def _poll(board: Any, status: Any, total: Any, unread: Any, stamp: Any, policy: Any) -> tuple[Any, Any]:
     """Adds up the first `unread` tiles from the last backwards, until there are none left or one stays silent."""
     patience = policy.polls
     while unread > 0 and patience > 0:
         tiles = [max(unread - 1 - k, 0) for k in unroll(policy.window)]
-        words = [atomic.load(ledger, status + tile * BINS) ^ stamp for tile in tiles]
+        words = [atomic.load(board, status + tile * BINS) ^ stamp for tile in tiles]
         is_reading, before = True, unread
         for word, tile in zip(words, tiles, strict=True):
             is_reading = is_reading & (word >= 0)
@@ -70,12 +70,12 @@ def _recount(digit_at: Any, tile: Any, counters: Any, value: Any, policy: Any) -
 
 
 def keys_before(
-    ledger: Any, statuses: Any, tile: Any, value: Any, stamp: Any, digit_at: Any, counters: Any, policy: Any
+    board: Any, statuses: Any, tile: Any, value: Any, stamp: Any, digit_at: Any, counters: Any, policy: Any
 ) -> Any:
     """How many keys in earlier tiles have the digit `value`. Every round accounts for at least one more tile."""
     total, unread = 0, tile
     while True:
-        total, unread = _poll(ledger, statuses + value, total, unread, stamp, policy)
+        total, unread = _poll(board, statuses + value, total, unread, stamp, policy)
         waiting = subgroup.ballot(unread > 0)
         if waiting == 0:
             break

@@ -20,11 +20,9 @@ from shoal.stdlib.sorting.order import rank_of_float, size_of
 BINS = 256
 COPY, SKIP = -1, -2  # what a pass does, if it has no digit
 
-# A sort's ledger is an array of i32 that starts as zeros. It has a row of BINS words for these,
-TICKETS = 0  # how many tiles each pass has handed out
-VARYING = 8  # a bit for each digit that isn't the same in all keys
-# then a row for each digit, with the count of each bin, and then whatever the passes need.
-COUNTS = BINS
+# A sort's ledger is an array of i32, which the passes only read. It has a bit for each digit that isn't the same in all
+# keys, and from its second row of BINS words, a row for each digit with the count of each bin.
+VARYING, COUNTS = 0, BINS
 
 
 def steps(count: int, policy: Any) -> Any:
@@ -73,14 +71,20 @@ def copy_span(sources: Any, targets: Any, start: Any, count: Any) -> None:
 
 
 @kernel(group_size=BINS)
-def count_digits(keys: Any, ledger: Any, is_float: Const[bool], policy: Any) -> None:
-    """Each bin has several copies, and lanes start at different digits, so that their adds hit different banks."""
+def count_digits(keys: Any, ledger: Any, board: Any, is_float: Const[bool], policy: Any) -> None:
+    """Each bin has several copies, and lanes start at different digits, so that their adds hit different banks.
+
+    The ledger starts as zeros. `board`, if there is one, is zeroed for the passes, which saves a command.
+    """
     digits, columns = digit_count(keys), policy.histogram_columns
     copies = columns // digits
     t, n = local_index(), len(keys)
     bins = shared(i32, BINS * columns)
     for i in range(t, BINS * columns, BINS):
         bins[i] = 0
+    if board is not None:
+        for i in range(global_id(), len(board), global_size()):
+            board[i] = 0
     barrier()
 
     def tally(key: Any) -> None:
@@ -90,7 +94,7 @@ def count_digits(keys: Any, ledger: Any, is_float: Const[bool], policy: Any) -> 
             atomic.add(bins, digit_of(rank, 8 * digit) * columns + digit * copies + t % copies, 1)
 
     width, rows = 4 if digits <= 4 else 2, policy.histogram_loads
-    runs, stride = n // width, global_size()
+    runs, stride = n // width, assume(global_size(), high=1 << 24)
     whole = runs - runs % (rows * stride)
     for i in range(global_id(), whole, rows * stride):
         for run in [load(keys, (i + row * stride) * width, width) for row in unroll(rows)]:

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from shoal.dsl.intrinsics import ballot_equal, local_index, static, type_of, uniform_load
-from shoal.dsl.language import atomic, barrier, local, popcount, shared, unroll
+from shoal.dsl.intrinsics import ballot_equal, local_index, static, target, type_of
+from shoal.dsl.language import atomic, barrier, group_id, local, popcount, shared, unroll
 from shoal.dsl.types import Const, i32, u32, u64
 from shoal.runtime.kernels import kernel
 from shoal.stdlib import group, subgroup
@@ -19,7 +19,6 @@ from shoal.stdlib.sorting.digits import (
     BINS,
     COPY,
     COUNTS,
-    TICKETS,
     VARYING,
     bin_flip,
     copy_span,
@@ -32,7 +31,7 @@ from shoal.stdlib.sorting.digits import (
 from shoal.stdlib.sorting.order import size_of
 from shoal.stdlib.sorting.sweep_tiles import load_tile, put_field, scatter_columns, scatter_keys, stage
 
-_TILE, _TASK, _SHIFT, _LOWER_HALF = range(4)
+_TILE, _SHIFT, _LOWER_HALF = range(3)
 
 
 def _claim_slot(counters: Any, first: Any, digit: Any) -> Any:
@@ -58,25 +57,33 @@ def _for_own_bins(visit: Any, policy: Any) -> None:
 
 
 @kernel
-def sweep(sources: Any, targets: Any, ledger: Any, turn: i32, flips: i32, is_float: Const[bool], policy: Any) -> None:
-    """Sorts `sources`, a tuple of arrays of unsigned integers, by a digit of the first."""
+def sweep(
+    sources: Any, targets: Any, ledger: Any, board: Any, turn: i32, flips: i32, is_float: Const[bool], policy: Any
+) -> None:
+    """Sorts `sources`, a tuple of arrays of unsigned integers, by a digit of the first.
+
+    `board` has a row of BINS words that counts the tiles each pass has handed out, and then a row for each tile.
+    """
     keys = sources[0]
     threads, items, digits = policy.threads, policy.items, digit_count(keys)
     size, subgroups = threads * items, threads // subgroup.size()
     cell = u64 if max(static(size_of, source.dtype) for source in sources) == 8 else u32
     counters, staged = shared(i32, subgroups * BINS), shared(cell, size // policy.rounds)
-    destinations, notes = shared(i32, BINS), shared(i32, 4)
+    destinations, notes = shared(i32, BINS), shared(i32, 3)
     t, own_counters = local_index(), subgroup.id() * BINS
 
+    task, takes_ticket = task_of(ledger[VARYING], turn, digits), not target().has("ordered_groups")
     if t == 0:
-        notes[_TILE] = atomic.add(ledger, TICKETS + turn, 1)
-        chosen = task_of(atomic.load(ledger, VARYING), turn, digits)
-        notes[_TASK], notes[_SHIFT] = chosen, 8 * chosen
-    for k in steps(subgroups * BINS // threads, policy):
-        counters[k * threads + t] = 0
-    barrier()
-    task = uniform_load(notes, _TASK)
-    tile = notes[_TILE]
+        notes[_SHIFT] = 8 * task
+        if takes_ticket:
+            notes[_TILE] = atomic.add(board, turn, 1)
+    for k in steps(BINS // subgroup.size(), policy):
+        counters[own_counters + k * subgroup.size() + subgroup.lane()] = 0
+    if takes_ticket:
+        barrier()
+    else:
+        subgroup.barrier()
+    tile = notes[_TILE] if takes_ticket else group_id()
     start = tile * size
     count = min(len(keys) - start, size)
     if task < 0:
@@ -92,16 +99,16 @@ def sweep(sources: Any, targets: Any, ledger: Any, turn: i32, flips: i32, is_flo
     overall, totals, offsets = local(i32, owned), local(i32, owned), local(i32, owned)
     held = load_tile(keys, start, count, policy)
     for j in unroll(owned):
-        overall[j] = atomic.load(ledger, COUNTS + task * BINS + t * owned + j)
+        overall[j] = ledger[COUNTS + task * BINS + t * owned + j]
     for k in steps(items, policy):
         atomic.add(counters, own_counters + digit_in(held[k], 8 * task), 1)
     barrier()
 
-    statuses, stamp = COUNTS + digits * BINS, stamp_of(turn)
+    statuses, stamp = BINS, stamp_of(turn)
 
     def publish(j: Any, value: Any) -> None:
         totals[j] = sum(counters[s * BINS + value] for s in unroll(subgroups))
-        publish_count(ledger, statuses + value, tile, totals[j], stamp)
+        publish_count(board, statuses + value, tile, totals[j], stamp)
 
     _for_own_bins(publish, policy)
     below = local(i32, 2)  # how many keys have lesser digits: in this tile, and in all
@@ -146,8 +153,8 @@ def sweep(sources: Any, targets: Any, ledger: Any, turn: i32, flips: i32, is_flo
         return digit_in(key, shift)
 
     def locate(j: Any, value: Any) -> None:
-        before = keys_before(ledger, statuses, tile, value, stamp, lambda i: digit_of_key(keys[i]), counters, policy)
-        publish_total(ledger, statuses + value, tile, before + totals[j], stamp)
+        before = keys_before(board, statuses, tile, value, stamp, lambda i: digit_of_key(keys[i]), counters, policy)
+        publish_total(board, statuses + value, tile, before + totals[j], stamp)
         destinations[value] = offsets[j] + before
 
     _for_own_bins(locate, policy)

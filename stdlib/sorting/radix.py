@@ -75,26 +75,27 @@ def _starting_with(columns: list[Array], first: int) -> Columns:
     return (*columns[first:], *columns[:first]) if first else tuple(columns)
 
 
-def _ledger(keys: Array, extra_rows: int, is_float: bool, policy: Radix) -> Array:
+def _ledger(keys: Array, board: Array | None, is_float: bool, policy: Radix) -> Array:
     n, digits = keys.size, keys._kind.element.size
-    ledger = zeros(COUNTS + (digits + extra_rows) * BINS, I32, device=keys.device)
+    ledger = zeros(COUNTS + digits * BINS, I32, device=keys.device)
     groups = min(policy.groups_per_unit * compute_units(keys.device), ceil_div(n, 32 * BINS))
-    count_digits.groups[max(groups, n // (BINS * _MOST_HISTOGRAM_ITEMS))](keys, ledger, is_float, policy)
+    count_digits.groups[max(groups, n // (BINS * _MOST_HISTOGRAM_ITEMS))](keys, ledger, board, is_float, policy)
     return ledger
 
 
 def _by_onesweep(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
     tiles = ceil_div(keys.size, policy.threads * policy.items)
-    ledger = _ledger(keys, tiles, is_float, policy)
+    board = empty((tiles + 1) * BINS, I32, device=keys.device)
+    ledger = _ledger(keys, board, is_float, policy)
     launch = onesweep.sweep.options(group_size=policy.threads).groups[tiles]
-    return lambda sources, targets, turn: launch(sources, targets, ledger, turn, flips, is_float, policy)
+    return lambda sources, targets, turn: launch(sources, targets, ledger, board, turn, flips, is_float, policy)
 
 
 def _by_spans(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
     tile, digits = BINS * policy.items, keys._kind.element.size
     span = tile * min(max(ceil_div(keys.size, tile * _SPANS), 2), _MOST_SPAN_TILES)
     spans = ceil_div(keys.size, span)
-    ledger, table = _ledger(keys, 0, is_float, policy), empty(spans * BINS, I32, device=keys.device)
+    ledger, table = _ledger(keys, None, is_float, policy), empty(spans * BINS, I32, device=keys.device)
 
     def run_pass(sources: Columns, targets: Columns, turn: int) -> None:
         radix_portable.count_spans.groups[spans](sources[0], ledger, table, turn, span, is_float)

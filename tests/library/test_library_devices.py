@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -28,6 +29,8 @@ from support.folds import (
 )
 
 import shoal
+from shoal.backends.sim.driver import DEFAULT_TARGET
+from shoal.runtime.devices import simulator
 
 
 def for_sizes(check, count=8, least=0):
@@ -98,6 +101,53 @@ def test_reduce_keeps_order(shoal_device):
 def test_subgroup_widths(each_width, check):
     for n in (1, 700, 2563):
         check(n, n)
+
+
+@pytest.mark.parametrize("check", [check_scan, check_reduce_by_key])
+def test_tiles_without_tickets_may_start_in_any_order(check):
+    with simulator(replace(DEFAULT_TARGET, traits=DEFAULT_TARGET.traits | {"ordered_groups"}), shuffle_seed=1):
+        check(9000, 2)
+
+
+def test_reduce_in_one_pass(plain_device):
+    """Each launch leaves the counter ready for the next: after an error too, and in a replay."""
+    if "atomic_order" not in plain_device.features:
+        pytest.skip("the last group needs memory orders to see the others' totals")
+
+    def checked(v):
+        assert v != 5
+        return v
+
+    with policies("reduce", like="emulated", one_pass=64, items=4, groups=300), shoal.profile() as profile:
+        for n in (2049, 2304, 70_001):
+            check_sum(n, n)
+            assert shoal.reduce(intervals(n), abut, init=(0, 1)) == (0, n + 1)
+            with pytest.raises(AssertionError):
+                shoal.transform_reduce(np.arange(n, dtype=np.int32), checked)
+        x, total = shoal.ones(5000, np.int32), shoal.empty((), np.int32)
+        with shoal.record() as step:
+            shoal.reduce(x, out=total)
+        x[...] = 3
+        step.replay(3)
+    assert total.item() == 15_000
+    assert {name for name in profile.kernels if name.startswith("reduce")} == {"reduce_in_one_pass"}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: shoal.reduce(x, out=x[:1].copy().reshape(())),
+        shoal.inclusive_scan,
+        shoal.sort,
+        lambda x: shoal.copy_if(x, lambda v: v & 1, out=x.copy(), count_out=shoal.empty((), np.int32)),
+    ],
+)
+def test_calls_that_cannot_fail_leave_no_report_to_fetch(sim_device, call):
+    """Fetching one costs a small call a fifth of its time."""
+    x = shoal.asarray(numbers(5000, "u4", 0))
+    sim_device.synchronize()
+    call(x)
+    assert not sim_device._inbox.is_awaited
 
 
 def test_float_sums_are_pairwise_and_repeat_their_bits(shoal_device):

@@ -67,9 +67,24 @@ def test_reduce_by_key_keeps_order_past_stalled_tiles(each_width):
     assert_same(found, (keys[heads], ((starts + keys)[heads], (stops + keys)[np.r_[heads[1:], 1100] - 1])))
 
 
+@pytest.mark.parametrize("run", [1, 4, 8])
+@pytest.mark.parametrize("share", [0.002, 0.06, 0.9])
+def test_runs_keep_order_in_tiles_of_a_gpu(each_width, run, share):
+    """Runs that span subgroups, that span lanes, and that mostly end in their own."""
+    n = 2500
+    keys = np.cumsum(np.random.default_rng(run).random(n) < share, dtype=np.int32)
+    starts, stops = (column + keys for column in intervals(n))
+    heads = run_starts(keys)
+    with policies("reduce_by_key", "keyed_scan", like="gpu", threads=32, run=run, polls=2):
+        totals = shoal.reduce_by_key(keys, (starts, stops), abut)
+        running = shoal.inclusive_scan_by_key(keys, (starts, stops), abut)
+    assert_same(totals, (keys[heads], (starts[heads], stops[np.r_[heads[1:], n] - 1])))
+    assert_same(running, (np.repeat(starts[heads], np.diff(np.r_[heads, n])), stops))
+
+
 def test_groups_of_twelve_subgroups():
     keys, values = np.arange(16_001, dtype=np.int32) // 13, numbers(16_001, "u4", 0)
-    with policies("reduce_by_key", like="ptx"):
+    with policies("reduce_by_key", like="gpu", threads=384):
         totals = shoal.reduce_by_key(keys, values)[1]
     assert_same(totals, np.add.reduceat(values, run_starts(keys), dtype=np.uint32))
 

@@ -134,6 +134,12 @@ def test_silent_tiles_are_counted_again(shoal_device, stall_every):
         assert_same(shoal.sort(x), np.sort(x))
 
 
+def test_tiles_without_tickets_may_start_in_any_order():
+    target = replace(DEFAULT_TARGET, traits=DEFAULT_TARGET.traits | {"ordered_groups"})
+    with simulator(target, shuffle_seed=2), RADIX.override(**SMALL_TILES):
+        check_pairs(make("u2", 6000), make("u4", 6000))
+
+
 def test_totals_too_large_to_publish(monkeypatch):
     """Near 2**31 keys the last tiles publish only their own counts."""
     monkeypatch.setattr(digit_look_back, "TOTAL_LIMIT", 1000)
