@@ -58,10 +58,11 @@ class WebGPUDriver:
             self._staging.write(buffer, offset, data)
 
     def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
-        self._staging.read_all(((buffer, offset, into),))
+        self.read_all(((buffer, offset, into),))
 
     def read_all(self, parts: Sequence[Part]) -> None:
         self._staging.read_all(parts)
+        self._stream.drained()
 
     def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, size: int) -> None:
         encoder = self._stream.encoder()

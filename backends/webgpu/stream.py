@@ -152,6 +152,10 @@ class Stream(PacedStream):
         if len(statuses) < count:
             wait_until(is_done, self._spin)
 
+    def drained(self) -> None:
+        """Notes that a wait has outlasted every submission."""
+        self._submissions = 0
+
     def synchronize(self) -> None:
         self.submit()
         if self._submissions:

@@ -7,13 +7,13 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from shoal.dsl.scalars import I32
+from shoal.dsl.scalars import I32, U32, U64, Scalar
 from shoal.dsl.types import ValueType
 from shoal.runtime.arrays import Array, allocate
 from shoal.runtime.creation import zeros
 from shoal.runtime.devices import Device
 from shoal.runtime.layout import contiguous
-from shoal.stdlib.base.algebra import Operator, commutes, identity
+from shoal.stdlib.base.algebra import ADDITIONS, Operator, commutes, identity
 from shoal.stdlib.base.moving import assign
 from shoal.stdlib.base.operands import Call, Sink, each, flat_sink, single_value
 from shoal.stdlib.base.policies import Policies
@@ -27,6 +27,7 @@ from shoal.stdlib.reducing.passes import (
     reduce_by_subgroups,
     reduce_by_threads,
     reduce_in_one_pass,
+    sum_in_one_pass,
 )
 
 
@@ -38,7 +39,7 @@ class ReducePolicy:
     groups: int = 8192  # a group takes more batches once there would be more groups than this
     batches: int = 16  # the most that a thread adds up one after another, which bounds the rounding error
     alone: int = 8  # a line of up to this many batches goes to one group, to save a pass
-    one_pass: int = 0  # threads in the groups that finish one long line in one pass, given memory orders; or 0
+    one_pass: int = 0  # threads in the groups that finish one long line in one pass, where a device can; or 0
     thread_line: int = 32  # lines up to this long get a thread each
     subgroup_line: int = 4096  # and up to this long, a subgroup
     column_items: int = 8  # a thread's batch, where it works alone
@@ -119,7 +120,7 @@ def _run_passes(device: Device, job: Fold, lines: Lines, out: Sink, init: Any, f
     policy, width = REDUCE.pick(device._target), device._target.subgroup_size
     outer, length, inner = lines.outer, lines.length, lines.inner
     is_long_line = outer == inner == 1 and length > policy.alone * policy.threads * policy.items
-    if is_long_line and policy.one_pass and device._target.has("atomic_order"):
+    if is_long_line and policy.one_pass and (device._target.has("atomic_order") or _has_tally(device, job)):
         _run_one_pass(device, policy, job, out, init, finish)
         return
     while True:
@@ -128,7 +129,9 @@ def _run_passes(device: Device, job: Fold, lines: Lines, out: Sink, init: Any, f
             pieces = ceil_div(length, piece)
             interleaved = job.commutes and inner < _COALESCED_COLUMNS and policy.threads > 1
             launch = reduce_by_threads[outer * pieces * inner]
-            rest: tuple[Any, ...] = (inner, pieces, piece, policy.column_items, interleaved)
+            run = math.gcd(length, widest_run(job.source), policy.column_items) if inner == pieces == 1 else 1
+            rows = 1 if run > 1 and length < policy.column_items else policy.column_items // run
+            rest: tuple[Any, ...] = (inner, pieces, piece, rows, run, interleaved)
         else:
             rows, run = _batch(policy, job.dtype, job.commutes, widest_run(job.source), length if outer > 1 else 0)
             if outer > 1 and width > 1 and policy.threads % width == 0 and length <= policy.subgroup_line:
@@ -149,6 +152,10 @@ def _run_passes(device: Device, job: Fold, lines: Lines, out: Sink, init: Any, f
         job, length = Fold(totals, job.op, job.dtype, job.commutes), pieces
 
 
+def _has_tally(device: Device, job: Fold) -> bool:
+    return job.dtype in (I32, U32) and any(job.op is twin for twin in ADDITIONS) and device._target.has("atomic_i64")
+
+
 def _run_one_pass(device: Device, policy: ReducePolicy, job: Fold, out: Sink, init: Any, finish: Finish | None) -> None:
     limits, length = device.limits, job.source.shape[0]
     rows, run = _batch(policy, job.dtype, job.commutes, widest_run(job.source), 0)
@@ -157,16 +164,20 @@ def _run_one_pass(device: Device, policy: ReducePolicy, job: Fold, out: Sink, in
     batch = threads * rows * run
     piece = batch * min(ceil_div(length, batch * policy.groups), policy.batches)
     pieces = ceil_div(length, piece)
+    if _has_tally(device, job):
+        launch = sum_in_one_pass.options(group_size=threads).groups[pieces]
+        launch(job, _arrivals(device, U64), out, init, finish, piece, rows, run)
+        return
     totals = Fold(allocate(device, contiguous(job.dtype, (pieces,))), job.op, job.dtype, job.commutes)
     sizes = piece, ceil_div(pieces, batch) * batch, rows, run, math.gcd(run, widest_run(totals.source))
     launch = reduce_in_one_pass.options(group_size=threads).groups[pieces]
-    launch(job, totals, _arrivals(device), out, init, finish, *sizes)
+    launch(job, totals, _arrivals(device, I32), out, init, finish, *sizes)
 
 
 @functools.cache
-def _arrivals(device: Device) -> Array:
+def _arrivals(device: Device, word: Scalar) -> Array:
     """A counter that is zero between launches. They run in order, and on a GPU to their end, so one serves all."""
-    return zeros(1, I32, device=device)
+    return zeros(1, word, device=device)
 
 
 def _batch(policy: ReducePolicy, element: ValueType, commuting: bool, widest: int, stride: int) -> tuple[int, int]:

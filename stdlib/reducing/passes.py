@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.intrinsics import assume, group_threads, local_index, uniform_load
+from shoal.dsl.intrinsics import assume, group_threads, local_index, type_of, uniform_load
 from shoal.dsl.language import atomic, barrier, global_id, group_count, group_id, shared
-from shoal.dsl.types import Const, i32
+from shoal.dsl.types import Const, i32, u32, u64
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.elements import cast, combine, put
 from shoal.stdlib.base.spans import fold_share, fold_span, subgroup_number
@@ -86,6 +86,20 @@ def reduce_in_one_pass(
 
 
 @kernel
+def sum_in_one_pass(
+    job: Any, tally: Any, out: Any, init: Any, finish: Any, piece: int, rows: Const[int], run: Const[int]
+) -> None:
+    """The same for a sum of 32-bit integers. It shares a word with the count of arrivals, so needs no memory order."""
+    start = group_id() * piece
+    total = _group_total(job, start, min(piece, len(job.source) - start), piece, rows, run)
+    if local_index() == 0:
+        before = atomic.add(tally, 0, u64(u32(total)) << 32 | 1)
+        if i32(before) == group_count() - 1:
+            deliver(job, out, 0, total + type_of(total)(before >> 32), init, finish)
+            atomic.store(tally, 0, 0)
+
+
+@kernel
 def reduce_by_subgroups(
     job: Any, out: Any, init: Any, finish: Any, length: int, lines: int, rows: Const[int], run: Const[int]
 ) -> None:
@@ -115,12 +129,16 @@ def reduce_by_threads(
     pieces: int,
     piece: int,
     rows: Const[int],
+    run: Const[int],
     interleaved: bool,
 ) -> None:
-    """A thread for each piece of a line whose elements lie `inner` apart. Interleaved pieces take turns."""
+    """A thread for each piece of a line whose elements lie `inner` apart. Interleaved pieces take turns.
+
+    Runs longer than one are for whole lines that lie end to end.
+    """
     outer, number, column = column_place(inner, pieces)
     start, count, step = number * piece, min(piece, length - number * piece), inner
     if interleaved:
         start, count, step = number, (length - 1 - number) // pieces + 1, inner * pieces
-    total = fold_span(job, (outer * length + start) * inner + column, count, 1, rows, 1, step)
+    total = fold_span(job, (outer * length + start) * inner + column, count, 1, rows, run, step)
     deliver(job, out, global_id(), total, init, finish)

@@ -42,7 +42,7 @@ def scan_columns(device: Device, job: Scan, outer: int, length: int, inner: int)
     threads = outer * pieces * inner
     totals = empty((threads if pieces > 1 else 0,), job.dtype, device=device)
     if pieces > 1:
-        reduce_by_threads[threads](job, totals, None, None, length, inner, pieces, piece, policy.rows, False)
+        reduce_by_threads[threads](job, totals, None, None, length, inner, pieces, piece, policy.rows, 1, False)
         scan_columns(device, Scan(totals, totals, job.op, None, exclusive=False), outer, pieces, inner)
     scan_pieces[threads](job, totals, length, inner, pieces, piece, policy.rows)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shoal.dsl.scalars import U32, U64, Scalar
 from shoal.dsl.target import Limits, Target
@@ -32,6 +32,7 @@ class ScanPolicy:
     stride: int = 128  # the fewest bytes in a tile's status; a cache line of its own keeps polls from colliding
     spans: int = 4096  # the most, in reduce-then-scan
     shortest_span: int = 1024
+    staged: int = 0  # bytes of shared memory in which a group may gather its results, to write them side by side
     stall: int = 0  # for tests: tiles whose number is a multiple of this stay silent
 
 
@@ -51,10 +52,10 @@ SELECT = Policies(
 KEYED = Policies("keyed_scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_GPU, cpu=_ON_CPU, emulated=_EMULATED)
 RUNS = Policies(
     "reduce_by_key",
-    gpu=ScanPolicy(256, 54, loads=2),
+    gpu=ScanPolicy(256, 54, loads=2, staged=8192),
     plain_gpu=_PLAIN_GPU,
     cpu=_ON_CPU,
-    emulated=_EMULATED,
+    emulated=replace(_EMULATED, staged=1024),
 )
 
 
@@ -68,6 +69,7 @@ class Tiling:
     size: int
     stride: int
     polls: int
+    staged: int
     stall: int
 
 
@@ -109,7 +111,8 @@ def _tiling(
     rows = max(1, policy.registers // (run * registers_for(item) + kept))
     threads = fitting_threads(min(policy.threads, limits.max_group_size), width, value, limits.max_shared_bytes)
     stride = ceil_div(pieces_in(value, word) * word.size, policy.stride) * policy.stride // word.size
-    return Tiling(threads, rows, run, threads * rows * run, stride, policy.polls, policy.stall)
+    staged = min(policy.staged, limits.max_shared_bytes // 2) if run > 1 and width > 1 else 0
+    return Tiling(threads, rows, run, threads * rows * run, stride, policy.polls, staged, policy.stall)
 
 
 def _reduce_then_scan(device: Device, job: Job, policy: ScanPolicy, width: int, run: int) -> None:

@@ -65,6 +65,14 @@ class Job(Fold):
         """Item k lies between totals k and k + 1. Without a seed, the very first total means nothing."""
         raise NotImplementedError
 
+    def is_crowded(self, total: Any, count: int) -> bool:
+        """Whether `count` items with this total have so many results that `row_writer` is worth reading them again."""
+        return False
+
+    def row_writer(self, run: int, shared_bytes: int) -> Any:
+        """As `write`, for rows in which every lane has a run. It may take that much of the group's shared memory."""
+        return self.write
+
     def close(self, total: Any) -> None:
         raise NotImplementedError
 

@@ -46,10 +46,10 @@ def scan_tiles(job: Any, status: Any, tiling: Any) -> None:
         if lanes.id() > 0:
             carried = join(job.op, has_total, carried, before)
         carry = (has_total or lanes.id() > 0, carried)
-        if count == span:
+        if count == span and not (tiling.staged > 0 and job.is_crowded(total, span)):
             _release(job, first, items, marks, starts, carry, rows, run)
         else:
-            scan_span(job, first, count, carry, width, run)
+            scan_span(job, first, count, carry, width, run, tiling.staged)
         if job.closes and count == len(job.source) - first and lane_in(width) == 0:
             job.close(extended(job, carry, total)[1])
 

@@ -44,13 +44,13 @@ def row_carries(job: Any, items: Any, marks: Any, carry: Any, live: int, width: 
     return (carry[0] or lane > 0, start), extended(job, carry, lanes.shuffle(through, live - 1))
 
 
-def write_run(job: Any, first: int, items: Any, marks: Any, carry: Any) -> Any:
-    """Has the job write one lane's run, and gives the carry out of it."""
+def write_run(job: Any, first: int, items: Any, marks: Any, carry: Any, write: Any = None) -> Any:
+    """Has the job, or `write`, write one lane's run, and gives the carry out of it."""
     values = job.lifted(items, marks)
-    totals = (carry[1], job.followed_by(carry[1], values[0], marks[0]) if carry[0] else values[0])
+    totals: tuple[Any, ...] = (carry[1], job.followed_by(carry[1], values[0], marks[0]) if carry[0] else values[0])
     for k in unroll(1, len(values)):
-        totals = (*totals, job.followed_by(totals[-1], values[k], marks[k]))  # type: ignore[assignment]
-    job.write(assume(first, low=0, multiple_of=len(items)), items, marks, totals)
+        totals = (*totals, job.followed_by(totals[-1], values[k], marks[k]))
+    (job.write if write is None else write)(assume(first, low=0, multiple_of=len(items)), items, marks, totals)
     return True, totals[-1]
 
 
@@ -64,16 +64,19 @@ def write_row(job: Any, first: int, items: Any, marks: Any, carry: Any, live: in
     return after
 
 
-def scan_span(job: Any, first: int, count: int, carry: Any, width: int, run: int) -> Any:
+def scan_span(job: Any, first: int, count: int, carry: Any, width: int, run: int, staged: int = 0) -> Any:
     """Reads and writes `count` items, a row at a time, and gives the total that is carried out."""
     lane, row = lane_in(width), width * run
     has_total, total = carry
     rows = assume(count, low=0) // row if run > 1 else 0
     if run > 1:
+        write = job.row_writer(run, staged)
         for r in range(rows):
             place = first + r * row + lane * run
             items, marks = job.read(place, run)
-            total = write_row(job, place, items, marks, (has_total or r > 0, total), width, width)[1]
+            start, after = row_carries(job, items, marks, (has_total or r > 0, total), width, width)
+            own = write_run(job, place, items, marks, start, write)
+            total = (own if width == 1 else after)[1]
     for done in range(rows * row, count, width):
         place, live = first + done + lane, min(count - done, width)
         items, marks = job.read(place, 1) if width == 1 or lane < live else ((zero_of(job.item),), (False,))

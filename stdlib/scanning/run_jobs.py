@@ -8,17 +8,20 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.intrinsics import assume, static, subgroup_inclusive_sum
-from shoal.dsl.language import clz, popcount, unroll
+from shoal.dsl.intrinsics import assume, group_threads, static, subgroup_inclusive_sum
+from shoal.dsl.language import clz, popcount, shared, unroll
 from shoal.dsl.scalars import BOOL, I32
 from shoal.dsl.types import ValueType, tuple_type, u32
 from shoal.stdlib.base.algebra import Operator
 from shoal.stdlib.base.elements import capacity, combine, join, put, put_run
 from shoal.stdlib.base.operands import Sink
 from shoal.stdlib.base.teams import doublings
+from shoal.stdlib.base.tiles import registers_for
 from shoal.stdlib.base.views import Source, element_of
 from shoal.stdlib.scanning.jobs import Job, has_room, report_count
 from shoal.stdlib.scanning.marks import Marks
+
+_CROWDED_RUN = 7  # the mean length below which scattered stores cost more than reading a span again
 
 
 class Restarting:
@@ -106,15 +109,51 @@ class ReduceRuns(_JobOnRuns):
     def _room(self) -> int:
         return min(capacity(self.keys_out), capacity(self.values_out))
 
+    def _begin(self, number: int, key: Any, total_before: Any, may_be_first: bool) -> None:
+        if self.has_room or number < self._room():
+            put(self.keys_out, number, key)
+            if not may_be_first or number > 0:
+                put(self.values_out, assume(number, low=1) - 1, total_before)
+
     def write(self, first: int, items: tuple[Any, ...], marks: tuple[bool, ...], totals: tuple[Any, ...]) -> None:
-        last = totals[1][0] - int(marks[0]) - 1  # the run that is under way
+        number = totals[1][0] - int(marks[0])
         for k in unroll(len(items)):
             if marks[k]:
-                if self.has_room or last + 1 < self._room():
-                    put(self.keys_out, assume(last, low=-1, high=I32.highest - 1) + 1, items[k][0])
-                    if k > 0 or last >= 0:
-                        put(self.values_out, last, totals[k][1])
-                last += 1
+                self._begin(number, items[k][0], totals[k][1], k == 0)
+                number += 1
+
+    def is_crowded(self, total: Any, count: int) -> bool:
+        return bool(total[0] > count // _CROWDED_RUN)
+
+    def row_writer(self, run: int, shared_bytes: int) -> Any:
+        """Results go through shared memory, a window at a time. Straight from the lanes, each store would be alone."""
+        width, subgroups = lanes.size(), group_threads() // lanes.size()
+        window = min(shared_bytes // (subgroups * 4 * static(registers_for, self.item)), width * run)
+        if width == 1 or window < width:
+            return self.write
+        staged, own = shared(self.item, subgroups * window), lanes.id() * window
+
+        def write(first: int, items: tuple[Any, ...], marks: tuple[bool, ...], totals: tuple[Any, ...]) -> None:
+            before = totals[1][0] - int(marks[0])
+            number, end = lanes.broadcast(before, 0), lanes.broadcast(totals[-1][0], width - 1)
+            while number < end:
+                slot = before - number
+                for k in unroll(run):
+                    if marks[k]:
+                        if u32(slot) < window:
+                            staged[own + slot] = items[k][0], totals[k][1]
+                        slot += 1
+                lanes.barrier()
+                count = min(end - number, window)
+                slot = lanes.lane()
+                while slot < count:
+                    key, total = staged[own + slot]
+                    self._begin(number + slot, key, total, True)
+                    slot += width
+                lanes.barrier()
+                number += count
+
+        return write
 
     def close(self, total: Any) -> None:
         runs, last = total

@@ -35,8 +35,9 @@ def radix_sort(sources: Sequence[Source], targets: Sequence[Array], key_count: i
     elements = [target._kind.element for target in targets]
     sizes = [element.size for element in elements]
     policy = RADIX.pick(device._target)
-    if shape[0] >= policy.long_tiles_from and key_count == 1 and len(sizes) <= 2 and elements[0] in (I32, U32):
-        policy = with_long_tiles(policy, device) if max(sizes) == 4 else policy
+    is_measured = key_count == 1 and elements[0].dtype.kind in "iu" and sizes in ([4], [4, 4], [8])
+    if is_measured and shape[0] >= policy.long_tiles_from:
+        policy = with_long_tiles(policy, device)
     policy = fit_radix(policy, device, max(sizes), len(targets) > 1)
     passes = sum(sizes[:key_count])
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.dsl.language import global_id, popcount
-from shoal.dsl.scalars import BOOL, U32
+from shoal.dsl.scalars import BOOL, I32, U32
 from shoal.dsl.types import i32, u32
 from shoal.runtime.creation import empty
 from shoal.runtime.kernels import kernel
@@ -20,13 +20,14 @@ from shoal.stdlib.base.views import View, element_of
 from shoal.stdlib.scanning.marks import Masked
 from shoal.stdlib.scanning.selections import select
 from shoal.stdlib.sorting.checks import checked_order, make_order, of_one_type, total_length
-from shoal.stdlib.sorting.merge_path import first_failing, split
+from shoal.stdlib.sorting.merge_path import first_failing, split, split_far
 from shoal.stdlib.sorting.order import Order
 
 _ONLY_A, _MATCHED_A, _ONLY_B = 1, 2, 4  # what an operation keeps
 _STEPS = 32
 _A_START, _FROM_B, _KEPT = range(3)  # a thread's words of the trail
 _WORDS = 3
+_STRETCH = 128 * _STEPS  # steps between landmarks, which narrow each thread's search
 
 
 class _Merged(View):
@@ -51,32 +52,59 @@ def _run_start(x: Any, stop: Any, element: Any, order: Any) -> Any:
     """Where the elements just before `stop` that equal `element` begin."""
     if stop == 0 or order.precedes(x[stop - 1], element):
         return stop
-    return first_failing(0, stop - 1, lambda i: order.precedes(x[i], element))
+    reach = 1  # most runs are short, so look near by first
+    while reach < stop - reach and not order.precedes(x[stop - 2 * reach], element):
+        reach *= 2
+    return first_failing(max(stop - reach - reach, 0), stop - reach, lambda i: order.precedes(x[i], element))
 
 
 @kernel
-def _follow_merge(a: Any, b: Any, trail: Any, keeps: i32, order: Any) -> None:
-    def is_b_next(i: Any, j: Any) -> Any:
-        return j < len(b) and (i >= len(a) or order.precedes(b[j], a[i]))
+def _find_landmarks(a: Any, b: Any, landmarks: Any, order: Any) -> None:
+    """How much of `a` the merge has taken at the start of each stretch, and at the end."""
+    steps = len(a) + len(b) if global_id() == len(landmarks) - 1 else global_id() * _STRETCH
+    landmarks[global_id()] = split_far(0, len(a), 0, len(b), steps, _STRETCH, lambda j, i: order.precedes(b[j], a[i]))[
+        0
+    ]
 
+
+def _start_of(a: Any, b: Any, landmarks: Any, first: Any, order: Any) -> tuple[Any, Any]:
+    start = first - first % _STRETCH
+    steps, i = min(_STRETCH, len(a) + len(b) - start), landmarks[first // _STRETCH]
+    from_a = max(min(landmarks[first // _STRETCH + 1] - i, steps), 0)  # an inconsistent order can go backwards
+    j = start - i
+    return split(i, i + from_a, j, j + (steps - from_a), first - start, lambda j, i: order.precedes(b[j], a[i]))
+
+
+@kernel
+def _follow_merge(a: Any, b: Any, landmarks: Any, trail: Any, keeps: i32, order: Any) -> None:
+    """Neighbouring threads read different lines, so the next element of each side is held rather than read again."""
     first, words = global_id() * _STEPS, global_id() * _WORDS
-    i, j = split(0, len(a), 0, len(b), first, lambda j, i: order.precedes(b[j], a[i]))
+    i, j = _start_of(a, b, landmarks, first, order)
     trail[words + _A_START] = u32(i)
-    previous = b[j] if is_b_next(i, j) else a[i]
+    next_a = a[i] if i < len(a) else b[j]
+    next_b = b[j] if j < len(b) else next_a
+
+    def is_b_next(i: Any, j: Any, next_a: Any, next_b: Any) -> Any:
+        return j < len(b) and (i >= len(a) or order.precedes(next_b, next_a))
+
+    previous = next_b if is_b_next(i, j, next_a, next_b) else next_a
     a_run, b_run = _run_start(a, i, previous, order), _run_start(b, j, previous, order)
     from_b, kept = u32(0), u32(0)
     for step in range(min(_STEPS, len(a) + len(b) - first)):
-        takes_b = is_b_next(i, j)
-        element = b[j] if takes_b else a[i]
+        takes_b = is_b_next(i, j, next_a, next_b)
+        element = next_b if takes_b else next_a
         if order.precedes(previous, element):
             a_run, b_run = i, j
         if takes_b:
             kind = 0 if j - b_run < i - a_run else _ONLY_B
             j += 1
+            next_b = b[j] if j < len(b) else next_b
         else:
             partner = j + (i - a_run)
-            kind = _MATCHED_A if partner < len(b) and not order.precedes(element, b[partner]) else _ONLY_A
+            is_matched = partner < len(b) and not order.precedes(element, next_b if partner == j else b[partner])
+            kind = _MATCHED_A if is_matched else _ONLY_A
             i += 1
+            next_a = a[i] if i < len(a) else next_a
         from_b |= u32(takes_b) << step
         kept |= u32(kind & keeps != 0) << step
         previous = element
@@ -90,7 +118,9 @@ def _combine(a: Any, b: Any, keeps: int, order: Order, out: Any, count_out: Any)
     checked_order(call, element_of(a), "a", order)
     threads = ceil_div(n, _STEPS)
     trail = empty(threads * _WORDS, U32, device=call.device)
-    _follow_merge[threads](a, b, trail, keeps, order)
+    landmarks = empty(ceil_div(n, _STRETCH) + 1, I32, device=call.device)
+    _find_landmarks[landmarks.size](a, b, landmarks, order)
+    _follow_merge[threads](a, b, landmarks, trail, keeps, order)
     return select(
         call, _Merged((a, b, trail), (n,), element_of(a)), Masked(_Kept((trail,), (n,), BOOL)), out, count_out
     )

@@ -72,7 +72,8 @@ def scatter_columns(
 ) -> None:
     """Writes each column through `staged`, in as many rounds as it takes. The keys' first round is there already.
 
-    `held` has the items of the first columns, as far as they are loaded.
+    `held` has the items of the first columns. Each later one is loaded as soon as the one before has
+    left its registers, and is in flight while that is written.
     """
     threads, room, t = policy.threads, len(staged), local_index()
     share = policy.items // policy.rounds
@@ -87,8 +88,8 @@ def scatter_columns(
         if is_inside:
             targets[column][place] = item
 
+    columns = held
     for column in unroll(len(targets)):
-        items = held[column] if column < len(held) else load_tile(sources[column], start, count, policy)
         for turn in unroll(policy.rounds):
             if column or turn:
                 barrier()
@@ -96,7 +97,9 @@ def scatter_columns(
                     for w in steps(len(slots), policy):
                         slots[w] += u32(zero)
                 for k in steps(policy.items, policy):
-                    stage(staged, _field(slots, k, 16) - turn * room, items[k], policy)
+                    stage(staged, _field(slots, k, 16) - turn * room, columns[column][k], policy)
+                if turn == policy.rounds - 1 and column + 1 == len(columns) < len(targets):
+                    columns = (*columns, load_tile(sources[column + 1], start, count, policy))
                 barrier()
             # Only long tiles get a second path for whole ones: NVIDIA's Vulkan ran at half speed with one.
             if policy.rounds > 1 and count == threads * policy.items:

@@ -71,9 +71,9 @@ RADIX = Policies(
     ),
 )
 # A long sort is bound by how short each bin's run of writes is. Tiles that take two rounds lengthen the runs, but need
-# twice the registers, so they are used only where they have been measured to pay: `items` and `pair_items`, for
-# 32-bit integers, by vendor and language.
-_LONG_TILES = {("nvidia", "opencl"): (60, 60), ("nvidia", "wgsl"): (76, 38)}
+# twice the registers, so they are used only where they have been measured to pay: for integers, by vendor and language,
+# these `items`, `pair_items` and `wide_items`.
+_LONG_TILES = {("nvidia", "opencl"): (60, 52, 38), ("nvidia", "wgsl"): (76, 48, 38), ("nvidia", "glsl"): (38, 48, 19)}
 
 MERGE_SORT = Policies("merge_sort", gpu=Merging(256, 23), cpu=Merging(1, 4096), emulated=Merging(64, 7, unrolled=False))
 MERGE = Policies("merge", gpu=Merging(256, 23), cpu=Merging(1, 1 << 14), emulated=Merging(64, 7, unrolled=False))
@@ -96,7 +96,7 @@ def with_long_tiles(policy: Radix, device: Device) -> Radix:
     target = device._target
     if (found := _LONG_TILES.get((target.vendor, target.language))) is None or policy.form != "onesweep":
         return policy
-    return replace(policy, items=found[0], pair_items=found[1], rounds=2)
+    return replace(policy, items=found[0], pair_items=found[1], wide_items=found[2], rounds=2)
 
 
 @functools.lru_cache(256)

@@ -109,28 +109,34 @@ def test_tiles_without_tickets_may_start_in_any_order(check):
         check(9000, 2)
 
 
-def test_reduce_in_one_pass(plain_device):
+@pytest.mark.parametrize(
+    ("dtype", "feature", "name"),
+    [("f4", "atomic_order", "reduce_in_one_pass"), ("i4", "atomic_i64", "sum_in_one_pass")],
+)
+def test_reduce_in_one_pass(plain_device, dtype, feature, name):
     """Each launch leaves the counter ready for the next: after an error too, and in a replay."""
-    if "atomic_order" not in plain_device.features:
-        pytest.skip("the last group needs memory orders to see the others' totals")
+    if feature not in plain_device.features:
+        pytest.skip(f"without {feature} it takes two passes")
 
     def checked(v):
         assert v != 5
         return v
 
-    with policies("reduce", like="emulated", one_pass=64, items=4, groups=300), shoal.profile() as profile:
+    with policies("reduce", like="emulated", one_pass=64, items=4, groups=300):
         for n in (2049, 2304, 70_001):
-            check_sum(n, n)
+            x = numbers(n, dtype, n)
+            with shoal.profile() as profile:
+                assert_same(shoal.reduce(x, init=3), x.sum(dtype=dtype) + 3)
+            assert name in profile.kernels
             assert shoal.reduce(intervals(n), abut, init=(0, 1)) == (0, n + 1)
             with pytest.raises(AssertionError):
-                shoal.transform_reduce(np.arange(n, dtype=np.int32), checked)
-        x, total = shoal.ones(5000, np.int32), shoal.empty((), np.int32)
+                shoal.transform_reduce(np.arange(n, dtype=dtype), checked)
+        x, total = shoal.ones(5000, dtype), shoal.empty((), dtype)
         with shoal.record() as step:
             shoal.reduce(x, out=total)
         x[...] = 3
         step.replay(3)
     assert total.item() == 15_000
-    assert {name for name in profile.kernels if name.startswith("reduce")} == {"reduce_in_one_pass"}
 
 
 @pytest.mark.parametrize(
@@ -167,7 +173,7 @@ def test_nan_wins_argmax(shoal_device):
 
 
 def test_both_axes(shoal_device):
-    lengths = st.sampled_from([1, 2, 3, 33, 64, 65, 260])
+    lengths = st.sampled_from([1, 2, 3, 4, 12, 33, 64, 65, 260])
 
     @examples(8)
     @given(st.tuples(lengths, lengths) | st.sampled_from([(4200, 3), (3, 4200)]), seeds)

@@ -44,6 +44,15 @@ def test_named_operators_and_their_identities(op):
     assert_same(op(neutral, x), x)
 
 
+@pytest.mark.parametrize("length", [2, 4, 6, 8, 12, 16, 28, 32])
+def test_short_lines_are_read_in_runs(length):
+    for dtype in ("i1", "i4"):
+        x = numbers((70, length), dtype, length)
+        assert_same(shoal.reduce(x, axis=1), x.sum(1, dtype))
+    starts, stops = (column.reshape(70, length) for column in intervals(70 * length))
+    assert_same(shoal.reduce((starts, stops), abut, axis=1), (starts[:, 0], stops[:, -1]))
+
+
 def test_twins_from_python():
     x = numbers(99, "i4", 2)
     assert [shoal.reduce(x, op) for op in (min, max, operator.xor)] == [x.min(), x.max(), np.bitwise_xor.reduce(x)]

@@ -75,7 +75,7 @@ def test_runs_keep_order_in_tiles_of_a_gpu(each_width, run, share):
     keys = np.cumsum(np.random.default_rng(run).random(n) < share, dtype=np.int32)
     starts, stops = (column + keys for column in intervals(n))
     heads = run_starts(keys)
-    with policies("reduce_by_key", "keyed_scan", like="gpu", threads=32, run=run, polls=2):
+    with policies("reduce_by_key", "keyed_scan", like="gpu", threads=32, run=run, polls=2, staged=768):
         totals = shoal.reduce_by_key(keys, (starts, stops), abut)
         running = shoal.inclusive_scan_by_key(keys, (starts, stops), abut)
     assert_same(totals, (keys[heads], (starts[heads], stops[np.r_[heads[1:], n] - 1])))

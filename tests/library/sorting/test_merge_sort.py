@@ -99,7 +99,7 @@ def test_an_inconsistent_order_stays_in_bounds(like):
         keys, values = shoal.sort_by_key(x, np.arange(len(x)), less=arbitrary)
         assert_same(keys, x[values])
         assert np.isin(shoal.merge(x, x[::-1], less=arbitrary), x).all()
-        assert np.isin(shoal.set_union(x, x[::-1], less=arbitrary), x).all()
+        assert np.isin(shoal.set_union(np.resize(x, 9000), np.resize(x[::-1], 9000), less=arbitrary), x).all()
 
 
 def test_the_tiles_of_a_gpu():

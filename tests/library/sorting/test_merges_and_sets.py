@@ -77,6 +77,16 @@ def test_set_operations(shoal_device):
             assert_same(operation(x[a], x[b]), x[kept_by(operation, x, a, b)])
 
 
+@pytest.mark.parametrize("values", [2, 300, 30_000])
+def test_sets_across_landmarks(reference_device, values):
+    """Runs of equal elements that span several stretches, that span threads, and that hardly occur."""
+    for n in (8192, 13_001):
+        x = np.random.default_rng(n).integers(values, size=n, dtype=np.int32)
+        a, b = two_sorted(x, n * 3 // 5)
+        for operation in (shoal.set_intersection, shoal.set_symmetric_difference):
+            assert_same(operation(x[a], x[b]), x[kept_by(operation, x, a, b)])
+
+
 @pytest.mark.parametrize("operation", SET_OPERATIONS)
 def test_sets_of_tuples_by_key(reference_device, operation):
     pair = make("u1", 500), np.arange(500)

@@ -113,6 +113,7 @@ def test_long_tiles(plain_device):
             x = make("i4", n, pattern)
             assert_same(shoal.sort(x, descending=True), np.sort(x)[::-1])
             assert_same(shoal.argsort(x), np.argsort(x, kind="stable").astype("i4"))
+            assert_same(shoal.sort(wide := make("i8", n, pattern)), np.sort(wide))
 
 
 @pytest.mark.parametrize(("dtype", "has_values"), [("u4", False), ("f4", True)])
