@@ -41,6 +41,11 @@ def _launching(chosen: shoal.Kernel, *scalars: float, **options: Any) -> Any:
     return ours
 
 
+def _assigning(device: Device, data: Any) -> Contender:
+    x, y = shoal.asarray(data, device=device), shoal.empty(data.shape, data.dtype, device=device)
+    return Contender(lambda: y.__setitem__(..., x), device.synchronize, lambda: [y.numpy()])
+
+
 def _plane(n: int) -> Arrays:
     columns = 1 << n.bit_length() // 2
     return [reals(n)[: n // columns * columns].reshape(-1, columns)]
@@ -92,18 +97,19 @@ def _fused_job(device: Device, *inputs: Any) -> Contender:
     return Contender(lambda: _fused(*arrays, out=out), device.synchronize, lambda: [out.numpy()])
 
 
-register(
-    Job(
-        "copy",
-        lambda n: [words(n)],
-        _launching(copy),
-        lambda x: [x.copy()],
-        lambda x: compiled("copy", [x], [np.zeros(x.shape, x.dtype)], x.shape),
-        "cudaMemcpy",
-        "kernels",
-        traffic=8,
+for _name, _ours in (("copy", _launching(copy)), ("array_copy", _assigning)):
+    register(
+        Job(
+            _name,
+            lambda n: [words(n)],
+            _ours,
+            lambda x: [x.copy()],
+            lambda x: compiled("copy", [x], [np.zeros(x.shape, x.dtype)], x.shape),
+            "cudaMemcpy",
+            "kernels",
+            traffic=8,
+        )
     )
-)
 _register_naive("", "kernels")
 register(
     Job(

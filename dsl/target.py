@@ -37,6 +37,7 @@ QUIRKS = frozenset(
         "miscounts_loops",  # a loop whose counter starts at a constant may be unrolled to the wrong length
         "reassociates",  # the GLSL compiler regroups and factors any float arithmetic that isn't `precise`
         "slow_conditional_barriers",  # compile time is exponential in barriers under conditions
+        "slow_copies",  # its copy command reaches a fraction of a kernel's speed
         "unpinned_subgroups",  # width and lane order have to be probed, and checked again in each shader
         "typed_bindings",  # a buffer has one element type, and is atomic either throughout or nowhere
         "weak_cas",  # compare-and-exchange may fail spuriously

@@ -28,6 +28,7 @@ from shoal.runtime.observers import is_recording
 from shoal.runtime.transfers import WORD, clear, copy_words, upload, whole_words
 
 _MOST_UPLOADED = 64 << 10  # bytes of regular data that are sent from the host, rather than compile a kernel for them
+_LONG_COPY, _LONGEST_COPY = 4 << 20, 4 << 30  # the bytes that a kernel takes over from a slow copy command
 
 
 def _same(value: Any) -> Any:
@@ -151,10 +152,21 @@ def _assign_array(target: Array, source: Array, owns_storage: bool) -> None:
     elif given is not wanted:
         map_into(_cast(given, wanted), [source], target)
     elif size and source.shape == target.shape and source._storage is not target._storage and _word_count(source, True):
-        copy_words(source._storage, source._layout.offset, target._storage, target._layout.offset, size)
+        _copy(target, source, size)
     else:
         raw = _raw_type(wanted)
         map_into(_same, [_retyped(source, raw)], _retyped(target, raw))
+
+
+def _copy(target: Array, source: Array, size: int) -> None:
+    """Copies whole words between contiguous arrays in different storages."""
+    if size < _LONG_COPY or not target.device._target.has("slow_copies"):
+        copy_words(source._storage, source._layout.offset, target._storage, target._layout.offset, size)
+        return
+    for start in range(0, size, _LONGEST_COPY):
+        shape = (min(size - start, _LONGEST_COPY) // WORD,)
+        to, words = (array._with(contiguous(U32, shape, array._layout.offset + start)) for array in (target, source))
+        map_into(_same, [words], to)
 
 
 def _cast(given: ValueType, wanted: ValueType) -> Callable[[Any], Any]:

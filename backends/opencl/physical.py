@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal.backends.opencl.matrices import TILE_SHAPES
 from shoal.backends.opencl.native import INSTALL_HINT, cl, ffi, lib, query
-from shoal.backends.support.hardware import MOST_BUFFERS, mesa_faults, scheduling, vendor_name
+from shoal.backends.support.hardware import MOST_BUFFERS, mesa_faults, vendor_name
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 
@@ -112,7 +112,7 @@ class PhysicalDevice:
             if device.compute_capability_major_nv >= 8:
                 names |= {"ptx_80", "matrix"}
         if self.is_nvidia:
-            names |= scheduling(self.kind, "nvidia")
+            names.add("ordered_groups")
         if self.is_pocl:
             names.add("slow_conditional_barriers")
         if "Mesa" in device.platform.vendor:

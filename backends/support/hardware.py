@@ -47,8 +47,9 @@ def shader_arithmetic(kind: str, vendor: str) -> set[str]:
     return traits
 
 
-def scheduling(kind: str, vendor: str) -> set[str]:
-    return {"ordered_groups"} if kind == "gpu" and vendor == "nvidia" else set()
+def graphics_habits(kind: str, vendor: str) -> set[str]:
+    """What the vendor's GPUs are measured to do under Vulkan and wgpu."""
+    return {"ordered_groups", "slow_copies"} if kind == "gpu" and vendor == "nvidia" else set()
 
 
 def mesa_faults(device_name: str, driver_info: str) -> set[str]:

@@ -7,9 +7,9 @@ from typing import Any
 from shoal.backends.support.hardware import (
     MOST_BUFFERS,
     WIDEST_SUBGROUP,
+    graphics_habits,
     mesa_faults,
     quiet_vulkan_layers,
-    scheduling,
     shader_arithmetic,
     vendor_name,
     wants_build_logs,
@@ -195,7 +195,7 @@ class PhysicalDevice:
         names |= {"i64", "loose_uniformity", "component_stores"}
         if self.subgroup_size > 1:
             names.add("subgroups")
-        names |= shader_arithmetic(self.kind, vendor) | scheduling(self.kind, vendor)
+        names |= shader_arithmetic(self.kind, vendor) | graphics_habits(self.kind, vendor)
         if {"f16", "exact_half_conversions"} <= names:  # Vulkan leaves rounding and denormals to the vendor in both
             names.add("half_arithmetic")
         driver = self._query("Vulkan12Properties")

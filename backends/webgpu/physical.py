@@ -8,9 +8,9 @@ from typing import Any
 
 from shoal.backends.support.hardware import (
     MOST_BUFFERS,
+    graphics_habits,
     mesa_faults,
     quiet_vulkan_layers,
-    scheduling,
     shader_arithmetic,
     vendor_name,
 )
@@ -127,7 +127,7 @@ class PhysicalDevice:
             names.add("unpinned_subgroups")
         if self.backend != lib.WGPUBackendType_Metal:
             names.add("component_stores")
-        names |= mesa_faults(self.name, self._driver) | scheduling(self.kind, vendor)
+        names |= mesa_faults(self.name, self._driver) | graphics_habits(self.kind, vendor)
         groups = min(limits.maxComputeWorkgroupsPerDimension, 2**31 - 1)
         return Target(
             language="wgsl",

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -6,6 +8,9 @@ from hypothesis.extra import numpy as arrays
 
 import shoal
 from shoal import asarray, f32, f64, i32, i64, u8, u16, u32, vec2, vec3
+from shoal.backends.sim.driver import DEFAULT_TARGET
+from shoal.runtime import assignment
+from shoal.runtime.devices import simulator
 
 shapes = arrays.array_shapes(min_dims=0, max_dims=5, min_side=0, max_side=4)
 
@@ -155,3 +160,18 @@ def test_index_arrays_and_masks_gather(sim_device):
 def test_mistakes_are_named(sim_device, act, error, message):
     with pytest.raises(error, match=message):
         act(shoal.zeros((2, 3)))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f8"])
+def test_a_kernel_takes_over_long_copies_from_a_slow_driver(dtype, monkeypatch):
+    monkeypatch.setattr(assignment, "_LONG_COPY", 256)
+    monkeypatch.setattr(assignment, "_LONGEST_COPY", 1024)
+    host = np.random.default_rng(0).integers(256, size=1001 * np.dtype(dtype).itemsize, dtype="u1").view(dtype)
+    with simulator(replace(DEFAULT_TARGET, traits=DEFAULT_TARGET.traits | {"slow_copies"})):
+        x, y = shoal.asarray(host), shoal.zeros(1020, dtype)
+        with shoal.profile() as profile:
+            whole = x.copy()
+            y[8:1004] = x[4:1000]
+    assert list(profile.kernels) == ["map_elements"]
+    assert whole.numpy().tobytes() == host.tobytes()
+    assert y.numpy().tobytes() == np.pad(host[4:1000], (8, 16)).tobytes()
