@@ -25,6 +25,7 @@ from shoal.stdlib.operators import add
 
 NOWHERE = 0xFFFFFFFF
 _BANKS = 32
+_GOLDEN_RATIO = 0x9E3779B1  # as a share of 2**32: multiples of it spread out, whatever their stride
 _BYTE_VALUES = 256
 
 
@@ -32,7 +33,7 @@ _BYTE_VALUES = 256
 class TallyPolicy:
     threads: int  # 1 for threads that work alone, each with a row of bins in global memory
     rows: int = 1  # wide loads that a thread makes before it counts any
-    words: int = 0  # of shared memory; bins that don't fit are added to in global memory
+    words: int = 0  # of shared memory; with more bins than fit, half of it is a cache
     groups: int = 2048  # the most
     chunk: int = 0  # the fewest elements that are worth a set of bins
 
@@ -52,6 +53,20 @@ def _binned(rule: Any, item: Any) -> tuple[u32, Any]:
     return rule.bin_of(item), 1
 
 
+def _count_share(items: Any, count: Any, rows: int, run: int) -> None:
+    """Calls `count` on this thread's items. Groups take turns at tiles."""
+    thread, threads, group, groups = local_index(), group_threads(), group_id(), assume(group_count(), low=1)
+    tile = threads * rows * run
+    tiles = len(items) // tile
+    for index in range(group, tiles, groups):
+        for row in read_striped(items, index * tile, thread, threads, rows, run):
+            for item in row:
+                count(item)
+    step = assume(groups * threads, low=1)
+    for offset in range(group * threads + thread, len(items) - tiles * tile, step):
+        count(items[tiles * tile + offset])
+
+
 @kernel
 def _tally_in_groups(
     items: Any,
@@ -69,7 +84,7 @@ def _tally_in_groups(
     byte instead, and the rule is applied to those at the end.
     """
     slots = shared(totals.dtype, words)
-    thread, threads, group, groups = local_index(), group_threads(), group_id(), assume(group_count(), low=1)
+    thread, threads = local_index(), group_threads()
     bins, shift = _BYTE_VALUES if by_byte else len(totals), copy_bits & 31
     copies = 1 << shift
     own_copy = u32(thread & copies - 1)
@@ -84,14 +99,7 @@ def _tally_in_groups(
             found, amount = _binned(rule, item)
             atomic.add(slots, (min(found, u32(bins)) << shift) + own_copy, amount)
 
-    tile = threads * rows * run
-    tiles = len(items) // tile
-    for index in range(group, tiles, groups):
-        for row in read_striped(items, index * tile, thread, threads, rows, run):
-            for item in row:
-                count(item)
-    for offset in range(group * threads + thread, len(items) - tiles * tile, groups * threads):
-        count(items[tiles * tile + offset])
+    _count_share(items, count, rows, run)
     barrier()
 
     for which in range(thread, bins, threads):
@@ -105,10 +113,33 @@ def _tally_in_groups(
 
 
 @kernel
-def _tally_directly(items: Any, rule: Any, totals: Any) -> None:
-    found, amount = _binned(rule, items[global_id()])
-    if found != NOWHERE:
-        atomic.add(totals, found, amount)
+def _tally_through_cache(items: Any, rule: Any, totals: Any, bits: Const[int], run: Const[int]) -> None:
+    """For more bins than fit. Each slot goes to the first bin that asks for it, and the others use global memory.
+
+    Common bins tend to ask first, and they are the ones whose atomics would otherwise queue up.
+    """
+    owners, slots = shared(u32, 1 << bits), shared(totals.dtype, 1 << bits)
+    for slot in range(local_index(), len(slots), group_threads()):
+        owners[slot], slots[slot] = NOWHERE, 0
+    barrier()
+
+    def count(item: Any) -> None:
+        found, amount = _binned(rule, item)
+        if found != NOWHERE:
+            slot = found * _GOLDEN_RATIO >> 32 - bits
+            owner = atomic.load(owners, slot)
+            if owner == NOWHERE:
+                owner = atomic.cas(owners, slot, NOWHERE, found)
+            if owner in (found, NOWHERE):
+                atomic.add(slots, slot, amount)
+            else:
+                atomic.add(totals, found, amount)
+
+    _count_share(items, count, 1, run)
+    barrier()
+    for slot in range(local_index(), len(slots), group_threads()):
+        if owners[slot] != NOWHERE:
+            atomic.add(totals, owners[slot], slots[slot])
 
 
 @kernel(group_size=1)
@@ -158,15 +189,17 @@ def tally(values: Source, weights: Source | None, rule: Any, totals: Array, call
         _add_rows[bins](partial, totals)
     elif element_of(totals) not in (I32, U32, F32):
         _tally_by_scatter(_Bins(items, rule, element_of(totals)), totals, call)
-    elif needed > words:
-        _tally_directly[count](items, rule, totals)
     else:
         threads, run = min(policy.threads, target.limits.max_group_size), widest_run(items)
         run = WIDEST_ACCESS if by_byte and run == LONGEST_RUN else run
         groups = min(policy.groups, ceil_div(count, max(policy.chunk, threads * policy.rows * run)))
-        copy_bits = min(_BANKS, words // needed).bit_length() - 1
-        launch = _tally_in_groups.options(group_size=threads).groups[groups]
-        launch(items, rule, totals, copy_bits, words, policy.rows, run, by_byte)
+        if needed > words:
+            launch = _tally_through_cache.options(group_size=threads).groups[groups]
+            launch(items, rule, totals, (words // 4).bit_length() - 1, run)
+        else:
+            copy_bits = min(_BANKS, words // needed).bit_length() - 1
+            launch = _tally_in_groups.options(group_size=threads).groups[groups]
+            launch(items, rule, totals, copy_bits, words, policy.rows, run, by_byte)
 
 
 def _first(found: int, _: Any) -> int:

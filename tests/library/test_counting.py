@@ -57,6 +57,14 @@ def test_every_device_counts_a_million_equal_values(shoal_device):
     assert histogram(np.full(n + 5, 7, np.uint8), 256, (0, 256))[0][7] == n + 5
 
 
+def test_every_device_counts_skewed_values_in_more_bins_than_fit(shoal_device):
+    rng = np.random.default_rng(0)
+    x = (rng.zipf(1.2, 20_001 if shoal_device.backend == "sim" else 300_001) % 50_000).astype(i32)
+    weights = rng.integers(-2, 3, len(x)).astype(f32)
+    assert_same_bits(bincount(x), np.bincount(x).astype(i32))
+    assert_same_bits(bincount(x, weights), np.bincount(x, weights).astype(f32))
+
+
 @simulated
 @pytest.mark.parametrize(
     ("like", "n", "cases"),
