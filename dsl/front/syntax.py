@@ -52,7 +52,7 @@ class Changes:
     stored: frozenset[str]  # those of `modified` to whose part something is assigned, which counts for tuples too
 
 
-_OWN_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
+_NOT_ENTERED = (ast.Name, ast.Constant, ast.operator, ast.FunctionDef, ast.Lambda, ast.ClassDef)
 _scopes: weakref.WeakKeyDictionary[ast.AST, Scope] = weakref.WeakKeyDictionary()
 _changes: weakref.WeakKeyDictionary[ast.AST, Changes] = weakref.WeakKeyDictionary()
 
@@ -62,16 +62,15 @@ def parameters(node: FunctionNode) -> list[ast.arg]:
     return [*spec.posonlyargs, *spec.args, *spec.kwonlyargs, *filter(None, (spec.vararg, spec.kwarg))]
 
 
-def _within(root: ast.AST) -> Iterator[ast.AST]:
+def _within(root: ast.AST) -> list[ast.AST]:
     """The nodes that belong to the same scope as `root`."""
-    pending = [root]
-    while pending:
-        node = pending.pop()
-        yield node
+    nodes = [root]
+    for node in nodes:
         if isinstance(node, ast.comprehension):
-            pending += [node.iter, *node.ifs]
-        elif not isinstance(node, _OWN_SCOPES):
-            pending += ast.iter_child_nodes(node)
+            nodes += [node.iter, *node.ifs]
+        elif not isinstance(node, _NOT_ENTERED):
+            nodes += ast.iter_child_nodes(node)
+    return nodes
 
 
 def _bound(root: ast.AST) -> Iterator[str]:
@@ -83,7 +82,7 @@ def _bound(root: ast.AST) -> Iterator[str]:
 
 
 def _assignments(body: Sequence[ast.stmt], every: Counter[str]) -> Counter[str]:
-    """The most assignments to each name on one path. `every` counts those on all paths."""
+    """The most assignments to each name on one path. `every` counts those on all paths, and has loops' targets."""
     most: Counter[str] = Counter()
     for statement in body:
         own: Counter[str]
@@ -93,6 +92,8 @@ def _assignments(body: Sequence[ast.stmt], every: Counter[str]) -> Counter[str]:
         elif isinstance(statement, ast.For | ast.While):
             own = Counter(_bound(statement.iter if isinstance(statement, ast.For) else statement.test))
             most.update(_assignments([*statement.body, *statement.orelse], every))
+            if isinstance(statement, ast.For):
+                every.update(dict.fromkeys(_bound(statement.target), 0))
         else:
             own = Counter(_bound(statement))
             if isinstance(statement, ast.AugAssign):
@@ -109,7 +110,7 @@ def scope_of(node: FunctionNode) -> Scope:
         every = given.copy()
         most = given + _assignments(body, every)
         _scopes[node] = Scope(
-            frozenset(given).union(*(_bound(statement) for statement in body)),
+            frozenset(every),
             frozenset(name for name, count in most.items() if count > 1),
             frozenset(name for name, count in every.items() if count > 1),
         )

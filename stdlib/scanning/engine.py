@@ -52,7 +52,7 @@ SELECT = Policies(
 KEYED = Policies("keyed_scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_GPU, cpu=_ON_CPU, emulated=_EMULATED)
 RUNS = Policies(
     "reduce_by_key",
-    gpu=ScanPolicy(256, 54, loads=2, staged=8192),
+    gpu=ScanPolicy(256, 54, loads=2, staged=4096),
     plain_gpu=_PLAIN_GPU,
     cpu=_ON_CPU,
     emulated=replace(_EMULATED, staged=1024),
@@ -70,6 +70,7 @@ class Tiling:
     stride: int
     polls: int
     staged: int
+    second_run: int  # for a span that is read again: shorter, as that path's registers count for every tile
     stall: int
 
 
@@ -112,7 +113,8 @@ def _tiling(
     threads = fitting_threads(min(policy.threads, limits.max_group_size), width, value, limits.max_shared_bytes)
     stride = ceil_div(pieces_in(value, word) * word.size, policy.stride) * policy.stride // word.size
     staged = min(policy.staged, limits.max_shared_bytes // 2) if run > 1 and width > 1 else 0
-    return Tiling(threads, rows, run, threads * rows * run, stride, policy.polls, staged, policy.stall)
+    second_run = max(1, run // policy.loads)
+    return Tiling(threads, rows, run, threads * rows * run, stride, policy.polls, staged, second_run, policy.stall)
 
 
 def _reduce_then_scan(device: Device, job: Job, policy: ScanPolicy, width: int, run: int) -> None:

@@ -19,7 +19,7 @@ from shoal.stdlib.scanning.rows import extended, row_carries, scan_span, seeded,
 
 @kernel
 def scan_tiles(job: Any, status: Any, tiling: Any) -> None:
-    """Each subgroup has a span of its tile. A whole span waits in registers; the one ragged span is read twice."""
+    """Each subgroup has a span of its tile. It waits in registers; a ragged or crowded one is read twice."""
     width, rows, run = lanes.size(), tiling.rows, tiling.run
     span, tiles = width * rows * run, group_count()
     tile = group_id() if target().has("ordered_groups") else _take_ticket(status, tiles)
@@ -49,7 +49,7 @@ def scan_tiles(job: Any, status: Any, tiling: Any) -> None:
         if count == span and not (tiling.staged > 0 and job.is_crowded(total, span)):
             _release(job, first, items, marks, starts, carry, rows, run)
         else:
-            scan_span(job, first, count, carry, width, run, tiling.staged)
+            scan_span(job, first, count, carry, width, tiling.second_run, tiling.staged)
         if job.closes and count == len(job.source) - first and lane_in(width) == 0:
             job.close(extended(job, carry, total)[1])
 
