@@ -24,6 +24,7 @@ from shoal.backends.lower.endless import end_loops_after_errors
 from shoal.backends.lower.grid import lower_grid
 from shoal.backends.lower.guards import lower_guards
 from shoal.backends.lower.minimums import hide_minimums
+from shoal.backends.lower.orders import lower_orders
 from shoal.backends.lower.params import lower_params
 from shoal.backends.lower.pieces import lower_pieces
 from shoal.backends.lower.reporting import lower_reports
@@ -101,7 +102,8 @@ def build(kernel: Kernel, target: Target, grid_class: Hashable, group_size: tupl
 def _lower_for_hardware(kernel: Kernel, target: Target, zero: Var) -> Kernel:
     kernel = _run(lower_params, kernel)
     structural = lower_shared_booleans, lower_subgroups, lower_guards, lower_pieces, lower_atomics, lower_bindings
-    for step in (lower_narrow, *structural, lower_arithmetic, lower_pairs, hide_clamps, hide_minimums):
+    work_arounds = hide_clamps, hide_minimums, lower_orders
+    for step in (lower_narrow, *structural, lower_arithmetic, lower_pairs, *work_arounds):
         kernel = _run(step, kernel, target)
     return _run(hoist_barriers, _run(lower_opaque, kernel, target, zero), target)
 

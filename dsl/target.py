@@ -31,6 +31,7 @@ ABILITIES = frozenset(
 # Faults and habits of a driver, which its portable target shares.
 QUIRKS = frozenset(
     {
+        "fences_as_barriers",  # a memory order or a fence counts as one of the group's barriers
         "group_wide_barriers",  # a subgroup's barrier counts as one of the group's; its lanes run in step anyway
         "loop_budget",  # loops are silently cut short after 65,535 iterations in all
         "miscompiles_min",  # an integer minimum with 1 may be wrong

@@ -20,7 +20,7 @@ _PCI_VENDORS = {
     0x13B5: "arm",
     0x5143: "qualcomm",
 }
-_FIRST_MESA_WITH_SOUND_LOOPS = (26, 2)
+_FIRST_MESA_WITH_SOUND_LOOPS = _FIRST_MESA_WITH_SOUND_FENCES = (26, 2)
 _LAST_MESA_WITH_SOUND_BARRIERS = (22, 3)
 _LAST_LLVM_WITH_SOUND_MIN = 15
 
@@ -61,6 +61,8 @@ def mesa_faults(device_name: str, driver_info: str) -> set[str]:
         faults.add("miscounts_loops")
     if is_software and (not version or version < _FIRST_MESA_WITH_SOUND_LOOPS):
         faults |= {"miscounts_loops", "loop_budget"}
+    if is_software and (not version or version < _FIRST_MESA_WITH_SOUND_FENCES):
+        faults.add("fences_as_barriers")
     if is_software and (not version or version > _LAST_MESA_WITH_SOUND_BARRIERS):
         faults.add("group_wide_barriers")
     if is_software and (llvm := re.search(r"LLVM (\d+)", device_name)) and int(llvm[1]) > _LAST_LLVM_WITH_SOUND_MIN:

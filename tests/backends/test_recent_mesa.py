@@ -61,12 +61,15 @@ def test_a_minimum_with_one(recent_mesa, tmp_path):
     assert run_python(tmp_path, program, MINIMUM, **recent_mesa) == "[]\n"
 
 
+OLD_LAVAPIPE = {"loop_budget", "miscounts_loops", "fences_as_barriers"}
+
+
 @pytest.mark.parametrize(
     ("name", "driver", "faults"),
     [
-        ("llvmpipe (LLVM 15)", "Mesa 22.3.6", {"loop_budget", "miscounts_loops"}),
-        ("llvmpipe LLVM 19", "Mesa 24.2", {"loop_budget", "miscounts_loops", "group_wide_barriers", "miscompiles_min"}),
-        ("llvmpipe", "", {"loop_budget", "miscounts_loops", "group_wide_barriers"}),
+        ("llvmpipe (LLVM 15)", "Mesa 22.3.6", OLD_LAVAPIPE),
+        ("llvmpipe LLVM 19", "Mesa 24.2", OLD_LAVAPIPE | {"group_wide_barriers", "miscompiles_min"}),
+        ("llvmpipe", "", OLD_LAVAPIPE | {"group_wide_barriers"}),
         ("llvmpipe (LLVM 23)", "Mesa 26.2.0", {"group_wide_barriers", "miscompiles_min"}),
         ("AMD Radeon", "radv Mesa 23.0.1", {"miscounts_loops"}),
         ("AMD Radeon", "radv Mesa 26.2.0", set()),

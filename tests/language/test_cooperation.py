@@ -129,6 +129,37 @@ def test_optional_features_work_or_are_named(shoal_device, feature, launch, expe
             launch(x)
 
 
+@pytest.mark.parametrize("step", ["shared", "add", "load and store", "fence"])
+def test_memory_orders_in_uneven_loops_leave_barriers_alone(plain_device, step):
+    if "atomic_order" not in plain_device.features:
+        pytest.skip("the device has no memory orders")
+
+    @kernel(group_size=256)
+    def uneven(trips, counts, out):
+        t, tile = local_id(), shared(i32, 256)
+        tile[t] = 0
+        for _ in range(trips[t]):
+            if step == "shared":
+                tile[t] += 1
+            elif step == "add":
+                atomic.add(counts, t, 1, order="acq_rel")
+            elif step == "load and store":
+                atomic.store(counts, t, atomic.load(counts, t, order="acquire") + 1, order="release")
+            else:
+                atomic.fence("acq_rel")
+                counts[t] += 1
+        atomic.add(counts, t, tile[t], order="release")
+        barrier()
+        tile[t] = t
+        barrier()
+        out[t] = tile[255 - t]
+
+    trips, counts, out = 9 * (np.arange(256) < 8).astype(i32), np.zeros(256, f32), np.zeros(256, i32)
+    uneven[256](trips, counts, out)
+    assert out.tolist() == list(range(256))[::-1]
+    assert counts.tolist() == trips.tolist()
+
+
 def test_shuffles_and_votes(shoal_device):
     @kernel(group_size=64)
     def exchange(delta, out, width):
