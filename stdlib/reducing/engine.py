@@ -177,7 +177,10 @@ def _run_one_pass(device: Device, policy: ReducePolicy, job: Fold, out: Sink, in
 @functools.cache
 def _arrivals(device: Device, word: Scalar) -> Array:
     """A counter that is zero between launches. They run in order, and on a GPU to their end, so one serves all."""
-    return zeros(1, word, device=device)
+    counter = zeros(1, word, device=device)
+    with device._engine.lock:
+        device._engine.wait()  # so that it isn't kept if the fill is lost to an error
+    return counter
 
 
 def _batch(policy: ReducePolicy, element: ValueType, commuting: bool, widest: int, stride: int) -> tuple[int, int]:

@@ -82,7 +82,7 @@ def reduce_in_one_pass(
         total = _group_total(totals, 0, group_count(), last_piece, rows * run // last_run, last_run)
         if local_index() == 0:
             deliver(job, out, 0, total, init, finish)
-            atomic.store(arrivals, 0, 0)
+            arrivals[0] = 0
 
 
 @kernel

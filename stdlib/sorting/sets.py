@@ -117,8 +117,8 @@ def _combine(a: Any, b: Any, keeps: int, order: Order, out: Any, count_out: Any)
     a, b = of_one_type(call.sources[0], call.sources[1], "a", "b")
     checked_order(call, element_of(a), "a", order)
     threads = ceil_div(n, _STEPS)
-    trail = empty(threads * _WORDS, U32, device=call.device)
-    landmarks = empty(ceil_div(n, _STRETCH) + 1, I32, device=call.device)
+    words = empty(threads * _WORDS + ceil_div(n, _STRETCH) + 1, U32, device=call.device)  # one buffer to bind
+    trail, landmarks = words[: threads * _WORDS], words[threads * _WORDS :].view(I32)
     _find_landmarks[landmarks.size](a, b, landmarks, order)
     _follow_merge[threads](a, b, landmarks, trail, keeps, order)
     return select(

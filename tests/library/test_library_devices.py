@@ -122,7 +122,7 @@ def test_reduce_in_one_pass(plain_device, dtype, feature, name):
         assert v != 5
         return v
 
-    with policies("reduce", like="emulated", one_pass=64, items=4, groups=300):
+    with policies("reduce", like="emulated", one_pass=128, items=4, groups=300):
         for n in (2049, 2304, 70_001):
             x = numbers(n, dtype, n)
             with shoal.profile() as profile:

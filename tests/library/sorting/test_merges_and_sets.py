@@ -95,6 +95,11 @@ def test_sets_of_tuples_by_key(reference_device, operation):
     assert_same(result, taken(pair, kept_by(operation, pair[0], a, b, descending=True)))
 
 
+def test_sets_leave_buffers_for_a_key_to_capture(on_portable_sim):
+    p, q, r, s = (shoal.arange(8) for _ in range(4))
+    assert shoal.set_union([1, 2, 5], [2, 7], key=lambda v: p[q[r[s[v]]]]).tolist() == [1, 2, 5, 7]
+
+
 def test_sets_stay_on_the_device_with_count_out(reference_device):
     a, b = shoal.asarray([1, 1, 2, 5]), shoal.asarray([1, 2, 2, 7])
     out, count = shoal.full(4, -1), shoal.empty(1, shoal.i32)
