@@ -37,8 +37,8 @@ _TILE, _SHIFT, _LOWER_HALF = range(3)
 def _claim_slot(counters: Any, first: Any, digit: Any) -> Any:
     """The next free slot for this digit. Lanes with the same digit get theirs in order."""
     peers = (u32(1) << subgroup.lane()) - 1
-    for bit in unroll(8):
-        peers &= ballot_equal(digit & 1 << bit != 0)
+    for bit in (1, 2, 4, 8, 16, 32, 64, 128):
+        peers &= ballot_equal(digit & bit)
     slot = counters[first + digit] + popcount(peers)
     subgroup.barrier()
     atomic.add(counters, first + digit, 1)
