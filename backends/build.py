@@ -23,6 +23,7 @@ from shoal.backends.lower.driver_checks import add_driver_checks
 from shoal.backends.lower.endless import end_loops_after_errors
 from shoal.backends.lower.grid import lower_grid
 from shoal.backends.lower.guards import lower_guards
+from shoal.backends.lower.infinities import hide_infinities
 from shoal.backends.lower.minimums import hide_minimums
 from shoal.backends.lower.orders import lower_orders
 from shoal.backends.lower.params import lower_params
@@ -102,7 +103,7 @@ def build(kernel: Kernel, target: Target, grid_class: Hashable, group_size: tupl
 def _lower_for_hardware(kernel: Kernel, target: Target, zero: Var) -> Kernel:
     kernel = _run(lower_params, kernel)
     structural = lower_shared_booleans, lower_subgroups, lower_guards, lower_pieces, lower_atomics, lower_bindings
-    work_arounds = hide_clamps, hide_minimums, lower_orders
+    work_arounds = hide_clamps, hide_minimums, hide_infinities, lower_orders
     for step in (lower_narrow, *structural, lower_arithmetic, lower_pairs, *work_arounds):
         kernel = _run(step, kernel, target)
     return _run(hoist_barriers, _run(lower_opaque, kernel, target, zero), target)

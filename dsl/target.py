@@ -36,6 +36,7 @@ QUIRKS = frozenset(
         "loop_budget",  # loops are silently cut short after 65,535 iterations in all
         "miscompiles_min",  # an integer minimum with 1 may be wrong
         "miscounts_loops",  # a loop whose counter starts at a constant may be unrolled to the wrong length
+        "narrows_conversions",  # the low word of a float cast to 64 bits comes from a saturating cast to 32
         "reassociates",  # the GLSL compiler regroups and factors any float arithmetic that isn't `precise`
         "slow_conditional_barriers",  # compile time is exponential in barriers under conditions
         "slow_copies",  # its copy command reaches a fraction of a kernel's speed

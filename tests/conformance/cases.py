@@ -131,6 +131,8 @@ def special_cases(dtype):
     if dtype.kind == "f":
         for name, constant in (("min", 1.0), ("max", 0.0), ("max", -np.inf), ("min", np.nan), ("lt", np.inf)):
             yield from (cases[name].fixing(position, value(constant)) for position in (0, 1))
+        for name, constant in (("add", np.inf), ("sub", np.inf), ("mul", -np.inf), ("div", np.inf), ("add", np.nan)):
+            yield cases[name].fixing(1, value(constant))
         yield cases["ne"].fixing(1, value(np.nan))
         yield Case("not lt", "not {0} < {1}", lambda a, b: ~(a < b), 2)
         yield Case("select lt", "{0} if {0} < {1} else {1}", lambda a, b: np.where(a < b, a, b), 2)

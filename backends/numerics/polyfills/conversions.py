@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.dsl.intrinsics import operation, type_of
-from shoal.dsl.language import bitcast
-from shoal.dsl.types import f32, i64, u32, u64
+from shoal.dsl.language import bitcast, opaque
+from shoal.dsl.types import f32, f64, i64, u32, u64
 
 
 def saturate(x: float, T: Any, lowest: int, highest: int) -> Any:
@@ -25,6 +25,13 @@ def float_to_long(x: f32, T: Any) -> Any:
     low = size - high * 2.0**32
     result = T(u64(operation("native_to_int", high, to=u32)) << 32 | u64(operation("native_to_int", low, to=u32)))
     return -result if bitcast(x, u32) >> 31 != 0 else result
+
+
+def double_to_long(x: f64, T: Any) -> Any:
+    size = operation("native_abs", x)
+    high = opaque(operation("native_to_int", size * 2.0**-32, to=u32))  # or a driver could see its own `trunc`
+    result = T(u64(high) << 32 | u64(operation("native_to_int", size - f64(high) * 2.0**32, to=u32)))
+    return -result if operation("native_lt", x, 0.0) else result
 
 
 def unsigned_long_to_float(x: u64) -> f32:
