@@ -53,9 +53,13 @@ def repeatable(function: _Function) -> _Function:
             shortcut = PLANNED.get(key)
         except TypeError:  # an argument can't be hashed
             shortcut = key = None
-        if shortcut is not None:
-            return shortcut.run(storage, out) if shortcut.steps else shortcut.learn(function, args, named, out)
+        if shortcut is not None and shortcut.steps:
+            return shortcut.run(storage, out)
+        if shortcut is not None and not shortcut.is_too_large:
+            return shortcut.learn(function, args, named, out)
         result = function(*args, **named) if out is None else function(*args, out=out, **named)
+        if shortcut is not None:
+            return result
         is_plain = isinstance(x._kind.element, Scalar) and all(map(_is_plain, (*args[1:], *named.values())))
         if key is not None and is_plain and isinstance(result, Array | np.generic):
             if len(PLANNED) >= _MOST_SHORTCUTS:
@@ -84,13 +88,23 @@ class _Listener(Observer):
 
 
 class _Shortcut:
-    __slots__ = ("_device", "_is_single", "_kept", "_layout", "_own", "_reports", "scratch_bytes", "steps")
+    __slots__ = (
+        "_device",
+        "_is_single",
+        "_kept",
+        "_layout",
+        "_own",
+        "_reports",
+        "is_too_large",
+        "scratch_bytes",
+        "steps",
+    )
 
     def __init__(self, device: Device, result: Any) -> None:
         self._device, self._is_single = device, not isinstance(result, Array)
         self._layout: Layout = contiguous(value_type(result.dtype), result.shape)
         self.steps: Callable[[Any, Any], None] | None = None
-        self.scratch_bytes = 0
+        self.scratch_bytes, self.is_too_large = 0, False
 
     def learn(self, function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any], out: Any) -> Any:
         result, listener = allocate(self._device, self._layout) if out is None else out, _Listener()
@@ -103,7 +117,8 @@ class _Shortcut:
         names = {args[0]._storage: "x", result._storage: "out"}
         kept = {storage for issued in listener.heard for storage in issued.storages if storage not in names}
         needed = sum(storage.size for storage in kept)
-        if needed <= _MOST_SCRATCH // 4:
+        self.is_too_large = needed > _MOST_SCRATCH // 4
+        if not self.is_too_large:
             with self._device._engine.lock:
                 if needed + sum(other.scratch_bytes for other in list(PLANNED.values())) > _MOST_SCRATCH:
                     PLANNED.clear()

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -31,6 +32,7 @@ from support.folds import (
 import shoal
 from shoal.backends.sim.driver import DEFAULT_TARGET
 from shoal.runtime.devices import simulator
+from shoal.stdlib.base import shortcuts
 
 
 def for_sizes(check, count=8, least=0):
@@ -195,6 +197,16 @@ def test_repeated_calls_see_their_own_data(shoal_device):
         assert_same(shoal.reduce(x), host.sum(dtype=np.int32))
         assert shoal.inclusive_scan(x, out=out) is out
         assert_same((scan, out), (host.cumsum(dtype=np.int32),) * 2)
+
+
+def test_a_call_with_too_much_scratch_to_keep_is_watched_only_once(sim_device, monkeypatch):
+    monkeypatch.setattr(shortcuts, "_MOST_SCRATCH", 0)
+    host = numbers(3001, "i4", 0)
+    x = shoal.asarray(host)
+    with mock.patch.object(shortcuts, "attach", wraps=shortcuts.attach) as watching:
+        for _ in range(4):
+            assert_same(shoal.inclusive_scan(x), host.cumsum(dtype=np.int32))
+    assert watching.call_count == 1
 
 
 def test_scan_in_place(shoal_device):
