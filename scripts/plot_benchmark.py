@@ -46,6 +46,7 @@ def throughput(card: str, rows: list[dict[str, Any]]) -> Figure:
             rates = {row["size"]: row["size"] / row["seconds"] for row in own if row["device"] == device}
             axes.loglog(list(rates), list(rates.values()), color=colour, label=device)
         axes.set_xscale("log", base=2)
+        axes.set_xticks([size for size in peer if size.bit_length() % 4 == 3])
         axes.set(title=job, xlabel="elements")
     figure.axes[0].set_ylabel("elements a second")
     figure.axes[0].legend(frameon=False)
