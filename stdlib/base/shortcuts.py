@@ -53,13 +53,13 @@ def repeatable(function: _Function) -> _Function:
             shortcut = PLANNED.get(key)
         except TypeError:  # an argument can't be hashed
             shortcut = key = None
-        if shortcut is not None and shortcut.steps:
-            return shortcut.run(storage, out)
-        if shortcut is not None and not shortcut.is_too_large:
-            return shortcut.learn(function, args, named, out)
-        result = function(*args, **named) if out is None else function(*args, out=out, **named)
         if shortcut is not None:
-            return result
+            if shortcut.steps:
+                return shortcut.run(storage, out)
+            if not shortcut.is_too_large:
+                return shortcut.learn(function, args, named, out)
+            key = None
+        result = function(*args, **named) if out is None else function(*args, out=out, **named)
         is_plain = isinstance(x._kind.element, Scalar) and all(map(_is_plain, (*args[1:], *named.values())))
         if key is not None and is_plain and isinstance(result, Array | np.generic):
             if len(PLANNED) >= _MOST_SHORTCUTS:

@@ -38,8 +38,9 @@ def _is_word_sum(op: Operator, value: Any) -> bool:
     return type_of(value) in (i32, u32) and (op is add or op is operator.add or op is np.add)
 
 
-def doublings(width: int) -> tuple[int, ...]:
-    return tuple(1 << k for k in range((width - 1).bit_length()))
+def doublings(width: int, first: int = 1) -> tuple[int, ...]:
+    """The powers of two from `first`, which is one of them, that are below `width`."""
+    return tuple(1 << k for k in range(int(first).bit_length() - 1, int(width - 1).bit_length()))
 
 
 def _rake_length(count: int) -> int:

@@ -9,15 +9,12 @@ from shoal.dsl.intrinsics import assume, group_threads, local_index, static, typ
 from shoal.dsl.language import barrier, group_id, shared
 from shoal.stdlib.base.algebra import Operator
 from shoal.stdlib.base.elements import fold_tree
+from shoal.stdlib.base.teams import doublings
 
 
 def power_of_two_above(n: int) -> int:
     """The least that is at least `n`."""
     return 1 << max(n - 1, 0).bit_length()
-
-
-def _doublings(start: int, stop: int) -> tuple[int, ...]:
-    return tuple(1 << k for k in range(int(start).bit_length() - 1, int(stop).bit_length() - 1))
 
 
 def _stages(width: int, team: int) -> tuple[tuple[int, int], ...]:
@@ -40,7 +37,7 @@ def lanes_among(team: int) -> int:
 
 def fold_across_lanes(value: Any, op: Operator, nearest: int, width: int) -> Any:
     """The total, in each of them, of the lanes that are multiples of `nearest` apart within `width`."""
-    for distance in static(_doublings, nearest, width):
+    for distance in static(doublings, width, nearest):
         value = op(value, lanes.shuffle_xor(value, distance))
     return value
 

@@ -54,13 +54,15 @@ def write_run(job: Any, first: int, items: Any, marks: Any, carry: Any, write: A
     return True, totals[-1]
 
 
-def write_row(job: Any, first: int, items: Any, marks: Any, carry: Any, live: int, width: int) -> Any:
+def write_row(
+    job: Any, first: int, items: Any, marks: Any, carry: Any, live: int, width: int, write: Any = None
+) -> Any:
     """`first` is the place of this lane's run. Gives the carry out of the row."""
     if width == 1:
-        return write_run(job, first, items, marks, carry)
+        return write_run(job, first, items, marks, carry, write)
     start, after = row_carries(job, items, marks, carry, live, width)
     if lanes.lane() < live:
-        write_run(job, first, items, marks, start)
+        write_run(job, first, items, marks, start, write)
     return after
 
 
@@ -74,9 +76,7 @@ def scan_span(job: Any, first: int, count: int, carry: Any, width: int, run: int
         for r in range(rows):
             place = first + r * row + lane * run
             items, marks = job.read(place, run)
-            start, after = row_carries(job, items, marks, (has_total or r > 0, total), width, width)
-            own = write_run(job, place, items, marks, start, write)
-            total = (own if width == 1 else after)[1]
+            total = write_row(job, place, items, marks, (has_total or r > 0, total), width, width, write)[1]
     for done in range(rows * row, count, width):
         place, live = first + done + lane, min(count - done, width)
         items, marks = job.read(place, 1) if width == 1 or lane < live else ((zero_of(job.item),), (False,))

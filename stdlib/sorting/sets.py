@@ -20,14 +20,15 @@ from shoal.stdlib.base.views import View, element_of
 from shoal.stdlib.scanning.marks import Masked
 from shoal.stdlib.scanning.selections import select
 from shoal.stdlib.sorting.checks import checked_order, make_order, of_one_type, total_length
-from shoal.stdlib.sorting.merge_path import first_failing, split, split_far
+from shoal.stdlib.sorting.merge_path import first_failing, split
 from shoal.stdlib.sorting.order import Order
+from shoal.stdlib.sorting.tile_merge import JOB_WORDS, plan_merge, read_job
 
 _ONLY_A, _MATCHED_A, _ONLY_B = 1, 2, 4  # what an operation keeps
 _STEPS = 32
 _A_START, _FROM_B, _KEPT = range(3)  # a thread's words of the trail
 _WORDS = 3
-_STRETCH = 128 * _STEPS  # steps between landmarks, which narrow each thread's search
+_STRETCH = 128 * _STEPS  # steps in each job of the merge's plan, which narrows each thread's search
 
 
 class _Merged(View):
@@ -58,28 +59,16 @@ def _run_start(x: Any, stop: Any, element: Any, order: Any) -> Any:
     return first_failing(max(stop - reach - reach, 0), stop - reach, lambda i: order.precedes(x[i], element))
 
 
-@kernel
-def _find_landmarks(a: Any, b: Any, landmarks: Any, order: Any) -> None:
-    """How much of `a` the merge has taken at the start of each stretch, and at the end."""
-    steps = len(a) + len(b) if global_id() == len(landmarks) - 1 else global_id() * _STRETCH
-    landmarks[global_id()] = split_far(0, len(a), 0, len(b), steps, _STRETCH, lambda j, i: order.precedes(b[j], a[i]))[
-        0
-    ]
-
-
-def _start_of(a: Any, b: Any, landmarks: Any, first: Any, order: Any) -> tuple[Any, Any]:
-    start = first - first % _STRETCH
-    steps, i = min(_STRETCH, len(a) + len(b) - start), landmarks[first // _STRETCH]
-    from_a = max(min(landmarks[first // _STRETCH + 1] - i, steps), 0)  # an inconsistent order can go backwards
-    j = start - i
+def _start_of(a: Any, b: Any, jobs: Any, first: Any, order: Any) -> tuple[Any, Any]:
+    i, j, start, steps, from_a = read_job(jobs, first // _STRETCH, len(jobs) // JOB_WORDS)
     return split(i, i + from_a, j, j + (steps - from_a), first - start, lambda j, i: order.precedes(b[j], a[i]))
 
 
 @kernel
-def _follow_merge(a: Any, b: Any, landmarks: Any, trail: Any, keeps: i32, order: Any) -> None:
+def _follow_merge(a: Any, b: Any, jobs: Any, trail: Any, keeps: i32, order: Any) -> None:
     """Neighbouring threads read different lines, so the next element of each side is held rather than read again."""
     first, words = global_id() * _STEPS, global_id() * _WORDS
-    i, j = _start_of(a, b, landmarks, first, order)
+    i, j = _start_of(a, b, jobs, first, order)
     trail[words + _A_START] = u32(i)
     next_a = a[i] if i < len(a) else b[j]
     next_b = b[j] if j < len(b) else next_a
@@ -117,10 +106,11 @@ def _combine(a: Any, b: Any, keeps: int, order: Order, out: Any, count_out: Any)
     a, b = of_one_type(call.sources[0], call.sources[1], "a", "b")
     checked_order(call, element_of(a), "a", order)
     threads = ceil_div(n, _STEPS)
-    words = empty(threads * _WORDS + ceil_div(n, _STRETCH) + 1, U32, device=call.device)  # one buffer to bind
-    trail, landmarks = words[: threads * _WORDS], words[threads * _WORDS :].view(I32)
-    _find_landmarks[landmarks.size](a, b, landmarks, order)
-    _follow_merge[threads](a, b, landmarks, trail, keeps, order)
+    stretches = ceil_div(n, _STRETCH)
+    words = empty(stretches * JOB_WORDS + threads * _WORDS, U32, device=call.device)  # one buffer to bind
+    jobs, trail = words[: stretches * JOB_WORDS].view(I32), words[stretches * JOB_WORDS :]
+    plan_merge[stretches](a, b, jobs, _STRETCH, order)
+    _follow_merge[threads](a, b, jobs, trail, keeps, order)
     return select(
         call, _Merged((a, b, trail), (n,), element_of(a)), Masked(_Kept((trail,), (n,), BOOL)), out, count_out
     )

@@ -50,6 +50,16 @@ def plan_merge(a: Any, b: Any, jobs: Any, size: Const[int], order: Any) -> None:
     jobs[job + _A_STOP] = -1 if left > size else len(a)
 
 
+def read_job(jobs: Any, tile: Any, tiles: Any) -> tuple[Any, Any, Any, Any, Any]:
+    """Where a tile's two runs continue, the start and length of its output, and how much of that is from the first."""
+    job = tile * JOB_WORDS
+    a, b, start, count = load(jobs, job, 4)
+    a_stop, following = jobs[job + _A_STOP], jobs[min(tile + 1, tiles - 1) * JOB_WORDS]
+    # An inconsistent order can make the jobs go backwards.
+    from_a = max(min((following if a_stop < 0 else a_stop) - a, count), 0)
+    return a, b, start, count, from_a
+
+
 def _pick(pair: Any, is_b: Any, index: Any) -> Any:
     """An element of one of two sequences, or of the only one if both runs are parts of it."""
     if len(pair) == 1:
@@ -70,10 +80,7 @@ def merge_tiles(
 ) -> None:
     """`keys` is a tuple of one or two sequences, and `values` another, or None."""
     job = group_id() * JOB_WORDS
-    a, b, start, count = load(jobs, job, 4)
-    a_stop, following = jobs[job + _A_STOP], jobs[min(group_id() + 1, group_count() - 1) * JOB_WORDS]
-    # An inconsistent order can make the jobs go backwards.
-    from_a = max(min((following if a_stop < 0 else a_stop) - a, count), 0)
+    a, b, start, count, from_a = read_job(jobs, group_id(), group_count())
     if is_segmented:
         if jobs[job + _STATE] == _SETTLED:
             return

@@ -78,7 +78,7 @@ def test_set_operations(shoal_device):
 
 
 @pytest.mark.parametrize("values", [2, 300, 30_000])
-def test_sets_across_landmarks(reference_device, values):
+def test_sets_across_stretches(reference_device, values):
     """Runs of equal elements that span several stretches, that span threads, and that hardly occur."""
     for n in (8192, 13_001):
         x = np.random.default_rng(n).integers(values, size=n, dtype=np.int32)
