@@ -151,7 +151,7 @@ def test_reduce_in_one_pass(plain_device, dtype, feature, name):
     ],
 )
 def test_calls_that_cannot_fail_leave_no_report_to_fetch(sim_device, call):
-    """Fetching one costs a small call a fifth of its time."""
+    """Fetching one adds a copy to the next wait."""
     x = shoal.asarray(numbers(5000, "u4", 0))
     sim_device.synchronize()
     call(x)
