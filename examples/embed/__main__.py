@@ -32,6 +32,17 @@ def _parser(default_model: str) -> argparse.ArgumentParser:
     return parser
 
 
+def read_sentences(path: Path) -> list[str]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} isn't UTF-8: save it again in that encoding") from None
+    sentences = [line.strip() for line in lines if line.strip()]
+    if not sentences:
+        raise ValueError(f"{path} has no sentences")
+    return sentences
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if not all(map(importlib.util.find_spec, ("safetensors", "tokenizers", "huggingface_hub"))):
         print("error: this example needs the chat extra: pip install '.[chat]'", file=sys.stderr)
@@ -41,9 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     options = _parser(DEFAULT_MODEL).parse_args(argv)
     try:
-        sentences = [line for line in options.sentences.read_text(encoding="utf-8").splitlines() if line.strip()]
-        if not sentences:
-            raise ValueError(f"{options.sentences} has no sentences")
+        sentences = read_sentences(options.sentences)
         device = shoal.device(options.device)
         if options.command == "export":
             with shoal.device(f"{str(device).partition('+')[0]}+portable"):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import shoal
 
@@ -14,6 +16,8 @@ from .model import PRECISIONS
 
 _PAGE = Path(__file__).with_name("page")
 _INDEX = "sentences.json"
+_RECORD = "site.json"  # the SHA-256 of each file that was written here, outside the exports
+_RECORD_FORMAT = {"format": "shoal.examples.embed", "version": 1}
 _ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"
 _ONNX_FILES = {"f32.onnx": "onnx/model.onnx", "int8.onnx": "onnx/model_quantized.onnx"}
 _RUNTIME_FILES = ("ort.webgpu.min.mjs", "ort-wasm-simd-threaded.asyncify.mjs", "ort-wasm-simd-threaded.asyncify.wasm")
@@ -23,9 +27,9 @@ def write_site(folder: Path, model: str, sentences: Sequence[str], tokens: int, 
     """The default device has to be a portable one. `onnxruntime` is the `dist` folder of onnxruntime-web."""
     if not 3 <= tokens <= MOST_TOKENS:
         raise ValueError(f"the tokens must be from 3 to {MOST_TOKENS}, not {tokens}")
-    if folder.exists() and any(folder.iterdir()) and not (folder / "f32" / "manifest.json").exists():
-        raise FileExistsError(f"{folder} holds other files: name a new or empty folder")
-    peer_files = _peer_files(model, onnxruntime) if onnxruntime else {}
+    copied = {path.name: path for path in _PAGE.iterdir()}
+    copied |= _peer_files(model, onnxruntime) if onnxruntime else {}
+    _require_replaceable(folder, copied)
     ids, lengths = shoal.zeros((1, tokens), shoal.i32), shoal.ones(1, shoal.i32)
     for precision in PRECISIONS:
         embedder = Embedder(model, precision)
@@ -38,12 +42,61 @@ def write_site(folder: Path, model: str, sentences: Sequence[str], tokens: int, 
                 "vocabulary": list(embedder.vocabulary.items()),
                 "sentences": list(sentences),
                 "vectors": embedder.embed(sentences).astype(float).round(6).tolist(),
-                "has_onnxruntime": bool(peer_files),
+                "has_onnxruntime": bool(onnxruntime),
             }
     (folder / _INDEX).write_text(json.dumps(index))
-    for name, source in {**{path.name: path for path in _PAGE.iterdir()}, **peer_files}.items():
+    for name, source in copied.items():
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(source, folder / name)
+    digests = _recorded_digests(folder) | {name: _digest(folder / name) for name in (_INDEX, *copied)}
+    (folder / _RECORD).write_text(json.dumps({**_RECORD_FORMAT, "files": digests}))
+
+
+def _require_replaceable(folder: Path, copied: Mapping[str, Path]) -> None:
+    """Raises unless each of the page's files is missing, or is as an earlier run left it. Exports check their own."""
+    if folder.exists() and any(folder.iterdir()) and not (folder / "f32" / "manifest.json").exists():
+        raise FileExistsError(f"{folder} holds other files: name a new or empty folder")
+    recorded = _recorded_digests(folder)
+    for name in (_INDEX, *copied):
+        path = folder / name
+        if not path.exists() or _digest(path) == recorded.get(name):
+            continue
+        # The first release kept no record, so its files are known by their contents.
+        is_ours = _digest(path) == _digest(copied[name]) if name in copied else not recorded and _is_index(path)
+        if not is_ours:
+            raise _in_the_way(path)
+
+
+def _recorded_digests(folder: Path) -> dict[str, str]:
+    path = folder / _RECORD
+    if not path.exists():
+        return {}
+    record = _as_dumped(path)
+    if record != {**_RECORD_FORMAT, "files": record.get("files")}:
+        raise _in_the_way(path)
+    return dict(record["files"])
+
+
+def _is_index(path: Path) -> bool:
+    return list(_as_dumped(path)) == ["tokens", "vocabulary", "sentences", "vectors", "has_onnxruntime"]
+
+
+def _as_dumped(path: Path) -> dict[str, Any]:
+    """The file's object, or an empty one unless the file is just what `json.dumps` writes."""
+    data = path.read_bytes()
+    try:
+        value = json.loads(data)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) and json.dumps(value).encode() == data else {}
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _in_the_way(path: Path) -> FileExistsError:
+    return FileExistsError(f"{path} isn't as an export left it, so it is kept: move it, or export to another folder")
 
 
 def _peer_files(model: str, onnxruntime: Path) -> dict[str, Path]:

@@ -12,11 +12,16 @@ from typing import Any
 
 FORMAT, VERSION = "shoal.export", 1
 MANIFEST = "manifest.json"
+_CHECKSUM = "checksum"  # the SHA-256 of the manifest's text without this key
+_FIRST_KEYS = (
+    *("format", "version", "inputs", "outputs", "buffers", "commands"),
+    *("shaders", "report_layout", "messages", "weight_bytes", "files"),
+)
 
 
 def write_export(folder: Path, manifest: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
     digests = {name: _digest(data) for name, data in files.items()}
-    text = _as_json({"format": FORMAT, "version": VERSION, **manifest, "files": digests})
+    text = _with_checksum({"format": FORMAT, "version": VERSION, **manifest, "files": digests})
     earlier = _earlier_files(folder)
     for name, digest in digests.items():
         if os.path.lexists(folder / name) and not _holds(folder / name, digest, earlier.get(name)):
@@ -38,12 +43,24 @@ def _earlier_files(folder: Path) -> dict[str, Any]:
     if not os.path.lexists(path):
         return {}
     try:
-        manifest = json.loads(path.read_bytes())
-        if manifest["format"] == FORMAT:
+        data = path.read_bytes()
+        manifest = json.loads(data)
+        if manifest["format"] == FORMAT and data == _as_written(manifest).encode():
             return dict(manifest["files"])
     except (OSError, ValueError, LookupError, TypeError):
         pass
     raise _in_the_way(path)
+
+
+def _as_written(manifest: Mapping[str, Any]) -> str:
+    """The text that an export gives these contents. The first release wrote no checksum, so only its form is known."""
+    if _CHECKSUM in manifest:
+        return _with_checksum({key: value for key, value in manifest.items() if key != _CHECKSUM})
+    return _as_json({key: manifest[key] for key in _FIRST_KEYS})
+
+
+def _with_checksum(manifest: Mapping[str, Any]) -> str:
+    return _as_json({**manifest, _CHECKSUM: _digest(_as_json(manifest).encode())})
 
 
 def _holds(path: Path, *digests: str | None) -> bool:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -136,6 +138,37 @@ def test_a_new_export_replaces_only_the_last_one(tmp_path):
     written = {*json.loads((tmp_path / "manifest.json").read_text())["files"], "manifest.json"}
     assert "00-copy.wgsl" not in written
     assert set(os.listdir(tmp_path)) == written | {"index.html", "01-copy_positive.wgsl"}
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text.replace('"name": "x"', '"name": "mine"'),
+        lambda text: text.replace("{", '{\n "note": "mine",', 1),
+        lambda text: json.dumps(json.loads(text), indent=2),
+    ],
+)
+def test_an_edited_manifest_is_kept(tmp_path, edit):
+    step, x, y = doubling()
+    step.export(tmp_path, {"x": x}, {"y": y})
+    manifest = tmp_path / "manifest.json"
+    manifest.write_text(edited := edit(manifest.read_text()))
+    with pytest.raises(FileExistsError, match=r"manifest\.json"):
+        step.export(tmp_path, {"x": x}, {"y": y})
+    assert manifest.read_text() == edited
+
+
+def test_an_export_of_the_first_release_is_replaced_unless_it_was_edited(tmp_path):
+    step, x, y = doubling()
+    shutil.copytree(Path(__file__).with_name("version_1"), tmp_path, dirs_exist_ok=True)
+    manifest = tmp_path / "manifest.json"
+    original = manifest.read_text()
+    manifest.write_text(original.replace("{", '{\n "note": "mine",', 1))
+    with pytest.raises(FileExistsError, match=r"manifest\.json"):
+        step.export(tmp_path, {"x": x}, {"y": y})
+    manifest.write_text(original)
+    step.export(tmp_path, {"x": x}, {"y": y})
+    assert not (tmp_path / "00-look_up.wgsl").exists()
 
 
 @pytest.mark.parametrize("name", ["index.js", "manifest.json", "weights.bin"])
