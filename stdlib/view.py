@@ -12,7 +12,7 @@ from shoal.stdlib.base.algebra import Function
 from shoal.stdlib.base.functions import mapped_type, typed_value
 from shoal.stdlib.base.operands import as_source, device_for
 from shoal.stdlib.base.shapes import checked_length, require_axis, require_integers
-from shoal.stdlib.base.views import Constant, Iota, Map, Reverse, Take, View, element_of
+from shoal.stdlib.base.views import Constant, Iota, LastingMap, Reverse, Take, View, element_of
 
 __all__ = ["constant", "iota", "map", "reverse", "take"]
 
@@ -21,7 +21,7 @@ def map(x: Any, f: Function) -> View:
     """`f` of each element. For a tuple of arrays, `f` takes one argument from each."""
     device = device_for({"x": x})
     source = as_source(x, "x", device)
-    return Map(source, f, mapped_type(f, element_of(source), device, "f"))
+    return LastingMap(source, f, mapped_type(f, element_of(source), device, "f"))
 
 
 def iota(n: int, start: Any = 0, step: Any = 1) -> View:

@@ -6,10 +6,14 @@ import copy
 import math
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from shoal.dsl.arguments import LazyArray
-from shoal.dsl.intrinsics import assume, require, type_of, zero_of
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.intrinsics import assume, require, static, type_of, zero_of
 from shoal.dsl.language import load, unroll
-from shoal.dsl.types import ValueType, public_type, tuple_type
+from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import ValueType, leaves, public_type, tuple_type, value_type
 from shoal.runtime.arrays import Array
 from shoal.runtime.creation import asarray
 from shoal.runtime.devices import Device
@@ -105,6 +109,37 @@ class Map(View):
 
     def _run(self, first: int, count: int) -> tuple[Any, ...]:
         return tuple(cast(apply(self._function, v), self._element) for v in load(self._sources[0], first, count))
+
+
+class LastingMap(Map):
+    """A map that the user keeps. Its type was settled when it was made, but its function's captures may change."""
+
+    def _at(self, *index: int) -> Any:
+        return self._mapped(self._sources[0][index])
+
+    def _run(self, first: int, count: int) -> tuple[Any, ...]:
+        return tuple(self._mapped(v) for v in load(self._sources[0], first, count))
+
+    def _mapped(self, element: Any) -> Any:
+        result = apply(self._function, element)
+        static(_require_holds, self._element, type_of(result))
+        return cast(result, self._element)
+
+
+def _require_holds(element: ValueType, dtype: Any) -> None:
+    """Refuses a result that the view's type would truncate or narrow."""
+    result = value_type(dtype)
+    old, new = ([scalar for scalar, _ in leaves(kind)] for kind in (element, result))
+    if len(old) != len(new) or not all(map(_holds, old, new)):
+        raise CompileError(
+            f"this view's function returned {element} when view.map made it, and now returns {result}",
+            hint="something that it captures has changed type: call view.map again, or cast the function's result",
+        )
+
+
+def _holds(old: Scalar, new: Scalar) -> bool:
+    is_same_width_float = old.is_float and new.is_int and old.size >= new.size
+    return is_same_width_float or np.can_cast(new.dtype, old.dtype)
 
 
 class Cast(View):
