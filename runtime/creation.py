@@ -14,10 +14,12 @@ from shoal.runtime.arrays import Array, allocate
 from shoal.runtime.devices import DeviceLike
 from shoal.runtime.devices import device as find_device
 from shoal.runtime.elements import element_type, to_host_array
+from shoal.runtime.interop.pytorch import graph_break
 from shoal.runtime.layout import as_shape, contiguous
 from shoal.runtime.transfers import clear, upload, whole_words
 
 
+@graph_break
 def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """The data on a device. An `Array` that already has this type and device is returned as it is.
 
@@ -47,6 +49,7 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array
     return result
 
 
+@graph_break
 def from_dlpack(data: Any, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
     """Another library's tensor: in the same memory where the device can share it, and else a copy.
 

@@ -14,10 +14,11 @@ from typing import Any, TypeAlias
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import Limits, Target
 from shoal.runtime import discovery
+from shoal.runtime.blocks import Block
 from shoal.runtime.discovery import BACKENDS, Place
 from shoal.runtime.engine import FORKED, Engine
 from shoal.runtime.inbox import Inbox
-from shoal.runtime.observers import watching
+from shoal.runtime.observers import observers, watching
 from shoal.runtime.pool import Storage, size_class
 
 
@@ -64,11 +65,14 @@ class Device:
             self._inbox.synchronize()
 
     def __enter__(self) -> Device:
-        _entered.set((*_entered.get(), self))
+        Block(_entered, self)
         return self
 
     def __exit__(self, *error: object) -> None:
-        _entered.set(_entered.get()[:-1])
+        for block in reversed(_entered.get()):
+            if block.value is self:
+                block.end()
+                return
 
     def __str__(self) -> str:
         return self._spec
@@ -90,14 +94,15 @@ class Device:
             self._require_room(size)
             rounded = most
         storage = self._engine.allocate(self, rounded)
-        for observer in watching.get():
-            observer.allocated(storage, size)
+        if watching.get():
+            for observer in observers():
+                observer.allocated(storage, size)
         return storage
 
 
 DeviceLike: TypeAlias = Device | str | None
 
-_entered: ContextVar[tuple[Device, ...]] = ContextVar("shoal_devices", default=())
+_entered: ContextVar[tuple[Block[Device], ...]] = ContextVar("shoal_devices", default=())
 _opening = threading.RLock()
 _opened: dict[tuple[Place, str], Device] = {}
 _failures: dict[Place, str] = {}
@@ -112,8 +117,9 @@ def device(spec: DeviceLike = None) -> Device:
     if type(spec) is Device:
         return spec
     if spec is None:
-        if entered := _entered.get():
-            return entered[-1]
+        for block in _entered.get()[::-1]:
+            if entered := block.value:
+                return entered
         spec = os.environ.get("SHOAL_DEVICE", "")
     elif not isinstance(spec, str):
         raise TypeError(f"a device is given as a Device or a string such as 'vulkan', not {type(spec).__name__}")
@@ -234,10 +240,13 @@ def _drain() -> None:
             continue
         try:
             opened._engine.lock.acquire()  # for good, so that daemon threads launch nothing more
-            opened.synchronize()
+            errors = opened._inbox.drain()
+            opened._engine.tidy()
         except KeyboardInterrupt:
             return
-        except Exception as error:
+        except Exception as failure:
+            errors = [failure]
+        for error in errors:
             print(f"Shoal: a kernel on {opened} failed unnoticed. {type(error).__name__}: {error}", file=sys.stderr)
 
 

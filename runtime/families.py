@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shoal.dsl.arguments import LazyArray, StoredArray
 from shoal.dsl.diagnostics import CompileError, Span
 from shoal.dsl.target import Target
+from shoal.runtime.arrays import Array
 from shoal.runtime.devices import Device, device
 from shoal.runtime.grids import Grid, group_shape
+from shoal.runtime.interop.regions import host_region
 from shoal.runtime.pool import Storage
 
 if TYPE_CHECKING:
@@ -92,7 +94,9 @@ class Shelf:
         from shoal.runtime.plans import make_plan
 
         compiled, where = self.family.compile_for_arrays(function, args, self.rank, self.whole_groups)
-        return make_plan(compiled, where, group_shape(self.family.settings.group_size, self.rank))
+        return make_plan(
+            compiled, where, group_shape(self.family.settings.group_size, self.rank), _joins_shared(function)
+        )
 
 
 class Family:
@@ -113,10 +117,20 @@ class Family:
         where = common_device(devices_in([use.given for use in compiled.trace.arrays])) or device()
         if where is not guess:
             compiled = self.compile(function, args, where._target, rank, whole_groups)
+        given = [use.given for use in compiled.trace.arrays]
+        storages = [array._storage for array in given if isinstance(array, Array)]
+        if len(storages) < len(given) and _joins_shared(function) and any(map(host_region, storages)):
+            compiled = self.compile(function, args, where._target, rank, whole_groups, storages)
         return compiled, where
 
     def compile(
-        self, function: FunctionType, args: tuple[Any, ...], target: Target, rank: int, whole_groups: bool
+        self,
+        function: FunctionType,
+        args: tuple[Any, ...],
+        target: Target,
+        rank: int,
+        whole_groups: bool,
+        beside: Sequence[Storage] = (),
     ) -> Compiled:
         from shoal.dsl.front.entry import Options, compile_kernel
         from shoal.dsl.front.trace import History
@@ -124,11 +138,12 @@ class Family:
 
         group_size, checked, fast_math = self.settings
         options = Options(group_shape(group_size, rank), checked, fast_math)
+        lay_out = functools.partial(stage, beside=beside)
         with _compiling:
             self._history = self._history or History()
             self.compilations += 1
             return compile_kernel(
-                function, args, target, options, rank, self._history, stage, whole_groups=whole_groups
+                function, args, target, options, rank, self._history, lay_out, whole_groups=whole_groups
             )
 
 
@@ -140,6 +155,14 @@ def _family(identity: int, code: CodeType, settings: Settings) -> Family:
 def family_of(code: CodeType, settings: Settings) -> Family:
     """Equal code objects can come from different files, so identity is part of the key."""
     return _family(id(code), code, settings)
+
+
+def _joins_shared(function: FunctionType) -> bool:
+    """Whether a NumPy array and an `Array` in the same memory are one buffer to this kernel.
+
+    The library's kernels get a copy instead, as they promise to read all their inputs before they write.
+    """
+    return not str(function.__module__).startswith("shoal.")
 
 
 def _likely_device(function: FunctionType, args: tuple[Any, ...]) -> Device:

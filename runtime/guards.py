@@ -28,16 +28,19 @@ def host_uses(trace: Trace) -> list[ArrayUse]:
     return [use for use in trace.arrays if isinstance(use.given, np.ndarray)]
 
 
-def guard_lines(trace: Trace, device: Device | None, scope: dict[str, Any]) -> list[str]:
+def guard_lines(trace: Trace, device: Device | None, scope: dict[str, Any], joins_shared: bool = False) -> list[str]:
     """Lines that return None unless the compilation applies to `f` and `args`. They add what they need to `scope`.
 
-    They leave buffer k's storage in `s{k}`, and any NumPy arrays, staged but not yet copied, in `staged`.
+    They leave buffer k's storage in `s{k}`, and any NumPy arrays, staged but not yet copied, in `staged`. With
+    `joins_shared`, those that lie in the memory of one of the `Array`s are staged in its storage.
     """
     scope.update(trace.constants, device=device, default_device=find_device, stage=stage)
     lines = list(trace.lines)
     names = {use: use.slot for use in trace.arrays}
     if hosted := host_uses(trace):
-        lines.append(f"staged = stage(({''.join(f'{use.slot}, ' for use in hosted)}))")
+        given = "".join(f"{use.slot}, " for use in hosted)
+        beside = "".join(f"{use.slot}._storage, " for use in trace.arrays if joins_shared and use not in hosted)
+        lines.append(f"staged = stage(({given}), ({beside}))")
         names.update({use: f"staged[{k}]" for k, use in enumerate(hosted)})
     if device and len(hosted) == len(trace.arrays):
         lines.append("if default_device() is not device: return None")
@@ -48,7 +51,7 @@ def guard_lines(trace: Trace, device: Device | None, scope: dict[str, Any]) -> l
         storage = f"s{number}"
         faults = [f"{names[use]}._storage is not {storage}" for use in others]
         faults += [f"{storage} is s{earlier}" for earlier in range(number)]
-        faults += [f"{storage}.device is not device"] if device and first not in hosted else []
+        faults += [f"{storage}.device is not device"] if device and not {first, *others} <= {*hosted} else []
         lines.append(f"{storage} = {names[first]}._storage")
         lines += [f"if {' or '.join(faults)}: return None"] if faults else []
     return ["try:", *(f"    {line}" for line in lines or ["pass"]), "except Exception: return None"]

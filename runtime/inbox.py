@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from shoal.backends.interface import Buffer
+from shoal.backends.interface import Buffer, Part
 from shoal.dsl.diagnostics import ShoalError
+from shoal.runtime.callers import Caller, current
 from shoal.runtime.engine import Engine
 
 _SMALL_READ = 64 << 10  # bytes; a larger read takes a second round trip, rather than a second copy on the host
 
 
 class Inbox:
-    """The caller holds the driver's lock."""
+    """A device has one report buffer, which callers take in turns, so that each error found there has a known owner.
 
-    __slots__ = ("_driver", "_header_bytes", "_reports", "is_awaited", "is_muted")
+    All methods need the driver's lock.
+    """
+
+    __slots__ = ("_driver", "_errors", "_header_bytes", "_reports", "is_awaited", "is_muted", "is_simulated", "owner")
 
     def __init__(self, engine: Engine) -> None:
         self._driver = engine.driver
         self._reports: Buffer = None
         self._header_bytes = 0
-        self.is_awaited = False  # something launched since the last look could have reported
+        self._errors: list[tuple[Caller, Exception]] = []  # collected but not yet raised, oldest first
+        self.owner: Caller | None = None  # of the launches since the last look that could have failed
+        self.is_awaited = False  # one of those could have written to the report buffer
+        self.is_simulated = engine.driver.target.kind == "sim"  # then any launch can fail, with or without reports
         self.is_muted = False
 
     def buffer(self) -> Buffer:
@@ -31,49 +38,85 @@ class Inbox:
             self._reports, self._header_bytes = reports, HEADER_BYTES
         return self._reports
 
-    def synchronize(self) -> None:
-        if self.is_awaited:
-            self._read_with_header()
-        else:
-            self._driver.synchronize()
+    def expect(self, may_report: bool) -> None:
+        """Call this before a launch. If another caller's launches could still fail, it first waits for them."""
+        if may_report or self.is_simulated:
+            if self.owner is not (caller := current.caller):
+                if self.owner:
+                    self._collect()
+                self.owner = caller
+            self.is_awaited |= may_report
 
-    def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
-        """Downloads bytes. If a kernel has reported an error, that is raised and `into` is left as it was."""
-        if not self.is_awaited:
+    def synchronize(self, is_call: bool = False) -> None:
+        self._collect()
+        if self._errors:
+            self._raise_due(is_call)
+
+    def read(self, buffer: Buffer, offset: int, into: memoryview, is_call: bool = False) -> None:
+        """Downloads bytes. If an error is due, that is raised and `into` is left as it was.
+
+        `is_call` says that this ends a call which has held the lock throughout, and so needed no `run_as_call`.
+        """
+        if not self.owner and not self._errors:
             self._driver.read(buffer, offset, into)
         elif len(into) > _SMALL_READ:
-            self._read_with_header()
+            self.synchronize(is_call)
             self._driver.read(buffer, offset, into)
         else:
             data = memoryview(bytearray(len(into)))
-            self._read_with_header((buffer, offset, data))
+            self._collect((buffer, offset, data))
+            if self._errors:
+                self._raise_due(is_call)
             into[:] = data
 
-    def _read_with_header(self, *reads: tuple[Buffer, int, memoryview]) -> None:
-        """Does the reads in the same round trip as the look at the reports."""
-        header = memoryview(bytearray(self._header_bytes))
-        try:
-            self._driver.read_all(((self._reports, 0, header), *reads))
-        except ShoalError:
-            # The simulator's own error must not leave a reported one behind, to be blamed on a later launch.
-            self._driver.read(self._reports, 0, header)
-            self._deliver(header)
-            raise
-        self._deliver(header)
+    def drain(self) -> list[Exception]:
+        """Waits, and takes everybody's errors."""
+        self._collect()
+        errors, self._errors = self._errors, []
+        return [error for _, error in errors]
 
-    def _deliver(self, header: memoryview) -> None:
-        if not any(header):
-            self.is_awaited = False
-            return
+    def _raise_due(self, is_call: bool) -> None:
+        """Raises the caller's first error. Outside a call, any other that no call is waiting for will do."""
+        caller = current.caller
+        due = [owner.heir for owner, _ in self._errors if owner.heir is caller]
+        if not (is_call or caller.is_in_call):
+            due += [owner.heir for owner, _ in self._errors if not owner.heir.is_in_call]
+        if due:
+            first = next(error for owner, error in self._errors if owner.heir is due[0])
+            self._errors = [(owner, error) for owner, error in self._errors if owner.heir is not due[0]]
+            raise first
+
+    def _collect(self, *reads: Part) -> None:
+        """Waits, shows what was printed and keeps any error for its owner. The reads share the round trip."""
+        error = self._simulators_error() if self.is_simulated else None
+        if self.is_awaited:
+            header = memoryview(bytearray(self._header_bytes))
+            self._driver.read_all(((self._reports, 0, header), *reads))
+            if any(header):
+                error = self._take_reports(header) or error
+        elif reads:
+            self._driver.read_all(reads)
+        else:
+            self._driver.synchronize()
+        owner, self.owner, self.is_awaited = self.owner or current.caller, None, False
+        if error and all(earlier is not owner for earlier, _ in self._errors):
+            self._errors.append((owner, error))
+
+    def _simulators_error(self) -> Exception | None:
+        try:
+            self._driver.synchronize()
+        except ShoalError as error:
+            return error
+        return None
+
+    def _take_reports(self, header: memoryview) -> Exception | None:
         from shoal.backends.reports import decode, used_bytes
 
         size = max(used_bytes(header), len(header))
         data = memoryview(bytearray(size))
         self._driver.read(self._reports, 0, data)
         self._driver.clear(self._reports, 0, size)
-        self.is_awaited = False
         lines, error = decode(data) if used_bytes(header) else ([], None)
         if lines and not self.is_muted:
             print("\n".join(lines))
-        if error:
-            raise error
+        return error

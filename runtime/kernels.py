@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from sys import modules
 from types import FunctionType, MethodType
 from typing import Any, NoReturn, overload
 
@@ -11,6 +12,7 @@ from shoal.dsl.front.source import keep_source
 from shoal.runtime.devices import DeviceLike
 from shoal.runtime.families import Settings, Shelf, family_of
 from shoal.runtime.grids import MOST_THREADS, Grid, as_grid, as_group_size
+from shoal.runtime.interop.pytorch import DYNAMO, untraced
 from shoal.runtime.signatures import binder, plain_arity
 
 GroupSize = int | tuple[int, ...] | None
@@ -133,6 +135,9 @@ class Launch:
         kernel = self._kernel
         if named or len(args) != kernel._arity:
             args = kernel._bind(args, named)
+        if DYNAMO in modules:
+            untraced(Shelf.search)(self._shelf, kernel._function, args, self._grid)
+            return
         latest = self._shelf.plans[0]
         if not latest(kernel._function, args, self._grid):
             self._shelf.search(kernel._function, args, self._grid, latest)

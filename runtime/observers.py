@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import operator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 from shoal.backends.interface import Buffer, Command, Copy, Dispatch
+from shoal.runtime.blocks import Block, open_values
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
     from shoal.backends.build import Build
     from shoal.dsl.arguments import ArrayKind
@@ -36,6 +39,11 @@ class Issued(NamedTuple):
     storages: tuple[Storage, ...]
     build: Build | None = None
     launch: Launch | None = None  # the same for all its dispatches
+
+    def written(self) -> tuple[Storage, ...]:
+        if not self.build:
+            return self.storages[-1:]
+        return tuple(itertools.compress(self.storages, self.build.shader.writable))
 
     def rebound(self) -> Issued:
         """This, or if any of its storages now has another buffer, the same command on those."""
@@ -70,19 +78,31 @@ class Observer:
         """Called when the commands that follow are certain to replace all of an array, without regard to it."""
 
 
-watching: ContextVar[tuple[Observer, ...]] = ContextVar("shoal_observers", default=())
+# Empty whenever there is no observer, which makes it the quick test on hot paths.
+watching: ContextVar[tuple[Block[Observer], ...]] = ContextVar("shoal_observers", default=())
 
 
-def attach(observer: Observer) -> None:
-    watching.set((*watching.get(), observer))
+def observers() -> list[Observer]:
+    return open_values(watching)
 
 
-def detach(observer: Observer) -> None:
-    watching.set(tuple(other for other in watching.get() if other is not observer))
+def attach(observer: Observer) -> Block[Observer]:
+    """The observer watches until the block ends."""
+    return Block(watching, observer)
+
+
+@contextlib.contextmanager
+def watched_only_by(*chosen: Observer) -> Iterator[None]:
+    """Hides the block's commands from the present observers."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(watching.reset, watching.set(()))
+        for observer in chosen:
+            stack.callback(attach(observer).end)
+        yield
 
 
 def is_recording() -> bool:
-    return any(observer.is_recording for observer in watching.get())
+    return bool(watching.get()) and any(observer.is_recording for observer in observers())
 
 
 def refuse_while_recording(what: str) -> None:
@@ -92,15 +112,15 @@ def refuse_while_recording(what: str) -> None:
 
 def issue(device: Device, issued: Issued) -> None:
     """Runs a command and tells the observers. The caller holds the driver's lock."""
-    observers, driver, command, clock = watching.get(), device._engine.driver, issued.command, None
-    for observer in observers:
+    watchers, driver, command, clock = observers(), device._engine.driver, issued.command, None
+    for observer in watchers:
         observer.admit(device)
         observer.vet(issued)
     if not isinstance(command, Dispatch):
         (driver.copy if len(issued.storages) == 2 else driver.clear)(*command)
-    elif any(observer.wants_times for observer in observers):
+    elif any(observer.wants_times for observer in watchers):
         clock = driver.timed(command)
     else:
         command.program.launch(command.groups, command.buffers, command.params)
-    for observer in observers:
+    for observer in watchers:
         observer.issued(device, issued, clock)

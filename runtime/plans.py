@@ -17,6 +17,7 @@ from shoal.dsl.ir.nodes import Var
 from shoal.dsl.scalars import BOOL, Scalar
 from shoal.dsl.types import host_scalar
 from shoal.runtime.arrays import Array
+from shoal.runtime.callers import current, run_as_call
 from shoal.runtime.devices import Device
 from shoal.runtime.grids import Grid, threads_of
 from shoal.runtime.guards import define, forget_arrays, guard_lines, host_uses
@@ -45,33 +46,40 @@ Sender: TypeAlias = Callable[..., None]
 Route: TypeAlias = tuple[Sender, list[tuple[Any, ...]]]  # for each dispatch: its groups, and lowering's parameters
 
 
-def make_plan(compiled: Compiled, device: Device, group_size: tuple[int, ...] | None) -> Callable[..., bool | None]:
+def make_plan(
+    compiled: Compiled, device: Device, group_size: tuple[int, ...] | None, joins_shared: bool
+) -> Callable[..., bool | None]:
     """A function of (function, arguments, grid) that launches and returns True, or else does nothing."""
     trace = compiled.trace
     router = _Router(compiled, device, group_size)
     hosted = host_uses(trace)
     scope: dict[str, Any] = {"Array": Array, "known_route": router.routes.get, "new_route": router.route}
     scope.update(watching=watching.get, describe=router.describe)
-    body = guard_lines(trace, device, scope)
+    body = guard_lines(trace, device, scope, joins_shared)
     # `struct` would take an array of one element for a number, by reading it back.
     numbers = {text for text, _ in trace.sources.values() if f"if not ({text} is not None): return None" in trace.lines}
     body += [f"if type({slot}) is Array: return None" for slot in sorted(numbers)]
     body.append("send, steps = known_route(grid) or new_route(grid)")
-    storages = [f"s{k}{'.storage' * (uses[0] in hosted)}" for k, uses in enumerate(trace.buffers.values())]
+    # A buffer that only NumPy arrays use has no storage until they are copied in.
+    is_staged = [all(use in hosted for use in uses) for uses in trace.buffers.values()]
+    storages = [f"s{k}{'.storage' * staged}" for k, staged in enumerate(is_staged)]
     words = [f"{use.slot}_words" for uses in trace.buffers.values() for use in uses]
     watched = f"watching() and describe(grid, ({_listed(storages)}), ({_listed(words)}))"
     send = f"send({', '.join(['steps', watched, *storages, *(trace.sources[var][0] for var in router.values)])})"
     if hosted:
         written = [use.name if use.written else None for use in hosted]
-        waits = len(hosted) == len(trace.arrays) and not any(written)  # no read-back would ever show its errors
+        is_on_host = len(hosted) == len(trace.arrays)
 
-        def finish(staged: Sequence[Staged]) -> None:
-            copy_back(staged, written)
-            if waits:
+        def send_staged(staged: Sequence[Staged], outputs: tuple[Any, ...], send: Callable[[], None]) -> None:
+            copy_in(device, staged, written, outputs)
+            send()
+            copy_back(device, staged, written)
+            if is_on_host and not any(written):  # no read-back would ever show its errors
                 device.synchronize()
 
-        scope.update(copy_in=copy_in, written=written, finish=finish)
-        body += ["copy_in(device, staged, written)", send, "finish(staged)"]
+        outputs = [f"s{k}" for k, uses in enumerate(trace.buffers.values()) if any(use.written for use in uses)]
+        scope.update(run_as_call=run_as_call, send_staged=send_staged)
+        body.append(f"run_as_call({is_on_host}, send_staged, staged, ({_listed(outputs)}), lambda: {send})")
     else:
         body.append(send)
     forget_arrays(trace)
@@ -122,7 +130,9 @@ class _Router:
         names = {var: f"p{k}" for k, var in enumerate(self.values)}
         own = {var: f"q{k}" for k, var in enumerate(built.params) if var not in names}
         storages = [f"s{self._memories.index(memory)}" for memory in built.buffers]
-        buffers = [f"{storage}.buffer" for storage in storages] + ["report_buffer"] * bool(built.reports)
+        fields = ["buffer_to_write" if is_written else "buffer" for is_written in built.shader.writable]
+        buffers = [f"{storage}.{field}" for storage, field in zip(storages, fields, strict=False)]
+        buffers += ["report_buffer"] * bool(built.reports)
         unused = [var for var in self._given if var not in built.params and var.type.is_int]
 
         def observed(groups: Groups, buffers: tuple[Any, ...], params: bytes, launch: Launch) -> None:
@@ -131,6 +141,7 @@ class _Router:
 
         scope = {
             "engine": engine,
+            "current": current,
             "inbox": device._inbox,
             "report_buffer": device._inbox.buffer() if built.reports else None,
             "launch": program.launch,
@@ -138,7 +149,10 @@ class _Router:
         }
         body = self._packing("_", "check", unused, names, 0, scope) if unused else []
         dispatch = self._packing("params", "pack", built.params, names | own, built.shader.param_bytes, scope)
-        dispatch += ["inbox.is_awaited = True"] * bool(built.reports)
+        if device._inbox.is_simulated:
+            dispatch.append(f"inbox.expect({bool(built.reports)})")
+        elif built.reports:
+            dispatch.append("if inbox.owner is not current.caller: inbox.expect(True)")
         dispatch += [
             f"if watched: observed(groups, ({_listed(buffers)}), params, watched)",
             f"else: launch(groups, ({_listed(buffers)}), params)",

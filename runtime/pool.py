@@ -26,6 +26,8 @@ class Storage:
     """The buffer that an array and its views share."""
 
     __slots__ = ("__weakref__", "_returns", "buffer", "device", "size")
+    buffer_to_write: Buffer  # `buffer`, as whatever writes to it asks for it
+    is_foreign = False  # the memory is another library's
 
     def __init__(self, device: Device, buffer: Buffer, size: int, returns: list[tuple[int, Buffer]]) -> None:
         self._returns = returns
@@ -42,9 +44,16 @@ class Storage:
             self._returns,
         )
 
+    def mark_written(self) -> None:
+        """Tells the library that owns the memory, if any, that it is about to change."""
+
     def __del__(self) -> None:
         # This may run in any thread, under any lock, or in a forked child, so it calls no driver.
         self._returns.append((self.size, self.buffer))
+
+
+# A second name for the slot costs a launch nothing, and lets foreign storages notice writes by overriding it.
+Storage.buffer_to_write = vars(Storage)["buffer"]
 
 
 class Pool:

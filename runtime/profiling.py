@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shoal.runtime.blocks import Block
 from shoal.runtime.devices import Device
-from shoal.runtime.observers import Issued, Observer, attach, detach
+from shoal.runtime.observers import Issued, Observer, attach
 from shoal.runtime.pool import Storage
 
 _TRACE_VERSION = 1
@@ -54,6 +55,7 @@ class Profile:
 
     def __init__(self) -> None:
         self._timer = _Timer()
+        self._blocks: list[Block[Observer]] = []
         self._events: list[Event] = []
         self._origins: dict[Device, int] = {}
 
@@ -100,11 +102,11 @@ class Profile:
         Path(path).write_text(json.dumps(trace), encoding="utf-8")
 
     def __enter__(self) -> Profile:
-        attach(self._timer)
+        self._blocks.append(attach(self._timer))
         return self
 
     def __exit__(self, error: type[BaseException] | None, *details: Any) -> None:
-        detach(self._timer)
+        self._blocks.pop().end()
         if not error:
             self._resolve()
 

@@ -12,7 +12,7 @@ from shoal.backends import interface
 from shoal.runtime.arrays import Array
 from shoal.runtime.devices import Device
 from shoal.runtime.engine import Engine
-from shoal.runtime.observers import Issued, Observer, attach, detach, issue, watching
+from shoal.runtime.observers import Issued, Observer, attach, issue, watching
 from shoal.runtime.pool import Storage
 
 
@@ -48,6 +48,7 @@ class Recording:
         self._state = "new"
         self._prepared: interface.Recording | None = None
         self._may_report = False
+        self._foreign_outputs: set[Storage] = set()  # written by the commands, and owned by another library
         self._moves = 0  # the engine's, when the commands were last checked
         self._finalizer: Any = None
 
@@ -71,7 +72,9 @@ class Recording:
         with device._engine.lock:
             if self._moves != device._engine.moves:
                 self._prepare(device._engine)
-            device._inbox.is_awaited |= self._may_report
+            device._inbox.expect(self._may_report)
+            for storage in self._foreign_outputs:
+                storage.mark_written()
             if not watching.get():
                 self._prepared.replay(times)
                 return
@@ -109,11 +112,11 @@ class Recording:
         if self._state != "new":
             raise ValueError("a recording is made once: call record() again for another")
         self._state = "open"
-        attach(self._recorder)
+        self._block = attach(self._recorder)
         return self
 
     def __exit__(self, error: type[BaseException] | None, *details: Any) -> None:
-        detach(self._recorder)
+        self._block.end()
         self._state = "failed"
         device, commands = self._recorder.device, self._recorder.commands
         if error:
@@ -124,6 +127,7 @@ class Recording:
             return
         if device:
             self._may_report = any(issued.build and issued.build.reports for issued in commands)
+            self._foreign_outputs = {s for issued in commands for s in issued.written() if s.is_foreign}
             with device._engine.lock:
                 self._prepare(device._engine)
         self._state = "complete"

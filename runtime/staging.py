@@ -12,6 +12,8 @@ from shoal.backends.interface import BUFFER_ALIGNMENT
 from shoal.dsl.arguments import StoredArray
 from shoal.runtime.devices import Device
 from shoal.runtime.elements import HostArray, element_type
+from shoal.runtime.interop.regions import borrow, host_region
+from shoal.runtime.interop.tensors import of_numpy, tensor_behind
 from shoal.runtime.layout import Layout, contiguous, strided
 from shoal.runtime.observers import refuse_while_recording
 from shoal.runtime.pool import Storage
@@ -33,13 +35,14 @@ class Block:
 
 
 class Staged(StoredArray):
-    __slots__ = ("_kind", "_storage", "_words", "given", "is_entangled", "layout")
+    __slots__ = ("_kind", "_storage", "_words", "given", "is_entangled", "layout", "overlapped")
 
-    def __init__(self, given: HostArray, block: Block, layout: Layout, is_entangled: bool = False) -> None:
+    def __init__(self, given: HostArray, block: Block | Storage, layout: Layout, is_entangled: bool = False) -> None:
         self._storage, self._kind, self._words = block, layout.kind, layout.words
         self.given = given
         self.layout = layout
         self.is_entangled = is_entangled  # it shares memory with another array, but can't share a buffer
+        self.overlapped: Sequence[Storage] = ()  # the storages of any such arrays that are `Array`s
 
     def within(self, image: HostArray) -> HostArray:
         """This array's elements, in a host copy of its block."""
@@ -53,27 +56,35 @@ class Staged(StoredArray):
         return bool(is_whole and given.flags.c_contiguous and given.dtype == layout.element.dtype)
 
 
-def stage(arrays: Sequence[Any]) -> list[Staged]:
-    """Lays the arrays out, copying nothing yet."""
+def stage(arrays: Sequence[Any], beside: Sequence[Storage] = ()) -> list[Staged]:
+    """Lays the arrays out, copying nothing yet. Those in the memory of a storage `beside` them become views of it."""
     if not all(isinstance(array, np.ndarray) for array in arrays):
         raise TypeError("only NumPy arrays are staged")
     staged: dict[int, Staged] = {}
     for members in _overlapping(arrays):
-        staged.update(zip(members, _lay_out([np.asarray(arrays[k]) for k in members]), strict=True))
+        group = [np.asarray(arrays[k]) for k in members]
+        staged.update(zip(members, (beside and _in_storage(group, beside)) or _lay_out(group), strict=True))
     return [staged[k] for k in range(len(arrays))]
 
 
-def copy_in(device: Device, staged: Sequence[Staged], written: Sequence[str | None]) -> None:
-    """`written` has the name of each array that the kernel writes to."""
+def copy_in(device: Device, staged: Sequence[Staged], written: Sequence[str | None], outputs: Sequence[object]) -> None:
+    """`written` has the name of each array that the kernel writes to, and `outputs` has all buffers that it writes."""
     refuse_while_recording("a NumPy array")
     for array, name in zip(staged, written, strict=True):
         if name and not array.given.flags.writeable:
             raise ValueError(f"the kernel writes to {name}, but that array is read-only")
+        if array.overlapped and (name or any(storage in outputs for storage in array.overlapped)):
+            raise ValueError(
+                "the kernel writes to memory that a NumPy array and an Array share only in part, or with another byte "
+                "order or alignment; pass a copy of one of them"
+            )
         if name and array.is_entangled:
             raise ValueError(
                 f"the kernel writes to {name}, which overlaps a NumPy array of another byte order or alignment; "
                 "pass a copy of one of them"
             )
+        if name and (tensor := tensor_behind(array.given)):
+            tensor.mark_written()
     for block, members in _by_block(staged).items():
         if block.size >= _LEAST_LENT and _lend(device, block, members[0]):
             continue
@@ -89,8 +100,6 @@ def copy_in(device: Device, staged: Sequence[Staged], written: Sequence[str | No
 
 def _lend(device: Device, block: Block, array: Staged) -> bool:
     """Lets a device that shares the host's memory work on the array where it is."""
-    from shoal.runtime.interop.regions import borrow
-
     start = _address(array.given)
     if device._target.kind == "gpu" or not array.is_own_image() or array.given.dtype.names or start % BUFFER_ALIGNMENT:
         return False
@@ -99,11 +108,11 @@ def _lend(device: Device, block: Block, array: Staged) -> bool:
     return block.is_lent
 
 
-def copy_back(staged: Sequence[Staged], written: Sequence[str | None]) -> None:
-    if lent := {array._storage for array in staged if array._storage.is_lent}:
-        device = next(iter(lent)).storage.device
-        for block in lent:
-            del block.storage  # so that the wait releases it
+def copy_back(device: Device, staged: Sequence[Staged], written: Sequence[str | None]) -> None:
+    lent = {array._storage for array in staged if isinstance(array._storage, Block) and array._storage.is_lent}
+    for block in lent:
+        del block.storage  # so that the wait releases it
+    if lent or any(isinstance(array._storage, Storage) for array in staged):
         device.synchronize()
     for block, members in _by_block([array for array, name in zip(staged, written, strict=True) if name]).items():
         if block.is_lent:
@@ -120,7 +129,8 @@ def copy_back(staged: Sequence[Staged], written: Sequence[str | None]) -> None:
 def _by_block(staged: Sequence[Staged]) -> dict[Block, list[Staged]]:
     blocks: dict[Block, list[Staged]] = {}
     for array in staged:
-        blocks.setdefault(array._storage, []).append(array)
+        if isinstance(array._storage, Block):
+            blocks.setdefault(array._storage, []).append(array)
     return blocks
 
 
@@ -135,6 +145,25 @@ def _overlapping(arrays: Sequence[HostArray]) -> list[list[int]]:
 
 def _share_memory(a: HostArray, b: HostArray) -> bool:
     return a is b or bool(np.may_share_memory(a, b, _OVERLAP_WORK))
+
+
+def _in_storage(arrays: list[HostArray], storages: Sequence[Storage]) -> list[Staged] | None:
+    """Overlapping arrays as views of the storage whose memory they lie in. None if they touch no storage's."""
+    regions = {storage: region for storage in storages if (region := host_region(storage))}
+    if not regions or not arrays[0].size:
+        return None
+    lows, highs = zip(*map(byte_bounds, arrays), strict=True)
+    low, high = min(lows), max(highs)
+    touched = [storage for storage, region in regions.items() if low < region.high and region.low < high]
+    if not touched:
+        return None
+    region = regions[touched[0]]
+    if region.low <= low and high <= region.high and all(of_numpy(array).is_regular() for array in arrays):
+        return [Staged(array, touched[0], of_numpy(array).layout(region.origin)) for array in arrays]
+    copies = _lay_out(arrays)
+    for copy in copies:
+        copy.overlapped = touched
+    return copies
 
 
 def _lay_out(arrays: list[HostArray]) -> list[Staged]:

@@ -30,9 +30,10 @@ def upload(storage: Storage, offset: int, data: HostArray) -> None:
     engine = storage.device._engine
     with engine.lock:
         if whole:
-            engine.driver.write(storage.buffer, offset, raw[:whole])
+            engine.driver.write(storage.buffer_to_write, offset, raw[:whole])
         if whole < len(raw):
-            engine.driver.write(storage.buffer, offset + whole, memoryview(bytes(raw[whole:]).ljust(WORD, b"\0")))
+            last = memoryview(bytes(raw[whole:]).ljust(WORD, b"\0"))
+            engine.driver.write(storage.buffer_to_write, offset + whole, last)
 
 
 def download(storage: Storage, offset: int, into: HostArray) -> None:
@@ -56,16 +57,16 @@ def clear(storage: Storage, offset: int, size: int) -> None:
         engine = storage.device._engine
         with engine.lock:
             if watching.get():
-                issue(storage.device, Issued(Clear(storage.buffer, offset, size), (storage,)))
+                issue(storage.device, Issued(Clear(storage.buffer_to_write, offset, size), (storage,)))
             else:
-                engine.driver.clear(storage.buffer, offset, size)
+                engine.driver.clear(storage.buffer_to_write, offset, size)
 
 
 def copy_words(source: Storage, source_offset: int, target: Storage, target_offset: int, size: int) -> None:
     """Copies between two storages of one device."""
     if size:
         with source.device._engine.lock:
-            fields = source.buffer, source_offset, target.buffer, target_offset, size
+            fields = source.buffer, source_offset, target.buffer_to_write, target_offset, size
             if watching.get():
                 issue(source.device, Issued(Copy(*fields), (source, target)))
             else:

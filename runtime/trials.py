@@ -17,7 +17,7 @@ from shoal.runtime.devices import Device
 from shoal.runtime.families import Family
 from shoal.runtime.grids import RaggedLaunchError
 from shoal.runtime.kernels import Launch
-from shoal.runtime.observers import watching
+from shoal.runtime.observers import watched_only_by
 from shoal.runtime.profiling import profile
 from shoal.runtime.transfers import copy_words
 
@@ -47,7 +47,7 @@ def rank_trials(name: str, trials: list[Trial]) -> list[int]:
     best = [math.inf] * len(trials)
     errors: list[Exception] = []
     with contextlib.ExitStack() as stack:
-        stack.callback(watching.reset, watching.set(()))  # trials are no part of a recording or a profile
+        stack.enter_context(watched_only_by())  # trials are no part of a recording or a profile
         stack.callback(progress.end)
         originals = stack.enter_context(_preserved())
         for number, trial in enumerate(trials):

@@ -15,10 +15,12 @@ from shoal.dsl.diagnostics import CompileError, UnsupportedError
 from shoal.dsl.ir.printer import print_kernel
 from shoal.runtime.arrays import Array
 from shoal.runtime.blobs import TUNING
+from shoal.runtime.callers import any_on_device, run_as_call
 from shoal.runtime.devices import Device, device
 from shoal.runtime.families import common_device, devices_in
 from shoal.runtime.grids import Grid, RaggedLaunchError, as_grid, as_group_size
 from shoal.runtime.interop.arguments import foreign_tensors, launch_with
+from shoal.runtime.interop.pytorch import graph_break
 from shoal.runtime.kernels import Kernel, launch_of
 from shoal.runtime.signatures import parameter_names
 from shoal.runtime.trials import Trial, rank_trials
@@ -70,6 +72,7 @@ class TunedKernel:
     def __repr__(self) -> str:
         return f"<autotuned kernel {self._kernel.__qualname__}>"
 
+    @graph_break
     def _launch(self, form: str, sizes: Sizes, args: tuple[Any, ...], named: dict[str, Any]) -> None:
         if given := named.keys() & self._candidates.keys():
             raise TypeError(f"autotune chooses {', '.join(sorted(given))}: leave it out of the call")
@@ -92,7 +95,8 @@ class TunedKernel:
 
                 where = common_device(devices_in(first.args)) or device()
                 return launch_with(again, (args, tuple(named.values())), tensors, where)
-            self._rankings[key] = self._ranking([trial(number) for number in range(len(self._choices))])
+            trials = [trial(number) for number in range(len(self._choices))]
+            self._rankings[key] = run_as_call(not any_on_device(first.args), self._ranking, trials)
         errors: list[Exception] = []
         for number in self._rankings[key]:
             try:

@@ -16,6 +16,7 @@ from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import Aggregate, ValueType, leaves, type_of_host
 from shoal.runtime.arrays import Array, allocate
 from shoal.runtime.assignment import assign
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import asarray, is_cuda_tensor
 from shoal.runtime.devices import Device
 from shoal.runtime.devices import device as default_device
@@ -25,6 +26,7 @@ from shoal.runtime.inference import result_type
 from shoal.runtime.interop.foreign import is_foreign
 from shoal.runtime.layout import Shape, contiguous
 from shoal.runtime.maps import as_operand, is_weak, launch_over, map_into
+from shoal.runtime.outputs import require_apart
 
 __all__ = ["Elementwise", "apply", "assign", "elementwise", "map_into"]
 
@@ -40,6 +42,7 @@ class Elementwise:
         if inspect.isfunction(function):
             keep_source(function)
 
+    @library_call
     def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
         """Host data gives NumPy arrays, and any `Array` or view gives an `Array`. A tuple result gives several."""
         function = self._function
@@ -85,6 +88,8 @@ def _positional(count: int, names: tuple[str, ...]) -> Any:
 
 def apply(function: Callable[..., Any], args: Sequence[Any], out: Any = None) -> Any:
     outputs = out if isinstance(out, tuple) else () if out is None else (out,)
+    if len(outputs) > 1:
+        require_apart(outputs)
     found = common_device(devices_in([*args, *outputs]))
     is_hosted = not found and not any(isinstance(arg, LazyArray) or is_cuda_tensor(arg) for arg in args)
     device = found or _device_of(function)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.dsl.types import value_type
+from shoal.runtime.callers import library_call
 from shoal.stdlib.base.algebra import Function
 from shoal.stdlib.base.functions import mapped_type, require_castable
 from shoal.stdlib.base.moving import assign
@@ -12,6 +13,7 @@ from shoal.stdlib.base.operands import Call
 from shoal.stdlib.base.views import Map, element_of
 
 
+@library_call
 def transform(x: Any, f: Function, *, dtype: Any = None, out: Any = None) -> Any:
     """`f` of each element. For a tuple of arrays, `f` takes one argument from each; a tuple result gives a tuple."""
     call = Call({"x": x}, out, (f,))

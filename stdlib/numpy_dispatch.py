@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import shoal.stdlib as stdlib
+from shoal.runtime.callers import library_call
 
 _SAME_NAMES = (
     "sum prod min max mean argmin argmax any all array_equal cumsum flatnonzero sort argsort unique searchsorted "
@@ -29,6 +30,7 @@ _UPDATES = (np.add, np.multiply, np.minimum, np.maximum, *_BITWISE)
 _SORT_HINTS = ("kind", "stable")  # every sort here is stable
 
 
+@library_call
 def array_function(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """For `__array_function__`."""
     if function is np.count_nonzero:
@@ -47,6 +49,7 @@ def array_function(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     return getattr(stdlib, TWINS[name])(*args, **kwargs)
 
 
+@library_call
 def ufunc_method(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """For `__array_ufunc__`, with the methods `reduce`, `accumulate` and `at`."""
     if method == "at" and ufunc in _UPDATES:

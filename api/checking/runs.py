@@ -23,7 +23,7 @@ from shoal.dsl.ir.walk import walk
 from shoal.runtime.arrays import Array
 from shoal.runtime.devices import Device
 from shoal.runtime.kernels import Launch
-from shoal.runtime.observers import Issued, Observer, watching
+from shoal.runtime.observers import Issued, Observer, watched_only_by
 from shoal.runtime.pool import Storage
 from shoal.runtime.profiling import profile
 from shoal.runtime.trials import Trial
@@ -143,7 +143,7 @@ class Call:
             return None if isinstance(array, LazyArray) else copies.of(array)
 
         with contextlib.ExitStack() as stack:
-            stack.callback(watching.reset, watching.set((watcher,)))
+            stack.enter_context(watched_only_by(watcher))
             stack.enter_context(device)
             yield stack.enter_context(self._replaced(self._roots, self._variables, substitute)), copies
 

@@ -15,7 +15,7 @@ from shoal.checking.report import Report
 from shoal.cli import arguments, loading
 from shoal.cli.results import FAILED, Result, UsageError
 from shoal.runtime.kernels import Kernel, Launch
-from shoal.runtime.observers import watching
+from shoal.runtime.observers import watched_only_by
 
 SUMMARY = "check that the devices agree on a file's kernels"
 DESCRIPTION = (
@@ -93,12 +93,12 @@ def _intercepted(reports: list[Report], most: int, settings: Any) -> Iterator[No
             is_users = not str(function.__module__).startswith("shoal.")
             if is_users and not is_comparing and seen[function.__code__] < most and 0 not in launch._grid:
                 seen[function.__code__] += 1
-                is_comparing, token = True, watching.set(())
+                is_comparing = True
                 try:
-                    reports.append(compare_call(launch, args, named, **settings))
+                    with watched_only_by():
+                        reports.append(compare_call(launch, args, named, **settings))
                 finally:
                     is_comparing = False
-                    watching.reset(token)
             usual(launch, *args, **named)
 
     Launch.__call__ = call  # type: ignore[method-assign]

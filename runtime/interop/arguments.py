@@ -8,11 +8,12 @@ from typing import Any
 
 from shoal.backends.interface import CUDA, HOST, Dispatch
 from shoal.dsl.front.annotations import declared_annotations
+from shoal.runtime.callers import any_on_device, run_as_call
 from shoal.runtime.devices import Device
 from shoal.runtime.interop.foreign import as_tensor, is_foreign, on_host
 from shoal.runtime.interop.imports import Mirror, own_view, view_in
 from shoal.runtime.interop.tensors import Tensor
-from shoal.runtime.observers import Issued, Observer, attach, detach, refuse_while_recording
+from shoal.runtime.observers import Issued, Observer, attach, refuse_while_recording
 from shoal.runtime.pool import Storage
 from shoal.runtime.signatures import parameter_names
 
@@ -77,6 +78,12 @@ def launch_with(
 ) -> None:
     """Launches, and returns once the tensors hold what the kernel wrote."""
     refuse_while_recording("another library's array")
+    run_as_call(not any_on_device(args), _launch_with, launch, args, tensors, device)
+
+
+def _launch_with(
+    launch: Callable[[tuple[Any, ...]], None], args: tuple[Any, ...], tensors: dict[int, Tensor], device: Device
+) -> None:
     own = {key: view for key, tensor in tensors.items() if (view := own_view(tensor, device)) is not None}
     others = {key: tensor for key, tensor in tensors.items() if key not in own}
     arrays: dict[int, Any] = own | {key: on_host(tensor) for key, tensor in others.items() if tensor.place == HOST}
@@ -87,14 +94,18 @@ def launch_with(
         mirrors.append((mirror, low, high))
     on_device = [key for key in arrays if key in own or tensors[key].place != HOST]
     writes = _Writes({arrays[key]._storage for key in on_device if not tensors[key].is_writable})
-    if on_device:
-        attach(writes)
+    if not on_device:
+        launch(_replaced(args, arrays))
+        return
+    block = attach(writes)
     try:
         launch(_replaced(args, arrays))
     finally:
-        detach(writes)
-    if on_device:
-        device.synchronize()
+        block.end()
+    for key in on_device:
+        if arrays[key]._storage in writes.written:
+            tensors[key].mark_written()
+    device.synchronize()
     for mirror, low, high in mirrors:
         if mirror.storage in writes.written:
             mirror.copy_back(low, high)

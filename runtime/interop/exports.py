@@ -6,12 +6,14 @@ from typing import Any
 
 from shoal.backends.interface import HOST, Place
 from shoal.runtime.arrays import Array
+from shoal.runtime.interop.pytorch import graph_break
 from shoal.runtime.interop.regions import Loan, address_of, place_of
 from shoal.runtime.interop.tensors import Tensor, of_numpy
 from shoal.runtime.layout import reinterpreted
 from shoal.runtime.observers import refuse_while_recording
 
 
+@graph_break
 def export(array: Array, has_stream: bool, max_version: Any, wanted: Place | None, copy: bool | None) -> Any:
     """A capsule. Everything launched has finished by then, so it is ready on any stream."""
     refuse_while_recording("an export")

@@ -11,6 +11,7 @@ from shoal.backends.support import cuda
 from shoal.dsl.arguments import LazyArray, StoredArray
 from shoal.runtime.elements import HostArray
 from shoal.runtime.interop.columns import column_values, is_column
+from shoal.runtime.interop.pytorch import graph_break
 from shoal.runtime.interop.tensors import ON_CUDA, Tensor, of_numpy, of_producer
 
 _OWN = (StoredArray, LazyArray, np.ndarray, np.generic, int, float, tuple, list, str, type)
@@ -28,11 +29,13 @@ def is_foreign(value: Any) -> bool:
     return True
 
 
+@graph_break
 def is_on_cuda(data: Any) -> bool:
     """Of an object with `__dlpack_device__`. An Arrow column's raises if it has nulls, and doesn't say what to do."""
     return not is_column(data) and data.__dlpack_device__()[0] in ON_CUDA
 
 
+@graph_break
 def as_tensor(data: Any) -> Tensor:
     """Where a NumPy array or a foreign one has its elements."""
     if isinstance(data, np.ndarray):

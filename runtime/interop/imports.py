@@ -9,9 +9,8 @@ from shoal.backends.support import cuda
 from shoal.runtime.arrays import Array, _wrap
 from shoal.runtime.devices import Device
 from shoal.runtime.elements import element_type
-from shoal.runtime.interop.regions import address_of, borrow, cuda_storage, overlapping, place_of
+from shoal.runtime.interop.regions import Borrowed, address_of, borrow, cuda_storage, overlapping, place_of
 from shoal.runtime.interop.tensors import Tensor, of_numpy
-from shoal.runtime.layout import strided
 from shoal.runtime.observers import refuse_while_recording
 from shoal.runtime.pool import Storage, size_class
 from shoal.runtime.transfers import download, upload
@@ -19,13 +18,7 @@ from shoal.runtime.transfers import download, upload
 
 def view_in(storage: Storage, origin: int, tensor: Tensor) -> Array:
     """The tensor's elements, in a storage whose first byte stands for the address `origin`."""
-    return _wrap(storage, strided(element_type(tensor.dtype), tensor.shape, tensor.strides, tensor.address - origin))
-
-
-def is_regular(tensor: Tensor) -> bool:
-    """Whether a device lays out such elements just as the tensor does."""
-    dtype = element_type(tensor.dtype).dtype
-    return tensor.dtype == dtype and not any(step % dtype.alignment for step in (tensor.address, *tensor.strides))
+    return _wrap(storage, tensor.layout(origin))
 
 
 def wait_for_producer(tensor: Tensor) -> None:
@@ -35,7 +28,7 @@ def wait_for_producer(tensor: Tensor) -> None:
 
 def own_view(tensor: Tensor, device: Device) -> Array | None:
     """The tensor as a view, if it lies in memory that the device already shares."""
-    if tensor.place == place_of(device) and is_regular(tensor):
+    if tensor.place == place_of(device) and tensor.is_regular():
         low, high = tensor.extent()
         for storage, region in overlapping(device, low, high):
             if storage.device is device and region.low <= low and high <= region.high:
@@ -46,7 +39,14 @@ def own_view(tensor: Tensor, device: Device) -> Array | None:
 
 def shared_view(tensor: Tensor, device: Device) -> Array | None:
     """An array in the tensor's own memory, if there can be one. An `Array` is never read-only."""
-    if not tensor.is_writable or not is_regular(tensor):
+    view = _shared_view(tensor, device)
+    if view is not None and tensor.versioned is not None and isinstance(view._storage, Borrowed):
+        view._storage.tensors[tensor.extent()] = tensor
+    return view
+
+
+def _shared_view(tensor: Tensor, device: Device) -> Array | None:
+    if not tensor.is_writable or not tensor.is_regular():
         return None
     if (own := own_view(tensor, device)) is not None or tensor.place != HOST:
         return own

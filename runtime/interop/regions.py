@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from shoal.backends.interface import BUFFER_ALIGNMENT, CUDA, HOST, Place, SharingWithCuda, SharingWithHost
+from shoal.backends.interface import BUFFER_ALIGNMENT, CUDA, HOST, Buffer, Place, SharingWithCuda, SharingWithHost
 from shoal.backends.support import cuda
 from shoal.runtime.engine import Engine
 from shoal.runtime.interop.tensors import Tensor
@@ -33,8 +33,24 @@ class _Chore(NamedTuple):
     kept: object = None  # until then
 
 
-class _Borrowed(Storage):
-    __slots__ = ()
+class Borrowed(Storage):
+    """Host memory that another library owns."""
+
+    __slots__ = ("tensors",)
+    is_foreign = True
+
+    def __init__(self, device: Device, buffer: Buffer, size: int) -> None:
+        super().__init__(device, buffer, size, [])
+        self.tensors: dict[tuple[int, int], Tensor] = {}  # those to tell of writes, by extent
+
+    @property
+    def buffer_to_write(self) -> Buffer:
+        self.mark_written()
+        return self.buffer
+
+    def mark_written(self) -> None:
+        for tensor in list(self.tensors.values()):
+            tensor.mark_written()
 
     def __del__(self) -> None:
         engine, buffer = self.device._engine, self.buffer
@@ -63,6 +79,12 @@ def place_of(device: Device) -> Place | None:
     """Where other libraries can reach the device's memory, if anywhere."""
     sharing = device._engine.driver.sharing
     return sharing.place if sharing else None
+
+
+def host_region(storage: Storage) -> Region | None:
+    """Where the storage lies in the host's memory, if another library can reach it there."""
+    regions = _regions.get(storage.device._engine)
+    return regions.get(storage) if regions and place_of(storage.device) == HOST else None
 
 
 def cuda_storage(device: Device, size: int) -> Storage:
@@ -121,7 +143,7 @@ def borrow(device: Device, low: int, high: int, owner: object, is_listed: bool =
             return None
         memory = Tensor(HOST, origin, np.dtype("u1"), (size,), (1,), True, owner).numpy().data
         buffer = cast(SharingWithHost, sharing).borrow(memory)
-        storage = _Borrowed(device, buffer, size, [])
+        storage = Borrowed(device, buffer, size)
         region = Region(origin, low, high)
         if is_listed:
             _regions_of(engine)[storage] = region

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from shoal.backends.interface import CUDA, HOST, Place
-from shoal.runtime.elements import HostArray
-from shoal.runtime.layout import Shape, c_strides
+from shoal.runtime.elements import HostArray, element_type
+from shoal.runtime.interop.pytorch import is_torch_tensor, mark_modified
+from shoal.runtime.layout import Layout, Shape, c_strides, strided
 
 _VERSION = (1, 0)
 _ON_HOST = (HOST[0], 3)  # the second is memory that CUDA has pinned
@@ -62,6 +63,11 @@ class Tensor:
     strides: Shape
     is_writable: bool
     owner: object
+    versioned: object = None  # the PyTorch tensor that this is, if any
+
+    def mark_written(self) -> None:
+        if self.versioned is not None:
+            mark_modified(self.versioned)
 
     def extent(self) -> tuple[int, int]:
         """The address of the first byte of any element, and of the one after the last."""
@@ -70,6 +76,15 @@ class Tensor:
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
         below, above = sum(min(0, reach) for reach in reaches), sum(max(0, reach) for reach in reaches)
         return self.address + below, self.address + above + self.dtype.itemsize
+
+    def is_regular(self) -> bool:
+        """Whether a device lays out such elements just as the tensor does."""
+        dtype = element_type(self.dtype).dtype
+        return self.dtype == dtype and not any(step % dtype.alignment for step in (self.address, *self.strides))
+
+    def layout(self, origin: int) -> Layout:
+        """Its elements in a storage whose first byte stands for the address `origin`."""
+        return strided(element_type(self.dtype), self.shape, self.strides, self.address - origin)
 
     def numpy(self) -> HostArray:
         """A view, whose elements may be touched only if they are on the host."""
@@ -95,6 +110,14 @@ class _Exposed:
             "shape": tensor.shape,
             "strides": tensor.strides,
         }
+
+
+def tensor_behind(array: HostArray) -> Tensor | None:
+    """The tensor whose `numpy()` gave this array, if one did."""
+    base: object = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return base.tensor if isinstance(base, _Exposed) else None
 
 
 def of_numpy(array: HostArray) -> Tensor:
@@ -126,6 +149,7 @@ def of_producer(data: Any) -> Tensor:
         tuple(c_int64(step * dtype.itemsize).value for step in steps),  # CuPy divides negative ones as unsigned
         not (is_copy or flags & (_READ_ONLY | _COPIED) or _is_immutable(data)),
         capsule,  # never marked as used, so it frees the tensor when it goes
+        data if is_torch_tensor(data) else None,
     )
 
 

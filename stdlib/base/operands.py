@@ -17,7 +17,8 @@ from shoal.runtime.devices import Device
 from shoal.runtime.devices import device as default_device
 from shoal.runtime.interop.foreign import is_foreign
 from shoal.runtime.layout import contiguous
-from shoal.runtime.observers import watching
+from shoal.runtime.observers import observers
+from shoal.runtime.outputs import require_apart
 from shoal.stdlib.base.algebra import NAMED
 from shoal.stdlib.base.captures import reachable_arrays
 from shoal.stdlib.base.packing import carve, column_types, nest, rebuilt
@@ -57,6 +58,8 @@ class Call:
         if len(inputs) == 1 and type(only := self.sources[0]) is Array and (outs is None or _are_all_none(outs)):
             self._read, self.device, self.on_host = [only], only._storage.device, False
             return
+        if isinstance(outs, tuple):
+            require_apart(outs)
         read: list[Array] = []
         self._read = read
         self.on_host = not _collect(tuple(self.sources), read)
@@ -100,7 +103,7 @@ class Call:
         arrays = columns_of(out)
         if self._can_write(arrays, in_place):
             sink = each(lambda array: array if array.shape == shape else array.reshape(shape), out)
-            for observer in () if partly or self.is_in_place else watching.get():
+            for observer in () if partly or self.is_in_place else observers():
                 for array in arrays:
                     observer.discarded(array)
         else:

@@ -16,10 +16,11 @@ from shoal.backends.interface import Dispatch
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import value_type
 from shoal.runtime.arrays import Array, allocate
+from shoal.runtime.callers import library_call, run_as_call
 from shoal.runtime.devices import Device
 from shoal.runtime.guards import define
 from shoal.runtime.layout import Layout, contiguous
-from shoal.runtime.observers import Issued, Observer, attach, detach, watching
+from shoal.runtime.observers import Issued, Observer, attach, watching
 from shoal.runtime.pool import Storage
 from shoal.runtime.transfers import whole_words
 from shoal.stdlib.base.algebra import NAMED
@@ -32,9 +33,13 @@ _PLAIN = (type(None), bool, int, str, np.dtype)
 
 
 def repeatable(function: _Function) -> _Function:
-    """For a function of one array, which takes `out=`, gives one array or scalar, and waits only for that scalar."""
+    """For a function of one array, which takes `out=`, gives one array or scalar, and waits only for that scalar.
+
+    This also makes it a `library_call`.
+    """
     code = function.__code__
     before_out = (*code.co_varnames[: code.co_argcount], "out").index("out")
+    function = library_call(function)
 
     @functools.wraps(function)
     def call(*args: Any, **named: Any) -> Any:
@@ -57,7 +62,7 @@ def repeatable(function: _Function) -> _Function:
             if shortcut.steps:
                 return shortcut.run(storage, out)
             if not shortcut.is_too_large:
-                return shortcut.learn(function, args, named, out)
+                return run_as_call(False, shortcut.learn, function, args, named, out)
             key = None
         result = function(*args, **named) if out is None else function(*args, out=out, **named)
         is_plain = isinstance(x._kind.element, Scalar) and all(map(_is_plain, (*args[1:], *named.values())))
@@ -89,6 +94,7 @@ class _Listener(Observer):
 
 class _Shortcut:
     __slots__ = (
+        "_claims",
         "_device",
         "_is_single",
         "_kept",
@@ -108,11 +114,11 @@ class _Shortcut:
 
     def learn(self, function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any], out: Any) -> Any:
         result, listener = allocate(self._device, self._layout) if out is None else out, _Listener()
-        attach(listener)
+        block = attach(listener)
         try:
             function(*args, out=result, **named)
         finally:
-            detach(listener)
+            block.end()
         value = result.numpy()[()] if self._is_single else result
         names = {args[0]._storage: "x", result._storage: "out"}
         kept = {storage for issued in listener.heard for storage in issued.storages if storage not in names}
@@ -125,6 +131,7 @@ class _Shortcut:
                 elif self.steps is None:
                     self._kept, self._own, self.scratch_bytes = kept, result if self._is_single else None, needed
                     self._reports = any(issued.build and issued.build.reports for issued in listener.heard)
+                    self._claims = self._reports or self._device._inbox.is_simulated
                     self.steps = _as_function(listener.heard, names, self._device._engine.driver)
         return value
 
@@ -134,14 +141,14 @@ class _Shortcut:
         if out is None:
             out = self._own if self._is_single else allocate(device, self._layout)
         with device._engine.lock:  # throughout, as other threads use the same scratch memory
-            if self._reports:
-                device._inbox.is_awaited = True
-            steps(storage.buffer, out._storage.buffer)
+            if self._claims:
+                device._inbox.expect(self._reports)
+            steps(storage.buffer, out._storage.buffer_to_write)
             if not self._is_single:
                 return out
             element = self._layout.element
             data = memoryview(bytearray(whole_words(element.size)))
-            device._inbox.read(out._storage.buffer, 0, data)
+            device._inbox.read(out._storage.buffer, 0, data, True)
         return np.frombuffer(data, element.dtype)[0]
 
 

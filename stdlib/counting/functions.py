@@ -9,6 +9,7 @@ import numpy as np
 
 from shoal.dsl.scalars import BOOL, F32, F64, I32, U8, Scalar, scalar_of
 from shoal.runtime.arrays import Array
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import empty, zeros
 from shoal.runtime.devices import Device
 from shoal.stdlib.base.operands import Call
@@ -30,6 +31,7 @@ class _Binning(NamedTuple):
     reachable: slice
 
 
+@library_call
 def bincount(x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None) -> Any:
     """As `np.bincount`. It waits for the largest value, unless the length of `out` says how many bins there are."""
     call = Call({"x": x} if weights is None else {"x": x, "weights": weights}, out)
@@ -49,6 +51,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None
     return call.finish(totals)
 
 
+@library_call
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None, *, out: Any = None
 ) -> tuple[Any, Any]:

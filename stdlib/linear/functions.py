@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from shoal.dsl.scalars import BOOL, I32, Scalar
 from shoal.dsl.types import ValueType
 from shoal.runtime.arrays import Array
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import asarray, empty, zeros
 from shoal.runtime.devices import Device
 from shoal.runtime.elements import element_type
@@ -37,6 +38,7 @@ class _Product(NamedTuple):
     columns: int
 
 
+@library_call
 def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None, epilogue: Callable[..., Any] | None = None) -> Any:
     """The matrix product, by NumPy's rules. `f16` is summed in `f32`, and narrow integers in `i32`.
 

@@ -11,6 +11,7 @@ from shoal.dsl.language import global_id
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import ValueType, type_of_dtype, value_type
 from shoal.runtime.arrays import Array
+from shoal.runtime.callers import library_call
 from shoal.runtime.inference import result_type
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.algebra import Operator, canonical
@@ -25,6 +26,7 @@ from shoal.stdlib.moving.picking import FromEitherEnd, Picked
 from shoal.stdlib.operators import sub
 
 
+@library_call
 def gather(x: Any, indices: Any, *, out: Any = None) -> Any:
     """The elements of `x` at `indices`, or its rows. An index that is negative or too large raises `BoundsError`."""
     call = Call({"x": x, "indices": indices}, out)
@@ -33,6 +35,7 @@ def gather(x: Any, indices: Any, *, out: Any = None) -> Any:
     return materialised(call, Take(source, require_integers(positions, "indices")), out)
 
 
+@library_call
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     """As `np.take`, in which a negative index counts from the end. It serves NumPy's dispatch and `a[indices]`."""
     call = Call({"a": a, "indices": indices}, out)
@@ -44,6 +47,7 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     return materialised(call, Picked(source, positions, along), out)
 
 
+@library_call
 def reverse(x: Any, *, out: Any = None) -> Any:
     """The elements of `x`, or its rows, last first."""
     call = Call({"x": x}, out)
@@ -60,6 +64,7 @@ def _differences(source: Any, sink: Any, op: Any, step: Any, period: Any) -> Non
     put(sink, i, value)
 
 
+@library_call
 def adjacent_difference(x: Any, op: Operator = sub, *, axis: int = -1, out: Any = None) -> Any:
     """`x[0]`, and then `op(x[i], x[i - 1])`, along `axis`."""
     call = Call({"x": x}, out, (op,))
@@ -82,6 +87,7 @@ def _copy_blocks(source: Any, sink: Any, start: Any, block: Any, pitch: Any) -> 
     put(sink, start + i + i // assume(block, low=1) * (pitch - block), source[i])
 
 
+@library_call
 def concatenate(
     arrays: Any, axis: int | None = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from shoal.dsl.intrinsics import assume
 from shoal.dsl.scalars import BOOL, I32, Scalar
 from shoal.dsl.types import Aggregate, ValueType, type_of_host
+from shoal.runtime.callers import library_call
 from shoal.stdlib.base.functions import typed_value
 from shoal.stdlib.base.operands import Call, each
 from shoal.stdlib.base.views import Broadcast, Constant, Map, Source, View, Zip, converted, element_of
@@ -37,6 +38,7 @@ def single_type(value: Any) -> ValueType | None:
     return None if isinstance(value, tuple | list) or type(value) is np.ndarray else type_of_host(value)
 
 
+@library_call
 def where(condition: Any, x: Any = None, y: Any = None, *, out: Any = None) -> Any:
     """As `np.where`: `x` where `condition` is nonzero and `y` elsewhere, broadcast; alone, the indices where it is."""
     if x is None or y is None:

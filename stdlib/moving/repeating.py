@@ -11,6 +11,7 @@ from shoal.dsl.language import global_id
 from shoal.dsl.scalars import BOOL, I32, U32
 from shoal.dsl.types import u32, u64
 from shoal.runtime.arrays import Array
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import empty
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.operands import Call, columns_of
@@ -72,6 +73,7 @@ def _add_counts(a: u32, b: u32) -> u32:
     return a + min(b, _TOO_MANY - a)
 
 
+@library_call
 def repeat(a: Any, repeats: Any, axis: int | None = None, *, out: Any = None) -> Any:
     """As `np.repeat`. With an array of counts it waits for their sum, unless `out` tells it."""
     if isinstance(repeats, list | tuple | np.ndarray) and np.size(repeats) == 1:

@@ -12,6 +12,7 @@ from shoal.dsl.language import atomic, global_id
 from shoal.dsl.scalars import F32, I32, I64, U32, U64
 from shoal.dsl.types import Aggregate, ValueType, leaves, tuple_type, type_of_dtype
 from shoal.runtime.arrays import Array
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import empty
 from shoal.runtime.devices import Device
 from shoal.runtime.kernels import kernel
@@ -89,6 +90,7 @@ def _get(sink: Any, index: int) -> Any:
     return tuple(_get(item, index) for item in sink) if isinstance(sink, tuple) else sink[index]
 
 
+@library_call
 def scatter(values: Any, indices: Any, out: Any, op: Operator | None = None) -> Any:
     """`out[indices[i]] = values[i]`, for elements or rows; with `op`, which must commute, `op(out[...], values[i])`.
 

@@ -10,6 +10,7 @@ import numpy as np
 from shoal.dsl.language import mulhi, unroll
 from shoal.dsl.scalars import I32
 from shoal.dsl.types import u32
+from shoal.runtime.callers import library_call
 from shoal.stdlib.base.operands import Call
 from shoal.stdlib.base.shapes import checked_length, require_axis
 from shoal.stdlib.base.tiles import ceil_div
@@ -53,6 +54,7 @@ class _Permutation(View):
         return int(cell)
 
 
+@library_call
 def shuffled(x: Any, seed: Any, out: Any) -> Any:
     if not isinstance(seed, int | np.integer):
         raise TypeError(f"seed must be an integer, not {type(seed).__name__}")

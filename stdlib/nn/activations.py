@@ -7,6 +7,7 @@ from typing import Any
 
 from shoal.dsl.intrinsics import type_of
 from shoal.dsl.types import f32, f64
+from shoal.runtime.callers import library_call
 from shoal.stdlib.base.moving import assign
 from shoal.stdlib.base.operands import Call
 from shoal.stdlib.base.views import Map
@@ -32,6 +33,7 @@ def _by_tanh(value: Any) -> Any:
     return x * (small if slope < 0 else 1) / (1 + small)
 
 
+@library_call
 def gelu(x: Any, approximate: str = "none", *, out: Any = None) -> Any:
     """`x` times the normal distribution's share below `x`, or with `approximate="tanh"` the usual approximation."""
     if approximate not in ("none", "tanh"):

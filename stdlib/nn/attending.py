@@ -11,6 +11,7 @@ import numpy as np
 from shoal.dsl.scalars import BOOL, Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.arrays import Array
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import asarray, empty
 from shoal.runtime.layout import MOST_ELEMENTS, broadcast_strides, contiguous, strided
 from shoal.stdlib.base.operands import Call, flat_sink
@@ -82,6 +83,7 @@ def _checked_lengths(lengths: Source, batch: tuple[int, ...]) -> Array:
     return asarray(lengths).reshape(lengths.size)
 
 
+@library_call
 def attention(
     query: Any,
     key: Any,

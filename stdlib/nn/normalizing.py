@@ -11,6 +11,7 @@ import numpy as np
 
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import public_type
+from shoal.runtime.callers import library_call
 from shoal.stdlib.base.operands import Call, flat_sink
 from shoal.stdlib.base.shapes import around, checked_axis
 from shoal.stdlib.base.tiles import read_run
@@ -64,6 +65,7 @@ def _normalize(call: Call, rule: Any, element: Scalar, length: int, inner: int, 
     return call.finish(sink)
 
 
+@library_call
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
     """`exp(x)`, divided by its sum along the axis. Large values don't overflow, and `-inf` gives 0."""
     call = Call({"x": x}, out)
@@ -104,6 +106,7 @@ def _norm(x: Any, normalized_shape: Any, affine: dict[str, Any], eps: Any, is_ce
     return _normalize(call, rule, element, math.prod(shape), 1, out)
 
 
+@library_call
 def layer_norm(
     x: Any, normalized_shape: Any = None, weight: Any = None, bias: Any = None, eps: float = 1e-5, *, out: Any = None
 ) -> Any:
@@ -111,6 +114,7 @@ def layer_norm(
     return _norm(x, normalized_shape, {"weight": weight, "bias": bias}, eps, True, out)
 
 
+@library_call
 def rms_norm(
     x: Any, normalized_shape: Any = None, weight: Any = None, eps: float | None = None, *, out: Any = None
 ) -> Any:

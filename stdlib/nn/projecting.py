@@ -10,6 +10,7 @@ import numpy as np
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.arrays import Array
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import asarray
 from shoal.stdlib.base.moving import assign
 from shoal.stdlib.base.operands import Call, flat_sink
@@ -64,6 +65,7 @@ def _by_matmul(x: Source, w: Source, bias: Source | None, out: Array) -> None:
     matmul(inputs, weights.T, out.reshape(len(inputs), len(weights)), epilogue=add_bias)
 
 
+@library_call
 def linear(x: Any, w: Any, bias: Any = None, *, out: Any = None) -> Any:
     """`x @ w.T + bias`. `w` has the shape `(out, in)`, and is dequantised as it is read if it comes from `quantize`."""
     call = Call({"x": x, "w": w} if bias is None else {"x": x, "w": w, "bias": bias}, out)
@@ -88,6 +90,7 @@ def linear(x: Any, w: Any, bias: Any = None, *, out: Any = None) -> Any:
     return call.finish(sink)
 
 
+@library_call
 def linear_pairs(x: Any, w: Any, consume: Callable[..., None], *, rms_weight: Any = None, eps: float = 1e-6) -> None:
     """Computes `y = linear(x, w)` without storing it, and calls `consume(i, j, y[i, j], y[i, j + 1])` for even `j`.
 

@@ -7,6 +7,7 @@ from typing import Any
 from shoal.dsl.intrinsics import assume
 from shoal.dsl.scalars import F32, U32
 from shoal.runtime.arrays import Array
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import empty
 from shoal.runtime.devices import DeviceLike
 from shoal.stdlib.base.operands import Call
@@ -78,6 +79,7 @@ def _checked_format(bits: Any, block_size: Any) -> Format:
     return Format(int(bits), size)
 
 
+@library_call
 def quantize(w: Any, bits: int, block_size: int = 32) -> Quantized:
     """`w`, of shape `(out, in)`, rounded to integers of 8 or 4 bits times a scale for each `block_size` of a row."""
     form = _checked_format(bits, block_size)

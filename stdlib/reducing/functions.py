@@ -8,6 +8,7 @@ import numpy as np
 
 from shoal.dsl.scalars import BOOL, I32, U32
 from shoal.dsl.types import u32
+from shoal.runtime.callers import library_call
 from shoal.stdlib.base.algebra import Function, Operator, commutes, identity
 from shoal.stdlib.base.arguments import as_dtype, fold_arguments, truths
 from shoal.stdlib.base.elements import equals
@@ -33,6 +34,7 @@ def reduce(
     return reduce_lines(call, Lines(source, axis), op, out, init)
 
 
+@library_call
 def transform_reduce(
     x: Any, f: Function, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:
@@ -43,6 +45,7 @@ def transform_reduce(
     return reduce_lines(call, Lines(source, axis), op, out, init)
 
 
+@library_call
 def segmented_reduce(
     x: Any, offsets: Any, op: Operator = add, *, init: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:
@@ -62,18 +65,21 @@ def segmented_reduce(
     return call.finish(sink)
 
 
+@library_call
 def count_if(x: Any, pred: Function, *, axis: Any = None, out: Any = None) -> Any:
     """How many elements satisfy `pred`."""
     call = Call({"x": x}, out, (pred,))
     return reduce_lines(call, Lines(Cast(truths(call.sources[0], pred, call.device), I32), axis), add, out)
 
 
+@library_call
 def find_if(x: Any, pred: Function, *, out: Any = None) -> Any:
     """The flat index of the first element that satisfies `pred`, or -1."""
     call = Call({"x": x}, out, (pred,))
     return _first(call, truths(call.sources[0], pred, call.device), _index_if, out)
 
 
+@library_call
 def mismatch(a: Any, b: Any, *, equal: Operator | None = None, out: Any = None) -> Any:
     """The first flat index at which `a` and `b` differ, or -1."""
     call = Call({"a": a, "b": b}, out, (equal,))
@@ -83,6 +89,7 @@ def mismatch(a: Any, b: Any, *, equal: Operator | None = None, out: Any = None) 
     return _first(call, Map(Zip((left, right)), relation, BOOL), _index_unless, out)
 
 
+@library_call
 def inner_product(a: Any, b: Any, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     """The sum of the products of elements, both in `dtype`."""
     call = Call({"a": a, "b": b}, out)

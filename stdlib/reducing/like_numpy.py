@@ -9,6 +9,7 @@ import numpy as np
 from shoal.dsl.intrinsics import assume, scalars_of
 from shoal.dsl.scalars import BOOL, F16, F32, I32, I64, U64, Scalar
 from shoal.dsl.types import ValueType, leaves, shaped_type, tuple_type, value_type
+from shoal.runtime.callers import library_call
 from shoal.stdlib.base.algebra import Operator, identity
 from shoal.stdlib.base.arguments import as_dtype, fold_arguments
 from shoal.stdlib.base.elements import cast, equals
@@ -115,6 +116,7 @@ def mean(
     return reduce_lines(call, lines, add, out, finish=finish, if_empty=nothing)
 
 
+@library_call
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     """As `numpy.array_equal`."""
     call = Call({"a1": a1, "a2": a2})

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import Scalar
+from shoal.runtime.callers import library_call
 from shoal.stdlib.base.algebra import Operator, identity
 from shoal.stdlib.base.arguments import fold_arguments
 from shoal.stdlib.base.elements import equals
@@ -54,6 +55,7 @@ def exclusive_scan(
     return _scan(Call({"x": x}, out, (op,)), op, init, reverse, axis, dtype, out, True)
 
 
+@library_call
 def inclusive_scan_by_key(
     keys: Any,
     values: Any,
@@ -69,6 +71,7 @@ def inclusive_scan_by_key(
     return _scan_by_key(keys, values, op, init, equal, reverse, dtype, out, False)
 
 
+@library_call
 def exclusive_scan_by_key(
     keys: Any,
     values: Any,

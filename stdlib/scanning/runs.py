@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import I32
+from shoal.runtime.callers import library_call
 from shoal.stdlib.base.algebra import Operator
 from shoal.stdlib.base.arguments import fold_arguments
 from shoal.stdlib.base.elements import capacity, equals
@@ -22,6 +23,7 @@ from shoal.stdlib.scanning.run_jobs import ReduceRuns
 from shoal.stdlib.scanning.selections import Selection, select
 
 
+@library_call
 def reduce_by_key(
     keys: Any,
     values: Any,
@@ -43,6 +45,7 @@ def reduce_by_key(
     return _reduce_runs(call, keys, values, op, init, equal, out, count_out)
 
 
+@library_call
 def run_length_encode(
     x: Any, *, equal: Operator | None = None, out: Any = None, count_out: Any = None
 ) -> tuple[Any, Any]:
@@ -52,6 +55,7 @@ def run_length_encode(
     return _reduce_runs(call, keys, Constant(np.int32(1), keys.shape, I32), add, None, equal, out, count_out)
 
 
+@library_call
 def unique_consecutive(x: Any, *, equal: Operator | None = None, out: Any = None, count_out: Any = None) -> Any:
     """Each run's first element."""
     call = Call({"x": x}, (out, count_out), (equal,))
@@ -59,6 +63,7 @@ def unique_consecutive(x: Any, *, equal: Operator | None = None, out: Any = None
     return select(call, keys, _heads(call, keys, equal, "key"), out, count_out)
 
 
+@library_call
 def unique_by_key(
     keys: Any, values: Any, *, equal: Operator | None = None, out: Any = None, count_out: Any = None
 ) -> tuple[Any, Any]:

@@ -12,6 +12,7 @@ from shoal.dsl.language import global_id
 from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.types import ValueType
 from shoal.runtime.arrays import Array
+from shoal.runtime.callers import library_call
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.algebra import Function
 from shoal.stdlib.base.elements import put
@@ -28,16 +29,19 @@ from shoal.stdlib.scanning.marks import Chosen, Marks, Masked
 _WORTH_SHRINKING = 1 << 16  # elements of unused room
 
 
+@library_call
 def copy_if(x: Any, pred: Function, *, out: Any = None, count_out: Any = None) -> Any:
     """The elements that satisfy `pred`."""
     return _filter(x, pred, True, out, count_out)
 
 
+@library_call
 def remove_if(x: Any, pred: Function, *, out: Any = None, count_out: Any = None) -> Any:
     """The elements that don't satisfy `pred`."""
     return _filter(x, pred, False, out, count_out)
 
 
+@library_call
 def copy_where(x: Any, mask: Any, *, out: Any = None, count_out: Any = None) -> Any:
     """The elements at which `mask` is nonzero, or the rows if `mask` has one axis and `x` has more."""
     call = Call({"x": x, "mask": mask}, (out, count_out))
@@ -50,6 +54,7 @@ def copy_where(x: Any, mask: Any, *, out: Any = None, count_out: Any = None) -> 
     return select(call, source, _nonzero(flags, "mask"), out, count_out)
 
 
+@library_call
 def partition_if(x: Any, pred: Function, *, out: Any = None, count_out: Any = None) -> tuple[Any, Any]:
     """The elements that satisfy `pred`, and the others. `count_out` gets the number of the first."""
     call = Call({"x": x}, (out, count_out), (pred,))
@@ -63,6 +68,7 @@ def partition_if(x: Any, pred: Function, *, out: Any = None, count_out: Any = No
     return selection.finish(chosen, count), selection.finish(rest, None if count is None else n - count)
 
 
+@library_call
 def flatnonzero(a: Any, *, out: Any = None, count_out: Any = None) -> Any:
     """As `numpy.flatnonzero`, with `i32` indices."""
     call = Call({"a": a}, (out, count_out))

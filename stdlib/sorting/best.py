@@ -8,6 +8,7 @@ import numpy as np
 
 from shoal.dsl.scalars import I32
 from shoal.dsl.types import ValueType
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import empty
 from shoal.stdlib.base.algebra import Function, Operator
 from shoal.stdlib.base.moving import assign
@@ -37,6 +38,7 @@ class _Leading(View):
         return self._sources[0][index[0] // self._k * self._length + index[0] % self._k]
 
 
+@library_call
 def top_k(
     x: Any,
     k: int,

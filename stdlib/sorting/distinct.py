@@ -12,6 +12,7 @@ from shoal.dsl.language import global_id
 from shoal.dsl.scalars import BOOL, I32
 from shoal.dsl.types import i32
 from shoal.runtime.arrays import Array
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import empty
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.algebra import Function, Operator
@@ -84,6 +85,7 @@ def _measure_runs(starts: Any, n: i32, counts: Any) -> None:
     counts[i] = (starts[i + 1] if i + 1 < len(starts) else n) - starts[i]
 
 
+@library_call
 def unique(
     ar: Any,
     return_index: bool = False,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import I32
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import empty
 from shoal.stdlib.base.algebra import Function, Operator
 from shoal.stdlib.base.operands import Call, Sink
@@ -35,6 +36,7 @@ class _Joined(View):
         return a[index] if index[0] < len(a) else b[(index[0] - len(a), *index[1:])]
 
 
+@library_call
 def merge(
     a: Any,
     b: Any,
@@ -54,6 +56,7 @@ def merge(
     return call.finish(sink)
 
 
+@library_call
 def merge_by_key(
     keys_a: Any,
     values_a: Any,

@@ -10,6 +10,7 @@ from shoal.dsl.intrinsics import require
 from shoal.dsl.language import atomic, global_id
 from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, U64, Scalar
 from shoal.dsl.types import Const, ValueType
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import asarray, zeros
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.algebra import Function, Operator, is_tuple
@@ -29,6 +30,7 @@ class _BySorter(Take):
         return table[int(place) if 0 <= place < length else 0]
 
 
+@library_call
 def lower_bound(
     sorted: Any,
     values: Any,
@@ -42,6 +44,7 @@ def lower_bound(
     return _search({"sorted": sorted, "values": values}, False, make_order(key, less, descending), out)
 
 
+@library_call
 def upper_bound(
     sorted: Any,
     values: Any,
@@ -55,6 +58,7 @@ def upper_bound(
     return _search({"sorted": sorted, "values": values}, True, make_order(key, less, descending), out)
 
 
+@library_call
 def searchsorted(
     a: Any,
     v: Any,
@@ -73,6 +77,7 @@ def searchsorted(
     return _search(inputs, side == "right", make_order(key, less, descending), out)
 
 
+@library_call
 def is_sorted(
     x: Any, *, key: Function | None = None, less: Operator | None = None, descending: bool = False, out: Any = None
 ) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 from shoal.dsl.language import global_id, popcount
 from shoal.dsl.scalars import BOOL, I32, U32
 from shoal.dsl.types import i32, u32
+from shoal.runtime.callers import library_call
 from shoal.runtime.creation import empty
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.algebra import Function, Operator
@@ -116,6 +117,7 @@ def _combine(a: Any, b: Any, keeps: int, order: Order, out: Any, count_out: Any)
     )
 
 
+@library_call
 def set_union(
     a: Any,
     b: Any,
@@ -130,6 +132,7 @@ def set_union(
     return _combine(a, b, _ONLY_A | _MATCHED_A | _ONLY_B, make_order(key, less, descending), out, count_out)
 
 
+@library_call
 def set_intersection(
     a: Any,
     b: Any,
@@ -144,6 +147,7 @@ def set_intersection(
     return _combine(a, b, _MATCHED_A, make_order(key, less, descending), out, count_out)
 
 
+@library_call
 def set_difference(
     a: Any,
     b: Any,
@@ -158,6 +162,7 @@ def set_difference(
     return _combine(a, b, _ONLY_A, make_order(key, less, descending), out, count_out)
 
 
+@library_call
 def set_symmetric_difference(
     a: Any,
     b: Any,

@@ -10,6 +10,7 @@ from shoal.dsl.intrinsics import require
 from shoal.dsl.language import global_id
 from shoal.dsl.scalars import I32
 from shoal.dsl.types import i32
+from shoal.runtime.callers import library_call
 from shoal.runtime.kernels import kernel
 from shoal.stdlib.base.algebra import Function, Operator
 from shoal.stdlib.base.operands import Call
@@ -70,6 +71,7 @@ def argsort(
     return call.finish(sink)
 
 
+@library_call
 def sort_by_key(
     keys: Any,
     values: Any,
@@ -94,6 +96,7 @@ def sort_by_key(
     return call.finish(keys_out), call.finish(values_out)
 
 
+@library_call
 def segmented_sort(
     x: Any,
     offsets: Any,

@@ -62,3 +62,63 @@ def test_the_operator_example(torch, capsys):
     assert capsys.readouterr().out == "gradcheck passed: True\n"
     x, a = torch.randn(4, 3, requires_grad=True), torch.full((3,), 1.5, requires_grad=True)
     torch.library.opcheck(torch_operator.snake, (x, a))
+
+
+def replayed(array):
+    with shoal.record() as step:
+        array += 1
+    return step.replay
+
+
+@pytest.mark.parametrize("size", [4, 1 << 17])
+def test_a_launch_moves_the_version_of_what_it_writes(torch, plain_device, size):
+    weights, x, y = torch.ones(size, requires_grad=True), torch.ones(size), torch.ones(size)
+    of_x, of_y = (weights * x).sum(), (weights * y).sum()
+    saxpy[size](2.0, x, y.detach())
+    of_x.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        of_y.backward()
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda a, t: lambda: saxpy[4](1.0, shoal.ones(4), a),
+        lambda a, t: lambda: saxpy[4](1.0, shoal.ones(4), t),
+        lambda a, t: lambda: shoal.cumsum(shoal.ones(4), out=a),
+        lambda a, t: lambda: a.fill(0),
+        lambda a, t: lambda: a.__setitem__(..., floats(4)),
+        lambda a, t: lambda: a.__setitem__(..., shoal.ones(4)),
+        lambda a, t: replayed(a),
+    ],
+)
+def test_writing_through_a_shared_array_moves_the_version(torch, sim_device, prepare):
+    t = torch.ones(4)
+    a = shoal.from_dlpack(t, copy=False)
+    write = prepare(a, t)
+    for _ in range(3):
+        before = t._version
+        shoal.sum(a)
+        assert t._version == before
+        write()
+        assert t._version > before
+
+
+def test_torch_compile_breaks_its_graph_around_shoal(torch, plain_device):
+    doubled, tuned = shoal.elementwise(lambda v: 2 * v), shoal.autotune(saxpy, group_size=[32])
+    ones, count = shoal.ones(4), shoal.zeros(4)
+
+    def step(x):
+        y = x + 1
+        saxpy[4](2.0, x, y)
+        tuned[4](1.0, x, y)
+        saxpy[4](1.0, ones, count)
+        z = torch.from_numpy(doubled(shoal.sort(-y))) * float(shoal.sum(x))
+        z = z + torch.from_dlpack(shoal.asarray(x) + shoal.from_dlpack(x)).cpu()
+        return z + torch.from_numpy(shoal.cumsum(ones).numpy())
+
+    compiled = torch.compile(step, backend="aot_eager")
+    for start in range(3):
+        x = torch.arange(4.0) + start
+        equal(compiled(x), step(x))
+    equal(count, 6)
