@@ -88,12 +88,13 @@ def is_library(span: Span) -> bool:
 
 
 class Reports:
-    """The messages of one kernel. `id` is a hash of them, so a shader's text is the same in every process."""
+    """The messages of one kernel. `id` is a hash of them, so a shader's text is the same in any process or folder."""
 
     def __init__(self, messages: Sequence[Message]) -> None:
         self.messages = tuple(messages)
         self.prints = any(message.site.kind == "print" for message in messages)
-        digest = hashlib.blake2b(repr(self.messages).encode(errors="backslashreplace"), digest_size=8).digest()
+        portable = [(message.site, message.span.without_folders(), message.values) for message in messages]
+        digest = hashlib.blake2b(repr(portable).encode(errors="backslashreplace"), digest_size=8).digest()
         self.id = int.from_bytes(digest, "little") | 1  # a zero word ends the printed records
         # A launch may outlive its kernel, so these are kept for good.
         _MESSAGES[self.id] = self.messages

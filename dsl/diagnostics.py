@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 
@@ -25,6 +26,12 @@ class Span(NamedTuple):
     def blamed(self) -> Span:
         """The innermost span in the user's code, if there is one."""
         return next((span for span in self.chain() if not span.internal), self)
+
+    def without_folders(self) -> Span:
+        """The same wherever the files are kept."""
+        return self._replace(
+            filename=PurePath(self.filename).name, caller=self.caller and self.caller.without_folders()
+        )
 
     def show(self) -> str:
         """The position, the line and a caret under the stretch."""
@@ -78,6 +85,10 @@ class CompileError(ShoalError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.message, self._span, self.hint)
+
+
+class NegativePowerError(CompileError, ValueError):
+    """An integer is raised to a negative power that is known at compile time."""
 
 
 class UnsupportedError(ShoalError):

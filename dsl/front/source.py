@@ -8,7 +8,6 @@ import functools
 import linecache
 import os
 import sys
-import time
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -94,7 +93,9 @@ def _read(function: FunctionType) -> list[str]:
 
 def _locate(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
     code, internal = function.__code__, is_internal(function)
-    suspect = not internal and (code.co_filename.startswith(("<string>", "<doctest")) or _edited(code.co_filename))
+    is_file = os.path.isfile(code.co_filename)
+    # A file may have been replaced since Python read it, whatever its time stamp says. A notebook's cell can't be.
+    suspect = not internal and (is_file or code.co_filename.startswith(("<string>", "<doctest")))
     found_text = False
     for lines in _candidate_texts(function):
         found_text = True
@@ -104,10 +105,20 @@ def _locate(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
             if node and not (suspect and not _gives(text, code)):
                 return SourceFile(code.co_filename, _split(text), internal), node
     name, place = function.__name__, Span(code.co_filename, code.co_firstlineno)
-    if found_text and os.path.exists(code.co_filename):
+    if found_text and is_file:
         raise CompileError(f"the source of {name} has changed since Python loaded it", place, "reload its module")
     if code.co_filename == "<dynamic-code>":  # as cloudpickle names what it sends
         raise CompileError(f"{name} was pickled without its source", place, "send it with shoal.dask.by_source")
+    if (
+        code.co_filename == function.__globals__.get("__file__")
+        and not code.co_filename.startswith("<")
+        and not is_file
+    ):
+        raise CompileError(
+            f"{name} can't be compiled, because its file has been deleted or moved since Python loaded it",
+            place,
+            "put the file back, or import the module again from where it is now",
+        )
     raise CompileError(
         f"Python kept no source for {name}, as happens with exec, piped input and prompts before 3.13",
         place,
@@ -121,17 +132,6 @@ def _candidate_texts(function: FunctionType) -> Iterator[list[str]]:
     linecache.checkcache(function.__code__.co_filename)
     if lines := _read(function):
         yield lines
-
-
-# Python reads a module before running it, so a file older than this is as Python saw it, give or take start-up.
-_SETTLED = time.time() - time.process_time() - 60
-
-
-def _edited(filename: str) -> bool:
-    try:
-        return os.path.getmtime(filename) > _SETTLED
-    except (OSError, ValueError):
-        return False
 
 
 def _compile(text: str, flags: int) -> Any:
@@ -193,7 +193,13 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
 
 def _essence(code: CodeType) -> list[Any]:
     return [
-        (inner.co_code, inner.co_names, repr([value for value in inner.co_consts if not isinstance(value, CodeType)]))
+        (
+            inner.co_code,
+            inner.co_names,
+            inner.co_varnames,
+            inner.co_freevars,
+            repr([value for value in inner.co_consts if not isinstance(value, CodeType)]),
+        )
         for inner in _code_objects(code)
     ]
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import PurePath
 from string import Formatter
 from typing import Any
 
 from shoal.backends import reports
 from shoal.backends.reports import Field, Message, Reports
-from shoal.dsl.diagnostics import Span
 
 LAYOUT = {
     "bytes": reports.REPORT_BYTES,
@@ -42,10 +40,6 @@ def _pieces(message: Message) -> list[str | dict[str, Any]]:
         else:
             pieces.append(reports.formatted(value.type.dtype.type(value.value), spec, conversion))
     if message.site.kind != "print":
-        pieces.append(replace(message, span=_without_folders(message.span)).place())
+        # An export gets published, and where its author keeps files is nobody's business.
+        pieces.append(replace(message, span=message.span.without_folders()).place())
     return pieces
-
-
-def _without_folders(span: Span) -> Span:
-    """An export gets published, and where its author keeps files is nobody's business."""
-    return span._replace(filename=PurePath(span.filename).name, caller=span.caller and _without_folders(span.caller))
