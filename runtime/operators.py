@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.arguments import LazyArray
-from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.diagnostics import CompileError, NegativePowerError
 from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.types import ValueType, type_of_host
 from shoal.runtime.arrays import Array, allocate
@@ -83,6 +83,8 @@ def operate(function: Callable[..., Any], *operands: Any, out: Any = None) -> An
         return NotImplemented
     try:
         result = apply(function, operands, out)
+    except NegativePowerError:
+        raise
     except CompileError as error:
         subject = f"{getattr(function, '__name__', function)} of {' and '.join(map(_described, operands))}"
         raise OperandError(f"{subject}: {error.message}", None, error.hint) from None

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from shoal.dsl.builtins.tiles import aligned, is_aligned, unit_axis
+from shoal.dsl.builtins.tiles import aligned, as_tile, is_aligned, unit_axis
 from shoal.dsl.intrinsics import assume, convert, group_threads, static, target
 from shoal.dsl.language import barrier
 from shoal.dsl.language import store as store_run
@@ -23,7 +23,7 @@ __all__ = ["accumulator", "fill", "load", "multiply_add", "store"]
 def accumulator(dtype: Any, shape: tuple[int, int]) -> Any:
     """A tile of `f32` or `i32` sums, all zero, in the threads' registers."""
     total = static(rules.accumulator, target(), group_threads(), dtype, shape)
-    return total, totals.zeroed(total)
+    return as_tile(shape, (total, totals.zeroed(total)))
 
 
 def fill(total: Any, value: Any) -> None:
@@ -47,7 +47,7 @@ def load(x: Any, at: tuple[int, int], shape: tuple[int, int]) -> Any:
         panels.write_all(panel, cells, 0, panels.fetch_all(panel, aligned(source, run), place, edges, True))
     else:
         panels.gather_all(panel, cells, source, (line, first))
-    return panel, cells
+    return as_tile(shape, (panel, cells))
 
 
 def multiply_add(total: Any, a: Any, b: Any) -> None:

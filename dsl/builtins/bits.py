@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from shoal.dsl.builtins.lanes import by_scalar
 from shoal.dsl.builtins.registry import compiles, outside_kernel
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert_number, typed
 from shoal.dsl.front.memory import from_words, to_words
@@ -72,9 +73,8 @@ def fused(context: Context, a: Value, b: Value, c: Value) -> Value:
     def scalar(*values: Value) -> Value:
         builder, of = context.builder, arithmetic_type(context, values)
         if of.is_int:
-            x, y, z = (convert_number(context, value, of) for value in values)
-            return builder.op("add", builder.op("mul", x, y), z)
-        return builder.op("fma", *[convert_number(context, value, float_type(context, values)) for value in values])
+            return weak.compute(context, of, values, lambda x, y, z: builder.op("add", builder.op("mul", x, y), z))
+        return weak.apply(context, "fma", float_type(context, values), *values)
 
     return by_component(context, scalar, a, b, c)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from shoal.dsl.builtins.mathematics import extreme
 from shoal.dsl.builtins.registry import compiles
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.attributes import attribute
 from shoal.dsl.front.comparisons import compare
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import truth
@@ -19,11 +20,23 @@ from shoal.dsl.front.flow import or_zero
 from shoal.dsl.front.iteration import as_counted, has_run_time_length, items_of
 from shoal.dsl.front.merging import select
 from shoal.dsl.front.messages import report
-from shoal.dsl.front.operators import binary
+from shoal.dsl.front.operators import binary, by_component
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import NONE, Text, Value, is_atom, is_none, is_shaped
+from shoal.dsl.front.values import (
+    NONE,
+    Composite,
+    Text,
+    Value,
+    compile_time_int,
+    describe,
+    is_atom,
+    is_none,
+    is_shaped,
+    parts,
+)
 from shoal.dsl.ir.nodes import Const
 from shoal.dsl.scalars import BOOL, F32, I32
+from shoal.dsl.types import shaped_type
 
 _ZERO, _ONE = Static(0), Static(1)
 
@@ -63,6 +76,8 @@ def _elements(context: Context, value: Value) -> Sequence[Value]:
 
 
 def _widened(context: Context, value: Value) -> Value:
+    if is_shaped(value):
+        return by_component(context, partial(_widened, context), value)
     if is_atom(value) and value.type.bits < 32 and value.type is not BOOL:
         return context.builder.cast(value, F32 if value.type.is_float else I32)
     return value
@@ -71,7 +86,7 @@ def _widened(context: Context, value: Value) -> Value:
 def _fold(context: Context, name: str, items: Value, start: Value | None, empty: Value) -> Value:
     if has_run_time_length(items):
         return _in_a_loop(context, _total if name == "add" else _product, items, empty if start is None else start)
-    values = [*([start] if start is not None else []), *_elements(context, items)]
+    values = [*([start] if start is not None else []), *items_of(context, items)]
     if not (context.frame.file.internal or is_atom(start)):  # at least 32 bits, as in the loop
         values = [_widened(context, value) for value in values]
     if len(values) < 2:
@@ -79,8 +94,8 @@ def _fold(context: Context, name: str, items: Value, start: Value | None, empty:
     return reduce(partial(binary, context, name), values)
 
 
-compiles(sum, np.sum)(lambda context, items, start=None: _fold(context, "add", items, start, _ZERO))
-compiles(math.prod, np.prod)(lambda context, items, start=None: _fold(context, "mul", items, start, _ONE))
+compiles(sum)(lambda context, items, start=None: _fold(context, "add", items, start, _ZERO))
+compiles(math.prod)(lambda context, items, start=None: _fold(context, "mul", items, start, _ONE))
 
 
 def _vote(context: Context, name: str, items: Value) -> Value:
@@ -90,8 +105,8 @@ def _vote(context: Context, name: str, items: Value) -> Value:
     return reduce(partial(context.builder.op, name), [Const(BOOL, name == "and"), *votes])
 
 
-compiles(any, np.any)(lambda context, items: _vote(context, "or", items))
-compiles(all, np.all)(lambda context, items: _vote(context, "and", items))
+compiles(any)(lambda context, items: _vote(context, "or", items))
+compiles(all)(lambda context, items: _vote(context, "and", items))
 
 
 def _best(context: Context, name: str, args: Sequence[Value], key: Value) -> Value:
@@ -100,7 +115,7 @@ def _best(context: Context, name: str, args: Sequence[Value], key: Value) -> Val
         choose, has_any = Static(min if name == "min" else max), context.builder.with_number("gt", counted.length, 0)
         report(context, has_any, "value", message)
         return or_zero(context, has_any, lambda: _in_a_loop(context, _winner, counted, choose, key))
-    items = _elements(context, args[0]) if len(args) == 1 else args
+    items = (_elements if is_none(key) else items_of)(context, args[0]) if len(args) == 1 else args
     if not items:
         raise CompileError(f"{name} needs at least one value")
     if is_none(key):
@@ -114,8 +129,42 @@ def _best(context: Context, name: str, args: Sequence[Value], key: Value) -> Val
 
 compiles(min)(lambda context, *args, key=NONE: _best(context, "min", args, key))
 compiles(max)(lambda context, *args, key=NONE: _best(context, "max", args, key))
-compiles(np.min, np.amin)(lambda context, a: _best(context, "min", [a], NONE))
-compiles(np.max, np.amax)(lambda context, a: _best(context, "max", [a], NONE))
+
+
+def _numbers(value: Value) -> Value:
+    """All the numbers in a vector, a matrix or nested tuples of them. Any other sequence is left as it is."""
+    if not (isinstance(value, tuple) or is_shaped(value)):
+        return value
+    nested = [_numbers(part) for part in parts(value)]
+    return tuple(number for part in nested for number in (part if isinstance(part, tuple) else (part,)))
+
+
+def _as_in_numpy(fold: Callable[[Context, Value], Value]) -> Callable[..., Value]:
+    """The fold over every number, as NumPy's are, or along one axis of a vector or matrix."""
+
+    def compile(context: Context, a: Value, axis: Value = NONE) -> Value:
+        if is_none(axis):
+            result = fold(context, _numbers(a))
+            return fold(context, result.items) if is_shaped(result) else result
+        along = compile_time_int(axis, "an axis")
+        rank = len(a.type.shape) if is_shaped(a) else 1
+        if not -rank <= along < rank:
+            raise CompileError(f"{describe(a)} has no axis {along}", hint="NumPy's second argument is the axis")
+        if rank == 1:
+            return fold(context, a)
+        lines = items_of(context, a if along % 2 else attribute(context, a, "T"))
+        results = tuple(fold(context, line) for line in lines)
+        return Composite(shaped_type((len(results),), results[0].type), results)
+
+    return compile
+
+
+compiles(np.sum)(_as_in_numpy(lambda context, a: _fold(context, "add", a, None, _ZERO)))
+compiles(np.prod)(_as_in_numpy(lambda context, a: _fold(context, "mul", a, None, _ONE)))
+compiles(np.any)(_as_in_numpy(lambda context, a: _vote(context, "or", a)))
+compiles(np.all)(_as_in_numpy(lambda context, a: _vote(context, "and", a)))
+compiles(np.min, np.amin)(_as_in_numpy(lambda context, a: _best(context, "min", [a], NONE)))
+compiles(np.max, np.amax)(_as_in_numpy(lambda context, a: _best(context, "max", [a], NONE)))
 
 
 @compiles(reduce)

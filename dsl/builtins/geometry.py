@@ -13,6 +13,12 @@ def dot(a: Any, b: Any) -> Any:
 
 def cross(a: Any, b: Any) -> Any:
     """The cross product. For two components it is a number: the third component that it would have."""
+    if np.ndim(a) != 1 or np.ndim(b) != 1:
+        raise TypeError("cross takes two vectors; for a matrix, take one row at a time")
+    return cross_product(a, b)
+
+
+def cross_product(a: Any, b: Any) -> Any:
     if len(a) == 2 and len(b) == 2:
         return a.x * b.y - a.y * b.x
     _, _, _ = a
@@ -20,7 +26,8 @@ def cross(a: Any, b: Any) -> Any:
 
 
 def length(v: Any) -> Any:
-    return np.sqrt(v @ v)
+    """The Euclidean norm, which for a matrix is the Frobenius norm."""
+    return np.linalg.norm(v)
 
 
 def normalize(v: Any) -> Any:

@@ -13,16 +13,28 @@ import numpy as np
 from shoal.dsl.builtins import bits, geometry
 from shoal.dsl.builtins.registry import compiles
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import weak
 from shoal.dsl.front.comparisons import compare
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.conversions import common_type, convert_number, truth
+from shoal.dsl.front.conversions import common_type, truth
 from shoal.dsl.front.expressions import negation
 from shoal.dsl.front.merging import select
 from shoal.dsl.front.operators import binary, by_component, float_type, unary
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import NONE, Composite, Value, compile_time_int, is_none, is_number, is_shaped, is_weak
-from shoal.dsl.ir.nodes import Const
-from shoal.dsl.scalars import BOOL, I32, scalar_of
+from shoal.dsl.front.values import (
+    NONE,
+    Composite,
+    Value,
+    compile_time_int,
+    describe,
+    is_none,
+    is_number,
+    is_shaped,
+    is_weak,
+    misuse_hint,
+)
+from shoal.dsl.ir.nodes import Atom, Const
+from shoal.dsl.scalars import BOOL, I32, I64, scalar_of
 
 Compile = Callable[..., Value]
 _ALGEBRAIC = ("sqrt", "cbrt", "exp", "exp2", "expm1", "log2", "log10", "log1p")
@@ -51,8 +63,7 @@ def _declare(hosts: list[Any], arity: int | None, scalar: Compile) -> None:
 
 def _on_floats(name: str) -> Compile:
     def scalar(context: Context, *values: Value) -> Value:
-        of = float_type(context, values)
-        return context.builder.op(name, *[convert_number(context, value, of) for value in values])
+        return weak.apply(context, name, float_type(context, values), *values)
 
     return scalar
 
@@ -62,7 +73,7 @@ def _in_kernel_language(function: Any) -> Compile:
 
 
 def _as_float(context: Context, value: Value) -> Value:
-    return convert_number(context, value, float_type(context, [value]))
+    return weak.hold(context, value, float_type(context, [value]))
 
 
 for _name in (*_ALGEBRAIC, *_CIRCULAR, *[f"{name}h" for name in _CIRCULAR]):
@@ -103,7 +114,9 @@ _declare([math.hypot], None, _hypot)
 
 def _classified(name: str) -> Compile:
     def scalar(context: Context, x: Value) -> Value:
-        return context.builder.op(name, x) if common_type(context, [x]).is_float else Const(BOOL, name == "isfinite")
+        if not common_type(context, [x]).is_float:
+            return Const(BOOL, name == "isfinite")
+        return weak.test(context, [x], lambda atom: context.builder.op(name, atom))
 
     return scalar
 
@@ -112,8 +125,12 @@ def _rounded(name: str, to_integer: bool) -> Compile:
     def scalar(context: Context, x: Value) -> Value:
         if not common_type(context, [x]).is_float:
             return x
-        whole = x if to_integer and name == "trunc" else context.builder.op(name, x)
-        return context.builder.cast(whole, I32) if to_integer else whole
+
+        def rounded(atom: Atom) -> Atom:
+            whole = atom if to_integer and name == "trunc" else context.builder.op(name, atom)
+            return context.builder.cast(whole, I32 if atom.type is x.type else I64) if to_integer else whole
+
+        return weak.compute(context, x.type, [x], rounded)
 
     return scalar
 
@@ -137,7 +154,7 @@ def _round(context: Context, x: Value, digits: Value, to_integer: bool) -> Value
             raise CompileError(f"{value.type} can't be rounded to {places} digits")
         there, back = ("mul", "div") if places > 0 else ("div", "mul")
         scale = Static(10.0 ** abs(places))
-        return binary(context, back, context.builder.op("rint", binary(context, there, value, scale)), scale)
+        return binary(context, back, _rounded("rint", False)(context, binary(context, there, value, scale)), scale)
 
     return by_component(context, scalar, x)
 
@@ -154,7 +171,7 @@ def extreme(context: Context, name: str, a: Value, b: Value) -> Value:
     if is_number(a) and is_number(b):
         of = common_type(context, (a, b))
         operation = {"min": "and", "max": "or"}[name] if of is BOOL else name
-        return context.builder.op(operation, convert_number(context, a, of), convert_number(context, b, of))
+        return weak.apply(context, operation, of, a, b)
     if is_shaped(a) or is_shaped(b):
         return by_component(context, lambda x, y: extreme(context, name, x, y), a, b)
     return select(context, truth(context, compare(context, "lt" if name == "min" else "gt", b, a)), b, a)
@@ -214,8 +231,28 @@ _declare([np.fmod], 2, _fmod)
 for _host, _function in ((np.sign, _sign), (np.fmin, _fmin), (np.fmax, _fmax), (np.logaddexp, _logaddexp)):
     _declare([_host], _host.nin, _in_kernel_language(_function))
 compiles(np.dot)(_in_kernel_language(geometry.dot))
-compiles(np.cross)(_in_kernel_language(geometry.cross))
-compiles(np.linalg.norm)(_in_kernel_language(geometry.length))
+
+
+@compiles(np.cross, geometry.cross)
+def _cross(context: Context, a: Value, b: Value) -> Value:
+    if not (is_shaped(a) and is_shaped(b) and a.type.shape == b.type.shape and a.type.shape in ((2,), (3,))):
+        raise CompileError(
+            f"cross takes two vectors of 3 components, or two of 2, not {describe(a)} and {describe(b)}",
+            hint="for a matrix, take one row at a time: cross(m[0], v)",
+        )
+    return context.call(Static(geometry.cross_product), a, b)
+
+
+@compiles(geometry.length)
+def _length(context: Context, v: Value) -> Value:
+    if not is_shaped(v):
+        hint = misuse_hint(v) or "make a vector, as in vec2(x, y), or use abs for a number"
+        raise CompileError(f"only a vector or a matrix has a norm, not {describe(v)}", hint=hint)
+    squares = [binary(context, "mul", x, x) for x in (_as_float(context, item) for item in v.items)]
+    return context.call(Static(np.sqrt), reduce(lambda a, b: binary(context, "add", a, b), squares))
+
+
+compiles(np.linalg.norm)(lambda context, x: _length(context, x))
 
 
 def _operator(function: Compile, name: str, *hosts: Any) -> None:

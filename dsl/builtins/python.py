@@ -11,7 +11,7 @@ import numpy as np
 
 from shoal.dsl.builtins.registry import compiles
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.front.context import Context
+from shoal.dsl.front.context import MAX_UNROLL, Context
 from shoal.dsl.front.conversions import typed
 from shoal.dsl.front.indexing import size_of
 from shoal.dsl.front.iteration import as_counted, has_run_time_length, items_of, numbers
@@ -30,8 +30,10 @@ from shoal.dsl.front.values import (
     Method,
     Range,
     Text,
+    Tile,
     Value,
     compile_time,
+    compile_time_int,
     describe,
     find_value_type,
     is_atom,
@@ -41,7 +43,7 @@ from shoal.dsl.front.values import (
     type_of,
     type_value,
 )
-from shoal.dsl.ir.nodes import FALSE, Breakpoint
+from shoal.dsl.ir.nodes import FALSE, Breakpoint, Var
 from shoal.dsl.ir.placements import Placement
 from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.types import ValueType, host_value, leaves
@@ -69,6 +71,8 @@ def _unroll(context: Context, *bounds: Value) -> Value:
 
 @compiles(len)
 def _len(context: Context, value: Value) -> Value:
+    if isinstance(value, Tile):
+        return Static(value.shape[0])
     if isinstance(value, Flat):
         return size_of(context, value.array)
     if has_run_time_length(value) or (isinstance(value, ArrayRef | LazyRef) and value.shape):
@@ -115,20 +119,32 @@ def _map(context: Context, function: Value, first: Value, *others: Value) -> Val
     return tuple(context.call(function, *row) for row in rows)
 
 
+def _counts_down_simply(bounds: Range) -> bool:
+    """Whether it counts in ones, between bounds that can go below zero as they are or as `i32`s."""
+    if isinstance(bounds.step, Var) or compile_time(bounds.step, "a range's step") != 1:
+        return False
+    return not any(
+        is_atom(end) and end.type.kind == "u" and end.high > I32.highest for end in (bounds.start, bounds.stop)
+    )
+
+
 @compiles(reversed)
 def _reversed(context: Context, items: Value) -> Value:
-    if not isinstance(items, Range) and has_run_time_length(items):
+    if isinstance(items, Range) and _counts_down_simply(items):
+        ends = [
+            context.builder.cast(b, I32) if is_atom(b) and b.type.kind == "u" else b for b in (items.stop, items.start)
+        ]
+        return Range(binary(context, "sub", ends[0], _ONE), binary(context, "sub", ends[1], _ONE), Static(-1))
+    if has_run_time_length(items):
         counted = as_counted(context, items)
         last = binary(context, "sub", counted.length, _ONE)
         return Counted(counted.length, lambda position: counted.item(binary(context, "sub", last, position)))
     if not isinstance(items, Range):
         return items_of(context, items)[::-1]
-    if compile_time(items.step, "the step of a reversed range") != 1:
-        return numbers(items)[::-1]
-    bounds = [
-        context.builder.cast(b, I32) if is_atom(b) and b.type.kind == "u" else b for b in (items.stop, items.start)
-    ]
-    return Range(binary(context, "sub", bounds[0], _ONE), binary(context, "sub", bounds[1], _ONE), Static(-1))
+    start, stop, step = (compile_time_int(bound, "a range's bound") for bound in (items.start, items.stop, items.step))
+    if step and (backwards := range(start, stop, step)[::-1])[MAX_UNROLL:]:
+        return Range(Static(backwards.start), Static(backwards.stop), Static(backwards.step))
+    return numbers(items)[::-1]
 
 
 compiles(operator.getitem)(lambda context, owner, index: contents(subscript(context, owner, index)))

@@ -13,7 +13,7 @@ from shoal.dsl.front.buffers import trailing_zeros
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.indexing import integer_index
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import NONE, ArrayRef, Value, compile_time, named_type
+from shoal.dsl.front.values import NONE, ArrayRef, Tile, Value, compile_time, named_type
 from shoal.dsl.ir import matrices
 from shoal.dsl.ir.nodes import FALSE, Access, Atom, Const, Memory, Var
 from shoal.dsl.ir.operations import OPERATIONS
@@ -24,6 +24,20 @@ def _scalar(dtype: Value) -> Scalar:
     found = named_type(dtype)
     assert isinstance(found, Scalar)
     return found
+
+
+def as_tile(shape: tuple[int, int], contents: Any) -> Any:
+    """A value that users' code can only pass around, and ask for its shape."""
+    raise outside_kernel("as_tile")
+
+
+def tile_contents(tile: Any) -> Any:
+    """What `as_tile` was given, or None if this is no tile."""
+    raise outside_kernel("tile_contents")
+
+
+compiles(as_tile)(lambda context, shape, contents: Tile(compile_time(shape, "a tile's shape"), contents))
+compiles(tile_contents)(lambda context, tile: tile.contents if isinstance(tile, Tile) else NONE)
 
 
 def shared_vectors(name: str, dtype: Any, count: int, width: int) -> Any:

@@ -18,10 +18,12 @@ from shoal.dsl.front.values import (
     LazyRef,
     Method,
     Named,
+    Tile,
     Value,
     describe,
     is_atom,
     is_shaped,
+    misuse_hint,
     named_type,
     type_value,
 )
@@ -53,6 +55,8 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
     elif isinstance(owner, Composite):
         found = _of_struct(context, owner, name)
         hint = f"its fields are {', '.join(owner.type.fields)}"
+    elif isinstance(owner, Tile):
+        found, hint = {"shape": tuple(map(Static, owner.shape)), "ndim": Static(2)}.get(name), misuse_hint(owner)
     elif isinstance(owner, tuple) and name in ("append", "extend", "pop", "insert", "sort"):
         hint = "lists are tuples in a kernel, and never change; use local(dtype, n) and a count"
     if found is None:

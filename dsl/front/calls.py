@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import math
 import operator
 import sys
 from types import BuiltinFunctionType, FunctionType
@@ -45,8 +46,9 @@ _PURE_FUNCTIONS = (np.finfo, np.iinfo, np.dtype, np.result_type, str, repr, ord,
 _HINTS = {
     "random": "use shoal.random.uniform(seed, counter)",
     "numpy.random": "use shoal.random.uniform(seed, counter)",
-    "numpy": "docs/language.md lists the NumPy functions that kernels know; for a small array, use local(dtype, n)",
+    "numpy.linalg": "write it out with m[r, c], @, dot and cross; of np.linalg, kernels have only norm",
 }
+_ARRAY_MAKERS = ("array", "asarray", "empty", "zeros", "ones", "full", "eye", "identity", "arange", "linspace")
 
 
 @evaluates(ast.Call)
@@ -215,9 +217,32 @@ def _refuse_foreign(context: Context, host: Any) -> None:
                 f"shoal.{name} works on whole arrays from the host, so a kernel can't call it",
                 hint="call it before or after the launch; inside, use a loop, local(...) or the group collectives",
             )
-    elif package == "numpy" or (_is_standard(package) and not hasattr(host, "__wrapped__")):
-        hint = next((hint for prefix, hint in _HINTS.items() if module.lstrip("_").startswith(prefix)), "")
-        raise CompileError(f"{name} isn't available in kernels", hint=hint)
+    elif package in ("numpy", "scipy") or (_is_standard(package) and not hasattr(host, "__wrapped__")):
+        raise CompileError(f"{_full_name(host, name)} isn't available in kernels", hint=_instead(module, name))
+
+
+def _full_name(host: Any, name: str) -> str:
+    """The name under which a function of NumPy or SciPy is imported. A ufunc may not know its own module."""
+    for module in sorted(
+        name for name in list(sys.modules) if name.startswith(("numpy", "scipy")) and "._" not in name
+    ):
+        if getattr(sys.modules[module], "__dict__", {}).get(name) is host:
+            return f"{module}.{name}"
+    return name
+
+
+def _instead(module: str, name: str) -> str:
+    """What to write in place of a function that kernels lack."""
+    if hint := next((hint for prefix, hint in _HINTS.items() if module.lstrip("_").startswith(prefix)), ""):
+        return hint
+    if name.removesuffix("_like") in _ARRAY_MAKERS:
+        return "for a small array, use a tuple, a vector, a matrix or local(dtype, n)"
+    for spelling, library in (("math", math), ("np", np)):
+        if find_builtin(vars(library).get(name)):
+            return f"write {spelling}.{name}"
+    return (
+        "write it as a plain function of those that docs/language.md lists, or call it on the host and pass the result"
+    )
 
 
 def _is_standard(package: str) -> bool:

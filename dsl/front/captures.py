@@ -84,8 +84,9 @@ def _number(context: Context, value: float, slot: str, origin: Hashable, role: s
     if role == "argument":
         of = type_of_host(value)
         assert isinstance(of, Scalar)
-        trace.unpinned(static)
-        return trace.param(of, slot, name)
+        param = trace.param(of, trace.unpinned(static).slot, name)
+        param.weak = None if isinstance(value, bool) else static
+        return param
     return trace.unpinned(static) if _varies(context, value, origin, role) else trace.pin(static)
 
 

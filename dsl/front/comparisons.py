@@ -8,6 +8,7 @@ import operator
 import numpy as np
 
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, convert_number, fits, truth
 from shoal.dsl.front.operators import by_component, special_method
@@ -23,11 +24,13 @@ from shoal.dsl.front.values import (
     is_number,
     is_shaped,
     is_weak,
+    is_weak_atom,
+    misuse_hint,
     named_type,
     parts,
 )
-from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Const
-from shoal.dsl.scalars import BOOL, I32, Scalar, scalar_of
+from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Const, Var
+from shoal.dsl.scalars import BOOL, I32, I64, Scalar, scalar_of
 
 SYMBOLS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -58,7 +61,9 @@ def compare(context: Context, name: str, a: Value, b: Value) -> Value:
     if is_equality and (is_none(a) or is_none(b)):
         return Static(name == "ne")
     hint = (
-        "index the array, as in x[i]" if isinstance(a, ArrayRef | LazyRef) or isinstance(b, ArrayRef | LazyRef) else ""
+        "index the array, as in x[i]"
+        if isinstance(a, ArrayRef | LazyRef) or isinstance(b, ArrayRef | LazyRef)
+        else misuse_hint(a, b)
     )
     raise CompileError(f"{SYMBOLS[name]} doesn't work on {describe(a)} and {describe(b)}", hint=hint)
 
@@ -81,12 +86,30 @@ def _in_order(context: Context, name: str, a: tuple[Value, ...], b: tuple[Value,
 
 
 def _on_numbers(context: Context, name: str, a: Value, b: Value) -> Atom:
-    builder = context.builder
+    a, b = _as_wide_as(context, a, b), _as_wide_as(context, b, a)
     if is_weak(a):
         name, a, b = _MIRRORED[name], b, a
-    assert is_atom(a)
     if is_weak(b):
-        return (_float_with_weak if a.type.is_float else _integer_with_weak)(context, name, a, b)
+        with_weak = _float_with_weak if a.type.is_float else _integer_with_weak
+        return weak.test(context, [a], lambda atom: with_weak(context, name, atom, b))
+    return weak.test(context, [a, b], lambda x, y: _on_atoms(context, name, x, y))
+
+
+def _as_wide_as(context: Context, value: Value, other: Value) -> Value:
+    """`value` in full, if it is a weak atom and the other has 64 bits."""
+    if not (is_weak_atom(value) and is_atom(other) and other.type.bits == 64):
+        return value
+    if isinstance(number := value.weak, Static):
+        if isinstance(value, Var):
+            context.weak.widened.add((value, other.type))
+        return number
+    if other.type.is_float:
+        return convert_number(context, value, other.type)
+    return convert_number(context, value, I64) if value.type.is_int else value
+
+
+def _on_atoms(context: Context, name: str, a: Atom, b: Atom) -> Atom:
+    builder = context.builder
     if a.type.is_int and b.type.is_int and a.type.kind != b.type.kind:
         if b.type.is_signed:
             name, a, b = _MIRRORED[name], b, a

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from shoal.dsl.diagnostics import CompileError, Span
 from shoal.dsl.front.source import SourceFile
@@ -13,7 +13,8 @@ from shoal.dsl.front.syntax import Scope, refusal
 from shoal.dsl.front.trace import ArrayUse, Static, Trace
 from shoal.dsl.front.values import Method, Value
 from shoal.dsl.ir.builder import Builder
-from shoal.dsl.ir.nodes import Axis, Var
+from shoal.dsl.ir.nodes import Atom, Axis, Op, Var
+from shoal.dsl.scalars import Scalar
 from shoal.dsl.target import Target
 from shoal.dsl.types import ValueType
 
@@ -48,6 +49,31 @@ class Inference:
     is_final: bool = False
     widened: bool = False
     forgave: bool = False
+
+
+class Step(NamedTuple):
+    """How a run-time Python number is computed: `function` of the operands, as `type` or as a wider one.
+
+    `kind` is "choice" if it gives one of them, "modular" if the low bits of the result depend only on theirs, "test" if
+    it gives a boolean, and otherwise "arithmetic".
+    """
+
+    type: Scalar
+    operands: tuple[Value, ...]
+    function: Callable[..., Atom]
+    kind: str
+    deciding: Sequence[Value] = ()  # what has to be weak for the result to be, if that isn't up to the operands
+
+
+@dataclass(eq=False)
+class WeakNumbers:
+    """What `weak` records about a kernel's run-time Python numbers, for `widening`."""
+
+    is_tracked: bool = True
+    steps: dict[Op, Step] = field(default_factory=dict)
+    conversions: set[Op] = field(default_factory=set)  # the casts of computed ones to 64 bits
+    widened: set[tuple[Var, Scalar]] = field(default_factory=set)  # parameters that are passed in 64 bits as well
+    misfits: dict[Var, CompileError] = field(default_factory=dict)  # stand-ins for those that 32 bits can't hold
 
 
 @dataclass(eq=False)
@@ -86,6 +112,7 @@ class Context:
             self.group_size *= size
         self.subgroup_size = target.subgroup_size if self.group_size % target.subgroup_size == 0 else 1
         self.builder = Builder(self.group_size)
+        self.weak = WeakNumbers()
         self.frames: list[Frame] = []
         self.is_cooperative = False
         self.uses_subgroups = False

@@ -12,10 +12,12 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
+    COMPUTED,
     ArrayRef,
     Composite,
     LazyRef,
     Text,
+    Tile,
     Value,
     assemble,
     default_type,
@@ -24,11 +26,13 @@ from shoal.dsl.front.values import (
     is_number,
     is_shaped,
     is_weak,
+    is_weak_atom,
+    misuse_hint,
     parts,
     type_of,
 )
-from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Const
-from shoal.dsl.scalars import BOOL, F32, F64, I32, Scalar
+from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Const, Op, Var
+from shoal.dsl.scalars import BOOL, F32, F64, I32, U64, Scalar
 from shoal.dsl.types import ValueType, leaves
 
 
@@ -50,18 +54,27 @@ def promote(context: Context, a: Scalar, b: Scalar) -> Scalar:
     raise CompileError(f"{a} and {b} have no common type", hint=f"cast one of them: {signed}(...) or {unsigned}(...)")
 
 
+def _is_never_negative(value: Value) -> bool:
+    """Whether this is a weak integer that can be a `u64`. An argument is checked at the launch."""
+    if not is_weak_atom(value) or value.type is not I32:
+        return False
+    return value.low >= 0 or (value.weak is not COMPUTED and value.weak.role == "argument")
+
+
 def common_type(context: Context, values: Sequence[Value]) -> Scalar:
     """The type in which these numbers meet."""
     result: Scalar | None = None
     weak: Scalar | None = None
+    has_u64 = any(is_atom(value) and value.type is U64 for value in values)
     for value in values:
+        if has_u64 and _is_never_negative(value):
+            continue
         if is_atom(value):
             result = promote(context, result, value.type) if result else value.type
         elif is_weak(value):
             weak = promote(context, weak, default_type(value)) if weak else default_type(value)
         else:
-            hint = "index it, as in x[i]" if isinstance(value, ArrayRef | LazyRef) else ""
-            raise CompileError(f"expected a number, not {describe(value)}", hint=hint)
+            raise CompileError(f"expected a number, not {describe(value)}", hint=misuse_hint(value))
     if result is None or result is BOOL:
         return weak or BOOL
     return F32 if weak is F32 and not result.is_float else result
@@ -101,8 +114,35 @@ def _wrapped(number: float, to: Scalar) -> float:
     return to.wrap(number)
 
 
+def _in_full(context: Context, value: Atom, to: Scalar, explicit: bool) -> Atom:
+    """A weak atom as a 64-bit type, without the rounding or wrapping that its own type has done."""
+    if value.weak is COMPUTED:
+        conversion = Op("cast", (Var(to),), (value,), context.builder.span)
+        context.builder.body.append(conversion)
+        context.weak.conversions.add(conversion)
+        return conversion.results[0]
+    number: Static = value.weak
+    is_cast = to.is_int and (value.type.is_float or (to is U64 and (explicit or number.is_pinned)))
+    if isinstance(value, Var):
+        context.weak.widened.add((value, to))
+        if number.role == "argument" and not is_cast:
+            return context.trace.param(to, number.slot, context.trace.sources[value][1])
+    return convert_number(context, number, to, explicit=is_cast)
+
+
+def strong(context: Context, atom: Atom) -> Atom:
+    """The atom as a value of its own type, which no longer stands for a Python number."""
+    if atom.weak is None:
+        return atom
+    return (
+        Const(atom.type, atom.value) if isinstance(atom, Const) else context.builder.assume(atom, atom.low, atom.high)
+    )
+
+
 def convert_number(context: Context, value: Value, to: Scalar, explicit: bool = False) -> Atom:
     if is_atom(value) and (value.type is to or explicit or not (value.type.is_float and to.is_int)):
+        if value.weak and to.bits == 64:
+            return _in_full(context, value, to, explicit)
         return context.builder.cast(value, to)
     if is_weak(value) and explicit:
         return _weak_as(context, context.trace.derive(_wrapped, value, Static(to)), to)
@@ -112,14 +152,13 @@ def convert_number(context: Context, value: Value, to: Scalar, explicit: bool = 
         raise CompileError(
             f"{describe(value)} isn't converted to {to} implicitly", hint=f"truncate with {to}(...), or use round(...)"
         )
-    hint = "index it, as in x[i]" if isinstance(value, ArrayRef | LazyRef) else ""
-    raise CompileError(f"expected {to}, not {describe(value)}", hint=hint)
+    raise CompileError(f"expected {to}, not {describe(value)}", hint=misuse_hint(value))
 
 
 def convert(context: Context, value: Value, to: ValueType, explicit: bool = False) -> Value:
     """`value` as type `to`. Only an explicit cast takes floats to integers, or wraps a Python number."""
     if isinstance(to, Scalar):
-        return convert_number(context, value, to, explicit)
+        return strong(context, convert_number(context, value, to, explicit))
     if isinstance(value, Composite) and value.type is to:
         return value
     if to.shape and is_number(value):
@@ -146,13 +185,17 @@ def zero(of: ValueType) -> Value:
 
 
 def truth(context: Context, value: Value) -> Atom:
+    if is_weak_atom(value):
+        from shoal.dsl.front.weak import test
+
+        return test(context, [value], lambda atom: context.builder.cast(atom, BOOL))
     if is_atom(value):
         return context.builder.cast(value, BOOL)
     if isinstance(value, Static):
         return TRUE if context.trace.derive(bool, value).value else FALSE
     if isinstance(value, tuple):
         return TRUE if value else FALSE
-    if isinstance(value, Composite | ArrayRef | LazyRef | Text):
+    if isinstance(value, Composite | ArrayRef | LazyRef | Text | Tile):
         hint = "use any(...) or all(...)" if is_shaped(value) else "compare one element or field"
         raise CompileError(f"{describe(value)} is neither true nor false", hint=hint)
     return TRUE

@@ -10,17 +10,17 @@ from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, convert_number, typed
 from shoal.dsl.front.messages import report
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import Range, Text, compile_time_int
+from shoal.dsl.front.values import Range, Text, compile_time_int, is_weak_atom
 from shoal.dsl.ir import facts
 from shoal.dsl.ir.nodes import Atom, Const, Var
-from shoal.dsl.scalars import BOOL, I32, unsigned
+from shoal.dsl.scalars import BOOL, I32, I64, unsigned
 
 
 class Counting(NamedTuple):
     counter: Var
     start: Atom
     stop: Atom
-    number: Callable[[], Atom]  # works out the range's own item, inside the loop
+    number: Callable[[Atom], Atom]  # works out the range's own item from a value of the counter
 
 
 def count_range(context: Context, bounds: Range) -> Counting:
@@ -39,11 +39,15 @@ def count_range(context: Context, bounds: Range) -> Counting:
         if fixed == 1:
             counter = Var(of)
             facts.apply(counter, (start.low, max(start.low, stop.high - 1), 0))
-            return Counting(counter, start, stop, lambda: counter)
+            return Counting(counter, start, stop, lambda count: count)
         rises, step = Const(BOOL, fixed > 0), builder.cast(Const(of, fixed), of)
         size: Atom = Const(wide, min(abs(fixed), wide.highest))
     else:
-        given = typed(context, bounds.step)
+        given = (
+            convert_number(context, bounds.step, of)
+            if of is I64 and is_weak_atom(bounds.step) and bounds.step.type.is_int
+            else typed(context, bounds.step)
+        )
         if not common_type(context, [given]).is_int or given.type.bits > of.bits:
             raise CompileError(f"this range's step must be an integer of at most {of.bits} bits, not {given.type}")
         report(context, builder.with_number("ne", given, 0), "value", Text("a range's step can't be zero", ()))
@@ -54,13 +58,13 @@ def count_range(context: Context, bounds: Range) -> Counting:
     distance = builder.cast(builder.op("sub", high, low), wide)
     trips = builder.with_number("add", builder.op("floordiv", builder.with_number("sub", distance, 1), size), 1)
     runs = builder.op("and", builder.op("lt", low, high), builder.with_number("ne", size, 0))
-    count = builder.op("select", runs, trips, Const(wide, 0))
+    length = builder.op("select", runs, trips, Const(wide, 0))
     counter = Var(wide)
-    counter.high = max(0, count.high - 1)
+    counter.high = max(0, length.high - 1)
 
-    def number() -> Atom:
-        value = builder.op("add", start, builder.op("mul", builder.cast(counter, of), step))
+    def number(count: Atom) -> Atom:
+        value = builder.op("add", start, builder.op("mul", builder.cast(count, of), step))
         least = low.low + (not rises.high)
         return builder.assume(value, least, max(least, high.high - rises.low), min(start.zeros, step.zeros))
 
-    return Counting(counter, Const(wide, 0), count, number)
+    return Counting(counter, Const(wide, 0), length, number)

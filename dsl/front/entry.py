@@ -21,6 +21,7 @@ from shoal.dsl.front.inlining import host_callee, inline
 from shoal.dsl.front.parameters import bind_parameters
 from shoal.dsl.front.trace import History, RestagedError, Stage, Static, Trace
 from shoal.dsl.front.values import Value, assemble, describe, find_value_type, is_none, scalars
+from shoal.dsl.front.widening import widen
 from shoal.dsl.garbage import collection_paused
 from shoal.dsl.ir.nodes import Axis, Function, Kernel, Var
 from shoal.dsl.scalars import I32, Scalar
@@ -97,6 +98,7 @@ def compile_kernel(
         try:
             callee.arguments = bind_parameters(context, callee.function, callee.node, args)
             inline(context, callee)
+            body = widen(context)
         except CompileError as error:
             error._span = error._span or span
             raise
@@ -106,7 +108,7 @@ def compile_kernel(
             (*trace.sources, *sizes),
             tuple(trace.buffers),
             tuple(context.axes),
-            context.builder.body,
+            body,
             context.is_cooperative,
             context.subgroup_size if context.uses_subgroups else 1,
             options.fast_math,
@@ -166,6 +168,7 @@ def compile_function(function: Any, args: Sequence[Any], target: Target, fast_ma
 @functools.lru_cache(maxsize=None, typed=True)
 def _compile_function(function: Any, target: Target, *args: Any) -> Function:
     context = Context(Trace(None, None), target, (1,), checked=False)
+    context.weak.is_tracked = False  # a polyfill means exactly the types that it is written in
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     values = tuple(
         Var(arg, names[k] if k < len(names) else "") if isinstance(arg, Scalar) else load(context, arg)

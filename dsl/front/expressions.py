@@ -7,6 +7,7 @@ import operator
 from collections.abc import Iterable, Sequence
 
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import weak
 from shoal.dsl.front.comparisons import compare, equal
 from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.conversions import truth
@@ -48,7 +49,7 @@ _ORDERS: dict[type[ast.AST], str] = {
 def still_run_time(context: Context, result: Value, operands: Iterable[Value]) -> Value:
     """Keeps a folded result from counting as compile-time, so that types never depend on what the optimiser sees."""
     if type(result) is Const and not context.frame.file.internal and any(type(item) is Var for item in operands):
-        return context.builder.assume(result, result.low, result.high)
+        return weak.copy(context, result)
     return result
 
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import weak
 from shoal.dsl.front.context import MAX_NESTING, Context
-from shoal.dsl.front.conversions import typed, zero
 from shoal.dsl.front.jumps import Jump, Label, resolve
 from shoal.dsl.front.merging import Combine, by_assignment, by_selection, merge, readable
 from shoal.dsl.front.values import NONE, Unreadable, Value, type_of
@@ -96,12 +96,13 @@ def branch(
 def or_zero(context: Context, condition: Atom, action: Callable[[], Value]) -> Value:
     """What the action gives if the condition holds. If not, it doesn't run, and this is zero."""
     if condition == TRUE:
-        return typed(context, action())
+        return weak.hold(context, action())
     with context.builder.block() as body:
-        value = typed(context, action())
+        value = weak.hold(context, action())
     otherwise: list[Statement] = []
     context.builder.body.append(If(condition, body, otherwise, context.builder.span))
-    return merge(context, (value, zero(type_of(value))), by_assignment(context, (body, otherwise)), "", promotes=True)
+    zero = weak.hold(context, weak.zero(type_of(value)), type_of(value))
+    return merge(context, (value, zero), by_assignment(context, (body, otherwise)), "", promotes=True)
 
 
 def jump(context: Context, label: Label, value: Value = NONE) -> None:

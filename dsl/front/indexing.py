@@ -10,7 +10,7 @@ from functools import reduce
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.conversions import convert_number, fits
+from shoal.dsl.front.conversions import convert_number, fits, typed
 from shoal.dsl.front.flow import or_zero
 from shoal.dsl.front.messages import escaped
 from shoal.dsl.front.trace import Static
@@ -134,4 +134,5 @@ def call_lazy(context: Context, indexed: LazyRef, method: str, *extra: Value) ->
     """Runs `_at` or `_run` of a lazy view whose every axis has been indexed."""
     function = class_attribute(context, type(indexed.source.peek), method)
     whole = indexed.whole or indexed
-    return or_zero(context, indexed.guard, lambda: context.call(function, whole, *indexed.leading, *extra))
+    args = whole, *indexed.leading, *extra
+    return or_zero(context, indexed.guard, lambda: typed(context, context.call(function, *args)))

@@ -10,13 +10,26 @@ from dataclasses import replace
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import MAX_UNROLL, Context, Frame, evaluates
 from shoal.dsl.front.conversions import convert_number, truth
+from shoal.dsl.front.counting import count_range
+from shoal.dsl.front.messages import report
 from shoal.dsl.front.places import contents, subscript
 from shoal.dsl.front.syntax import Scope
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import ArrayRef, Counted, LazyRef, Range, Value, compile_time_int, describe, is_shaped
+from shoal.dsl.front.values import (
+    ArrayRef,
+    Counted,
+    LazyRef,
+    Range,
+    Text,
+    Value,
+    compile_time_int,
+    describe,
+    is_shaped,
+    misuse_hint,
+)
 from shoal.dsl.front.variables import bind
-from shoal.dsl.ir.nodes import Const, Var
-from shoal.dsl.scalars import I32
+from shoal.dsl.ir.nodes import Atom, Const, Var
+from shoal.dsl.scalars import I32, unsigned
 
 _NO_NAMES = Scope(frozenset(), frozenset(), frozenset())
 
@@ -33,9 +46,35 @@ def numbers(bounds: Range) -> tuple[Value, ...]:
 
 def has_run_time_length(value: Value) -> bool:
     if isinstance(value, Range):
-        return isinstance(value.start, Var) or isinstance(value.stop, Var)
+        return any(isinstance(bound, Var) for bound in (value.start, value.stop, value.step))
     is_array = isinstance(value, ArrayRef | LazyRef) and bool(value.shape)
     return isinstance(value, Counted) or (is_array and isinstance(value.shape[0], Var))
+
+
+def _counted_range(context: Context, bounds: Range) -> Counted:
+    builder = context.builder
+    if all(not isinstance(bound, Var) or bound.high <= I32.highest for bound in (bounds.start, bounds.stop)):
+        # Outside a for statement, bounds that are known to fit give `i32`s, whatever their own types.
+        start, stop = (_narrowed(context, bound) for bound in (bounds.start, bounds.stop))
+        bounds = Range(start, stop, bounds.step)
+    counting = count_range(context, bounds)
+    of, first = counting.counter.type, counting.start
+    distance = builder.op("sub", builder.op("max", first, counting.stop), first)
+    if of is not I32 and context.checked:
+        fits = builder.with_number("le", builder.cast(distance, unsigned(of)), I32.highest)
+        report(
+            context, fits, "value", Text("this range has over 2**31 - 1 items: give it a for statement of its own", ())
+        )
+
+    def item(position: Value) -> Atom:
+        return counting.number(builder.op("add", first, builder.cast(convert_number(context, position, I32), of)))
+
+    return Counted(builder.cast(distance, I32), item)
+
+
+def _narrowed(context: Context, bound: Value) -> Value:
+    is_small = isinstance(bound, Var) and bound.type.is_int and bound.low >= I32.lowest
+    return context.builder.cast(bound, I32) if is_small else bound
 
 
 def as_counted(context: Context, value: Value) -> Counted:
@@ -44,15 +83,7 @@ def as_counted(context: Context, value: Value) -> Counted:
     if isinstance(value, ArrayRef | LazyRef) and value.shape:
         return Counted(value.shape[0], lambda position: contents(subscript(context, value, position)))
     if isinstance(value, Range) and has_run_time_length(value):
-        if compile_time_int(value.step, "the step of a range outside a for statement") != 1:
-            raise CompileError("a range with run-time bounds and a step needs a for statement of its own")
-        if any(isinstance(bound, Var) and bound.high > I32.highest for bound in (value.start, value.stop)):
-            raise CompileError("outside a for statement, a range's bounds have to fit i32", hint="cast with i32(...)")
-        start, stop = (convert_number(context, bound, I32) for bound in (value.start, value.stop))
-        length = context.builder.op("sub", context.builder.op("max", start, stop), start)
-        return Counted(
-            length, lambda position: context.builder.op("add", start, convert_number(context, position, I32))
-        )
+        return _counted_range(context, value)
     items = items_of(context, value)
     return Counted(Const(I32, len(items)), lambda position: subscript(context, items, position))
 
@@ -60,7 +91,7 @@ def as_counted(context: Context, value: Value) -> Counted:
 def items_of(context: Context, value: Value) -> tuple[Value, ...]:
     if isinstance(value, tuple):
         return value
-    if isinstance(value, Range):
+    if isinstance(value, Range) and not has_run_time_length(value):
         return numbers(value)
     if isinstance(value, Static) and isinstance(value.peek, range):
         return numbers(Range(*map(Static, (value.value.start, value.value.stop, value.value.step))))
@@ -74,9 +105,11 @@ def items_of(context: Context, value: Value) -> tuple[Value, ...]:
             f"the length of {value.name} isn't known at compile time",
             hint=f"loop over it: for k in range(len({value.name}))",
         )
-    if isinstance(value, Counted):
-        raise CompileError(f"{describe(value)} can't be made a tuple", hint="loop over it, or use sum, min or max")
-    raise CompileError(f"{describe(value)} can't be unpacked or looped over")
+    if isinstance(value, Counted | Range):
+        raise CompileError(
+            "a sequence of run-time length can't be made a tuple", hint="loop over it, or use sum, min or max"
+        )
+    raise CompileError(f"{describe(value)} can't be unpacked or looped over", hint=misuse_hint(value))
 
 
 def unpack(context: Context, target: ast.expr, value: Value, store: Callable[[ast.expr, Value], None]) -> None:

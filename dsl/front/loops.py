@@ -6,14 +6,14 @@ import ast
 from collections.abc import Callable
 
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context, evaluates
-from shoal.dsl.front.conversions import convert_number
 from shoal.dsl.front.counting import count_range
 from shoal.dsl.front.expressions import condition
 from shoal.dsl.front.flow import branch, close, jump, land, nested, unset
 from shoal.dsl.front.iteration import as_counted, bind_loop_target, items_of
 from shoal.dsl.front.jumps import Label
-from shoal.dsl.front.merging import carried, disagreement, find_moves, move_together
+from shoal.dsl.front.merging import carried, disagreement, find_moves, move_together, takes
 from shoal.dsl.front.syntax import changes_in
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
@@ -27,8 +27,10 @@ from shoal.dsl.front.values import (
     find_value_type,
     is_atom,
     is_weak,
+    is_weak_atom,
 )
 from shoal.dsl.ir.nodes import FALSE, For, Loop, Statement, Var
+from shoal.dsl.scalars import Scalar
 
 Variables = dict[str, Value]
 
@@ -66,6 +68,13 @@ def _unreadable(name: str, head: Value, other: Value) -> Unreadable:
     return other if isinstance(other, Unreadable) else disagreement(name, head, other)
 
 
+def _adopts(first: Value, of: Scalar) -> bool:
+    """Whether a variable that enters a loop as this Python number can take the type that the loop gives it."""
+    if is_weak(first):
+        return of.is_float or isinstance(first.peek, int)
+    return is_weak_atom(first) and first.type is not of and takes(of, first)
+
+
 def _repeat(
     context: Context, node: ast.For | ast.While, labels: list[Label], iterate: Callable[[], None]
 ) -> tuple[list[Statement], Variables]:
@@ -91,8 +100,8 @@ def _repeat(
         for label in labels:
             label.jumps.clear()
         for name, value in misfits.items():
-            if is_weak(entry[name]) and is_atom(value) and (value.type.is_float or isinstance(entry[name].peek, int)):
-                entry[name] = convert_number(context, entry[name], value.type)
+            if is_atom(value) and _adopts(entry[name], value.type):
+                entry[name] = weak.hold(context, entry[name], value.type)
                 start = builder.mark()
             else:
                 entry[name] = _unreadable(name, heads[name], value)
@@ -156,7 +165,7 @@ def _counted(context: Context, node: ast.For, bounds: Range, item: Callable[[Val
 
     def iterate() -> None:
         builder.span = span
-        bind_loop_target(context, node.target, item(counting.number()))
+        bind_loop_target(context, node.target, item(counting.number(counting.counter)))
         _iteration(context, node.body, broken)
 
     body, heads = _repeat(context, node, [broken], iterate)

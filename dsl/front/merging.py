@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.conversions import common_type, convert_number, typed
+from shoal.dsl.front.conversions import common_type
 from shoal.dsl.front.trace import Static, same_constant
 from shoal.dsl.front.values import (
     ArrayRef,
@@ -15,10 +16,12 @@ from shoal.dsl.front.values import (
     Composite,
     Unreadable,
     Value,
+    compile_time,
     describe,
     is_atom,
     is_number,
     is_weak,
+    is_weak_atom,
 )
 from shoal.dsl.ir import facts
 from shoal.dsl.ir.nodes import Atom, Const, Statement, Var
@@ -34,7 +37,11 @@ def same(a: Value, b: Value) -> bool:
         return a.is_pinned and b.is_pinned and same_constant(a.peek, b.peek)
     if isinstance(a, Closure):
         return a.node is b.node and a.frame is b.frame and not a.defaults
-    return isinstance(a, Const) and bool(a == b)
+    return isinstance(a, Const) and bool(a == b) and (a.weak is b.weak or _in_full(a) == _in_full(b))
+
+
+def _in_full(constant: Const) -> object:
+    return constant.weak.peek if constant.weak else compile_time(constant, "a constant")
 
 
 def _pieces(value: Value) -> tuple[Value, ...] | None:
@@ -91,7 +98,7 @@ def merge(context: Context, values: Sequence[Value], combine: Combine, name: str
 
 
 def _merge_numbers(context: Context, values: Sequence[Value], combine: Combine, name: str, promotes: bool) -> Value:
-    atoms = [value for value in values if is_atom(value)]
+    atoms = sorted(filter(is_atom, values), key=is_weak_atom)
     if atoms and not promotes:
         for value in values:
             if not takes(atoms[0].type, value):
@@ -106,6 +113,8 @@ def takes(of: Scalar, value: Value) -> bool:
     """Whether a variable of this type can hold the value without changing its kind."""
     if is_weak(value):
         return of.is_float or isinstance(value.peek, int if of.is_int else bool)
+    if is_weak_atom(value) and of.bits == 64:
+        return of.is_float or value.type.is_int
     return is_atom(value) and value.type is of
 
 
@@ -116,8 +125,7 @@ def by_assignment(context: Context, blocks: Sequence[list[Statement]]) -> Combin
         var, atoms = Var(of, name, mutable=True), []
         for value, block in zip(values, blocks, strict=True):
             with context.builder.elsewhere(block):
-                atoms.append(convert_number(context, value, of))
-                context.builder.assign(var, atoms[-1])
+                atoms.append(weak.assign(context, var, value, among=values))
         if of.is_int:
             facts.apply(var, facts.either(atoms))
         return var
@@ -127,7 +135,7 @@ def by_assignment(context: Context, blocks: Sequence[list[Statement]]) -> Combin
 
 def by_selection(context: Context, condition: Atom) -> Combine:
     def combine(values: Sequence[Value], of: Scalar, name: str) -> Atom:
-        return context.builder.op("select", condition, *[convert_number(context, value, of) for value in values])
+        return weak.select(context, condition, values[0], values[1], of)
 
     return combine
 
@@ -149,7 +157,9 @@ def carried(context: Context, value: Value, name: str, only_composites: bool = F
         is_plain = type(value) is tuple
         return tuple(carried(context, item, name, True) for item in value) if is_plain else value
     if is_number(value):
-        return context.builder.variable(typed(context, value), name)
+        var = Var(common_type(context, [value]), name, mutable=True)
+        weak.assign(context, var, value)
+        return var
     pieces = _pieces(value)
     return value if pieces is None else _with_pieces(value, tuple(carried(context, item, name) for item in pieces))
 
@@ -168,10 +178,10 @@ def find_moves(head: Value, value: Value, moves: list[tuple[Var, Value]]) -> boo
 
 def move_together(context: Context, moves: Sequence[tuple[Var, Value]]) -> None:
     """Makes the assignments as if all at once."""
-    builder, earlier, sources = context.builder, set(), []
+    earlier, sources = set(), []
     for target, value in moves:
-        atom = convert_number(context, value, target.type)
-        sources.append(builder.snapshot(atom) if atom in earlier else atom)
+        atom = weak.hold(context, value, target.type)
+        sources.append(weak.copy(context, atom) if atom in earlier else atom)
         earlier.add(target)
     for (target, _), source in zip(moves, sources, strict=True):
-        builder.assign(target, source)
+        weak.assign(context, target, source)

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
-from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.diagnostics import CompileError, NegativePowerError
+from shoal.dsl.front import weak
 from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import MAX_UNROLL, Context
-from shoal.dsl.front.conversions import common_type, convert, convert_number, typed
+from shoal.dsl.front.conversions import common_type, convert
+from shoal.dsl.front.messages import report
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     ArrayRef,
     Composite,
     LazyRef,
+    Text,
     Value,
     compile_time_int,
     describe,
@@ -23,6 +26,8 @@ from shoal.dsl.front.values import (
     is_number,
     is_shaped,
     is_weak,
+    is_weak_atom,
+    misuse_hint,
 )
 from shoal.dsl.ir.nodes import Atom, Const
 from shoal.dsl.scalars import BOOL, F32, F64, I32, U32, U64, Scalar
@@ -85,7 +90,7 @@ def by_component(context: Context, function: Callable[..., Value], *values: Valu
     if any(other.type.shape != of.shape for other in shaped):
         raise CompileError(f"the shapes of {' and '.join(str(value.type) for value in shaped)} differ")
     items = tuple(
-        typed(context, function(*[value.items[k] if is_shaped(value) else value for value in values]))
+        weak.hold(context, function(*[value.items[k] if is_shaped(value) else value for value in values]))
         for k in range(len(of.items))
     )
     return Composite(shaped_type(of.shape, items[0].type), items)
@@ -114,7 +119,7 @@ def binary(context: Context, name: str, a: Value, b: Value) -> Value:
         items, count = (a, b) if isinstance(a, tuple) else (b, a)
         return _within_limit(items * max(0, min(compile_time_int(count, "the number of repeats"), MAX_UNROLL + 1)))
     is_array = isinstance(a, ArrayRef | LazyRef) or isinstance(b, ArrayRef | LazyRef)
-    hint = "a kernel works on elements: index the array, as in x[i]" if is_array else ""
+    hint = "a kernel works on elements: index the array, as in x[i]" if is_array else misuse_hint(a, b)
     raise CompileError(f"{symbol} doesn't work on {describe(a)} and {describe(b)}", hint=hint)
 
 
@@ -140,6 +145,10 @@ def float_type(context: Context, values: Sequence[Value]) -> Scalar:
 def _on_numbers(context: Context, name: str, a: Value, b: Value) -> Atom:
     if name in ("shl", "shr"):
         return _shift(context, name, a, b)
+    if name in weak.MODULAR and any(is_atom(side) and side.type is U64 for side in (a, b)):  # so signs don't matter
+        a, b = (
+            convert(context, side, U64, True) if is_weak_atom(side) and side.type is I32 else side for side in (a, b)
+        )
     if name in ("and", "or", "xor"):
         of = common_type(context, (a, b))
         if of.is_float:
@@ -149,13 +158,27 @@ def _on_numbers(context: Context, name: str, a: Value, b: Value) -> Atom:
             )
     else:
         of = float_type(context, (a, b)) if name == "div" else arithmetic_type(context, (a, b))
-    left = convert_number(context, a, of)
-    if name == "pow" and is_weak(b) and of.is_int and context.trace.derive(operator.lt, b, Static(0)).value:
-        raise CompileError("an integer can't be raised to a negative power", hint="make the base a float: f32(x)")
-    right = convert_number(context, b, of)
-    if name == "pow" and isinstance(right, Const) and right.value in (0, 1, 2, 3, 4):
-        return reduce(lambda x, y: context.builder.op("mul", x, y), [left] * int(right.value) or [Const(of, 1)])
-    return context.builder.op(name, left, right)
+    if name != "pow":
+        return weak.apply(context, name, of, a, b)
+    if of.is_int:
+        _refuse_negative_exponent(context, b)
+    return weak.compute(context, of, (a, b), partial(_power, context))
+
+
+def _refuse_negative_exponent(context: Context, exponent: Value) -> None:
+    message, hint = "an integer can't be raised to a negative power", "make the base a float: f32(x)"
+    if is_weak(exponent):
+        if context.trace.derive(operator.lt, exponent, Static(0)).value:
+            raise NegativePowerError(message, hint=hint)
+    elif context.checked and exponent.low < 0:
+        text = Text(f"{message}, and this exponent is {{}}; {hint}", (exponent,))
+        report(context, context.builder.with_number("ge", exponent, 0), "value", text)
+
+
+def _power(context: Context, base: Atom, exponent: Atom) -> Atom:
+    if isinstance(exponent, Const) and exponent.value in (0, 1, 2, 3, 4):
+        return reduce(partial(context.builder.op, "mul"), [base] * int(exponent.value) or [Const(base.type, 1)])
+    return context.builder.op("pow", base, exponent)
 
 
 def _shift(context: Context, name: str, value: Value, count: Value) -> Atom:
@@ -167,7 +190,8 @@ def _shift(context: Context, name: str, value: Value, count: Value) -> Atom:
         count = convert(context, context.trace.derive(lambda n: n if 0 <= n < 64 else 64, count), U32)
     elif count.type.bits == 64:
         count = builder.with_number("min", builder.cast(count, U64), 64)
-    return builder.op(name, convert_number(context, value, of), builder.cast(count, U32))
+    places, kind = builder.cast(count, U32), "modular" if name == "shl" else "arithmetic"
+    return weak.compute(context, of, [value], lambda atom: builder.op(name, atom, places), kind, places)
 
 
 def _matrix_product(context: Context, a: Composite, b: Composite) -> Value:
@@ -197,6 +221,6 @@ def unary(context: Context, name: str, value: Value) -> Value:
     if name == "invert":
         if common_type(context, (value,)).is_float:
             raise CompileError(f"~ needs an integer or a boolean, not {value.type}")
-        return context.builder.op("not", value)
-    operand = convert_number(context, value, arithmetic_type(context, (value,)))
-    return operand if name == "pos" else context.builder.op(name, operand)
+        return weak.apply(context, "not", value.type, value)
+    of = arithmetic_type(context, (value,))
+    return weak.hold(context, value, of) if name == "pos" else weak.apply(context, name, of, value)

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import weak
 from shoal.dsl.front.attributes import attribute
 from shoal.dsl.front.captures import read_item
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.conversions import convert, typed, zero
+from shoal.dsl.front.conversions import convert, strong
 from shoal.dsl.front.indexing import as_indices, call_lazy, checked_positions, evaluate_index, view
 from shoal.dsl.front.memory import Element
 from shoal.dsl.front.merging import select
@@ -23,6 +24,7 @@ from shoal.dsl.front.values import (
     Counted,
     Flat,
     LazyRef,
+    Tile,
     Value,
     assemble,
     compile_time,
@@ -30,6 +32,7 @@ from shoal.dsl.front.values import (
     describe,
     find_value_type,
     is_none,
+    misuse_hint,
     scalars,
     type_of,
 )
@@ -45,6 +48,12 @@ class Root(Protocol):
     def write(self, picks: Sequence[int], values: Sequence[Atom], when: Atom) -> None: ...
 
 
+def _chosen(context: Context, when: Atom, new: Atom, old: Atom) -> Atom:
+    if when == TRUE:
+        return new if old.weak else strong(context, new)
+    return weak.select(context, when, new, old, old.type)
+
+
 @dataclass(frozen=True)
 class _Held:
     """A value, and the local variable that holds it, if one does."""
@@ -56,7 +65,7 @@ class _Held:
     def read(self, picks: Sequence[int]) -> list[Atom]:
         current = self.context.frame.variables.get(self.name)  # a method may have changed it since
         is_current = isinstance(current, Composite) and current.type is find_value_type(self.value)
-        atoms = scalars(typed(self.context, current if is_current else self.value))
+        atoms = scalars(weak.hold(self.context, current if is_current else self.value))
         return [atoms[leaf] for leaf in picks]
 
     def write(self, picks: Sequence[int], values: Sequence[Atom], when: Atom) -> None:
@@ -64,9 +73,9 @@ class _Held:
         if self.name not in variables:
             raise CompileError("only a local variable or an array's element can be changed", hint="copy it to a local")
         current = variables[self.name]
-        atoms = scalars(typed(self.context, current))
+        atoms = scalars(weak.hold(self.context, current))
         for leaf, value in zip(picks, values, strict=True):
-            atoms[leaf] = self.context.builder.op("select", when, value, atoms[leaf])
+            atoms[leaf] = _chosen(self.context, when, value, atoms[leaf])
         variables[self.name] = assemble(type_of(current), iter(atoms))
 
 
@@ -80,15 +89,16 @@ class Place:
     cases: tuple[tuple[Atom, tuple[int, ...]], ...]
 
     def read(self) -> Value:
-        atoms = scalars(zero(self.type)) if self.cases[0][0] != TRUE else []
+        atoms = scalars(weak.hold(self.context, weak.zero(self.type), self.type)) if self.cases[0][0] != TRUE else []
         for when, picks in self.cases:
             found = self.root.read(picks)
             pairs = zip(found, atoms or found, strict=True)
-            atoms = found if when == TRUE else [self.context.builder.op("select", when, new, old) for new, old in pairs]
+            atoms = found if when == TRUE else [_chosen(self.context, when, new, old) for new, old in pairs]
         return assemble(self.type, iter(atoms))
 
     def write(self, value: Value) -> None:
-        atoms = scalars(convert(self.context, value, self.type))
+        is_in_tuple = isinstance(self.root, _Held) and isinstance(self.root.value, tuple)  # whose numbers may be weak
+        atoms = scalars((weak.hold if is_in_tuple else convert)(self.context, value, self.type))
         for when, picks in self.cases:
             if len(set(picks)) < len(picks):
                 raise CompileError("a swizzle that repeats a component can't be assigned")
@@ -178,7 +188,7 @@ def subscript(context: Context, owner: Place | Value, index: Value) -> Place | V
     value = contents(owner)
     if method := special_method(context, value, "getitem"):
         return context.look(method, value, index)
-    raise CompileError(f"{describe(value)} can't be indexed")
+    raise CompileError(f"{describe(value)} can't be indexed", hint=misuse_hint(value))
 
 
 def _is_tensor(value: object) -> bool:
@@ -234,13 +244,15 @@ def _tuple_item(context: Context, items: tuple[Value, ...], index: Value) -> Val
         for item in items:
             common = select(context, TRUE, common, item)
     of = type_of(common)
-    result = zero(of)
+    result = weak.hold(context, weak.zero(of), of)
     for when, item in zip(_conditions(context, index, len(items), "a tuple"), items, strict=True):
-        result = select(context, when, convert(context, item, of), result)
+        result = select(context, when, weak.hold(context, item, of), result)
     return result
 
 
 def _sliced(context: Context, owner: Value, node: ast.Slice) -> Value:
+    if isinstance(owner, Tile):
+        raise CompileError(f"{describe(owner)} can't be sliced", hint=misuse_hint(owner))
     if not isinstance(owner, tuple):
         return context.evaluate(node)
     bounds = [context.evaluate(part) if part else Static(None) for part in (node.lower, node.upper, node.step)]

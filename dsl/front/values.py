@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 Value: TypeAlias = Any
 NONE = Static(None)
+COMPUTED = "computed"  # marks a weak variable that statements define. Any other weak atom is marked with its `Static`.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -131,6 +132,14 @@ class Keywords:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Tile:
+    """A tile of `shoal.matrix`. Its elements are spread over the group, so only that module looks at its `contents`."""
+
+    shape: tuple[int, int]
+    contents: Value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Unreadable:
     """What a variable holds where the paths that reach it leave it unset, or disagree."""
 
@@ -145,6 +154,11 @@ def is_atom(value: Value) -> TypeGuard[Atom]:
 def is_weak(value: Value) -> TypeGuard[Static]:
     """Whether this is a Python number, which takes its type from its use."""
     return type(value) is Static and isinstance(value.peek, int | float)
+
+
+def is_weak_atom(value: Value) -> TypeGuard[Atom]:
+    """Whether this is a Python number held as an `i32` or `f32`, which keeps all its digits for a 64-bit type."""
+    return is_atom(value) and value.weak is not None
 
 
 def is_number(value: Value) -> bool:
@@ -179,7 +193,9 @@ def find_value_type(value: Value) -> ValueType | None:
 def type_of(value: Value) -> ValueType:
     found = find_value_type(value)
     if found is None:
-        raise CompileError(f"expected a number, vector, struct or tuple of them, not {describe(value)}")
+        raise CompileError(
+            f"expected a number, vector, struct or tuple of them, not {describe(value)}", hint=misuse_hint(value)
+        )
     return found
 
 
@@ -223,6 +239,8 @@ def compile_time(value: Value, what: str) -> Any:
     if isinstance(value, Static):
         return value.value
     if isinstance(value, Const):
+        if value.weak and value.type.is_float:
+            return float(value.weak.value)
         return float(value.value) if value.type.is_float else value.value
     if isinstance(value, tuple):
         return tuple(compile_time(item, what) for item in value)
@@ -249,7 +267,15 @@ _NOUNS = {
     Method: "a method",
     Text: "an f-string",
     Keywords: "keyword arguments",
+    Tile: "a matrix tile",
 }
+
+
+def misuse_hint(*values: Value) -> str:
+    """What to write instead of treating an array or a tile among these as a number."""
+    if any(isinstance(value, Tile) for value in values):
+        return "a tile's elements are spread over the group: work on each in matrix.store(..., epilogue=)"
+    return "index it, as in x[i]" if any(isinstance(value, ArrayRef | LazyRef) for value in values) else ""
 
 
 def describe(value: Value) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Hashable
 from typing import TypeVar
 
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import weak
 from shoal.dsl.front.captures import read_outer
 from shoal.dsl.front.context import Context, Frame, Inference
 from shoal.dsl.front.conversions import convert, promote
 from shoal.dsl.front.merging import readable
 from shoal.dsl.front.trace import Static
-from shoal.dsl.front.values import Value, default_type, is_atom, is_number, is_shaped, is_weak
+from shoal.dsl.front.values import Value, default_type, is_atom, is_number, is_shaped, is_weak, is_weak_atom
 from shoal.dsl.ir.nodes import Var
 from shoal.dsl.scalars import BOOL, F32, I32, Scalar
 from shoal.dsl.types import ValueType
@@ -67,7 +68,7 @@ def _settled(context: Context, inference: Inference, key: Hashable, value: Value
     wider = _widened(context, current, value)
     if wider is not current:
         inference.types[key], inference.widened = wider, True
-    return value if is_shaped(value) else convert(context, value, wider)
+    return value if is_shaped(value) else weak.hold(context, value, wider)
 
 
 def _widened(context: Context, current: ValueType, value: Value) -> ValueType:
@@ -77,6 +78,8 @@ def _widened(context: Context, current: ValueType, value: Value) -> ValueType:
         return value.type
     given = value.type if is_atom(value) else default_type(value)
     if given is BOOL or (is_weak(value) and given is I32 and current is not BOOL):
+        return current
+    if is_weak_atom(value) and given is I32 and current.bits == 64:
         return current
     if given.bits < 32:
         if given.is_int and current.is_int and not given.is_signed:

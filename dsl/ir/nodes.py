@@ -22,9 +22,10 @@ class Var:
 
     One statement defines it, unless it is `mutable`: then any number of `copy` operations do. For an integer, `low`
     and `high` bound the value and its lowest `zeros` bits are zero. `name` is a hint, empty for a temporary.
+    `weak`, here and in a constant, is the front end's mark on a Python number, and means nothing after it.
     """
 
-    __slots__ = ("high", "low", "mutable", "name", "type", "zeros")
+    __slots__ = ("high", "low", "mutable", "name", "type", "weak", "zeros")
 
     def __init__(self, type: Scalar, name: str = "", mutable: bool = False) -> None:
         self.type = type
@@ -33,6 +34,7 @@ class Var:
         self.low = type.lowest
         self.high = type.highest
         self.zeros = 0
+        self.weak: Any = None
 
     def __repr__(self) -> str:
         return f"%{self.name or hex(id(self))}:{self.type}"
@@ -41,11 +43,12 @@ class Var:
 class Const:
     """A constant: a Python bool or int, or for a float type a NumPy scalar, which keeps a NaN's bits."""
 
-    __slots__ = ("_key", "high", "low", "type", "value", "zeros")
+    __slots__ = ("_key", "high", "low", "type", "value", "weak", "zeros")
     mutable = False
 
     def __init__(self, type: Scalar, value: Any) -> None:
         self.type = type
+        self.weak: Any = None
         self.value: Any
         if type.is_float:
             with np.errstate(over="ignore"):

@@ -8,7 +8,7 @@ from string import Formatter
 from shoal.dsl.ir import matrices
 from shoal.dsl.ir.nodes import ATOMICS, ORDERS, TRUE, Access, Atom, Call, Const, For, If, Op, Report, Statement
 from shoal.dsl.ir.operations import OPERATIONS
-from shoal.dsl.scalars import BOOL, F32, I32, I64, U32, U64, Scalar
+from shoal.dsl.scalars import BOOL, F32, I32, U32, Scalar
 
 _FIXED_TYPES = {"b": BOOL, "i": I32, "u": U32, "f": F32}
 _CONSTANT_BELOW = {"dispatch_id": 3, "fence": len(ORDERS), "mma_element": 4}  # their last operand is
@@ -131,7 +131,7 @@ def _check_access(access: Access) -> None:
         require(fits, f"{kind} has {args} arguments and {results} results")
         require(memory.space != "local", "a local array has no atomics")
         bitwise = kind in ("atomic_and", "atomic_or", "atomic_xor")
-        require(element in (I32, U32, I64, U64) or (element is F32 and not bitwise), f"there is no {kind} of {element}")
+        require(element.bits >= 32 and not (element.is_float and bitwise), f"there is no {kind} of {element}")
         require(all(value.type is element for value in values), f"the values of this {kind} must be {element}")
     else:
         raise Malformed(f"'{kind}' isn't a kind of access")

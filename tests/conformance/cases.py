@@ -95,6 +95,9 @@ def declared_cases(dtype):
             found[name] = Case(name, template, _reference(name), arity, ulps, is_bitwise, keeps_sign)
     if dtype.kind == "f":
         found["mod"] = replace(found["mod"], midway=np.fmod)
+    elif dtype.kind == "i":  # a negative exponent is an error
+        highest = np.iinfo(dtype).max
+        found["pow"] = found["pow"].through(1, f"({{}} & {highest})", lambda b: b & highest)
     return found
 
 

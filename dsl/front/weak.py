@@ -1,0 +1,171 @@
+"""Python numbers whose value is known only at run time: arguments, choices between numbers, and arithmetic on those.
+
+Each is an ordinary `i32` or `f32` atom, marked weak. The steps that made it are recorded, so that `widening` can take
+them again in 64 bits if it goes on to meet a 64-bit type. A kernel in which none does is compiled as if unmarked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import conversions
+from shoal.dsl.front.context import Context, Step
+from shoal.dsl.front.conversions import convert, convert_number, strong
+from shoal.dsl.front.trace import Static
+from shoal.dsl.front.values import COMPUTED, Value, is_weak, is_weak_atom, type_of
+from shoal.dsl.ir.nodes import Atom, Const, Op, Var
+from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, Scalar
+from shoal.dsl.types import Aggregate, ValueType
+
+WIDE = {I32: I64, F32: F64}
+MODULAR = frozenset({"add", "sub", "mul", "and", "or", "xor", "neg", "not"})
+
+
+def _is_float(value: Value) -> bool:
+    return isinstance(value.peek, float) if isinstance(value, Static) else bool(value.type.is_float)
+
+
+def deciding(values: Sequence[Value]) -> Sequence[Value]:
+    """The operands that have to be weak for the result to be. An integer gives a float no precision of its own."""
+    return [value for value in values if _is_float(value)] or values
+
+
+def _stays_weak(context: Context, of: Scalar, values: Sequence[Value]) -> bool:
+    if of not in WIDE or not context.weak.is_tracked:
+        return False
+    return all(is_weak(value) or is_weak_atom(value) for value in deciding(values))
+
+
+def _narrow(context: Context, value: Value, of: Scalar) -> Atom:
+    """A number that doesn't fit is an error only if it is still needed in 32 bits once the kernel is widened."""
+    try:
+        return convert_number(context, value, of)
+    except CompileError as error:
+        if not is_weak(value) or (of.is_int and _is_float(value)):
+            raise
+        misfit = context.builder.assume(Const(of, 0), 0, 0)
+        is_positive = value.is_pinned and value.peek > 0
+        misfit.low, misfit.high, misfit.zeros = 0 if is_positive else of.lowest, of.highest, 0
+        misfit.weak = value
+        context.weak.misfits[misfit] = CompileError(error.message, context.builder.span, error.hint)
+        return misfit
+
+
+def _record(context: Context, step: Step) -> Var:
+    """Notes how the latest statement's result is computed."""
+    statement = context.builder.body[-1]
+    assert isinstance(statement, Op)
+    context.weak.steps[statement] = step
+    (result,) = statement.results
+    if result.type is not BOOL:
+        result.weak = COMPUTED
+    return result
+
+
+def _follow(context: Context, step: Step, narrow: Callable[[], Atom]) -> Atom:
+    """The narrow result, in a variable that stands for this step alone."""
+    builder = context.builder
+    start = len(builder.body)
+    result = narrow()
+    last = builder.body[-1] if len(builder.body) > start else None
+    if not (isinstance(last, Op) and last.results == (result,)):
+        is_repeated = result.type is I32 and result.weak is COMPUTED and result not in step.operands
+        if is_repeated or context.frame.file.internal:  # the library relies on folding, and on shared results
+            return result
+        if result.type is BOOL:  # whatever is known of it now may not hold in 64 bits
+            builder.assign(Var(BOOL), result)
+        else:
+            builder.assume(result, result.low, result.high)
+    return _record(context, step)
+
+
+def _constant(narrow: Const, number: Static) -> Const:
+    marked = Const(narrow.type, narrow.value)
+    marked.weak = number
+    return marked
+
+
+def compute(
+    context: Context,
+    of: Scalar,
+    values: Sequence[Value],
+    function: Callable[..., Atom],
+    kind: str = "arithmetic",
+    also_reads: Atom | None = None,
+) -> Atom:
+    """`function` of the values as type `of`. It has to work on wider atoms too. `kind` is as in `Step`."""
+    if not _stays_weak(context, of, values):
+        return strong(context, function(*[convert_number(context, value, of) for value in values]))
+    atoms = [_narrow(context, value, of) for value in values]
+    if any(isinstance(atom, Var) for atom in (*atoms, also_reads)):
+        return _follow(context, Step(of, tuple(values), function, kind), lambda: function(*atoms))
+    narrow = function(*atoms)
+    exact = function(*[convert_number(context, value, WIDE[of], explicit=True) for value in values])
+    assert isinstance(narrow, Const) and isinstance(exact, Const)
+    return _constant(narrow, Static(float(exact.value) if exact.type.is_float else exact.value))
+
+
+def apply(context: Context, name: str, of: Scalar, *values: Value) -> Atom:
+    """One of the IR's operations, on the values as type `of`."""
+    kind = "modular" if name in MODULAR else "arithmetic"
+    return compute(context, of, values, lambda *atoms: context.builder.op(name, *atoms), kind)
+
+
+def test(context: Context, atoms: Sequence[Atom], function: Callable[..., Atom]) -> Atom:
+    """A boolean `function` of the atoms, which is taken in 64 bits if they turn out to be."""
+    of = F32 if any(map(_is_float, atoms)) else I32
+    if any(isinstance(atom, Var) for atom in atoms) and _stays_weak(context, of, atoms):
+        return _follow(context, Step(of, tuple(atoms), function, "test"), lambda: function(*atoms))
+    return function(*atoms)
+
+
+def _unchanged(atom: Atom) -> Atom:
+    return atom
+
+
+def assign(context: Context, var: Var, value: Value, among: Sequence[Value] = ()) -> Atom:
+    """Assigns a variable, which is weak if all that it is ever given is. `among` are those values, if known."""
+    if not _stays_weak(context, var.type, among or [value]):
+        context.builder.assign(var, atom := convert_number(context, value, var.type))
+        return atom
+    context.builder.assign(var, atom := _narrow(context, value, var.type))
+    _record(context, Step(var.type, (value,), _unchanged, "choice", deciding(among)))
+    return atom
+
+
+def copy(context: Context, atom: Atom) -> Var:
+    """The present value in a variable of its own, as weak as it was."""
+    copied = context.builder.assume(atom, atom.low, atom.high)
+    return _record(context, Step(atom.type, (atom,), _unchanged, "choice")) if atom.weak else copied
+
+
+def select(context: Context, condition: Atom, chosen: Value, other: Value, of: Scalar) -> Atom:
+    return compute(context, of, (chosen, other), partial(context.builder.op, "select", condition), "choice", condition)
+
+
+def zero(of: ValueType) -> Value:
+    """A zero for that type, which leaves the other side of a choice as weak as it was."""
+    if isinstance(of, Scalar):
+        return Static(False if of is BOOL else 0)
+    return tuple(map(zero, of.items)) if of.kind == "tuple" else conversions.zero(of)
+
+
+def hold(context: Context, value: Value, of: ValueType | None = None) -> Value:
+    """As `convert`, or as `typed` without a type, except that Python numbers held as `i32` or `f32` stay weak."""
+    of = of or type_of(value)
+    if isinstance(of, Aggregate):
+        if of.kind == "tuple" and isinstance(value, tuple) and len(value) == len(of.items):
+            return tuple(hold(context, part, item) for part, item in zip(value, of.items, strict=True))
+    elif is_weak_atom(value) and value.type is of:
+        return value
+    elif is_weak(value) and _stays_weak(context, of, [value]):
+        atom = _narrow(context, value, of)
+        if isinstance(atom, Const):
+            return _constant(atom, value)
+        atom.weak = value
+        return atom
+    elif is_weak_atom(value) and of is F32:
+        return compute(context, of, [value], _unchanged)
+    return convert(context, value, of)
