@@ -12,6 +12,7 @@ from shoal.backends import interface
 from shoal.runtime.arrays import Array
 from shoal.runtime.devices import Device
 from shoal.runtime.engine import Engine
+from shoal.runtime.interop.pytorch import graph_break
 from shoal.runtime.observers import Issued, Observer, attach, issue, watching
 from shoal.runtime.pool import Storage
 
@@ -61,6 +62,7 @@ class Recording:
     def launches(self) -> int:
         return sum(issued.build is not None for issued in self._recorder.commands)
 
+    @graph_break
     def replay(self, times: int = 1) -> None:
         """Queues the commands again, that many times, on what the arrays then hold."""
         self._require_complete("replayed")

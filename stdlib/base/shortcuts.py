@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from sys import modules
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -16,9 +17,10 @@ from shoal.backends.interface import Dispatch
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import value_type
 from shoal.runtime.arrays import Array, allocate
-from shoal.runtime.callers import library_call, run_as_call
+from shoal.runtime.callers import current, library_call, run_as_call
 from shoal.runtime.devices import Device
 from shoal.runtime.guards import define
+from shoal.runtime.interop.pytorch import DYNAMO
 from shoal.runtime.layout import Layout, contiguous
 from shoal.runtime.observers import Issued, Observer, attach, watching
 from shoal.runtime.pool import Storage
@@ -43,6 +45,8 @@ def repeatable(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def call(*args: Any, **named: Any) -> Any:
+        if DYNAMO in modules and not current.caller.is_in_call:
+            return as_library_call(*args, **named)  # which comes back here, out of the sight of `torch.compile`
         if not 0 < len(args) <= before_out or type(x := args[0]) is not Array or watching.get():
             return function(*args, **named)
         out, storage = named.pop("out", None), x._storage
@@ -72,6 +76,7 @@ def repeatable(function: _Function) -> _Function:
             PLANNED[key] = _Shortcut(storage.device, result)
         return result
 
+    as_library_call = library_call(call)
     return cast(_Function, call)
 
 

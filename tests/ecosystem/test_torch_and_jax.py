@@ -104,15 +104,19 @@ def test_writing_through_a_shared_array_moves_the_version(torch, sim_device, pre
         assert t._version > before
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo detected a call to a `functools.lru_cache`")
 def test_torch_compile_breaks_its_graph_around_shoal(torch, plain_device):
     doubled, tuned = shoal.elementwise(lambda v: 2 * v), shoal.autotune(saxpy, group_size=[32])
     ones, count = shoal.ones(4), shoal.zeros(4)
+    add_one = replayed(count)
+    torch.compiler.reset()
 
     def step(x):
         y = x + 1
         saxpy[4](2.0, x, y)
         tuned[4](1.0, x, y)
         saxpy[4](1.0, ones, count)
+        add_one()
         z = torch.from_numpy(doubled(shoal.sort(-y))) * float(shoal.sum(x))
         z = z + torch.from_dlpack(shoal.asarray(x) + shoal.from_dlpack(x)).cpu()
         return z + torch.from_numpy(shoal.cumsum(ones).numpy())
@@ -121,4 +125,4 @@ def test_torch_compile_breaks_its_graph_around_shoal(torch, plain_device):
     for start in range(3):
         x = torch.arange(4.0) + start
         equal(compiled(x), step(x))
-    equal(count, 6)
+    equal(count, 13)
