@@ -90,6 +90,14 @@ class Search:
 
 
 @dataclass(frozen=True)
+class Given:
+    """For `scatter`, whose values are bins that have been checked, or -1."""
+
+    def bin_of(self, value: int) -> u32:
+        return u32(value)
+
+
+@dataclass(frozen=True)
 class Itself:
     """For `bincount`."""
 

@@ -1,5 +1,7 @@
 """Adds ones or weights into bins. Groups tally in bins of their own, and add those to the result at the end.
 
+Sums in `f32` are compensated: beside each lies the sum of its rounding errors, which is added last.
+
 A rule is an object whose kernel-side method `bin_of(value)` gives a `u32`: the bin, or `NOWHERE`.
 """
 
@@ -11,11 +13,12 @@ from typing import Any
 from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.intrinsics import assume, group_threads, local_index, type_of
 from shoal.dsl.language import atomic, barrier, global_id, group_count, group_id, shared
-from shoal.dsl.scalars import F32, I8, I32, U8, U32
-from shoal.dsl.types import Const, ValueType, tuple_type, u8, u32
+from shoal.dsl.scalars import F32, F64, I8, I32, U8, U32
+from shoal.dsl.types import Const, ValueType, f32, tuple_type, u8, u32
 from shoal.runtime.arrays import Array
-from shoal.runtime.creation import zeros
+from shoal.runtime.creation import zeros, zeros_like
 from shoal.runtime.kernels import kernel
+from shoal.stdlib.base.compensated import add_atomically, two_sum
 from shoal.stdlib.base.operands import Call
 from shoal.stdlib.base.policies import Policies
 from shoal.stdlib.base.tiles import LONGEST_RUN, ceil_div, read_striped, widest_run
@@ -53,6 +56,10 @@ def _binned(rule: Any, item: Any) -> tuple[u32, Any]:
     return rule.bin_of(item), 1
 
 
+def _corrected(sums: Any, errors: Any, index: int) -> Any:
+    return sums[index] if errors is None else sums[index] + errors[index]
+
+
 def _count_share(items: Any, count: Any, rows: int, run: int) -> None:
     """Calls `count` on this thread's items. Groups take turns at tiles."""
     thread, threads, group, groups = local_index(), group_threads(), group_id(), assume(group_count(), low=1)
@@ -72,6 +79,7 @@ def _tally_in_groups(
     items: Any,
     rule: Any,
     totals: Any,
+    errors: Any,
     copy_bits: u32,
     words: Const[int],
     rows: Const[int],
@@ -84,12 +92,15 @@ def _tally_in_groups(
     byte instead, and the rule is applied to those at the end.
     """
     slots = shared(totals.dtype, words)
+    slot_errors = None if errors is None else shared(totals.dtype, words)
     thread, threads = local_index(), group_threads()
     bins, shift = _BYTE_VALUES if by_byte else len(totals), copy_bits & 31
     copies = 1 << shift
     own_copy = u32(thread & copies - 1)
     for slot in range(thread, bins + (not by_byte) << shift, threads):
         slots[slot] = 0
+        if slot_errors is not None:
+            slot_errors[slot] = 0
     barrier()
 
     def count(item: Any) -> None:
@@ -97,7 +108,7 @@ def _tally_in_groups(
             atomic.add(slots, (u32(u8(item)) << shift) + own_copy, 1)
         else:
             found, amount = _binned(rule, item)
-            atomic.add(slots, (min(found, u32(bins)) << shift) + own_copy, amount)
+            add_atomically(slots, slot_errors, (min(found, u32(bins)) << shift) + own_copy, amount)
 
     _count_share(items, count, rows, run)
     barrier()
@@ -105,22 +116,25 @@ def _tally_in_groups(
     for which in range(thread, bins, threads):
         total = totals.dtype(0)
         for copy in range(copies):
-            total += slots[(which << shift) + (copy + thread & copies - 1)]
+            total += _corrected(slots, slot_errors, (which << shift) + (copy + thread & copies - 1))
         if total != 0:
             found = rule.bin_of(items.dtype(which)) if by_byte else u32(which)
             if found != NOWHERE:
-                atomic.add(totals, found, total)
+                add_atomically(totals, errors, found, total)
 
 
 @kernel
-def _tally_through_cache(items: Any, rule: Any, totals: Any, bits: Const[int], run: Const[int]) -> None:
+def _tally_through_cache(items: Any, rule: Any, totals: Any, errors: Any, bits: Const[int], run: Const[int]) -> None:
     """For more bins than fit. Each slot goes to the first bin that asks for it, and the others use global memory.
 
     Common bins tend to ask first, and they are the ones whose atomics would otherwise queue up.
     """
     owners, slots = shared(u32, 1 << bits), shared(totals.dtype, 1 << bits)
+    slot_errors = None if errors is None else shared(totals.dtype, 1 << bits)
     for slot in range(local_index(), len(slots), group_threads()):
         owners[slot], slots[slot] = NOWHERE, 0
+        if slot_errors is not None:
+            slot_errors[slot] = 0
     barrier()
 
     def count(item: Any) -> None:
@@ -131,32 +145,38 @@ def _tally_through_cache(items: Any, rule: Any, totals: Any, bits: Const[int], r
             if owner == NOWHERE:
                 owner = atomic.cas(owners, slot, NOWHERE, found)
             if owner in (found, NOWHERE):
-                atomic.add(slots, slot, amount)
+                add_atomically(slots, slot_errors, slot, amount)
             else:
-                atomic.add(totals, found, amount)
+                add_atomically(totals, errors, found, amount)
 
     _count_share(items, count, 1, run)
     barrier()
     for slot in range(local_index(), len(slots), group_threads()):
         if owners[slot] != NOWHERE:
-            atomic.add(totals, owners[slot], slots[slot])
+            add_atomically(totals, errors, owners[slot], _corrected(slots, slot_errors, slot))
 
 
 @kernel(group_size=1)
-def _tally_chunks(items: Any, rule: Any, partial: Any, chunk: int) -> None:
+def _tally_chunks(items: Any, rule: Any, partial: Any, errors: Any, chunk: int) -> None:
     worker = group_id()
     first, bins = assume(worker * chunk, low=0), partial[worker]
     for i in range(first, first + min(chunk, len(items) - first)):
         found, amount = _binned(rule, items[i])
         if found != NOWHERE:
-            bins[found] += amount
+            if errors is None:
+                bins[found] += amount
+            else:
+                bins[found], errors[worker, found] = two_sum(bins[found], amount + errors[worker, found])
 
 
 @kernel
 def _add_rows(partial: Any, totals: Any) -> None:
-    which, total = global_id(), totals.dtype(0)
+    which, total, error = global_id(), partial.dtype(0), partial.dtype(0)
     for worker in range(len(partial)):
-        total += partial[worker, which]
+        if partial.dtype == f32:
+            total, error = two_sum(total, partial[worker, which] + error)
+        else:
+            total += partial[worker, which]
     totals[which] = total
 
 
@@ -177,15 +197,17 @@ def tally(values: Source, weights: Source | None, rule: Any, totals: Array, call
     items = values if weights is None else Zip((values, converted(weights, element_of(totals))))
     target, count, bins = call.device._target, values.size, totals.size
     policy = POLICIES.pick(target)
-    words = min(policy.words, target.limits.max_shared_bytes // 4)
+    is_float = totals.dtype.kind == "f"
+    words = min(policy.words, target.limits.max_shared_bytes // 4) // (2 if is_float else 1)
     by_byte = element_of(items) in (I8, U8)
     needed = _BYTE_VALUES if by_byte else bins + 1
     if not count:
         return
     if policy.threads == 1:
         chunk = min(count, max(policy.chunk, 8 * bins, ceil_div(count, policy.groups)))
-        partial = zeros((ceil_div(count, chunk), bins), element_of(totals), device=call.device)
-        _tally_chunks.groups[len(partial)](items, rule, partial, chunk)
+        summed = F64 if is_float and target.has("f64") else element_of(totals)  # which is quicker than compensating
+        partial = zeros((ceil_div(count, chunk), bins), summed, device=call.device)
+        _tally_chunks.groups[len(partial)](items, rule, partial, zeros_like(partial) if summed is F32 else None, chunk)
         _add_rows[bins](partial, totals)
     elif element_of(totals) not in (I32, U32, F32):
         _tally_by_scatter(_Bins(items, rule, element_of(totals)), totals, call)
@@ -193,13 +215,16 @@ def tally(values: Source, weights: Source | None, rule: Any, totals: Array, call
         threads, run = min(policy.threads, target.limits.max_group_size), widest_run(items)
         run = WIDEST_ACCESS if by_byte and run == LONGEST_RUN else run
         groups = min(policy.groups, ceil_div(count, max(policy.chunk, threads * policy.rows * run)))
+        errors = zeros_like(totals) if is_float else None
         if needed > words:
             launch = _tally_through_cache.options(group_size=threads).groups[groups]
-            launch(items, rule, totals, (words // 4).bit_length() - 1, run)
+            launch(items, rule, totals, errors, (words // 4).bit_length() - 1, run)
         else:
             copy_bits = min(_BANKS, words // needed).bit_length() - 1
             launch = _tally_in_groups.options(group_size=threads).groups[groups]
-            launch(items, rule, totals, copy_bits, words, policy.rows, run, by_byte)
+            launch(items, rule, totals, errors, copy_bits, words, policy.rows, run, by_byte)
+        if errors is not None:
+            totals += errors
 
 
 def _first(found: int, _: Any) -> int:

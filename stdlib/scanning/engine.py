@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from shoal.dsl.scalars import U32, U64, Scalar
 from shoal.dsl.target import Limits, Target
-from shoal.dsl.types import ValueType
+from shoal.dsl.types import ValueType, leaves
 from shoal.runtime.arrays import allocate
 from shoal.runtime.creation import empty
 from shoal.runtime.devices import Device
@@ -32,11 +32,12 @@ class ScanPolicy:
     stride: int = 128  # the fewest bytes in a tile's status; a cache line of its own keeps polls from colliding
     spans: int = 4096  # the most, in reduce-then-scan
     shortest_span: int = 1024
+    float_block: int = 0  # the most floats in a span that are added one after another; 0 for no limit
     staged: int = 0  # bytes of shared memory in which a group may gather its results, to write them side by side
     stall: int = 0  # for tests: tiles whose number is a multiple of this stay silent
 
 
-_ON_CPU = ScanPolicy(threads=1, registers=16, run=4, look_back=False, spans=64, shortest_span=1 << 15)
+_ON_CPU = ScanPolicy(threads=1, registers=16, run=4, look_back=False, spans=64, shortest_span=1 << 15, float_block=128)
 _EMULATED = ScanPolicy(threads=64, registers=8, polls=4, stride=8)
 _PLAIN_GPU = ScanPolicy(threads=256, registers=16)
 
@@ -123,8 +124,12 @@ def _reduce_then_scan(device: Device, job: Job, policy: ScanPolicy, width: int, 
     batch = width * rows * run
     span = ceil_div(max(ceil_div(n, policy.spans), policy.shortest_span), batch) * batch
     spans = ceil_div(n, span)
+    has_floats = any(scalar.is_float for scalar, _ in leaves(job.dtype))
+    block = ceil_div(policy.float_block, batch) * batch if has_floats else 0
     totals = empty((spans - 1,), job.dtype, device=device)
     if spans > 1:
-        total_spans.options(group_size=policy.threads).groups[ceil_div(spans - 1, teams)](job, totals, span, rows, run)
+        total_spans.options(group_size=policy.threads).groups[ceil_div(spans - 1, teams)](
+            job, totals, span, block, rows, run
+        )
     earlier = Fold(totals, job.op, job.dtype, job.commutes)
-    scan_spans.options(group_size=policy.threads).groups[ceil_div(spans, teams)](job, earlier, span, run)
+    scan_spans.options(group_size=policy.threads).groups[ceil_div(spans, teams)](job, earlier, span, block, rows, run)

@@ -9,7 +9,7 @@ from shoal.dsl.intrinsics import assume, local_index, target, uniform_load, zero
 from shoal.dsl.language import atomic, barrier, group_count, group_id, local, opaque, shared, unroll
 from shoal.dsl.types import Const, i32, u32
 from shoal.runtime.kernels import kernel
-from shoal.stdlib.base.elements import fold_tree, join
+from shoal.stdlib.base.elements import combine, fold_tree, join
 from shoal.stdlib.base.spans import fold_span, subgroup_number
 from shoal.stdlib.base.teams import fold_lanes, lane_in, scan_subgroups
 from shoal.stdlib.base.tiles import striped
@@ -102,23 +102,43 @@ def _release(job: Any, first: int, items: Any, marks: Any, starts: Any, carry: A
 
 
 @kernel
-def total_spans(job: Any, totals: Any, span: int, rows: Const[int], run: Const[int]) -> None:
+def total_spans(job: Any, totals: Any, span: int, block: Const[int], rows: Const[int], run: Const[int]) -> None:
     """A subgroup for each span but the last."""
     number, width = subgroup_number(), lanes.size()
     if number < len(totals):
-        total = fold_span(job, number * span, span, width, rows, run)
+        first = number * span
+        total = fold_span(job, first, min(block, span) if block else span, width, rows, run)
+        if block:
+            for done in range(block, span, block):
+                total = combine(job.op, total, fold_span(job, first + done, min(block, span - done), width, rows, run))
         if lane_in(width) == 0:
             totals[number] = total
 
 
+def _scan_in_blocks(job: Any, first: int, count: int, carry: Any, block: int, rows: int, run: int) -> Any:
+    """As `scan_span`, but the blocks' totals are summed apart from the carry, so that their roundings don't pile up."""
+    width = lanes.size()
+    earlier = total = zero_of(job.dtype)
+    for done in range(0, count, block):
+        size = min(block, count - done)
+        own = fold_span(job, first + done, size, width, rows, run)  # before a scan in place overwrites them
+        start = join(job.op, carry[0], carry[1], earlier) if done > 0 else carry[1]
+        total = scan_span(job, first + done, size, (carry[0] or done > 0, start), width, run)
+        earlier = join(job.op, done > 0, earlier, own)
+    return total
+
+
 @kernel
-def scan_spans(job: Any, totals: Any, span: int, run: Const[int]) -> None:
+def scan_spans(job: Any, totals: Any, span: int, block: Const[int], rows: Const[int], run: Const[int]) -> None:
     """A subgroup for each span. There are few enough of them for each to go through the earlier totals itself."""
     number, width = subgroup_number(), lanes.size()
     if number <= len(totals.source):
         first = number * span
         remaining = len(job.source) - first
         carry = seeded(job, (number > 0, fold_span(totals, 0, number, width, 1, 1)))
-        total = scan_span(job, first, min(span, remaining), carry, width, run)
+        if block:
+            total = _scan_in_blocks(job, first, min(span, remaining), carry, block, rows, run)
+        else:
+            total = scan_span(job, first, min(span, remaining), carry, width, run)
         if job.closes and remaining <= span and lane_in(width) == 0:
             job.close(total)
