@@ -57,6 +57,14 @@ def refuse(message: str, hint: str = "") -> NoReturn:
 compiles(refuse)(lambda context, message, hint=NONE: refuse(message.value, hint.value or ""))
 
 
+def require_kernel() -> None:
+    """Does nothing in a kernel. On the host it raises, before a function can fail in some less helpful way."""
+    raise outside_kernel("this function")
+
+
+compiles(require_kernel)(lambda context: NONE)
+
+
 def type_of(v: Any) -> Any:
     raise outside_kernel("type_of")
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from shoal.dsl.intrinsics import static
+from shoal.dsl.intrinsics import require_kernel, static
 from shoal.dsl.language import mulhi, unroll
 from shoal.dsl.types import f32, u32, u64
 
@@ -38,6 +38,7 @@ def _words(number: Any, count: int) -> tuple[u32, ...]:
 
 def philox(seed: Any, counter: Any) -> tuple[u32, u32, u32, u32]:
     """Four independent `u32`s, for the cost of one."""
+    require_kernel()
     first_key, second_key = _words(seed, 2)
     a, b, c, d = _words(counter, 4)
     left, right = u32(_MULTIPLIERS[0]), u32(_MULTIPLIERS[1])
