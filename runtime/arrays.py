@@ -12,7 +12,7 @@ from shoal.dsl.arguments import StoredArray
 from shoal.runtime import layout as layouts
 from shoal.runtime.devices import Device, DeviceLike
 from shoal.runtime.devices import device as find_device
-from shoal.runtime.elements import HostArray, dtype_of, element_type, to_host_value
+from shoal.runtime.elements import HostArray, dtype_of, requested_type, to_host_value
 from shoal.runtime.layout import Layout, Shape
 from shoal.runtime.pool import Storage
 from shoal.runtime.protocols import NumPyProtocols, lazy_module
@@ -128,12 +128,13 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
         """The elements converted as a kernel's cast converts them."""
         from shoal.runtime.assignment import converted
 
-        element = element_type(dtype)
+        element = requested_type(dtype, self._layout.element)
         return converted(self, element) if copy or element is not self._layout.element else self
 
     def view(self, dtype: Any = None) -> Array:
         """The same bytes as another type. If its size differs, the last axis changes length."""
-        return self._with(self._layout if dtype is None else layouts.reinterpreted(self._layout, element_type(dtype)))
+        layout = self._layout
+        return self._with(layout if dtype is None else layouts.reinterpreted(layout, requested_type(dtype, self)))
 
     def reshape(self, *shape: Any) -> Array[_Element]:
         """A view in another shape, or a copy where strides can't express one. One size may be -1."""

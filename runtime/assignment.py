@@ -13,7 +13,7 @@ import numpy as np
 
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.intrinsics import from_scalars, scalars_of
-from shoal.dsl.language import global_id
+from shoal.dsl.language import global_id, opaque
 from shoal.dsl.scalars import F32, F64, U32, U64, Scalar, scalar_of
 from shoal.dsl.types import Aggregate, ValueType, i32, leaves, public_type, tuple_type, u32
 from shoal.runtime.arrays import Array, allocate
@@ -23,6 +23,7 @@ from shoal.runtime.elements import HostArray, element_type, to_host_array, to_ho
 from shoal.runtime.families import common_device
 from shoal.runtime.kernels import kernel
 from shoal.runtime.layout import contiguous, strided
+from shoal.runtime.literals import bound_for
 from shoal.runtime.maps import launch_over, map_into
 from shoal.runtime.observers import is_recording
 from shoal.runtime.transfers import WORD, clear, copy_words, upload, whole_words
@@ -39,7 +40,7 @@ def assign(target: Array, value: Any, owns_storage: bool = False) -> None:
     """`target[...] = value`. With `owns_storage`, no other array has the bytes that follow the target's."""
     element = target._layout.element
     if isinstance(value, LazyArray):
-        value = materialised(value, target.device)
+        value = materialised(bound_for(value, element), target.device)
     elif is_cuda_tensor(value):
         value = asarray(value, device=target.device)
     if isinstance(value, Array):
@@ -48,7 +49,7 @@ def assign(target: Array, value: Any, owns_storage: bool = False) -> None:
             _assign_array(target, value, owns_storage)
         return
     if element.dtype.shape and np.ndim(value) <= len(element.dtype.shape):
-        value = np.broadcast_to(value, element.dtype.shape)
+        value = np.broadcast_to(to_host_array(value, _base(element))[0], element.dtype.shape)
     host, _ = to_host_array(value, element)
     shape = host.shape[: host.ndim - len(element.dtype.shape)]
     if not shape:
@@ -83,24 +84,32 @@ def materialised(view: Any, device: Device) -> Array:
 
 
 @kernel
-def arange_elements(out: Any, start: Any, step: Any) -> None:
+def arange_elements(out: Any, first: Any, second: Any, step: Any) -> None:
     i = global_id()
-    out[i] = start + step * out.dtype(i)
+    later = first + opaque(step * out.dtype(i))  # never fused, so that every device rounds alike
+    out[i] = first if i == 0 else second if i == 1 else later
 
 
-def count_up(out: Array, start: Any, step: Any) -> None:
-    """Fills a new one-dimensional array with an arithmetic sequence. The result doesn't depend on which way it goes."""
+def count_up(out: Array, start: Any, step: Any, as_numpy: bool) -> None:
+    """Fills a new one-dimensional array with an arithmetic sequence.
+
+    NumPy rounds the first two elements, and steps by their difference. Rounding the step itself drifts less.
+    """
     element = out._layout.element
     assert isinstance(element, Scalar)
     working = element if element.is_int or element.bits > 16 else F32
-    with np.errstate(over="ignore"):
-        start, step = (working.dtype.type(working.wrap(value) if working.is_int else value) for value in (start, step))
-        # A device may fuse the multiply and the add, so floats are only ever made there.
+    with np.errstate(over="ignore", invalid="ignore"):
+        first, second, step = (
+            working.dtype.type(element.dtype.type(element.wrap(value) if element.is_int else value))
+            for value in (start, start + step, step)
+        )
+        if as_numpy:
+            step = second - first
         if element.is_int and out.nbytes <= _MOST_UPLOADED and not is_recording():
-            upload(out._storage, 0, start + step * np.arange(out.size).astype(element.dtype))
+            upload(out._storage, 0, first + step * np.arange(out.size).astype(element.dtype))
             return
     made = out if working is element else allocate(out.device, contiguous(working, out.shape))
-    arange_elements[out.size](made, start, step)
+    arange_elements[out.size](made, first, second, step)
     assign(out, made)
 
 

@@ -13,9 +13,10 @@ from shoal.dsl.types import ValueType, host_scalar, host_value, leaves, type_of_
 from shoal.runtime.arrays import Array, allocate
 from shoal.runtime.devices import DeviceLike
 from shoal.runtime.devices import device as find_device
-from shoal.runtime.elements import element_type, to_host_array
+from shoal.runtime.elements import element_type, requested_type, to_host_array
 from shoal.runtime.interop.pytorch import graph_break
 from shoal.runtime.layout import as_shape, contiguous
+from shoal.runtime.literals import bound_for
 from shoal.runtime.transfers import clear, upload, whole_words
 
 
@@ -25,10 +26,11 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array
 
     NumPy, DLPack and buffer input keeps its dtype; Python numbers and lists give `i32` or `f32`.
     """
-    element = None if dtype is None else element_type(dtype)
+    element = None if dtype is None else requested_type(dtype, data)
     if isinstance(data, LazyArray):
         from shoal.runtime.assignment import materialised
 
+        data = bound_for(data, element)
         data = materialised(data, find_device(getattr(data, "device", None) or device))
     if isinstance(data, Array):
         typed = data.astype(element, copy=False) if element else data
@@ -106,13 +108,14 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: DeviceLike =
 
     if dtype is None:
         dtype = type_of_host(fill_value) or _type_of_data(fill_value)
+    dtype = requested_type(dtype, fill_value)
     result = empty(shape, dtype, device=device or (getattr(fill_value, "_storage", None) and fill_value.device))
     assign(result, fill_value, owns_storage=True)
     return result
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: DeviceLike = None) -> Array:
-    """As NumPy's, but integers give `i32` and floats `f32`."""
+    """As NumPy's, but integers give `i32` and floats `f32`. With a `dtype` of a stated width, it has NumPy's bits."""
     from shoal.runtime.assignment import count_up
 
     bounds = [value.item() if isinstance(value, np.generic) else value for value in (start, stop, step)]
@@ -125,14 +128,16 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, de
     element = element_type(dtype if dtype is not None else int if is_whole else float)
     if not isinstance(element, Scalar) or element.kind == "b":
         raise TypeError(f"arange makes integers or floats, not {element}")
-    count = max(0, -((start - stop) // step) if is_whole else math.ceil((stop - start) / step))
+    is_ahead = stop > start if step > 0 else stop < start  # then there is a first element, however long the step
+    count = max(int(is_ahead), -((start - stop) // step) if is_whole else math.ceil((stop - start) / step))
+    step = step if count > 1 else 0
     layout = contiguous(element, (count,))
     if element.is_int:
         start, step = int(start), int(start + step) - int(start)
         for end in (start, start + (count - 1) * step) if count else ():
             host_scalar(end, element)
     result = allocate(find_device(device), layout)
-    count_up(result, start, step)
+    count_up(result, start, step, as_numpy=dtype is not None and dtype is not float)
     return result
 
 
@@ -149,6 +154,7 @@ def ones_like(a: Any, dtype: Any = None, *, shape: Any = None, device: DeviceLik
 
 
 def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: DeviceLike = None) -> Array:
+    dtype = None if dtype is None else requested_type(dtype, a, fill_value)
     return full(fill_value=fill_value, **_like(a, dtype, shape, device))
 
 
@@ -167,6 +173,6 @@ def _like(a: Any, dtype: Any, shape: Any, device: DeviceLike) -> dict[str, Any]:
         own_shape = host.shape[: host.ndim - len(own_type.dtype.shape)]
     return {
         "shape": own_shape if shape is None else shape,
-        "dtype": own_type if dtype is None else dtype,
+        "dtype": own_type if dtype is None else requested_type(dtype, own_type),
         "device": device,
     }

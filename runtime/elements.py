@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from shoal.dsl.scalars import F32, I32, SCALARS, Scalar
-from shoal.dsl.types import ValueType, host_leaves, host_value, leaves, type_of_dtype, type_of_host, value_type
+from shoal.dsl.scalars import F32, F64, I32, I64, SCALARS, Scalar
+from shoal.dsl.types import (
+    Aggregate,
+    ValueType,
+    find_type,
+    host_leaves,
+    host_value,
+    leaves,
+    tuple_type,
+    type_of_dtype,
+    type_of_host,
+    value_type,
+)
 
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
@@ -29,6 +41,63 @@ def element_type(dtype: Any) -> ValueType:
     if isinstance(dtype, np.dtype):
         return _SCALARS.get(type(dtype)) or _handed_out.get(id(dtype)) or _supported(dtype)
     return (_SCALARS.get(dtype) if isinstance(dtype, type) else None) or value_type(dtype)
+
+
+def requested_type(dtype: Any, *data: Any) -> ValueType:
+    """The type that a `dtype` argument names for this data. `float` and `int` have 32 bits, unless it has 64."""
+    if dtype is float or dtype is int:
+        if any(scalar.bits == 64 for scalar in scalars_in(data)):
+            return F64 if dtype is float else I64
+    elif type(dtype) is tuple and len(data) == 1:
+        own = data[0] if isinstance(data[0], Aggregate) else find_type(getattr(data[0], "dtype", None))
+        if isinstance(own, Aggregate) and len(own.items) == len(dtype):
+            return tuple_type(*map(requested_type, dtype, own.items))
+    return element_type(dtype)
+
+
+def scalars_in(values: Iterable[Any]) -> set[Scalar]:
+    """The scalar types of arrays, typed values, types and tuples of them. Python's own numbers and types have none."""
+    found: set[Scalar] = set()
+    for value in values:
+        if isinstance(value, tuple):
+            found |= scalars_in(value)
+        elif value is not float and value is not int and (element := _type_behind(value)):
+            found.update(scalar for scalar, _ in leaves(element))
+    return found
+
+
+def _type_behind(value: Any) -> ValueType | None:
+    if isinstance(value, str):
+        return find_type(np.dtype(value)) if value in np.sctypeDict else None
+    if isinstance(value, list):
+        return _type_behind(value[0]) if value else None
+    if value is None or type(value) in (int, float, bool):
+        return None
+    if found := find_type(value) or find_type(getattr(value, "dtype", None)) or find_type(type(value)):
+        return found
+    from shoal.runtime.interop.foreign import as_tensor, is_foreign
+
+    return find_type(as_tensor(value).dtype) if is_foreign(value) else None
+
+
+def is_python_data(data: Any) -> bool:
+    """Whether this is a Python number or a sequence of them, going by the first. Those have no type of their own."""
+    while isinstance(data, list | tuple | range) and len(data):
+        data = data[0]
+    return isinstance(data, int | float) and not isinstance(data, np.generic)
+
+
+def exact_array(data: Any) -> tuple[HostArray, tuple[int, int] | None]:
+    """Python data with all its digits; and if it holds only integers, the least and the greatest."""
+    array = np.array(data)
+    # Integers that no one type holds become objects, or else floats if NumPy took some for i64 and some for u64.
+    if array.dtype.kind == "O" or (array.dtype.kind == "f" and array.size and array.max() >= 2.0**63):
+        objects = np.array(data, object)
+        if all(isinstance(item, int | np.integer) for item in objects.flat):
+            return objects, (int(min(objects.flat)), int(max(objects.flat)))
+        if all(isinstance(item, int | float) for item in objects.flat):
+            array = objects.astype(np.float64)
+    return array, (int(array.min()), int(array.max())) if array.dtype.kind in "iu" and array.size else None
 
 
 def _supported(dtype: np.dtype[Any]) -> ValueType:
@@ -89,16 +158,14 @@ def _imported(data: Any) -> Any:
 def _from_python(data: Any, first: Any, element: ValueType | None) -> HostArray:
     if element:
         return np.array(data, element.dtype.base)
-    array = np.array(data)
-    if hasattr(first, "dtype") or array.dtype.kind not in "iufO":
-        return array
-    if isinstance(first, int) and array.dtype.kind in "iuO":
-        numbers = array.ravel()
-        if all(isinstance(item, int) for item in numbers) if array.dtype.kind == "O" else True:
-            for extreme in (numbers.min(), numbers.max()):
-                if not I32.lowest <= extreme <= I32.highest:
-                    raise OverflowError(f"{extreme} doesn't fit in i32, which Python ints become: give a wider dtype")
-            return array.astype(I32.dtype)
+    if hasattr(first, "dtype"):
+        return np.array(data)
+    array, extremes = exact_array(data)
+    if extremes:
+        for extreme in extremes:
+            if not I32.lowest <= extreme <= I32.highest:
+                raise OverflowError(f"{extreme} doesn't fit in i32, which Python ints become: give a wider dtype")
+        return array.astype(I32.dtype)
     if array.dtype.kind != "f":
         return array
     with np.errstate(over="ignore"):

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from shoal.dsl.scalars import Scalar
 from shoal.runtime import creation
 from shoal.runtime.arrays import Array
+from shoal.runtime.elements import scalars_in
 from shoal.runtime.layout import overlaps
-from shoal.runtime.operators import operate
+from shoal.runtime.literals import meeting
+from shoal.runtime.maps import is_weak
+from shoal.runtime.masks import unchanged
+from shoal.runtime.operators import operate, require_fit
 
 
 def _flip(m: Array, axis: Any = None) -> Any:
@@ -41,12 +45,21 @@ def _clip(
     a: Any, a_min: Any = None, a_max: Any = None, out: Array | None = None, *, min: Any = None, max: Any = None
 ) -> Any:
     a_min, a_max = min if a_min is None else a_min, max if a_max is None else a_max
+    if isinstance(a, Array) and isinstance(element := a._layout.element, Scalar) and element.is_int:
+        # A bound beyond the type's range limits nothing, so it needn't fit.
+        a_min = None if type(a_min) is int and a_min <= element.lowest else a_min
+        a_max = None if type(a_max) is int and a_max >= element.highest else a_max
     if a_min is None and a_max is None:
-        return operate(operator.pos, a, out=out)
+        return operate(unchanged, a, out=out, name="clip")
     if a_min is None or a_max is None:
         function, bound = (np.minimum, a_max) if a_min is None else (np.maximum, a_min)
-        return operate(function, a, bound, out=out)
-    return operate(_clipped, a, a_min, a_max, out=out)
+        return operate(function, a, bound, out=out, name="clip")
+    # Each number meets all the types at once, and not only that of its own step.
+    a, a_min, a_max = (meeting(x, a, a_min, a_max) if is_weak(x) else x for x in (a, a_min, a_max))
+    if scalars_in((a_min, a_max)) <= scalars_in([a]) and float not in (type(a_min), type(a_max)):
+        require_fit(a_min, a)
+        require_fit(a_max, a)
+    return operate(_clipped, a, a_min, a_max, out=out, name="clip")
 
 
 def _clipped(value: Any, low: Any, high: Any) -> Any:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from shoal.runtime.elements import HostArray
 
 _UNNAMED: Any = object()
+ON_THE_HOST = "to compute it on the host, pass a.numpy() in place of the Array a"
 
 
 @functools.cache
@@ -28,6 +30,22 @@ def lazy_module(name: str) -> Any:
 
 def library(name: str) -> Any:
     return getattr(lazy_module("stdlib"), name)
+
+
+def call_as(name: str, function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    """Calls Shoal's version of NumPy's function `name`. Arguments that it lacks are refused under that name."""
+    try:
+        result = function(*args, **named)
+    except TypeError:
+        try:
+            inspect.signature(function).bind(*args, **named)
+        except TypeError as mismatch:
+            raise TypeError(f"on an Array, {name} takes fewer arguments ({mismatch}): {ON_THE_HOST}") from None
+        raise
+    if result is NotImplemented:
+        kinds = ", ".join(type(arg).__name__ for arg in (*args, *named.values()))
+        raise TypeError(f"{name} takes arrays and numbers, not {kinds}")
+    return result
 
 
 def _binary(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
@@ -151,8 +169,8 @@ class NumPyProtocols:
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if own := lazy_module("runtime.functions").FUNCTIONS.get(function):
-            return own(*args, **named)
-        return lazy_module("stdlib.numpy_dispatch").array_function(function, args, named)
+            return call_as(f"numpy.{function.__name__}", own, args, named)
+        return lazy_module("stdlib.numpy_dispatch").array_function(function, types, args, named)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if copy is False:

@@ -12,7 +12,7 @@ import numpy as np
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.front.source import keep_source
 from shoal.dsl.front.text import from_source
-from shoal.dsl.scalars import Scalar
+from shoal.dsl.scalars import F64, Scalar
 from shoal.dsl.types import Aggregate, ValueType, leaves, type_of_host
 from shoal.runtime.arrays import Array, allocate
 from shoal.runtime.assignment import assign
@@ -20,11 +20,12 @@ from shoal.runtime.callers import library_call
 from shoal.runtime.creation import asarray, is_cuda_tensor
 from shoal.runtime.devices import Device
 from shoal.runtime.devices import device as default_device
-from shoal.runtime.elements import element_type
+from shoal.runtime.elements import element_type, scalars_in
 from shoal.runtime.families import captures, common_device, devices_in
 from shoal.runtime.inference import result_type
 from shoal.runtime.interop.foreign import is_foreign
 from shoal.runtime.layout import Shape, contiguous
+from shoal.runtime.literals import is_literal_sequence, meeting
 from shoal.runtime.maps import as_operand, is_weak, launch_over, map_into
 from shoal.runtime.outputs import require_apart
 
@@ -93,10 +94,14 @@ def apply(function: Callable[..., Any], args: Sequence[Any], out: Any = None) ->
     found = common_device(devices_in([*args, *outputs]))
     is_hosted = not found and not any(isinstance(arg, LazyArray) or is_cuda_tensor(arg) for arg in args)
     device = found or _device_of(function)
-    inputs = [
-        arg if isinstance(arg, Array | LazyArray) or _is_value(arg) else asarray(arg, device=device) for arg in args
-    ]
+    inputs = [_input(arg, device, *args, *outputs) for arg in args]
     result = _result_type(function, inputs, device)
+    if any(map(is_literal_sequence, args)) and F64 in scalars_in([result]) - scalars_in([*args, *outputs]):
+        inputs = [
+            _input(arg, device, *args, *outputs, F64) if is_literal_sequence(arg) else held
+            for arg, held in zip(args, inputs, strict=True)
+        ]
+        result = _result_type(function, inputs, device)
     shape = _broadcast([tuple(x.shape) for x in inputs if isinstance(x, Array | LazyArray)])
     is_spread = isinstance(result, Aggregate) and result.kind == "tuple" and (out is None or isinstance(out, tuple))
     types = result.items if is_spread and isinstance(result, Aggregate) else (result,)
@@ -113,6 +118,15 @@ def apply(function: Callable[..., Any], args: Sequence[Any], out: Any = None) ->
         if given is not target:
             given[...] = target.numpy()
     return out
+
+
+def _input(arg: Any, device: Device, *others: Any) -> Any:
+    """An argument as `map_into` takes it. Python's data keeps the digits that `others` have room for."""
+    if type(arg) is Array or _is_value(arg):
+        return arg
+    if is_literal_sequence(arg):
+        arg = meeting(list(arg) if isinstance(arg, tuple) else arg, *others)
+    return arg if isinstance(arg, Array | LazyArray) else asarray(arg, device=device)
 
 
 def _device_of(function: Any) -> Device:

@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 
 import shoal.stdlib as stdlib
+from shoal.dsl.arguments import LazyArray
+from shoal.runtime.arrays import Array
 from shoal.runtime.callers import library_call
+from shoal.runtime.protocols import ON_THE_HOST, call_as
 
 _SAME_NAMES = (
     "sum prod min max mean argmin argmax any all array_equal cumsum flatnonzero sort argsort unique searchsorted "
@@ -31,7 +34,7 @@ _SORT_HINTS = ("kind", "stable")  # every sort here is stable
 
 
 @library_call
-def array_function(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def array_function(function: Callable[..., Any], types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """For `__array_function__`."""
     if function is np.count_nonzero:
         return stdlib.count_if(args[0], bool, **kwargs, **({"axis": args[1]} if args[1:] else {}))
@@ -39,25 +42,30 @@ def array_function(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     if name not in TWINS or getattr(np, name) is not function:
         from shoal.stdlib.numpy_recipes import RECIPES
 
-        return RECIPES[function](*args, **kwargs) if function in RECIPES else NotImplemented
+        if function in RECIPES:
+            return call_as(f"numpy.{name}", RECIPES[function], args, kwargs)
+        if not all(issubclass(kind, Array | LazyArray | np.ndarray) for kind in types):
+            return NotImplemented  # another library's array may have one
+        raise _missing(f"{function.__module__}.{name}")
     if name in ("sort", "argsort"):
         named = dict(_signature(function).bind(*args, **kwargs).arguments)
         args = (named.pop("a"),)
         kwargs = {
             key: value for key, value in named.items() if key not in _SORT_HINTS and (key, value) != ("order", None)
         }
-    return getattr(stdlib, TWINS[name])(*args, **kwargs)
+    return call_as(f"numpy.{name}", getattr(stdlib, TWINS[name]), args, kwargs)
 
 
 @library_call
 def ufunc_method(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """For `__array_ufunc__`, with the methods `reduce`, `accumulate` and `at`."""
+    name = f"{ufunc.__name__}.{method}"
     if method == "at" and ufunc in _UPDATES:
         from shoal.stdlib.numpy_recipes import update_at
 
         return update_at(ufunc, *inputs)
     if method not in ("reduce", "accumulate") or (ufunc not in _REDUCTIONS and ufunc not in _BITWISE):
-        return NotImplemented
+        raise _missing(name)
     (x,) = inputs
     named: dict[str, Any] = {"axis": 0} | {
         key: value for key, value in kwargs.items() if value is not None or key == "axis"
@@ -65,10 +73,14 @@ def ufunc_method(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: 
     if "out" in named:
         (named["out"],) = named["out"]
     if method == "accumulate":
-        return _accumulate(ufunc, x, **named)
+        return call_as(name, _accumulate, (ufunc, x), named)
     if ufunc in _BITWISE:
-        return _reduce_bits(ufunc, x, **named)
-    return getattr(stdlib, _REDUCTIONS[ufunc])(x, **named)
+        return call_as(name, _reduce_bits, (ufunc, x), named)
+    return call_as(name, getattr(stdlib, _REDUCTIONS[ufunc]), (x,), named)
+
+
+def _missing(name: str) -> TypeError:
+    return TypeError(f"Shoal has no implementation of {name}: {ON_THE_HOST}")
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from shoal.runtime.arrays import Array
 from shoal.runtime.creation import asarray
 from shoal.runtime.families import common_device, devices_in
 from shoal.runtime.layout import broadcast_strides
+from shoal.runtime.literals import bound_for, meeting, together
 from shoal.runtime.operators import operate
 from shoal.stdlib.base.elements import cast
 from shoal.stdlib.base.shapes import require_axis, require_integers
@@ -24,9 +25,9 @@ from shoal.stdlib.moving.picking import FromEitherEnd
 from shoal.stdlib.reducing import spread
 
 
-def _together(values: Iterable[Any]) -> list[Array]:
-    """As arrays on the device of those that are on one."""
-    values = list(values)
+def _together(values: Iterable[Any], *others: Any) -> list[Array]:
+    """As arrays on the device of those that are on one. Python's data meets the rest, and `others`."""
+    values = together([list(value) if isinstance(value, tuple) else value for value in values], *others)
     device = common_device(devices_in(values))
     return [asarray(value, device=device) for value in values]
 
@@ -37,11 +38,11 @@ def _along(a: Array, axis: int, part: slice) -> Array:
 
 def _dot(a: Any, b: Any, out: Any = None) -> Any:
     if single_type(a) or single_type(b):
-        return operate(operator.mul, a, b, out=out)
+        return operate(operator.mul, a, b, out=out, name="dot")
     a, b = _together((a, b))
     if b.ndim > 2 and a.ndim > 1:
         raise TypeError("on an Array, dot takes a b of at most two axes: for batches, use matmul")
-    return stdlib.matmul(a, b, out) if a.ndim and b.ndim else operate(operator.mul, a, b, out=out)
+    return stdlib.matmul(a, b, out) if a.ndim and b.ndim else operate(operator.mul, a, b, out=out, name="dot")
 
 
 def _outer(a: Any, b: Any, out: Any = None) -> Any:
@@ -50,27 +51,27 @@ def _outer(a: Any, b: Any, out: Any = None) -> Any:
 
 
 def _cumprod(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
-    a = asarray(a)
+    a = asarray(bound_for(a, dtype if out is None else out))
     return np.multiply.accumulate(a.ravel() if axis is None else a, axis or 0, dtype, out)
 
 
 def _stack(arrays: Any, axis: int = 0, out: Any = None, **conversion: Any) -> Any:
-    parts = _together(arrays)
+    parts = _together(arrays, out, conversion.get("dtype"))
     if len(shapes := dict.fromkeys(part.shape for part in parts)) > 1:
         raise ValueError(f"arrays must all have one shape, not {' and '.join(map(str, shapes))}")
     return stdlib.concatenate([np.expand_dims(part, axis) for part in parts], axis, out, **conversion)
 
 
-def _with_rank(rank: int, arrays: Any) -> list[Array]:
-    return [part.reshape((1,) * (rank - part.ndim) + part.shape) for part in _together(arrays)]
+def _with_rank(rank: int, arrays: Any, dtype: Any) -> list[Array]:
+    return [part.reshape((1,) * (rank - part.ndim) + part.shape) for part in _together(arrays, dtype)]
 
 
 def _vstack(tup: Any, **conversion: Any) -> Any:
-    return stdlib.concatenate(_with_rank(2, tup), 0, **conversion)
+    return stdlib.concatenate(_with_rank(2, tup, conversion.get("dtype")), 0, **conversion)
 
 
 def _hstack(tup: Any, **conversion: Any) -> Any:
-    parts = _with_rank(1, tup)
+    parts = _with_rank(1, tup, conversion.get("dtype"))
     return stdlib.concatenate(parts, int(parts[0].ndim > 1), **conversion)
 
 
@@ -89,13 +90,14 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     if n < 0:
         raise ValueError(f"n must not be negative, but is {n}")
+    a, prepend, append = together((a, prepend, append))
     a = asarray(a, device=common_device(devices_in((a, prepend, append))))
     axis = normalize_axis_index(axis, a.ndim)
     if n and (prepend is not None or append is not None):
         a = stdlib.concatenate([*_end(prepend, a, axis), a, *_end(append, a, axis)], axis)
     difference = operator.ne if a.dtype == np.bool_ else operator.sub
     for _ in range(n):
-        a = operate(difference, _along(a, axis, slice(1, None)), _along(a, axis, slice(-1)))
+        a = operate(difference, _along(a, axis, slice(1, None)), _along(a, axis, slice(-1)), name="diff")
     return a
 
 
@@ -127,13 +129,11 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
         raise TypeError(f"a and b must hold numbers, not {stored[0].dtype} and {stored[1].dtype}")
     floats = [x.dtype for x in stored if x.dtype.kind == "f"]
     if not floats:
-        return operate(_integers_are_close, *stored, rtol, atol, bool(equal_nan))
+        return operate(_integers_are_close, *stored, rtol, atol, bool(equal_nan), name="isclose")
     common, device = np.result_type(np.float32, *floats), stored[0].device
-    # Python's numbers were stored in 32 bits, so only they are converted afresh.
-    exact = [x if isinstance(x, int | float | list | tuple) else held for x, held in zip((a, b), stored, strict=True)]
-    a, b = (asarray(x, common, device=device) for x in exact)
+    a, b = (asarray(x, common, device=device) for x in stored)
     rtol, atol = (common.type(x) if np.isscalar(x) else x for x in (rtol, atol))
-    return operate(_floats_are_close, a, b, rtol, atol, bool(equal_nan))
+    return operate(_floats_are_close, a, b, rtol, atol, bool(equal_nan), name="isclose")
 
 
 def _allclose(*args: Any, **named: Any) -> bool:
@@ -148,7 +148,7 @@ def update_at(ufunc: np.ufunc, a: Any, indices: Any, values: Any) -> None:
     require_axis(a, "a")
     positions = FromEitherEnd(require_integers(asarray(indices, device=device), "indices"), len(a))
     if not single_type(values):
-        given = asarray(values, device=device)
+        given = asarray(meeting(values, a), device=device)
         shape = positions.shape + a.shape[1:]
         broadcast_strides(given._layout, shape)  # which refuses a shape that doesn't fit
         values = given if given.shape == shape else Broadcast(given, shape)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.scalars import F32, I32, Scalar
+from shoal.dsl.scalars import F32, F64, I32, Scalar
 from shoal.dsl.types import type_of_dtype, type_of_host
+from shoal.runtime.elements import scalars_in
+from shoal.runtime.literals import LiteralView, as_arguments, has_literal_sequences
 from shoal.stdlib.base.algebra import Function
 from shoal.stdlib.base.functions import mapped_type, typed_value
 from shoal.stdlib.base.operands import as_source, device_for
@@ -17,11 +19,34 @@ from shoal.stdlib.base.views import Constant, Iota, LastingMap, Reverse, Take, V
 __all__ = ["constant", "iota", "map", "reverse", "take"]
 
 
+class _LiteralIota(Iota, LiteralView):
+    def __init__(self, length: int, start: float, step: float) -> None:
+        super().__init__(length, typed_value(start, F32, "start"), typed_value(step, F32, "step"), F32)
+        self._numbers = start, step
+
+    def _as_f64(self) -> View:
+        return iota(len(self), *[np.float64(number) for number in self._numbers])
+
+
+class _LiteralConstant(Constant, LiteralView):
+    def __init__(self, number: float, length: int) -> None:
+        super().__init__(typed_value(number, F32, "v"), (length,), F32)
+        self._number = number
+
+    def _as_f64(self) -> View:
+        return Constant(np.float64(self._number), self.shape, F64)
+
+
 def map(x: Any, f: Function) -> View:
     """`f` of each element. For a tuple of arrays, `f` takes one argument from each."""
     device = device_for({"x": x})
-    source = as_source(x, "x", device)
-    return LastingMap(source, f, mapped_type(f, element_of(source), device, "f"))
+
+    def mapped(*others: Any) -> View:
+        source = as_source(as_arguments(x, *others), "x", device)
+        return LastingMap(source, f, mapped_type(f, element_of(source), device, "f"))
+
+    view = mapped()
+    return mapped(F64) if has_literal_sequences(x) and F64 in scalars_in([view]) else view
 
 
 def iota(n: int, start: Any = 0, step: Any = 1) -> View:
@@ -31,7 +56,9 @@ def iota(n: int, start: Any = 0, step: Any = 1) -> View:
             raise TypeError(f"{name} must be a number, not {type(number).__name__}")
     has_float = isinstance(start, float | np.floating) or isinstance(step, float | np.floating)
     typed = [v for v in (start, step) if isinstance(v, np.floating if has_float else np.integer)]
-    element = type_of_dtype(np.result_type(*typed)) if typed else F32 if has_float else I32
+    if has_float and not typed:
+        return _LiteralIota(checked_length(n, "n"), start, step)
+    element = type_of_dtype(np.result_type(*typed)) if typed else I32
     assert isinstance(element, Scalar)
     step = step if has_float else element.wrap(int(step)) if abs(int(step)) <= element.highest else step
     first, stride = typed_value(start, element, "start"), typed_value(step, element, "step")
@@ -40,6 +67,8 @@ def iota(n: int, start: Any = 0, step: Any = 1) -> View:
 
 def constant(v: Any, n: int) -> View:
     """`n` copies of a scalar, vector, struct or tuple."""
+    if type(v) is float:
+        return _LiteralConstant(v, checked_length(n, "n"))
     element = type_of_host(v)
     if element is None:
         raise TypeError(f"v must be a scalar, vector, struct or tuple, not {type(v).__name__}")

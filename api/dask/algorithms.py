@@ -13,8 +13,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from shoal.dask import tasks
 from shoal.dask.grids import Graph, Grid, Index, element_of, grid_of
 from shoal.dask.tasks import Job
-from shoal.dsl.types import Aggregate, ValueType, value_type
+from shoal.dsl.types import Aggregate, ValueType
 from shoal.runtime.devices import device
+from shoal.runtime.elements import requested_type
 from shoal.stdlib.base.algebra import Function, Operator, identity
 from shoal.stdlib.base.functions import checked_operator, mapped_type, require_castable, typed_value
 from shoal.stdlib.base.sinks import columns_of, each
@@ -87,7 +88,7 @@ def exclusive_scan(
 
 
 def _converted(element: ValueType, dtype: Any) -> ValueType:
-    result = element if dtype is None else value_type(dtype)
+    result = element if dtype is None else requested_type(dtype, element)
     require_castable(element, result)
     return result
 

@@ -56,7 +56,7 @@ class View(LazyArray):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         from shoal.stdlib.numpy_dispatch import array_function
 
-        return array_function(function, args, kwargs)
+        return array_function(function, types, args, kwargs)
 
     def __getitem__(self, key: Any) -> Any:
         raise TypeError("only kernels index a lazy view: on the host, use asarray(v)[...] or view.take(v, indices)")

@@ -12,7 +12,8 @@ from shoal.runtime.arrays import Array
 from shoal.runtime.callers import library_call
 from shoal.runtime.creation import empty, zeros
 from shoal.runtime.devices import Device
-from shoal.stdlib.base.operands import Call
+from shoal.runtime.literals import is_literal_sequence, meeting
+from shoal.stdlib.base.operands import Call, device_for
 from shoal.stdlib.base.shapes import checked_length, require_integers, require_one_axis
 from shoal.stdlib.base.views import Broadcast, Map, Source, View, Zip, converted, element_of, flattened
 from shoal.stdlib.counting.fitting import Values, rule_for, uploaded
@@ -34,7 +35,7 @@ class _Binning(NamedTuple):
 @library_call
 def bincount(x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None) -> Any:
     """As `np.bincount`. It waits for the largest value, unless the length of `out` says how many bins there are."""
-    call = Call({"x": x} if weights is None else {"x": x, "weights": weights}, out)
+    call = Call({"x": x} if weights is None else {"x": x, "weights": meeting(weights, out)}, out)
     require_one_axis(call.sources[0], "x")
     values, amounts = _operands(call, "x")
     values, length = require_integers(values, "x"), checked_length(minlength, "minlength")
@@ -56,7 +57,9 @@ def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None, *, out: Any = None
 ) -> tuple[Any, Any]:
     """As `np.histogram`: (counts, edges). It waits for the extremes of `a`, unless `range` or `bins` gives the ends."""
-    call = Call({"a": a} if weights is None else {"a": a, "weights": weights}, out)
+    if is_literal_sequence(a) and "f64" in device_for({"bins": bins, "weights": weights, "out": out}).features:
+        a = meeting(a, bins, range)
+    call = Call({"a": a} if weights is None else {"a": a, "weights": meeting(weights, out)}, out)
     values, amounts = _operands(call, "a")
     if isinstance(bins, str) and amounts is not None:
         raise TypeError(f"bins={bins!r} can't be combined with weights: give a count or the edges")

@@ -16,9 +16,10 @@ from shoal.runtime.arrays import Array
 from shoal.runtime.callers import library_call
 from shoal.runtime.creation import asarray, empty, zeros
 from shoal.runtime.devices import Device
-from shoal.runtime.elements import element_type
+from shoal.runtime.elements import requested_type
 from shoal.runtime.inference import result_type
 from shoal.runtime.layout import MOST_ELEMENTS, Layout, Shape, contiguous
+from shoal.runtime.literals import together
 from shoal.stdlib.base.functions import require_function
 from shoal.stdlib.base.operands import Call
 from shoal.stdlib.base.tiles import ceil_div
@@ -44,10 +45,12 @@ def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None, epilogue: Call
 
     `epilogue` turns each sum into the result's element. After the sum it may take the element's last indices.
     """
+    if type(a) is not Array or type(b) is not Array:
+        a, b = together((a, b), dtype)
     call = Call({"a": a, "b": b}, out, (epilogue,))
     device = call.device
     a, b = (_stored(source, name) for source, name in zip(call.sources, "ab", strict=True))
-    product = _product(a._layout, b._layout, dtype if dtype is None else element_type(dtype))
+    product = _product(a._layout, b._layout, dtype if dtype is None else requested_type(dtype, a, b))
     shape, sums = product.shape, sum_type(product.element)
     result: ValueType = product.result
     finish: tuple[Any, ...] = (None,)

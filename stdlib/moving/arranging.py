@@ -9,11 +9,13 @@ import numpy as np
 from shoal.dsl.intrinsics import assume, convert, type_of
 from shoal.dsl.language import global_id
 from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import ValueType, type_of_dtype, value_type
+from shoal.dsl.types import ValueType, type_of_dtype
 from shoal.runtime.arrays import Array
 from shoal.runtime.callers import library_call
+from shoal.runtime.elements import requested_type
 from shoal.runtime.inference import result_type
 from shoal.runtime.kernels import kernel
+from shoal.runtime.literals import together
 from shoal.stdlib.base.algebra import Operator, canonical
 from shoal.stdlib.base.elements import put
 from shoal.stdlib.base.functions import require_castable, require_function, storable
@@ -98,7 +100,7 @@ def concatenate(
         raise TypeError(f"arrays must be a list or tuple of arrays, not {type(arrays).__name__}")
     if not arrays:
         raise ValueError("arrays is empty: there must be at least one array to concatenate")
-    call = Call({f"arrays[{k}]": array for k, array in enumerate(arrays)}, out)
+    call = Call({f"arrays[{k}]": array for k, array in enumerate(together(arrays, out, dtype))}, out)
     parts = [flattened(source) for source in call.sources] if axis is None else call.sources
     require_axis(parts[0], "arrays[0]")
     along = checked_axis(axis or 0, len(parts[0].shape))
@@ -135,7 +137,7 @@ def _joined_shape(parts: list[Source], axis: int) -> tuple[int, ...]:
 def _joined_type(parts: list[Source], out: Any, dtype: Any, casting: Any) -> ValueType:
     elements = [element_of(part) for part in parts]
     if dtype is not None:
-        element = value_type(dtype)
+        element = requested_type(dtype, *elements)
     elif isinstance(out, Array | np.ndarray) and isinstance(elements[0], Scalar):
         element = (element_of(out) if isinstance(out, Array) else type_of_dtype(out.dtype)) or elements[0]
     else:

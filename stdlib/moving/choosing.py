@@ -11,6 +11,9 @@ from shoal.dsl.intrinsics import assume
 from shoal.dsl.scalars import BOOL, I32, Scalar
 from shoal.dsl.types import Aggregate, ValueType, type_of_host
 from shoal.runtime.callers import library_call
+from shoal.runtime.elements import scalars_in
+from shoal.runtime.literals import meeting
+from shoal.runtime.maps import is_weak
 from shoal.stdlib.base.functions import typed_value
 from shoal.stdlib.base.operands import Call, each
 from shoal.stdlib.base.views import Broadcast, Constant, Map, Source, View, Zip, converted, element_of
@@ -45,6 +48,9 @@ def where(condition: Any, x: Any = None, y: Any = None, *, out: Any = None) -> A
         if x is not y or out is not None:
             raise ValueError("where takes both x and y, or neither of them and no out")
         return _nonzero(condition)
+    # A number stays weak beside an array, whose type it then takes.
+    is_typed = bool(scalars_in((x, y)))
+    x, y = (value if is_typed and is_weak(value) else meeting(value, x, y, out) for value in (x, y))
     choices = {"x": x, "y": y}
     singles = {name: found for name, value in choices.items() if (found := single_type(value))}
     inputs = {"condition": condition} | {name: value for name, value in choices.items() if name not in singles}
@@ -57,7 +63,7 @@ def where(condition: Any, x: Any = None, y: Any = None, *, out: Any = None) -> A
     except ValueError:
         shapes = ", ".join(f"{name} has {source.shape}" for name, source in sources.items())
         raise ValueError(f"the shapes don't broadcast together: {shapes}") from None
-    weak = {name: value for name, value in choices.items() if type(value) in (bool, int, float)}
+    weak = {name: value for name, value in choices.items() if is_weak(value)}
     typed = [singles.get(name) or element_of(sources[name]) for name in choices if name not in weak]
     element = common_type(typed, list(weak.values()), "x and y")
 

@@ -13,9 +13,10 @@ from shoal.dsl.scalars import F32, I32, I64, U32, U64
 from shoal.dsl.types import Aggregate, ValueType, leaves, tuple_type, type_of_dtype
 from shoal.runtime.arrays import Array
 from shoal.runtime.callers import library_call
-from shoal.runtime.creation import empty
+from shoal.runtime.creation import empty, zeros
 from shoal.runtime.devices import Device
 from shoal.runtime.kernels import kernel
+from shoal.runtime.literals import meeting
 from shoal.stdlib.base.algebra import Operator
 from shoal.stdlib.base.elements import combine, put
 from shoal.stdlib.base.functions import checked_operator, storable, typed_value
@@ -25,6 +26,8 @@ from shoal.stdlib.base.views import Constant, Positions, Source, Take, View, con
 from shoal.stdlib.moving.choosing import single_type
 from shoal.stdlib.operators import add, and_, maximum, minimum, or_, xor
 
+# With this many floats to add, and this many for each place, their rounding errors are worth a tally's extra passes.
+_MANY_VALUES, _MANY_FOR_EACH = 4096, 8
 _ATOMICS: dict[int, Any] = {
     id(None): atomic.store,
     id(add): atomic.add,
@@ -86,6 +89,13 @@ def _apply_totals(places: Any, totals: Any, sink: Any, op: Any) -> None:
         put(sink, place, combine(op, _get(sink, place), totals[i]))
 
 
+@kernel
+def _add_totals(totals: Any, sink: Any) -> None:
+    i = global_id()
+    if totals[i] != 0:  # so that a negative zero which got nothing keeps its sign
+        sink[i] += totals[i]
+
+
 def _get(sink: Any, index: int) -> Any:
     return tuple(_get(item, index) for item in sink) if isinstance(sink, tuple) else sink[index]
 
@@ -97,7 +107,7 @@ def scatter(values: Any, indices: Any, out: Any, op: Operator | None = None) -> 
     Without `op`, any one of the values for the same index wins, whole. Returns `out`.
     """
     is_single = single_type(values) is not None
-    call = Call({"indices": indices} if is_single else {"indices": indices, "values": values}, out, (op,))
+    call = Call({"indices": indices} if is_single else {"indices": indices, "values": meeting(values, out)}, out, (op,))
     positions = require_integers(call.sources[0], "indices")
     element, shape = _layout_of(out, single_type(values) or element_of(call.sources[1]))
     wanted = positions.shape + shape[1:]
@@ -123,7 +133,9 @@ def scatter_into(
     """`scatter` for checked arguments: flat values of the sink's type, and a canonical operator."""
     width, flat = math.prod(shape[1:]), flat_sink(sink)
     places = _Destinations(indices, shape[0], width)
-    if _has_atomic(op, element_of(values), call.device) and (op is not None or width == 1):
+    if op is add and element_of(values) is F32 and values.size >= max(_MANY_VALUES, _MANY_FOR_EACH * flat.size):
+        _add_by_tally(values, places, flat, call)
+    elif _has_atomic(op, element_of(values), call.device) and (op is not None or width == 1):
         _update_atomically[values.size](values, places, flat, _ATOMICS[id(op)])
     elif op is None:
         _elect_and_write(values, _Destinations(indices, shape[0], 1), flat, shape[0], width, call.device)
@@ -136,6 +148,16 @@ def _has_atomic(op: Operator | None, element: ValueType, device: Device) -> bool
         return op is add and element.kind == "vec" and leaves(element)[0][0] in (I32, U32, F32)
     has_type = element in (I32, U32, F32) or (element in (I64, U64) and "atomic_i64" in device.features)
     return has_type and id(op) in _ATOMICS
+
+
+def _add_by_tally(values: Source, places: Source, sink: Array, call: Call) -> None:
+    """One atomic addition after another would round each value to the precision of the growing sum."""
+    from shoal.stdlib.counting.rules import Given
+    from shoal.stdlib.counting.tally import tally
+
+    totals = zeros(sink.shape, F32, device=call.device)
+    tally(places, values, Given(), totals, call)
+    _add_totals[sink.size](totals, sink)
 
 
 def _elect_and_write(values: Source, rows: Source, sink: Sink, length: int, width: int, device: Device) -> None:

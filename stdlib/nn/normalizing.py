@@ -12,6 +12,7 @@ import numpy as np
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.callers import library_call
+from shoal.runtime.literals import together
 from shoal.stdlib.base.operands import Call, flat_sink
 from shoal.stdlib.base.shapes import around, checked_axis
 from shoal.stdlib.base.tiles import read_run
@@ -91,7 +92,7 @@ def _normalized_shape(given: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _norm(x: Any, normalized_shape: Any, affine: dict[str, Any], eps: Any, is_centred: bool, out: Any) -> Any:
     given = {name: data for name, data in affine.items() if data is not None}
-    call = Call({"x": x, **given}, out)
+    call = Call(dict(zip(("x", *given), together((x, *given.values())), strict=True)), out)
     source, *others = call.sources
     element = float_element(source, "x")
     working, shape = working_type(element), _normalized_shape(normalized_shape, source.shape)

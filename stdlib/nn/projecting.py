@@ -12,6 +12,7 @@ from shoal.dsl.types import public_type
 from shoal.runtime.arrays import Array
 from shoal.runtime.callers import library_call
 from shoal.runtime.creation import asarray
+from shoal.runtime.literals import together
 from shoal.stdlib.base.moving import assign
 from shoal.stdlib.base.operands import Call, flat_sink
 from shoal.stdlib.base.views import Broadcast, Constant, Source, View, converted
@@ -68,6 +69,7 @@ def _by_matmul(x: Source, w: Source, bias: Source | None, out: Array) -> None:
 @library_call
 def linear(x: Any, w: Any, bias: Any = None, *, out: Any = None) -> Any:
     """`x @ w.T + bias`. `w` has the shape `(out, in)`, and is dequantised as it is read if it comes from `quantize`."""
+    x, w, bias = together((x, w, bias))
     call = Call({"x": x, "w": w} if bias is None else {"x": x, "w": w, "bias": bias}, out)
     if isinstance(w, Quantized):
         call.on_host = not isinstance(x, Array | View) and not isinstance(bias, Array | View)

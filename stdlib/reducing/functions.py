@@ -9,8 +9,10 @@ import numpy as np
 from shoal.dsl.scalars import BOOL, I32, U32
 from shoal.dsl.types import u32
 from shoal.runtime.callers import library_call
+from shoal.runtime.elements import requested_type
+from shoal.runtime.literals import as_arguments, bound_for, comparable, together
 from shoal.stdlib.base.algebra import Function, Operator, commutes, identity
-from shoal.stdlib.base.arguments import as_dtype, fold_arguments, truths
+from shoal.stdlib.base.arguments import as_dtype, fold_arguments, mapping_call, truths
 from shoal.stdlib.base.elements import equals
 from shoal.stdlib.base.functions import checked_relation, mapped_type
 from shoal.stdlib.base.operands import Call
@@ -29,7 +31,7 @@ def reduce(
     x: Any, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:
     """All elements, or those along `axis`, combined in order by an associative `op`, after `init` if there is one."""
-    call = Call({"x": x}, out, (op,))
+    call = Call({"x": bound_for(x, dtype)}, out, (op,))
     source, op, init = fold_arguments(call.sources[0], op, init, dtype, call.device)
     return reduce_lines(call, Lines(source, axis), op, out, init)
 
@@ -39,8 +41,8 @@ def transform_reduce(
     x: Any, f: Function, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:
     """`reduce` of `f` of each element, which is never stored."""
-    call = Call({"x": x}, out, (f, op))
-    mapped = Map(call.sources[0], f, mapped_type(f, element_of(call.sources[0]), call.device, "f"))
+    call, returned = mapping_call(x, f, dtype, out, op)
+    mapped = Map(call.sources[0], f, returned)
     source, op, init = fold_arguments(mapped, op, init, dtype, call.device)
     return reduce_lines(call, Lines(source, axis), op, out, init)
 
@@ -50,7 +52,7 @@ def segmented_reduce(
     x: Any, offsets: Any, op: Operator = add, *, init: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:
     """`reduce` of each `x[offsets[k] : offsets[k + 1]]`."""
-    call = Call({"x": x, "offsets": offsets}, out, (op,))
+    call = Call({"x": bound_for(x, dtype), "offsets": offsets}, out, (op,))
     require_one_axis(call.sources[0], "x")
     segments = require_one_axis(call.sources[1], "offsets") - 1
     if segments < 0:
@@ -68,20 +70,21 @@ def segmented_reduce(
 @library_call
 def count_if(x: Any, pred: Function, *, axis: Any = None, out: Any = None) -> Any:
     """How many elements satisfy `pred`."""
-    call = Call({"x": x}, out, (pred,))
+    call = Call({"x": as_arguments(x)}, out, (pred,))
     return reduce_lines(call, Lines(Cast(truths(call.sources[0], pred, call.device), I32), axis), add, out)
 
 
 @library_call
 def find_if(x: Any, pred: Function, *, out: Any = None) -> Any:
     """The flat index of the first element that satisfies `pred`, or -1."""
-    call = Call({"x": x}, out, (pred,))
+    call = Call({"x": as_arguments(x)}, out, (pred,))
     return _first(call, truths(call.sources[0], pred, call.device), _index_if, out)
 
 
 @library_call
 def mismatch(a: Any, b: Any, *, equal: Operator | None = None, out: Any = None) -> Any:
     """The first flat index at which `a` and `b` differ, or -1."""
+    a, b = together((a, b)) if equal else comparable(a, b)
     call = Call({"a": a, "b": b}, out, (equal,))
     left, right = call.sources
     require_same_shape(left, right, "a", "b")
@@ -92,8 +95,10 @@ def mismatch(a: Any, b: Any, *, equal: Operator | None = None, out: Any = None) 
 @library_call
 def inner_product(a: Any, b: Any, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     """The sum of the products of elements, both in `dtype`."""
+    a, b = together((bound_for(a, dtype), bound_for(b, dtype)))
     call = Call({"a": a, "b": b}, out)
     left, right = call.sources
+    dtype = None if dtype is None else requested_type(dtype, element_of(left), element_of(right))
     require_same_shape(left, right, "a", "b")
     pairs = Zip((as_dtype(left, dtype), as_dtype(right, dtype)))
     products = Map(pairs, mul, mapped_type(mul, element_of(pairs), call.device, "the product"))

@@ -8,8 +8,10 @@ import numpy as np
 
 from shoal.dsl.intrinsics import assume, scalars_of
 from shoal.dsl.scalars import BOOL, F16, F32, I32, I64, U64, Scalar
-from shoal.dsl.types import ValueType, leaves, shaped_type, tuple_type, value_type
+from shoal.dsl.types import ValueType, leaves, shaped_type, tuple_type
 from shoal.runtime.callers import library_call
+from shoal.runtime.elements import requested_type
+from shoal.runtime.literals import bound_for, comparable
 from shoal.stdlib.base.algebra import Operator, identity
 from shoal.stdlib.base.arguments import as_dtype, fold_arguments
 from shoal.stdlib.base.elements import cast, equals
@@ -97,12 +99,12 @@ def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:
     """As `numpy.mean`, except that the mean of integers is an `f32` unless `dtype` says otherwise."""
-    call = _call(a, where, out)
+    call = _call(bound_for(a, dtype), where, out)
     element = element_of(call.sources[0])
     if not isinstance(element, Scalar) and not element.shape:
         raise TypeError(f"a must hold scalars, vectors or matrices, not {element}")
     scalar, shape = leaves(element)[0][0], element.dtype.shape
-    wanted = leaves(value_type(dtype))[0][0] if dtype is not None else scalar if scalar.is_float else F32
+    wanted = leaves(requested_type(dtype, element))[0][0] if dtype is not None else scalar if scalar.is_float else F32
     exact = not scalar.is_float and (scalar.bits <= 32 or not wanted.is_float)
     summed = I64 if exact or not wanted.is_float else F32 if wanted is F16 else wanted
     divided = F32 if wanted is F16 else wanted if wanted.is_float else I64
@@ -119,6 +121,7 @@ def mean(
 @library_call
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     """As `numpy.array_equal`."""
+    a1, a2 = comparable(a1, a2)
     call = Call({"a1": a1, "a2": a2})
     left, right = call.sources
     if left.shape != right.shape or len(leaves(element_of(left))) != len(leaves(element_of(right))):
@@ -171,10 +174,11 @@ def _choose(condition: bool, chosen: Any, other: Any) -> Any:
 
 
 def _accumulate(op: Operator, a: Any, axis: Any, dtype: Any, out: Any, keepdims: bool, initial: Any, where: Any) -> Any:
-    call = _call(a, where, out)
+    call = _call(bound_for(a, out if dtype is None else dtype), where, out)
+    element = element_of(call.sources[0])
     if dtype is None:
-        dtype = getattr(out, "dtype", None) if isinstance(element_of(call.sources[0]), Scalar) else None
-    result = widened(element_of(call.sources[0])) if dtype is None else value_type(dtype)
+        dtype = getattr(out, "dtype", None) if isinstance(element, Scalar) else None
+    result = widened(element) if dtype is None else requested_type(dtype, element)
     source = as_dtype(call.sources[0], result)
     source, op, init = fold_arguments(source, op, initial, F32 if result is F16 else None, call.device)
     lines = Lines(_masked(call, source, op), axis, keepdims)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import BOOL, F16, F32, U8, U64, Scalar
-from shoal.dsl.types import value_type
+from shoal.runtime.elements import requested_type
+from shoal.runtime.literals import bound_for
 from shoal.stdlib.base.elements import cast
 from shoal.stdlib.base.operands import Call
 from shoal.stdlib.base.views import Broadcast, Map, Source, Zip, converted, element_of
@@ -48,11 +49,11 @@ def _square(value: Any) -> Any:
 
 
 def _spread(a: Any, axis: Any, dtype: Any, out: Any, ddof: float, keepdims: bool, is_root: bool) -> Any:
-    call = Call({"a": a}, out)
+    call = Call({"a": bound_for(a, dtype)}, out)
     (source,) = call.sources
     if not isinstance(element := element_of(source), Scalar):
         raise TypeError(f"a must hold scalars, not {element}")
-    result = value_type(dtype) if dtype is not None else element if element.is_float else F32
+    result = requested_type(dtype, element) if dtype is not None else element if element.is_float else F32
     if not (isinstance(result, Scalar) and result.is_float):
         raise TypeError(f"dtype must be a float type, not {result}")
     real = max(F32 if result is F16 else result, element if element.is_float else F32, key=lambda each: each.bits)

@@ -8,6 +8,7 @@ import numpy as np
 
 from shoal.dsl.scalars import Scalar
 from shoal.runtime.callers import library_call
+from shoal.runtime.literals import bound_for
 from shoal.stdlib.base.algebra import Operator, identity
 from shoal.stdlib.base.arguments import fold_arguments
 from shoal.stdlib.base.elements import equals
@@ -37,7 +38,7 @@ def inclusive_scan(
     out: Any = None,
 ) -> Any:
     """For each element, those up to and including it combined in order, after `init` if there is one."""
-    return _scan(Call({"x": x}, out, (op,)), op, init, reverse, axis, dtype, out, False)
+    return _scan(Call({"x": bound_for(x, dtype)}, out, (op,)), op, init, reverse, axis, dtype, out, False)
 
 
 @repeatable
@@ -52,7 +53,7 @@ def exclusive_scan(
     out: Any = None,
 ) -> Any:
     """For each element, those before it combined in order, after `init` or the operator's identity."""
-    return _scan(Call({"x": x}, out, (op,)), op, init, reverse, axis, dtype, out, True)
+    return _scan(Call({"x": bound_for(x, dtype)}, out, (op,)), op, init, reverse, axis, dtype, out, True)
 
 
 @library_call
@@ -90,7 +91,7 @@ def exclusive_scan_by_key(
 @repeatable
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """As `numpy.cumsum`: integers widen to 64 bits, and without an axis the result is flat."""
-    call = Call({"a": a}, out)
+    call = Call({"a": bound_for(a, out if dtype is None else dtype)}, out)
     if dtype is None:
         element = element_of(call.sources[0])
         dtype = out.dtype if hasattr(out, "dtype") and isinstance(element, Scalar) else widened(element)
@@ -122,7 +123,7 @@ def _scan(
 def _scan_by_key(
     keys: Any, values: Any, op: Operator, init: Any, equal: Any, reverse: bool, dtype: Any, out: Any, exclusive: bool
 ) -> Any:
-    call = Call({"keys": keys, "values": values}, out, (op, equal))
+    call = Call({"keys": keys, "values": bound_for(values, dtype)}, out, (op, equal))
     keys, given = call.sources
     require_one_axis(keys, "keys")
     require_one_axis(given, "values")

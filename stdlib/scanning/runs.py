@@ -8,6 +8,7 @@ import numpy as np
 
 from shoal.dsl.scalars import I32
 from shoal.runtime.callers import library_call
+from shoal.runtime.literals import bound_for
 from shoal.stdlib.base.algebra import Operator
 from shoal.stdlib.base.arguments import fold_arguments
 from shoal.stdlib.base.elements import capacity, equals
@@ -36,7 +37,7 @@ def reduce_by_key(
     count_out: Any = None,
 ) -> tuple[Any, Any]:
     """Each run's key, and `reduce` of its values."""
-    call = Call({"keys": keys, "values": values}, (out, count_out), (op, equal))
+    call = Call({"keys": keys, "values": bound_for(values, dtype)}, (out, count_out), (op, equal))
     keys, values = call.sources
     require_one_axis(keys, "keys")
     require_one_axis(values, "values")

@@ -9,6 +9,7 @@ import numpy as np
 from shoal.dsl.scalars import I32
 from shoal.runtime.callers import library_call
 from shoal.runtime.creation import empty
+from shoal.runtime.literals import together
 from shoal.stdlib.base.algebra import Function, Operator
 from shoal.stdlib.base.operands import Call, Sink
 from shoal.stdlib.base.shapes import require_same_length
@@ -47,6 +48,7 @@ def merge(
     out: Any = None,
 ) -> Any:
     """Two sorted sequences as one. Among equal elements, those of `a` come first."""
+    a, b = together((a, b))
     call, order = Call({"a": a, "b": b}, out, (key, less)), make_order(key, less, descending)
     n = total_length(call.sources[0], call.sources[1], "a", "b")
     keys = of_one_type(call.sources[0], call.sources[1], "a", "b")
@@ -69,6 +71,7 @@ def merge_by_key(
     out: Any = None,
 ) -> tuple[Any, Any]:
     """The merged keys, and the values, or rows of values, that go with them. `out` is a pair."""
+    (keys_a, keys_b), (values_a, values_b) = together((keys_a, keys_b)), together((values_a, values_b))
     inputs = {"keys_a": keys_a, "values_a": values_a, "keys_b": keys_b, "values_b": values_b}
     call, order = Call(inputs, out, (key, less)), make_order(key, less, descending)
     a, a_values, b, b_values = call.sources

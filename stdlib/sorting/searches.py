@@ -12,7 +12,9 @@ from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, U64, Scalar
 from shoal.dsl.types import Const, ValueType
 from shoal.runtime.callers import library_call
 from shoal.runtime.creation import asarray, zeros
+from shoal.runtime.elements import exact_array
 from shoal.runtime.kernels import kernel
+from shoal.runtime.literals import comparable
 from shoal.stdlib.base.algebra import Function, Operator, is_tuple
 from shoal.stdlib.base.operands import Call, as_source, flat_sink
 from shoal.stdlib.base.shapes import require_integers, require_one_axis, require_same_length
@@ -120,6 +122,8 @@ def _bisect(table: Any, values: Any, out: Any, is_upper: Const[bool], are_keys: 
 def _search(inputs: dict[str, Any], is_upper: bool, order: Order, out: Any) -> Any:
     table_name, values_name, *_ = inputs
     values, is_python = inputs[values_name], _is_python(inputs[values_name])
+    if not is_python:
+        inputs[table_name], inputs[values_name] = comparable(inputs[table_name], values)
     call = Call(inputs | {values_name: 0} if is_python else inputs, out, (order.key, order.less))
     table, needles, *sorter = call.sources
     require_one_axis(table, table_name)
@@ -164,17 +168,18 @@ def _upload(call: Call, values: Any, like: ValueType, name: str) -> Source:
         columns = tuple(_upload(call, item, of, name) for item, of in zip(values, like.items, strict=True))
         return as_source(columns, name, call.device) if columns[0].shape else Zip(columns)
     try:
-        data = np.asarray(values)
+        data, extremes = exact_array(values)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
-    if data.dtype.kind not in "biuf":
+    low, high = extremes or (0, 0)
+    is_too_wide = low < I64.lowest or high > (I64 if low < 0 else U64).highest
+    if (is_too_wide and not like.is_float) or (not extremes and data.dtype.kind not in "biuf"):
         raise OverflowError(f"{name} must hold numbers that fit in 64 bits")
     if like.is_float:
         element = like
     elif data.dtype.kind == "f":
         element = F64 if "f64" in call.device.features else F32
     else:
-        low, high = int(data.min(initial=0)), int(data.max(initial=0))
         element = like if like.lowest <= low and high <= like.highest else I64 if high <= I64.highest else U64
     with np.errstate(over="ignore"):
         return asarray(data.astype(element.dtype), device=call.device)

@@ -14,6 +14,7 @@ from shoal.dsl.types import i32, u32
 from shoal.runtime.callers import library_call
 from shoal.runtime.creation import empty
 from shoal.runtime.kernels import kernel
+from shoal.runtime.literals import together
 from shoal.stdlib.base.algebra import Function, Operator
 from shoal.stdlib.base.operands import Call
 from shoal.stdlib.base.tiles import ceil_div
@@ -102,6 +103,7 @@ def _follow_merge(a: Any, b: Any, jobs: Any, trail: Any, keeps: i32, order: Any)
 
 
 def _combine(a: Any, b: Any, keeps: int, order: Order, out: Any, count_out: Any) -> Any:
+    a, b = together((a, b))
     call = Call({"a": a, "b": b}, (out, count_out), (order.key, order.less))
     n = total_length(call.sources[0], call.sources[1], "a", "b")
     a, b = of_one_type(call.sources[0], call.sources[1], "a", "b")

@@ -99,7 +99,7 @@ def test_variance_stays_on_the_device(on_sim):
         ("np.add.at(i, [0], x[:1])", TypeError, "without a cast"),
         ("np.add.at(x, [12], 1), x.numpy()", shoal.BoundsError, "indices holds 12"),
         ("np.add.at(x, i, x)", ValueError, "could not broadcast"),
-        ("np.subtract.at(x, i, 1)", TypeError, "NotImplemented"),
+        ("np.subtract.at(x, i, 1)", TypeError, "no implementation of subtract.at"),
     ],
 )
 def test_refusals(on_sim, expression, error, words):
