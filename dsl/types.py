@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.scalars import BOOL, F32, I32, Scalar, scalar_of
 
 if TYPE_CHECKING:  # so that type checkers read a kernel as ordinary arithmetic
@@ -31,6 +32,7 @@ else:
     u8, u16, u32, u64 = np.uint8, np.uint16, np.uint32, np.uint64
     f16, f32, f64 = np.float16, np.float32, np.float64
 
+MAX_PARTS = 400_000  # of one value: its items, their items, and so on
 COMPILE_TIME = "shoal.Const"
 _T = TypeVar("_T")
 Const: TypeAlias = Annotated[_T, COMPILE_TIME]
@@ -49,6 +51,13 @@ class Aggregate:
         fields: Sequence[str] = (),
     ) -> None:
         self.kind, self.name, self.items, self.shape, self.fields = kind, name, tuple(items), shape, tuple(fields)
+        self.parts: int = sum(1 + item.parts if isinstance(item, Aggregate) else 1 for item in items)
+        if self.parts > MAX_PARTS:
+            raise CompileError(
+                f"{name if fields else 'this tuple'} has over {MAX_PARTS:,} items, counting those of the tuples and"
+                " structs inside it",
+                hint="use an array",
+            )
         self.host: Any = tuple  # the class of its values on the host
         self.dtype: np.dtype[Any]
         if shape:

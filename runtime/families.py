@@ -72,8 +72,10 @@ class Shelf:
 
     def _launched_with_foreign(self, function: FunctionType, args: tuple[Any, ...], grid: Grid) -> bool:
         """No plan takes other libraries' arrays, so they are looked for only once all plans have declined."""
+        from shoal.dsl.front.sizes import bounded_tuple
         from shoal.runtime.interop.arguments import foreign_tensors, launch_with
 
+        bounded_tuple(args, f"what {function.__name__} is passed")  # this is the first search through nested tuples
         if tensors := foreign_tensors(function, args):
             launch_with(
                 lambda arrays: self.search(function, arrays, grid), args, tensors, _likely_device(function, args)

@@ -20,6 +20,7 @@ from shoal.dsl.front.conversions import common_type, truth
 from shoal.dsl.front.expressions import negation
 from shoal.dsl.front.merging import select
 from shoal.dsl.front.operators import binary, by_component, float_type, unary
+from shoal.dsl.front.sizes import MAX_CONSTANT_BITS
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     NONE,
@@ -144,7 +145,9 @@ for _name in ("floor", "ceil", "trunc"):
 
 def _round(context: Context, x: Value, digits: Value, to_integer: bool) -> Value:
     if is_weak(x):
-        return context.trace.derive(round, x, Static(None if to_integer else compile_time_int(digits, "the digits")))
+        # Python works out 10 ** -digits, and every compile-time number rounds to 0 long before this.
+        wanted = None if to_integer else max(compile_time_int(digits, "the digits"), -MAX_CONSTANT_BITS)
+        return context.trace.derive(round, x, Static(wanted))
     places = 0 if to_integer else compile_time_int(digits, "the number of digits")
 
     def scalar(value: Value) -> Value:

@@ -45,7 +45,8 @@ def _allocate(context: Context, space: str, dtype: Value, shape: Value) -> Array
         raise CompileError(f"{space} takes a type first, not {describe(dtype)}", hint=f"write {space}(f32, shape)")
     sizes = [compile_time_int(size, f"the shape of a {space} array") for size in as_indices(shape)]
     if min(sizes, default=1) < 1 or math.prod(sizes) > I32.highest:
-        raise CompileError(f"a {space} array can't have the shape {tuple(sizes)}")
+        shown = ", ".join(describe(Static(size)) for size in sizes) + "," * (len(sizes) == 1)
+        raise CompileError(f"a {space} array can't have the shape ({shown})")
     span = context.builder.span
     name = assigned_name(context.frame.assignment, (span.lineno, span.column)) or space
     memories = tuple(Memory(space, name, scalar, math.prod(sizes)) for scalar, _ in leaves(element))

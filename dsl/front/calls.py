@@ -25,6 +25,7 @@ from shoal.dsl.front.iteration import comprehension, generator, has_run_time_len
 from shoal.dsl.front.methods import call_method
 from shoal.dsl.front.operators import special_method
 from shoal.dsl.front.places import Place, contents, locate, member, subscript
+from shoal.dsl.front.sizes import bounded_call, bounded_tuple
 from shoal.dsl.front.source import is_own_module
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
@@ -161,7 +162,7 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
 
 def _call_builtin(context: Context, builtin: Builtin, host: Any, args: list[Value], named: dict[str, Value]) -> Value:
     try:
-        return builtin.compile(context, *args, **named)
+        return bounded_tuple(builtin.compile(context, *args, **named))
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
@@ -198,7 +199,7 @@ def call_on_host(context: Context, function: Static, args: list[Value], named: d
     given = [arg if isinstance(arg, Static) else Static(compile_time(arg, what)) for arg in (*args, *named.values())]
 
     def apply(host: Any, *values: Any) -> Any:
-        return host(*values[: len(args)], **dict(zip(named, values[len(args) :], strict=True)))
+        return bounded_call(host, *values[: len(args)], **dict(zip(named, values[len(args) :], strict=True)))
 
     result = context.trace.derive(apply, function, *given)
     return load(context, result.peek, result.slot)

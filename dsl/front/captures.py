@@ -18,6 +18,7 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.annotations import annotation_scope
 from shoal.dsl.front.buffers import lazy_ref, stored_ref
 from shoal.dsl.front.context import MAX_UNROLL, Context
+from shoal.dsl.front.sizes import bounded_tuple
 from shoal.dsl.front.source import is_internal, is_own_module
 from shoal.dsl.front.trace import Static, same_constant
 from shoal.dsl.front.values import Method, Named, Value, assemble
@@ -40,7 +41,7 @@ def load(
     if isinstance(value, int | float):
         return _number(context, value, slot, origin, role, name)
     if isinstance(value, tuple | list):
-        return _sequence(context, value, slot, origin, role, name)
+        return _sequence(context, bounded_tuple(value, name or "this"), slot, origin, role, name)
     if _is_fixed(value):
         static = Static(value, slot, origin, role)
         if slot:

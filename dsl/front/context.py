@@ -117,6 +117,7 @@ class Context:
         self.is_cooperative = False
         self.uses_subgroups = False
         self.nesting = 0
+        self._idle_steps = 0
         self.active: list[object] = []  # the calls under way, to find recursion
         self.loaded_through: dict[Var, ArrayUse | None] = {}
         self.type_variables: dict[object, Value] = {}  # bound by parameters annotated `Array[T]`
@@ -161,6 +162,12 @@ class Context:
                 self.builder.span,
                 "use range instead of unroll for the outer loops",
             )
+
+    def pass_over(self) -> None:
+        """Counts a step that leaves nothing in the kernel, but takes time: calling a lambda, or skipping an item."""
+        self._idle_steps += 1
+        if self._idle_steps > MAX_OPERATIONS:
+            self.spend(MAX_OPERATIONS + 1)
 
     def forgives(self) -> bool:
         """Whether a clash of types may come from a variable's guessed type. If so, it is checked again later."""

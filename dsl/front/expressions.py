@@ -15,6 +15,7 @@ from shoal.dsl.front.flow import branch
 from shoal.dsl.front.iteration import items_of
 from shoal.dsl.front.operators import binary, unary
 from shoal.dsl.front.places import contents, locate
+from shoal.dsl.front.sizes import bounded_tuple
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import Closure, Value, describe, is_none
 from shoal.dsl.front.variables import assign, read_variable
@@ -82,7 +83,7 @@ def evaluate_all(context: Context, nodes: Sequence[ast.expr]) -> list[Value]:
 
 @evaluates(ast.Tuple, ast.List)
 def _tuple(context: Context, node: ast.Tuple | ast.List) -> Value:
-    return tuple(evaluate_all(context, node.elts))
+    return bounded_tuple(tuple(evaluate_all(context, node.elts)))
 
 
 @evaluates(ast.BinOp)

@@ -14,6 +14,7 @@ from shoal.dsl.front.conversions import convert
 from shoal.dsl.front.flow import close, jump
 from shoal.dsl.front.jumps import Label
 from shoal.dsl.front.merging import by_assignment, merge, readable, same
+from shoal.dsl.front.sizes import bounded_tuple
 from shoal.dsl.front.source import FunctionNode, SourceFile, find_definition
 from shoal.dsl.front.statements import annotated_type
 from shoal.dsl.front.syntax import parameters, scope_of
@@ -104,7 +105,7 @@ def _match(
     positional = [arg.arg for arg in (*spec.posonlyargs, *spec.args)]
     bound.update(zip(positional, args, strict=False))
     if spec.vararg:
-        bound[spec.vararg.arg] = tuple(args[len(positional) :])
+        bound[spec.vararg.arg] = bounded_tuple(tuple(args[len(positional) :]))
     elif len(args) > len(positional):
         raise CompileError(f"{title} takes {len(positional)} positional arguments, but is given {len(args)}")
     extra = {}
@@ -204,6 +205,7 @@ def _evaluate_body(context: Context, callee: Callee) -> Value:
             frame.variables[name] = value
     if isinstance(node, ast.Lambda):
         context.builder.span = context.span(node.body)
+        context.pass_over()
         jump(context, frame.returns, context.evaluate(node.body))
     else:
         context.run(node.body)

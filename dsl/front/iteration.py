@@ -13,6 +13,7 @@ from shoal.dsl.front.conversions import convert_number, truth
 from shoal.dsl.front.counting import count_range
 from shoal.dsl.front.messages import report
 from shoal.dsl.front.places import contents, subscript
+from shoal.dsl.front.sizes import bounded_tuple
 from shoal.dsl.front.syntax import Scope
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
@@ -156,10 +157,15 @@ def comprehension(context: Context, clauses: Sequence[ast.comprehension], first:
             yield
             return
         clause = clauses[depth]
-        for item in items_of(context, context.evaluate(clause.iter) if depth else first):
+        items = items_of(context, context.evaluate(clause.iter) if depth else first)
+        if not items:
+            context.pass_over()
+        for item in items:
             bind_loop_target(context, clause.target, item)
             if all(_passes(context, test) for test in clause.ifs):
                 yield from steps(depth + 1)
+            else:
+                context.pass_over()
 
     with _own_scope(context, context.frame):
         yield steps(0)
@@ -195,4 +201,4 @@ def _comprehension(context: Context, node: ast.ListComp | ast.GeneratorExp) -> V
     if isinstance(node, ast.GeneratorExp) and has_run_time_length(first):
         return generator(context, node, first)
     with comprehension(context, node.generators, first) as steps:
-        return tuple([context.evaluate(node.elt) for _ in steps])
+        return bounded_tuple(tuple([context.evaluate(node.elt) for _ in steps]))

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context, evaluates
+from shoal.dsl.front.sizes import bounded_text, check_format
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import Composite, Text, Value, compile_time, describe, is_atom
 from shoal.dsl.ir.nodes import TRUE, Atom, Report, Site
@@ -21,10 +22,11 @@ def escaped(text: str) -> str:
 def joined(parts: Iterable[Text], separator: str = "", before: str = "", after: str = "") -> Text:
     texts = list(parts)
     template = escaped(before) + escaped(separator).join(text.template for text in texts) + escaped(after)
-    return Text(template, tuple(arg for text in texts for arg in text.args))
+    return Text(bounded_text(template), tuple(arg for text in texts for arg in text.args))
 
 
 def _formatted(value: object, spec: str) -> str:
+    check_format(spec)
     try:
         return format(value, spec)
     except (TypeError, ValueError) as error:

@@ -13,6 +13,7 @@ from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import MAX_UNROLL, Context
 from shoal.dsl.front.conversions import common_type, convert
 from shoal.dsl.front.messages import report
+from shoal.dsl.front.sizes import MAX_CONSTANT_BITS, bounded_text, bounded_tuple
 from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     ArrayRef,
@@ -33,14 +34,12 @@ from shoal.dsl.ir.nodes import Atom, Const
 from shoal.dsl.scalars import BOOL, F32, F64, I32, U32, U64, Scalar
 from shoal.dsl.types import shaped_type
 
-_MAX_CONSTANT_BITS = 1 << 16
-
 
 def _bounded(function: Callable[[Any, Any], Any], growth: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """`function`, but refusing results that would take Python forever."""
 
     def guarded(a: Any, b: Any) -> Any:
-        if isinstance(a, int) and isinstance(b, int) and growth(a, b) > _MAX_CONSTANT_BITS:
+        if isinstance(a, int) and isinstance(b, int) and growth(a, b) > MAX_CONSTANT_BITS:
             raise OverflowError("the result is too large")
         result = function(a, b)
         if isinstance(result, complex):
@@ -114,7 +113,7 @@ def binary(context: Context, name: str, a: Value, b: Value) -> Value:
     elif name == "add" and isinstance(a, tuple) and isinstance(b, tuple):
         return _within_limit(a + b)
     elif name == "add" and all(isinstance(side, Static) and isinstance(side.peek, str) for side in (a, b)):
-        return context.trace.derive(python, a, b)
+        return context.trace.derive(lambda left, right: bounded_text(left + right), a, b)
     elif name == "mul" and isinstance(a, tuple) != isinstance(b, tuple):
         items, count = (a, b) if isinstance(a, tuple) else (b, a)
         return _within_limit(items * max(0, min(compile_time_int(count, "the number of repeats"), MAX_UNROLL + 1)))
@@ -126,7 +125,7 @@ def binary(context: Context, name: str, a: Value, b: Value) -> Value:
 def _within_limit(items: tuple[Value, ...]) -> tuple[Value, ...]:
     if len(items) > MAX_UNROLL:
         raise CompileError(f"a tuple is limited to {MAX_UNROLL} items", hint="use an array")
-    return items
+    return bounded_tuple(items)
 
 
 def arithmetic_type(context: Context, values: Sequence[Value]) -> Scalar:

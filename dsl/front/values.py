@@ -284,6 +284,8 @@ def describe(value: Value) -> str:
         known = value.peek
         if isinstance(known, FunctionType | ModuleType | type):
             return f"the {type(known).__name__} {known.__name__}"
+        if isinstance(known, int) and known.bit_length() > 200:  # Python refuses to spell very long ones
+            return f"an integer of {known.bit_length():,} bits"
         return repr(known)[:60] if isinstance(known, int | float | str | None) else f"a {type(known).__name__}"
     if isinstance(value, tuple):
         return f"a tuple of {len(value)}"
