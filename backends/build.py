@@ -28,7 +28,9 @@ from shoal.backends.lower.minimums import hide_minimums
 from shoal.backends.lower.orders import lower_orders
 from shoal.backends.lower.params import lower_params
 from shoal.backends.lower.pieces import lower_pieces
+from shoal.backends.lower.private import check_stack, fit_group, move_locals_to_shared
 from shoal.backends.lower.reporting import lower_reports
+from shoal.backends.lower.reroll import reroll
 from shoal.backends.lower.subgroups import lower_subgroups
 from shoal.backends.lower.survey import accesses, writes
 from shoal.backends.numerics.arithmetic import lower_arithmetic
@@ -74,8 +76,12 @@ def build(kernel: Kernel, target: Target, grid_class: Hashable, group_size: tupl
     kernel = _run(clean_up, _verified(kernel, "the front end"))
     limits.check_features(kernel, target)
     limits.check_buffers(kernel, target)
-    kernel, grid = lower_grid(kernel, target, grid_class, group_size)
+    kernel = _run(reroll, kernel, target)
+    limits.check_length(kernel, target)
+    fitted, group_size = fit_group(kernel, target, group_size)
+    kernel, grid = lower_grid(kernel, fitted, grid_class, group_size)
     kernel = _verified(replace(kernel, params=(*kernel.params, zero)), "lower_grid")
+    kernel = _run(move_locals_to_shared, kernel, target)
     kernel = _run(end_loops_after_errors, kernel, target)
     kernel = _run(hide_counters, kernel, target)
     kernel = _run(add_driver_checks, kernel, target, zero)
@@ -90,6 +96,7 @@ def build(kernel: Kernel, target: Target, grid_class: Hashable, group_size: tupl
     live = _run(remove_dead, kernel, kernel.params[:-1])
     bound = {old for old, new in zip(all_buffers, kernel.buffers, strict=True) if new in live.buffers}
     limits.check_group(live, target)
+    check_stack(live, target)
     return Build(
         _shader(live, target),
         params if zero in live.params else params[:-1],

@@ -38,8 +38,11 @@ QUIRKS = frozenset(
         "miscounts_loops",  # a loop whose counter starts at a constant may be unrolled to the wrong length
         "narrows_conversions",  # the low word of a float cast to 64 bits comes from a saturating cast to 32
         "reassociates",  # the GLSL compiler regroups and factors any float arithmetic that isn't `precise`
+        "slow_accesses",  # compile time is quadratic in loads and stores
         "slow_conditional_barriers",  # compile time is exponential in barriers under conditions
         "slow_copies",  # its copy command reaches a fraction of a kernel's speed
+        "slow_local_arrays",  # compile time is worse than quadratic in a local array's length
+        "slow_long_shaders",  # a long unrolled loop takes far longer to compile than it saves
         "unpinned_subgroups",  # width and lane order have to be probed, and checked again in each shader
         "typed_bindings",  # a buffer has one element type, and is atomic either throughout or nowhere
         "weak_cas",  # compare-and-exchange may fail spuriously
@@ -71,6 +74,7 @@ class Target:
     inline_param_bytes: int = 0  # the most that go with a launch as push constants, rather than in a buffer
     is_portable: bool = False
     tile_shapes: tuple[tuple[str, int, int, int], ...] = ()  # with "matrix": an operand type's name, and M, N and K
+    stack_bytes: int = 0  # of the host thread that runs a whole group, if one does
 
     def __post_init__(self) -> None:
         if unknown := (self.features - FEATURES) | (self.traits - ABILITIES - QUIRKS):

@@ -11,6 +11,7 @@ from shoal.dsl.ir.walk import walk
 from shoal.dsl.target import Target
 
 SHARED_GRANULE = 16  # WebGPU counts each array in these
+MOST_SLOW_ACCESSES = 2048  # lavapipe takes 3 seconds over 500, and nearly four times as long over twice as many
 
 
 def refuse(problem: str, span: Span) -> NoReturn:
@@ -53,6 +54,21 @@ def check_buffers(kernel: Kernel, target: Target) -> None:
         )
 
 
+def check_length(kernel: Kernel, target: Target) -> None:
+    if target.has("slow_accesses") and (count := distinct_accesses(kernel)) > MOST_SLOW_ACCESSES:
+        refuse(
+            f"the kernel '{kernel.name}' has {count:,} loads and stores once helpers and unroll are expanded, and this"
+            f" driver's compiler is too slow for over {MOST_SLOW_ACCESSES:,}: use range instead of unroll",
+            kernel.span,
+        )
+
+
+def distinct_accesses(kernel: Kernel) -> int:
+    """To buffers, which are the costly ones. Compilers merge most of those that repeat."""
+    found = (each for each in accesses(kernel.body) if each.memory.space == "buffer")
+    return len({(each.kind, each.memory, each.index, each.offset) for each in found})
+
+
 def check_group(kernel: Kernel, target: Target) -> None:
     limits = target.limits
     if kernel.group_size > limits.max_group_size:
@@ -70,6 +86,12 @@ def check_group(kernel: Kernel, target: Target) -> None:
             " use smaller tiles",
             kernel.span,
         )
+
+
+def array_bytes(array: Memory) -> int:
+    """Of a shared or local array. Narrow elements have a word each."""
+    assert array.element
+    return array.length * max(4, array.element.size)
 
 
 def shared_bytes(kernel: Kernel, target: Target) -> dict[Memory, int]:

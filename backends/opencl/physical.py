@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal.backends.opencl.matrices import TILE_SHAPES
 from shoal.backends.opencl.native import INSTALL_HINT, cl, ffi, lib, query
-from shoal.backends.support.hardware import MOST_BUFFERS, mesa_faults, vendor_name
+from shoal.backends.support.hardware import MOST_BUFFERS, mesa_faults, thread_stack_bytes, vendor_name
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 
@@ -114,7 +114,7 @@ class PhysicalDevice:
         if self.is_nvidia:
             names.add("ordered_groups")
         if self.is_pocl:
-            names.add("slow_conditional_barriers")
+            names |= {"slow_conditional_barriers", "slow_long_shaders"}
         if "Mesa" in device.platform.vendor:
             names |= mesa_faults(self.name, f"Mesa {device.driver_version}")
         return names
@@ -146,4 +146,5 @@ class PhysicalDevice:
             compute_units=device.max_compute_units,
             inline_param_bytes=argument_bytes - 8 * buffers,
             tile_shapes=TILE_SHAPES if "matrix" in names else (),
+            stack_bytes=thread_stack_bytes() if self.is_pocl and self.kind == "cpu" else 0,
         )

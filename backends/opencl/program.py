@@ -13,7 +13,7 @@ from shoal.backends.opencl.physical import PhysicalDevice
 from shoal.backends.opencl.stream import Stream
 from shoal.backends.support.hardware import wants_build_logs
 from shoal.backends.support.orphans import Orphans
-from shoal.dsl.diagnostics import DeviceError
+from shoal.dsl.diagnostics import DeviceError, UnsupportedError
 
 _HANDLE_BYTES = ffi.sizeof("handle")
 _set_argument = lib.clSetKernelArg
@@ -114,6 +114,11 @@ class ProgramBuilder:
             log = raw.rstrip(b"\0").decode(errors="replace").strip()
             if status:
                 lib.clReleaseProgram(program)
+                if not shader.inline_params and "parameter" in log.lower():
+                    raise UnsupportedError(
+                        f"{shader.name} has {shader.param_bytes:,} bytes of arguments, which this driver refuses:"
+                        f" pass them in an array\n{log}"
+                    )
                 raise DeviceError(f"OpenCL failed to compile {shader.name}: {status_name(status)}\n{log}")
             print(f"Build log of {shader.name}:\n{log or '(empty)'}", file=sys.stderr)
         return program

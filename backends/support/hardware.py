@@ -29,6 +29,16 @@ def wants_build_logs() -> bool:
     return os.environ.get("SHOAL_BUILD_LOG", "0") not in ("", "0")
 
 
+def thread_stack_bytes() -> int:
+    """The stack of a thread that a driver starts without asking for a size."""
+    if sys.platform != "linux":
+        return 512 << 10  # that of macOS; Windows gives more
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    return 2 << 20 if limit == resource.RLIM_INFINITY else limit  # as pthread_create(3) says
+
+
 def vendor_name(pci_id: int, description: str = "") -> str:
     """Metal and some OpenCL drivers give no PCI id, so the description is the second resort."""
     words = re.findall(r"[a-z]+", description.lower())
@@ -57,10 +67,12 @@ def mesa_faults(device_name: str, driver_info: str) -> set[str]:
     found = re.search(r"Mesa (\d+)\.(\d+)", driver_info)
     version = (int(found[1]), int(found[2])) if found else None
     is_software, faults = "llvmpipe" in device_name.lower(), set()
+    if is_software:
+        faults.add("slow_long_shaders")
     if version and version < _FIRST_MESA_WITH_SOUND_LOOPS:
         faults.add("miscounts_loops")
     if is_software and (not version or version < _FIRST_MESA_WITH_SOUND_LOOPS):
-        faults |= {"miscounts_loops", "loop_budget"}
+        faults |= {"miscounts_loops", "loop_budget", "slow_accesses"}
     if is_software and (not version or version < _FIRST_MESA_WITH_SOUND_FENCES):
         faults.add("fences_as_barriers")
     if is_software and (not version or version > _LAST_MESA_WITH_SOUND_BARRIERS):

@@ -21,6 +21,8 @@ _SEMANTICS = {"acquire": "Acquire", "release": "Release", "acq_rel": "AcquireRel
 _READING_PART = {"release": "relaxed", "acq_rel": "acquire"}
 _WRITING_PART = {"acquire": "relaxed", "acq_rel": "release"}
 _QUALIFIERS = {"In": "restrict readonly ", "Out": "", "Coherent": "coherent "}
+_MOST_QUICK_CALLS = 4000
+_LINES_IN_BLOCK = 32
 
 
 def emit(kernel: Kernel, target: Target, inline_params: bool) -> str:
@@ -75,6 +77,18 @@ def _exact(op: Op, values: Expressions) -> Expression | None:
                     operands[negated] = values.spell("native_neg", scalar, scalar, operands[negated])
                 return values.spell("native_fma", scalar, scalar, *operands)
     return values.spell(f"exact_{op.name}", scalar, scalar, values.value(left), values.value(right))
+
+
+def _in_short_blocks(lines: list[str]) -> list[str]:
+    """Mesa copies a whole basic block to inline each call in it. An empty branch ends the block, and costs nothing."""
+    if sum(line.count("shoal_") for line in lines) <= _MOST_QUICK_CALLS:
+        return lines
+    broken = []
+    for number, line in enumerate(lines, 1):
+        broken.append(line)
+        if number % _LINES_IN_BLOCK == 0 and line.endswith(";"):
+            broken.append(f"{line[: -len(line.lstrip())]}if (false) {{}}")
+    return broken
 
 
 class _Glsl(Dialect):
@@ -190,6 +204,8 @@ class _Glsl(Dialect):
         return [f"{before}{self.array(memory)};" for memory in arrays]
 
     def assemble(self, body: list[str]) -> str:
+        if self.target.has("slow_long_shaders"):
+            body = _in_short_blocks(body)
         arguments, fetches = self._arguments()
         extensions = self._extensions | {spellings.EXTENSIONS.get(name, "") for name, _, _ in self.forms}
         extensions |= self._matrices.extensions()
