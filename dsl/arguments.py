@@ -56,6 +56,10 @@ class StoredArray:
     _words: tuple[int, ...]  # the offset, the shape and the strides
     _storage: Any  # one object for all arrays that share the buffer
 
+    def _apply(self, function: Any, operands: tuple[Any, ...]) -> Any:
+        """On the host: `function` at each position of the operands, of which this array is one."""
+        raise NotImplementedError
+
 
 class LazyArray:
     """Elements that methods compute. The compiler checks indices, and then inlines the methods.

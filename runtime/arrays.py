@@ -203,6 +203,9 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
     def __deepcopy__(self, memo: object) -> Array[_Element]:
         return self.copy()
 
+    def _apply(self, function: Any, operands: tuple[Any, ...]) -> Any:
+        return lazy_module("runtime.ufuncs").apply(function, operands)
+
     def _select(self, key: Any) -> Array:
         if isinstance(key, str):
             return self._with(layouts.field(self._layout, key))

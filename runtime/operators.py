@@ -97,8 +97,8 @@ def operate(function: Callable[..., Any], *operands: Any, out: Any = None, name:
         if not all(isinstance(x, _OPERANDS) or is_foreign(x) or type_of_host(x) for x in operands):
             return NotImplemented
         result = apply(function, _with_all_digits(function, operands, out), out)
-    except NegativePowerError:
-        raise
+    except NegativePowerError as error:
+        raise NegativePowerError(error.message, None, error.hint) from None  # its position is in Shoal's own code
     except CompileError as error:
         subject = f"{name} of {' and '.join(map(_described, operands))}"
         raise OperandError(f"{subject}: {error.message}", None, error.hint) from None

@@ -89,8 +89,12 @@ _declare([np.hypot], 2, _on_floats("hypot"))
 _declare([math.fmod], 2, _on_floats("fmod"))
 _declare([np.rint], 1, _on_floats("rint"))
 _declare([math.pow], 2, lambda context, x, y: binary(context, "pow", x if is_weak(x) else _as_float(context, x), y))
-_declare([math.degrees, np.degrees, np.rad2deg], 1, lambda c, x: binary(c, "mul", x, Static(180 / math.pi)))
-_declare([math.radians, np.radians, np.deg2rad], 1, lambda c, x: binary(c, "mul", x, Static(math.pi / 180)))
+_declare(
+    [math.degrees, np.degrees, np.rad2deg], 1, lambda c, x: binary(c, "mul", _as_float(c, x), Static(180 / math.pi))
+)
+_declare(
+    [math.radians, np.radians, np.deg2rad], 1, lambda c, x: binary(c, "mul", _as_float(c, x), Static(math.pi / 180))
+)
 _declare([np.square], 1, lambda context, x: binary(context, "mul", x, x))
 _declare([np.reciprocal], 1, lambda context, x: binary(context, "div", Static(1), x))
 _declare([np.bitwise_count], 1, lambda context, x: bits.on_integers(context, "popcount", unary(context, "abs", x)))
@@ -233,7 +237,7 @@ _declare([np.signbit], 1, _signbit)
 _declare([np.fmod], 2, _fmod)
 for _host, _function in ((np.sign, _sign), (np.fmin, _fmin), (np.fmax, _fmax), (np.logaddexp, _logaddexp)):
     _declare([_host], _host.nin, _in_kernel_language(_function))
-compiles(np.dot)(_in_kernel_language(geometry.dot))
+compiles(np.dot, geometry.dot)(lambda context, a, b: binary(context, "matmul", a, b))
 
 
 @compiles(np.cross, geometry.cross)
@@ -253,6 +257,9 @@ def _length(context: Context, v: Value) -> Value:
         raise CompileError(f"only a vector or a matrix has a norm, not {describe(v)}", hint=hint)
     squares = [binary(context, "mul", x, x) for x in (_as_float(context, item) for item in v.items)]
     return context.call(Static(np.sqrt), reduce(lambda a, b: binary(context, "add", a, b), squares))
+
+
+compiles(geometry.normalize)(lambda context, v: binary(context, "div", v, _length(context, v)))
 
 
 compiles(np.linalg.norm)(lambda context, x: _length(context, x))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import shoal
-from shoal import asarray, f16, f32, f64, i32, i64, u8, u32, u64, view
+from shoal import asarray, f16, f32, f64, i32, i64, u8, u32, u64, vec3, view
 
 FINE = [0.1, 12.3456789012345, 1e9 + 0.5]
 BIG = [1, 2**40 + 1, 2**53 + 1]
@@ -223,6 +223,15 @@ def test_clip_takes_bounds_beyond_the_type(sim_device):
     same(np.clip(asarray(a), 3, 2**70), np.array([3, 7, 255], u8))
 
 
+def test_vector_functions_work_on_arrays_of_vectors(sim_device):
+    rows = np.array([[3, 4, 0], [0, 0, 2]], f32)
+    points, up = asarray(rows, vec3), vec3(0, 1, 0)
+    same(shoal.cross(points, up), np.cross(rows, np.asarray(up)))
+    assert (shoal.length(points).tolist(), shoal.dot(points, points).tolist()) == ([5, 2], [25, 4])
+    same(shoal.normalize(points), rows / f32([[5], [2]]))
+    assert shoal.length(asarray(rows[0])) == shoal.length(rows[0]) == shoal.length(vec3(3, 4, 0)) == 5
+
+
 def test_the_advice_in_messages_works(sim_device):
     assert shoal.elementwise(shoal.popcount)(asarray([7])).tolist() == [3]
     assert shoal.elementwise(math.erf)(shoal.zeros(1)).tolist() == [0]
@@ -232,6 +241,9 @@ def test_the_advice_in_messages_works(sim_device):
 @pytest.mark.parametrize(
     ("text", "error", "message"),
     [
+        ("shoal.cross(a, a)", TypeError, r"cross takes vectors.*asarray\(a, vec3\)"),
+        ("shoal.length(a)", TypeError, "length takes vectors"),
+        ("shoal.cross([3, 4], [1, 2])", TypeError, r"vec3\(x, y, z\)"),
         ("shoal.random.normal(0, 1)", shoal.ShoalError, "^random.normal works only inside a kernel.*transform"),
         ("shoal.random.uniform(0.0, 1.0)", shoal.ShoalError, "^random.uniform works only inside a kernel"),
         ("shoal.group.reduce(a)", shoal.ShoalError, "^group.reduce works only inside a kernel.*shoal.reduce"),
@@ -244,6 +256,7 @@ def test_the_advice_in_messages_works(sim_device):
         ("np.bitwise_or.reduce(a, where=False)", TypeError, "bitwise_or.reduce.*'where'"),
         ("np.clip(a, 'low', 1)", TypeError, "numpy.clip takes arrays and numbers"),
         ("np.clip(a.astype(u8), 300, 200)", OverflowError, "^300 doesn't fit in u8"),
+        ("a.astype(u8) ** -1", ValueError, "negative power\nhint"),
         ("shoal.zeros(1, (i32, f32)) ** 2", TypeError, "^pow of"),
     ],
 )
