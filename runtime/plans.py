@@ -57,7 +57,8 @@ def make_plan(
     scope.update(watching=watching.get, describe=router.describe)
     body = guard_lines(trace, device, scope, joins_shared)
     # `struct` would take an array of one element for a number, by reading it back.
-    numbers = {text for text, _ in trace.sources.values() if f"if not ({text} is not None): return None" in trace.lines}
+    checks = set(trace.lines)
+    numbers = {text for text, _ in trace.sources.values() if f"if not ({text} is not None): return None" in checks}
     body += [f"if type({slot}) is Array: return None" for slot in sorted(numbers)]
     body.append("send, steps = known_route(grid) or new_route(grid)")
     # A buffer that only NumPy arrays use has no storage until they are copied in.

@@ -7,11 +7,12 @@ from typing import NoReturn
 from shoal.backends.lower.survey import accesses, is_atomic, operation_names
 from shoal.dsl.diagnostics import Span, UnsupportedError
 from shoal.dsl.ir.nodes import ORDERS, Kernel, Memory, Op
-from shoal.dsl.ir.walk import walk
+from shoal.dsl.ir.walk import param_offsets, walk
 from shoal.dsl.target import Target
 
 SHARED_GRANULE = 16  # WebGPU counts each array in these
 MOST_SLOW_ACCESSES = 2048  # lavapipe takes 3 seconds over 500, and nearly four times as long over twice as many
+MOST_SLOW_PARAMETER_BYTES = 24 << 10  # a third of that takes 4 seconds to compile
 
 
 def refuse(problem: str, span: Span) -> NoReturn:
@@ -59,6 +60,12 @@ def check_length(kernel: Kernel, target: Target) -> None:
         refuse(
             f"the kernel '{kernel.name}' has {count:,} loads and stores once helpers and unroll are expanded, and this"
             f" driver's compiler is too slow for over {MOST_SLOW_ACCESSES:,}: use range instead of unroll",
+            kernel.span,
+        )
+    if target.has("slow_parameters") and (size := param_offsets(kernel.params)[-1]) > MOST_SLOW_PARAMETER_BYTES:
+        refuse(
+            f"the kernel '{kernel.name}' has {size:,} bytes of arguments, and this driver's compiler is too slow for"
+            f" over {MOST_SLOW_PARAMETER_BYTES:,}: pass them in an array",
             kernel.span,
         )
 

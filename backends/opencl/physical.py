@@ -114,7 +114,7 @@ class PhysicalDevice:
         if self.is_nvidia:
             names.add("ordered_groups")
         if self.is_pocl:
-            names |= {"slow_conditional_barriers", "slow_long_shaders"}
+            names |= {"slow_conditional_barriers", "slow_long_shaders", "slow_parameters"}
         if "Mesa" in device.platform.vendor:
             names |= mesa_faults(self.name, f"Mesa {device.driver_version}")
         return names

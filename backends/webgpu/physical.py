@@ -128,8 +128,8 @@ class PhysicalDevice:
         if self.backend != lib.WGPUBackendType_Metal:
             names.add("component_stores")
         names |= mesa_faults(self.name, self._driver) | graphics_habits(self.kind, vendor)
-        if "slow_accesses" in names:  # wgpu starts each local array with a store to every element
-            names.add("slow_local_arrays")
+        if "slow_accesses" in names:  # under wgpu, zeroing a local array and reading parameters are accesses too
+            names |= {"slow_local_arrays", "slow_parameters"}
         groups = min(limits.maxComputeWorkgroupsPerDimension, 2**31 - 1)
         return Target(
             language="wgsl",

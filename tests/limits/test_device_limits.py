@@ -186,12 +186,12 @@ def test_buffers(plain_device):
 
 def launch_with_numbers(rows, columns):
     out, numbers = shoal.zeros(1, i32), np.arange(rows * columns).reshape(rows, columns).tolist()
-    kernel_of("out, rows", "out[0] = rows[-1][-1] + rows[0][1]")[1](out, tuple(map(tuple, numbers)))
+    kernel_of("out, rows", "out[0] = sum([sum(row) for row in rows])")[1](out, tuple(map(tuple, numbers)))
     return out.item()
 
 
 def test_many_arguments():
-    assert launch_with_numbers(1, 800) == 800
+    assert launch_with_numbers(1, 300) == sum(range(300))
 
 
 @slow
@@ -202,7 +202,7 @@ def test_bytes_of_arguments(rows):
         outcome = launch_with_numbers(rows, 4090)
     except UnsupportedError as error:
         outcome = str(error)
-    assert outcome == rows * 4090 or "bytes of arguments" in str(outcome)
+    assert outcome == sum(range(rows * 4090)) or "bytes of arguments" in str(outcome)
 
 
 def test_launch_shapes():
