@@ -14,7 +14,6 @@ from typing import Any, TypeAlias
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import Limits, Target
 from shoal.runtime import discovery
-from shoal.runtime.blocks import Block
 from shoal.runtime.discovery import BACKENDS, Place
 from shoal.runtime.engine import FORKED, Engine
 from shoal.runtime.inbox import Inbox
@@ -65,14 +64,15 @@ class Device:
             self._inbox.synchronize()
 
     def __enter__(self) -> Device:
-        Block(_entered, self)
+        _entered.set((*_entered.get(), self))
         return self
 
     def __exit__(self, *error: object) -> None:
-        for block in reversed(_entered.get()):
-            if block.value is self:
-                block.end()
-                return
+        # A suspended generator may leave its block after others have been entered.
+        entered = _entered.get()
+        if self in entered:
+            position = len(entered) - 1 - entered[::-1].index(self)
+            _entered.set(entered[:position] + entered[position + 1 :])
 
     def __str__(self) -> str:
         return self._spec
@@ -102,7 +102,7 @@ class Device:
 
 DeviceLike: TypeAlias = Device | str | None
 
-_entered: ContextVar[tuple[Block[Device], ...]] = ContextVar("shoal_devices", default=())
+_entered: ContextVar[tuple[Device, ...]] = ContextVar("shoal_devices", default=())
 _opening = threading.RLock()
 _opened: dict[tuple[Place, str], Device] = {}
 _failures: dict[Place, str] = {}
@@ -117,9 +117,8 @@ def device(spec: DeviceLike = None) -> Device:
     if type(spec) is Device:
         return spec
     if spec is None:
-        for block in _entered.get()[::-1]:
-            if entered := block.value:
-                return entered
+        if entered := _entered.get():
+            return entered[-1]
         spec = os.environ.get("SHOAL_DEVICE", "")
     elif not isinstance(spec, str):
         raise TypeError(f"a device is given as a Device or a string such as 'vulkan', not {type(spec).__name__}")

@@ -23,7 +23,7 @@ def test_a_task_that_runs_after_the_block_is_not_recorded(sim_device):
     assert (step.launches, values) == (1, [2] * 4)
 
 
-def test_a_copied_context_keeps_only_the_blocks_that_are_still_open(sim_device):
+def test_a_copied_context_keeps_its_device_and_only_the_profiles_that_are_still_open(sim_device):
     x, inner_device = shoal.zeros(4), simulator()
     with shoal.profile() as outer:
         with shoal.profile() as inner, inner_device:
@@ -31,7 +31,7 @@ def test_a_copied_context_keeps_only_the_blocks_that_are_still_open(sim_device):
             assert context.run(shoal.device) is inner_device
         with inner:  # entering it again doesn't bring the copy back in
             context.run(x.__add__, 1)
-        assert context.run(shoal.device) is sim_device
+        assert context.run(shoal.device) is inner_device  # a task's arrays never change device midway
     context.run(x.__add__, 1)
     assert (outer.launches, inner.launches, inner.bytes_allocated) == (1, 0, 0)
 
@@ -46,7 +46,7 @@ def test_a_generator_ends_its_own_blocks_and_no_others(sim_device):
     suspended = steps()
     next(suspended)
     with second:
-        contextvars.copy_context().run(suspended.close)
+        suspended.close()
         assert shoal.device() is second
     assert shoal.device() is sim_device
     assert shoal.ones(1).item() == 1
