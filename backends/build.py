@@ -18,7 +18,7 @@ from shoal.backends.lower.clamps import hide_clamps
 from shoal.backends.lower.cleanup import clean_up
 from shoal.backends.lower.counters import hide_counters
 from shoal.backends.lower.dead import remove_dead
-from shoal.backends.lower.dispatch import Grid, grid_class
+from shoal.backends.lower.dispatch import GENERAL, Grid, grid_class
 from shoal.backends.lower.driver_checks import add_driver_checks
 from shoal.backends.lower.endless import end_loops_after_errors
 from shoal.backends.lower.grid import lower_grid
@@ -28,6 +28,7 @@ from shoal.backends.lower.minimums import hide_minimums
 from shoal.backends.lower.orders import lower_orders
 from shoal.backends.lower.params import lower_params
 from shoal.backends.lower.pieces import lower_pieces
+from shoal.backends.lower.plain_form import hide_integers, plain_target
 from shoal.backends.lower.private import check_stack, fit_group, move_locals_to_shared
 from shoal.backends.lower.reporting import lower_reports
 from shoal.backends.lower.reroll import reroll
@@ -70,9 +71,21 @@ class Build:
 
 
 @collection_paused()
-def build(kernel: Kernel, target: Target, grid_class: Hashable, group_size: tuple[int, ...] | None = None) -> Build:
-    """`grid_class` and `group_size` matter only if the kernel isn't cooperative. `kernel` is left as it is."""
+def build(
+    kernel: Kernel,
+    target: Target,
+    grid_class: Hashable,
+    group_size: tuple[int, ...] | None = None,
+    *,
+    plain: bool = False,
+) -> Build:
+    """`grid_class` and `group_size` matter only if the kernel isn't cooperative. `kernel` is left as it is.
+
+    `plain` asks for the slower form that a driver gets after it has refused the usual one.
+    """
     zero = Var(U32, "zero")
+    if plain:
+        target, grid_class = plain_target(target), GENERAL
     kernel = _run(clean_up, _verified(kernel, "the front end"))
     limits.check_features(kernel, target)
     limits.check_buffers(kernel, target)
@@ -110,7 +123,7 @@ def build(kernel: Kernel, target: Target, grid_class: Hashable, group_size: tupl
 def _lower_for_hardware(kernel: Kernel, target: Target, zero: Var) -> Kernel:
     kernel = _run(lower_params, kernel)
     structural = lower_shared_booleans, lower_subgroups, lower_guards, lower_pieces, lower_atomics, lower_bindings
-    work_arounds = hide_clamps, hide_minimums, hide_infinities, lower_orders
+    work_arounds = hide_clamps, hide_minimums, hide_infinities, hide_integers, lower_orders
     for step in (lower_narrow, *structural, lower_arithmetic, lower_pairs, *work_arounds):
         kernel = _run(step, kernel, target)
     return _run(hoist_barriers, _run(lower_opaque, kernel, target, zero), target)

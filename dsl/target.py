@@ -32,11 +32,12 @@ ABILITIES = frozenset(
 QUIRKS = frozenset(
     {
         "fences_as_barriers",  # a memory order or a fence counts as one of the group's barriers
+        "fragile_optimizer",  # it has refused this kernel's usual form, so it gets nothing to optimise
         "group_wide_barriers",  # a subgroup's barrier counts as one of the group's; its lanes run in step anyway
         "loop_budget",  # loops are silently cut short after 65,535 iterations in all
+        "miscompiles_i64",  # the optimiser narrows 64-bit integer arithmetic and conversions to 32 bits wrongly
         "miscompiles_min",  # an integer minimum with 1 may be wrong
         "miscounts_loops",  # a loop whose counter starts at a constant may be unrolled to the wrong length
-        "narrows_conversions",  # the low word of a float cast to 64 bits comes from a saturating cast to 32
         "reassociates",  # the GLSL compiler regroups and factors any float arithmetic that isn't `precise`
         "slow_accesses",  # compile time is quadratic in loads and stores
         "slow_conditional_barriers",  # compile time is exponential in barriers under conditions
@@ -83,6 +84,11 @@ class Target:
 
     def has(self, name: str) -> bool:
         return name in self.features or name in self.traits
+
+    @property
+    def has_i64_arithmetic(self) -> bool:
+        """Whether the driver computes on 64-bit integers. Otherwise Shoal does, on pairs of 32-bit words."""
+        return "i64" in self.features and "miscompiles_i64" not in self.traits
 
     def portable(self) -> Target:
         """This target, held to what every browser guarantees."""

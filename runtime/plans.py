@@ -6,12 +6,14 @@ calls the driver.
 
 from __future__ import annotations
 
+import logging
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 from shoal.backends.build import Build, build, grid_class
-from shoal.backends.interface import Dispatch, Groups
+from shoal.backends.interface import Dispatch, Groups, Program
+from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.front.entry import Compiled
 from shoal.dsl.ir.nodes import Var
 from shoal.dsl.scalars import BOOL, Scalar
@@ -24,6 +26,8 @@ from shoal.runtime.guards import define, forget_arrays, guard_lines, host_uses
 from shoal.runtime.observers import Issued, Launch, issue, watching
 from shoal.runtime.pool import Storage
 from shoal.runtime.staging import Staged, copy_back, copy_in
+
+_log = logging.getLogger("shoal")
 
 _MOST_ROUTES = 512
 _TRUTH = {False: 0, True: 1}  # anything else is left to the careful path
@@ -121,13 +125,27 @@ class _Router:
         if shapes not in self._builds:
             with self._device._engine.lock:
                 if shapes not in self._builds:
-                    built = build(self._kernel, self._device._target, shapes, self._group_size)
-                    self._builds[shapes] = built, self._sender(built)
+                    built, program = self._compile(shapes)
+                    self._builds[shapes] = built, self._sender(built, program)
         return self._builds[shapes]
 
-    def _sender(self, built: Build) -> Sender:
+    def _compile(self, shapes: Hashable) -> tuple[Build, Program]:
+        """A shader that the driver refuses is built again in a plainer form. A second refusal raises the first."""
+        device = self._device
+        built = build(self._kernel, device._target, shapes, self._group_size)
+        try:
+            return built, device._engine.program(built.shader)
+        except DeviceError as refusal:
+            built = build(self._kernel, device._target, shapes, self._group_size, plain=True)
+            try:
+                program = device._engine.program(built.shader)
+            except DeviceError:
+                raise refusal from None
+            _log.warning("%s runs in a plainer, slower form on %s, whose driver refused it", self._kernel.name, device)
+            return built, program
+
+    def _sender(self, built: Build, program: Program) -> Sender:
         device, engine = self._device, self._device._engine
-        program = engine.program(built.shader)
         names = {var: f"p{k}" for k, var in enumerate(self.values)}
         own = {var: f"q{k}" for k, var in enumerate(built.params) if var not in names}
         storages = [f"s{self._memories.index(memory)}" for memory in built.buffers]

@@ -10,13 +10,13 @@ from shoal.dsl.scalars import I32, U32, U64, Scalar
 
 
 def join_halves(builder: Builder, low: Atom, high: Atom, scalar: Scalar) -> Atom:
-    upper = builder.with_number("shl", builder.cast(high, U64), 32)
+    upper = builder.with_number("native_shl", builder.cast(high, U64), 32)
     return builder.bitcast(builder.op("or", upper, builder.cast(low, U64)), scalar)
 
 
 def halves(builder: Builder, value: Atom) -> tuple[Atom, Atom]:
     bits = builder.bitcast(value, U64)
-    return builder.cast(bits, U32), builder.cast(builder.with_number("shr", bits, 32), U32)
+    return builder.cast(bits, U32), builder.cast(builder.with_number("native_shr", bits, 32), U32)
 
 
 def field(builder: Builder, word: Atom, shift: Atom, element: Scalar) -> Atom:

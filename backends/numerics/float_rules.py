@@ -101,7 +101,7 @@ def _cast(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
 
 
 def _native_to_int(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
-    if to.bits < 64 or (by.target.has("i64") and not by.target.has("narrows_conversions")):
+    if to.bits < 64 or by.target.has_i64_arithmetic:
         return None
     return by.polyfill(
         conversions.float_to_long if value.type is F32 else conversions.double_to_long, value, to.dtype.type

@@ -74,7 +74,7 @@ def _native_division(name: str, by: Lowering, a: Atom, b: Atom) -> Atom | None:
         return by.do("shr", a, b.zeros) if name == "native_div" else by.do("and", a, b.low - 1)
     if word := _word_holding(a, b):
         return by.cast(by.do(name, by.cast(a, word), by.cast(b, word)), a.type)
-    if a.type.bits == 32 or by.target.has("i64"):
+    if a.type.bits == 32 or by.target.has_i64_arithmetic:
         return None
     quotient = by.polyfill(division.long_quotient, a, b)
     return quotient if name == "native_div" else by.do("sub", a, by.do("mul", quotient, b))
@@ -100,13 +100,20 @@ def _bit_count(name: str, by: Lowering, value: Atom) -> Atom | None:
     return None if value.type is U32 else by.do(name, by.cast(value, U32))
 
 
-def _mulhi(by: Lowering, a: Atom, b: Atom) -> Atom:
+def _mulhi(by: Lowering, a: Atom, b: Atom) -> Atom | None:
     of = a.type
-    if of.bits == 32 and by.target.has("i64"):
+    if of.bits == 32 and by.target.has_i64_arithmetic:
         wide = scalar_of(of.kind, 64)  # drivers recognise this as their own instruction
         return by.cast(by.do("shr", by.do("mul", by.cast(a, wide), by.cast(b, wide)), 32), of)
     if of.is_signed:
         return by.polyfill(integers.signed_high_product, a, b, unsigned(of).dtype.type, of.bits)
+    for factor, other in ((a, b), (b, a)):
+        if _is_power_of_two(factor):
+            return by.do("shr", other, of.bits - factor.zeros)
+    if a.high * b.high <= of.highest:
+        return Const(of, 0)
+    if of is U32 and by.target.has("i64"):
+        return None
     return by.polyfill(integers.high_product, a, b, of.bits // 2)
 
 
@@ -139,7 +146,7 @@ def _dot4(by: Lowering, a: Atom, b: Atom, total: Atom) -> Atom | None:
 def _sign_extended(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
     """Mesa 22 gets `i64(x) < 255` wrong when it narrows it to 32 bits, so it never sees an extension of a sign."""
     target = by.target
-    if not target.has("i64") or target.vendor == "nvidia" or target.kind == "cpu":
+    if not target.has_i64_arithmetic or target.vendor == "nvidia" or target.kind == "cpu":
         return None
     bias = 1 << 31 if value.low < 0 else 0
     return by.do("sub", by.cast(by.do("xor", by.cast(value, U32), bias), to), bias)

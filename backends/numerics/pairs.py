@@ -1,4 +1,8 @@
-"""Splits 64-bit integers into two words, on devices that have none."""
+"""64-bit integer emulation: each value becomes a low and a high 32-bit word.
+
+It serves devices that have no 64-bit integers, and drivers that miscompile them. The latter keep their own type only
+where a whole value is needed, in memory and in conversions to and from floats, so they have no arithmetic to get wrong.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from shoal.backends.lower.rewrite import Rewriter
+from shoal.backends.lower.words import halves, join_halves
 from shoal.backends.numerics.arithmetic import Arithmetic
 from shoal.backends.numerics.lowering import lowered_polyfill
 from shoal.backends.numerics.polyfills import words
@@ -46,8 +51,8 @@ _POLYFILLS: dict[str, Callable[..., Any]] = {
 
 
 def lower_pairs(kernel: Kernel, target: Target) -> Kernel:
-    """Follows `lower_arithmetic`. Expects no 64-bit parameter, and no 64-bit access to a buffer."""
-    if target.has("i64") or not any(map(_is_long, walk(kernel.body))):
+    """Follows `lower_arithmetic`. Expects no 64-bit parameter and, without "i64", no 64-bit access to a buffer."""
+    if target.has_i64_arithmetic or not any(map(_is_long, walk(kernel.body))):
         return kernel
     return _Pairs(target).kernel(kernel)
 
@@ -92,6 +97,8 @@ class _Pairs(Rewriter):
         if not _is_long(op):
             return super().op(op)
         (result,) = op.results
+        if op.name in ("cast", "bitcast") and (result.type.is_float or op.args[0].type.is_float):
+            return self._bind_whole(result, self.builder.op(op.name, self._whole(op.args[0]), to=result.type))
         args = [self.atoms(self.split([arg])) for arg in op.args]
         if op.name in ("cast", "bitcast"):
             values = self._converted(args[0], result.type)
@@ -101,6 +108,16 @@ class _Pairs(Rewriter):
             values = values[0], Const(values[1].type, result.low >> 32)
         for word, value in zip(self.split(op.results), values, strict=True):
             self.bind(word, value)
+
+    def _whole(self, old: Atom) -> Atom:
+        """The value in the driver's own type."""
+        parts = self.atoms(self.split([old]))
+        return join_halves(self.builder, parts[0], parts[1], old.type) if len(parts) == 2 else parts[0]
+
+    def _bind_whole(self, old: Var, value: Atom) -> None:
+        parts = halves(self.builder, value) if old.type in _HIGH_WORDS else (value,)
+        for word, part in zip(self.split([old]), parts, strict=True):
+            self.bind(word, self.builder.cast(part, word.type))
 
     def _converted(self, value: Atoms, to: Scalar) -> Atoms:
         builder = self.builder
@@ -143,6 +160,8 @@ class _Pairs(Rewriter):
         if not _is_long(access):
             return super().access(access)
         memory = access.memory
+        if self.target.has("i64") and memory.space != "local":
+            return self._whole_access(access)
         assert memory.space != "buffer" and access.kind in ("load", "store"), "this access has to be lowered first"
         if memory not in self._memories:
             self._memories[memory] = (
@@ -153,6 +172,15 @@ class _Pairs(Rewriter):
         for k, half in enumerate(self._memories[memory]):
             assert half.element
             super().access(replace(access, memory=half, element=half.element, results=results[k::2], args=args[k::2]))
+
+    def _whole_access(self, access: Access) -> None:
+        """Memory that other threads see keeps its 64-bit elements, for atomics and for one transaction each."""
+        args = tuple(map(self._whole, access.args))
+        results = tuple(Var(result.type, result.name) for result in access.results)
+        index, guard = self.atom(access.index), self.atom(access.guard)
+        self.builder.body.append(replace(access, results=results, args=args, index=index, guard=guard))
+        for old, new in zip(access.results, results, strict=True):
+            self._bind_whole(old, new)
 
     def call(self, call: Call) -> None:
         if _is_long(call):

@@ -32,6 +32,7 @@ TABLE: Table = COMMON | {
     "popcount u32": call("as_int(popcount({}))"),
     "clz u32": call("as_int(clz({}))"),
     "ctz u32": call("shoal_ctz({})"),
+    "mulhi u32": call("mul_hi({}, {})"),
     "native_abs": call("fabs({})"),
     "native_min": call("fmin({}, {})"),
     "native_max": call("fmax({}, {})"),
@@ -75,7 +76,7 @@ RESERVED = Reserved(
     static struct switch true typedef typeof uniform union unix unsigned vec_step void volatile while write_only
     alignas alignof constexpr nullptr static_assert thread_local errno
     clk_event_t event_t intptr_t ndrange_t ptrdiff_t queue_t reserve_id_t sampler_t size_t uintptr_t
-    barrier ceil clz fabs floor fma fmax fmin mad max mem_fence min popcount printf rint sqrt trunc
+    barrier ceil clz fabs floor fma fmax fmin mad max mem_fence min mul_hi popcount printf rint sqrt trunc
     main main_kernel params Params
     """,
     r"[A-Z][A-Z0-9_]+[A-Z0-9]|(CLK?|M|cl|cles|pocl)_.*|image.*_t|(as|atom|atomic|get|memory|native|vload|vstore)_.*"

@@ -59,7 +59,7 @@ def shader_arithmetic(kind: str, vendor: str) -> set[str]:
 
 def graphics_habits(kind: str, vendor: str) -> set[str]:
     """What the vendor's GPUs are measured to do under Vulkan and wgpu."""
-    return {"ordered_groups", "slow_copies", "narrows_conversions"} if kind == "gpu" and vendor == "nvidia" else set()
+    return {"ordered_groups", "slow_copies", "miscompiles_i64"} if kind == "gpu" and vendor == "nvidia" else set()
 
 
 def mesa_faults(device_name: str, driver_info: str) -> set[str]:

@@ -43,6 +43,7 @@ TABLE: Table = SHADING | {
     "popcount u32": call("bitCount({})"),
     "clz u32": call("31 - findMSB({})", SUM),
     "ctz u32": call("int(min(uint(findLSB({})), 32u))"),
+    "mulhi u32": call("shoal_mulhi({}, {})"),
     "dot4": Form("shoal_dot4({}, {}, 0) + {}", SUM, (LISTED, LISTED, TIGHT)),
     "native_rint": call("roundEven({})"),
     "native_rsqrt": call("inversesqrt({})"),
@@ -64,6 +65,7 @@ TABLE: Table = SHADING | {
 }
 
 HELPERS = {
+    "shoal_mulhi": "uint shoal_mulhi(uint a, uint b) { uint high, low; umulExtended(a, b, high, low); return high; }",
     "shoal_ballot_equal": "uint shoal_ballot_equal(bool vote) { return subgroupBallot(vote).x ^ (vote ? 0u : ~0u); }",
     "shoal_round_even": """double shoal_round_even(double x) {
     double near = roundEven(x);
@@ -116,7 +118,7 @@ RESERVED = Reserved(
     switch template terminateInvocation this true typedef uint uniform union unsigned using varying vector void volatile
     while workgroupcoherent writeonly atomic_uint ignoreIntersectionEXT
     abs barrier bitCount ceil controlBarrier cos exp2 findLSB findMSB floor fma inversesqrt log2 max memoryBarrier min
-    mix packHalf2x16 roundEven sin sqrt trunc unpackHalf2x16 packFloat2x16 unpackFloat2x16
+    mix packHalf2x16 roundEven sin sqrt trunc umulExtended unpackHalf2x16 packFloat2x16 unpackFloat2x16
     coopMatLoad coopMatMulAdd coopMatStore
     main launch Launch Params length
     """,

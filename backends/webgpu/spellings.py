@@ -21,6 +21,7 @@ TABLE: Table = SHADING | {
     "popcount u32": call("i32(countOneBits({}))"),
     "clz u32": call("i32(countLeadingZeros({}))"),
     "ctz u32": call("i32(countTrailingZeros({}))"),
+    "mulhi u32": call("shoal_mulhi({}, {})"),
     "dot4": Form("dot4I8Packed({}, {}) + {}", SUM, (LISTED, LISTED, TIGHT)),
     "native_rint": call("round({})"),
     "native_rsqrt": call("inverseSqrt({})"),
@@ -40,6 +41,7 @@ TABLE: Table = SHADING | {
 }
 
 HELPERS = {
+    "shoal_mulhi": "fn shoal_mulhi(a: u32, b: u32) -> u32 { return u32((u64(a) * u64(b)) >> 32u); }",
     # Browsers refuse a constant expression that isn't finite, and a call isn't one.
     "shoal_f32_from_bits": "fn shoal_f32_from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }",
     "shoal_f64_from_bits": "fn shoal_f64_from_bits(bits: u64) -> f64 { return bitcast<f64>(bits); }",

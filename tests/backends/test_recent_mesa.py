@@ -57,8 +57,8 @@ def program(m, v1, v2, v3):
 
 def test_a_minimum_with_one(recent_mesa, tmp_path):
     program = "import sys; from conformance.fuzzing.running import *; text = sys.argv[1]\n"
-    program += "print(faults_on('vulkan', [text], [expected_of(text)]))"
-    assert run_python(tmp_path, program, MINIMUM, **recent_mesa) == "[]\n"
+    program += "print(Pack.of([text]).fault_on('vulkan'))"
+    assert run_python(tmp_path, program, MINIMUM, **recent_mesa) == "None\n"
 
 
 OLD_LAVAPIPE = {"loop_budget", "miscounts_loops", "fences_as_barriers"}

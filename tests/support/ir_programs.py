@@ -34,6 +34,7 @@ def spelled_operations(target):
                 **dict.fromkeys(("popcount", "clz", "ctz"), t is U32),
                 **dict.fromkeys(("copy", "select", "add", "sub", "mul", "div", "half_to_float", "float_to_half"), True),
                 "byte_permute": target.has("ptx"),
+                "mulhi": t is U32 and target.has("i64"),
                 "dot4": target.has("int8_dot"),
             }.get(name, name in _NATIVE or (name in _INTEGER and not t.is_float))
             if is_spelled:

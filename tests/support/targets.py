@@ -16,7 +16,7 @@ NVIDIA_GLSL = Target(
     "gpu",
     "nvidia",
     _FEATURES,
-    _TRAITS | {"narrows_conversions", "slow_copies"},
+    _TRAITS | {"miscompiles_i64", "slow_copies"},
     _LIMITS,
     32,
     132,
