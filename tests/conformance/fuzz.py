@@ -1,109 +1,126 @@
-"""Long runs of the fuzzers. Exits with 1 if they find a fault, and prints each one cut down.
+"""Long runs of the fuzzers. Exits with 1 if they find a fault, and prints each one cut down, with its seed.
 
-Differential: Hypothesis writes programs, and each device has to match an interpreter that shares no code with the
-compiler. With --mutate, the programs are damaged instead, and only a CompileError may come out. With --groups,
-they use barriers and collectives, and each device has to match the simulator.
+Each seed gives a batch of programs for one thread, launches over strided and overlapping arrays, and a kernel whose
+threads cooperate. With --mutate, programs are damaged instead, and only a CompileError may come out.
 
     PYTHONPATH=tests python -m conformance.fuzz --count 20000 --devices vulkan,opencl,webgpu+portable
 """
 
 import argparse
+import collections
 import functools
-import multiprocessing
+import itertools
+import logging
 import os
 import sys
+import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import ThreadPoolExecutor
 
-from conformance.fuzzing import groups, mutations, programs, running
+from conformance.fuzzing import groups, launches, mutations, programs
+from conformance.fuzzing.faults import Fault, reduced
+from conformance.fuzzing.isolation import Crash, Worker
+from conformance.fuzzing.running import Pack
 
 import shoal
 from shoal.runtime import families
 
-BATCH = 40  # programs from one seed; Hypothesis needs a few examples to warm up
+PROGRAMS, LAUNCHES = 36, 3  # in a batch, beside one cooperating kernel
 MUTANTS = 10  # of each program
 
 
-def differential(options, seed):
-    """The number of programs run, and their faults."""
-    if time.time() > options.deadline:
-        return 0, []
+def batch(options, seed):
+    """The seed's cases, and the devices that can run them."""
     with_f64, checked = seed % 4 == 3, seed % 4 == 1
-    texts = programs.sample(BATCH, seed, ("f32", "f16", "f64") if with_f64 else ("f32", "f16"))
-    expected, faults = [running.expected_of(text) for text in texts], []
+    floats = ("f32", "f16", "f16", "f64") if with_f64 else ("f32", "f16", "f16")
     devices = [spec for spec in options.devices if not with_f64 or "f64" in shoal.device(spec).features]
-    for device in devices:
-        for start in range(0, BATCH, options.pack):
-            part = slice(start, start + options.pack)
-            faults += running.faults_on(device, texts[part], expected[part], checked)
+    cases = []
+    if "threads" in options.kinds:
+        texts = programs.sample(PROGRAMS, seed, floats)
+        cases += [Pack.of(texts[start : start + options.pack], checked) for start in range(0, PROGRAMS, options.pack)]
+    if "launches" in options.kinds:
+        cases += [launches.launch(seed * LAUNCHES + number, floats) for number in range(LAUNCHES)]
+    if "groups" in options.kinds:
+        cases.append(groups.Program(seed))
+    return cases if devices else [], devices
+
+
+def _fault_on(case, device):
+    """Runs in the child. A shader that had to be built again is right, but is shown, since it is also slow."""
+    logging.basicConfig(format="# %(message)s")
+    try:
+        return case.fault_on(device)
+    finally:
+        families._family.cache_clear()  # none is launched again, and thousands this long would fill the memory
+
+
+def attempt(worker, case, device):
+    try:
+        return worker.call(_fault_on, case, device)
+    except Crash as crash:
+        return Fault(device, case, "crash", str(crash))
+
+
+def differential(options, worker, seed):
+    """The number of programs run, and their faults."""
+    cases, devices = worker.call(batch, options, seed)
+    faults = list(filter(None, (attempt(worker, case, device) for device in devices for case in cases)))
     if faults and options.reduce:
-        faults[0] = running.reduced(faults[0], checked)
-    families._family.cache_clear()  # none is launched again, and thousands this long would fill the memory
-    return BATCH * bool(devices), faults
+        faults[0] = reduced(faults[0], functools.partial(attempt, worker), options.reduce)
+    return sum(case.count for case in cases), faults
 
 
-def mutating(options, seed):
-    if time.time() > options.deadline:
-        return 0, []
-    results = mutations.outcomes(programs.sample(BATCH, seed), MUTANTS, seed)
+def mutating(options, worker, seed):
+    results = worker.call(mutations.outcomes, programs.sample(PROGRAMS, seed), MUTANTS, seed)
     return len(results), list({fault.symptom: fault for fault in results if not isinstance(fault, str)}.values())
 
 
-def cooperating(options, seed):
-    if time.time() > options.deadline:
-        return 0, []
-    faults = groups.faults_on(options.devices, seed)
-    families._family.cache_clear()
-    return 1, faults
-
-
-def parse_options():
+def parse_options(argv):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=1000, help="programs, rounded up to whole batches")
+    parser.add_argument("--count", type=int, default=1000, help="programs; the batches under way are finished")
     parser.add_argument("--seed", type=int, default=0, help="of the first batch; the others count up from it")
     parser.add_argument("--devices", type=lambda text: text.split(","), default="sim,sim+portable")
+    parser.add_argument("--kinds", type=lambda text: text.split(","), default="threads,launches,groups")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes")
-    parser.add_argument("--pack", type=int, default=10, help="programs in each shader")
+    parser.add_argument("--pack", type=int, default=12, help="programs in each shader")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no batch after this long")
-    parser.add_argument("--no-reduce", dest="reduce", action="store_false", help="print faults as they were found")
-    kind = parser.add_mutually_exclusive_group()
-    kind.add_argument("--mutate", action="store_true")
-    kind.add_argument("--groups", action="store_true")
-    options = parser.parse_args()
-    options.deadline = time.time() + 60 * options.minutes
+    parser.add_argument("--timeout", type=float, default=120, help="seconds after which a shader counts as a crash")
+    parser.add_argument("--reduce", type=float, default=60, help="seconds to spend on cutting each fault down")
+    parser.add_argument("--mutate", action="store_true")
+    options = parser.parse_args(argv)
+    if unknown := set(options.kinds) - set(parser.get_default("kinds").split(",")):
+        parser.error(f"unknown kinds: {', '.join(sorted(unknown))}")
     return options
 
 
-def main():
-    options, start = parse_options(), time.time()
-    work, per_seed = (mutating, BATCH * MUTANTS) if options.mutate else (differential, BATCH)
-    if options.groups:
-        work, per_seed = cooperating, 1
-    seeds = range(options.seed, options.seed - (-options.count // per_seed))
-    done = found = 0
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        results = pool.map(functools.partial(work, options), seeds)
-        for seed in seeds:
+def main(argv=None):
+    options, start = parse_options(argv), time.monotonic()
+    work = mutating if options.mutate else differential
+    seeds, totals, lock = itertools.count(options.seed), collections.Counter(), threading.Lock()
+
+    def run_batches(_):
+        worker = Worker(options.timeout)
+        while totals["programs"] < options.count and time.monotonic() - start < 60 * options.minutes:
+            with lock:
+                seed = next(seeds)
             try:
-                count, faults = next(results)
-            except BrokenProcessPool:
-                print(f"# a process crashed, at seed {seed} or one of the next {options.jobs}")
-                found += 1
-                break
-            done, found = done + count, found + len(faults)
-            if count and done % 1000 < count:
-                print(f"# {done} programs, {found} faults, through seed {seed}", file=sys.stderr, flush=True)
-            if faults:
-                shown = faults if options.mutate else faults[:1]
-                print(
-                    f"# seed {seed}: {len(faults)} on {sorted({str(fault.device) for fault in faults})}",
-                    *shown,
-                    sep="\n",
-                    flush=True,
-                )
-    print(f"{done} programs, {found} faults, {time.time() - start:.0f} s")
-    return 1 if found else 0
+                count, faults = work(options, worker, seed)
+            except Crash as crash:
+                count, faults = 0, [Fault("compiler", "", "crash", str(crash))]
+            with lock:
+                totals.update(programs=count, faults=len(faults))
+                if totals["programs"] % 1000 < count:
+                    print(f"# {totals['programs']} programs, {totals['faults']} faults", file=sys.stderr, flush=True)
+                if faults:
+                    summary = ", ".join(sorted({f"{fault.symptom} on {fault.device}" for fault in faults}))
+                    print(f"# seed {seed}: {summary}", *faults[: None if options.mutate else 1], sep="\n", flush=True)
+        worker.stop()
+
+    with ThreadPoolExecutor(options.jobs) as pool:
+        list(pool.map(run_batches, range(options.jobs)))
+    used = f"seeds {options.seed} to {next(seeds) - 1}"
+    print(f"{totals['programs']} programs, {totals['faults']} faults, {used}, {time.monotonic() - start:.0f} s")
+    return 1 if totals["faults"] else 0
 
 
 if __name__ == "__main__":

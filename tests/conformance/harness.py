@@ -7,11 +7,9 @@ from conformance.edges import BOOL, bits_of, name_of
 
 import shoal
 
-_NAMES = "bool_ i8 u8 i16 u16 i32 u32 i64 u64 f16 f32 f64 global_id local unroll bitcast opaque fma popcount clz ctz"
-
 
 def kernel_from(text, **options):
-    names = {name: getattr(shoal, name) for name in (*_NAMES.split(), "mulhi", "byte_permute", "dot4")}
+    names = {name: getattr(shoal, name) for name in (*shoal.__all__, "struct")}
     return shoal.kernel(**options)(shoal.from_source(text, {**names, "math": math, "np": np}))
 
 

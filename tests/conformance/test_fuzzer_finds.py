@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from conformance import cases, harness
 from conformance.edges import operands
-from conformance.fuzzing import running
+from conformance.fuzzing.running import Pack
 from support.targets import NVIDIA_GLSL
 
 import shoal
-from shoal import f16, f64, i64, u32, u64
+from shoal import f16, f64, i32, i64, u32, u64
 from shoal.dsl.ir.nodes import Const, Op
 from shoal.dsl.ir.walk import walk
 from shoal.runtime.devices import simulator
@@ -26,26 +26,73 @@ FINDS = {
     "        break\n    m[0] += 1",
     "NVIDIA saturates the low word": "m[0] = u32(u64(f32(a) * 4.0))\nm[1] = u32(i32(i64(f32(i32(b)) * 4.0)))",
     "NVIDIA loses a sum with a constant infinity": "m[0] = u32(opaque(f16(u64(65535)) + f16(a & 63)) > 100.0)",
+    "NVIDIA takes 2^31 for an i32 factor": "for k in range(3):\n    note_integer(m, 5 + (i64(k) << 31))\n"
+    "note_integer(m, 5 + (i64(i32(a)) << 31))",
+    "NVIDIA narrows a quotient and a power": "note_integer(m, (u64(-u32(1)) + 1) // a)\nm[1] = m[i64(c) ** 5 % 4]",
+    "NVIDIA can't compile a test for overflow": "if m[1] * u64(b) > 4294967295:\n    m[0] = 5\n"
+    "if u64(a) * u64(b) > 4294967295:\n    m[2] = 5\nm[3] = u32(mulhi(b, c) != 0)",
+    "NVIDIA drops a negation in a maximum of three": "m[0] = max(abs(i32(b)), i32(a == 0))\n"
+    "m[1] = min(min(i32(a), -i32(b)), i32(c))\nm[2] = max(max(i32(c) * -1, i32(a)), i32(b))",
+    "the same through a branch": "k = i32(b)\nif -i32(a) > k:\n    k = -i32(a)\nm[0] = max(k, i32(c))",
+    "the same in an unrolled loop": "n = i32(b)\nfor k in range(2):\n    n = max(n, k - i32(a >> k))\nm[0] = n",
 }
 
 
-def test_finds(shoal_device):
+def finds(checked=False):
     programs = ["\n    ".join(["def program(m, a, b, c):", *body.splitlines(), "return c"]) for body in FINDS.values()]
-    faults = running.faults_on(shoal_device, programs, [running.expected_of(program) for program in programs])
-    assert not faults, str(faults[0])
+    return Pack.of(programs, checked)
+
+
+@pytest.mark.parametrize("checked", [False, True])
+def test_finds(shoal_device, checked, caplog):
+    fault = finds(checked).fault_on(shoal_device)
+    assert not fault, str(fault)
+    assert not caplog.records, "the driver refused the usual form"
+
+
+def test_finds_as_lowered_for_nvidia():
+    fault = finds().fault_on(simulator(NVIDIA_GLSL))
+    assert not fault, str(fault)
+
+
+def operations_for_nvidia(launch):
+    """Its faults show only on its GPUs, so some tests look at what it would be given."""
+    with simulator(NVIDIA_GLSL) as device, mock.patch.object(device._engine.driver, "compile") as compiling:
+        launch()
+    return [op for op in walk(compiling.call_args.args[0].kernel.body) if type(op) is Op]
+
+
+def test_nvidia_only_joins_and_splits_64_bit_integers():
+    @shoal.kernel(checked=False)
+    def arithmetic(x, real):
+        a, b = x[0], x[1]
+        x[2] = max(a * b + (a << 31), a // b - (b >> a)) % 1000000007 + i64(real[0])
+        real[1] = shoal.mulhi(a, b)
+
+    lowered = operations_for_nvidia(lambda: arithmetic[1](shoal.zeros(3, i64), shoal.zeros(2, f64)))
+    wide = [op for op in lowered if op.args and op.args[0].type.is_int and op.args[0].type.bits == 64]
+    assert {op.name for op in wide} == {"cast", "or", "native_shl", "native_shr"}
+    assert {op.args[1].value for op in wide if op.name.startswith("native_sh")} == {32}
+
+
+def test_nvidia_sees_no_negation_in_a_maximum():
+    @shoal.kernel(checked=False)
+    def distance(x):
+        x[3] = max(abs(x[0]), -x[1], x[2] * -1)
+
+    lowered = operations_for_nvidia(lambda: distance[1](shoal.zeros(4, i32)))
+    negations = {op.results[0] for op in lowered if op.name in ("neg", "mul")}
+    maximums = [op for op in lowered if op.name == "max"]
+    assert len(maximums) == 3 and not any(negations & set(op.args) for op in maximums)
 
 
 def test_nvidia_sees_no_infinity_in_arithmetic_and_no_long_conversion():
-    """Its faults show only on its GPUs, so this looks at what it would be given."""
-
-    @shoal.kernel
+    @shoal.kernel(checked=False)
     def both(x, out):
         total = math.inf if x[1] > 0 else 1.0
         out[0] = u32(u64(x[0])) + u32(i64(f64(x[0]))) + u32(f16(x[0] * -math.inf) + f16(total))
 
-    with simulator(NVIDIA_GLSL) as device, mock.patch.object(device._engine.driver, "compile") as compiling:
-        both.options(checked=False)[1](shoal.zeros(2), shoal.zeros(1, u32))
-    lowered = [op for op in walk(compiling.call_args.args[0].kernel.body) if type(op) is Op]
+    lowered = operations_for_nvidia(lambda: both[1](shoal.zeros(2), shoal.zeros(1, u32)))
     constants = [arg for op in lowered for arg in op.args if type(arg) is Const and arg.type.is_float]
     assert constants and all(math.isfinite(constant.value) for constant in constants)
     assert {op.results[0].type.bits for op in lowered if op.name == "native_to_int"} == {32}

@@ -1,10 +1,11 @@
 """Random race-free kernels whose threads cooperate. Each device has to match the simulator at its subgroup width."""
 
+import copy
 import functools
 import random
 
 import numpy as np
-from conformance.fuzzing.running import Fault
+from conformance.fuzzing.faults import Fault, symptom_of
 
 import shoal
 from shoal.runtime.devices import simulator
@@ -51,6 +52,8 @@ _simulator = functools.cache(simulator)
 
 
 class Program:
+    count = 1
+
     def __init__(self, seed):
         self.seed, self.lines, self._depth, self._loops = seed, [], 1, 0
         self._pick = random.Random(seed).choice
@@ -135,17 +138,35 @@ class Program:
             made.groups[GROUPS](x, out, self.scalar)
         return out
 
+    def __str__(self):
+        return f"# groups of {self.group_size}, s = {self.scalar}\n{self.text}"
 
-def faults_on(devices, seed):
-    program, expected, found = Program(seed), {}, []
-    for device in map(shoal.device, devices):
-        width = device._target.subgroup_size
-        if width not in expected:
-            expected[width] = program.result_on(_simulator(subgroup_size=width))
-        setting = f"seed {seed}, groups of {program.group_size}, s = {program.scalar}"
+    def parts(self):
+        return []
+
+    def with_text(self, text):
+        """Raises if a cut has made a race, which the simulator finds."""
+        other = copy.copy(self)
+        other.text = text
+        other.result_on(_simulator())
+        return other
+
+    def fault_on(self, device):
+        opened = shoal.device(device)
+        expected = _expected(self, opened._target.subgroup_size)
         try:
-            if not np.array_equal(program.result_on(device), expected[width]):
-                found.append(Fault(device, program.text, "wrong result", setting))
+            wrong = np.argwhere(self.result_on(opened) != expected)
         except shoal.ShoalError as error:
-            found.append(Fault(device, program.text, type(error).__name__, f"{setting}\n{error}"))
-    return found
+            return Fault(device, self, symptom_of(error), str(error)[:2000])
+        return Fault(device, self, "wrong result", f"first at {wrong[0]}") if len(wrong) else None
+
+    def __eq__(self, other):
+        return (self.seed, self.text) == (other.seed, other.text)
+
+    def __hash__(self):
+        return hash(self.text)
+
+
+@functools.lru_cache(4)
+def _expected(program, subgroup_size):
+    return program.result_on(_simulator(subgroup_size=subgroup_size))

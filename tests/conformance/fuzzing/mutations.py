@@ -6,7 +6,8 @@ import random
 import traceback
 import warnings
 
-from conformance.fuzzing.running import Fault, arguments, packed
+from conformance.fuzzing.faults import Fault
+from conformance.fuzzing.running import arguments, packed
 from conformance.harness import kernel_from
 
 import shoal

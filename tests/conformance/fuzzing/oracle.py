@@ -1,6 +1,8 @@
 """Runs kernel text in CPython, on numbers that follow the manual's rules. It imports nothing from Shoal."""
 
+import ast
 import builtins
+import functools
 import math
 import operator
 import struct
@@ -17,7 +19,7 @@ class Type:
         self.lowest = -(1 << self.bits - 1) if self.kind == "i" else 0
         self.highest = self.lowest + (1 << self.bits) - 1
 
-    def __call__(self, number):
+    def __call__(self, number=0):
         value = plain(number)
         if self.kind == "f":
             return Number(self, self._rounded(value))
@@ -79,12 +81,6 @@ def _compare(function, a, b):
     return function(plain(a), plain(b))
 
 
-def _power(base, exponent):
-    if exponent < 0:
-        return base ** (exponent % 2) if abs(base) == 1 else 0
-    return pow(base, exponent, 1 << 64)
-
-
 class Number:
     __slots__ = ("type", "value")
 
@@ -124,7 +120,7 @@ _ARITHMETIC = {
     **{name: getattr(operator, f"__{name}__") for name in ("add", "sub", "mul", "and", "or", "xor")},
     "floordiv": lambda a, b: a // b if b else 0,
     "mod": lambda a, b: a % b if b else 0,
-    "pow": _power,
+    "pow": lambda base, exponent: pow(base, exponent, 1 << 64),
 }
 for _name, _function in _ARITHMETIC.items():
     setattr(Number, f"__{_name}__", lambda a, b, function=_function: _combine(function, a, b))
@@ -134,9 +130,77 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     setattr(Number, f"__{_name}__", lambda a, b, function=_function: _compare(function, a, b))
 
 
+class Aggregate:
+    """A vector or a struct. `fields` maps each part's name to its type, and a part left out is zero."""
+
+    def __init__(self, *parts):
+        if len(parts) == 1 and type(parts[0]) is type(self):
+            parts = tuple(parts[0])
+        for position, (name, of) in enumerate(self.fields.items()):
+            setattr(self, name, parts[position] if parts else of())
+
+    def __setattr__(self, name, value):
+        vars(self)[name] = self.fields[name](value)
+        if on_store := vars(self).get("on_store"):  # an element of an array has one
+            on_store(name, vars(self)[name])
+
+    def __iter__(self):
+        return (getattr(self, name) for name in self.fields)
+
+
+class Vector(Aggregate):
+    def __getattr__(self, swizzle):
+        if not set(swizzle) <= set(self.fields):
+            raise AttributeError(swizzle)
+        return vec(len(swizzle), self.fields["x"])(*(getattr(self, name) for name in swizzle))
+
+    def __getitem__(self, index):
+        return getattr(self, list(self.fields)[index])
+
+    def __setitem__(self, index, value):
+        setattr(self, list(self.fields)[index], value)
+
+    def by_component(self, function, other):
+        others = other if isinstance(other, Vector) else [other] * len(self.fields)
+        return type(self)(*map(function, self, others))
+
+
+for _name in _ARITHMETIC:
+    _function = getattr(operator, f"__{_name}__")
+    setattr(Vector, f"__{_name}__", lambda a, b, function=_function: a.by_component(function, b))
+
+
+@functools.cache
+def vec(size, of):
+    return type("vec", (Vector,), {"fields": dict.fromkeys("xyzw"[:size], of)})
+
+
+def struct_class(declared):
+    methods = {name: value for name, value in vars(declared).items() if isinstance(value, types.FunctionType)}
+    return type(declared.__name__, (Aggregate,), {**methods, "fields": declared.__annotations__})
+
+
+def _copied(value):
+    return type(value)(value) if isinstance(value, Aggregate) else value
+
+
+class _ValueSemantics(ast.NodeTransformer):
+    """Vectors and structs are copied as they are assigned or passed, where Python would share them."""
+
+    def visit_Assign(self, node):
+        node.value = ast.Call(ast.Name("_copied", ast.Load()), [node.value], [])
+        return node
+
+    def visit_FunctionDef(self, node):
+        self.generic_visit(node)
+        passed = [argument.arg for argument in node.args.args if argument.arg != "self"]
+        node.body[:0] = [ast.parse(f"{name} = _copied({name})").body[0] for name in passed]
+        return node
+
+
 class Memory:
     def __init__(self, of, length):
-        self.type, self.items = of, [of(0)] * length
+        self.type, self.items = of, [of() for _ in range(length)]
 
     def __getitem__(self, index):
         return self.items[index]
@@ -175,6 +239,9 @@ NAMES = {
     "range": _range,
     "unroll": range,
     "local": Memory,
+    "vec": vec,
+    "struct": struct_class,
+    "_copied": _copied,
     "opaque": lambda x: x,
     "bitcast": lambda x, _: u32(struct.unpack("<I", struct.pack("<f", x.value))[0]),  # only from f32 to u32
     "popcount": lambda x: i32(_bits(x).count("1")),
@@ -184,11 +251,16 @@ NAMES = {
 }
 
 
+def load(text, **names):
+    """The namespace that the text leaves."""
+    namespace = NAMES | names
+    exec(compile(ast.fix_missing_locations(_ValueSemantics().visit(ast.parse(text))), "<oracle>", "exec"), namespace)
+    return namespace
+
+
 def run(text, entry, inputs, length):
     """For each row of input words: what `entry` leaves in its memory, then its result. None where unspecified."""
-    namespace = dict(NAMES)
-    exec(text, namespace)
-    rows = []
+    namespace, rows = load(text), []
     for words in inputs:
         memory = Memory(u32, length)
         try:

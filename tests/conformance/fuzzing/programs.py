@@ -1,12 +1,13 @@
-"""A Hypothesis strategy for well-typed programs, as Python text."""
+"""Writes well-typed programs for one thread, as Python text."""
 
-from conformance.fuzzing.expressions import INTEGERS, Expressions
-from hypothesis import HealthCheck, Phase, given, seed, settings
-from hypothesis import strategies as st
+import random
+
+from conformance.fuzzing.aggregates import STRUCTS_TEXT, Aggregates
+from conformance.fuzzing.expressions import INTEGERS
 
 ENTRY = "program"
 # Each value that is noted changes m[0], so the order of evaluation shows. Zeros and NaNs count as one value each.
-PRELUDE = """
+PRELUDE = f"""{STRUCTS_TEXT}
 def note(m, v):
     if v != v:
         m[0] = m[0] * 31 + 1
@@ -19,9 +20,9 @@ def note_integer(m, v):
 """
 
 
-class Writer(Expressions):
-    def __init__(self, draw, floats):
-        super().__init__(draw, floats)
+class Writer(Aggregates):
+    def __init__(self, rng, floats):
+        super().__init__(rng, floats)
         self.lines = []
         self.indent = self.loops = self.names = self.statements_left = 0
         self.fixed, self.own = set(), set()  # names that can't be assigned, and those of the innermost block
@@ -41,27 +42,34 @@ class Writer(Expressions):
     def function(self, name, parameters, results, statements):
         """Every function uses the same names. One without `results` returns a u32."""
         self.names, self.results, self.statements_left, self.calls_left = 0, results, statements, 2
-        self.scope, self.arrays, self.fixed = {self.fresh(): of for of in parameters}, {}, set()
+        self.scope, self.fixed = {self.fresh(): of for of in parameters}, set()
         self.line(f"def {name}(m, {', '.join(self.scope)}):")
         self.block(statements, self._return)
         self.line("")
 
     def block(self, count, ending=None):
-        outer = self.scope, self.arrays, self.own
-        self.scope, self.arrays, self.own = dict(self.scope), dict(self.arrays), set()
+        outer = self.scope, self.arrays, self.records, self.own
+        self.scope, self.arrays, self.records, self.own = dict(self.scope), dict(self.arrays), dict(self.records), set()
         self.indent += 1
         for _ in range(max(1, min(count, self.statements_left))):
             self.statement()
         for name in sorted(self.own):
-            self.line(f"{'note' if self.scope[name][0] == 'f' else 'note_integer'}(m, {name})")
+            self.observe(name, self.scope[name])
+        for name in sorted(self.records.keys() - outer[2].keys()):
+            self.observe(*self.scalar_within(name, self.records[name], 0))
         if ending:
             ending()
         self.indent -= 1
-        self.scope, self.arrays, self.own = outer
+        self.scope, self.arrays, self.records, self.own = outer
+
+    def observe(self, value, of):
+        """Makes the value count towards the program's result."""
+        self.line(f"{'note' if of[0] == 'f' else 'note_integer'}(m, {value})")
 
     def statement(self):
         self.statements_left -= 1
         simple = (self._define, self._assign, self._update, self._store, self._unpack, self._swap, self._accumulate)
+        simple += (self._define_record, self._change_record) if self.records or self.likes_records else ()
         nested = (self._if, self._for, self._leave, self._while, self._if, self._for, self._leave, self._array)
         self.pick(simple + nested if self.statements_left > 0 and self.indent < 5 else simple)()
 
@@ -92,10 +100,20 @@ class Writer(Expressions):
         self.line(f"{element} {'=' if of[0] == 'f' else self.pick(('+=', '^=', '+='))} {self.number(of, 2)}")
 
     def _array(self):
-        name, of = self.fresh(), self.any_type()
+        name, of = self.fresh(), self.pick((self.any_type(), self.any_type(), self.aggregate_type()))
         self.line(f"{name} = local({of}, 4)")
         self.arrays[name] = of
-        self.line(f"{name}[{self.leaf('u32')} % 4] = {self.number(of, 1)}")
+        self.line(f"{name}[{self.leaf('u32')} % 4] = {self.value(of, 1)}")
+
+    def _define_record(self):
+        name, of = self.fresh(), self.aggregate_type()
+        self.line(f"{name} = {self.value(of, 2)}")
+        self.records[name] = of
+
+    def _change_record(self):
+        if not self.records:
+            return self._define_record()
+        self.line(self.change(*self.pick(list(self.records.items()))))
 
     def _unpack(self):
         text, results = self.call(2)
@@ -144,11 +162,10 @@ class Writer(Expressions):
             self._loop(f"for {counter} in range({form.format(n)}):", counter, "i32")
 
     def _while(self):
-        counter = self.fresh()
+        counter = f"{self.fresh()}_step"  # reducing knows by this name not to take the step out
         self.line(f"{counter} = i32(0)")
-        # The step is in the body's first line, which reducing recognises by its comment.
         heading = f"while {counter} < 3 and ({counter} == 0 or {self.condition(1)}):"
-        self._loop(heading, counter, "i32", f"{counter} += 1  # keep")
+        self._loop(heading, counter, "i32", f"{counter} += 1")
 
     def _leave(self):
         self.line(f"if {self.condition(1)}:")
@@ -160,46 +177,17 @@ class Writer(Expressions):
         self.line(f"return {', '.join(values)}," if values else f"return {self.number('u32', 2)}")
 
 
-@st.composite
-def programs(draw, floats):
+def program(rng, floats):
     """Defines `program(m, a, b, c)`, which takes an array and three u32s, and gives a u32."""
-    writer = Writer(draw, floats)
+    writer = Writer(rng, floats)
     for k in range(writer.pick((1, 2, 0))):
         parameters, results = ([writer.any_type() for _ in range(writer.pick((1, 2, 3)))] for _ in range(2))
-        writer.function(f"{ENTRY}_helper{k}", parameters, results, 3)
+        writer.function(f"{ENTRY}_helper{k}", parameters, results, 2)
         writer.helpers.append((f"{ENTRY}_helper{k}", parameters, results))
-    writer.function(ENTRY, ("u32",) * 3, (), writer.pick((8, 5, 12)))
+    writer.function(ENTRY, ("u32",) * 3, (), writer.pick((3, 5, 8)))
     return "\n".join(writer.lines)
 
 
-def sample(count, random_seed, floats=("f32", "f16")):
-    """That many different programs. Hypothesis starts small and repeats itself, so it writes more than are taken."""
-    found = {}
-
-    def is_new(text):
-        lines = set(text.splitlines())
-        return len(text) > 500 and all(len(lines - other) > len(lines) // 2 for other in found.values())
-
-    class Enough(BaseException):
-        pass
-
-    @seed(random_seed)
-    @settings(
-        max_examples=100 * count + 100,
-        phases=[Phase.generate],
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(programs(floats))
-    def collect(text):
-        if is_new(text):
-            found[text] = set(text.splitlines())
-        if len(found) == count:
-            raise Enough
-
-    try:
-        collect()
-    except Enough:
-        return list(found)
-    raise AssertionError(f"Hypothesis wrote only {len(found)} of {count} programs")
+def sample(count, seed, floats=("f32", "f16")):
+    rng = random.Random(seed)
+    return [program(rng, floats) for _ in range(count)]
