@@ -6,7 +6,7 @@ Most names are imported on first use, which keeps `import shoal` quick.
 import importlib as _importlib
 from typing import TYPE_CHECKING, Any
 
-from shoal import stdlib
+from shoal import _public_paths, _released_paths, stdlib  # noqa: F401
 from shoal.dsl.diagnostics import BoundsError, CompileError, DeviceError, RaceError, ShoalError, UnsupportedError
 from shoal.dsl.structs import struct as struct
 from shoal.dsl.types import Const, bool_, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
@@ -16,47 +16,51 @@ from shoal.dsl.vectors import mat, mat2, mat3, mat4, vec, vec2, vec3, vec4
 # isort: off
 if TYPE_CHECKING:
     from shoal import dask as dask, testing as testing
-    from shoal.checking.comparison import compare
+    from shoal.checking.api import compare
     from shoal.checking.report import Report
-    from shoal.dsl.front.text import from_source
+    from shoal.dsl.front.from_text import from_source
     from shoal.dsl.language import (
         atomic, barrier, bitcast, byte_permute, clz, cross, ctz, dot, dot4, fma, global_id, global_size, group_count,
         group_id, group_size, length, load, local, local_id, mulhi, normalize, opaque, popcount, shared, store, unroll,
     )
-    from shoal.runtime.arrays import Array
-    from shoal.runtime.creation import (
+    from shoal.runtime.array.arrays import Array
+    from shoal.runtime.device.api import Device, device, devices
+    from shoal.runtime.graph.profiling import Profile, profile as profile
+    from shoal.runtime.graph.recording import Recording, record
+    from shoal.runtime.jit.autotuner import autotune
+    from shoal.runtime.jit.kernels import Kernel, kernel
+    from shoal.stdlib import group, matrix, nn, random as random, subgroup, view
+    from shoal.stdlib.algorithms.elementwise.creation import (
         arange, asarray, empty, empty_like, from_dlpack, full, full_like, ones, ones_like, zeros, zeros_like,
     )
-    from shoal.runtime.devices import Device, device, devices
-    from shoal.runtime.kernels import Kernel, kernel
-    from shoal.runtime.profiling import Profile, profile as profile
-    from shoal.runtime.recording import Recording, record
-    from shoal.runtime.tuning import autotune
-    from shoal.runtime.ufuncs import elementwise
-    from shoal.stdlib import group, matrix, nn, random as random, subgroup, view
-    from shoal.stdlib.counting.functions import bincount, histogram
-    from shoal.stdlib.linear.functions import matmul
-    from shoal.stdlib.mapping import transform
-    from shoal.stdlib.moving.arranging import adjacent_difference, concatenate, gather, reverse, take
-    from shoal.stdlib.moving.choosing import where
-    from shoal.stdlib.moving.repeating import repeat
-    from shoal.stdlib.moving.scattering import scatter
-    from shoal.stdlib.operators import add, and_, maximum, minimum, mul, or_, sub, xor
-    from shoal.stdlib.reducing.functions import (
+    from shoal.stdlib.algorithms.elementwise.ufuncs import elementwise
+    from shoal.stdlib.algorithms.histogram.api import bincount, histogram
+    from shoal.stdlib.algorithms.indexing.gather_api import adjacent_difference, concatenate, gather, reverse, take
+    from shoal.stdlib.algorithms.indexing.repeat_api import repeat
+    from shoal.stdlib.algorithms.indexing.scatter_api import scatter
+    from shoal.stdlib.algorithms.indexing.where_api import where
+    from shoal.stdlib.algorithms.matmul.api import matmul
+    from shoal.stdlib.algorithms.merge.api import merge, merge_by_key
+    from shoal.stdlib.algorithms.merge.set_operations import (
+        set_difference, set_intersection, set_symmetric_difference, set_union,
+    )
+    from shoal.stdlib.algorithms.reduce.api import (
         count_if, find_if, inner_product, mismatch, reduce, segmented_reduce, transform_reduce,
     )
-    from shoal.stdlib.reducing.like_numpy import (
+    from shoal.stdlib.algorithms.reduce.numpy_api import (
         all as all, any as any, argmax, argmin, array_equal, max as max, mean, min as min, prod, sum as sum,
     )
-    from shoal.stdlib.scanning.functions import (
+    from shoal.stdlib.algorithms.scan.api import (
         cumsum, exclusive_scan, exclusive_scan_by_key, inclusive_scan, inclusive_scan_by_key,
     )
-    from shoal.stdlib.scanning.runs import reduce_by_key, run_length_encode, unique_by_key, unique_consecutive
-    from shoal.stdlib.scanning.selections import copy_if, copy_where, flatnonzero, partition_if, remove_if
-    from shoal.stdlib.sorting import (
-        argsort, is_sorted, lower_bound, merge, merge_by_key, searchsorted, segmented_sort, set_difference,
-        set_intersection, set_symmetric_difference, set_union, sort, sort_by_key, top_k, unique, upper_bound,
-    )
+    from shoal.stdlib.algorithms.scan.by_key import reduce_by_key, run_length_encode, unique_by_key, unique_consecutive
+    from shoal.stdlib.algorithms.scan.select import copy_if, copy_where, flatnonzero, partition_if, remove_if
+    from shoal.stdlib.algorithms.search.binary_search import is_sorted, lower_bound, searchsorted, upper_bound
+    from shoal.stdlib.algorithms.search.top_k_api import top_k
+    from shoal.stdlib.algorithms.search.unique_api import unique
+    from shoal.stdlib.algorithms.sort.api import argsort, segmented_sort, sort, sort_by_key
+    from shoal.stdlib.algorithms.transform.api import transform
+    from shoal.stdlib.core.named_operators import add, and_, maximum, minimum, mul, or_, sub, xor
 
 # Names that Python has too, such as `sum`, `struct` and `profile`, stay out, so that `import *` shadows nothing.
 __all__ = [  # noqa: RUF022
@@ -84,26 +88,29 @@ __all__ = [  # noqa: RUF022
 # isort: on
 # fmt: on
 
-_SUBMODULES = ("dask", "testing")
+_SUBMODULES = ("atomic", "dask", "testing", *stdlib._NAMESPACES)
 _MODULES = {
-    "checking.comparison": "compare",
+    "checking.api": "compare",
     "checking.report": "Report",
-    "dsl.front.text": "from_source",
+    "dsl.front.from_text": "from_source",
     "dsl.language": (
         "global_id local_id group_id global_size group_count group_size shared local barrier unroll load store bitcast "
         "opaque fma popcount clz ctz mulhi byte_permute dot4 dot cross length normalize atomic"
     ),
-    "runtime.arrays": "Array",
-    "runtime.creation": "asarray from_dlpack empty zeros ones full arange empty_like zeros_like ones_like full_like",
-    "runtime.devices": "Device device devices",
-    "runtime.kernels": "Kernel kernel",
-    "runtime.profiling": "Profile profile",
-    "runtime.recording": "Recording record",
-    "runtime.tuning": "autotune",
-    "runtime.ufuncs": "elementwise",
+    "runtime.array.arrays": "Array",
+    "stdlib.algorithms.elementwise.creation": (
+        "asarray from_dlpack empty zeros ones full arange empty_like zeros_like ones_like full_like"
+    ),
+    "runtime.device.api": "Device device devices",
+    "runtime.jit.kernels": "Kernel kernel",
+    "runtime.graph.profiling": "Profile profile",
+    "runtime.graph.recording": "Recording record",
+    "runtime.jit.autotuner": "autotune",
+    "stdlib.algorithms.elementwise.ufuncs": "elementwise",
     "stdlib": " ".join(stdlib.NAMES),
 }
 _HOMES = {name: home for home, names in _MODULES.items() for name in names.split()}
+_public_paths.publish_loaded(dict.fromkeys((*__all__, "struct"), ""))
 
 
 def _find(name: str) -> Any:
@@ -114,6 +121,7 @@ def _find(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'shoal' has no attribute {name!r}")
     globals()[name] = found = getattr(_importlib.import_module(f"shoal.{_HOMES[name]}"), name)
+    _public_paths.publish_loaded(_HOMES)
     return found
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from shoal.runtime.devices import Device
+    from shoal.runtime.device.api import Device
 
 _DEVICES_HELP = "the devices for the shoal_device fixture, such as vulkan,webgpu+portable (default: all)"
 
@@ -36,7 +36,7 @@ def shoal_device(request: pytest.FixtureRequest) -> Iterator[Device]:
 def as_default(spec: str | None, config: pytest.Config) -> Iterator[Device]:
     """The body of a fixture that makes one device the default."""
     from shoal.dsl.diagnostics import DeviceError
-    from shoal.runtime.devices import device
+    from shoal.runtime.device.api import device
 
     try:
         chosen = device(spec)
@@ -62,6 +62,6 @@ def _specs(config: pytest.Config) -> list[str]:
     listed = config.getoption("shoal_devices") or config.getini("shoal_devices")
     if specs := [spec.strip() for spec in listed.replace("\n", ",").split(",") if spec.strip()]:
         return list(dict.fromkeys(specs))
-    from shoal.runtime.devices import devices
+    from shoal.runtime.device.api import devices
 
     return [str(device) for device in devices()]

@@ -11,36 +11,36 @@ from typing import Any
 from shoal.backends.interface import Groups, Shader
 from shoal.backends.lower import limits
 from shoal.backends.lower.atomics import lower_atomics
-from shoal.backends.lower.barriers import hoist_barriers
 from shoal.backends.lower.bindings import lower_bindings
-from shoal.backends.lower.booleans import lower_shared_booleans
-from shoal.backends.lower.clamps import hide_clamps
-from shoal.backends.lower.cleanup import clean_up
-from shoal.backends.lower.counters import hide_counters
-from shoal.backends.lower.dead import remove_dead
 from shoal.backends.lower.dispatch import GENERAL, Grid, grid_class
-from shoal.backends.lower.driver_checks import add_driver_checks
-from shoal.backends.lower.endless import end_loops_after_errors
+from shoal.backends.lower.error_buffer import lower_reports
 from shoal.backends.lower.grid import lower_grid
-from shoal.backends.lower.guards import lower_guards
-from shoal.backends.lower.infinities import hide_infinities
-from shoal.backends.lower.minimums import hide_minimums
-from shoal.backends.lower.orders import lower_orders
+from shoal.backends.lower.loop_exit_on_error import end_loops_after_errors
 from shoal.backends.lower.params import lower_params
-from shoal.backends.lower.pieces import lower_pieces
-from shoal.backends.lower.plain_form import hide_integers, plain_target
-from shoal.backends.lower.private import check_stack, fit_group, move_locals_to_shared
-from shoal.backends.lower.reporting import lower_reports
-from shoal.backends.lower.reroll import reroll
+from shoal.backends.lower.predication import lower_guards
+from shoal.backends.lower.queries import accesses, writes
+from shoal.backends.lower.split_accesses import lower_pieces
 from shoal.backends.lower.subgroups import lower_subgroups
-from shoal.backends.lower.survey import accesses, writes
 from shoal.backends.numerics.arithmetic import lower_arithmetic
+from shoal.backends.numerics.int64_emulation import lower_pairs
 from shoal.backends.numerics.narrow import lower_narrow
-from shoal.backends.numerics.opaque import lower_opaque
-from shoal.backends.numerics.pairs import lower_pairs
+from shoal.backends.numerics.optimization_barrier import lower_opaque
+from shoal.backends.optimize.dead_code import remove_dead
+from shoal.backends.optimize.loop_rerolling import reroll
+from shoal.backends.optimize.propagation import clean_up
 from shoal.backends.reports import Reports
+from shoal.backends.workarounds.lavapipe_fences import lower_orders
+from shoal.backends.workarounds.llvm_min import hide_minimums
+from shoal.backends.workarounds.mesa_loop_counter import hide_counters
+from shoal.backends.workarounds.nvidia_clamp import hide_clamps
+from shoal.backends.workarounds.nvidia_infinity import hide_infinities
+from shoal.backends.workarounds.nvidia_shared_bool import lower_shared_booleans
+from shoal.backends.workarounds.plain_form import hide_integers, plain_target
+from shoal.backends.workarounds.pocl_barriers import hoist_barriers
+from shoal.backends.workarounds.private_memory import check_stack, fit_group, move_locals_to_shared
+from shoal.backends.workarounds.runtime_checks import add_driver_checks
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.garbage import collection_paused
+from shoal.dsl.gc_pause import collection_paused
 from shoal.dsl.ir.nodes import Kernel, Memory, Var
 from shoal.dsl.ir.verify import verify
 from shoal.dsl.ir.walk import param_offsets

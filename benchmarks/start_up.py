@@ -14,8 +14,8 @@ import shoal
 from shoal.backends import build
 from shoal.dsl.front import entry
 from shoal.dsl.target import Limits, Target
-from shoal.runtime import families, plans
-from shoal.runtime.devices import simulator
+from shoal.runtime.device.api import simulator
+from shoal.runtime.jit import launcher, specializations
 
 _TRIES = 5
 _GPU = Target(
@@ -63,15 +63,15 @@ def sort_seconds() -> float:
         return wrapper
 
     originals: Any = entry.compile_kernel, build.build
-    entry.compile_kernel, vars(plans)["build"] = map(timed, originals)
+    entry.compile_kernel, vars(launcher)["build"] = map(timed, originals)
     try:
         for _ in range(_TRIES):
             with simulator(_GPU, sanitize=False):
                 shoal.sort(np.arange(20_000, dtype=np.uint32))
             spent.append(0.0)
-            families._family.cache_clear()
+            specializations._family.cache_clear()
     finally:
-        entry.compile_kernel, vars(plans)["build"] = originals
+        entry.compile_kernel, vars(launcher)["build"] = originals
     return min(spent[:-1])
 
 

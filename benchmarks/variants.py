@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from shoal import stdlib
-from shoal.backends.lower import policy as kernel_policy
-from shoal.runtime.families import _family
-from shoal.stdlib.base.policies import TABLES
+from shoal.backends.optimize import launch_policy as kernel_policy
+from shoal.runtime.jit.specializations import _family
+from shoal.stdlib.core.policies import TABLES
 
 _KERNELS = "kernels"  # the policy of users' own kernels
 

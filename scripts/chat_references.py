@@ -1,4 +1,4 @@
-"""Writes tests/nn/chat_references.json: what `transformers` computes in f32 on a CPU, for the chat example's tests.
+"""Writes tests/examples/chat_references.json: what `transformers` computes in f32 on a CPU, for the chat example.
 
 It needs torch and transformers, which the tests don't. Run it from the root as `python -m scripts.chat_references`.
 """
@@ -55,7 +55,7 @@ def main() -> None:
         "tiny": {"settings": TINY} | outputs(tiny, [3, 41, 7], 5, 1),
         "real": {"revision": folder.name, "message": MESSAGE, "text": tokenizer.decode(answer["tokens"])} | answer,
     }
-    path = Path(__file__).parents[1] / "tests" / "nn" / "chat_references.json"
+    path = Path(__file__).parents[1] / "tests" / "examples" / "chat_references.json"
     path.write_text(json.dumps(references) + "\n", encoding="utf-8")
 
 

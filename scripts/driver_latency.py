@@ -11,7 +11,7 @@ import numpy as np
 from shoal.backends.interface import Driver, Shader
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.ir.parser import parse_kernel
-from shoal.runtime.blobs import SHADERS
+from shoal.runtime.device.disk_cache import SHADERS
 
 KERNEL = parse_kernel(
     """shoal-ir 1

@@ -28,7 +28,7 @@ def main() -> None:
         "sentences": SENTENCES,
         "vectors": vectors.astype(float).round(6).tolist(),
     }
-    (Path(__file__).parents[1] / "tests/browser/embed_reference.json").write_text(json.dumps(reference) + "\n")
+    (Path(__file__).parents[1] / "tests/api/export/embed_reference.json").write_text(json.dumps(reference) + "\n")
 
 
 if __name__ == "__main__":

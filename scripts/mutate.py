@@ -3,7 +3,7 @@
     python scripts/mutate.py [PYTEST ARGUMENTS]
 
 The workload is the tests of the library and the examples, on simulated devices; arguments narrow it to some.
-Every mutant has to be reported, or listed with its reason in tests/checking/harmless_mutants.toml.
+Every mutant has to be reported, or listed with its reason in tests/backends/sim/harmless_mutants.toml.
 """
 
 import os
@@ -15,13 +15,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-WORKLOAD = (
-    "tests/library",
-    "tests/matrix",
-    "tests/nn",
-    "tests/examples",
-    "tests/checking/test_repeated_rounds.py",
-)
+WORKLOAD = ("tests/stdlib", "tests/examples")
 QUIET = ("-q", "-W", "ignore::pytest.PytestAssertRewriteWarning")
 
 
@@ -30,7 +24,7 @@ def main(selection: list[str]) -> int:
     os.environ.update(SHOAL_TEST_DEVICES="sim", SHOAL_VERIFY_IR="0")
     from support.mutants import Hunt, find_sites
 
-    harmless = tomllib.loads((ROOT / "tests/checking/harmless_mutants.toml").read_text())
+    harmless = tomllib.loads((ROOT / "tests/backends/sim/harmless_mutants.toml").read_text())
     sites = find_sites(sorted([*(ROOT / "stdlib").rglob("*.py"), *(ROOT / "examples").rglob("*.py")]))
     with Hunt(sites).running():
         failed = pytest.main([*QUIET, *(selection or [str(ROOT / tests) for tests in WORKLOAD])])

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import group_threads, local_index, require, type_of, uniform_load, zero_of
 from shoal.dsl.language import barrier, shared
-from shoal.stdlib.base.algebra import Operator
-from shoal.stdlib.base.elements import combine, join
-from shoal.stdlib.base.teams import fold_lanes, lane_in, operand, scan_lanes, scan_subgroups, seed_for
-from shoal.stdlib.operators import add
-
-if TYPE_CHECKING:
-    from shoal.stdlib.sorting import group_sort as sort
+from shoal.stdlib.collectives.group_merge_sort import group_sort as sort
+from shoal.stdlib.collectives.reduce_scan import fold_lanes, lane_in, operand, scan_lanes, scan_subgroups, seed_for
+from shoal.stdlib.core.element_ops import combine, join
+from shoal.stdlib.core.named_operators import add
+from shoal.stdlib.core.operator_traits import Operator
 
 __all__ = ["broadcast", "exclusive_scan", "inclusive_scan", "reduce", "sort"]
 
@@ -71,11 +69,3 @@ def _scan(v: Any, op: Operator) -> tuple[Any, Any, Any]:
     if group_threads() > width:
         barrier()  # in a loop, the next round writes what this one has just read
     return before, through, outside
-
-
-def __getattr__(name: str) -> Any:
-    if name == "sort":  # the sorts build on this module
-        from shoal.stdlib import sorting
-
-        return sorting.group_sort
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -71,6 +71,6 @@ def normal(seed: Any, counter: Any) -> f32:
 
 def permutation(x: Any, seed: int, *, out: Any = None) -> Any:
     """On the host: the elements of `x`, or its rows, shuffled. An integer `x` stands for `arange(x)`."""
-    from shoal.stdlib.moving.shuffling import shuffled
+    from shoal.stdlib.algorithms.indexing.random_permutation import shuffled
 
     return shuffled(x, seed, out)

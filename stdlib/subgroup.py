@@ -19,10 +19,10 @@ from shoal.dsl.builtins.lanes import (
     size,
 )
 from shoal.dsl.intrinsics import from_scalars, scalars_of, subgroup_uniform, type_of
-from shoal.stdlib.base.algebra import Operator
-from shoal.stdlib.base.elements import combine
-from shoal.stdlib.base.teams import fold_lanes, operand, scan_lanes, seed_for
-from shoal.stdlib.operators import add
+from shoal.stdlib.collectives.reduce_scan import fold_lanes, operand, scan_lanes, seed_for
+from shoal.stdlib.core.element_ops import combine
+from shoal.stdlib.core.named_operators import add
+from shoal.stdlib.core.operator_traits import Operator
 
 __all__ = [
     "all",

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.checking.differences import Mismatch
+from shoal.checking.mismatches import Mismatch
 
 REPORT_VERSION = 1
 

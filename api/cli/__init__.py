@@ -9,8 +9,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from shoal.cli import caching, comparing, compiling, listing
-from shoal.cli.results import FAILED, MISUSED, Result, UsageError
+from shoal.cli import cache_command, compare_command, compile_command, devices_command
+from shoal.cli.command_result import FAILED, MISUSED, Result, UsageError
 from shoal.dsl.diagnostics import CompileError, ShoalError
 
 _INTERRUPTED = 130
@@ -45,7 +45,12 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("shoal", description="GPU kernels in plain Python.", epilog=_EPILOG)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
-    for name, module in (("devices", listing), ("compile", compiling), ("compare", comparing), ("cache", caching)):
+    for name, module in (
+        ("devices", devices_command),
+        ("compile", compile_command),
+        ("compare", compare_command),
+        ("cache", cache_command),
+    ):
         command = commands.add_parser(name, help=module.SUMMARY, description=module.DESCRIPTION, epilog=_EPILOG)
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print the result, or the error, as JSON")

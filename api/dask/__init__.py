@@ -1,11 +1,16 @@
 """Shoal's algorithms over Dask arrays, a chunk at a time, on whichever device each worker has."""
 
+import sys
+
 try:
     import dask.array  # noqa: F401
 except ImportError as error:
     raise ImportError('shoal.dask needs Dask: pip install "dask[array]" distributed') from error
 
+from shoal._public_paths import publish_all
 from shoal.dask.algorithms import exclusive_scan, inclusive_scan, reduce, transform
 from shoal.dask.workers import assign_devices, by_source
 
 __all__ = ["assign_devices", "by_source", "exclusive_scan", "inclusive_scan", "reduce", "transform"]
+
+publish_all(sys.modules[__name__], __name__)

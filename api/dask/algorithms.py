@@ -11,15 +11,15 @@ from dask.task_spec import List, TaskRef
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from shoal.dask import tasks
-from shoal.dask.grids import Graph, Grid, Index, element_of, grid_of
+from shoal.dask.chunk_grid import Graph, Grid, Index, element_of, grid_of
 from shoal.dask.tasks import Job
 from shoal.dsl.types import Aggregate, ValueType
-from shoal.runtime.devices import device
-from shoal.runtime.elements import requested_type
-from shoal.stdlib.base.algebra import Function, Operator, identity
-from shoal.stdlib.base.functions import checked_operator, mapped_type, require_castable, typed_value
-from shoal.stdlib.base.sinks import columns_of, each
-from shoal.stdlib.operators import add
+from shoal.runtime.array.dtypes import requested_type
+from shoal.runtime.device.api import device
+from shoal.stdlib.core.callable_checks import checked_operator, mapped_type, require_castable, typed_value
+from shoal.stdlib.core.named_operators import add
+from shoal.stdlib.core.operator_traits import Function, Operator, identity
+from shoal.stdlib.core.outputs import columns_of, each
 
 CHUNK_BYTES = 64 << 20  # a task holds up to two chunks in one array, and every device takes 128 MiB
 _MOST_COMBINED = 32

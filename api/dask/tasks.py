@@ -12,8 +12,8 @@ import numpy as np
 
 from shoal import stdlib
 from shoal.dsl.types import Aggregate, ValueType
-from shoal.runtime.elements import dtype_of
-from shoal.stdlib.base.sinks import each
+from shoal.runtime.array.dtypes import dtype_of
+from shoal.stdlib.core.outputs import each
 
 Block: TypeAlias = Any
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from shoal.dask.tasks import TURN
-from shoal.runtime.devices import device
-from shoal.runtime.parcels import packed
+from shoal.runtime.device.api import device
+from shoal.runtime.serialization.pickler import packed
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

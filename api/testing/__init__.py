@@ -8,6 +8,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from shoal._public_paths import publish
+
 if TYPE_CHECKING:
     from shoal.pytest_plugin import shoal_device
     from shoal.testing.laws import check_operator
@@ -21,7 +23,9 @@ _HOMES = {"check_operator": "testing.laws", "shoal_device": "pytest_plugin"}
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"shoal.{_HOMES.get(name, 'testing.strategies')}"), name)
+    found = getattr(importlib.import_module(f"shoal.{_HOMES.get(name, 'testing.strategies')}"), name)
+    publish(found, __name__, name)
+    return found
 
 
 def __dir__() -> list[str]:

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from shoal.checking.differences import DEFAULT_RTOL, Differences, Tolerance
+from shoal.checking.mismatches import DEFAULT_RTOL, Differences, Tolerance
 from shoal.dsl.language import global_id
 from shoal.dsl.types import ValueType, leaves
-from shoal.runtime.arrays import Array
-from shoal.runtime.creation import asarray, empty_like, full
-from shoal.runtime.devices import DeviceLike
-from shoal.runtime.devices import device as find_device
-from shoal.runtime.elements import HostArray, element_type, to_host_array, to_host_value
-from shoal.runtime.kernels import kernel
-from shoal.stdlib.base.algebra import canonical
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.dtypes import HostArray, element_type, to_host_array, to_host_value
+from shoal.runtime.device.api import DeviceLike
+from shoal.runtime.device.api import device as find_device
+from shoal.runtime.jit.kernels import kernel
+from shoal.stdlib.algorithms.elementwise.creation import asarray, empty_like, full
+from shoal.stdlib.core.operator_traits import canonical
 from shoal.testing import samples
 
 _TRIALS = 2000  # for each kind of sample

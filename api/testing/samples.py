@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.types import ValueType
-from shoal.runtime.elements import HostArray, dtype_of
+from shoal.runtime.array.dtypes import HostArray, dtype_of
 
 
 def build(element: ValueType, shape: tuple[int, ...], make: Callable[[np.dtype[Any], int], Any]) -> HostArray:

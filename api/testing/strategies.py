@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import SCALARS
-from shoal.runtime.elements import HostArray, element_type
+from shoal.runtime.array.dtypes import HostArray, element_type
 from shoal.testing import samples
 
 try:

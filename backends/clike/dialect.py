@@ -12,8 +12,8 @@ import numpy as np
 
 from shoal.backends.clike.comments import comment
 from shoal.backends.clike.forms import PRIMARY, SUM, UNARY, Expression, Form, Table
+from shoal.backends.clike.memory_usage import Traffic
 from shoal.backends.clike.names import HELPER_PREFIX, Namer, Reserved, plain_identifier
-from shoal.backends.clike.traffic import Traffic
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.ir.nodes import Access, Const, Function, Kernel, Memory, Op
 from shoal.dsl.scalars import BOOL, F32, Scalar, unsigned

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from shoal.backends.lower.queries import accesses, is_atomic, width
 from shoal.backends.lower.rewrite import Rewriter
-from shoal.backends.lower.survey import accesses, is_atomic, width
 from shoal.dsl.ir.nodes import Access, Atom, Kernel, Loop, Memory, Var
 from shoal.dsl.scalars import F32, Scalar, unsigned
 from shoal.dsl.target import Target

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from shoal.backends.lower.queries import accesses, is_atomic, width
 from shoal.backends.lower.rewrite import Rewriter, like
-from shoal.backends.lower.survey import accesses, is_atomic, width
 from shoal.dsl.ir.nodes import Access, Atom, Const, Kernel, Memory
 from shoal.dsl.scalars import I32, U32, unsigned
 from shoal.dsl.target import Target

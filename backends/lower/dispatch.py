@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shoal.backends.interface import Groups
-from shoal.backends.lower.policy import policy_for
+from shoal.backends.optimize.launch_policy import policy_for
 from shoal.dsl.ir.nodes import Axis, Var
 from shoal.dsl.target import Target
 

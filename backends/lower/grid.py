@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from shoal.backends.lower import ids
 from shoal.backends.lower.dispatch import LONG, PLANE, Grid
-from shoal.backends.lower.large import lower_large
-from shoal.backends.lower.policy import policy_for
+from shoal.backends.optimize.coarsening import lower_large
+from shoal.backends.optimize.launch_policy import policy_for
 from shoal.dsl.ir.nodes import TRUE, Kernel, Var
 from shoal.dsl.scalars import U32
 from shoal.dsl.target import Target

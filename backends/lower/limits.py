@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NoReturn
 
-from shoal.backends.lower.survey import accesses, is_atomic, operation_names
+from shoal.backends.lower.queries import accesses, is_atomic, operation_names
 from shoal.dsl.diagnostics import Span, UnsupportedError
 from shoal.dsl.ir.nodes import ORDERS, Kernel, Memory, Op
 from shoal.dsl.ir.walk import param_offsets, walk

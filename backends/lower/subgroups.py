@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from shoal.backends.lower.limits import refuse
+from shoal.backends.lower.queries import SUBGROUP_OPERATIONS, operation_names
 from shoal.backends.lower.rewrite import Rewriter
-from shoal.backends.lower.survey import SUBGROUP_OPERATIONS, operation_names
 from shoal.dsl.ir.nodes import Const, Kernel, Op
 from shoal.dsl.scalars import I32, U32
 from shoal.dsl.target import Target

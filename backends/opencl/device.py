@@ -13,10 +13,10 @@ from shoal.backends.opencl.physical import PhysicalDevice
 from shoal.backends.opencl.program import Program, ProgramBuilder
 from shoal.backends.opencl.sharing import HostSharing
 from shoal.backends.opencl.stream import Event, Stream
-from shoal.backends.support.budget import Budget
-from shoal.backends.support.reissue import Reissue
+from shoal.backends.support.emulated_replay import Reissue
+from shoal.backends.support.memory_budget import Budget
 from shoal.backends.support.staging import SMALL_BYTES, Staging
-from shoal.backends.support.stopwatch import Interval, Stopwatch
+from shoal.backends.support.timer_pool import Interval, Stopwatch
 
 _ZERO = bytes(4)
 _LONGEST_FILL = 1 << 30  # keeps clear of drivers that count a fill's bytes in 32 bits

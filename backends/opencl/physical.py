@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal.backends.opencl.matrices import TILE_SHAPES
 from shoal.backends.opencl.native import INSTALL_HINT, cl, ffi, lib, query
-from shoal.backends.support.hardware import MOST_BUFFERS, mesa_faults, thread_stack_bytes, vendor_name
+from shoal.backends.workarounds.detection import MOST_BUFFERS, mesa_faults, thread_stack_bytes, vendor_name
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 

@@ -11,8 +11,8 @@ from shoal.backends.opencl.memory import Buffer
 from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib, query, status_name
 from shoal.backends.opencl.physical import PhysicalDevice
 from shoal.backends.opencl.stream import Stream
-from shoal.backends.support.hardware import wants_build_logs
-from shoal.backends.support.orphans import Orphans
+from shoal.backends.support.deferred_release import Orphans
+from shoal.backends.workarounds.detection import wants_build_logs
 from shoal.dsl.diagnostics import DeviceError, UnsupportedError
 
 _HANDLE_BYTES = ffi.sizeof("handle")

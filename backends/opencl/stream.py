@@ -7,7 +7,7 @@ from typing import Any
 
 from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib, status_name
 from shoal.backends.opencl.physical import PhysicalDevice
-from shoal.backends.support.pacing import PacedStream
+from shoal.backends.support.submission import PacedStream
 from shoal.backends.support.waiting import spin_seconds, wait_until
 from shoal.dsl.diagnostics import DeviceError
 

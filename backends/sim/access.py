@@ -9,7 +9,7 @@ from shoal.backends.sim.atomics import apply_atomic
 from shoal.backends.sim.batch import Batch, Frame, Lanes, Step
 from shoal.dsl.diagnostics import BoundsError
 from shoal.dsl.ir.nodes import Access
-from shoal.dsl.ir.references import Values
+from shoal.dsl.ir.numpy_semantics import Values
 from shoal.dsl.scalars import BOOL, U8
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from shoal.backends.sim.batch import Frame, Step
 from shoal.dsl.ir.nodes import Const, Op
+from shoal.dsl.ir.numpy_semantics import Values
 from shoal.dsl.ir.operations import OPERATIONS
-from shoal.dsl.ir.references import Values
 
 
 def _select(condition: Values, yes: Values, no: Values) -> Values:

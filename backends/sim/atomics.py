@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.ir.references import Values
+from shoal.dsl.ir.numpy_semantics import Values
 
 _UFUNCS: dict[str, Any] = {
     "atomic_add": np.add,

@@ -12,7 +12,7 @@ from shoal.backends.interface import Groups
 from shoal.backends.sim.storage import Storage
 from shoal.dsl.ir.matrices import Tile
 from shoal.dsl.ir.nodes import Memory
-from shoal.dsl.ir.references import Values
+from shoal.dsl.ir.numpy_semantics import Values
 
 if TYPE_CHECKING:
     from shoal.backends.sim.sanitizer import Sanitizer

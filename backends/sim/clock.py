@@ -13,7 +13,7 @@ import numpy as np
 
 from shoal.backends.sim.batch import Batch, Lanes
 from shoal.dsl.ir.nodes import Access
-from shoal.dsl.ir.references import Values
+from shoal.dsl.ir.numpy_semantics import Values
 
 _CODE_BITS = 24
 _TICK = 1 << _CODE_BITS

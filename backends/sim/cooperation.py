@@ -9,8 +9,8 @@ import numpy as np
 from shoal.backends.sim.batch import Batch, Frame, Step
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.ir.nodes import ORDERS, Op
+from shoal.dsl.ir.numpy_semantics import Values
 from shoal.dsl.ir.operations import OPERATIONS
-from shoal.dsl.ir.references import Values
 
 
 def cooperation_step(op: Op, targets: list[int], args: list[int]) -> Step:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from shoal.backends.sim.clock import Clock
-from shoal.dsl.ir.references import Values
+from shoal.dsl.ir.numpy_semantics import Values
 
 _MOST_PENDING = 1 << 18  # cells
 

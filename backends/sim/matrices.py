@@ -12,7 +12,7 @@ from shoal.dsl.diagnostics import BoundsError, RaceError
 from shoal.dsl.ir import matrices
 from shoal.dsl.ir.matrices import Tile, tile_of
 from shoal.dsl.ir.nodes import Access, Op
-from shoal.dsl.ir.references import Values
+from shoal.dsl.ir.numpy_semantics import Values
 from shoal.dsl.scalars import F32
 
 _LANES = np.arange(32)

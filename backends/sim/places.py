@@ -10,8 +10,8 @@ import numpy as np
 
 from shoal.backends.sim.batch import Batch
 from shoal.dsl.ir.nodes import Access, Atom, Const, Var
+from shoal.dsl.ir.numpy_semantics import Values
 from shoal.dsl.ir.placements import Placement
-from shoal.dsl.ir.references import Values
 from shoal.dsl.types import Aggregate, ValueType, leaves
 
 

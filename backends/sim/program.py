@@ -16,7 +16,7 @@ from shoal.backends.sim.storage import Storage
 from shoal.backends.sim.threads import ThreadNames, id_function
 from shoal.dsl.diagnostics import ShoalError
 from shoal.dsl.ir.nodes import Access, Function, Memory
-from shoal.dsl.ir.references import Values
+from shoal.dsl.ir.numpy_semantics import Values
 from shoal.dsl.ir.walk import param_offsets, walk
 from shoal.dsl.scalars import BOOL
 from shoal.dsl.target import Target

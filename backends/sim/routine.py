@@ -18,8 +18,8 @@ from shoal.backends.sim.slots import Scope, Slots
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.ir.matrices import FRAGMENT_FORMS, TILE_FORMS
 from shoal.dsl.ir.nodes import Access, Atom, Break, Breakpoint, Call, For, Function, If, Loop, Op, Statement, Var
+from shoal.dsl.ir.numpy_semantics import Values
 from shoal.dsl.ir.operations import OPERATIONS
-from shoal.dsl.ir.references import Values
 
 
 class Routine:

@@ -13,7 +13,7 @@ from shoal.backends.sim.history import History
 from shoal.backends.sim.places import name_element
 from shoal.dsl.diagnostics import RaceError
 from shoal.dsl.ir.nodes import ATOMICS, Access, Memory, Var
-from shoal.dsl.ir.references import Values
+from shoal.dsl.ir.numpy_semantics import Values
 
 _WRITE, _READ, _ATOMIC_WRITE, _ATOMIC_READ = "write", "read", "atomic update", "atomic read"
 _MANNERS = dict.fromkeys(ATOMICS, _ATOMIC_WRITE) | {"store": _WRITE, "load": _READ, "atomic_load": _ATOMIC_READ}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.ir.references import Values
+from shoal.dsl.ir.numpy_semantics import Values
 
 # Fresh memory holds this byte rather than zero, so that relying on it shows even with the sanitizer off.
 _JUNK = 0xCD

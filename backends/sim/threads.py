@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from shoal.dsl.ir.nodes import Access, Atom, Breakpoint, Function, Kernel, Statement, Var
-from shoal.dsl.ir.references import Values
+from shoal.dsl.ir.numpy_semantics import Values
 from shoal.dsl.ir.walk import defined, operands, walk
 
 

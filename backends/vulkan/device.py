@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
 from shoal.backends.support.staging import Staging
-from shoal.backends.support.stopwatch import TIMERS, Interval, Stopwatch
+from shoal.backends.support.timer_pool import TIMERS, Interval, Stopwatch
 from shoal.backends.vulkan.glslang import compile_glsl
 from shoal.backends.vulkan.memory import Allocator, Buffer
 from shoal.backends.vulkan.native import check, create, ffi, lib

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from shoal.backends.support.budget import UNKNOWN, Budget, host_memory
+from shoal.backends.support.memory_budget import UNKNOWN, Budget, host_memory
 from shoal.backends.vulkan.native import NULL, check, create, ffi, lib, struct
 from shoal.backends.vulkan.physical import PhysicalDevice
 from shoal.backends.vulkan.stream import Stream

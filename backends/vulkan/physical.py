@@ -4,16 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from shoal.backends.support.hardware import (
-    MOST_BUFFERS,
-    WIDEST_SUBGROUP,
-    graphics_habits,
-    mesa_faults,
-    quiet_vulkan_layers,
-    shader_arithmetic,
-    vendor_name,
-    wants_build_logs,
-)
 from shoal.backends.vulkan import statistics
 from shoal.backends.vulkan.instance import VULKAN_1_2, VULKAN_1_3, c_strings, label_functions, shared_instance
 from shoal.backends.vulkan.native import (
@@ -28,6 +18,16 @@ from shoal.backends.vulkan.native import (
     text,
 )
 from shoal.backends.vulkan.tile_shapes import tile_shapes
+from shoal.backends.workarounds.detection import (
+    MOST_BUFFERS,
+    WIDEST_SUBGROUP,
+    graphics_habits,
+    mesa_faults,
+    quiet_vulkan_layers,
+    shader_arithmetic,
+    vendor_name,
+    wants_build_logs,
+)
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 

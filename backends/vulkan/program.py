@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from shoal.backends.interface import Groups, Shader
-from shoal.backends.support.orphans import Orphans
+from shoal.backends.support.deferred_release import Orphans
 from shoal.backends.vulkan import statistics
 from shoal.backends.vulkan.barriers import BEFORE_DISPATCH
 from shoal.backends.vulkan.memory import Allocator, Buffer

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal.backends.interface import Command, Copy, Dispatch, Driver
-from shoal.backends.support.reissue import Reissue
+from shoal.backends.support.emulated_replay import Reissue
 from shoal.backends.vulkan.barriers import BEFORE_HOST
 from shoal.backends.vulkan.native import check, lib, struct
 from shoal.backends.vulkan.program import Program

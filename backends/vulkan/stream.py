@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from shoal.backends.support.pacing import PacedStream
+from shoal.backends.support.submission import PacedStream
 from shoal.backends.support.waiting import spin_seconds, wait_until
 from shoal.backends.vulkan.barriers import BEFORE_HOST
 from shoal.backends.vulkan.native import check, create, ffi, lib, struct

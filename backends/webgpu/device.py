@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
-from shoal.backends.support.budget import UNKNOWN, Budget, host_memory
+from shoal.backends.support.memory_budget import UNKNOWN, Budget, host_memory
 from shoal.backends.support.staging import SMALL_BYTES, Staging
-from shoal.backends.support.stopwatch import TIMERS, Interval, Stopwatch
+from shoal.backends.support.timer_pool import TIMERS, Interval, Stopwatch
 from shoal.backends.webgpu.memory import Buffer, DownloadSlot, UploadSlot
 from shoal.backends.webgpu.native import lib, struct
 from shoal.backends.webgpu.physical import PhysicalDevice

@@ -6,7 +6,8 @@ from collections import defaultdict
 from functools import cache
 from typing import Any
 
-from shoal.backends.support.hardware import (
+from shoal.backends.webgpu.native import NULL, Errors, ffi, lib, quiet_log, struct, text
+from shoal.backends.workarounds.detection import (
     MOST_BUFFERS,
     graphics_habits,
     mesa_faults,
@@ -14,7 +15,6 @@ from shoal.backends.support.hardware import (
     shader_arithmetic,
     vendor_name,
 )
-from shoal.backends.webgpu.native import NULL, Errors, ffi, lib, quiet_log, struct, text
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from shoal.backends.interface import Driver, Program, Shader
-from shoal.backends.support.hardware import WIDEST_SUBGROUP
 from shoal.backends.webgpu.emitter import emit
+from shoal.backends.workarounds.detection import WIDEST_SUBGROUP
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import Axis, Const, Kernel, Memory, Var
 from shoal.dsl.scalars import I32

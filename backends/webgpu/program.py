@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal.backends.interface import ENTRY_POINT, Groups, Shader
-from shoal.backends.support.orphans import Orphans
+from shoal.backends.support.deferred_release import Orphans
 from shoal.backends.webgpu.memory import Bindings, Buffer, new_group, new_layout
 from shoal.backends.webgpu.native import NULL, ffi, lib, string_view, struct
 from shoal.backends.webgpu.stream import Stream

@@ -7,8 +7,8 @@ from itertools import groupby
 from typing import Any
 
 from shoal.backends.interface import Command, Dispatch, Driver
-from shoal.backends.support.pacing import dispatch_bytes
-from shoal.backends.support.reissue import Reissue
+from shoal.backends.support.emulated_replay import Reissue
+from shoal.backends.support.submission import dispatch_bytes
 from shoal.backends.webgpu.native import lib
 from shoal.backends.webgpu.program import Program
 from shoal.backends.webgpu.stream import Stream

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from shoal.backends.support.pacing import PacedStream
+from shoal.backends.support.submission import PacedStream
 from shoal.backends.support.waiting import spin_seconds, wait_until
 from shoal.backends.webgpu.native import NULL, Errors, Signal, ffi, lib, struct
 from shoal.backends.webgpu.physical import PhysicalDevice

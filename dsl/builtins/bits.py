@@ -10,9 +10,9 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert_number, typed
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.memory import from_words, to_words
 from shoal.dsl.front.operators import arithmetic_type, by_component, float_type
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import Value, assemble, describe, is_atom, is_weak, named_type, scalars, type_of
 from shoal.dsl.ir.nodes import Atom, Const
 from shoal.dsl.scalars import BOOL, I32, U32, Scalar, scalar_of

@@ -17,11 +17,11 @@ from shoal.dsl.front.comparisons import compare
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import truth
 from shoal.dsl.front.flow import or_zero
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.iteration import as_counted, has_run_time_length, items_of
-from shoal.dsl.front.merging import select
+from shoal.dsl.front.joins import select
 from shoal.dsl.front.messages import report
 from shoal.dsl.front.operators import binary, by_component
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     NONE,
     Composite,

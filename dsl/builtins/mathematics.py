@@ -18,10 +18,10 @@ from shoal.dsl.front.comparisons import compare
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, truth
 from shoal.dsl.front.expressions import negation
-from shoal.dsl.front.merging import select
+from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.joins import select
 from shoal.dsl.front.operators import binary, by_component, float_type, unary
 from shoal.dsl.front.sizes import MAX_CONSTANT_BITS
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     NONE,
     Composite,

@@ -13,12 +13,12 @@ from shoal.dsl.builtins.registry import compiles
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import MAX_UNROLL, Context
 from shoal.dsl.front.conversions import typed
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.indexing import size_of
 from shoal.dsl.front.iteration import as_counted, has_run_time_length, items_of, numbers
+from shoal.dsl.front.lvalues import contents, subscript
 from shoal.dsl.front.messages import as_text, joined, report
 from shoal.dsl.front.operators import binary
-from shoal.dsl.front.places import contents, subscript
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     NONE,
     ArrayRef,

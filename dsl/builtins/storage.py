@@ -10,13 +10,13 @@ from shoal.dsl.builtins.registry import compiles, outside_kernel
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.indexing import as_indices, call_lazy, view
 from shoal.dsl.front.iteration import items_of
+from shoal.dsl.front.lvalues import contents, subscript
 from shoal.dsl.front.memory import Run
 from shoal.dsl.front.operators import binary
-from shoal.dsl.front.places import contents, subscript
 from shoal.dsl.front.syntax import assigned_name
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     NONE,
     ArrayRef,

@@ -16,7 +16,7 @@ import numpy as np
 
 from shoal.dsl.arguments import StoredArray
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.front.trace import Static, Trace
+from shoal.dsl.front.guard_trace import Static, Trace
 from shoal.dsl.types import COMPILE_TIME, ValueType, find_type
 
 _SCOPE = "_shoal_annotation_scope"

@@ -8,7 +8,7 @@ import numpy as np
 
 from shoal.dsl.arguments import WIDEST_ACCESS, StoredArray
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.trace import Static
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.values import ArrayRef, LazyRef
 from shoal.dsl.ir.nodes import Atom, Const, Var
 from shoal.dsl.ir.placements import Placement

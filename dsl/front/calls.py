@@ -19,15 +19,15 @@ from shoal.dsl.front.constructors import construct
 from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.expressions import condition, evaluate_all, still_run_time
 from shoal.dsl.front.flow import branch
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.indexing import evaluate_index
 from shoal.dsl.front.inlining import inline, prepare
 from shoal.dsl.front.iteration import comprehension, generator, has_run_time_length
+from shoal.dsl.front.lvalues import Place, contents, locate, member, subscript
 from shoal.dsl.front.methods import call_method
 from shoal.dsl.front.operators import special_method
-from shoal.dsl.front.places import Place, contents, locate, member, subscript
 from shoal.dsl.front.sizes import bounded_call, bounded_tuple
-from shoal.dsl.front.source import is_own_module
-from shoal.dsl.front.trace import Static
+from shoal.dsl.front.source import defining_module, is_own_module
 from shoal.dsl.front.values import (
     Closure,
     Composite,
@@ -208,7 +208,7 @@ def call_on_host(context: Context, function: Static, args: list[Value], named: d
 def _refuse_foreign(context: Context, host: Any) -> None:
     """Refuses the functions of NumPy, of Python's library and of Shoal's that only work on the host."""
     name = getattr(host, "__name__", type(host).__name__)
-    module = str(getattr(host, "__module__", None) or type(getattr(host, "__self__", host)).__module__)
+    module = str(defining_module(host) or type(getattr(host, "__self__", host)).__module__)
     package = module.partition(".")[0]
     if is_own_module(module):
         is_for_kernels = (module.startswith(_KERNEL_MODULES) and name != "permutation") or name in _KERNEL_FUNCTIONS

@@ -18,9 +18,9 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.annotations import annotation_scope
 from shoal.dsl.front.buffers import lazy_ref, stored_ref
 from shoal.dsl.front.context import MAX_UNROLL, Context
+from shoal.dsl.front.guard_trace import Static, same_constant
 from shoal.dsl.front.sizes import bounded_tuple
 from shoal.dsl.front.source import is_internal, is_own_module
-from shoal.dsl.front.trace import Static, same_constant
 from shoal.dsl.front.values import Method, Named, Value, assemble
 from shoal.dsl.ir.nodes import Const
 from shoal.dsl.scalars import Scalar

@@ -11,8 +11,8 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, convert_number, fits, truth
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.operators import by_component, special_method
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     ArrayRef,
     Composite,

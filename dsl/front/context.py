@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from shoal.dsl.diagnostics import CompileError, Span
+from shoal.dsl.front.guard_trace import ArrayUse, Static, Trace
 from shoal.dsl.front.source import SourceFile
 from shoal.dsl.front.syntax import Scope, refusal
-from shoal.dsl.front.trace import ArrayUse, Static, Trace
 from shoal.dsl.front.values import Method, Value
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import Atom, Axis, Op, Var

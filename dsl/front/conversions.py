@@ -10,7 +10,7 @@ import numpy as np
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.trace import Static
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.values import (
     COMPUTED,
     ArrayRef,

@@ -17,12 +17,12 @@ from shoal.dsl.front import calls, loops
 from shoal.dsl.front.captures import load
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import typed
+from shoal.dsl.front.guard_trace import History, RestagedError, Stage, Static, Trace
 from shoal.dsl.front.inlining import host_callee, inline
 from shoal.dsl.front.parameters import bind_parameters
-from shoal.dsl.front.trace import History, RestagedError, Stage, Static, Trace
 from shoal.dsl.front.values import Value, assemble, describe, find_value_type, is_none, scalars
 from shoal.dsl.front.widening import widen
-from shoal.dsl.garbage import collection_paused
+from shoal.dsl.gc_pause import collection_paused
 from shoal.dsl.ir.nodes import Axis, Function, Kernel, Var
 from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.target import Target

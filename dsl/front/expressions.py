@@ -12,11 +12,11 @@ from shoal.dsl.front.comparisons import compare, equal
 from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.conversions import truth
 from shoal.dsl.front.flow import branch
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.iteration import items_of
+from shoal.dsl.front.lvalues import contents, locate
 from shoal.dsl.front.operators import binary, unary
-from shoal.dsl.front.places import contents, locate
 from shoal.dsl.front.sizes import bounded_tuple
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import Closure, Value, describe, is_none
 from shoal.dsl.front.variables import assign, read_variable
 from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Const, Var

@@ -9,8 +9,8 @@ from typing import Any
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import MAX_NESTING, Context
+from shoal.dsl.front.joins import Combine, by_assignment, by_selection, merge, readable
 from shoal.dsl.front.jumps import Jump, Label, resolve
-from shoal.dsl.front.merging import Combine, by_assignment, by_selection, merge, readable
 from shoal.dsl.front.values import NONE, Unreadable, Value, type_of
 from shoal.dsl.ir.builder import Mark
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, If, Op, Statement

@@ -12,8 +12,8 @@ from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert_number, fits, typed
 from shoal.dsl.front.flow import or_zero
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.messages import escaped
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import ArrayRef, Flat, LazyRef, Value, describe, is_atom, is_weak
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, Report, Site
 from shoal.dsl.scalars import I32, I64, U32, U64

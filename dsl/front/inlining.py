@@ -12,13 +12,13 @@ from shoal.dsl.front.captures import read_default
 from shoal.dsl.front.context import MAX_CALL_DEPTH, Context, Frame, Inference
 from shoal.dsl.front.conversions import convert
 from shoal.dsl.front.flow import close, jump
+from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.joins import by_assignment, merge, readable, same
 from shoal.dsl.front.jumps import Label
-from shoal.dsl.front.merging import by_assignment, merge, readable, same
 from shoal.dsl.front.sizes import bounded_tuple
 from shoal.dsl.front.source import FunctionNode, SourceFile, find_definition
 from shoal.dsl.front.statements import annotated_type
 from shoal.dsl.front.syntax import parameters, scope_of
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     NONE,
     ArrayRef,

@@ -10,12 +10,12 @@ from dataclasses import replace
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import MAX_UNROLL, Context, Frame, evaluates
 from shoal.dsl.front.conversions import convert_number, truth
-from shoal.dsl.front.counting import count_range
+from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.lvalues import contents, subscript
 from shoal.dsl.front.messages import report
-from shoal.dsl.front.places import contents, subscript
+from shoal.dsl.front.ranges import count_range
 from shoal.dsl.front.sizes import bounded_tuple
 from shoal.dsl.front.syntax import Scope
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     ArrayRef,
     Counted,

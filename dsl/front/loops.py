@@ -8,14 +8,14 @@ from collections.abc import Callable
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context, evaluates
-from shoal.dsl.front.counting import count_range
 from shoal.dsl.front.expressions import condition
 from shoal.dsl.front.flow import branch, close, jump, land, nested, unset
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.iteration import as_counted, bind_loop_target, items_of
+from shoal.dsl.front.joins import carried, disagreement, find_moves, move_together, takes
 from shoal.dsl.front.jumps import Label
-from shoal.dsl.front.merging import carried, disagreement, find_moves, move_together, takes
+from shoal.dsl.front.ranges import count_range
 from shoal.dsl.front.syntax import changes_in
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     NONE,
     ArrayRef,

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context, evaluates
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.sizes import bounded_text, check_format
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import Composite, Text, Value, compile_time, describe, is_atom
 from shoal.dsl.ir.nodes import TRUE, Atom, Report, Site
 

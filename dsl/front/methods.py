@@ -6,11 +6,11 @@ from types import FunctionType
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.inlining import inline, prepare
-from shoal.dsl.front.merging import same
-from shoal.dsl.front.places import Place
+from shoal.dsl.front.joins import same
+from shoal.dsl.front.lvalues import Place
 from shoal.dsl.front.syntax import scope_of
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import Method, Value, scalars
 
 

@@ -12,9 +12,9 @@ from shoal.dsl.front import weak
 from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import MAX_UNROLL, Context
 from shoal.dsl.front.conversions import common_type, convert
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.messages import report
 from shoal.dsl.front.sizes import MAX_CONSTANT_BITS, bounded_text, bounded_tuple
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import (
     ArrayRef,
     Composite,

@@ -14,9 +14,9 @@ from shoal.dsl.front.attributes import attribute
 from shoal.dsl.front.buffers import stored_ref
 from shoal.dsl.front.captures import load, read_attribute, run_time_value
 from shoal.dsl.front.context import Context
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.front.syntax import parameters
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import NONE, ArrayRef, LazyRef, Value, named_type
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import host_leaves

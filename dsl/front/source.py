@@ -38,6 +38,11 @@ def is_internal(function: FunctionType) -> bool:
     return is_own_module(str(function.__globals__.get("__name__")))
 
 
+def defining_module(thing: object) -> str | None:
+    """The module whose source has a function or class. The `__module__` of a public one is its public path instead."""
+    return getattr(thing, "__dict__", {}).get("_shoal_module") or getattr(thing, "__module__", None)
+
+
 def is_own_module(name: str) -> bool:
     """The benchmark doesn't count: its kernels are compiled as users' are."""
     return name.partition(".")[0] == "shoal" and not name.startswith("shoal.bench")

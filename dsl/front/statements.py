@@ -9,11 +9,11 @@ from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.conversions import convert
 from shoal.dsl.front.expressions import OPERATORS, closure, condition, still_run_time
 from shoal.dsl.front.flow import branch, jump
+from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.iteration import unpack
+from shoal.dsl.front.lvalues import Place, locate
 from shoal.dsl.front.messages import as_text, escaped, report
 from shoal.dsl.front.operators import BINARY, binary, special_method
-from shoal.dsl.front.places import Place, locate
-from shoal.dsl.front.trace import Static
 from shoal.dsl.front.values import NONE, ArrayRef, LazyRef, Text, Value, describe, named_type
 from shoal.dsl.front.variables import assign, bind, read_variable
 from shoal.dsl.ir.nodes import FALSE, TRUE

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from shoal.dsl.diagnostics import NOWHERE, Span
-from shoal.dsl.ir import facts
+from shoal.dsl.ir import value_ranges
 from shoal.dsl.ir.nodes import TRUE, Access, Atom, Break, Const, If, Memory, Op, Statement, Var
 from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.ir.simplify import fold, simplify
@@ -52,8 +52,8 @@ class Builder:
             return known
         result = Var(result_type)
         if result_type.is_int:
-            if rule := facts.RULES.get(name):
-                facts.apply(result, rule(*args))
+            if rule := value_ranges.RULES.get(name):
+                value_ranges.apply(result, rule(*args))
             elif name == "local_index":
                 result.low, result.high = 0, self.group_size - 1
             if result.low == result.high and is_pure:
@@ -107,7 +107,7 @@ class Builder:
         known = Var(value.type)
         if not value.type.is_float:
             low, high = max(low, value.low), min(high, value.high)
-            facts.apply(known, (low, max(low, high), max(zeros, value.zeros)))
+            value_ranges.apply(known, (low, max(low, high), max(zeros, value.zeros)))
         self.assign(known, value)
         return known
 

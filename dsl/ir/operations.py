@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.ir import references as ref
+from shoal.dsl.ir import numpy_semantics as ref
 
 
 @dataclass(frozen=True, slots=True)

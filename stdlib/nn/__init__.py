@@ -1,10 +1,10 @@
 """The layers of neural networks, for inference. Names and arguments follow `torch.nn.functional`."""
 
 from shoal.stdlib.nn.activations import gelu
-from shoal.stdlib.nn.attending import attention
-from shoal.stdlib.nn.normalizing import layer_norm, rms_norm, softmax
-from shoal.stdlib.nn.projecting import linear, linear_pairs
-from shoal.stdlib.nn.quantizing import Quantized, quantize
+from shoal.stdlib.nn.attention_api import attention
+from shoal.stdlib.nn.linear_api import linear, linear_pairs
+from shoal.stdlib.nn.norm_api import layer_norm, rms_norm, softmax
+from shoal.stdlib.nn.quantization import Quantized, quantize
 
 __all__ = [
     "Quantized",

@@ -7,10 +7,10 @@ from typing import Any
 
 from shoal.dsl.intrinsics import type_of
 from shoal.dsl.types import f32, f64
-from shoal.runtime.callers import library_call
-from shoal.stdlib.base.moving import assign
-from shoal.stdlib.base.operands import Call
-from shoal.stdlib.base.views import Map
+from shoal.runtime.device.error_ownership import library_call
+from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.views import Map
 from shoal.stdlib.nn.floats import float_element
 
 _ROOT_HALF = math.sqrt(0.5)

@@ -9,7 +9,7 @@ from typing import Any
 from shoal.dsl.intrinsics import operation, target, type_of
 from shoal.dsl.scalars import F32, F64, Scalar
 from shoal.dsl.types import f64
-from shoal.stdlib.base.views import Source, element_of
+from shoal.stdlib.core.views import Source, element_of
 
 _LOG2_E = math.log2(math.e)
 

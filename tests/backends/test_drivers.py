@@ -15,7 +15,7 @@ from support.drivers import BACKENDS, Blobs, download, kernel_of, open_driver, p
 
 from shoal.backends.interface import Clear, Copy, Dispatch
 from shoal.backends.sim.driver import SimDriver
-from shoal.backends.support import staging, stopwatch
+from shoal.backends.support import staging, timer_pool
 from shoal.backends.support.waiting import wait_until
 from shoal.backends.webgpu.probe import width_from
 from shoal.dsl.diagnostics import DeviceError
@@ -132,7 +132,7 @@ def test_replay_of_many_dispatches_in_a_row(driver):
 
 def test_timed_dispatches_keep_their_place(driver):
     program, buffers, model, timers = step_program(driver), [upload(driver, START) for _ in range(2)], START, []
-    for turn in range(stopwatch.TIMERS + 6):
+    for turn in range(timer_pool.TIMERS + 6):
         dispatch = Dispatch(program, TWO_GROUPS, buffers, pack(np.uint32(turn)))
         if turn % 400 == 1:
             program.launch(*dispatch[1:])

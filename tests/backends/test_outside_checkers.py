@@ -13,7 +13,7 @@ from support.ir_programs import cooperation_program, operations_program
 from support.targets import BROWSER, NVIDIA_GLSL, NVIDIA_OPENCL, PLAIN_OPENCL
 
 from shoal.backends.sim.driver import SimDriver
-from shoal.runtime.devices import simulator
+from shoal.runtime.device.api import simulator
 
 TESTS = Path(__file__).parents[1]
 OCLGRIND_ICDS = ("/usr/lib/oclgrind/liboclgrind-rt-icd.so", "/usr/local/lib/liboclgrind-rt-icd.so")

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from conformance.edges import BOOL, DTYPES, bits_of, edges, literal, name_of
 
-from shoal.dsl.ir import references
+from shoal.dsl.ir import numpy_semantics
 from shoal.dsl.ir.operations import OPERATIONS
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "pow": "**"}
@@ -105,18 +105,20 @@ def conversion_cases(dtype, has_f64):
     for to in DTYPES:
         if to == dtype or (to == np.float64 and not has_f64):
             continue
-        yield Case("cast", f"{name_of(to)}({{0}})", lambda a, to=to: references.cast(a, to), keeps_zero_sign=True)
+        yield Case("cast", f"{name_of(to)}({{0}})", lambda a, to=to: numpy_semantics.cast(a, to), keeps_zero_sign=True)
         if (
             "f" in (to.kind, dtype.kind) and dtype.itemsize >= 4 and (to.itemsize >= 4 or to.kind == "f")
         ):  # a driver may cancel the two
             template = f"{name_of(dtype)}({name_of(to)}({{0}}))"
-            there = partial(references.cast, dtype=to)
-            yield Case("cast", template, lambda a, there=there: references.cast(there(a), dtype), midway=there)
+            there = partial(numpy_semantics.cast, dtype=to)
+            yield Case("cast", template, lambda a, there=there: numpy_semantics.cast(there(a), dtype), midway=there)
         if to.itemsize == dtype.itemsize and BOOL not in (to, dtype):
             yield Case("bitcast", f"bitcast({{0}}, {name_of(to)})", lambda a, to=to: a.view(to), is_bitwise=True)
     if dtype.kind == "f":
         for spelling, whole in (("round", np.rint), ("math.floor", np.floor), ("math.ceil", np.ceil)):
-            yield Case(spelling, spelling + "({0})", lambda a, whole=whole: references.cast(whole(a), np.dtype("i4")))
+            yield Case(
+                spelling, spelling + "({0})", lambda a, whole=whole: numpy_semantics.cast(whole(a), np.dtype("i4"))
+            )
     elif dtype.itemsize < 8 or has_f64:
         real = np.float64 if dtype.itemsize == 8 else np.float32
         yield Case("div", "{0} / {1}", lambda a, b: a.astype(real) / b.astype(real), 2, _ERRORS["div"])

@@ -23,7 +23,7 @@ from conformance.fuzzing.isolation import Crash, Worker
 from conformance.fuzzing.running import Pack
 
 import shoal
-from shoal.runtime import families
+from shoal.runtime.jit import specializations
 
 PROGRAMS, LAUNCHES = 36, 3  # in a batch, beside one cooperating kernel
 MUTANTS = 10  # of each program
@@ -51,7 +51,7 @@ def _fault_on(case, device):
     try:
         return case.fault_on(device)
     finally:
-        families._family.cache_clear()  # none is launched again, and thousands this long would fill the memory
+        specializations._family.cache_clear()  # none is launched again, and thousands this long would fill the memory
 
 
 def attempt(worker, case, device):

@@ -3,10 +3,10 @@
 import pytest
 
 import shoal
-from shoal.backends.lower.dead import remove_dead
 from shoal.backends.numerics.arithmetic import lower_arithmetic
+from shoal.backends.numerics.int64_emulation import lower_pairs
 from shoal.backends.numerics.narrow import lower_narrow
-from shoal.backends.numerics.pairs import lower_pairs
+from shoal.backends.optimize.dead_code import remove_dead
 from shoal.dsl.front.entry import compile_function
 from shoal.dsl.ir.nodes import Access, Call, Const, If, Kernel, Memory, Op
 from shoal.dsl.ir.walk import walk

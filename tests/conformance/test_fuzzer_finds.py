@@ -14,7 +14,7 @@ import shoal
 from shoal import f16, f64, i32, i64, u32, u64
 from shoal.dsl.ir.nodes import Const, Op
 from shoal.dsl.ir.walk import walk
-from shoal.runtime.devices import simulator
+from shoal.runtime.device.api import simulator
 
 FINDS = {
     "Mesa cancels a conversion to f32 and back": "m[0] = u32(f32(a))\nm[1] = u32(i32(f32(i32(b))))",

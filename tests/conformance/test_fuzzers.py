@@ -15,8 +15,8 @@ from conformance.fuzzing.isolation import Worker
 from conformance.fuzzing.running import Pack
 from support.targets import NVIDIA_GLSL
 
-from shoal.backends.lower import large
-from shoal.runtime.devices import simulator
+from shoal.backends.optimize import coarsening
+from shoal.runtime.device.api import simulator
 
 launch = functools.cache(launches.launch)
 
@@ -42,7 +42,7 @@ def test_launches_match_the_oracle(shoal_device, seed):
 
 def test_what_nvidia_is_given_matches_the_oracle():
     device = simulator(NVIDIA_GLSL)
-    with mock.patch.object(large, "Lockstep", wraps=large.Lockstep) as rewritten:
+    with mock.patch.object(coarsening, "Lockstep", wraps=coarsening.Lockstep) as rewritten:
         for case in (sample(20), *map(launch, range(10))):
             check(case, device)
     assert rewritten.call_count > 5

@@ -9,7 +9,7 @@ from conformance import harness
 from conformance.edges import DTYPES, INTEGERS, edges, name_of, operands
 
 import shoal
-from shoal.dsl.ir.references import cast
+from shoal.dsl.ir.numpy_semantics import cast
 
 
 def promoted(a, b):

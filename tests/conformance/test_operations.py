@@ -16,7 +16,7 @@ every_type = pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
 
 
 def plain_cases(dtype, device):
-    """tests/elementary measures the math functions on each device; the simulator's lowered form has them here too."""
+    """tests/backends/numerics measures the math functions on each device; this has the simulator's lowered form."""
     wanted = THOROUGH or device.backend == "sim"
     declared = cases.declared_cases(dtype)
     chosen = [case for name, case in declared.items() if wanted or name not in cases.ELEMENTARY]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import shoal
 from shoal import f32, i16, struct, u32, vec3
-from shoal.stdlib.base.policies import TABLES
+from shoal.stdlib.core.policies import TABLES
 
 SCALARS = [np.dtype(name) for name in ("?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8")]
 seeds = st.integers(0, 2**32 - 1)

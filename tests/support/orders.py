@@ -8,7 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from shoal.dsl.types import value_type
-from shoal.stdlib.sorting.tuning import MERGE_SORT, RADIX, fit_merging, fit_radix
+from shoal.stdlib.algorithms.sort_common.policies import MERGE_SORT, RADIX, fit_merging, fit_radix
 
 THOROUGH = os.environ.get("SHOAL_TEST_THOROUGH") == "1"
 SCALARS = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]

@@ -9,7 +9,7 @@ from support.targets import BROWSER, NVIDIA_GLSL, NVIDIA_OPENCL
 
 import shoal
 from shoal.dsl.target import Limits, Target
-from shoal.runtime.devices import simulator
+from shoal.runtime.device.api import simulator
 
 THOROUGH = os.environ.get("SHOAL_TEST_THOROUGH") == "1"
 

@@ -18,8 +18,8 @@ from support.mutants import ROOT, Hunt, find_sites
 
 import shoal
 from shoal.backends.opencl.emitter import emit
-from shoal.runtime.blobs import SHADERS
-from shoal.runtime.devices import simulator
+from shoal.runtime.device.api import simulator
+from shoal.runtime.device.disk_cache import SHADERS
 
 ICDS = ("/usr/lib/oclgrind/liboclgrind-rt-icd.so", "/usr/local/lib/liboclgrind-rt-icd.so")
 CHECKS = {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_UNIFORM_WRITES": "1", "OCLGRIND_MAX_ERRORS": "2000000000"}

@@ -1,6 +1,7 @@
 """One of each kind of public object that pickles, with a way to use it.
 
-`tests/runtime/version_1/` holds what release 2ecb020 pickled for each, so the names in this module stay as they are.
+`tests/runtime/serialization/version_1/` holds what release 2ecb020 pickled for each, so
+the names in this module stay as they are.
 """
 
 import importlib

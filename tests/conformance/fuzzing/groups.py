@@ -8,7 +8,7 @@ import numpy as np
 from conformance.fuzzing.faults import Fault, symptom_of
 
 import shoal
-from shoal.runtime.devices import simulator
+from shoal.runtime.device.api import simulator
 
 GROUPS = 3
 _GROUP_SIZES = (7, 8, 24, 32, 64, 96, 128, 256)

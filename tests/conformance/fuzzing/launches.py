@@ -16,7 +16,7 @@ from conformance.fuzzing.programs import Writer
 from conformance.harness import kernel_from
 
 import shoal
-from shoal.backends.lower import policy
+from shoal.backends.optimize import launch_policy
 
 _SHAPES = ((1,), (37,), (131,), (256,), (515,), (1100,), (5, 33), (9, 64), (19, 20), (3, 130), (2, 9, 17), (3, 1, 40))
 _IDS = ("i", "j", "k")
@@ -232,7 +232,9 @@ def _large_launches(small_groups):
     changes = {"large_launch": 1, "long_axis": 8, "plane_axes": (4, 8)}
     if small_groups:
         changes |= {"group_size": 32, "plane": (2, 16), "single_plane": (4, 8), "block": 16}
-    with mock.patch.dict(policy.POLICIES, {kind: replace(own, **changes) for kind, own in policy.POLICIES.items()}):
+    with mock.patch.dict(
+        launch_policy.POLICIES, {kind: replace(own, **changes) for kind, own in launch_policy.POLICIES.items()}
+    ):
         yield
 
 

@@ -1,0 +1,93 @@
+"""`shoal devices`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dataclasses
+import platform
+import sys
+import warnings
+from typing import Any
+
+from shoal.cli.command_result import FAILED, Result
+from shoal.dsl.diagnostics import DeviceError
+from shoal.runtime.device.api import Device, device, devices, missing_backends
+
+SUMMARY = "list the devices, and why any backend is missing"
+DESCRIPTION = "Lists the usable devices, best first, and for each missing backend the reason and what to install."
+
+# Each gives a driver that needs no GPU. A GPU's own comes from its vendor.
+_INSTALL = {
+    "debian": {
+        "vulkan": "sudo apt install libvulkan1 mesa-vulkan-drivers glslang-tools",
+        "opencl": "sudo apt install ocl-icd-libopencl1 pocl-opencl-icd",
+        "webgpu": "sudo apt install libvulkan1 mesa-vulkan-drivers",
+    },
+    "fedora": {
+        "vulkan": "sudo dnf install vulkan-loader mesa-vulkan-drivers glslang",
+        "opencl": "sudo dnf install pocl",
+        "webgpu": "sudo dnf install vulkan-loader mesa-vulkan-drivers",
+    },
+    "arch": {
+        "vulkan": "sudo pacman -S vulkan-icd-loader vulkan-swrast glslang",
+        "opencl": "sudo pacman -S pocl",
+        "webgpu": "sudo pacman -S vulkan-icd-loader vulkan-swrast",
+    },
+    "darwin": {"vulkan": "brew install vulkan-loader molten-vk glslang"},
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("specs", nargs="*", metavar="SPEC", help="show only these, and fail if one is unavailable")
+
+
+def run(options: argparse.Namespace) -> Result:
+    found, reasons = ([], {}) if options.specs else (devices(), missing_backends())
+    for spec in options.specs:
+        try:
+            found.append(device(spec))
+        except DeviceError as error:
+            reasons[spec] = str(error)
+    default = None
+    with contextlib.suppress(DeviceError), warnings.catch_warnings(action="ignore"):
+        default = None if options.specs else device()
+    usable = [_describe(each, each is default) for each in found]
+    missing = [{"backend": name, "reason": why, "install": install_line(name)} for name, why in reasons.items()]
+    lines = [line for each in usable for line in _device_lines(each)]
+    for each in missing:
+        lines += [f"{each['backend']}  missing", f"    {each['reason']}"]
+        lines += [f"    On this system: {each['install']}"] if each["install"] else []
+    status = FAILED if options.specs and missing else 0
+    return Result("devices", {"devices": usable, "missing": missing}, "\n".join(lines), status)
+
+
+def install_line(backend: str) -> str | None:
+    systems = [sys.platform]
+    with contextlib.suppress(OSError):
+        release = platform.freedesktop_os_release()
+        systems += [release["ID"], *release.get("ID_LIKE", "").split()]
+    return next((_INSTALL[system].get(backend) for system in systems if system in _INSTALL), None)
+
+
+def _describe(each: Device, is_default: bool) -> dict[str, Any]:
+    return {
+        "spec": str(each),
+        "backend": each.backend,
+        "name": each.name,
+        "kind": each._target.kind,
+        "default": is_default,
+        "subgroup_size": each._target.subgroup_size,
+        "features": sorted(each.features),
+        "limits": dataclasses.asdict(each.limits),
+    }
+
+
+def _device_lines(each: dict[str, Any]) -> list[str]:
+    limits = each["limits"]
+    return [
+        f"{each['spec']}  {each['name']}  [{each['kind']}{', default' * each['default']}]",
+        f"    features: {', '.join(each['features']) or 'none'}",
+        f"    arrays to {limits['max_array_bytes'] >> 20:,} MiB, groups to {limits['max_group_size']:,} threads, "
+        f"{limits['max_shared_bytes'] >> 10:,} KiB shared, subgroups of {each['subgroup_size']}",
+    ]

@@ -1,0 +1,133 @@
+"""All that a host in another language needs to launch a generated shader, as plain data."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from shoal.backends import reports
+from shoal.backends.build import Build
+from shoal.backends.interface import BUFFER_ALIGNMENT, ENTRY_POINT
+from shoal.dsl.front.entry import Compiled
+from shoal.dsl.front.guard_trace import ArrayUse
+from shoal.dsl.ir.nodes import Var
+from shoal.dsl.ir.walk import param_offsets
+from shoal.dsl.target import Target
+from shoal.dsl.types import leaves
+
+INTERFACE_VERSION = 1
+
+_ADDRESS_BYTES = 8
+_ARRAY_WORD = re.compile(r"(\w+)_words\[(\d+)\]")
+_COMPONENT = re.compile(r"\w+\[(\d+)\]")
+
+
+def describe(compiled: Compiled, built: Build, target: Target, language: str) -> dict[str, Any]:
+    shader, axes = built.shader, built._grid.axes
+    buffers: list[dict[str, Any]] = [
+        {"name": memory.name, "role": "arrays", "arrays": [_array(use) for use in compiled.trace.buffers[memory]]}
+        for memory in built.buffers
+    ]
+    buffers += [{"name": "reports", "role": "reports", "size": reports.REPORT_BYTES}] if built.reports else []
+    for position, (buffer, writable) in enumerate(zip(buffers, shader.writable, strict=True)):
+        buffer |= {"access": "read_write" if writable else "read", **_buffer_place(target, position)}
+    start = _ADDRESS_BYTES * len(buffers) if target.language == "glsl" else 0
+    fields = [
+        {"name": var.name, "type": var.type.name, "offset": start + offset, **_meaning(var, compiled, built)}
+        for var, offset in zip(built.params, param_offsets(built.params), strict=False)
+    ]
+    return {
+        "format": "shoal.interface",
+        "version": INTERFACE_VERSION,
+        "kernel": shader.name,
+        "target": language,
+        "entry_point": "main" if target.language == "glsl" else ENTRY_POINT,
+        "features": sorted(target.features),
+        "buffer_alignment": BUFFER_ALIGNMENT,
+        "buffers": buffers,
+        "parameters": {**_block_place(built, target, start), "fields": fields},
+        "dispatch": {
+            "group_size": [shader.group_size, 1, 1],
+            "subgroup_size": shader.subgroup_size,
+            "whole_groups": compiled.kernel.cooperative,
+            "axes": [
+                {"dimension": "xyz"[len(axes) - 1 - position], "threads_per_group": threads}
+                for position, threads in enumerate(built._grid.tile)
+            ],
+        },
+        "reports": built.reports and _reports(built.reports),
+    }
+
+
+def _array(use: ArrayUse) -> dict[str, Any]:
+    kind = use.described._kind
+    return {
+        "name": use.name,
+        "element": str(kind.element),
+        "element_size": kind.element.size,
+        "scalars": [{"type": scalar.name, "offset": offset} for scalar, offset in leaves(kind.element)],
+        "ndim": kind.ndim,
+        "layout": kind.layout,
+        "written": use.written,
+    }
+
+
+def _buffer_place(target: Target, position: int) -> dict[str, Any]:
+    if target.language == "wgsl":
+        return {"group": 0, "binding": position}
+    return {"argument": position} if target.language == "opencl" else {"address_offset": _ADDRESS_BYTES * position}
+
+
+def _block_place(built: Build, target: Target, start: int) -> dict[str, Any]:
+    shader, size = built.shader, start + built.shader.param_bytes
+    if target.language == "opencl":
+        return {"passing": "argument", "argument": len(shader.writable), "size": size}
+    if target.language == "glsl":
+        return {"passing": "push_constants" if shader.inline_params else "address_in_push_constants", "size": size}
+    if shader.inline_params:
+        return {"passing": "immediate", "size": size}
+    return {"passing": "uniform", "group": 1, "binding": 0, "size": size + -size % BUFFER_ALIGNMENT}
+
+
+def _meaning(var: Var, compiled: Compiled, built: Build) -> dict[str, Any]:
+    for position, axis in enumerate(built._grid.axes):
+        if var in (axis.size, axis.first_group):
+            return {"source": "threads" if var is axis.size else "first_group", "axis": position}
+    if var not in compiled.trace.sources:
+        return {"source": "zero"}
+    expression, label = compiled.trace.sources[var]
+    if word := _ARRAY_WORD.fullmatch(expression):
+        use = next(use for use in compiled.trace.arrays if use.slot == word[1])
+        kind, number = use.described._kind, int(word[2])
+        if not number:
+            return {"source": "offset", "array": use.name, "unit": kind.unit}
+        if number <= kind.ndim:
+            return {"source": "shape", "array": use.name, "axis": number - 1}
+        return {"source": "stride", "array": use.name, "axis": number - 1 - kind.ndim, "unit": kind.unit}
+    component = _COMPONENT.fullmatch(expression)
+    return {"source": "argument", "argument": label, **({"scalar": int(component[1])} if component else {})}
+
+
+def _reports(known: reports.Reports) -> dict[str, Any]:
+    messages = [
+        {
+            "number": number,
+            "kind": message.site.kind,
+            "template": message.site.template,
+            "function": message.span.blamed().function,
+            "line": message.span.blamed().lineno,
+            "values": [
+                {"type": value.type.name, "word": value.word}
+                if isinstance(value, reports.Field)
+                else {"type": value.type.name, "constant": str(value.value)}
+                for value in message.values
+            ],
+        }
+        for number, message in enumerate(known.messages, 1)
+    ]
+    return {
+        "failed_word": reports.FAILED,
+        "message_word": reports.ERROR_START + reports.RECORD_HEAD - 1,
+        "values_word": reports.ERROR_START + reports.RECORD_HEAD,
+        "messages": messages,
+    }

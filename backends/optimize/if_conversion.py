@@ -1,0 +1,102 @@
+"""Unrolls short loops and turns small branches of arithmetic into selects, which shows more of a kernel's indices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from shoal.backends.lower.queries import breaks
+from shoal.backends.lower.rewrite import Rewriter, like
+from shoal.backends.optimize.propagation import clean_up
+from shoal.dsl.ir.nodes import Const, For, If, Kernel, Op, Statement
+from shoal.dsl.ir.operations import OPERATIONS
+from shoal.dsl.ir.walk import walk
+
+_MOST_TRIPS = 16
+_MOST_SELECTED = 24  # statements in a branch
+_LIBRARY_WEIGHT = 30  # roughly the instructions in a math function
+_PLAIN_FLOAT = frozenset({"div", "floor", "ceil", "trunc", "rint", "sqrt", "isnan", "isinf", "isfinite", "copysign"})
+TRAPPING = frozenset({"native_div", "native_rem"})  # unsafe outside the conditions that they were written under
+
+
+def straighten(kernel: Kernel, most_statements: int) -> Kernel:
+    return clean_up(_Straightener(most_statements).kernel(kernel))
+
+
+def weight(body: Sequence[Statement]) -> int:
+    """Roughly how long the code will be."""
+    return sum(_LIBRARY_WEIGHT if isinstance(each, Op) and _is_long(each.name) else 1 for each in walk(body))
+
+
+def _is_long(name: str) -> bool:
+    return name == "pow" or (OPERATIONS[name].kinds == "f" and name not in _PLAIN_FLOAT and "native" not in name)
+
+
+def _can_run_anyway(statement: Statement) -> bool:
+    if not isinstance(statement, Op):
+        return isinstance(statement, If)
+    if statement.name == "copy":  # unless it carries an assumption, which holds only in its branch
+        (result,), (source,) = statement.results, statement.args
+        return not result.type.is_int or (result.low <= source.low and source.high <= result.high)
+    return OPERATIONS[statement.name].reference is not None and statement.name not in TRAPPING
+
+
+def _unrolled_weight(body: Sequence[Statement]) -> int:
+    total = 0
+    for statement in body:
+        if isinstance(statement, For):
+            total += max(1, _trips(statement)) * _unrolled_weight(statement.body)
+        elif isinstance(statement, If):
+            total += 1 + _unrolled_weight(statement.then) + _unrolled_weight(statement.otherwise)
+        else:
+            total += weight([statement])
+    return total
+
+
+def _trips(loop: For) -> int:
+    """0 unless it could be unrolled."""
+    if not isinstance(loop.start, Const) or not isinstance(loop.stop, Const) or any(map(breaks, loop.body)):
+        return 0
+    trips = loop.stop.low - loop.start.low
+    return trips if 0 < trips <= _MOST_TRIPS else 0
+
+
+class _Straightener(Rewriter):
+    def __init__(self, most_statements: int) -> None:
+        super().__init__()
+        self.renames = True
+        self._room = most_statements
+        self._unrolling = False
+        self._top = self.builder.body
+
+    def counted(self, loop: For) -> None:
+        cost = 0 if self._unrolling else _unrolled_weight([loop])
+        if not _trips(loop) or cost > self._room:
+            super().counted(loop)
+            return
+        self._room -= cost
+        outer, self._unrolling = self._unrolling, True
+        for position in range(loop.start.low, loop.stop.low):
+            self.values[loop.counter] = Const(loop.counter.type, position)
+            self.statements(loop.body)
+        self._unrolling = outer
+
+    def branch(self, branch: If) -> None:
+        inside = branch.then + branch.otherwise
+        if weight(inside) > _MOST_SELECTED or not all(map(_can_run_anyway, walk(inside))):
+            super().branch(branch)
+            return
+        builder = self.builder
+        assigned = {each.results[0]: None for each in walk(inside) if isinstance(each, Op) and each.results[0].mutable}
+        for var in assigned:
+            if var not in self.values:  # a select reads it even where the branch didn't
+                self.values[var] = new = like(var, mutable=True)
+                self._top.insert(0, Op("copy", (new,), (Const(var.type, var.low),), branch.span))
+        condition = builder.snapshot(self.atom(branch.condition))
+        before = [builder.snapshot(self.atom(var)) for var in assigned]
+        self.statements(branch.then)
+        taken = [builder.snapshot(self.atom(var)) for var in assigned]
+        for var, value in zip(assigned, before, strict=True):
+            self.bind(var, value)
+        self.statements(branch.otherwise)
+        for var, value in zip(assigned, taken, strict=True):
+            self.bind(var, builder.op("select", condition, value, self.atom(var)))

@@ -1,0 +1,129 @@
+"""Finds room for a thread's own memory, on drivers where that is scarce.
+
+A CPU driver runs a group on one host thread, with the local arrays and live values of all its threads on one stack.
+Under WebGPU every local array starts with a store to each element, and lavapipe's compile time is worse than quadratic
+in those, so long ones go in shared memory, a row for each thread.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shoal.backends.lower.limits import SHARED_GRANULE, array_bytes, refuse, shared_bytes
+from shoal.backends.lower.queries import accesses
+from shoal.backends.lower.rewrite import Rewriter
+from shoal.dsl.ir.nodes import Access, Atom, For, Kernel, Loop, Memory, Op, Statement, Var
+from shoal.dsl.ir.walk import defined, operands, walk
+from shoal.dsl.target import Target
+
+_STACK_RESERVE = 128 << 10  # for the driver's own frames, and for spills
+_STACK_SHARE = 4  # where Shoal chooses the group, it plans for this fraction of the stack
+_LONGEST_QUICK_ARRAY = 256  # elements; lavapipe compiles one in a second
+_LONGEST_BEARABLE_ARRAY = 1024
+
+
+def fit_group(
+    kernel: Kernel, target: Target, group_size: tuple[int, ...] | None
+) -> tuple[Target, tuple[int, ...] | None]:
+    """The target and group size to lay a launch out for. A free kernel can't tell if its groups are made smaller."""
+    most = target.limits.max_group_size
+    if kernel.cooperative or math.prod(group_size or ()) > most:
+        return target, group_size
+    if target.stack_bytes:
+        # PoCL runs the threads of a free kernel's loop in step, as if each trip had a barrier.
+        needed = _local_bytes(kernel.body) + _waiting_bytes(kernel.body, waits_at_loops=True)
+        most = min(most, target.stack_bytes // _STACK_SHARE // max(1, needed))
+    if slow := _slow_arrays(kernel, target):
+        most = min(most, target.limits.max_shared_bytes // sum(_row_bytes(array) for array in slow))
+    if most == target.limits.max_group_size or (group_size and math.prod(group_size) <= most):
+        return target, group_size
+    return replace(target, limits=replace(target.limits, max_group_size=1 << max(1, most).bit_length() - 1)), None
+
+
+def check_stack(kernel: Kernel, target: Target) -> None:
+    if not target.stack_bytes:
+        return
+    arrays, values = _local_bytes(kernel.body), _waiting_bytes(kernel.body, waits_at_loops=False)
+    room = target.stack_bytes - _STACK_RESERVE
+    if (arrays + values) * kernel.group_size > room:
+        fitting = room // (arrays + values)
+        refuse(
+            f"the kernel '{kernel.name}' keeps {arrays:,} bytes of local arrays and {values:,} bytes of values across"
+            f" barriers for each thread, in groups of {kernel.group_size}, and this device has {room:,} bytes of stack"
+            f" for a group: {f'give it a group_size of at most {fitting}, or ' if fitting else ''}"
+            "pass an array with a row for each thread",
+            kernel.span,
+        )
+
+
+def move_locals_to_shared(kernel: Kernel, target: Target) -> Kernel:
+    slow = _slow_arrays(kernel, target)
+    if not slow:
+        return kernel
+    room = target.limits.max_shared_bytes - sum(shared_bytes(kernel, target).values())
+    moved: dict[Memory, Memory] = {}
+    for array in sorted(slow, key=lambda each: -each.length):
+        rows = Memory("shared", array.name, array.element, array.length * kernel.group_size)
+        if (size := _row_bytes(rows)) <= room:
+            moved[array], room = rows, room - size
+        elif array.length > _LONGEST_BEARABLE_ARRAY:
+            refuse(
+                f"the local array '{array.name}' of the kernel '{kernel.name}' has {array.length:,} elements. This"
+                f" driver's compiler is too slow for one of over {_LONGEST_BEARABLE_ARRAY:,} unless it goes in shared"
+                f" memory, where groups of {kernel.group_size} need {size:,} bytes and {max(0, room):,} are free:"
+                " pass an array with a row for each thread, or use another backend",
+                kernel.span,
+            )
+    return _AsRows(moved).kernel(kernel) if moved else kernel
+
+
+class _AsRows(Rewriter):
+    def __init__(self, moved: dict[Memory, Memory]) -> None:
+        super().__init__()
+        self._moved = moved
+
+    def access(self, access: Access) -> None:
+        if access.memory not in self._moved:
+            return super().access(access)
+        builder, new = self.builder, self.translated(access)
+        row = builder.with_number("mul", builder.op("local_index"), access.memory.length)
+        builder.body.append(replace(new, memory=self._moved[access.memory], index=builder.op("add", row, new.index)))
+
+
+def _local_arrays(body: Sequence[Statement]) -> list[Memory]:
+    return list({access.memory: None for access in accesses(body) if access.memory.space == "local"})
+
+
+def _slow_arrays(kernel: Kernel, target: Target) -> list[Memory]:
+    if not target.has("slow_local_arrays"):
+        return []
+    return [array for array in _local_arrays(kernel.body) if array.length > _LONGEST_QUICK_ARRAY]
+
+
+def _row_bytes(array: Memory) -> int:
+    size = array_bytes(array)
+    return size + -size % SHARED_GRANULE
+
+
+def _local_bytes(body: Sequence[Statement]) -> int:
+    return sum(map(array_bytes, _local_arrays(body)))
+
+
+def _waiting_bytes(body: Sequence[Statement], waits_at_loops: bool) -> int:
+    """Of the values that a thread keeps while the others catch up. Each has a place of its own for the whole kernel."""
+    first_seen: dict[Atom, int] = {}
+    kept: set[Atom] = set()
+    waits = 0
+    for statement in walk(body):
+        for atom in operands(statement):
+            if type(atom) is Var and first_seen.get(atom, waits) != waits:
+                kept.add(atom)
+        for var in defined(statement):
+            first_seen.setdefault(var, waits)
+        if type(statement) is Op:
+            waits += statement.name == "barrier"
+        elif waits_at_loops and isinstance(statement, Loop | For):
+            waits += 1
+    return sum(atom.type.size for atom in kept)

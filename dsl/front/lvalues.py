@@ -1,0 +1,262 @@
+"""Subscripts and attributes. Inside a vector or struct they give a place, so only that part is read or written."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import weak
+from shoal.dsl.front.attributes import attribute
+from shoal.dsl.front.captures import read_item
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.conversions import convert, strong
+from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.indexing import as_indices, call_lazy, checked_positions, evaluate_index, view
+from shoal.dsl.front.joins import select
+from shoal.dsl.front.memory import Element
+from shoal.dsl.front.operators import special_method
+from shoal.dsl.front.values import (
+    ArrayRef,
+    Composite,
+    Counted,
+    Flat,
+    LazyRef,
+    Tile,
+    Value,
+    assemble,
+    compile_time,
+    compile_time_int,
+    describe,
+    find_value_type,
+    is_none,
+    misuse_hint,
+    scalars,
+    type_of,
+)
+from shoal.dsl.ir.nodes import TRUE, Atom, Const
+from shoal.dsl.scalars import I32, Scalar
+from shoal.dsl.types import Aggregate, ValueType, leaves, shaped_type
+from shoal.dsl.vectors import swizzle
+
+
+class Root(Protocol):
+    def read(self, picks: Sequence[int]) -> list[Atom]: ...
+
+    def write(self, picks: Sequence[int], values: Sequence[Atom], when: Atom) -> None: ...
+
+
+def _chosen(context: Context, when: Atom, new: Atom, old: Atom) -> Atom:
+    if when == TRUE:
+        return new if old.weak else strong(context, new)
+    return weak.select(context, when, new, old, old.type)
+
+
+@dataclass(frozen=True)
+class _Held:
+    """A value, and the local variable that holds it, if one does."""
+
+    context: Context
+    value: Value
+    name: str = ""
+
+    def read(self, picks: Sequence[int]) -> list[Atom]:
+        current = self.context.frame.variables.get(self.name)  # a method may have changed it since
+        is_current = isinstance(current, Composite) and current.type is find_value_type(self.value)
+        atoms = scalars(weak.hold(self.context, current if is_current else self.value))
+        return [atoms[leaf] for leaf in picks]
+
+    def write(self, picks: Sequence[int], values: Sequence[Atom], when: Atom) -> None:
+        variables = self.context.frame.variables
+        if self.name not in variables:
+            raise CompileError("only a local variable or an array's element can be changed", hint="copy it to a local")
+        current = variables[self.name]
+        atoms = scalars(weak.hold(self.context, current))
+        for leaf, value in zip(picks, values, strict=True):
+            atoms[leaf] = _chosen(self.context, when, value, atoms[leaf])
+        variables[self.name] = assemble(type_of(current), iter(atoms))
+
+
+@dataclass(frozen=True)
+class Place:
+    """Some of a root's scalars. A run-time index makes several cases, each with its condition."""
+
+    context: Context
+    root: Root
+    type: ValueType
+    cases: tuple[tuple[Atom, tuple[int, ...]], ...]
+
+    def read(self) -> Value:
+        atoms = scalars(weak.hold(self.context, weak.zero(self.type), self.type)) if self.cases[0][0] != TRUE else []
+        for when, picks in self.cases:
+            found = self.root.read(picks)
+            pairs = zip(found, atoms or found, strict=True)
+            atoms = found if when == TRUE else [_chosen(self.context, when, new, old) for new, old in pairs]
+        return assemble(self.type, iter(atoms))
+
+    def write(self, value: Value) -> None:
+        is_in_tuple = isinstance(self.root, _Held) and isinstance(self.root.value, tuple)  # whose numbers may be weak
+        atoms = scalars((weak.hold if is_in_tuple else convert)(self.context, value, self.type))
+        for when, picks in self.cases:
+            if len(set(picks)) < len(picks):
+                raise CompileError("a swizzle that repeats a component can't be assigned")
+            self.root.write(picks, atoms, when)
+
+    def narrowed(self, of: ValueType, options: Sequence[tuple[Atom, Sequence[int]]]) -> Place:
+        cases = tuple(
+            (self.context.builder.op("and", outer, inner), tuple(picks[leaf] for leaf in chosen))
+            for outer, picks in self.cases
+            for inner, chosen in options
+        )
+        return replace(self, type=of, cases=cases)
+
+
+def _whole(context: Context, root: Root, of: ValueType) -> Place:
+    return Place(context, root, of, ((TRUE, tuple(range(len(leaves(of))))),))
+
+
+def contents(found: Place | Value) -> Value:
+    return found.read() if isinstance(found, Place) else found
+
+
+def _members(of: Aggregate) -> list[tuple[ValueType, range]]:
+    """The type and the scalars of each item. Those of a matrix are its rows."""
+    row = of.items[0]
+    items = [shaped_type(of.shape[1:], row)] * of.shape[0] if of.kind == "mat" and isinstance(row, Scalar) else of.items
+    members, start = [], 0
+    for item in items:
+        members.append((item, range(start, start + len(leaves(item)))))
+        start += len(leaves(item))
+    return members
+
+
+def locate(context: Context, node: ast.expr, writing: bool = False) -> Place | Value:
+    if isinstance(node, ast.Attribute):
+        return member(context, locate(context, node.value, writing), node.attr)
+    if isinstance(node, ast.Subscript):
+        owner = locate(context, node.value, writing)
+        if isinstance(node.slice, ast.Slice):
+            return _sliced(context, contents(owner), node.slice)
+        index = evaluate_index(context, node.slice)
+        if not context.frame.file.internal:
+            context.builder.span = context.span(node)
+        return subscript(context, owner, index)
+    value = context.evaluate(node)
+    if isinstance(value, Composite) or (writing and type(value) is tuple and find_value_type(value)):
+        return _whole(context, _Held(context, value, node.id if isinstance(node, ast.Name) else ""), type_of(value))
+    return value
+
+
+def member(context: Context, owner: Place | Value, name: str) -> Place | Value:
+    if isinstance(owner, Composite):
+        owner = _whole(context, _Held(context, owner), owner.type)
+    if isinstance(owner, Place) and isinstance(of := owner.type, Aggregate):
+        if name in of.fields:
+            item, picks = _members(of)[of.fields.index(name)]
+            return owner.narrowed(item, [(TRUE, picks)])
+        scalar = of.items[0]
+        if of.kind == "vec" and isinstance(scalar, Scalar) and (chosen := swizzle(name, of.shape[0])):
+            return owner.narrowed(shaped_type((len(chosen),), scalar) if chosen[1:] else scalar, [(TRUE, chosen)])
+    return attribute(context, contents(owner), name)
+
+
+def subscript(context: Context, owner: Place | Value, index: Value) -> Place | Value:
+    if isinstance(owner, ArrayRef | LazyRef | Flat):
+        indices = as_indices(index)
+        has_parts = isinstance(owner, ArrayRef) and isinstance(owner.element, Aggregate)
+        rank = len(owner.shape) if has_parts and isinstance(owner, ArrayRef) else len(indices)
+        found = _element(context, view(context, owner, indices[:rank]))
+        return subscript(context, found, indices[rank:]) if indices[rank:] else found
+    if isinstance(owner, Counted) and context.frame.file.internal:
+        return owner.item(index)
+    if isinstance(owner, tuple):
+        return _tuple_item(context, owner, index)
+    if isinstance(owner, Static) and not isinstance(index, Static) and _is_tensor(owner.peek):
+        raise CompileError(f"{describe(owner)} can't be captured", hint="pass it as an argument, or use shoal.asarray")
+    if isinstance(owner, Static) and hasattr(owner.peek, "__getitem__") and not isinstance(owner.peek, type):
+        return read_item(context, owner, compile_time(index, "a key"))
+    if isinstance(owner, Composite):
+        owner = _whole(context, _Held(context, owner), owner.type)
+    if isinstance(owner, Place) and isinstance(owner.type, Aggregate) and owner.type.kind != "struct":
+        if not as_indices(index):
+            return owner
+        first, *rest = as_indices(index)
+        found = _item(context, owner, owner.type, first)
+        return subscript(context, found, tuple(rest)) if rest else found
+    value = contents(owner)
+    if method := special_method(context, value, "getitem"):
+        return context.look(method, value, index)
+    raise CompileError(f"{describe(value)} can't be indexed", hint=misuse_hint(value))
+
+
+def _is_tensor(value: object) -> bool:
+    return hasattr(type(value), "__dlpack__") or hasattr(type(value), "__array__")
+
+
+def _element(context: Context, indexed: ArrayRef | LazyRef) -> Place | Value:
+    if indexed.shape:
+        return indexed
+    if isinstance(indexed, LazyRef):
+        return call_lazy(context, indexed, "_at")
+    return _whole(context, Element(context, indexed), indexed.element)
+
+
+def _fixed_position(index: Value, size: int, what: str) -> int | None:
+    """The position that a compile-time index names, or None for a run-time one."""
+    if isinstance(index, Const) and index.type.is_int and not 0 <= index.value < size:
+        return None  # it may be on a path that is never taken
+    if not isinstance(index, Static | Const):
+        return None
+    position = compile_time_int(index, "an index")
+    if not -size <= position < size:
+        raise CompileError(f"index {position} is out of range for {what}")
+    return position % size
+
+
+def _conditions(context: Context, index: Value, size: int, what: str) -> list[Atom]:
+    (position,), ok = checked_positions(context, what, [index], [Const(I32, size)])
+    builder = context.builder
+    matches = [builder.with_number("eq", position, k) for k in range(size)]
+    return [builder.op("and", match, ok) for match in matches] if index.type.bits == 64 else matches
+
+
+def _item(context: Context, place: Place, of: Aggregate, index: Value) -> Place | Value:
+    members = _members(of)
+    if (position := _fixed_position(index, len(members), str(of))) is not None:
+        return place.narrowed(members[position][0], [(TRUE, members[position][1])])
+    if any(item is not members[0][0] for item, _ in members):
+        return _tuple_item(context, place.read(), index)
+    conditions = _conditions(context, index, len(members), f"a {of}")
+    return place.narrowed(members[0][0], [(when, picks) for when, (_, picks) in zip(conditions, members, strict=True)])
+
+
+def _tuple_item(context: Context, items: tuple[Value, ...], index: Value) -> Value:
+    if (position := _fixed_position(index, len(items), describe(items))) is not None:
+        return items[position]
+    if not items or not find_value_type(items):
+        raise CompileError(
+            "a run-time index needs a tuple of numbers, vectors or structs", hint="loop over the tuple, or use unroll"
+        )
+    common = items[0]
+    with context.builder.block():
+        for item in items:
+            common = select(context, TRUE, common, item)
+    of = type_of(common)
+    result = weak.hold(context, weak.zero(of), of)
+    for when, item in zip(_conditions(context, index, len(items), "a tuple"), items, strict=True):
+        result = select(context, when, weak.hold(context, item, of), result)
+    return result
+
+
+def _sliced(context: Context, owner: Value, node: ast.Slice) -> Value:
+    if isinstance(owner, Tile):
+        raise CompileError(f"{describe(owner)} can't be sliced", hint=misuse_hint(owner))
+    if not isinstance(owner, tuple):
+        return context.evaluate(node)
+    bounds = [context.evaluate(part) if part else Static(None) for part in (node.lower, node.upper, node.step)]
+    start, stop, step = (None if is_none(bound) else compile_time_int(bound, "a slice's bound") for bound in bounds)
+    if step == 0:
+        raise CompileError("a slice's step can't be zero")
+    return owner[start:stop:step]

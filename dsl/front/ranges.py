@@ -1,0 +1,70 @@
+"""A `range` as a loop that counts in ones, so that no step can overflow past its end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.context import Context
+from shoal.dsl.front.conversions import common_type, convert_number, typed
+from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.messages import report
+from shoal.dsl.front.values import Range, Text, compile_time_int, is_weak_atom
+from shoal.dsl.ir import value_ranges
+from shoal.dsl.ir.nodes import Atom, Const, Var
+from shoal.dsl.scalars import BOOL, I32, I64, unsigned
+
+
+class Counting(NamedTuple):
+    counter: Var
+    start: Atom
+    stop: Atom
+    number: Callable[[Atom], Atom]  # works out the range's own item from a value of the counter
+
+
+def count_range(context: Context, bounds: Range) -> Counting:
+    builder = context.builder
+    if common_type(context, [bounds.start]).is_float or common_type(context, [bounds.stop]).is_float:
+        raise CompileError("range needs integers", hint="divide with //, or cast with i32(...)")
+    of = common_type(context, (bounds.start, bounds.stop))
+    of = of if of.bits >= 32 else I32
+    start, stop = convert_number(context, bounds.start, of), convert_number(context, bounds.stop, of)
+    wide = unsigned(of)
+    rises: Atom
+    if isinstance(bounds.step, Static | Const):
+        fixed = compile_time_int(bounds.step, "a range's step")
+        if fixed == 0:
+            raise CompileError("a range's step can't be zero")
+        if fixed == 1:
+            counter = Var(of)
+            value_ranges.apply(counter, (start.low, max(start.low, stop.high - 1), 0))
+            return Counting(counter, start, stop, lambda count: count)
+        rises, step = Const(BOOL, fixed > 0), builder.cast(Const(of, fixed), of)
+        size: Atom = Const(wide, min(abs(fixed), wide.highest))
+    else:
+        given = (
+            convert_number(context, bounds.step, of)
+            if of is I64 and is_weak_atom(bounds.step) and bounds.step.type.is_int
+            else typed(context, bounds.step)
+        )
+        if not common_type(context, [given]).is_int or given.type.bits > of.bits:
+            raise CompileError(f"this range's step must be an integer of at most {of.bits} bits, not {given.type}")
+        report(context, builder.with_number("ne", given, 0), "value", Text("a range's step can't be zero", ()))
+        rises, step = builder.with_number("ge", given, 0), builder.cast(given, of)
+        size = builder.cast(builder.op("select", rises, step, builder.op("neg", step)), wide)
+
+    low, high = builder.op("select", rises, start, stop), builder.op("select", rises, stop, start)
+    distance = builder.cast(builder.op("sub", high, low), wide)
+    trips = builder.with_number("add", builder.op("floordiv", builder.with_number("sub", distance, 1), size), 1)
+    runs = builder.op("and", builder.op("lt", low, high), builder.with_number("ne", size, 0))
+    length = builder.op("select", runs, trips, Const(wide, 0))
+    counter = Var(wide)
+    counter.high = max(0, length.high - 1)
+
+    def number(count: Atom) -> Atom:
+        value = builder.op("add", start, builder.op("mul", builder.cast(count, of), step))
+        least = low.low + (not rises.high)
+        return builder.assume(value, least, max(least, high.high - rises.low), min(start.zeros, step.zeros))
+
+    return Counting(counter, Const(wide, 0), length, number)

@@ -1,0 +1,1 @@
+"""`Array`: its layout, element types, transfers and printing, and other libraries' tensors."""

@@ -1,0 +1,239 @@
+"""`Array`: elements on a device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from types import EllipsisType, GenericAlias
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, overload
+
+import numpy as np
+
+from shoal.dsl.arguments import StoredArray
+from shoal.runtime.array import layout as layouts
+from shoal.runtime.array.dtypes import HostArray, dtype_of, requested_type, to_host_value
+from shoal.runtime.array.layout import Layout, Shape
+from shoal.runtime.array.numpy_protocols import NumPyProtocols, lazy_module
+from shoal.runtime.array.transfers import download, upload
+from shoal.runtime.device.api import Device, DeviceLike
+from shoal.runtime.device.api import device as find_device
+from shoal.runtime.device.memory_pool import Storage
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    _Element = TypeVar("_Element", default=Any)
+else:
+    from typing import TypeVar
+
+    _Element = TypeVar("_Element")
+
+_SMALL_SPAN = 256 << 10  # bytes, which are quicker to download whole than to gather first
+
+
+class Array(StoredArray, NumPyProtocols, Generic[_Element]):
+    """An n-dimensional array on a device. Make one with `asarray`, `empty`, `zeros` and the like."""
+
+    __slots__ = ("__weakref__", "_kind", "_layout", "_storage", "_words")
+    __module__ = "shoal"
+    _layout: Layout
+    _storage: Storage
+    flat: Array[_Element]  # in kernels only
+
+    def __init__(self, *args: NoReturn) -> None:
+        raise TypeError("make an Array with shoal.asarray(data), shoal.zeros(shape) or the like")
+
+    def __class_getitem__(cls, element: Any) -> GenericAlias:
+        return GenericAlias(cls, (element,))
+
+    @property
+    def shape(self) -> Shape:
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> Any:
+        """The elements' NumPy dtype. It compares equal to Shoal's name for the type."""
+        return dtype_of(self._layout.element)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._layout.shape)
+
+    @property
+    def size(self) -> int:
+        return self._layout.size
+
+    @property
+    def itemsize(self) -> int:
+        return self._layout.element.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.size * self._layout.element.size
+
+    @property
+    def strides(self) -> Shape:
+        """In bytes."""
+        return self._layout.strides
+
+    @property
+    def device(self) -> Device:
+        return self._storage.device
+
+    @property
+    def T(self) -> Array[_Element]:
+        return self.transpose()
+
+    @property
+    def _is_contiguous(self) -> bool:
+        return self._kind.layout == "contiguous"
+
+    def numpy(self) -> HostArray:
+        """A copy on the host. This waits for the device, and raises any error that a kernel found."""
+        layout = self._layout
+        if self._is_contiguous:
+            result = np.empty(layout.shape, dtype_of(layout.element))
+            download(self._storage, layout.offset, result)
+            return result
+        low, high = layout.extent()
+        if high - low > max(_SMALL_SPAN, 2 * self.nbytes):
+            return self.copy().numpy()
+        span = np.empty(high - low, np.uint8)
+        download(self._storage, low, span)
+        return np.ndarray(layout.shape, dtype_of(layout.element), span, layout.offset - low, layout.strides).copy()
+
+    def item(self) -> Any:
+        """The only element, as a Python number, or as a vector, tuple or struct."""
+        if self.size != 1:
+            raise ValueError(f"item() needs an array of one element, not of shape {self.shape}")
+        value = to_host_value(self.numpy(), self._layout.element)
+        return value.item() if isinstance(value, np.generic) else value
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def to(self, device: DeviceLike) -> Array[_Element]:
+        """This array if it is on that device, else a copy there."""
+        target = find_device(device)
+        if target is self.device:
+            return self
+        result = allocate(target, layouts.contiguous(self._layout.element, self.shape))
+        upload(result._storage, 0, self.numpy())
+        return result
+
+    def copy(self) -> Array[_Element]:
+        """A contiguous copy, bit for bit."""
+        return self.astype(self._layout.element)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Array:
+        """The elements converted as a kernel's cast converts them."""
+        converted: Callable[..., Array] = lazy_module("stdlib.algorithms.elementwise.assignment").converted
+        element = requested_type(dtype, self._layout.element)
+        return converted(self, element) if copy or element is not self._layout.element else self
+
+    def view(self, dtype: Any = None) -> Array:
+        """The same bytes as another type. If its size differs, the last axis changes length."""
+        layout = self._layout
+        return self._with(layout if dtype is None else layouts.reinterpreted(layout, requested_type(dtype, self)))
+
+    def reshape(self, *shape: Any) -> Array[_Element]:
+        """A view in another shape, or a copy where strides can't express one. One size may be -1."""
+        sizes = layouts.resolved_shape(layouts.as_shape(shape[0] if len(shape) == 1 else shape, True), self.size)
+        layout = layouts.reshaped(self._layout, sizes)
+        return self._with(layout) if layout else self.copy().reshape(sizes)
+
+    def ravel(self) -> Array[_Element]:
+        return self.reshape(-1) if self._is_contiguous else self.flatten()
+
+    def flatten(self) -> Array[_Element]:
+        return self.copy().reshape(-1)
+
+    def transpose(self, *axes: Any) -> Array[_Element]:
+        order = axes[0] if len(axes) == 1 and not hasattr(axes[0], "__index__") else axes or None
+        order = range(self.ndim)[::-1] if order is None else np.lib.array_utils.normalize_axis_tuple(order, self.ndim)
+        if len(order) != self.ndim:
+            raise ValueError(f"axes {order} don't match an array of shape {self.shape}")
+        return self._with(layouts.transposed(self._layout, order))
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    # Types don't have ranks, so integers are taken to select an element.
+    @overload
+    def __getitem__(self, key: int | tuple[int, ...]) -> _Element: ...
+    @overload
+    def __getitem__(self, key: slice | EllipsisType) -> Array[_Element]: ...
+    @overload
+    def __getitem__(self, key: Any) -> Any: ...
+    def __getitem__(self, key: Any) -> Any:
+        """A view; or with an integer for every axis, that element read back to the host."""
+        layout = self._layout
+        if type(key) is int and len(layout.shape) == 1 and 0 <= key < layout.size:  # how results are read back
+            data = np.empty(1, layout.element.dtype)
+            download(self._storage, layout.offset + key * layout.strides[0], data)
+            return to_host_value(data, layout.element)
+        if _is_array(key):
+            return lazy_module("stdlib.algorithms.indexing.advanced_indexing").picked(self, key)
+        view = self._select(key)
+        if view._layout.shape or isinstance(key, str) or any(item is Ellipsis for item in _as_tuple(key)):
+            return view
+        return to_host_value(view.numpy(), view._layout.element)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if _is_array(key):
+            lazy_module("stdlib.algorithms.indexing.advanced_indexing").put(self, key, value)
+        else:
+            lazy_module("stdlib.algorithms.elementwise.assignment").assign(self._select(key), value)
+
+    def __len__(self) -> int:
+        if not self._layout.shape:
+            raise TypeError("len() of an array with no axes")
+        return self._layout.shape[0]
+
+    def __iter__(self) -> Iterator[_Element]:
+        count = len(self)
+        if self.ndim > 1:
+            return (self[k] for k in range(count))
+        data = self.numpy()
+        return (to_host_value(data[k : k + 1], self._layout.element) for k in range(count))
+
+    def __copy__(self) -> Array[_Element]:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Array[_Element]:
+        return self.copy()
+
+    def _apply(self, function: Any, operands: tuple[Any, ...]) -> Any:
+        return lazy_module("runtime.ufuncs").apply(function, operands)
+
+    def _select(self, key: Any) -> Array:
+        if isinstance(key, str):
+            return self._with(layouts.field(self._layout, key))
+        return self._with(layouts.indexed(self._layout, _as_tuple(key)))
+
+    def _with(self, layout: Layout) -> Array:
+        return _wrap(self._storage, layout)
+
+
+_ARRAYS = (Array, np.ndarray)
+
+
+def _is_array(key: Any) -> bool:
+    return isinstance(key, list) or (isinstance(key, _ARRAYS) and key.ndim > 0)
+
+
+def _as_tuple(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _wrap(storage: Storage, layout: Layout) -> Array:
+    array: Array = object.__new__(Array)
+    array._storage = storage
+    array._layout = layout
+    array._kind = layout.kind
+    array._words = layout.words
+    return array
+
+
+def allocate(device: Device, layout: Layout) -> Array:
+    """A new array with a contiguous layout, and arbitrary contents."""
+    return _wrap(device._allocate(layout.size * layout.element.size), layout)

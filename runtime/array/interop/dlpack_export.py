@@ -1,0 +1,45 @@
+"""An `Array` as a DLPack tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.backends.interface import HOST, Place
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.interop.dlpack import Tensor, of_numpy
+from shoal.runtime.array.interop.external_memory import Loan, address_of, place_of
+from shoal.runtime.array.layout import reinterpreted
+from shoal.runtime.device.hooks import refuse_while_recording
+from shoal.runtime.device.pytorch import graph_break
+
+
+@graph_break
+def export(array: Array, has_stream: bool, max_version: Any, wanted: Place | None, copy: bool | None) -> Any:
+    """A capsule. Everything launched has finished by then, so it is ready on any stream."""
+    refuse_while_recording("an export")
+    if array.dtype.names:
+        raise BufferError(f"DLPack has no type for {array._layout.element}: export its fields, as in a[name]")
+    place = place_of(array.device)
+    if wanted is None:
+        # NumPy never asks where a tensor is, and takes only the host's. It is known by naming no stream.
+        wanted = place if place and (has_stream or copy is False) else HOST
+    wanted = (int(wanted[0]), int(wanted[1]))
+    if wanted not in (place, HOST):
+        raise BufferError(f"an array on {array.device} can't go to DLPack's device {wanted}: export it, then move it")
+    if wanted != place:
+        if copy is False:
+            raise BufferError(f"{array.device} doesn't share its memory with the host, so only a copy can be exported")
+        return of_numpy(array.numpy()).capsule(max_version)
+    is_reversed = any(stride < 0 for stride in array.strides)  # which PyTorch and JAX can't take
+    if is_reversed and copy is False:
+        raise BufferError("a reversed view can only be exported as a copy")
+    return _lent(array.copy() if copy or is_reversed else array, wanted).capsule(max_version)
+
+
+def _lent(array: Array, place: Place) -> Tensor:
+    layout, storage = array._layout, array._storage
+    if layout.element.dtype.shape:
+        layout = reinterpreted(layout, layout.element.items[0])  # type: ignore[union-attr]
+    address = address_of(storage) + layout.offset
+    array.device.synchronize()
+    return Tensor(place, address, layout.element.dtype, layout.shape, layout.strides, True, Loan(storage, place))

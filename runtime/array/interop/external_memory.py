@@ -1,0 +1,150 @@
+"""Memory that a device shares with other libraries.
+
+Kernels are compiled on the understanding that two storages never overlap, so every shared range is listed here, and a
+tensor that lies in one becomes a view of its storage.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import numpy as np
+
+from shoal.backends.interface import BUFFER_ALIGNMENT, CUDA, HOST, Buffer, Place, SharingWithCuda, SharingWithHost
+from shoal.backends.support import cuda
+from shoal.runtime.array.interop.dlpack import Tensor
+from shoal.runtime.device.context import Engine
+from shoal.runtime.device.memory_pool import Pool, Storage
+
+if TYPE_CHECKING:
+    from shoal.runtime.device.api import Device
+
+
+class Region(NamedTuple):
+    origin: int  # the address of the storage's first byte
+    low: int  # only the bytes from here up to `high` are the storage's own
+    high: int
+
+
+class _Chore(NamedTuple):
+    release: Callable[[], object]
+    kept: object = None  # until then
+
+
+class Borrowed(Storage):
+    """Host memory that another library owns."""
+
+    __slots__ = ("tensors",)
+    is_foreign = True
+
+    def __init__(self, device: Device, buffer: Buffer, size: int) -> None:
+        super().__init__(device, buffer, size, [])
+        self.tensors: dict[tuple[int, int], Tensor] = {}  # those to tell of writes, by extent
+
+    @property
+    def buffer_to_write(self) -> Buffer:
+        self.mark_written()
+        return self.buffer
+
+    def mark_written(self) -> None:
+        for tensor in list(self.tensors.values()):
+            tensor.mark_written()
+
+    def __del__(self) -> None:
+        engine, buffer = self.device._engine, self.buffer
+        engine.abandoned.append(_Chore(lambda: engine.driver.free(buffer)))
+
+
+class Loan:
+    """Keeps a storage for another library. That may drop it with CUDA kernels still queued, so reuse waits for them."""
+
+    def __init__(self, storage: Storage, place: Place) -> None:
+        self._storage = storage
+        if place[0] == CUDA:
+            chore = _Chore(cuda.context(place[1]).synchronize, storage)
+            weakref.finalize(self, storage.device._engine.abandoned.append, chore).atexit = False
+
+
+_regions: weakref.WeakKeyDictionary[Engine, weakref.WeakKeyDictionary[Storage, Region]] = weakref.WeakKeyDictionary()
+
+
+def _regions_of(engine: Engine) -> weakref.WeakKeyDictionary[Storage, Region]:
+    """The caller holds the driver's lock."""
+    return _regions.setdefault(engine, weakref.WeakKeyDictionary())
+
+
+def place_of(device: Device) -> Place | None:
+    """Where other libraries can reach the device's memory, if anywhere."""
+    sharing = device._engine.driver.sharing
+    return sharing.place if sharing else None
+
+
+def host_region(storage: Storage) -> Region | None:
+    """Where the storage lies in the host's memory, if another library can reach it there."""
+    regions = _regions.get(storage.device._engine)
+    return regions.get(storage) if regions and place_of(storage.device) == HOST else None
+
+
+def cuda_storage(device: Device, size: int) -> Storage:
+    """A new storage of exactly that size, which CUDA can see. The device's place must be CUDA."""
+    engine = device._engine
+    with engine.lock:
+        engine.tidy()
+        engine.cuda_pool = engine.cuda_pool or Pool(
+            engine.driver, cast(SharingWithCuda, engine.driver.sharing).allocate
+        )
+    return engine.allocate(device, size, engine.cuda_pool)
+
+
+def address_of(storage: Storage) -> int:
+    """Shares the storage, which may queue a move to another buffer. Its device must have a place."""
+    engine, sharing = storage.device._engine, storage.device._engine.driver.sharing
+    assert sharing
+    with engine.lock:
+        regions = _regions_of(engine)
+        if storage not in regions:
+            if sharing.address(storage.buffer) is None:
+                _move(storage, cuda_storage(storage.device, storage.size))
+            origin = sharing.address(storage.buffer)
+            assert origin is not None
+            regions[storage] = Region(origin, origin, origin + storage.size)
+        return regions[storage].origin
+
+
+def _move(storage: Storage, target: Storage) -> None:
+    engine = storage.device._engine
+    engine.driver.copy(storage.buffer, 0, target.buffer, 0, storage.size)
+    engine.moves += 1
+    storage.trade(target)
+
+
+def overlapping(device: Device, low: int, high: int) -> list[tuple[Storage, Region]]:
+    """The shared storages of the device's driver that hold any of these addresses."""
+    with device._engine.lock:
+        shared = list(_regions_of(device._engine).items())
+    return [(storage, region) for storage, region in shared if max(low, region.low) < min(high, region.high)]
+
+
+def borrow(device: Device, low: int, high: int, owner: object, is_listed: bool = True) -> tuple[Storage, Region] | None:
+    """A storage over host memory that `owner` keeps, unless the device can't have one or already has part of it.
+
+    One that lasts for a single launch need not be listed.
+    """
+    engine, sharing = device._engine, device._engine.driver.sharing
+    origin = low & -BUFFER_ALIGNMENT  # rounding stays within the pages that hold the ends
+    size = (high + -high % BUFFER_ALIGNMENT) - origin
+    if not sharing or sharing.place != HOST or low == high or size > device.limits.max_array_bytes:
+        return None
+    with engine.lock:
+        engine.tidy()
+        if overlapping(device, low, high):
+            return None
+        memory = Tensor(HOST, origin, np.dtype("u1"), (size,), (1,), True, owner).numpy().data
+        buffer = cast(SharingWithHost, sharing).borrow(memory)
+        storage = Borrowed(device, buffer, size)
+        region = Region(origin, low, high)
+        if is_listed:
+            _regions_of(engine)[storage] = region
+    return storage, region

@@ -1,0 +1,235 @@
+"""Where an array's elements lie. Strides and offsets are in bytes, as NumPy's are."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from shoal.dsl.arguments import ArrayKind, describe
+from shoal.dsl.types import Aggregate, ValueType
+
+if TYPE_CHECKING:
+    from shoal.runtime.array.arrays import Array
+
+MOST_ELEMENTS = 2**31 - 1
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    element: ValueType
+    shape: Shape
+    strides: Shape
+    offset: int
+    size: int  # in elements
+    kind: ArrayKind
+    words: tuple[int, ...]
+
+    def extent(self) -> tuple[int, int]:
+        """The first byte of any element, and the one after the last."""
+        low = high = self.offset
+        if not self.size:
+            return low, high
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += (size - 1) * stride
+            else:
+                high += (size - 1) * stride
+        return low, high + self.element.size
+
+
+@functools.lru_cache(4096)
+def strided(element: ValueType, shape: Shape, strides: Shape, offset: int) -> Layout:
+    """Strides and offsets that address nothing are made regular, so that they specialise no kernel and fit a word."""
+    size = math.prod(shape)
+    if max((size, *shape)) > MOST_ELEMENTS:
+        raise TooLargeError(f"an array holds at most {MOST_ELEMENTS:,} elements, and shape {shape} is beyond that")
+    if not size:
+        strides, offset = (element.size,) * len(shape), 0
+    elif 1 in shape:
+        regular = c_strides(element.size, shape)
+        strides = tuple(usual if n == 1 else own for n, own, usual in zip(shape, strides, regular, strict=True))
+    return Layout(element, shape, strides, offset, size, *describe(element, shape, strides, offset))
+
+
+@functools.lru_cache(4096)
+def contiguous(element: ValueType, shape: Shape, offset: int = 0) -> Layout:
+    return strided(element, shape, c_strides(element.size, shape), offset)
+
+
+class TooLargeError(MemoryError, ValueError):
+    """NumPy raises one or the other for a huge shape, depending on how huge."""
+
+
+def c_strides(itemsize: int, shape: Shape) -> Shape:
+    strides = []
+    for size in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= size
+    return tuple(reversed(strides))
+
+
+def as_shape(shape: Any, unknown_allowed: bool = False) -> Shape:
+    if type(shape) is int and shape >= 0:
+        return (shape,)
+    if type(shape) is tuple and len(shape) == 1 and type(shape[0]) is int and shape[0] >= 0:
+        return shape
+    try:
+        is_several = isinstance(shape, tuple) or (not isinstance(shape, int) and np.ndim(shape))
+        sizes = tuple(map(operator.index, shape if is_several else (shape,)))
+    except TypeError:
+        raise TypeError(f"a shape is an integer or a tuple of them, not {shape!r}") from None
+    if sizes and min(sizes) < (-1 if unknown_allowed else 0):
+        raise ValueError(f"a shape has no negative sizes: {shape}")
+    return sizes
+
+
+def indexed(layout: Layout, key: tuple[Any, ...]) -> Layout:
+    """What integers, slices, None and Ellipsis select."""
+    ndim = len(layout.shape)
+    if ndim == 1 and len(key) == 1 and type(key[0]) is slice:  # the commonest case, done quickly
+        picked, stride = range(layout.shape[0])[key[0]], layout.strides[0]
+        return strided(layout.element, (len(picked),), (stride * picked.step,), layout.offset + stride * picked.start)
+    ellipses = sum(item is Ellipsis for item in key)
+    used = sum(item is not None for item in key) - ellipses
+    if ellipses > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if used > ndim:
+        raise IndexError(f"too many indices: the array has {ndim} axes, but {used} were indexed")
+    shape: list[int] = []
+    strides: list[int] = []
+    offset, axis = layout.offset, 0
+    for item in key if ellipses else (*key, Ellipsis):
+        if item is None:
+            shape.append(1)
+            strides.append(0)
+        elif item is Ellipsis:
+            shape += layout.shape[axis : axis + ndim - used]
+            strides += layout.strides[axis : axis + ndim - used]
+            axis += ndim - used
+        elif isinstance(item, slice):
+            picked = range(layout.shape[axis])[item]
+            shape.append(len(picked))
+            strides.append(layout.strides[axis] * picked.step)
+            offset += layout.strides[axis] * picked.start
+            axis += 1
+        else:
+            offset += layout.strides[axis] * _position(item, axis, layout.shape[axis])
+            axis += 1
+    return strided(layout.element, tuple(shape), tuple(strides), offset)
+
+
+def _position(item: Any, axis: int, size: int) -> int:
+    has_axes = hasattr(item, "ndim") and item.ndim > 0
+    if has_axes or isinstance(item, bool | np.bool_) or not hasattr(item, "__index__"):
+        raise IndexError(
+            f"an Array is indexed here by integers, slices, None and ..., not {type(item).__name__}; "
+            "see gather, scatter, copy_where and where"
+        )
+    index = operator.index(item)
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
+    return index % size
+
+
+def resolved_shape(shape: Shape, size: int) -> Shape:
+    """The shape for `size` elements, with any -1 worked out."""
+    known = math.prod(n for n in shape if n != -1)
+    if shape.count(-1) == 1 and known and size % known == 0:
+        return tuple(size // known if n == -1 else n for n in shape)
+    if -1 in shape or known != size:
+        raise ValueError(f"can't reshape an array of {size} elements into shape {shape}")
+    return shape
+
+
+def reshaped(layout: Layout, shape: Shape) -> Layout | None:
+    """The same elements in another shape, or None if strides can't express that."""
+    if layout.kind.layout == "contiguous":
+        return contiguous(layout.element, shape, layout.offset)
+    sizes, (steps,) = collapsed(layout.shape, [layout.strides])
+    runs = list(zip(sizes, steps, strict=True))
+    strides, left, stride = [], 1, 0
+    for size in reversed(shape):
+        if left == 1 and size > 1:
+            left, stride = runs.pop()
+        if left % size:
+            return None
+        strides.append(stride)
+        left, stride = left // size, stride * size
+    return strided(layout.element, shape, tuple(reversed(strides)), layout.offset)
+
+
+def collapsed(shape: Shape, operands: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
+    """The fewest axes, at least one, that visit every operand's elements in the same order; and their strides."""
+    sizes: list[int] = []
+    columns: list[list[int]] = []
+    for axis, size in enumerate(shape):
+        if size == 1:
+            continue
+        column = [strides[axis] for strides in operands]
+        if sizes and columns[-1] == [stride * size for stride in column]:
+            sizes[-1] *= size
+            columns[-1] = column
+        else:
+            sizes.append(size)
+            columns.append(column)
+    return tuple(sizes or [1]), list(zip(*(columns or [[0] * len(operands)]), strict=True))
+
+
+def broadcast_strides(layout: Layout, shape: Shape) -> Shape:
+    spare = len(shape) - len(layout.shape)
+    if spare < 0 or any(own not in (1, size) for own, size in zip(layout.shape, shape[spare:], strict=True)):
+        raise ValueError(f"could not broadcast an array of shape {layout.shape} to shape {shape}")
+    return (0,) * spare + tuple(0 if n == 1 else stride for n, stride in zip(layout.shape, layout.strides, strict=True))
+
+
+def transposed(layout: Layout, axes: Sequence[int]) -> Layout:
+    shape, strides = (tuple(values[axis] for axis in axes) for values in (layout.shape, layout.strides))
+    return strided(layout.element, shape, strides, layout.offset)
+
+
+def field(layout: Layout, name: str) -> Layout:
+    element = layout.element
+    if not isinstance(element, Aggregate) or name not in (element.dtype.names or ()):
+        raise ValueError(f"{element} has no field {name!r}")
+    place = (element.dtype.names or ()).index(name)
+    return strided(element.items[place], layout.shape, layout.strides, layout.offset + element.offsets[place])
+
+
+def reinterpreted(layout: Layout, element: ValueType) -> Layout:
+    """The same bytes as other elements. Vectors and matrices stand for trailing axes, as they do in NumPy."""
+    old, new = layout.element.dtype, element.dtype
+    scalars = layout.shape + old.shape
+    strides = layout.strides + c_strides(old.base.itemsize, old.shape)
+    old_size, new_size = old.base.itemsize, new.base.itemsize
+    if old_size != new_size:
+        if not scalars or (scalars[-1] > 1 and strides[-1] != old_size) or scalars[-1] * old_size % new_size:
+            raise ValueError(
+                f"to view {layout.element} as {element}, the last axis must be contiguous and hold whole elements"
+            )
+        scalars, strides = (*scalars[:-1], scalars[-1] * old_size // new_size), (*strides[:-1], new_size)
+    if new.shape and not old.shape and scalars and (len(scalars) == 1 or scalars[-len(new.shape) :] != new.shape):
+        count, spare = divmod(scalars[-1], math.prod(new.shape))
+        if not spare and strides[-1] == new_size:  # a run of scalars, taken a few at a time
+            scalars = (*scalars[:-1], count, *new.shape)
+            strides = (*strides[:-1], element.size, *c_strides(new_size, new.shape))
+    ndim = len(scalars) - len(new.shape)
+    if ndim < 0 or scalars[ndim:] != new.shape or (layout.size and strides[ndim:] != c_strides(new_size, new.shape)):
+        raise ValueError(f"to view an array as {element}, its last axes must be contiguous and of shape {new.shape}")
+    result = strided(element, scalars[:ndim], strides[:ndim], layout.offset)
+    if any(step % new.alignment for step in (result.offset, *result.strides)):
+        raise ValueError(f"this view is not aligned for {element}; copy() it first")
+    return result
+
+
+def overlaps(a: Array, b: Array) -> bool:
+    """Whether two arrays may have a byte in common."""
+    if a._storage is not b._storage:
+        return False
+    (a_low, a_high), (b_low, b_high) = a._layout.extent(), b._layout.extent()
+    return max(a_low, b_low) < min(a_high, b_high)

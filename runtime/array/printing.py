@@ -1,0 +1,43 @@
+"""Arrays as text."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.dtypes import HostArray
+from shoal.runtime.device.hooks import is_recording
+
+_MOST_BYTES = 1 << 20  # of a larger array, only the edges that will be shown are read back
+
+
+def represent(array: Array) -> str:
+    details = f"dtype={array._layout.element}, device='{array.device}'"
+    if is_recording() or array.device._engine.is_inherited:
+        return f"Array(shape={array.shape}, {details})"
+    if array.size > np.get_printoptions()["threshold"] or (not array.size and array.shape != (0,)):
+        details = f"shape={array.shape}, {details}"
+    return f"Array({_text(array, ', ', 'Array(')}, {details})"
+
+
+def show(array: Array) -> str:
+    return _text(array, " ", "") if array.shape else str(array[()])
+
+
+def _text(array: Array, separator: str, prefix: str) -> str:
+    options = np.get_printoptions()
+    if array.nbytes <= _MOST_BYTES or array.size <= options["threshold"]:
+        return np.array2string(array.numpy(), separator=separator, prefix=prefix)
+    return np.array2string(_edges(array, options["edgeitems"]), separator=separator, prefix=prefix, threshold=0)
+
+
+def _edges(array: Array, count: int) -> HostArray:
+    """Along each axis, the first and last `count` elements, and one between that stands for the rest."""
+
+    def kept(size: int) -> list[int]:
+        return list(range(size)) if size <= 2 * count + 1 else [*range(count + 1), *range(size - count, size)]
+
+    low, high = array._layout.extent()
+    if high - low <= _MOST_BYTES // 4 or not array.shape:
+        return array.numpy()[np.ix_(*map(kept, array.shape)) or ...]
+    return np.stack([_edges(array[k, ...], count) for k in kept(len(array))])

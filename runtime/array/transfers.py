@@ -1,0 +1,73 @@
+"""Moving bytes to, from and within a device."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from shoal.backends.interface import Clear, Copy
+from shoal.runtime.array.dtypes import HostArray
+from shoal.runtime.device.hooks import Issued, issue, refuse_while_recording, watching
+from shoal.runtime.device.memory_pool import Storage
+
+WORD = 4  # drivers move whole words
+
+
+def whole_words(size: int) -> int:
+    return size + -size % WORD
+
+
+def bytes_of(data: HostArray) -> memoryview:
+    """The memory of a C-contiguous array that isn't empty."""
+    return np.frombuffer(data, np.uint8).data if data.dtype.names else data.data.cast("B")
+
+
+def upload(storage: Storage, offset: int, data: HostArray) -> None:
+    """Writes a C-contiguous array at a word's start, and zeros in the rest of its last word."""
+    refuse_while_recording("a host array")
+    if not data.nbytes:
+        return
+    raw, whole = bytes_of(data), data.nbytes & -WORD
+    engine = storage.device._engine
+    with engine.lock:
+        if whole:
+            engine.driver.write(storage.buffer_to_write, offset, raw[:whole])
+        if whole < len(raw):
+            last = memoryview(bytes(raw[whole:]).ljust(WORD, b"\0"))
+            engine.driver.write(storage.buffer_to_write, offset + whole, last)
+
+
+def download(storage: Storage, offset: int, into: HostArray) -> None:
+    """Fills a C-contiguous array with the bytes from `offset` on, after raising any error that a launch found."""
+    refuse_while_recording("a read-back")
+    device, size = storage.device, into.nbytes
+    if not size:
+        device.synchronize()
+        return
+    skipped = offset % WORD
+    is_ragged = skipped or size % WORD
+    words = np.empty(whole_words(skipped + size), np.uint8).data if is_ragged else bytes_of(into)
+    with device._engine.lock:
+        device._inbox.read(storage.buffer, offset - skipped, words)
+    if is_ragged:
+        bytes_of(into)[:] = words[skipped : skipped + size]
+
+
+def clear(storage: Storage, offset: int, size: int) -> None:
+    if size:
+        engine = storage.device._engine
+        with engine.lock:
+            if watching.get():
+                issue(storage.device, Issued(Clear(storage.buffer_to_write, offset, size), (storage,)))
+            else:
+                engine.driver.clear(storage.buffer_to_write, offset, size)
+
+
+def copy_words(source: Storage, source_offset: int, target: Storage, target_offset: int, size: int) -> None:
+    """Copies between two storages of one device."""
+    if size:
+        with source.device._engine.lock:
+            fields = source.buffer, source_offset, target.buffer_to_write, target_offset, size
+            if watching.get():
+                issue(source.device, Issued(Copy(*fields), (source, target)))
+            else:
+                source.device._engine.driver.copy(*fields)

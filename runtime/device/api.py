@@ -1,0 +1,259 @@
+"""Devices, and which one is the default."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import warnings
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from shoal.dsl.diagnostics import DeviceError
+from shoal.dsl.target import Limits, Target
+from shoal.runtime.device import discovery
+from shoal.runtime.device.context import FORKED, Engine
+from shoal.runtime.device.discovery import BACKENDS, Place
+from shoal.runtime.device.error_buffer import Inbox
+from shoal.runtime.device.hooks import observers, watching
+from shoal.runtime.device.memory_pool import Storage, size_class
+
+
+class Device:
+    """Somewhere to keep arrays and run kernels. Get one from `device` or `devices`; `with` makes it the default."""
+
+    __slots__ = ("__weakref__", "_backend", "_engine", "_inbox", "_name", "_spec", "_target")
+
+    def __init__(self, backend: str, name: str, spec: str, engine: Engine, target: Target) -> None:
+        self._backend = backend
+        self._name = name
+        self._spec = spec
+        self._engine = engine
+        self._target = target
+        self._inbox = Inbox(engine)
+
+    @property
+    def backend(self) -> str:
+        """One of "vulkan", "opencl", "webgpu" and "sim"."""
+        return self._backend
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def features(self) -> frozenset[str]:
+        return self._target.features
+
+    @property
+    def limits(self) -> Limits:
+        return self._target.limits
+
+    def synchronize(self) -> None:
+        """Waits for everything launched, and raises the first error that any of it found."""
+        with self._engine.lock:
+            self._inbox.synchronize()
+            self._engine.tidy()
+
+    def trim(self) -> None:
+        """Gives the memory of dropped arrays back to the driver, rather than keep it for new ones. This waits."""
+        with self._engine.lock:
+            self._engine.trim()
+            self._inbox.synchronize()
+
+    def __enter__(self) -> Device:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        # A suspended generator may leave its block after others have been entered.
+        entered = _entered.get()
+        if self in entered:
+            position = len(entered) - 1 - entered[::-1].index(self)
+            _entered.set(entered[:position] + entered[position + 1 :])
+
+    def __str__(self) -> str:
+        return self._spec
+
+    def __repr__(self) -> str:
+        return f"<Device {self._spec}: {self._name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (self._spec,)
+
+    def _require_room(self, size: int) -> None:
+        """Refuses an array that no buffer could hold."""
+        if size > (most := self._target.limits.max_array_bytes):
+            raise MemoryError(f"an array of {size:,} bytes is above limits.max_array_bytes of {self}, {most:,}")
+
+    def _allocate(self, size: int) -> Storage:
+        rounded, most = size_class(size), self._target.limits.max_array_bytes
+        if rounded > most:
+            self._require_room(size)
+            rounded = most
+        storage = self._engine.allocate(self, rounded)
+        if watching.get():
+            for observer in observers():
+                observer.allocated(storage, size)
+        return storage
+
+
+DeviceLike: TypeAlias = Device | str | None
+
+_entered: ContextVar[tuple[Device, ...]] = ContextVar("shoal_devices", default=())
+_opening = threading.RLock()
+_opened: dict[tuple[Place, str], Device] = {}
+_failures: dict[Place, str] = {}
+_by_spec: dict[str, Device] = {}  # the best device is under ""
+
+
+def device(spec: DeviceLike = None) -> Device:
+    """The device that `spec` names, such as "vulkan", "opencl:1", "vulkan:nvidia" or "webgpu+portable".
+
+    With none, the default: that of the innermost `with`, else `SHOAL_DEVICE`, else the best.
+    """
+    if type(spec) is Device:
+        return spec
+    if spec is None:
+        if entered := _entered.get():
+            return entered[-1]
+        spec = os.environ.get("SHOAL_DEVICE", "")
+    elif not isinstance(spec, str):
+        raise TypeError(f"a device is given as a Device or a string such as 'vulkan', not {type(spec).__name__}")
+    if spec not in _by_spec:
+        with _opening:
+            if spec not in _by_spec:
+                _by_spec[spec] = _first_usable(*discovery.parse(spec)) if spec else _best()
+    return _by_spec[spec]
+
+
+def devices() -> list[Device]:
+    """Every usable device, best first."""
+    usable = []
+    with _opening:
+        for place in _all_places():
+            try:
+                usable.append(_open(place))
+            except DeviceError:
+                continue
+    return usable
+
+
+def missing_backends() -> dict[str, str]:
+    """For each backend that has no usable device, the reason and what to install."""
+    reasons = {}
+    for backend in BACKENDS:
+        try:
+            device(backend)
+        except DeviceError as error:
+            reasons[backend] = str(error)
+    return reasons
+
+
+def simulator(
+    target: Target | None = None,
+    *,
+    subgroup_size: int | None = None,
+    shuffle_seed: int | None = None,
+    sanitize: bool = True,
+) -> Device:
+    """A new simulated device, for tests. With a real device's target, it runs fully lowered code."""
+    from shoal.backends.sim.driver import DEFAULT_TARGET, SimDriver
+
+    target = target or DEFAULT_TARGET
+    if subgroup_size is not None:
+        target = replace(target, subgroup_size=subgroup_size)
+    driver = SimDriver(target, sanitize=sanitize, shuffle_seed=shuffle_seed)
+    return Device("sim", "NumPy simulator", "sim+portable" if target.is_portable else "sim", Engine(driver), target)
+
+
+def _all_places() -> list[Place]:
+    found = [place for backend in BACKENDS for place in discovery.places(backend)]
+    return sorted(found, key=lambda place: discovery.rank(place.adapter))
+
+
+def _best() -> Device:
+    if discovery.lost_to_fork():
+        raise DeviceError(FORKED)
+    try:  # nothing outranks a discrete GPU on the first backend, so the others need not load
+        unbeatable = [p for p in discovery.places(BACKENDS[0]) if discovery.rank(p.adapter) == (0, False)]
+        return _first_usable(unbeatable)
+    except DeviceError:
+        best = _first_usable(_all_places())
+    if best.backend == "sim":
+        reasons = "".join(f"\n  {reason}" for reason in missing_backends().values())
+        warnings.warn(
+            f"Shoal found no driver, so kernels run on its slow simulator. SHOAL_DEVICE=sim silences this.{reasons}",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return best
+
+
+def _first_usable(places: list[Place], variant: str = "") -> Device:
+    reasons = []
+    for place in places:
+        try:
+            return _open(place, variant)
+        except DeviceError as error:
+            reasons.append(str(error))
+    raise DeviceError("; ".join(reasons))
+
+
+def _open(place: Place, variant: str = "") -> Device:
+    if (place, variant) not in _opened:
+        _opened[place, variant] = _variant(_open(place), variant) if variant else _start(place)
+        atexit.unregister(_drain)
+        atexit.register(_drain)  # again, so that it runs before the exit handlers of the driver just loaded
+    if _opened[place, variant]._engine.is_inherited:
+        raise DeviceError(FORKED)
+    return _opened[place, variant]
+
+
+def _variant(plain: Device, variant: str) -> Device:
+    width = variant.partition("=")[2]
+    target = replace(plain._target, subgroup_size=int(width)) if width else plain._target.portable()
+    # The simulator keeps pending errors in its driver, so its variants can't share one.
+    engine = simulator(target)._engine if plain.backend == "sim" else plain._engine
+    return Device(plain.backend, plain.name, f"{plain}+{variant}", engine, target)
+
+
+def _start(place: Place) -> Device:
+    adapter = place.adapter
+    if place not in _failures:
+        try:
+            engine = Engine(adapter.open())
+            spec = f"{place.backend}:{place.number}" if place.number else place.backend
+            return Device(place.backend, adapter.name, spec, engine, engine.driver.target)
+        except Exception as error:  # a broken driver can fail in any way
+            _failures[place] = f"{place.backend} can't open {adapter.name}: {discovery.explain(error)}"
+    raise DeviceError(_failures[place])
+
+
+def _drain() -> None:
+    """Some drivers crash if the process ends under them. This also shows what kernels printed last."""
+    for opened in list(_opened.values()):
+        if opened._engine.is_inherited:
+            continue
+        try:
+            opened._engine.lock.acquire()  # for good, so that daemon threads launch nothing more
+            errors = opened._inbox.drain()
+            opened._engine.tidy()
+        except KeyboardInterrupt:
+            return
+        except Exception as failure:
+            errors = [failure]
+        for error in errors:
+            print(f"Shoal: a kernel on {opened} failed unnoticed. {type(error).__name__}: {error}", file=sys.stderr)
+
+
+def _after_fork() -> None:
+    global _opening
+    _opening = threading.RLock()
+    _by_spec.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

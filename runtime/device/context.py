@@ -1,0 +1,133 @@
+"""An open driver, with what its plain and portable devices share: the lock, the pool and the programs."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import os
+import threading
+import weakref
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+from shoal.backends.interface import Driver, Program, Shader
+from shoal.dsl.diagnostics import DeviceError, ShoalError
+from shoal.runtime.device.memory_pool import Pool, Storage
+
+if TYPE_CHECKING:
+    from shoal.runtime.device.api import Device
+
+FORKED = (
+    "this process was forked from one that had already used a device, and drivers don't survive that: start it with "
+    'multiprocessing.get_context("spawn"), or fork before the first use of Shoal'
+)
+_PATIENCE = 1.0  # seconds to wait for another driver's lock, whose holder may be waiting for ours
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+_inherited: list[Engine] = []  # kept for ever, as releasing anything in a forked child can hang
+
+
+class Abandoned(Protocol):
+    @property
+    def release(self) -> Callable[[], object]: ...
+
+
+class Engine:
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.lock: Any = threading.RLock()
+        self.pool = Pool(driver)
+        self.cuda_pool: Pool | None = None  # of buffers that CUDA can see, which are slower
+        self.moves = 0  # how often a storage has been given another buffer
+        self.is_inherited = False
+        self.abandoned: list[Abandoned] = []  # left here by finalizers, which may call no driver
+        self._programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
+        _engines.add(self)
+
+    def allocate(self, device: Device, size: int, pool: Pool | None = None) -> Storage:
+        pool = pool or self.pool
+        try:
+            with self.lock:
+                return pool.take(device, size)
+        except MemoryError:
+            gc.collect()
+            for engine in list(_engines):  # several drivers may share one GPU's memory
+                engine._trim()
+        with self.lock:
+            self.trim()
+            return pool.take(device, size)
+
+    def program(self, shader: Shader) -> Program:
+        """Compiles the shader, unless a program with the same source is in use."""
+        from shoal.runtime.device.disk_cache import SHADERS
+
+        key = (shader.source, shader.group_size, shader.writable, shader.param_bytes, shader.subgroup_size)
+        with self.lock:
+            program = self._programs.get(key)
+            if program is None:
+                program = self.driver.compile(shader, SHADERS)
+                if shader.source:
+                    self._programs[key] = program
+            return program
+
+    def tidy(self) -> None:
+        """Releases what finalizers left. The caller holds the lock."""
+        while self.abandoned:
+            left = self.abandoned.pop()  # held, with all that it keeps, until it is released
+            left.release()
+            del left
+        self.pool.collect()
+        if self.cuda_pool:
+            self.cuda_pool.collect()
+
+    def trim(self) -> None:
+        """Frees every idle buffer. The caller holds the lock."""
+        self.tidy()
+        self.pool.trim()
+        if self.cuda_pool:
+            self.cuda_pool.trim()
+
+    def wait(self) -> None:
+        """Waits for the device, leaving kernels' errors for the next read-back. The caller holds the lock."""
+        if self.driver.target.kind != "sim":  # which is always done, and whose `synchronize` would raise them
+            self.driver.synchronize()
+
+    def _trim(self) -> None:
+        if self.is_inherited or not self.lock.acquire(timeout=_PATIENCE):
+            return
+        try:
+            self.trim()
+            with contextlib.suppress(ShoalError):
+                self.wait()
+        finally:
+            self.lock.release()
+
+
+class _Refusal:
+    """Stands in for a driver's lock in a forked child."""
+
+    def __enter__(self) -> NoReturn:
+        raise DeviceError(FORKED)
+
+    def __exit__(self, *error: object) -> None:
+        """Never reached."""
+
+
+def _after_fork() -> None:
+    for engine in list(_engines):
+        engine.lock, engine.is_inherited = _Refusal(), True
+        _inherited.append(engine)
+    if any(engine.driver.target.kind != "sim" for engine in _inherited):
+        _skip_exit_handlers()
+
+
+def _skip_exit_handlers() -> None:
+    """A driver's own exit handlers wait for threads that a forked child lacks. Python's still run."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):  # the last registered runs first, and is given the exit status
+        libc.on_exit(libc._exit, None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,84 @@
+"""Who launched a kernel, and so whose its errors are.
+
+A launch belongs to its thread. A call on host data depends on no earlier launch, so it is a caller of its own.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
+
+from shoal.dsl.arguments import LazyArray, StoredArray
+from shoal.runtime.device.pytorch import DYNAMO, untraced
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_ON_DEVICE = (StoredArray, LazyArray)
+_SEQUENCES = (tuple, list)
+
+
+class Caller:
+    """While it is in a call, it gets its own errors only, and nobody else gets them."""
+
+    __slots__ = ("heir", "is_in_call")
+
+    def __init__(self) -> None:
+        self.is_in_call = False
+        self.heir: Caller = self  # who has its errors: a call that has returned leaves them to its thread
+
+
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.caller = Caller()
+
+
+current = _Current()
+
+
+def run_as_call(is_on_host: bool, function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
+    """Runs the function as one call, unless it is part of another."""
+    thread = current.caller
+    if thread.is_in_call:
+        return function(*args, **named)
+    caller = Caller() if is_on_host else thread
+    try:
+        current.caller, caller.is_in_call = caller, True
+        return function(*args, **named)
+    finally:
+        current.caller, caller.heir, caller.is_in_call = thread, thread, False
+
+
+def library_call(function: _Function) -> _Function:
+    """Makes a public function one call, which raises no other caller's errors and which PyTorch does not trace."""
+    modules = sys.modules
+
+    @functools.wraps(function)
+    def call(*args: Any, **named: Any) -> Any:
+        if DYNAMO in modules:
+            return untraced(_run_library_call)(function, args, named)
+        caller = current.caller
+        if caller.is_in_call:
+            return function(*args, **named)
+        if not (args and isinstance(args[0], StoredArray)):
+            return _run_library_call(function, args, named)
+        try:  # what `run_as_call` would do, in the case where planning is short enough for its cost to show
+            caller.is_in_call = True
+            return function(*args, **named)
+        finally:
+            caller.is_in_call = False
+
+    return cast(_Function, call)
+
+
+def _run_library_call(function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    return run_as_call(not any_on_device((*args, *named.values())), function, *args, **named)
+
+
+def any_on_device(values: Iterable[Any]) -> bool:
+    """Whether there is an `Array` or a lazy view among the values, or in tuples and lists of them."""
+    for value in values:
+        if isinstance(value, _ON_DEVICE) or (isinstance(value, _SEQUENCES) and any_on_device(value)):
+            return True
+    return False

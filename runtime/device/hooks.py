@@ -1,0 +1,126 @@
+"""Whatever watches the commands of this thread or task: recordings and profiles."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import operator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, NamedTuple
+
+from shoal.backends.interface import Buffer, Command, Copy, Dispatch
+from shoal.runtime.device.scoped_settings import Block, open_values
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+
+    from shoal.backends.build import Build
+    from shoal.dsl.arguments import ArrayKind
+    from shoal.dsl.ir.nodes import Kernel, Memory
+    from shoal.runtime.array.arrays import Array
+    from shoal.runtime.device.api import Device
+    from shoal.runtime.device.memory_pool import Storage
+
+
+class Launch(NamedTuple):
+    """What was asked for, before it was lowered for a device: enough to build it for another."""
+
+    kernel: Kernel
+    group_size: tuple[int, ...] | None
+    shape: tuple[int, ...]  # in threads
+    storages: dict[Memory, Storage]
+    arrays: list[tuple[Memory, ArrayKind, tuple[int, ...]]]  # each with its words
+
+
+class Issued(NamedTuple):
+    """A command, with the storages of its buffers in order. A dispatch's report buffer is not among them."""
+
+    command: Command
+    storages: tuple[Storage, ...]
+    build: Build | None = None
+    launch: Launch | None = None  # the same for all its dispatches
+
+    def written(self) -> tuple[Storage, ...]:
+        if not self.build:
+            return self.storages[-1:]
+        return tuple(itertools.compress(self.storages, self.build.shader.writable))
+
+    def rebound(self) -> Issued:
+        """This, or if any of its storages now has another buffer, the same command on those."""
+        command, buffers = self.command, [storage.buffer for storage in self.storages]
+        old: Sequence[Buffer]
+        if isinstance(command, Dispatch):
+            old, command = command.buffers, command._replace(buffers=(*buffers, *command.buffers[len(buffers) :]))
+        elif isinstance(command, Copy):
+            old, command = (command.source, command.target), command._replace(source=buffers[0], target=buffers[1])
+        else:
+            old, command = (command.buffer,), command._replace(buffer=buffers[0])
+        return self if all(map(operator.is_, old, buffers)) else self._replace(command=command)
+
+
+class Observer:
+    is_recording = False
+    wants_times = False
+
+    def admit(self, device: Device) -> None:
+        """Raises if a command on this device can't be observed, before it runs."""
+
+    def vet(self, issued: Issued) -> None:
+        """Raises if this command must not run."""
+
+    def issued(self, device: Device, issued: Issued, clock: Callable[[], tuple[int, int]] | None) -> None:
+        """Called under the driver's lock. `clock` comes with dispatches, if any observer wants times."""
+
+    def allocated(self, storage: Storage, size: int) -> None:
+        """Called for each new array, whether or not the pool had a buffer for it."""
+
+    def discarded(self, array: Array) -> None:
+        """Called when the commands that follow are certain to replace all of an array, without regard to it."""
+
+
+# Empty whenever there is no observer, which makes it the quick test on hot paths.
+watching: ContextVar[tuple[Block[Observer], ...]] = ContextVar("shoal_observers", default=())
+
+
+def observers() -> list[Observer]:
+    return open_values(watching)
+
+
+def attach(observer: Observer) -> Block[Observer]:
+    """The observer watches until the block ends."""
+    return Block(watching, observer)
+
+
+@contextlib.contextmanager
+def watched_only_by(*chosen: Observer) -> Iterator[None]:
+    """Hides the block's commands from the present observers."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(watching.reset, watching.set(()))
+        for observer in chosen:
+            stack.callback(attach(observer).end)
+        yield
+
+
+def is_recording() -> bool:
+    return bool(watching.get()) and any(observer.is_recording for observer in observers())
+
+
+def refuse_while_recording(what: str) -> None:
+    if watching.get() and is_recording():
+        raise ValueError(f"{what} can't be recorded, as a replay never involves the host: do it outside record()")
+
+
+def issue(device: Device, issued: Issued) -> None:
+    """Runs a command and tells the observers. The caller holds the driver's lock."""
+    watchers, driver, command, clock = observers(), device._engine.driver, issued.command, None
+    for observer in watchers:
+        observer.admit(device)
+        observer.vet(issued)
+    if not isinstance(command, Dispatch):
+        (driver.copy if len(issued.storages) == 2 else driver.clear)(*command)
+    elif any(observer.wants_times for observer in watchers):
+        clock = driver.timed(command)
+    else:
+        command.program.launch(command.groups, command.buffers, command.params)
+    for observer in watchers:
+        observer.issued(device, issued, clock)

@@ -1,0 +1,123 @@
+"""Device memory, kept for reuse. Each buffer backs one `Storage` at a time, whole."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from shoal.backends.interface import BUFFER_ALIGNMENT, Buffer, Driver
+
+if TYPE_CHECKING:
+    from shoal.runtime.device.api import Device
+
+_LEAST_IDLE_BYTES = 64 << 20
+_MOST_IDLE_BUFFERS = 1024
+
+
+@functools.lru_cache(4096)
+def size_class(size: int) -> int:
+    """The size rounded up, by an eighth at most, so that buffers of similar sizes serve each other."""
+    step = max(BUFFER_ALIGNMENT, 1 << max(0, size.bit_length() - 4))
+    return -(-size // step) * step or BUFFER_ALIGNMENT
+
+
+class Storage:
+    """The buffer that an array and its views share."""
+
+    __slots__ = ("__weakref__", "_returns", "buffer", "device", "size")
+    buffer_to_write: Buffer  # `buffer`, as whatever writes to it asks for it
+    is_foreign = False  # the memory is another library's
+
+    def __init__(self, device: Device, buffer: Buffer, size: int, returns: list[tuple[int, Buffer]]) -> None:
+        self._returns = returns
+        self.device = device
+        self.buffer = buffer
+        self.size = size
+
+    def trade(self, other: Storage) -> None:
+        """Swaps buffers with a storage of the same size. Each buffer still goes back to its own pool."""
+        self.buffer, self._returns, other.buffer, other._returns = (
+            other.buffer,
+            other._returns,
+            self.buffer,
+            self._returns,
+        )
+
+    def mark_written(self) -> None:
+        """Tells the library that owns the memory, if any, that it is about to change."""
+
+    def __del__(self) -> None:
+        # This may run in any thread, under any lock, or in a forked child, so it calls no driver.
+        self._returns.append((self.size, self.buffer))
+
+
+# A second name for the slot costs a launch nothing, and lets foreign storages notice writes by overriding it.
+Storage.buffer_to_write = vars(Storage)["buffer"]
+
+
+class Pool:
+    """Keeps at most as many idle bytes as were ever in use at once. The caller holds the driver's lock.
+
+    Commands run in order, so a buffer can be handed out again while earlier commands on it are still queued.
+    """
+
+    def __init__(self, driver: Driver, allocate: Callable[[int], Buffer] | None = None) -> None:
+        self._driver = driver
+        self._allocate = allocate
+        self._returns: list[tuple[int, Buffer]] = []
+        self._idle: dict[int, list[Buffer]] = {}  # by size, least recently returned first
+        self._idle_count = 0
+        self._most_idle_bytes = _LEAST_IDLE_BYTES
+        self.idle_bytes = 0
+        self.used_bytes = 0
+
+    def take(self, device: Device, size: int) -> Storage:
+        returns = self._returns
+        if returns:
+            returned = returns.pop()
+            if returned[0] == size:  # the usual case in a loop, and it needs no accounting
+                self._driver.recycle(returned[1])
+                return Storage(device, returned[1], size, returns)
+            returns.append(returned)
+            self.collect()
+        if buffers := self._idle.get(size):
+            buffer = buffers.pop()
+            self._idle_count -= 1
+            self.idle_bytes -= size
+            self._driver.recycle(buffer)
+        else:
+            buffer = (self._allocate or self._driver.allocate)(size)
+        self.used_bytes += size
+        if self.used_bytes > self._most_idle_bytes:
+            self._most_idle_bytes = self.used_bytes
+        return Storage(device, buffer, size, self._returns)
+
+    def collect(self) -> None:
+        """Takes in the buffers of arrays that are gone."""
+        returns, idle = self._returns, self._idle
+        while returns:
+            size, buffer = returns.pop()
+            buffers = idle[size] = idle.pop(size, [])
+            buffers.append(buffer)
+            self._idle_count += 1
+            self.idle_bytes += size
+            self.used_bytes -= size
+        while self.idle_bytes > self._most_idle_bytes or self._idle_count > _MOST_IDLE_BUFFERS:
+            self._free_oldest()
+
+    def trim(self) -> None:
+        """Frees every idle buffer."""
+        self.collect()
+        while self._idle:
+            self._free_oldest()
+        self._most_idle_bytes = max(_LEAST_IDLE_BYTES, self.used_bytes)
+
+    def _free_oldest(self) -> None:
+        size, buffers = next(iter(self._idle.items()))
+        if not buffers:
+            del self._idle[size]
+            return
+        self._idle_count -= 1
+        self.idle_bytes -= size
+        self._driver.free(buffers.pop(0))

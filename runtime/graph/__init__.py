@@ -1,0 +1,1 @@
+"""Captured device commands: recording them for replay, and timing them."""

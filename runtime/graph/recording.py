@@ -1,0 +1,158 @@
+"""`record`: running commands once from Python, and then again at the least cost."""
+
+from __future__ import annotations
+
+import operator
+import os
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shoal.backends import interface
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.numpy_protocols import lazy_module
+from shoal.runtime.device.api import Device
+from shoal.runtime.device.context import Engine
+from shoal.runtime.device.hooks import Issued, Observer, attach, issue, watching
+from shoal.runtime.device.memory_pool import Storage
+from shoal.runtime.device.pytorch import graph_break
+
+
+class _Recorder(Observer):
+    is_recording = True
+
+    def __init__(self) -> None:
+        self.device: Device | None = None
+        self.commands: list[Issued] = []
+        self.fresh: set[Storage] = set()  # allocated in the block
+        self.discards: dict[int, list[Array]] = {}  # by the number of commands before them
+
+    def discarded(self, array: Array) -> None:
+        self.discards.setdefault(len(self.commands), []).append(array)
+
+    def allocated(self, storage: Storage, size: int) -> None:
+        self.fresh.add(storage)
+
+    def admit(self, device: Device) -> None:
+        if self.device not in (None, device):
+            raise ValueError(f"a recording is for one device, and this one has {self.device}, not {device}")
+
+    def issued(self, device: Device, issued: Issued, clock: Callable[[], tuple[int, int]] | None) -> None:
+        self.device = device
+        self.commands.append(issued)
+
+
+class Recording:
+    """The launches, copies and fills of a `with record()` block. It keeps their buffers for as long as it lives."""
+
+    def __init__(self) -> None:
+        self._recorder = _Recorder()
+        self._state = "new"
+        self._prepared: interface.Recording | None = None
+        self._may_report = False
+        self._foreign_outputs: set[Storage] = set()  # written by the commands, and owned by another library
+        self._moves = 0  # the engine's, when the commands were last checked
+        self._finalizer: Any = None
+
+    @property
+    def device(self) -> Device | None:
+        """None if nothing was recorded."""
+        return self._recorder.device
+
+    @property
+    def launches(self) -> int:
+        return sum(issued.build is not None for issued in self._recorder.commands)
+
+    @graph_break
+    def replay(self, times: int = 1) -> None:
+        """Queues the commands again, that many times, on what the arrays then hold."""
+        self._require_complete("replayed")
+        if (times := operator.index(times)) < 0:
+            raise ValueError(f"times can't be negative, as {times} is")
+        device = self._recorder.device
+        if device is None or self._prepared is None or not times:
+            return
+        with device._engine.lock:
+            if self._moves != device._engine.moves:
+                self._prepare(device._engine)
+            device._inbox.expect(self._may_report)
+            for storage in self._foreign_outputs:
+                storage.mark_written()
+            if not watching.get():
+                self._prepared.replay(times)
+                return
+            for _ in range(times):
+                for issued in self._recorder.commands:
+                    issue(device, issued)
+
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        inputs: Mapping[str, Array] | None = None,
+        outputs: Mapping[str, Array] | None = None,
+    ) -> None:
+        """Writes an ES module that replays this in a browser. It has to have been made on a `+portable` device.
+
+        The module's `run` takes the named `inputs` and gives the named `outputs`. Whatever else the commands read is
+        saved as it is now. An earlier export in the folder is replaced, and other files are left alone.
+        """
+        self._require_complete("exported")
+        recorder = self._recorder
+        if recorder.device is None:
+            raise ValueError("this recording can't be exported: it is empty")
+        steps = list(lazy_module("export.steps").steps_of(recorder.commands, recorder.discards))
+        lazy_module("export.bundle").export_steps(recorder.device, steps, recorder.fresh, folder, inputs, outputs)
+
+    def _require_complete(self, action: str) -> None:
+        if self._state != "complete":
+            reason = "its block raised an error" if self._state == "failed" else "its `with` block hasn't ended"
+            raise ValueError(f"this recording can't be {action}: {reason}")
+
+    def __enter__(self) -> Recording:
+        if self._state != "new":
+            raise ValueError("a recording is made once: call record() again for another")
+        self._state = "open"
+        self._block = attach(self._recorder)
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *details: Any) -> None:
+        self._block.end()
+        self._state = "failed"
+        device, commands = self._recorder.device, self._recorder.commands
+        if error:
+            commands.clear()
+            self._recorder.discards.clear()
+        self._recorder.fresh &= {storage for issued in commands for storage in issued.storages}
+        if error:
+            return
+        if device:
+            self._may_report = any(issued.build and issued.build.reports for issued in commands)
+            self._foreign_outputs = {s for issued in commands for s in issued.written() if s.is_foreign}
+            with device._engine.lock:
+                self._prepare(device._engine)
+        self._state = "complete"
+
+    def _prepare(self, engine: Engine) -> None:
+        """Prepares the commands, and does so again if an array has moved to another buffer since."""
+        commands = self._recorder.commands
+        current = [issued.rebound() for issued in commands]
+        if self._prepared is None or any(new is not old for new, old in zip(current, commands, strict=True)):
+            engine.tidy()
+            prepared = engine.driver.record([issued.command for issued in current])
+            if self._finalizer:
+                self._finalizer()
+            commands[:], self._prepared = current, prepared
+            self._finalizer = weakref.finalize(self, engine.abandoned.append, prepared)
+            self._finalizer.atexit = False
+        self._moves = engine.moves
+
+    def __repr__(self) -> str:
+        return f"<Recording of {self.launches} launches on {self.device or 'no device'}>"
+
+
+def record() -> Recording:
+    """`with record() as step:` runs and records this thread's launches, and `step.replay()` repeats them.
+
+    Scalars and captures are frozen, and array contents are live. A read-back or a host array raises `ValueError`.
+    """
+    return Recording()

@@ -1,0 +1,1 @@
+"""From `@kernel` to a launch: specialisations, their guards, the generated launcher and the autotuner."""

@@ -1,0 +1,70 @@
+"""A kernel's generated code, for reading."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from shoal.backends.build import build, grid_class
+from shoal.dsl.front.context import LaunchShapeError
+from shoal.dsl.front.entry import Compiled
+from shoal.dsl.ir.printer import print_kernel
+from shoal.dsl.target import Target
+from shoal.runtime.device.api import DeviceLike, device
+from shoal.runtime.jit.foreign_arguments import on_the_host
+from shoal.runtime.jit.grids import Grid, group_shape, threads_of
+from shoal.runtime.jit.specializations import Family
+
+if TYPE_CHECKING:
+    from shoal.runtime.jit.kernels import Kernel
+
+_PORTABLE = {
+    "wgsl": Target("wgsl", traits=frozenset({"typed_bindings", "weak_cas"})).portable(),
+    "opencl": Target("opencl", inline_param_bytes=128).portable(),
+    "glsl": Target("glsl", inline_param_bytes=128).portable(),
+    # The IR is printed before lowering, so no feature is relied on yet.
+    "ir": replace(
+        Target("ir").portable(), features=frozenset({"f64", "i64", "atomic_i64", "atomic_order", "atomic_seq_cst"})
+    ),
+}
+_ALIASES = {"webgpu": "wgsl", "vulkan": "glsl"}
+_TYPICAL_SHAPES = {1: (1 << 14,), 2: (128, 128), 3: (8, 32, 64)}  # small launches, whose code is the plainest
+
+
+def generate(kernel: Kernel, language: str, args: tuple[Any, ...], where: DeviceLike, grid: Grid | None) -> str:
+    target, args = _target(language, where), on_the_host(args)
+    family = Family(kernel._function.__code__, kernel._family.settings)  # a new one, so that launches leave no mark
+    if grid:
+        compiled = family.compile(kernel._function, args, target, len(grid) - 1, grid[0] != "threads")
+    else:
+        compiled = _compile_any_rank(family, kernel, args, target)
+    if language == "ir":
+        return print_kernel(compiled.kernel)
+    rank = len(compiled.kernel.axes)
+    shape = threads_of(grid or ("cover", *_TYPICAL_SHAPES[rank]), compiled.kernel)
+    shapes = grid_class(tuple(max(1, size) for size in shape), target)
+    return build(compiled.kernel, target, shapes, group_shape(family.settings.group_size, rank)).shader.source
+
+
+def _target(language: str, where: DeviceLike) -> Target:
+    language = _ALIASES.get(language, language)
+    if language not in _PORTABLE:
+        raise ValueError(f"the source's language is one of {', '.join(map(repr, _PORTABLE))}, not {language!r}")
+    if where is None:
+        return _PORTABLE[language]
+    chosen = device(where)
+    if language not in ("ir", chosen._target.language):
+        raise ValueError(f"{chosen} runs {chosen._target.language!r}, not {language!r}")
+    return chosen._target
+
+
+def _compile_any_rank(family: Family, kernel: Kernel, args: tuple[Any, ...], target: Target) -> Compiled:
+    """Compiles for the fewest axes that the kernel accepts."""
+    group_size = family.settings.group_size
+    errors = []
+    for rank in [len(group_size)] if isinstance(group_size, tuple) else [1, 2, 3]:
+        try:
+            return family.compile(kernel._function, args, target, rank, False)
+        except LaunchShapeError as error:
+            errors.append(error)
+    raise errors[-1]

@@ -1,0 +1,200 @@
+"""`@kernel`, and the forms of launch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from sys import modules
+from types import FunctionType, MethodType
+from typing import Any, NoReturn, overload
+
+from shoal.dsl.front.source import keep_source
+from shoal.runtime.device.api import DeviceLike
+from shoal.runtime.device.pytorch import DYNAMO, untraced
+from shoal.runtime.jit.argument_binding import binder, plain_arity
+from shoal.runtime.jit.grids import MOST_THREADS, Grid, as_grid, as_group_size
+from shoal.runtime.jit.specializations import Settings, Shelf, family_of
+
+GroupSize = int | tuple[int, ...] | None
+
+_KEEP: Any = object()
+
+
+class Kernel:
+    """A function that runs once in each thread of a launch: `k[n](...)`, `k.groups[g](...)` or `k.cover[n](...)`."""
+
+    __name__: str
+    __qualname__: str
+    _leading: tuple[Any, ...]  # the object that a method is bound to
+
+    def __init__(
+        self, function: Callable[..., Any], group_size: GroupSize = None, checked: bool = True, fast_math: bool = False
+    ) -> None:
+        leading: tuple[Any, ...] = ()
+        if isinstance(function, Kernel):
+            leading, function = function._leading, function._function
+        elif isinstance(function, MethodType):
+            leading, function = (function.__self__,), function.__func__
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"@kernel takes a Python function, not {function!r}; its options go by keyword")
+        functools.update_wrapper(self, function, updated=())
+        self._function: FunctionType = function
+        self._leading = leading
+        self._arity = -1 if leading else plain_arity(function.__code__)
+        self._family = family_of(function.__code__, Settings(as_group_size(group_size), bool(checked), bool(fast_math)))
+        self._one_axis = self._family.exact[1]
+        self._binder: Any = None
+        self._variants: dict[tuple[Any, ...], Kernel] = {}
+        keep_source(function)
+
+    def __getitem__(self, threads: int | tuple[int, ...]) -> Launch:
+        """A launch of exactly this many threads, on up to three axes."""
+        if type(threads) is int and 0 <= threads <= MOST_THREADS:
+            return Launch(self, self._one_axis, ("threads", threads))
+        grid = as_grid("threads", threads)
+        return Launch(self, self._family.exact[len(grid) - 1], grid)
+
+    @property
+    def groups(self) -> _WholeGroups:
+        """`k.groups[g]` launches that many whole groups."""
+        return _WholeGroups(self, "groups")
+
+    @property
+    def cover(self) -> _WholeGroups:
+        """`k.cover[n]` launches enough whole groups to cover that many threads."""
+        return _WholeGroups(self, "cover")
+
+    def options(self, *, group_size: GroupSize = _KEEP, checked: bool = _KEEP, fast_math: bool = _KEEP) -> Kernel:
+        """This kernel, with the given options changed."""
+        changes = (tuple(group_size) if isinstance(group_size, list) else group_size, checked, fast_math)
+        if changes not in self._variants:
+            settings: Any = [
+                old if new is _KEEP else new for old, new in zip(self._family.settings, changes, strict=True)
+            ]
+            self._variants[changes] = Kernel(self, *settings)
+        return self._variants[changes]
+
+    def source(self, target: str, /, *args: Any, device: DeviceLike = None, **named: Any) -> str:
+        """The code generated for these arguments, as "wgsl", "opencl", "glsl" or "ir".
+
+        It is the portable form, which needs no driver, unless a `device` is given.
+        """
+        from shoal.runtime.jit.generated_source import generate
+
+        return generate(self, target, self._bind(args, named), device, None)
+
+    def __call__(self, *args: Any, **named: Any) -> NoReturn:
+        name = self.__name__
+        raise TypeError(f"{name} is a kernel: say how many threads run it, as in {name}[n](...)")
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a kernel is not iterable")
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Kernel:
+        """A kernel that is defined in a class is a method."""
+        scope = self.__qualname__.rpartition(".")[0]
+        if instance is None or self._leading or not scope or scope.endswith("<locals>"):
+            return self
+        return Kernel(MethodType(self._function, instance), *self._family.settings)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from shoal.runtime.serialization.formats import reduce_kernel
+
+        return reduce_kernel(self)
+
+    def __copy__(self) -> Kernel:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__qualname__}>"
+
+    def _bind(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        """A value for each parameter, in the order of the code's variables."""
+        bind, function = self._binder, self._function
+        if (
+            not bind
+            or bind.__defaults__ is not function.__defaults__
+            or bind.__kwdefaults__ is not function.__kwdefaults__
+        ):
+            bind = self._binder = binder(function)
+        bound: tuple[Any, ...] = bind(*self._leading, *args, **named)
+        return bound
+
+
+class Launch:
+    """A kernel with the shape of its launch. Calling it with the kernel's arguments runs it."""
+
+    __slots__ = ("_grid", "_kernel", "_shelf")
+
+    def __init__(self, kernel: Kernel, shelf: Shelf, grid: Grid) -> None:
+        self._kernel = kernel
+        self._shelf = shelf
+        self._grid = grid
+
+    def __call__(self, /, *args: Any, **named: Any) -> None:
+        kernel = self._kernel
+        if named or len(args) != kernel._arity:
+            args = kernel._bind(args, named)
+        if DYNAMO in modules:
+            untraced(Shelf.search)(self._shelf, kernel._function, args, self._grid)
+            return
+        latest = self._shelf.plans[0]
+        if not latest(kernel._function, args, self._grid):
+            self._shelf.search(kernel._function, args, self._grid, latest)
+
+    def source(self, target: str, /, *args: Any, device: DeviceLike = None, **named: Any) -> str:
+        """As `Kernel.source`, for exactly this launch."""
+        from shoal.runtime.jit.generated_source import generate
+
+        return generate(self._kernel, target, self._kernel._bind(args, named), device, self._grid)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return launch_of, (self._kernel, self._grid)
+
+    def __repr__(self) -> str:
+        form, *sizes = self._grid
+        return f"{self._kernel.__name__}{'' if form == 'threads' else '.' + form}{sizes}"
+
+
+class _WholeGroups:
+    __slots__ = ("_form", "_kernel")
+
+    def __init__(self, kernel: Kernel, form: str) -> None:
+        self._kernel = kernel
+        self._form = form
+
+    def __getitem__(self, sizes: int | tuple[int, ...]) -> Launch:
+        is_plain = type(sizes) is int and 0 <= sizes <= MOST_THREADS
+        grid = (self._form, sizes) if is_plain else as_grid(self._form, sizes)
+        return Launch(self._kernel, self._kernel._family.whole[len(grid) - 1], grid)
+
+
+def launch_of(kernel: Kernel, grid: Grid) -> Launch:
+    family = kernel._family
+    return Launch(kernel, (family.exact if grid[0] == "threads" else family.whole)[len(grid) - 1], grid)
+
+
+@overload
+def kernel(
+    function: Callable[..., Any], /, *, group_size: GroupSize = None, checked: bool = True, fast_math: bool = False
+) -> Kernel: ...
+@overload
+def kernel(
+    *, group_size: GroupSize = None, checked: bool = True, fast_math: bool = False
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    group_size: GroupSize = None,
+    checked: bool = True,
+    fast_math: bool = False,
+) -> Any:
+    """Makes a function a kernel.
+
+    `group_size` is the threads in each group, for each axis or for the last. `checked=False` drops index checks and
+    `assert`. `fast_math=True` uses the hardware's own floating-point functions, whatever their error.
+    """
+    if function is None:
+        return functools.partial(Kernel, group_size=as_group_size(group_size), checked=checked, fast_math=fast_math)
+    return Kernel(function, group_size, checked, fast_math)

@@ -1,0 +1,216 @@
+"""The specialisations of a kernel. Functions that share their code, such as closures, share these too."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from shoal.dsl.arguments import LazyArray, StoredArray
+from shoal.dsl.diagnostics import CompileError, Span
+from shoal.dsl.target import Target
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.interop.external_memory import host_region
+from shoal.runtime.device.api import Device, device
+from shoal.runtime.device.memory_pool import Storage
+from shoal.runtime.jit.grids import Grid, group_shape
+
+if TYPE_CHECKING:
+    from shoal.dsl.front.entry import Compiled
+    from shoal.dsl.front.guard_trace import History
+
+_MOST_PLANS = 512
+_MOST_FAMILIES = 2048
+
+_compiling = threading.RLock()
+
+
+class Settings(NamedTuple):
+    group_size: int | tuple[int, ...] | None = None
+    checked: bool = True
+    fast_math: bool = False
+
+
+class Shelf:
+    """The plans for one rank and form of launch, most recently used first.
+
+    `plans` is replaced and never changed, so that threads can search it without a lock.
+    """
+
+    __slots__ = ("additions", "family", "plans", "rank", "whole_groups")
+
+    def __init__(self, family: Family, rank: int, whole_groups: bool) -> None:
+        self.family, self.rank, self.whole_groups = family, rank, whole_groups
+        self.plans: tuple[Callable[..., bool | None], ...] = (_never,)
+        self.additions = 0
+
+    def search(self, function: FunctionType, args: tuple[Any, ...], grid: Grid, tried: object = None) -> None:
+        """Launches through any plan that applies, or through a new one."""
+        while True:
+            additions = self.additions
+            for plan in self.plans:
+                if plan is not tried and plan(function, args, grid):
+                    self._promote(plan)
+                    return
+            if self._launched_with_foreign(function, args, grid):
+                return
+            with _compiling:
+                if additions == self.additions:  # else another thread may just have compiled this
+                    plan = self._compile(function, args)
+                    self.plans = (plan, *self.plans[:_MOST_PLANS])
+                    self.additions += 1
+                    break
+        if not plan(function, args, grid):
+            raise CompileError(
+                f"something that {function.__name__} reads is different each time that it is read",
+                Span(function.__code__.co_filename, function.__code__.co_firstlineno),
+                "read it once on the host, and pass it as an argument",
+            )
+
+    def _launched_with_foreign(self, function: FunctionType, args: tuple[Any, ...], grid: Grid) -> bool:
+        """No plan takes other libraries' arrays, so they are looked for only once all plans have declined."""
+        from shoal.dsl.front.sizes import bounded_tuple
+        from shoal.runtime.jit.foreign_arguments import foreign_tensors, launch_with
+
+        bounded_tuple(args, f"what {function.__name__} is passed")  # this is the first search through nested tuples
+        if tensors := foreign_tensors(function, args):
+            launch_with(
+                lambda arrays: self.search(function, arrays, grid), args, tensors, _likely_device(function, args)
+            )
+        return bool(tensors)
+
+    def _promote(self, plan: Callable[..., bool | None]) -> None:
+        if _compiling.acquire(blocking=False):
+            try:
+                plans = self.plans
+                if plan in plans:
+                    place = plans.index(plan)
+                    self.plans = (plan, *plans[:place], *plans[place + 1 :])
+            finally:
+                _compiling.release()
+
+    def _compile(self, function: FunctionType, args: tuple[Any, ...]) -> Callable[..., bool | None]:
+        from shoal.runtime.jit.launcher import make_plan
+
+        compiled, where = self.family.compile_for_arrays(function, args, self.rank, self.whole_groups)
+        return make_plan(
+            compiled, where, group_shape(self.family.settings.group_size, self.rank), _joins_shared(function)
+        )
+
+
+class Family:
+    def __init__(self, code: CodeType, settings: Settings) -> None:
+        self.code = code  # held so that its id stays its own
+        self.settings = settings
+        self.compilations = 0
+        self._history: History | None = None
+        self.exact = {rank: Shelf(self, rank, False) for rank in (1, 2, 3)}
+        self.whole = {rank: Shelf(self, rank, True) for rank in (1, 2, 3)}
+
+    def compile_for_arrays(
+        self, function: FunctionType, args: tuple[Any, ...], rank: int, whole_groups: bool
+    ) -> tuple[Compiled, Device]:
+        """Compiles for the device of the arrays that the kernel reaches, or else for the default."""
+        guess = _likely_device(function, args)
+        compiled = self.compile(function, args, guess._target, rank, whole_groups)
+        where = common_device(devices_in([use.given for use in compiled.trace.arrays])) or device()
+        if where is not guess:
+            compiled = self.compile(function, args, where._target, rank, whole_groups)
+        given = [use.given for use in compiled.trace.arrays]
+        storages = [array._storage for array in given if isinstance(array, Array)]
+        if len(storages) < len(given) and _joins_shared(function) and any(map(host_region, storages)):
+            compiled = self.compile(function, args, where._target, rank, whole_groups, storages)
+        return compiled, where
+
+    def compile(
+        self,
+        function: FunctionType,
+        args: tuple[Any, ...],
+        target: Target,
+        rank: int,
+        whole_groups: bool,
+        beside: Sequence[Storage] = (),
+    ) -> Compiled:
+        from shoal.dsl.front.entry import Options, compile_kernel
+        from shoal.dsl.front.guard_trace import History
+        from shoal.runtime.jit.host_arrays import stage
+
+        group_size, checked, fast_math = self.settings
+        options = Options(group_shape(group_size, rank), checked, fast_math)
+        lay_out = functools.partial(stage, beside=beside)
+        with _compiling:
+            self._history = self._history or History()
+            self.compilations += 1
+            return compile_kernel(
+                function, args, target, options, rank, self._history, lay_out, whole_groups=whole_groups
+            )
+
+
+@functools.lru_cache(_MOST_FAMILIES)
+def _family(identity: int, code: CodeType, settings: Settings) -> Family:
+    return Family(code, settings)
+
+
+def family_of(code: CodeType, settings: Settings) -> Family:
+    """Equal code objects can come from different files, so identity is part of the key."""
+    return _family(id(code), code, settings)
+
+
+def _joins_shared(function: FunctionType) -> bool:
+    """Whether a NumPy array and an `Array` in the same memory are one buffer to this kernel.
+
+    The library's kernels get a copy instead, as they promise to read all their inputs before they write.
+    """
+    return not str(function.__module__).startswith("shoal.")
+
+
+def _likely_device(function: FunctionType, args: tuple[Any, ...]) -> Device:
+    return common_device(devices_in(args)) or common_device(devices_in(captures(function))) or device()
+
+
+def captures(function: FunctionType) -> list[Any]:
+    """The one array, if any, that the function most plainly captures: a guess at where it will run."""
+    values = [function.__globals__.get(name) for name in function.__code__.co_names]
+    for cell in function.__closure__ or ():
+        try:
+            values.insert(0, cell.cell_contents)
+        except ValueError:
+            continue
+    return [value for value in values if isinstance(value, StoredArray)][:1]
+
+
+def devices_in(values: Iterable[Any]) -> Iterator[Device]:
+    """The devices of the arrays and lazy views among the values, and in tuples of them."""
+    for value in values:
+        if isinstance(value, StoredArray):
+            if isinstance(value._storage, Storage):
+                yield value._storage.device
+        elif isinstance(value, tuple):
+            yield from devices_in(value)
+        elif isinstance(value, LazyArray) and isinstance(own := getattr(value, "device", None), Device):
+            yield own
+
+
+def common_device(found: Iterable[Device]) -> Device | None:
+    first = None
+    for other in found:
+        first = first or other
+        if other is not first:
+            raise ValueError(f"the arrays are on two devices, {first} and {other}: move one with .to(device)")
+    return first
+
+
+def _never(function: FunctionType, args: tuple[Any, ...], grid: Grid) -> None:
+    """The plan of an empty shelf."""
+
+
+def _after_fork() -> None:
+    global _compiling
+    _compiling = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

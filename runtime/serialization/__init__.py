@@ -1,0 +1,1 @@
+"""Pickling of arrays, kernels and the functions that kernels call."""

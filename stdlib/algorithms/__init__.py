@@ -1,0 +1,1 @@
+"""The device-wide algorithms, one in each folder."""

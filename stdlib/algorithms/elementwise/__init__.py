@@ -1,0 +1,1 @@
+"""Creating arrays, assigning to them, their operators and ufuncs, and `@elementwise`."""

@@ -1,0 +1,186 @@
+"""Operators and NumPy's ufuncs on arrays. Each is the kernel language's own, applied to every element."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.arguments import LazyArray
+from shoal.dsl.builtins import mathematics  # noqa: F401 (it registers the ufuncs that kernels know)
+from shoal.dsl.builtins.registry import find_builtin
+from shoal.dsl.diagnostics import CompileError, NegativePowerError
+from shoal.dsl.scalars import BOOL, F64, I32, U32, Scalar
+from shoal.dsl.types import ValueType, type_of_host
+from shoal.runtime.array.arrays import Array, allocate
+from shoal.runtime.array.dtypes import requested_type, scalars_in
+from shoal.runtime.array.interop.foreign_arrays import is_foreign
+from shoal.runtime.array.layout import contiguous
+from shoal.runtime.array.numpy_protocols import ON_THE_HOST
+from shoal.runtime.jit.specializations import common_device, devices_in
+from shoal.stdlib.algorithms.elementwise.broadcast_map import as_operand, flattened, map_elements
+from shoal.stdlib.algorithms.elementwise.creation import asarray
+from shoal.stdlib.algorithms.elementwise.mask_arithmetic import LOGICAL_IN_NUMPY, on_masks
+from shoal.stdlib.algorithms.elementwise.python_numbers import comparable, is_literal_sequence, meeting
+from shoal.stdlib.algorithms.elementwise.ufuncs import apply
+
+_OPERANDS = (Array, int, float, np.generic, np.ndarray, LazyArray, list, tuple)
+_NEED_TO_FIT = {
+    *(operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, divmod),
+    *(operator.and_, operator.or_, operator.xor, np.minimum, np.maximum),
+}
+_AS_OPERATORS: dict[np.ufunc, Callable[..., Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.divmod: divmod,
+    np.power: operator.pow,
+    np.bitwise_and: operator.and_,
+    np.bitwise_or: operator.or_,
+    np.bitwise_xor: operator.xor,
+    np.left_shift: operator.lshift,
+    np.right_shift: operator.rshift,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.negative: operator.neg,
+    np.positive: operator.pos,
+    np.absolute: abs,
+    np.invert: operator.invert,
+}
+_COMPARISONS = {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
+_SHIFTS = {operator.lshift, operator.rshift}
+_plain_results: dict[tuple[Any, ...], ValueType] = {}  # the types of plain cases that have gone the long way once
+
+
+class NumberOverflowError(CompileError, OverflowError):
+    """A kernel would raise the first of these, and NumPy the second."""
+
+
+class OperandError(CompileError, TypeError):
+    """The elements don't support the operation. A kernel would raise the first of these, and NumPy the second."""
+
+
+def _square(value: Any) -> Any:
+    return value**2
+
+
+def operate(function: Callable[..., Any], *operands: Any, out: Any = None, name: str = "") -> Any:
+    """`function` is one whose meaning never changes. Errors call it `name`, if that is given."""
+    name = name or function.__name__
+    if function in LOGICAL_IN_NUMPY:
+        function = on_masks(function, operands, out)
+    if len(operands) == 2:
+        left, right = operands
+        if type(right) is int:
+            if function is operator.pow and right == 2:
+                function, operands = _square, (left,)
+            elif function in _NEED_TO_FIT:
+                require_fit(right, left)
+        elif type(left) is int and function in _NEED_TO_FIT:
+            require_fit(left, right)
+        elif type(left) is int and function in _SHIFTS:  # whose result has the left operand's type
+            operands = (meeting(left, right), right)
+    model, key = _plain_case(function, operands, out)
+    try:
+        if model is not None and (element := _plain_results.get(key)):
+            return _map_plainly(function, operands, out, model, element)
+        if not all(isinstance(x, _OPERANDS) or is_foreign(x) or type_of_host(x) for x in operands):
+            return NotImplemented
+        result = apply(function, _with_all_digits(function, operands, out), out)
+    except NegativePowerError as error:
+        raise NegativePowerError(error.message, None, error.hint) from None  # its position is in Shoal's own code
+    except CompileError as error:
+        subject = f"{name} of {' and '.join(map(_described, operands))}"
+        raise OperandError(f"{subject}: {error.message}", None, error.hint) from None
+    if model is not None and type(result) is Array:
+        _plain_results[key] = result._layout.element
+    return result
+
+
+def _with_all_digits(function: Any, operands: Sequence[Any], out: Any) -> Sequence[Any]:
+    """Widens Python's data where a 64-bit type is in store for it, and yet is that of no operand."""
+    if (function in _COMPARISONS or function is operator.truediv) and any(map(is_literal_sequence, operands)):
+        left, right = (list(operand) if isinstance(operand, tuple) else operand for operand in operands)
+        if function is not operator.truediv or scalars_in(operands) != {U32}:
+            return comparable(left, right)
+    if out is not None and F64 in scalars_in([out]) and not any(scalar.is_float for scalar in scalars_in(operands)):
+        return [np.float64(operand) if type(operand) is float else operand for operand in operands]
+    return operands
+
+
+def _plain_case(function: Any, operands: Sequence[Any], out: Any) -> tuple[Array | None, tuple[Any, ...]]:
+    """For Python numbers and contiguous arrays of one shape: the first array, and what decides the result's type."""
+    model, key = None, [function, out is None]
+    for operand in operands:
+        kind = type(operand)
+        if kind is Array:
+            if model is None:
+                model = operand
+                key.append(operand._storage.device._target.features)
+            is_entangled = out is not None and operand is not out and operand._storage is model._storage
+            if operand._kind.layout != "contiguous" or operand._layout.shape != model._layout.shape or is_entangled:
+                return None, ()
+            key.append(operand._layout.element)
+        elif kind is int or kind is float or kind is bool:
+            key.append(kind)
+        else:
+            return None, ()
+    return model if out is None or out is model else None, tuple(key)
+
+
+def _map_plainly(function: Any, operands: Sequence[Any], out: Any, model: Array, element: ValueType) -> Any:
+    layout = model._layout
+    result = allocate(model._storage.device, contiguous(element, layout.shape)) if out is None else out
+    if len(layout.shape) == 1:
+        map_elements[layout.size](function, result, *map(as_operand, operands))
+    else:
+        inputs = [flattened(operand) if type(operand) is Array else as_operand(operand) for operand in operands]
+        map_elements[layout.size](function, flattened(result), *inputs)
+    return result
+
+
+def call_ufunc(ufunc: np.ufunc, inputs: Sequence[Any], named: dict[str, Any]) -> Any:
+    out, dtype = named.pop("out", None), named.pop("dtype", None)
+    if not find_builtin(ufunc):
+        raise _unknown(ufunc.__name__)
+    if named:
+        raise TypeError(f"on an Array, {ufunc.__name__} works by element, and takes no keywords but out and dtype")
+    function = _AS_OPERATORS.get(ufunc, ufunc)
+    if dtype is not None:
+        element = requested_type(dtype, *inputs)
+        # As in NumPy, `dtype` is the result's type, which for a predicate says nothing of its operands.
+        if not (element is BOOL and all(signature.endswith(("?", "O")) for signature in ufunc.types)):
+            device = common_device(devices_in([*inputs, out]))
+            inputs = [asarray(value, element, device=device) for value in inputs]
+        if element is BOOL and ufunc is np.add:
+            function = operator.or_
+    return operate(function, *inputs, out=out[0] if out and len(out) == 1 else out, name=ufunc.__name__)
+
+
+def _unknown(name: str) -> OperandError:
+    """For a ufunc that kernels lack. It may be another library's, and have a twin in `math`."""
+    hint = ON_THE_HOST
+    if find_builtin(getattr(math, name, None)):
+        hint = f"shoal.elementwise(math.{name})(a) computes it on the device; or {hint}"
+    return OperandError(f"Shoal has no implementation of the ufunc {name}", None, hint)
+
+
+def require_fit(number: Any, array: Any) -> None:
+    if type(number) is int and isinstance(array, Array) and isinstance(element := array._layout.element, Scalar):
+        element = I32 if element.kind == "b" else element
+        if element.is_int and not element.lowest <= number <= element.highest:
+            raise NumberOverflowError(f"{number} doesn't fit in {element}", None, "widen the array with astype first")
+
+
+def _described(operand: Any) -> str:
+    return f"an array of {operand._layout.element}" if isinstance(operand, Array) else type(operand).__name__

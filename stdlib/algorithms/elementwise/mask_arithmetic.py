@@ -1,0 +1,52 @@
+"""Arithmetic on masks. A kernel counts with truth values, as Python does, where NumPy's operators are logical."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from shoal.dsl.scalars import BOOL
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.dtypes import exact_array, is_python_data, scalars_in
+
+LOGICAL_IN_NUMPY = {operator.add, operator.mul, abs}
+
+
+def on_masks(function: Callable[..., Any], operands: Sequence[Any], out: Any) -> Callable[..., Any]:
+    """What one of `LOGICAL_IN_NUMPY` means for these operands."""
+    if not all(map(_is_mask, operands)):
+        return function
+    if function is operator.mul:
+        return operator.and_
+    if function is abs:
+        return unchanged
+    if scalars_in([out]) != {BOOL}:
+        warnings.warn(
+            "mask + mask counts, and gives i32, where NumPy would give mask | mask: "
+            "write a | b for that, or a.astype(i32) + b to count",
+            stacklevel=_frames_in_shoal() + 1,
+        )
+    return function
+
+
+def unchanged(value: Any) -> Any:
+    return value
+
+
+def _is_mask(operand: Any) -> bool:
+    if type(operand) is Array:
+        return operand._layout.element is BOOL or operand._layout.element.dtype.base.kind == "b"
+    if is_python_data(operand):
+        return exact_array(operand)[0].dtype.kind == "b"
+    return scalars_in([operand]) == {BOOL}
+
+
+def _frames_in_shoal() -> int:
+    """How many calls, from this function's caller outwards, are Shoal's own."""
+    frame, count = inspect.currentframe(), -1
+    while frame and frame.f_globals.get("__name__", "").startswith("shoal."):
+        frame, count = frame.f_back, count + 1
+    return count

@@ -1,0 +1,122 @@
+"""Python's numbers, and lists of them, on their way to a 64-bit type.
+
+On their own they are stored as `i32` or `f32`. Where they meet 64-bit data that would lose digits, so a function first
+passes them through here, and gets NumPy data of the wider type. Anything else comes back as it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from shoal.dsl.arguments import LazyArray
+from shoal.dsl.scalars import F64, I32, I64, U32, U64, Scalar
+from shoal.dsl.types import Aggregate, find_type
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.dtypes import exact_array, is_python_data, scalars_in, to_host_array
+from shoal.runtime.device.api import device as default_device
+from shoal.runtime.jit.specializations import common_device, devices_in
+
+
+class LiteralView(LazyArray):
+    """A lazy view that is made from Python floats alone, and has kept all their digits."""
+
+    def _as_f64(self) -> LazyArray:
+        raise NotImplementedError
+
+
+def meeting(data: Any, *others: Any) -> Any:
+    """`data` as an operand beside `others`, which are arrays, typed values or types. Ints stay integers if they can."""
+    if _is_columns(data):
+        return tuple([meeting(item, *[_column(other, k) for other in others]) for k, item in enumerate(data)])
+    if not _has_no_type(data) or not (wide := scalars_in(others) & {F64, I64, U64}):
+        return data
+    if isinstance(data, LiteralView):
+        return data._as_f64() if F64 in wide else data
+    try:
+        numbers, extremes = exact_array(data)
+    except ValueError:  # it is ragged, which the upload reports under the argument's name
+        return data
+    if extremes is None:
+        return numbers[()] if F64 in wide and numbers.dtype.kind == "f" else data
+    choices = (I32, I64, U64) if wide == {F64} else (I64, U64) if I64 in wide else (U64, I64)
+    for scalar in choices:
+        if scalar.lowest <= extremes[0] and extremes[1] <= scalar.highest:
+            return data if scalar is I32 else numbers.astype(scalar.dtype)[()]
+    if F64 in wide:
+        return numbers.astype(F64.dtype)[()]
+    raise OverflowError(f"integers from {extremes[0]} to {extremes[1]} fit in neither i64 nor u64")
+
+
+def together(operands: Sequence[Any], *others: Any) -> list[Any]:
+    """The operands, each meeting the rest and `others`."""
+    return [operand if type(operand) is Array else meeting(operand, *operands, *others) for operand in operands]
+
+
+def as_arguments(data: Any, *others: Any) -> Any:
+    """For a function that takes the columns of `data` as its arguments, so that those meet each other too."""
+    if _is_columns(data):
+        return tuple(together(data, *scalars_in((data, *others))))
+    return meeting(data, *others)
+
+
+def comparable(a: Any, b: Any) -> list[Any]:
+    """Two operands of a comparison. That is exact for integers, so Python's data may be wider than the other side."""
+    if not _has_no_type(a) and not _has_no_type(b):
+        return together((a, b))
+    met, wider = scalars_in((a, b)), []
+    if U32 in met:
+        wider.append(I64)
+    if met & {I64, U64} and "f64" in (common_device(devices_in((a, b))) or default_device()).features:
+        wider.append(F64)
+    return together((a, b), *wider)
+
+
+def bound_for(data: Any, dtype: Any) -> Any:
+    """`data` that is about to be converted to `dtype`, which may be None."""
+    if _is_columns(data):
+        return tuple([bound_for(item, _column(dtype, k)) for k, item in enumerate(data)])
+    if not _has_no_type(data) or len(scalars := scalars_in([dtype])) != 1 or (scalar := scalars.pop()).bits < 64:
+        return data
+    if isinstance(data, LiteralView):
+        return data._as_f64() if scalar is F64 else data
+    return _stored_as(data, scalar)
+
+
+def is_literal_sequence(data: Any) -> bool:
+    """Whether this has several numbers and no type of its own. A lone number stays weak in a kernel instead."""
+    return _has_no_type(data) and not isinstance(data, int | float)
+
+
+def has_literal_sequences(data: Any) -> bool:
+    """Whether `data` is one, or has one among its columns."""
+    return any(map(has_literal_sequences, data)) if _is_columns(data) else is_literal_sequence(data)
+
+
+def _stored_as(data: Any, scalar: Scalar) -> Any:
+    """As a cast converts it: integers wrap, and floats saturate."""
+    try:
+        numbers, _ = exact_array(data)
+    except ValueError:
+        return data
+    return to_host_array(data if numbers.dtype.kind == "O" else numbers, scalar)[0]
+
+
+def _has_no_type(data: Any) -> bool:
+    return type(data) is not Array and (isinstance(data, LiteralView) or is_python_data(data))
+
+
+def _is_columns(data: Any) -> bool:
+    """The library reads a tuple of sequences as one sequence of tuples."""
+    return type(data) is tuple and not any(isinstance(item, int | float) for item in data)
+
+
+def _column(other: Any, k: int) -> Any:
+    """What column `k` meets in `other`."""
+    items = other
+    if not isinstance(other, tuple):
+        element = find_type(getattr(other, "dtype", other))
+        if not isinstance(element, Aggregate) or element.kind != "tuple":
+            return other
+        items = element.items
+    return items[k] if k < len(items) else None

@@ -1,0 +1,205 @@
+"""`@elementwise`: a broadcasting function of arrays, from a function of their elements."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.arguments import LazyArray
+from shoal.dsl.front.from_text import from_source
+from shoal.dsl.front.source import keep_source
+from shoal.dsl.scalars import F64, Scalar
+from shoal.dsl.types import Aggregate, ValueType, leaves, type_of_host
+from shoal.runtime.array.arrays import Array, allocate
+from shoal.runtime.array.dtypes import element_type, scalars_in
+from shoal.runtime.array.interop.foreign_arrays import is_foreign
+from shoal.runtime.array.layout import Shape, contiguous
+from shoal.runtime.array.output_overlap import require_apart
+from shoal.runtime.device.api import Device
+from shoal.runtime.device.api import device as default_device
+from shoal.runtime.device.error_ownership import library_call
+from shoal.runtime.jit.result_types import result_type
+from shoal.runtime.jit.specializations import captures, common_device, devices_in
+from shoal.stdlib.algorithms.elementwise.assignment import assign
+from shoal.stdlib.algorithms.elementwise.broadcast_map import as_operand, is_weak, launch_over, map_into
+from shoal.stdlib.algorithms.elementwise.creation import asarray, is_cuda_tensor
+from shoal.stdlib.algorithms.elementwise.python_numbers import is_literal_sequence, meeting
+
+__all__ = ["Elementwise", "apply", "assign", "elementwise", "map_into"]
+
+
+class Elementwise:
+    """Calls a scalar function at each position of its broadcast arguments, in one kernel."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"@elementwise takes a function, not {function!r}")
+        functools.update_wrapper(self, function, updated=())
+        self._function: Callable[..., Any] = function._function if isinstance(function, Elementwise) else function
+        if inspect.isfunction(function):
+            keep_source(function)
+
+    @library_call
+    def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
+        """Host data gives NumPy arrays, and any `Array` or view gives an `Array`. A tuple result gives several."""
+        function = self._function
+        args = tuple([item for arg in args for item in (arg if _is_zipped(arg) else (arg,))])
+        if inspect.isfunction(function) and (named or len(args) != function.__code__.co_argcount):
+            bound = inspect.signature(function).bind(*args, **named)
+            bound.apply_defaults()
+            args = (*bound.args, *bound.kwargs.values())
+            function = _positional(len(bound.args), tuple(bound.kwargs))(function) if bound.kwargs else function
+        elif named:
+            raise TypeError(f"{function!r} takes no keyword arguments but out")
+        return apply(function, args, out)
+
+    def __reduce__(self) -> Any:
+        from shoal.runtime.serialization.formats import reduce_elementwise
+
+        return reduce_elementwise(self)
+
+    def __repr__(self) -> str:
+        return f"<elementwise {getattr(self, '__qualname__', self._function)}>"
+
+
+def _is_zipped(arg: Any) -> bool:
+    """A tuple of arrays is one sequence of tuples, whose items the function gets as separate arguments."""
+    return isinstance(arg, tuple) and any(
+        isinstance(item, Array | LazyArray | np.ndarray) or is_foreign(item) for item in arg
+    )
+
+
+def elementwise(function: Callable[..., Any]) -> Elementwise:
+    """Makes a function of scalars into one of arrays, which broadcasts its arguments and takes `out=`."""
+    return Elementwise(function)
+
+
+@functools.lru_cache(256)
+def _positional(count: int, names: tuple[str, ...]) -> Any:
+    """An adapter that takes keyword-only parameters by position. Kernels have no `**`, so it is generated."""
+    if not all(name.isidentifier() for name in names):
+        raise TypeError(f"the keywords {names} are not all names")
+    passed = ["*values[:count]", *(f"{name}=values[count + {k}]" for k, name in enumerate(names))]
+    return from_source(f"def adapt(f):\n    return lambda *values: f({', '.join(passed)})", {"count": count})
+
+
+def apply(function: Callable[..., Any], args: Sequence[Any], out: Any = None) -> Any:
+    outputs = out if isinstance(out, tuple) else () if out is None else (out,)
+    if len(outputs) > 1:
+        require_apart(outputs)
+    found = common_device(devices_in([*args, *outputs]))
+    is_hosted = not found and not any(isinstance(arg, LazyArray) or is_cuda_tensor(arg) for arg in args)
+    device = found or _device_of(function)
+    inputs = [_input(arg, device, *args, *outputs) for arg in args]
+    result = _result_type(function, inputs, device)
+    if any(map(is_literal_sequence, args)) and F64 in scalars_in([result]) - scalars_in([*args, *outputs]):
+        inputs = [
+            _input(arg, device, *args, *outputs, F64) if is_literal_sequence(arg) else held
+            for arg, held in zip(args, inputs, strict=True)
+        ]
+        result = _result_type(function, inputs, device)
+    shape = _broadcast([tuple(x.shape) for x in inputs if isinstance(x, Array | LazyArray)])
+    is_spread = isinstance(result, Aggregate) and result.kind == "tuple" and (out is None or isinstance(out, tuple))
+    types = result.items if is_spread and isinstance(result, Aggregate) else (result,)
+    if out is None:
+        targets = tuple([allocate(device, contiguous(element, shape)) for element in types])
+        _map_into_new(function, inputs, targets if is_spread else targets[0])
+        results = tuple([_on_host(target) for target in targets]) if is_hosted else targets
+        return results if is_spread else results[0]
+    if len(outputs) != len(types):
+        raise ValueError(f"the function gives {result}, so out takes {len(types)} arrays, not {len(outputs)}")
+    targets = tuple([_target(given, element, device) for given, element in zip(outputs, types, strict=True)])
+    map_into(function, inputs, targets if is_spread else targets[0])
+    for given, target in zip(outputs, targets, strict=True):
+        if given is not target:
+            given[...] = target.numpy()
+    return out
+
+
+def _input(arg: Any, device: Device, *others: Any) -> Any:
+    """An argument as `map_into` takes it. Python's data keeps the digits that `others` have room for."""
+    if type(arg) is Array or _is_value(arg):
+        return arg
+    if is_literal_sequence(arg):
+        arg = meeting(list(arg) if isinstance(arg, tuple) else arg, *others)
+    return arg if isinstance(arg, Array | LazyArray) else asarray(arg, device=device)
+
+
+def _device_of(function: Any) -> Device:
+    return (inspect.isfunction(function) and common_device(devices_in(captures(function)))) or default_device()
+
+
+def _is_value(arg: Any) -> bool:
+    """Whether this is one number, vector or struct, rather than data to index."""
+    return is_weak(arg) or (not isinstance(arg, tuple | np.ndarray) and type_of_host(arg) is not None)
+
+
+def _broadcast(shapes: list[Shape]) -> Shape:
+    if not shapes or shapes.count(shapes[0]) == len(shapes):
+        return shapes[0] if shapes else ()
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"could not broadcast shapes {' and '.join(map(str, shapes))} together") from None
+
+
+def _result_type(function: Callable[..., Any], inputs: Sequence[Any], device: Device) -> ValueType:
+    types: list[Any] = []
+    numbers = []
+    for value in inputs:
+        numbers.append(type(value)(1) if is_weak(value) else None)  # its type matters, and not its size
+        if type(value) is Array:
+            types.append(value._layout.element)
+        elif numbers[-1] is None:
+            types.append(type_of_host(value) or element_type(value.dtype))
+    if len(types) < len(inputs):
+        function = _with_numbers(function, tuple(numbers))
+    return result_type(function, *types, device=device)
+
+
+def _with_numbers(function: Callable[..., Any], numbers: tuple[Any, ...]) -> Callable[..., Any]:
+    """The function, with the arguments fixed for which `numbers` has one."""
+    places = tuple([numbers[:k].count(None) for k in range(len(numbers))])
+    return lambda *values: function(*[values[k] if n is None else n for n, k in zip(numbers, places)])  # noqa: B905
+
+
+def _map_into_new(function: Callable[..., Any], inputs: list[Any], out: Any) -> None:
+    """New arrays overlap nothing, so lazy views of the full shape can be read where they are needed."""
+    model = out[0] if isinstance(out, tuple) else out
+    sequences = [x for x in inputs if isinstance(x, Array | LazyArray)]
+    if any(type(x) is not Array for x in sequences) and all(tuple(x.shape) == model.shape for x in sequences):
+        launch_over(model.shape, model.size)(function, out, *map(as_operand, inputs))
+    else:
+        map_into(function, inputs, out)
+
+
+def _on_host(array: Array) -> Any:
+    return array.numpy() if array.shape else array[()]
+
+
+def _target(given: Any, result: ValueType, device: Device) -> Array:
+    if isinstance(given, np.ndarray):
+        if not given.flags.writeable:
+            raise ValueError("out is a read-only NumPy array")
+        inner = len(result.dtype.shape)
+        element = element_type(np.dtype((given.dtype, given.shape[given.ndim - inner :])) if inner else given.dtype)
+        given = allocate(device, contiguous(element, given.shape[: given.ndim - inner]))
+    if not isinstance(given, Array):
+        raise TypeError(f"out is an Array or a NumPy array, not {type(given).__name__}")
+    element = given._layout.element
+    if element is not result and not _stores(result, element):
+        raise TypeError(f"the result is {result}, which can't be stored in an array of {element} without a cast")
+    return given
+
+
+def _stores(result: ValueType, element: ValueType) -> bool:
+    sources, targets = leaves(result), leaves(element)
+    if len(sources) != len(targets) or isinstance(result, Scalar) != isinstance(element, Scalar):
+        return False
+    return not any(
+        source.is_float and not target.is_float for (source, _), (target, _) in zip(sources, targets, strict=True)
+    )

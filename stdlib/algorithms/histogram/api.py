@@ -1,0 +1,172 @@
+"""bincount and histogram."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shoal.dsl.scalars import BOOL, F32, F64, I32, U8, Scalar, scalar_of
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.device.api import Device
+from shoal.runtime.device.error_ownership import library_call
+from shoal.stdlib.algorithms.elementwise.creation import empty, zeros
+from shoal.stdlib.algorithms.elementwise.python_numbers import is_literal_sequence, meeting
+from shoal.stdlib.algorithms.histogram.binning import Itself
+from shoal.stdlib.algorithms.histogram.dispatch import Values, rule_for, uploaded
+from shoal.stdlib.algorithms.histogram.kernels import tally
+from shoal.stdlib.algorithms.indexing.copies import materialised
+from shoal.stdlib.algorithms.reduce.api import reduce, transform_reduce
+from shoal.stdlib.core.operands import Call, device_for
+from shoal.stdlib.core.shapes import checked_length, require_integers, require_one_axis
+from shoal.stdlib.core.views import Broadcast, Map, Source, View, Zip, converted, element_of, flattened
+
+_MOST_REMEMBERED_BINS = 1 << 14
+
+
+class _Binning(NamedTuple):
+    edges: Values
+    stored_edges: Array  # the same on the device, as `f32` in place of an `f64` that nobody asked for
+    rule: Any
+    reachable: slice
+
+
+@library_call
+def bincount(x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None) -> Any:
+    """As `np.bincount`. It waits for the largest value, unless the length of `out` says how many bins there are."""
+    call = Call({"x": x} if weights is None else {"x": x, "weights": meeting(weights, out)}, out)
+    require_one_axis(call.sources[0], "x")
+    values, amounts = _operands(call, "x")
+    values, length = require_integers(values, "x"), checked_length(minlength, "minlength")
+    if out is not None:
+        length = max(length, *getattr(out, "shape", ())[:1], 0)
+    elif values.size:
+        lowest, highest = map(int, _extremes(values))
+        if lowest < 0:
+            raise ValueError(f"x holds {lowest}, but no value may be negative")
+        length = max(length, checked_length(highest + 1, "the largest value of x, plus one,"))
+    element = I32 if amounts is None else F64 if element_of(amounts) is F64 else F32
+    totals = _cleared(call, out, (length,), element)
+    tally(values, amounts, Itself(np.int32(length)), totals, call)
+    return call.finish(totals)
+
+
+@library_call
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None, *, out: Any = None
+) -> tuple[Any, Any]:
+    """As `np.histogram`: (counts, edges). It waits for the extremes of `a`, unless `range` or `bins` gives the ends."""
+    if is_literal_sequence(a) and "f64" in device_for({"bins": bins, "weights": weights, "out": out}).features:
+        a = meeting(a, bins, range)
+    call = Call({"a": a} if weights is None else {"a": a, "weights": meeting(weights, out)}, out)
+    values, amounts = _operands(call, "a")
+    if isinstance(bins, str) and amounts is not None:
+        raise TypeError(f"bins={bins!r} can't be combined with weights: give a count or the edges")
+    binning = _binning(values, bins, range, call.device)
+    shape = (len(binning.edges) - 1,)
+    element = I32 if amounts is None else _scalar(amounts, "weights")
+    summed = scalar_of(element.kind, max(32, element.bits))
+    is_final = summed is element and not density
+    totals = _cleared(call, out if is_final else None, shape, summed)
+    if binning.rule is not None:
+        reachable = totals if binning.reachable == slice(0, shape[0]) else totals[binning.reachable]
+        tally(values, amounts, binning.rule, reachable, call)
+    edges = binning.edges.copy() if call.on_host else binning.stored_edges.copy()
+    if is_final:
+        return call.finish(totals), edges
+    if density:
+        real = F64 if F64 in (element, element_of(values)) else F32
+        return materialised(call, _densities(totals, binning.edges, real), out), edges
+    return materialised(call, converted(totals, element), out), edges
+
+
+def _cleared(call: Call, out: Any, shape: tuple[int, ...], element: Scalar) -> Array:
+    if out is None:
+        return zeros(shape, element, device=call.device)
+    totals: Array = call.output(out, shape, element)
+    totals[...] = 0
+    return totals
+
+
+def _scalar(source: Source, name: str) -> Scalar:
+    if not isinstance(element := element_of(source), Scalar):
+        raise TypeError(f"{name} must hold numbers, not {element}")
+    return element
+
+
+def _operands(call: Call, name: str) -> tuple[Source, Source | None]:
+    """The flat values and weights, with truth values as bytes."""
+    if call.sources[-1].shape != call.sources[0].shape:
+        raise ValueError(f"{name} has shape {call.sources[0].shape}, but weights has {call.sources[1].shape}")
+    flat = [
+        flattened(converted(source, U8) if _scalar(source, label) is BOOL else source)
+        for source, label in zip(call.sources, (name, "weights"), strict=False)
+    ]
+    return flat[0], flat[1] if len(flat) > 1 else None
+
+
+def _twice(value: Any) -> tuple[Any, Any]:
+    return value, value
+
+
+def _widest(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+    return min(a[0], b[0]), max(a[1], b[1])
+
+
+def _extremes(values: Source) -> tuple[Any, ...]:
+    return tuple(transform_reduce(values, _twice, _widest))
+
+
+def _extremes_as_array(values: Source) -> Values:
+    return np.array(_extremes(values) if values.size else (), element_of(values).dtype)
+
+
+def _binning(values: Source, bins: Any, limits: Any, device: Device) -> _Binning:
+    dtype = element_of(values).dtype
+    if limits is not None and len(limits) != 2:
+        raise ValueError(f"range must be a pair, (lowest, highest), not {limits!r}")
+    if isinstance(bins, str):
+        from shoal.stdlib.algorithms.histogram.estimators import estimated_bins
+
+        extremes = _extremes_as_array(values) if limits is None else np.empty(0, dtype)
+        count = estimated_bins(bins, values, extremes, limits)
+        checked_length(count + 1, "the number of edges")
+        return _binning_of(extremes, count, limits, device)
+    if isinstance(bins, Array | View):
+        bins = bins.numpy()
+    if isinstance(bins, int | np.integer):
+        checked_length(max(bins, 0) + 1, "the number of edges")
+        if limits is None:
+            return _binning_of(_extremes_as_array(values), bins, None, device)
+        if bins <= _MOST_REMEMBERED_BINS and all(map(np.isscalar, limits)):
+            return _even_binning(dtype, bins, limits[0], limits[1], device)
+    return _binning_of(np.empty(0, dtype), bins, limits, device)
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def _even_binning(dtype: np.dtype[Any], bins: int, lowest: Any, highest: Any, device: Device) -> _Binning:
+    """Working out a rule can take longer than the counting does."""
+    return _binning_of(np.empty(0, dtype), bins, (lowest, highest), device)
+
+
+def _binning_of(extremes: Values, bins: Any, limits: Any, device: Device) -> _Binning:
+    """NumPy places the edges, for which it needs no more of the data than its type and its extremes."""
+    edges = np.histogram_bin_edges(extremes, bins, limits)
+    if not len(edges) or edges.dtype.kind not in "iuf" or np.isnan(edges).any():
+        raise ValueError("bins must be a count, or at least one edge; edges are numbers other than NaN")
+    is_asked = extremes.dtype == np.float64 or (getattr(bins, "dtype", None) == np.float64 and "f64" in device.features)
+    with np.errstate(over="ignore"):
+        stored = edges.astype(np.float32) if edges.dtype == np.float64 and not is_asked else edges
+    return _Binning(edges, uploaded(stored, device), *rule_for(extremes.dtype, edges, device))
+
+
+def _density(count: Any, width: Any, total: Any) -> Any:
+    return count / total / width
+
+
+def _densities(totals: Array, edges: Values, real: Scalar) -> Source:
+    counts, total = converted(totals, real), empty((), real, device=totals.device)
+    reduce(counts, out=total)
+    widths = uploaded(np.diff(edges).astype(real.dtype), totals.device)
+    return Map(Zip((counts, widths, Broadcast(total, totals.shape))), _density, real)

@@ -1,0 +1,1 @@
+"""Moving elements by index: gather, scatter, `where`, `repeat`, permutations and advanced indexing."""

@@ -1,0 +1,64 @@
+"""Indexing an array's first axes by an array of positions, or by a mask."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.dsl.types import i32
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.numpy_protocols import library
+from shoal.runtime.jit.specializations import common_device, devices_in
+from shoal.stdlib.algorithms.elementwise.assignment import assign
+from shoal.stdlib.algorithms.elementwise.broadcast_map import map_into
+from shoal.stdlib.algorithms.elementwise.creation import asarray, empty
+from shoal.stdlib.algorithms.elementwise.ufuncs import apply
+
+
+def picked(array: Array, key: Any) -> Any:
+    """`array[key]`, which is a copy."""
+    key = _checked(array, key)
+    if key.dtype.kind == "b":
+        return library("copy_where")(array.reshape(key.size, *array.shape[key.ndim :]), key.reshape(-1))
+    from shoal.stdlib.algorithms.indexing.gather_api import take
+
+    return take(array, key, 0)
+
+
+def put(array: Array, key: Any, value: Any) -> None:
+    """`array[key] = value`. Where a position repeats, any one of its values wins."""
+    key = _checked(array, key)
+    is_mask = key.dtype.kind == "b"
+    row = array.shape[key.ndim if is_mask else 1 :]
+    if is_mask and isinstance(value, int | float):  # needs no count of the mask, and so no wait
+        single = empty((), array._layout.element, device=array.device)
+        assign(single, value, owns_storage=True)
+        map_into(_chosen, [key.reshape(*key.shape, *[1] * len(row)), single, array], array)
+        return
+    rows = array.reshape(key.size if is_mask else len(array), *row)
+    if is_mask:
+        key = library("flatnonzero")(key)
+    elif key.dtype.kind == "i":
+        key = apply(_from_start, [key, i32(len(array))])
+    values = empty(key.shape + row, array._layout.element, device=array.device)
+    assign(values, value, owns_storage=True)
+    library("scatter")(values, key, rows)
+    if rows._storage is not array._storage:
+        assign(array, rows.reshape(array.shape))
+
+
+def _chosen(is_chosen: bool, new: Any, old: Any) -> Any:
+    return new if is_chosen else old
+
+
+def _from_start(index: int, length: int) -> int:
+    return index + length * (-length <= index < 0)
+
+
+def _checked(array: Array, key: Any) -> Array:
+    common_device(devices_in([array, key]))
+    checked = asarray(key, int if isinstance(key, list) and not key else None, device=array.device)
+    if checked.dtype.kind not in "biu":
+        raise IndexError(f"an array of indices holds integers or booleans, not {checked.dtype}")
+    if not array.ndim or (checked.dtype.kind == "b" and checked.shape != array.shape[: checked.ndim]):
+        raise IndexError(f"an index of shape {checked.shape} doesn't match an array of shape {array.shape}")
+    return checked

@@ -1,0 +1,115 @@
+"""repeat. Each thread makes one element of the result, so the work is even however uneven the counts are."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.intrinsics import assume, require
+from shoal.dsl.language import global_id
+from shoal.dsl.scalars import BOOL, I32, U32
+from shoal.dsl.types import u32, u64
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.device.error_ownership import library_call
+from shoal.runtime.jit.kernels import kernel
+from shoal.stdlib.algorithms.elementwise.creation import empty
+from shoal.stdlib.algorithms.indexing.axis_views import Picked
+from shoal.stdlib.algorithms.indexing.copies import materialised
+from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.operands import Call, columns_of
+from shoal.stdlib.core.shapes import checked_axis, checked_length, require_integers
+from shoal.stdlib.core.views import Constant, Map, Source, Take, View, converted, element_of, flattened
+
+_TOO_MANY = 1 << 31  # where sums of counts stop
+_STRETCH = 256  # results between landmarks, which narrow each thread's search
+
+
+class _EvenOrigins(View):
+    def __init__(self, length: int, times: int) -> None:
+        super().__init__((), (checked_length(length * times, "the result's length"),), I32)
+        self._times: Any = np.int32(times)
+
+    def _at(self, *index: int) -> Any:
+        return assume(index[0], low=0) // assume(self._times, low=1)
+
+
+class _SearchedOrigins(View):
+    _is_aligned_with_sources = False
+
+    def __init__(self, ends: Array, landmarks: Array, total: int) -> None:
+        super().__init__((ends, landmarks), (total,), I32)
+
+    def _at(self, *index: int) -> Any:
+        ends, landmarks = self._sources
+        stretch = index[0] // _STRETCH
+        return _first_past(ends, u32(index[0]), landmarks[stretch], landmarks[stretch + 1])
+
+
+def _first_past(ends: Any, position: u32, low: int, high: int) -> int:
+    while low < high:
+        middle = low + (high - low >> 1)
+        if ends[middle] <= position:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def _find_landmarks(ends: Any, landmarks: Any, total: u32) -> None:
+    i, last = global_id(), len(ends) - 1
+    if i == 0:
+        require(ends[last] == total, "value", f"repeats adds up to {ends[last]}, but out has room for {total}")
+    landmarks[i] = _first_past(ends, u32(i) * _STRETCH, 0, last)
+
+
+def _checked_count(count: int) -> u32:
+    require(count >= 0, "value", f"repeats holds {count}, but no count may be negative")
+    return u32(min(u64(max(count, 0)), _TOO_MANY))
+
+
+def _add_counts(a: u32, b: u32) -> u32:
+    return a + min(b, _TOO_MANY - a)
+
+
+@library_call
+def repeat(a: Any, repeats: Any, axis: int | None = None, *, out: Any = None) -> Any:
+    """As `np.repeat`. With an array of counts it waits for their sum, unless `out` tells it."""
+    if isinstance(repeats, list | tuple | np.ndarray) and np.size(repeats) == 1:
+        repeats = np.ravel(repeats)[0]
+    is_even = bool(np.isscalar(repeats))
+    call = Call({"a": a} if is_even else {"a": a, "repeats": repeats}, out)
+    source = flattened(call.sources[0]) if axis is None or not call.sources[0].shape else call.sources[0]
+    along = checked_axis(axis or 0, len(source.shape))
+    length = source.shape[along]
+    if is_even:
+        times = checked_length(int(repeats) if isinstance(repeats, np.bool_) else repeats, "repeats")
+        origins: Source = _EvenOrigins(length, times)
+    else:
+        room = getattr(columns_of(out)[0], "shape", ())[along : along + 1]
+        origins = _origins(call, _counts(call.sources[1], length), room[0] if room else None)
+    return materialised(call, Picked(source, origins, along), out)
+
+
+def _counts(repeats: Source, length: int) -> Source:
+    counts = require_integers(converted(repeats, I32) if element_of(repeats) is BOOL else repeats, "repeats")
+    if len(counts.shape) > 1 or counts.size not in (1, length):
+        raise ValueError(f"repeats has shape {counts.shape}, but must be one count or {length} of them")
+    counts = flattened(counts)
+    return counts if counts.size == length else Take(counts, Constant(np.int32(0), (length,), I32))
+
+
+def _origins(call: Call, counts: Source, room: int | None) -> Source:
+    from shoal.stdlib.algorithms.scan.api import inclusive_scan
+
+    if not counts.size:
+        return _EvenOrigins(0, 0)
+    ends = empty(counts.shape, U32, device=call.device)
+    inclusive_scan(Map(counts, _checked_count, U32), _add_counts, out=ends)
+    total = int(ends[-1]) if room is None else room
+    if total == _TOO_MANY:
+        raise ValueError("repeats adds up to more than 2**31 - 1")
+    landmarks = empty((ceil_div(total, _STRETCH) + 1,), I32, device=call.device)
+    _find_landmarks[landmarks.size](ends, landmarks, total)
+    return _SearchedOrigins(ends, landmarks, total)

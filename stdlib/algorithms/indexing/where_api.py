@@ -1,0 +1,93 @@
+"""where."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.intrinsics import assume
+from shoal.dsl.scalars import BOOL, I32, Scalar
+from shoal.dsl.types import Aggregate, ValueType, type_of_host
+from shoal.runtime.array.dtypes import scalars_in
+from shoal.runtime.device.error_ownership import library_call
+from shoal.stdlib.algorithms.elementwise.broadcast_map import is_weak
+from shoal.stdlib.algorithms.elementwise.python_numbers import meeting
+from shoal.stdlib.algorithms.indexing.copies import common_type, materialised
+from shoal.stdlib.core.callable_checks import typed_value
+from shoal.stdlib.core.operands import Call, each
+from shoal.stdlib.core.views import Broadcast, Constant, Map, Source, View, Zip, converted, element_of
+
+
+class _Coordinate(View):
+    """Flat positions as positions along one axis."""
+
+    def __init__(self, positions: Source, length: int, inner: int) -> None:
+        super().__init__((positions,), positions.shape, I32)
+        self._length: Any = np.int32(length)
+        self._inner: Any = np.int32(inner)
+
+    def _at(self, *index: int) -> Any:
+        return assume(self._sources[0][index], low=0) // assume(self._inner, low=1) % assume(self._length, low=1)
+
+
+def _choose(condition: bool, x: Any, y: Any) -> Any:
+    return x if condition else y
+
+
+def single_type(value: Any) -> ValueType | None:
+    """The type of a host value that is one number, vector or struct, rather than data."""
+    return None if isinstance(value, tuple | list) or type(value) is np.ndarray else type_of_host(value)
+
+
+@library_call
+def where(condition: Any, x: Any = None, y: Any = None, *, out: Any = None) -> Any:
+    """As `np.where`: `x` where `condition` is nonzero and `y` elsewhere, broadcast; alone, the indices where it is."""
+    if x is None or y is None:
+        if x is not y or out is not None:
+            raise ValueError("where takes both x and y, or neither of them and no out")
+        return _nonzero(condition)
+    # A number stays weak beside an array, whose type it then takes.
+    is_typed = bool(scalars_in((x, y)))
+    x, y = (value if is_typed and is_weak(value) else meeting(value, x, y, out) for value in (x, y))
+    choices = {"x": x, "y": y}
+    singles = {name: found for name, value in choices.items() if (found := single_type(value))}
+    inputs = {"condition": condition} | {name: value for name, value in choices.items() if name not in singles}
+    call = Call(inputs, out)
+    sources = dict(zip(inputs, call.sources, strict=True))
+    if isinstance(element_of(sources["condition"]), Aggregate):
+        raise TypeError(f"condition must hold numbers or truth values, not {element_of(sources['condition'])}")
+    try:
+        shape = np.broadcast_shapes(*[source.shape for source in call.sources])
+    except ValueError:
+        shapes = ", ".join(f"{name} has {source.shape}" for name, source in sources.items())
+        raise ValueError(f"the shapes don't broadcast together: {shapes}") from None
+    weak = {name: value for name, value in choices.items() if is_weak(value)}
+    typed = [singles.get(name) or element_of(sources[name]) for name in choices if name not in weak]
+    element = common_type(typed, list(weak.values()), "x and y")
+
+    def operand(name: str, wanted: ValueType) -> Source:
+        if name in singles:
+            return Constant(typed_value(choices[name], wanted, name), shape, wanted)
+        source = converted(sources[name], wanted)
+        return source if source.shape == shape else Broadcast(source, shape)
+
+    operands = Zip((operand("condition", BOOL), operand("x", element), operand("y", element)))
+    return materialised(call, Map(operands, _choose, element), out)
+
+
+def _nonzero(condition: Any) -> Any:
+    from shoal.stdlib.algorithms.scan.select import flatnonzero
+
+    call = Call({"condition": condition})
+    (source,) = call.sources
+    if not source.shape or not isinstance(element_of(source), Scalar):
+        raise ValueError("condition must have at least one axis, and hold numbers or truth values")
+    flat, shape = flatnonzero(source), source.shape
+    if len(shape) == 1:
+        return each(call.finish, (flat,))
+    return tuple(
+        materialised(call, _Coordinate(flat, length, math.prod(shape[axis + 1 :])), None)
+        for axis, length in enumerate(shape)
+    )

@@ -1,0 +1,66 @@
+"""NumPy's rules for the shapes and types of `matmul`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.scalars import F64, Scalar
+from shoal.dsl.types import ValueType, value_type
+from shoal.runtime.array.layout import Layout, Shape, indexed, reshaped
+from shoal.stdlib.algorithms.matmul.dispatch import flipped
+
+_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2}
+
+
+def result_shape(a: Shape, b: Shape) -> Shape:
+    for name, shape in (("a", a), ("b", b)):
+        if not shape:
+            raise ValueError(f"matmul needs at least one axis, and {name} has none; to scale an array, use *")
+    depth = b[-2] if len(b) > 1 else b[0]
+    if a[-1] != depth:
+        axis = "its second to last" if len(b) > 1 else "its only one"
+        raise ValueError(f"matmul of shapes {a} and {b}: a has {a[-1]} on its last axis, but b has {depth} on {axis}")
+    try:
+        batch = np.broadcast_shapes(a[:-2], b[:-2])
+    except ValueError:
+        raise ValueError(f"matmul of shapes {a} and {b}: the batches {a[:-2]} and {b[:-2]} don't broadcast") from None
+    return (*batch, *a[-2:-1], *b[1:][-1:])
+
+
+@functools.cache
+def common_type(a: ValueType, b: ValueType) -> Scalar:
+    """NumPy's, except that `f64` comes only of `f64`: an integer with a float gives that float, as in a kernel."""
+    if not isinstance(a, Scalar) or not isinstance(b, Scalar):
+        name, element = ("b", b) if isinstance(a, Scalar) else ("a", a)
+        raise TypeError(f"matmul takes arrays of numbers, but {name} holds {element}")
+    if a.is_float != b.is_float:
+        return a if a.is_float else b
+    common = value_type(np.promote_types(a.dtype, b.dtype))
+    if common is F64 and not a.is_float:
+        raise TypeError(f"{a} and {b} have no common type: pass dtype=, or convert one with astype")
+    assert isinstance(common, Scalar)
+    return common
+
+
+def requested_type(dtype: Any, a: ValueType, b: ValueType) -> Scalar:
+    element = value_type(dtype)
+    if not isinstance(element, Scalar):
+        raise TypeError(f"dtype must be a type of number, not {element}")
+    for name, given in (("a", a), ("b", b)):
+        if not isinstance(given, Scalar) or _RANKS[given.kind] > _RANKS[element.kind]:
+            raise TypeError(f"{name} holds {given}, which doesn't convert to dtype={element}; use astype")
+    return element
+
+
+def canonical(a: Layout, b: Layout) -> tuple[Layout, Layout]:
+    """Both with the same number of batch axes, at least one; then their rows or columns; and last the summed axis."""
+    if len(b.shape) > 1:
+        b = flipped(b)
+    is_one_matrix = all(size == 1 for size in b.shape[:-2])  # then the batch is just more rows
+    if len(a.shape) > 2 and is_one_matrix and (rows := reshaped(a, (a.size // a.shape[-1], a.shape[-1]))):
+        a, b = rows, indexed(b, (0,) * (len(b.shape) - 2))
+    rank = max(3, len(a.shape), len(b.shape))
+    return indexed(a, (None,) * (rank - len(a.shape))), indexed(b, (None,) * (rank - len(b.shape)))

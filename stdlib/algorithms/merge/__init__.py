@@ -1,0 +1,1 @@
+"""Merging sorted arrays, the merge sort, and operations on sorted sets."""

@@ -1,0 +1,123 @@
+"""The radix sort, from the host: a pass for each digit, back and forth between the outputs and one spare copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, cast
+
+from shoal.dsl.scalars import I32, U8, U16, U32, U64
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.device.api import Device
+from shoal.stdlib.algorithms.elementwise.creation import empty, zeros
+from shoal.stdlib.algorithms.radix_sort import cpu, onesweep, upsweep_downsweep
+from shoal.stdlib.algorithms.sort_common.policies import RADIX, Radix, compute_units, fit_radix, with_long_tiles
+from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.collectives.radix_digits import BINS, COUNTS, count_digits, pack_flips
+from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.views import Source
+
+_WORDS = {1: U8, 2: U16, 4: U32, 8: U64}
+_MOST_HISTOGRAM_ITEMS = 8192  # for each thread, which keeps within a software driver's budget for loops
+_SPANS, _MOST_SPAN_TILES = 1024, 32
+_SHORTEST_CHUNK, _MOST_CHUNKS = 1 << 15, 256
+
+Columns: TypeAlias = tuple[Array, ...]
+Pass: TypeAlias = Callable[[Columns, Columns, int], None]
+
+
+def most_columns(device: Device) -> int:
+    return min(3, (device.limits.max_buffers - 2) // 2)
+
+
+def radix_sort(sources: Sequence[Source], targets: Sequence[Array], key_count: int, descending: bool) -> None:
+    """Sorts columns of scalars by the first `key_count`. A target is either its source or apart from all sources."""
+    device, shape = targets[0].device, targets[0].shape
+    elements = [target._kind.element for target in targets]
+    sizes = [element.size for element in elements]
+    policy = RADIX.pick(device._target)
+    is_measured = key_count == 1 and elements[0].dtype.kind in "iu" and sizes in ([4], [4, 4], [8])
+    if is_measured and shape[0] >= policy.long_tiles_from:
+        policy = with_long_tiles(policy, device)
+    policy = fit_radix(policy, device, max(sizes), len(targets) > 1)
+    passes = sum(sizes[:key_count])
+
+    # The last pass has to write the targets. A source that the first can't read goes to the copy that it doesn't write.
+    current, here, there = [], [], []
+    for source, target, element in zip(sources, targets, elements, strict=True):
+        words = _as_words(target)
+        is_ready = (
+            isinstance(source, Array)
+            and source._is_contiguous
+            and (passes % 2 == 0 or source._storage is not target._storage)
+        )
+        spare = words if is_ready and passes == 1 else empty(shape, _WORDS[element.size], device=device)
+        here.append(spare if passes % 2 else words)
+        there.append(words if passes % 2 else spare)
+        if is_ready:
+            current.append(_as_words(cast(Array, source)))
+        else:
+            assign(here[-1].view(element), source, device)
+            current.append(here[-1])
+
+    for key in reversed(range(key_count)):
+        kind = elements[key].dtype.kind
+        run_pass = _FORMS[policy.form](current[key], kind == "f", pack_flips(kind == "i", descending), policy)
+        for turn in range(sizes[key]):
+            run_pass(_starting_with(current, key), _starting_with(there, key), turn)
+            current, here, there = there, there, here
+
+
+def _as_words(array: Array) -> Array:
+    word = _WORDS[array._kind.element.size]
+    return array if array._kind.element is word else array.view(word)
+
+
+def _starting_with(columns: list[Array], first: int) -> Columns:
+    return (*columns[first:], *columns[:first]) if first else tuple(columns)
+
+
+def _ledger(keys: Array, board: Array | None, is_float: bool, policy: Radix) -> Array:
+    n, digits = keys.size, keys._kind.element.size
+    ledger = zeros(COUNTS + digits * BINS, I32, device=keys.device)
+    groups = min(policy.groups_per_unit * compute_units(keys.device), ceil_div(n, 32 * BINS))
+    count_digits.groups[max(groups, n // (BINS * _MOST_HISTOGRAM_ITEMS))](keys, ledger, board, is_float, policy)
+    return ledger
+
+
+def _by_onesweep(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
+    tiles = ceil_div(keys.size, policy.threads * policy.items)
+    board = empty((tiles + 1) * BINS, I32, device=keys.device)
+    ledger = _ledger(keys, board, is_float, policy)
+    launch = onesweep.sweep.options(group_size=policy.threads).groups[tiles]
+    return lambda sources, targets, turn: launch(sources, targets, ledger, board, turn, flips, is_float, policy)
+
+
+def _by_spans(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
+    tile, digits = BINS * policy.items, keys._kind.element.size
+    span = tile * min(max(ceil_div(keys.size, tile * _SPANS), 2), _MOST_SPAN_TILES)
+    spans = ceil_div(keys.size, span)
+    ledger, table = _ledger(keys, None, is_float, policy), empty(spans * BINS, I32, device=keys.device)
+
+    def run_pass(sources: Columns, targets: Columns, turn: int) -> None:
+        upsweep_downsweep.count_spans.groups[spans](sources[0], ledger, table, turn, span, is_float)
+        upsweep_downsweep.scan_spans.groups[BINS](ledger, table, turn, flips, digits)
+        upsweep_downsweep.scatter_spans.groups[spans](sources, targets, ledger, table, turn, span, is_float, policy)
+
+    return run_pass
+
+
+def _by_chunks(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
+    wanted = min(policy.groups_per_unit * compute_units(keys.device), _MOST_CHUNKS)
+    chunk = max(ceil_div(keys.size, wanted), _SHORTEST_CHUNK)
+    chunks = ceil_div(keys.size, chunk)
+    table = empty(chunks * (BINS + 1), I32, device=keys.device)
+    cpu.survey_chunks.groups[chunks](keys, table, chunk, is_float)
+
+    def run_pass(sources: Columns, targets: Columns, turn: int) -> None:
+        cpu.count_chunks.groups[chunks](sources[0], table, turn, chunk, is_float)
+        cpu.scatter_chunks.groups[chunks](sources, targets, table, turn, chunk, flips, is_float)
+
+    return run_pass
+
+
+_FORMS = {"onesweep": _by_onesweep, "spans": _by_spans, "chunks": _by_chunks}

@@ -1,0 +1,120 @@
+"""The reductions that take any operator or predicate."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.scalars import BOOL, I32, U32
+from shoal.dsl.types import u32
+from shoal.runtime.array.dtypes import requested_type
+from shoal.runtime.device.error_ownership import library_call
+from shoal.stdlib.algorithms.elementwise.python_numbers import as_arguments, bound_for, comparable, together
+from shoal.stdlib.algorithms.reduce.dispatch import Lines, reduce_lines
+from shoal.stdlib.algorithms.reduce.kernels import Finish
+from shoal.stdlib.algorithms.reduce.segmented import reduce_segments
+from shoal.stdlib.collectives.span_reduce import Fold
+from shoal.stdlib.core.arguments import as_dtype, fold_arguments, mapping_call, truths
+from shoal.stdlib.core.call_cache import repeatable
+from shoal.stdlib.core.callable_checks import checked_relation, mapped_type
+from shoal.stdlib.core.element_ops import equals
+from shoal.stdlib.core.named_operators import add, minimum, mul
+from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operator_traits import Function, Operator, commutes, identity
+from shoal.stdlib.core.shapes import require_integers, require_one_axis, require_same_shape
+from shoal.stdlib.core.views import Cast, Map, Positions, Source, Zip, element_of, flattened
+
+
+@repeatable
+def reduce(
+    x: Any, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Any:
+    """All elements, or those along `axis`, combined in order by an associative `op`, after `init` if there is one."""
+    call = Call({"x": bound_for(x, dtype)}, out, (op,))
+    source, op, init = fold_arguments(call.sources[0], op, init, dtype, call.device)
+    return reduce_lines(call, Lines(source, axis), op, out, init)
+
+
+@library_call
+def transform_reduce(
+    x: Any, f: Function, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Any:
+    """`reduce` of `f` of each element, which is never stored."""
+    call, returned = mapping_call(x, f, dtype, out, op)
+    mapped = Map(call.sources[0], f, returned)
+    source, op, init = fold_arguments(mapped, op, init, dtype, call.device)
+    return reduce_lines(call, Lines(source, axis), op, out, init)
+
+
+@library_call
+def segmented_reduce(
+    x: Any, offsets: Any, op: Operator = add, *, init: Any = None, dtype: Any = None, out: Any = None
+) -> Any:
+    """`reduce` of each `x[offsets[k] : offsets[k + 1]]`."""
+    call = Call({"x": bound_for(x, dtype), "offsets": offsets}, out, (op,))
+    require_one_axis(call.sources[0], "x")
+    segments = require_one_axis(call.sources[1], "offsets") - 1
+    if segments < 0:
+        raise ValueError("offsets is empty: it needs one more entry than there are segments")
+    bounds = require_integers(call.sources[1], "offsets")
+    source, op, init = fold_arguments(call.sources[0], op, init, dtype, call.device)
+    element = element_of(source)
+    sink = call.output(out, (segments,), element)
+    if segments:
+        job = Fold(source, op, element, commutes(op, element))
+        reduce_segments(call.device, job, bounds, sink, init, identity(op, element) if init is None else init)
+    return call.finish(sink)
+
+
+@library_call
+def count_if(x: Any, pred: Function, *, axis: Any = None, out: Any = None) -> Any:
+    """How many elements satisfy `pred`."""
+    call = Call({"x": as_arguments(x)}, out, (pred,))
+    return reduce_lines(call, Lines(Cast(truths(call.sources[0], pred, call.device), I32), axis), add, out)
+
+
+@library_call
+def find_if(x: Any, pred: Function, *, out: Any = None) -> Any:
+    """The flat index of the first element that satisfies `pred`, or -1."""
+    call = Call({"x": as_arguments(x)}, out, (pred,))
+    return _first(call, truths(call.sources[0], pred, call.device), _index_if, out)
+
+
+@library_call
+def mismatch(a: Any, b: Any, *, equal: Operator | None = None, out: Any = None) -> Any:
+    """The first flat index at which `a` and `b` differ, or -1."""
+    a, b = together((a, b)) if equal else comparable(a, b)
+    call = Call({"a": a, "b": b}, out, (equal,))
+    left, right = call.sources
+    require_same_shape(left, right, "a", "b")
+    relation = checked_relation(equal or equals, element_of(left), call.device, "equal", element_of(right))
+    return _first(call, Map(Zip((left, right)), relation, BOOL), _index_unless, out)
+
+
+@library_call
+def inner_product(a: Any, b: Any, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    """The sum of the products of elements, both in `dtype`."""
+    a, b = together((bound_for(a, dtype), bound_for(b, dtype)))
+    call = Call({"a": a, "b": b}, out)
+    left, right = call.sources
+    dtype = None if dtype is None else requested_type(dtype, element_of(left), element_of(right))
+    require_same_shape(left, right, "a", "b")
+    pairs = Zip((as_dtype(left, dtype), as_dtype(right, dtype)))
+    products = Map(pairs, mul, mapped_type(mul, element_of(pairs), call.device, "the product"))
+    source, op, init = fold_arguments(products, add, init, dtype, call.device)
+    return reduce_lines(call, Lines(source, axis), op, out, init)
+
+
+def _first(call: Call, flags: Source, index: Function, out: Any) -> Any:
+    flags = flattened(flags)
+    indices = Map(Zip((flags, Positions((), flags.shape, I32))), index, U32)
+    return reduce_lines(call, Lines(indices, None), minimum, out, finish=Finish(I32), if_empty=np.int32(-1))
+
+
+def _index_if(flag: bool, index: int) -> int:
+    return u32(index if flag else -1)  # unsigned, -1 loses to every index
+
+
+def _index_unless(flag: bool, index: int) -> int:
+    return _index_if(not flag, index)

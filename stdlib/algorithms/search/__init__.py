@@ -1,0 +1,1 @@
+"""Binary search, `top_k` and `unique`."""

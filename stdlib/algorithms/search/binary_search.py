@@ -1,0 +1,185 @@
+"""`lower_bound`, `upper_bound`, `searchsorted` and `is_sorted`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.intrinsics import require
+from shoal.dsl.language import atomic, global_id
+from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, U64, Scalar
+from shoal.dsl.types import Const, ValueType
+from shoal.runtime.array.dtypes import exact_array
+from shoal.runtime.device.error_ownership import library_call
+from shoal.runtime.jit.kernels import kernel
+from shoal.stdlib.algorithms.elementwise.creation import asarray, zeros
+from shoal.stdlib.algorithms.elementwise.python_numbers import comparable
+from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
+from shoal.stdlib.collectives.merge_path import first_failing
+from shoal.stdlib.core.operands import Call, as_source, flat_sink
+from shoal.stdlib.core.operator_traits import Function, Operator, is_tuple
+from shoal.stdlib.core.ordering import Order, is_before, key_of
+from shoal.stdlib.core.shapes import require_integers, require_one_axis, require_same_length
+from shoal.stdlib.core.views import Source, Take, Zip, element_of, flattened
+
+
+class _BySorter(Take):
+    def _at(self, *index: int) -> Any:
+        table, sorter = self._sources
+        place, length = sorter[index], len(table)
+        require(0 <= place < length, "bounds", f"sorter holds {place}, which is out of range for a of length {length}")
+        return table[int(place) if 0 <= place < length else 0]
+
+
+@library_call
+def lower_bound(
+    sorted: Any,
+    values: Any,
+    *,
+    key: Function | None = None,
+    less: Operator | None = None,
+    descending: bool = False,
+    out: Any = None,
+) -> Any:
+    """For each value, the first index at which it could be inserted into `sorted` in order."""
+    return _search({"sorted": sorted, "values": values}, False, make_order(key, less, descending), out)
+
+
+@library_call
+def upper_bound(
+    sorted: Any,
+    values: Any,
+    *,
+    key: Function | None = None,
+    less: Operator | None = None,
+    descending: bool = False,
+    out: Any = None,
+) -> Any:
+    """For each value, the last index at which it could be inserted into `sorted` in order."""
+    return _search({"sorted": sorted, "values": values}, True, make_order(key, less, descending), out)
+
+
+@library_call
+def searchsorted(
+    a: Any,
+    v: Any,
+    side: str = "left",
+    sorter: Any = None,
+    *,
+    key: Function | None = None,
+    less: Operator | None = None,
+    descending: bool = False,
+    out: Any = None,
+) -> Any:
+    """As `np.searchsorted`, with `i32` indices."""
+    if side not in ("left", "right"):
+        raise ValueError(f"side must be 'left' or 'right', not {side!r}")
+    inputs = {"a": a, "v": v} if sorter is None else {"a": a, "v": v, "sorter": sorter}
+    return _search(inputs, side == "right", make_order(key, less, descending), out)
+
+
+@library_call
+def is_sorted(
+    x: Any, *, key: Function | None = None, less: Operator | None = None, descending: bool = False, out: Any = None
+) -> Any:
+    """Whether `sort` would leave `x` as it is."""
+    call, order = Call({"x": x}, out, (key, less)), make_order(key, less, descending)
+    source = call.sources[0]
+    n = require_one_axis(source, "x")
+    checked_order(call, element_of(source), "x", order)
+    sink, found = call.output(out, (), BOOL), zeros(1, I32, device=call.device)
+    _find_disorder[max(n - 1, 0)](source, found, order)
+    _is_clear[1](found, flat_sink(sink))
+    return call.finish(sink)
+
+
+@kernel
+def _find_disorder(x: Any, found: Any, order: Any) -> None:
+    i = global_id()
+    if order.precedes(x[i + 1], x[i]) and atomic.load(found, 0) == 0:
+        atomic.store(found, 0, 1)
+
+
+@kernel
+def _is_clear(found: Any, out: Any) -> None:
+    out[0] = found[0] == 0
+
+
+@kernel
+def _bisect(table: Any, values: Any, out: Any, is_upper: Const[bool], are_keys: Const[bool], order: Any) -> None:
+    value = values[global_id()] if are_keys else key_of(values[global_id()], order.key)
+
+    def is_passed(i: Any) -> Any:
+        entry = key_of(table[i], order.key)
+        if is_upper:
+            return not is_before(value, entry, order.less, order.descending)
+        return is_before(entry, value, order.less, order.descending)
+
+    out[global_id()] = first_failing(0, len(table), is_passed)
+
+
+def _search(inputs: dict[str, Any], is_upper: bool, order: Order, out: Any) -> Any:
+    table_name, values_name, *_ = inputs
+    values, is_python = inputs[values_name], _is_python(inputs[values_name])
+    if not is_python:
+        inputs[table_name], inputs[values_name] = comparable(inputs[table_name], values)
+    call = Call(inputs | {values_name: 0} if is_python else inputs, out, (order.key, order.less))
+    table, needles, *sorter = call.sources
+    require_one_axis(table, table_name)
+    if sorter:
+        require_one_axis(sorter[0], "sorter")
+        require_same_length(table, sorter[0], table_name, "sorter")
+        table = _BySorter(table, require_integers(sorter[0], "sorter"))
+    element = element_of(table)
+    key = checked_order(call, element, table_name, order)
+    if is_python:
+        needles = _upload(
+            call, values, element if order.key is None or isinstance(element, Scalar) else key, values_name
+        )
+    are_keys = not _are_alike(element_of(needles), element)
+    if are_keys and not _are_alike(element_of(needles), key):
+        raise TypeError(f"{values_name} holds {element_of(needles)}, but {table_name} holds {element}")
+    sink = call.output(out, needles.shape, I32)
+    _bisect[needles.size](table, flattened(needles), flat_sink(sink), is_upper, are_keys, order)
+    return call.finish(sink)
+
+
+def _are_alike(a: ValueType, b: ValueType) -> bool:
+    if isinstance(a, Scalar) or isinstance(b, Scalar):
+        return isinstance(a, Scalar) and isinstance(b, Scalar)
+    if is_tuple(a) and is_tuple(b):
+        return len(a.items) == len(b.items) and all(map(_are_alike, a.items, b.items))
+    return a is b
+
+
+def _is_python(values: Any) -> bool:
+    """Whether these are Python's numbers, which have no type of their own."""
+    if isinstance(values, list | tuple):
+        return all(map(_is_python, values[:1] if isinstance(values, list) else values))
+    return type(values) in (int, float, bool)
+
+
+def _upload(call: Call, values: Any, like: ValueType, name: str) -> Source:
+    """Python's numbers, in a type that loses nothing which a comparison with `like` could tell."""
+    if not isinstance(like, Scalar):
+        if not is_tuple(like) or not isinstance(values, tuple) or len(values) != len(like.items):
+            return as_source(values, name, call.device)
+        columns = tuple(_upload(call, item, of, name) for item, of in zip(values, like.items, strict=True))
+        return as_source(columns, name, call.device) if columns[0].shape else Zip(columns)
+    try:
+        data, extremes = exact_array(values)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    low, high = extremes or (0, 0)
+    is_too_wide = low < I64.lowest or high > (I64 if low < 0 else U64).highest
+    if (is_too_wide and not like.is_float) or (not extremes and data.dtype.kind not in "biuf"):
+        raise OverflowError(f"{name} must hold numbers that fit in 64 bits")
+    if like.is_float:
+        element = like
+    elif data.dtype.kind == "f":
+        element = F64 if "f64" in call.device.features else F32
+    else:
+        element = like if like.lowest <= low and high <= like.highest else I64 if high <= I64.highest else U64
+    with np.errstate(over="ignore"):
+        return asarray(data.astype(element.dtype), device=call.device)

@@ -1,0 +1,160 @@
+"""`unique`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.intrinsics import scalars_of
+from shoal.dsl.language import global_id
+from shoal.dsl.scalars import BOOL, I32
+from shoal.dsl.types import i32
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.device.error_ownership import library_call
+from shoal.runtime.jit.kernels import kernel
+from shoal.stdlib.algorithms.elementwise.creation import empty
+from shoal.stdlib.algorithms.scan.api import inclusive_scan
+from shoal.stdlib.algorithms.scan.select import flatnonzero
+from shoal.stdlib.algorithms.sort.dispatch import Arrangement
+from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
+from shoal.stdlib.algorithms.sort_common.columns import gather_into, positions, stored
+from shoal.stdlib.core.operands import Call, each, reading
+from shoal.stdlib.core.operator_traits import Function, Operator
+from shoal.stdlib.core.ordering import Order, is_less, key_of
+from shoal.stdlib.core.shapes import checked_axis
+from shoal.stdlib.core.views import Flat, Source, element_of, flattened
+
+
+def _has_nan(value: Any) -> Any:
+    return any(scalar != scalar for scalar in scalars_of(value))
+
+
+@dataclass(frozen=True, slots=True)
+class _Elements:
+    """Says which of some sorted elements start a run."""
+
+    ordered: Any
+    order: Order
+    equal_nan: bool
+
+    def differs(self, i: Any) -> Any:
+        previous, element = self.ordered[i - 1], self.ordered[i]
+        return self.order.precedes(previous, element) or (
+            not self.equal_nan and _has_nan(key_of(element, self.order.key))
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class _Rows:
+    """The same for rows, which stay where they are while their indices are sorted."""
+
+    flat: Any
+    width: Any
+    ranking: Any
+
+    def is_less(self, a: Any, b: Any) -> Any:
+        for k in range(self.width):
+            x, y = self.flat[a * self.width + k], self.flat[b * self.width + k]
+            if is_less(x, y) or is_less(y, x):
+                return is_less(x, y)
+        return False
+
+    def differs(self, i: Any) -> Any:
+        a, b = self.ranking[i - 1], self.ranking[i]
+        k = 0  # as in NumPy, NaN differs from NaN here
+        while k < self.width and self.flat[a * self.width + k] == self.flat[b * self.width + k]:
+            k += 1
+        return k < self.width
+
+
+@kernel
+def _mark_runs(runs: Any, heads: Any) -> None:
+    heads[global_id()] = global_id() == 0 or runs.differs(global_id())
+
+
+@kernel
+def _number_runs(ranking: Any, runs_through: Any, inverse: Any) -> None:
+    inverse[ranking[global_id()]] = runs_through[global_id()] - 1
+
+
+@kernel
+def _measure_runs(starts: Any, n: i32, counts: Any) -> None:
+    i = global_id()
+    counts[i] = (starts[i + 1] if i + 1 < len(starts) else n) - starts[i]
+
+
+@library_call
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+    key: Function | None = None,
+    less: Operator | None = None,
+    descending: bool = False,
+) -> Any:
+    """As `np.unique`, with `i32` indices and counts. It keeps the first of equal elements, and always sorts."""
+    call, order = Call({"ar": ar}, None, (key, less)), make_order(key, less, descending)
+    source, device = call.sources[0], call.device
+    element = element_of(source)
+    key_type = checked_order(call, element, "ar", order)
+    axis = None if axis is None else checked_axis(axis, len(source.shape))
+    by_rows = axis is not None and len(source.shape) > 1
+    n = source.size if axis is None else source.shape[axis]
+    ranking = empty(n if by_rows or return_index or return_inverse else 0, I32, device=device)
+    runs: Any
+    if axis is not None and by_rows:
+        if key is not None or less is not None:
+            raise ValueError("key and less compare elements, so they can't be used with axis")
+        axes = (axis, *(other for other in range(len(source.shape)) if other != axis))
+        runs = _Rows(stored(call, Flat(source, axes)), np.int32(source.size // max(n, 1)), ranking)
+        if n:
+            Arrangement(call, Order(None, runs.is_less, order.descending), I32, n).run(positions(n), ranking)
+    else:
+        ordered = call.allocate((n,), element)
+        if n:
+            values = (positions(n), ranking) if ranking.size else ()
+            Arrangement(call, order, key_type, n).run(flattened(source), ordered, *values)
+        runs = _Elements(reading(ordered), order, bool(equal_nan))
+
+    heads = empty(n, BOOL, device=device)
+    _mark_runs[n](runs, heads)
+    starts = flatnonzero(heads)
+    firsts = _taken(call, ranking, starts) if by_rows or return_index else None
+    results = [_rows_at(call, runs.flat, source.shape, axes, firsts) if by_rows else _taken(call, runs.ordered, starts)]
+    if return_index:
+        results.append(firsts)
+    if return_inverse:
+        inverse = empty(n, I32, device=device)
+        _number_runs[n](ranking, inclusive_scan(heads, dtype=i32), inverse)
+        results.append(inverse if by_rows else inverse.reshape(source.shape))
+    if return_counts:
+        results.append(empty(len(starts), I32, device=device))
+        _measure_runs[len(starts)](starts, n, results[-1])
+    finished = tuple(map(call.finish, results))
+    return finished if len(finished) > 1 else finished[0]
+
+
+def _taken(call: Call, source: Source, indices: Array) -> Any:
+    sink = call.allocate((len(indices), *source.shape[1:]), element_of(source))
+    gather_into(call, sink, source, indices)
+    return sink
+
+
+def _rows_at(call: Call, flat: Source, shape: tuple[int, ...], axes: tuple[int, ...], indices: Any) -> Any:
+    """`flat` has the axes of `shape` in the order `axes`. The result has them back in their own."""
+    moved = tuple(shape[axis] for axis in axes)
+    rows = _taken(call, _reshaped(flat, moved), indices)
+    return rows if axes[0] == 0 else each(lambda array: array.transpose(*map(int, np.argsort(axes))).copy(), rows)
+
+
+def _reshaped(source: Source, shape: tuple[int, ...]) -> Source:
+    if isinstance(source, Array):
+        return source.reshape(shape)
+    return source._over(tuple(_reshaped(inner, shape) for inner in source._sources), shape)

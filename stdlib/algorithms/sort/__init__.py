@@ -1,0 +1,1 @@
+"""The public sorts, and the choice between the radix sort and the merge sort."""

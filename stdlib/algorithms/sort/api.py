@@ -1,0 +1,130 @@
+"""`sort`, `argsort`, `sort_by_key` and `segmented_sort`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.intrinsics import require
+from shoal.dsl.language import global_id
+from shoal.dsl.scalars import I32
+from shoal.dsl.types import i32
+from shoal.runtime.device.error_ownership import library_call
+from shoal.runtime.jit.kernels import kernel
+from shoal.stdlib.algorithms.sort.dispatch import Arrangement
+from shoal.stdlib.algorithms.sort_common.checks import along, checked_order, make_order, pair_of
+from shoal.stdlib.algorithms.sort_common.columns import PlacesInRows, RowSink, positions, rows_along
+from shoal.stdlib.core.call_cache import repeatable
+from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operator_traits import Function, Operator
+from shoal.stdlib.core.shapes import require_integers, require_one_axis, require_same_length
+from shoal.stdlib.core.views import element_of
+
+
+@repeatable
+def sort(
+    x: Any,
+    *,
+    key: Function | None = None,
+    less: Operator | None = None,
+    descending: bool = False,
+    axis: int | None = -1,
+    out: Any = None,
+) -> Any:
+    """The elements in order along `axis`. Equal ones keep their order, also when descending; NaN is the greatest."""
+    call, order = Call({"x": x}, out, (key, less)), make_order(key, less, descending)
+    source, axis = along(call.sources[0], axis)
+    element = element_of(source)
+    arrangement = Arrangement(call, order, checked_order(call, element, "x", order), source.shape[axis])
+    sink = call.output(out, source.shape, element, in_place=source)
+    if source.size and len(source.shape) == 1:
+        arrangement.run(source, sink)
+    elif source.size:
+        result = RowSink(call, sink, axis)
+        arrangement.run(rows_along(call, source, axis), result.rows)
+        result.deliver()
+    return call.finish(sink)
+
+
+@repeatable
+def argsort(
+    x: Any,
+    *,
+    key: Function | None = None,
+    less: Operator | None = None,
+    descending: bool = False,
+    axis: int | None = -1,
+    out: Any = None,
+) -> Any:
+    """The `i32` indices along `axis` at which `sort` finds its results."""
+    call, order = Call({"x": x}, out, (key, less)), make_order(key, less, descending)
+    source, axis = along(call.sources[0], axis)
+    length = source.shape[axis]
+    arrangement = Arrangement(call, order, checked_order(call, element_of(source), "x", order), length)
+    sink = call.output(out, source.shape, I32)
+    if source.size:
+        result, indices = RowSink(call, sink, axis), positions(source.size)
+        places = indices if length == source.size else PlacesInRows(indices, length)
+        arrangement.run(rows_along(call, source, axis), None, places, result.rows)
+        result.deliver()
+    return call.finish(sink)
+
+
+@library_call
+def sort_by_key(
+    keys: Any,
+    values: Any,
+    *,
+    key: Function | None = None,
+    less: Operator | None = None,
+    descending: bool = False,
+    out: Any = None,
+) -> tuple[Any, Any]:
+    """The keys in order, and the values, or rows of values, that go with them. `out` is a pair."""
+    call, order = Call({"keys": keys, "values": values}, out, (key, less)), make_order(key, less, descending)
+    key_source, value_source = call.sources
+    n = require_one_axis(key_source, "keys")
+    require_same_length(key_source, value_source, "keys", "values")
+    arrangement = Arrangement(call, order, checked_order(call, element_of(key_source), "keys", order), n)
+    keys_out, values_out = (
+        call.output(given, source.shape, element_of(source), name, in_place=source)
+        for given, source, name in zip(pair_of(out, "(keys, values)"), call.sources, ("out[0]", "out[1]"), strict=True)
+    )
+    if n:
+        arrangement.run(key_source, keys_out, value_source, values_out)
+    return call.finish(keys_out), call.finish(values_out)
+
+
+@library_call
+def segmented_sort(
+    x: Any,
+    offsets: Any,
+    *,
+    key: Function | None = None,
+    less: Operator | None = None,
+    descending: bool = False,
+    out: Any = None,
+) -> Any:
+    """`x` with each `x[offsets[i]:offsets[i + 1]]` in order. Elements outside the segments stay where they are."""
+    call, order = Call({"x": x, "offsets": offsets}, out, (key, less)), make_order(key, less, descending)
+    source, bounds = call.sources[0], require_integers(call.sources[1], "offsets")
+    n, element = require_one_axis(source, "x"), element_of(source)
+    if not require_one_axis(bounds, "offsets"):
+        raise ValueError("offsets needs one more entry than there are segments, so it can't be empty")
+    arrangement = Arrangement(call, order, checked_order(call, element, "x", order), n, bounds)
+    sink = call.output(out, source.shape, element, in_place=source)
+    _check_offsets[len(bounds)](bounds, n)
+    if isinstance(offsets, np.ndarray | list | tuple):
+        call.device.synchronize()  # so that the error comes before `out` is touched
+    if n:
+        arrangement.run(source, sink)
+    return call.finish(sink)
+
+
+@kernel
+def _check_offsets(offsets: Any, n: i32) -> None:
+    i = global_id()
+    offset, previous = offsets[i], offsets[max(i - 1, 0)]
+    require(0 <= offset <= n, "value", f"offsets[{i}] is {offset}, which is outside x of length {n}")
+    require(previous <= offset, "value", f"offsets must not decrease, but offsets[{i}] is {offset} after {previous}")

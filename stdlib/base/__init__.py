@@ -1,1 +1,0 @@
-"""What every algorithm builds on: operands, operators, collectives and tuning policies."""

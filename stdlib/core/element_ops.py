@@ -1,0 +1,76 @@
+"""Kernel code for elements: calling users' functions on them, and writing them to arrays or tuples of arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.dsl.intrinsics import convert, from_scalars, scalars_of, type_of, zero_of
+from shoal.dsl.language import store, unroll
+from shoal.stdlib.core.operator_traits import Function, Operator
+
+
+def apply(function: Function, element: Any) -> Any:
+    """Calls a map, key or predicate, with a tuple's items as separate arguments."""
+    if isinstance(element, tuple):
+        return function(*element)
+    return function(element)
+
+
+def combine(op: Operator, left: Any, right: Any) -> Any:
+    """`op`, with its result in the operands' type."""
+    return convert(op(left, right), type_of(right))
+
+
+def join(op: Operator, has_left: bool, left: Any, right: Any) -> Any:
+    """`op`, or just `right` where there is nothing to its left. This is what spares operators an identity."""
+    result = right
+    if has_left:
+        result = combine(op, left, right)
+    return result
+
+
+def fold_tree(op: Operator, values: tuple[Any, ...]) -> Any:
+    """Combines a tuple's values in order, pairwise."""
+    if len(values) == 1:
+        return values[0]
+    half = len(values) // 2
+    return combine(op, fold_tree(op, values[:half]), fold_tree(op, values[half:]))
+
+
+def cast(value: Any, dtype: Any) -> Any:
+    """An explicit conversion, scalar by scalar."""
+    zeros, scalars = scalars_of(zero_of(dtype)), scalars_of(value)
+    return from_scalars(dtype, tuple(type_of(zeros[k])(scalars[k]) for k in range(len(zeros))))
+
+
+def equals(a: Any, b: Any) -> bool:
+    """Whether all scalars are equal: the default for `equal=`."""
+    left, right = scalars_of(a), scalars_of(b)
+    return all(left[k] == right[k] for k in range(len(left)))
+
+
+def put(out: Any, index: Any, value: Any) -> None:
+    """`out[index] = value`, where `out` may be a tuple of arrays."""
+    if isinstance(out, tuple):
+        for k in unroll(len(out)):
+            put(out[k], index, value[k])
+    else:
+        out[index] = value
+
+
+def put_run(out: Any, first: int, values: tuple[Any, ...]) -> None:
+    """As `put`, for consecutive elements, in wide stores."""
+    if isinstance(out, tuple):
+        for k in unroll(len(out)):
+            put_run(out[k], first, tuple(value[k] for value in values))
+    elif len(values) == 1:
+        out[first] = values[0]
+    else:
+        store(out, first, values)
+
+
+def capacity(out: Any) -> int:
+    """The length of an array, or of those in a tuple."""
+    if isinstance(out, tuple):
+        return capacity(out[0])
+    return len(out)

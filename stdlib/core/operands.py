@@ -1,0 +1,243 @@
+"""The operands of one library call: where they live, and how results get back to the caller.
+
+A source is an `Array` or a lazy view; a tuple of arrays becomes one `Zip`. A sink is an `Array` or a tuple of sinks,
+which kernels write with `put`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.types import Aggregate, ValueType
+from shoal.runtime.array.arrays import Array, allocate
+from shoal.runtime.array.interop.foreign_arrays import is_foreign
+from shoal.runtime.array.layout import contiguous
+from shoal.runtime.array.output_overlap import require_apart
+from shoal.runtime.device.api import Device
+from shoal.runtime.device.api import device as default_device
+from shoal.runtime.device.hooks import observers
+from shoal.stdlib.algorithms.elementwise.creation import asarray, empty, is_cuda_tensor
+from shoal.stdlib.core.captured_arrays import reachable_arrays
+from shoal.stdlib.core.operator_traits import NAMED
+from shoal.stdlib.core.outputs import Sink, check_out, columns_of, each, flat_sink, is_same_view, reading, single_value
+from shoal.stdlib.core.packing import carve, column_types, nest, rebuilt
+from shoal.stdlib.core.views import Source, View, Zip, element_of
+
+__all__ = [
+    "Call",
+    "Sink",
+    "arrays_in",
+    "as_source",
+    "columns_of",
+    "device_for",
+    "each",
+    "flat_sink",
+    "reading",
+    "single_value",
+]
+
+_AMPLE_BUFFERS = 32  # with this many bindings, captured arrays are not worth looking for
+
+
+class Call:
+    """`inputs` maps argument names to data, `outs` is whatever was passed to be written, and `functions` may hold None.
+
+    Afterwards `sources` has the inputs in order, all on `device`.
+    """
+
+    __slots__ = ("_deliveries", "_expected", "_functions", "_read", "device", "is_in_place", "on_host", "sources")
+
+    def __init__(self, inputs: dict[str, Any], outs: Any = None, functions: tuple[Any, ...] = ()) -> None:
+        self._functions = functions
+        self._deliveries: dict[int, Any] = {}
+        self._expected = 0
+        self.is_in_place = False
+        self.sources: list[Any] = [*inputs.values()]
+        if len(inputs) == 1 and type(only := self.sources[0]) is Array and (outs is None or _are_all_none(outs)):
+            self._read, self.device, self.on_host = [only], only._storage.device, False
+            return
+        if isinstance(outs, tuple):
+            require_apart(outs)
+        read: list[Array] = []
+        self._read = read
+        self.on_host = not _collect(tuple(self.sources), read)
+        self.device = _device_of(read[:], inputs, outs) or self._captured_device()
+        self.sources = [as_source(data, name, self.device, read) for name, data in inputs.items()]
+        if len(read) > 1 and self._buffers() > self.device.limits.max_buffers - 2 - len(inputs):
+            self.sources = [self._packed(source) for source in self.sources]
+
+    def expect(self, *elements: ValueType) -> None:
+        """Says that one kernel writes all these results, so that each leaves bindings for the others."""
+        self._expected = sum(len(column_types(element)) for element in elements)
+
+    def allocate(self, shape: tuple[int, ...], element: ValueType) -> Sink:
+        """A new sink. Where a kernel could run out of bindings, the arrays of a tuple share a buffer."""
+        if not isinstance(element, Aggregate) or element.kind != "tuple":
+            return allocate(self.device, contiguous(element, shape))
+        columns = column_types(element)
+        if self._is_crowded(len(columns)):
+            arrays = carve([(shape, column) for column in columns], self.device)
+        else:
+            arrays = [empty(shape, column, device=self.device) for column in columns]
+        return nest(element, iter(arrays))
+
+    def output(
+        self,
+        out: Any,
+        shape: tuple[int, ...],
+        element: ValueType,
+        name: str = "out",
+        *,
+        in_place: Any = None,
+        partly: bool = False,
+    ) -> Sink:
+        """The sink for a result: contiguous unless it has one axis, and apart from all inputs.
+
+        The exception is that it may be exactly the source `in_place`. With `partly`, it starts with `out`'s contents.
+        """
+        if out is None:
+            return self.allocate(shape, element)
+        check_out(out, shape, element, name)
+        arrays = columns_of(out)
+        if self._can_write(arrays, in_place):
+            sink = each(lambda array: array if array.shape == shape else array.reshape(shape), out)
+            for observer in () if partly or self.is_in_place else observers():
+                for array in arrays:
+                    observer.discarded(array)
+        else:
+            sink = self.allocate(shape, element)
+            if partly:
+                for scratch, given in zip(columns_of(sink), arrays, strict=True):
+                    scratch[...] = asarray(given, element_of(scratch), device=self.device)
+        self._deliveries[id(sink)] = out, sink  # held, so that its id stays its own
+        return sink
+
+    def finish(self, sink: Sink) -> Any:
+        """What the caller gets: `out`, filled in; or else a single value, NumPy arrays or `Array`s."""
+        out = self._deliveries.get(id(sink), (None,))[0]
+        if out is None:
+            return each(self._result, sink) if type(sink) is tuple else self._result(sink)
+        if out is sink:
+            return out
+        for written, given in zip(columns_of(sink), columns_of(out), strict=True):
+            if isinstance(given, np.ndarray):
+                given[...] = written.numpy().reshape(given.shape)
+            elif written._storage is not given._storage:
+                given[...] = written.reshape(given.shape)
+        return out
+
+    def _result(self, array: Array) -> Any:
+        if not array.shape:
+            return single_value(array)
+        return array.numpy() if self.on_host else array
+
+    def _captured(self) -> list[Array] | None:
+        """The arrays that the call's functions read, and those of its views."""
+        functions = [function for function in self._functions if function is not None and id(function) not in NAMED]
+        for source in self.sources:
+            if isinstance(source, View):
+                functions += source._functions()
+        return reachable_arrays(functions) if functions else []
+
+    def _captured_device(self) -> Device:
+        captured = self._captured()
+        return captured[0].device if captured else default_device()
+
+    def _buffers(self) -> int:
+        captured = self._captured() if self.device.limits.max_buffers < _AMPLE_BUFFERS else None
+        return len({id(array._storage) for array in (*self._read, *(captured or ()))})
+
+    def _is_crowded(self, written: int) -> bool:
+        held = self._buffers()
+        return held + max(held, written, self._expected) + len(self.sources) + 1 > self.device.limits.max_buffers
+
+    def _can_write(self, arrays: list[Any], in_place: Any) -> bool:
+        if not all(isinstance(a, Array) and (len(a.shape) == 1 or a._kind.layout == "contiguous") for a in arrays):
+            return False
+        written, captured = {id(array._storage) for array in arrays}, self._captured()
+        if captured is None or any(id(array._storage) in written for array in captured):
+            return False
+        if len(written) > 1 and self._is_crowded(len(written)):
+            return False
+        touched = [array for array in self._read if id(array._storage) in written]
+        if not touched:
+            return True
+        twins = list(in_place._sources) if type(in_place) is Zip else [in_place]
+        self.is_in_place = len(touched) == len(twins) == len(arrays) and all(map(is_same_view, twins, arrays))
+        return self.is_in_place
+
+    def _packed(self, source: Source) -> Source:
+        """The source with its arrays copied into as few buffers as hold them."""
+        arrays: list[Array] = []
+        _collect(source, arrays)
+        if len({id(array._storage) for array in arrays}) < 2:
+            return source
+        copies = carve([(array.shape, element_of(array)) for array in arrays], self.device)
+        for copy, array in zip(copies, arrays, strict=True):
+            copy[...] = array
+            self._read[[held is array for held in self._read].index(True)] = copy
+        return rebuilt(source, iter(copies))
+
+
+def as_source(data: Any, name: str, device: Device, uploaded: list[Array] | None = None) -> Source:
+    """Uploads host data, and zips tuples."""
+    if isinstance(data, Array | View):
+        return data
+    if isinstance(data, tuple) and not any(np.isscalar(item) and not is_foreign(item) for item in data):
+        if not data:
+            raise ValueError(f"{name} is an empty tuple: it needs at least one array")
+        sources = tuple(as_source(item, f"{name}[{k}]", device, uploaded) for k, item in enumerate(data))
+        for k, source in enumerate(sources):
+            if source.shape != sources[0].shape:
+                raise ValueError(f"{name}[0] has shape {sources[0].shape}, but {name}[{k}] has {source.shape}")
+        return Zip(sources)
+    try:
+        array = asarray(data, device=device)
+    except (TypeError, ValueError, OverflowError) as error:
+        kind = next(kind for kind in (TypeError, ValueError, OverflowError) if isinstance(error, kind))
+        raise kind(f"{name}: {error}") from None
+    if uploaded is not None:
+        uploaded.append(array)
+    return array
+
+
+def device_for(inputs: dict[str, Any]) -> Device:
+    """The device of the arrays among the inputs, or else the default."""
+    arrays: list[Array] = []
+    _collect(tuple(inputs.values()), arrays)
+    return _device_of(arrays, inputs, None) or default_device()
+
+
+def arrays_in(operand: Any) -> list[Array]:
+    """The arrays behind a source, a sink or a tuple of them."""
+    arrays: list[Array] = []
+    _collect(operand, arrays)
+    return arrays
+
+
+def _collect(data: Any, arrays: list[Array]) -> bool:
+    """Adds the arrays behind `data`, and says whether any part of it is an `Array`, a view or a CUDA tensor."""
+    if isinstance(data, Array):
+        arrays.append(data)
+        return True
+    if isinstance(data, View):
+        _collect(data._sources, arrays)
+        return True
+    return sum(_collect(item, arrays) for item in data) > 0 if isinstance(data, tuple) else is_cuda_tensor(data)
+
+
+def _device_of(arrays: list[Array], inputs: dict[str, Any], outs: Any) -> Device | None:
+    if outs is not None:
+        _collect(outs, arrays)
+    for array in arrays[1:]:
+        if array.device is not arrays[0].device:
+            named = inputs | {"out": outs}
+            places = dict.fromkeys(f"{name} on {a.device}" for name, data in named.items() for a in arrays_in(data))
+            raise ValueError(f"arrays from two devices in one call: {', '.join(places)}; move some with .to(device)")
+    return arrays[0].device if arrays else None
+
+
+def _are_all_none(outs: Any) -> bool:
+    return type(outs) is tuple and len(outs) == 2 and outs[0] is None and outs[1] is None

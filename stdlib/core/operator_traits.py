@@ -1,0 +1,84 @@
+"""What is known about operators and users' functions: twins, identities, commutativity and result types."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shoal.dsl.scalars import BOOL, Scalar
+from shoal.dsl.types import Aggregate, ValueType, host_value, leaves
+from shoal.stdlib.core.named_operators import add, and_, maximum, minimum, mul, or_, sub, xor
+
+Operator: TypeAlias = Callable[[Any, Any], Any]
+Function: TypeAlias = Callable[..., Any]
+
+_FAMILIES: tuple[tuple[Any, ...], ...] = (
+    (add, operator.add, operator.iadd, np.add),
+    (sub, operator.sub, operator.isub, np.subtract),
+    (mul, operator.mul, operator.imul, np.multiply),
+    (minimum, min, np.minimum),
+    (maximum, max, np.maximum),
+    (and_, operator.and_, operator.iand, np.bitwise_and),
+    (or_, operator.or_, operator.ior, np.bitwise_or),
+    (xor, operator.xor, operator.ixor, np.bitwise_xor),
+)
+ADDITIONS = _FAMILIES[0]
+TWINS = tuple(twin for family in _FAMILIES for twin in family)
+NAMED: dict[int, Operator] = {id(twin): family[0] for family in _FAMILIES for twin in family}
+_ON_BOOLS: dict[int, Operator] = {id(np.logical_and): and_, id(np.logical_or): or_, id(np.logical_xor): xor}
+
+
+def canonical(op: Operator) -> Operator:
+    """Our own name for an operator, if it has one."""
+    return NAMED.get(id(op), op)
+
+
+def commutes(op: Operator, element: ValueType) -> bool:
+    """Whether operands are known to be free to change places."""
+    return id(op) in NAMED and _commutes(NAMED[id(op)], element)
+
+
+@functools.cache
+def _commutes(op: Operator, element: ValueType) -> bool:
+    return _is_named_for(op, element) and not (is_tuple(element) and op in (minimum, maximum))
+
+
+def identity(op: Operator, element: ValueType) -> Any:
+    """The host value that leaves others unchanged, or None if none is known."""
+    op = _ON_BOOLS.get(id(op), canonical(op)) if element is BOOL else canonical(op)
+    return _identity(op, element) if _is_named_for(op, element) else None
+
+
+def is_tuple(element: ValueType) -> bool:
+    return isinstance(element, Aggregate) and element.kind == "tuple"
+
+
+def _is_named_for(op: Operator, element: ValueType) -> bool:
+    return id(op) in NAMED and op is not sub and _is_plain(element)
+
+
+@functools.cache
+def _is_plain(element: ValueType) -> bool:
+    """A struct's operators are its own methods, of which we know nothing."""
+    return isinstance(element, Scalar) or (element.kind != "struct" and all(map(_is_plain, element.items)))
+
+
+def _identity(op: Operator, element: ValueType) -> Any:
+    return host_value(element, (_scalar_identity(op, scalar) for scalar, _ in leaves(element)))
+
+
+@functools.cache
+def _scalar_identity(op: Operator, scalar: Scalar) -> Any:
+    lowest, highest = (-math.inf, math.inf) if scalar.is_float else (scalar.lowest, scalar.highest)
+    known: dict[Operator, float] = {
+        mul: 1,
+        minimum: highest,
+        maximum: lowest,
+        and_: -1 if scalar.is_signed else highest,
+    }
+    return scalar.dtype.type(known.get(op, 0))

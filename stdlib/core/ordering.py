@@ -1,0 +1,124 @@
+"""The order of elements, for kernels: NaN is greater than everything, and -0.0 equals 0.0."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.intrinsics import static, type_of
+from shoal.dsl.language import bitcast
+from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import f16, f32, public_type, value_type
+from shoal.stdlib.core.element_ops import apply
+
+
+def _kind(of: Any) -> str:
+    return value_type(of).dtype.kind
+
+
+def size_of(of: Any) -> int:
+    return value_type(of).size
+
+
+def unsigned_twin(of: Any) -> Any:
+    return np.dtype(f"u{size_of(of)}").type
+
+
+def _infinity_bits(of: Any) -> int:
+    return int(np.array(np.inf, f"f{size_of(of)}").view(unsigned_twin(of)))
+
+
+def require_ordered(of: Any, name: str) -> bool:
+    """Raises `TypeError` unless the type is a scalar, or a tuple of such types."""
+    public = public_type(value_type(of))
+    if isinstance(public, tuple):
+        return all(require_ordered(item, name) for item in public)
+    if not isinstance(value_type(of), Scalar):
+        raise TypeError(
+            f"{name}: values of type {value_type(of)} have no order; "
+            "pass a key= that returns a number or a tuple of numbers, or a less="
+        )
+    return True
+
+
+def rank_of_float(bits: Any) -> Any:
+    """An unsigned integer that orders as the float with these bits does."""
+    word = type_of(bits)
+    sign = 1 << 8 * static(size_of, word) - 1
+    magnitude = bits & word(sign - 1)
+    rank = word(sign) + (word(0) - magnitude if bits >= word(sign) else magnitude)
+    return word(2 * sign - 1) if magnitude > word(static(_infinity_bits, word)) else rank
+
+
+def rank_of(value: Any) -> Any:
+    """An unsigned integer of the same width that orders as this scalar does."""
+    of = type_of(value)
+    word = static(unsigned_twin, of)
+    if static(_kind, of) == "f":
+        return rank_of_float(bitcast(value, word))
+    if static(_kind, of) == "i":
+        return word(value) ^ word(1 << 8 * static(size_of, of) - 1)
+    return word(value)
+
+
+def _integer_against_float(integer: Any, number: Any) -> tuple[Any, Any]:
+    """Whether `integer < number`, and whether `number < integer`. Both are exact, though the conversion rounds."""
+    wide = f32(number) if type_of(number) == f16 else number
+    rounded, whole = type_of(wide)(integer), type_of(integer)(wide)
+    bits = 8 * static(size_of, type_of(integer)) - (static(_kind, type_of(integer)) == "i")
+    mine, other = rank_of(rounded), rank_of(wide)
+    is_below = mine < other or (mine == other and (integer < whole or wide >= 2.0**bits))
+    return is_below, other < mine or (mine == other and whole < integer)
+
+
+def is_less(a: Any, b: Any) -> Any:
+    """The natural order of two scalars, of any types, or of two tuples."""
+    if isinstance(a, tuple):
+        if len(a) == 1:
+            return is_less(a[0], b[0])
+        return is_less(a[0], b[0]) | ((not is_less(b[0], a[0])) & is_less(a[1:], b[1:]))
+    first, second = static(_kind, type_of(a)), static(_kind, type_of(b))
+    if first == "f" and second == "f":
+        wider = type_of(a + b)
+        return rank_of(wider(a)) < rank_of(wider(b))
+    if second == "f" and first != "b":
+        return _integer_against_float(a, b)[0]
+    if first == "f" and second != "b":
+        return _integer_against_float(b, a)[1]
+    if first == "f" or second == "f":
+        return is_less(a, type_of(a)(b)) if first == "f" else is_less(type_of(b)(a), b)
+    return a < b
+
+
+def key_of(element: Any, key: Any) -> Any:
+    return element if key is None else apply(key, element)
+
+
+def is_before(a: Any, b: Any, less: Any, descending: bool) -> Any:
+    """Whether key `a` has to come before key `b`."""
+    first, second = (b, a) if descending else (a, b)
+    return is_less(first, second) if less is None else bool(less(first, second))
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    key: Callable[..., Any] | None = None
+    less: Callable[[Any, Any], Any] | None = None
+    descending: bool = False
+
+    def precedes(self, a: Any, b: Any) -> Any:
+        return is_before(key_of(a, self.key), key_of(b, self.key), self.less, self.descending)
+
+
+@dataclass(frozen=True, slots=True)
+class IndirectOrder:
+    """Orders indices as `order` does the keys that they point to."""
+
+    keys: Any
+    order: Order
+
+    def precedes(self, a: Any, b: Any) -> Any:
+        return self.order.precedes(self.keys[a], self.keys[b])

@@ -1,0 +1,70 @@
+"""Sinks: an `Array` or a tuple of sinks, which kernels write with `put`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shoal.dsl.types import Aggregate, ValueType, type_of_dtype
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.dtypes import to_host_value
+from shoal.stdlib.core.views import Source, Zip
+
+Sink: TypeAlias = Any
+
+
+def each(function: Callable[[Array], Any], sink: Sink) -> Any:
+    """Maps over a sink's arrays, keeping its structure."""
+    return tuple(each(function, item) for item in sink) if isinstance(sink, tuple) else function(sink)
+
+
+def columns_of(sink: Sink) -> list[Any]:
+    return [column for item in sink for column in columns_of(item)] if isinstance(sink, tuple) else [sink]
+
+
+def reading(sink: Sink) -> Source:
+    """A sink as a source."""
+    return Zip(tuple(map(reading, sink))) if isinstance(sink, tuple) else sink
+
+
+def flat_sink(sink: Sink) -> Sink:
+    if isinstance(sink, tuple):
+        return tuple(map(flat_sink, sink))
+    return sink if len(sink.shape) == 1 else sink.reshape(sink.size)
+
+
+def single_value(array: Array) -> Any:
+    """The one element of an array, as a NumPy scalar, vector or struct."""
+    return to_host_value(array.numpy(), array._kind.element)
+
+
+def check_out(out: Any, shape: tuple[int, ...], element: ValueType, name: str) -> None:
+    if isinstance(element, Aggregate) and element.kind == "tuple":
+        if not isinstance(out, tuple) or len(out) != len(element.items):
+            raise TypeError(f"{name} must be a tuple of {len(element.items)} arrays, for elements of {element}")
+        for k, (item, item_type) in enumerate(zip(out, element.items, strict=True)):
+            check_out(item, shape, item_type, f"{name}[{k}]")
+        return
+    if not isinstance(out, Array | np.ndarray):
+        raise TypeError(f"{name} must be an Array or a NumPy array, not {type(out).__name__}; see from_dlpack")
+    given_shape = out.shape
+    if isinstance(out, Array):
+        given: ValueType | None = out._kind.element
+    elif not out.flags.writeable:
+        raise ValueError(f"{name} is read-only")
+    else:
+        given = type_of_dtype(out.dtype)
+        axes = element.dtype.shape
+        if axes and given is type_of_dtype(element.dtype.base) and out.shape[-len(axes) :] == axes:
+            given, given_shape = element, out.shape[: -len(axes)]
+    if given is not element:
+        raise TypeError(f"{name} holds {given or out.dtype}, but the result is {element}")
+    if given_shape != shape and (shape or math.prod(given_shape) != 1):
+        raise ValueError(f"{name} has shape {given_shape}, but the result has {shape}")
+
+
+def is_same_view(a: Any, b: Array) -> bool:
+    return isinstance(a, Array) and a._storage is b._storage and a._kind is b._kind and a._words == b._words

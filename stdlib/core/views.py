@@ -1,0 +1,258 @@
+"""The lazy views. Their `_at` and `_run` methods are kernel code, inlined into whichever kernel reads them."""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shoal.dsl.arguments import LazyArray
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.intrinsics import assume, require, static, type_of, zero_of
+from shoal.dsl.language import load, unroll
+from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import ValueType, leaves, public_type, tuple_type, value_type
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.device.api import Device
+from shoal.stdlib.algorithms.elementwise.creation import asarray
+from shoal.stdlib.core.element_ops import apply, cast
+from shoal.stdlib.core.operator_traits import Function
+
+
+class View(LazyArray):
+    """A read-only array whose elements are computed where they are read."""
+
+    _is_aligned_with_sources = True  # element i comes from element i of each source
+
+    def __init__(self, sources: tuple[Any, ...], shape: tuple[int, ...], element: ValueType) -> None:
+        self._sources, self.shape, self._element = sources, shape, element
+
+    @property
+    def dtype(self) -> Any:
+        return public_type(self._element)
+
+    @property
+    def device(self) -> Device | None:
+        """The device of the arrays that it reads, or None if it reads none."""
+        return next((source.device for source in self._sources if source.device is not None), None)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def numpy(self) -> Any:
+        """Computes the elements and reads them back."""
+        return asarray(self).numpy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self.numpy() if dtype is None else self.numpy().astype(dtype)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        from shoal.stdlib.numpy.dispatch import array_function
+
+        return array_function(function, types, args, kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        raise TypeError("only kernels index a lazy view: on the host, use asarray(v)[...] or view.take(v, indices)")
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<lazy view of shape {self.shape} and dtype {self._element}>"
+
+    def _functions(self) -> list[Function]:
+        return [function for source in self._sources if isinstance(source, View) for function in source._functions()]
+
+    def _over(self, sources: tuple[Any, ...], shape: tuple[int, ...]) -> View:
+        """The same view of other sources."""
+        other = copy.copy(self)
+        other._sources, other.shape = sources, shape
+        return other
+
+
+Source: TypeAlias = Array | View
+
+
+def element_of(source: Source) -> ValueType:
+    return source._element if isinstance(source, View) else source._kind.element
+
+
+class Zip(View):
+    def __init__(self, sources: tuple[Source, ...]) -> None:
+        super().__init__(sources, sources[0].shape, tuple_type(*map(element_of, sources)))
+
+    def _at(self, *index: int) -> Any:
+        return tuple(source[index] for source in self._sources)
+
+    def _run(self, first: int, count: int) -> tuple[Any, ...]:
+        runs = [load(source, first, count) for source in self._sources]
+        return tuple(tuple(run[k] for run in runs) for k in range(count))
+
+
+class Map(View):
+    def __init__(self, source: Source, function: Function, element: ValueType) -> None:
+        super().__init__((source,), source.shape, element)
+        self._function = function
+
+    def _functions(self) -> list[Function]:
+        return [self._function, *super()._functions()]
+
+    def _at(self, *index: int) -> Any:
+        return cast(apply(self._function, self._sources[0][index]), self._element)
+
+    def _run(self, first: int, count: int) -> tuple[Any, ...]:
+        return tuple(cast(apply(self._function, v), self._element) for v in load(self._sources[0], first, count))
+
+
+class LastingMap(Map):
+    """A map that the user keeps. Its type was settled when it was made, but its function's captures may change."""
+
+    def _at(self, *index: int) -> Any:
+        return self._mapped(self._sources[0][index])
+
+    def _run(self, first: int, count: int) -> tuple[Any, ...]:
+        return tuple(self._mapped(v) for v in load(self._sources[0], first, count))
+
+    def _mapped(self, element: Any) -> Any:
+        result = apply(self._function, element)
+        static(_require_holds, self._element, type_of(result))
+        return cast(result, self._element)
+
+
+def _require_holds(element: ValueType, dtype: Any) -> None:
+    """Refuses a result that the view's type would truncate or narrow."""
+    result = value_type(dtype)
+    old, new = ([scalar for scalar, _ in leaves(kind)] for kind in (element, result))
+    if len(old) != len(new) or not all(map(_holds, old, new)):
+        raise CompileError(
+            f"this view's function returned {element} when view.map made it, and now returns {result}",
+            hint="something that it captures has changed type: call view.map again, or cast the function's result",
+        )
+
+
+def _holds(old: Scalar, new: Scalar) -> bool:
+    is_same_width_float = old.is_float and new.is_int and old.size >= new.size
+    return is_same_width_float or np.can_cast(new.dtype, old.dtype)
+
+
+class Cast(View):
+    def __init__(self, source: Source, element: ValueType) -> None:
+        super().__init__((source,), source.shape, element)
+
+    def _at(self, *index: int) -> Any:
+        return cast(self._sources[0][index], self._element)
+
+    def _run(self, first: int, count: int) -> tuple[Any, ...]:
+        return tuple(cast(v, self._element) for v in load(self._sources[0], first, count))
+
+
+class Positions(View):
+    """0, 1, 2, ..."""
+
+    def _at(self, *index: int) -> Any:
+        return index[0]
+
+
+class Iota(View):
+    def __init__(self, length: int, start: Any, step: Any, element: ValueType) -> None:
+        super().__init__((), (length,), element)
+        self._start, self._step = start, step
+
+    def _at(self, *index: int) -> Any:
+        return self._start + type_of(self._step)(index[0]) * self._step
+
+
+class Constant(View):
+    def __init__(self, value: Any, shape: tuple[int, ...], element: ValueType) -> None:
+        super().__init__((), shape, element)
+        self._value = value
+
+    def _at(self, *index: int) -> Any:
+        return self._value
+
+
+class Take(View):
+    _is_aligned_with_sources = False
+
+    def __init__(self, source: Source, indices: Source) -> None:
+        super().__init__((source, indices), indices.shape + source.shape[1:], element_of(source))
+
+    def _at(self, *index: int) -> Any:
+        source, indices = self._sources
+        axes = len(indices.shape)
+        row, length = indices[index[:axes]], len(source)
+        inside = 0 <= row < length
+        require(inside, "bounds", f"indices holds {row}, which is out of range for x of length {length}")
+        return source[(int(row), *index[axes:])] if inside else zero_of(self._element)
+
+
+class Reverse(View):
+    _is_aligned_with_sources = False
+
+    def __init__(self, source: Source) -> None:
+        super().__init__((source,), source.shape, element_of(source))
+
+    def _at(self, *index: int) -> Any:
+        source = self._sources[0]
+        return source[(len(source) - 1 - index[0], *index[1:])]
+
+
+class Flat(View):
+    """One axis that runs through those of the source in the given order, the last fastest."""
+
+    _is_aligned_with_sources = False
+
+    def __init__(self, source: Source, order: tuple[int, ...]) -> None:
+        super().__init__((source,), (math.prod(source.shape),), element_of(source))
+        self._order = order
+        self._places = tuple(order.index(axis) for axis in range(len(order)))
+
+    def _at(self, *index: int) -> Any:
+        source, rest = self._sources[0], assume(index[0], low=0)
+        found: tuple[int, ...] = ()
+        for place in unroll(len(self._order) - 1, 0, -1):
+            size = assume(source.shape[self._order[place]], low=1)
+            found = (rest % size, *found)
+            rest = rest // size
+        found = (rest, *found)
+        return source[tuple(found[place] for place in self._places)]
+
+
+class Broadcast(View):
+    _is_aligned_with_sources = False
+
+    def __init__(self, source: Source, shape: tuple[int, ...]) -> None:
+        super().__init__((source,), shape, element_of(source))
+
+    def _at(self, *index: int) -> Any:
+        source = self._sources[0]
+        own = index[len(index) - len(source.shape) :]
+        return source[tuple(min(own[axis], source.shape[axis] - 1) for axis in range(len(own)))]
+
+
+def flattened(source: Source) -> Source:
+    """The elements on one axis, in C order, without copying."""
+    if len(source.shape) == 1:
+        return source
+    if isinstance(source, Array):
+        if source._kind.layout == "contiguous":
+            return source.reshape(source.size)
+    elif source._is_aligned_with_sources:
+        return source._over(tuple(map(flattened, source._sources)), (source.size,))
+    return Flat(source, tuple(range(len(source.shape))))
+
+
+def backwards(source: Source) -> Source:
+    """The first axis reversed, without copying."""
+    return source[::-1] if isinstance(source, Array) else Reverse(source)
+
+
+def converted(source: Source, element: ValueType) -> Source:
+    return source if element_of(source) is element else Cast(source, element)

@@ -1,1 +1,0 @@
-"""Products of matrices: the layers under `matrix`, and `matmul` on top of them."""

@@ -1,0 +1,154 @@
+"""Scaled dot-product attention: its arguments."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.scalars import BOOL, Scalar
+from shoal.dsl.types import public_type
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.layout import MOST_ELEMENTS, broadcast_strides, contiguous, strided
+from shoal.runtime.device.error_ownership import library_call
+from shoal.stdlib.algorithms.elementwise.creation import asarray, empty
+from shoal.stdlib.core.operands import Call, flat_sink
+from shoal.stdlib.core.shapes import checked_length
+from shoal.stdlib.core.views import Source, element_of
+from shoal.stdlib.nn.attention_dispatch import ATTENTION, plan_attention
+from shoal.stdlib.nn.attention_kernels import Problem, Strided, attend, merge_pieces
+from shoal.stdlib.nn.floats import float_element, real_number, working_type
+
+_MOST_FEATURES = 512
+
+
+def _heads(source: Source) -> int:
+    return source.shape[-3] if len(source.shape) > 2 else 1
+
+
+def _checked_shapes(query: Source, key: Source, value: Source, enable_gqa: bool) -> tuple[int, ...]:
+    """The result's axes before the last two."""
+    shapes = f"query, key and value have the shapes {query.shape}, {key.shape} and {value.shape}"
+    if min(len(source.shape) for source in (query, key, value)) < 2:
+        raise ValueError(f"{shapes}, but each needs the axes (..., position, feature)")
+    if query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
+        raise ValueError(f"{shapes}, but query and key need the same features, and key and value the same positions")
+    if not query.shape[-1] or max(query.shape[-1], value.shape[-1]) > _MOST_FEATURES:
+        raise ValueError(f"{shapes}, but a head has from 1 to {_MOST_FEATURES} features")
+    leading = [query.shape[:-2]]
+    for source in key, value:
+        is_grouped = enable_gqa and 1 < _heads(source) < _heads(query) and _heads(query) % _heads(source) == 0
+        leading.append((*source.shape[:-3], _heads(query)) if is_grouped else source.shape[:-2])
+    try:
+        return np.broadcast_shapes(*leading)
+    except ValueError:
+        grouping = ", and the key's heads don't divide the query's" if enable_gqa else ""
+        raise ValueError(f"{shapes}, whose leading axes don't broadcast{grouping}") from None
+
+
+def _strided(array: Array, batch: tuple[int, ...], rest: tuple[int, ...], is_mask: bool = False) -> Strided:
+    """`array`, broadcast to `(*batch, *rest)`. It is copied only if strides can't describe it."""
+    layout, size = array._layout, array.itemsize
+    low, high = layout.extent()
+    has_gaps = not is_mask and layout.strides[-1] != size
+    if has_gaps or any(step < 0 or step % size for step in layout.strides) or (high - low) // size > MOST_ELEMENTS:
+        return _strided(array.copy(), batch, rest, is_mask)
+    strides = broadcast_strides(layout, (*batch, *rest))
+    axes = [(count, step) for count, step in zip(batch, strides, strict=False) if count > 1]
+    if any(outer != count * inner for (_, outer), (count, inner) in itertools.pairwise(axes)):
+        own = (1, 1, 1, *array.shape)[-3:]
+        whole = strided(layout.element, (*batch, *own), broadcast_strides(layout, (*batch, *own)), layout.offset)
+        return _strided(array._with(whole).copy(), batch, rest, is_mask)
+    steps = (axes[-1][1] if axes else 0, *strides[-3:])
+    flat = array._with(contiguous(layout.element, ((high - low) // size,), low))
+    return Strided(flat, tuple(step // size for step in steps))
+
+
+def _check_mask(mask: Source, scores: tuple[int, ...]) -> None:
+    element = element_of(mask)
+    if element is not BOOL and not (isinstance(element, Scalar) and element.is_float):
+        raise TypeError(f"attn_mask must hold booleans or floats, not {element}")
+    if len(mask.shape) > len(scores) or any(own not in (1, n) for own, n in zip(mask.shape[::-1], scores[::-1])):  # noqa: B905
+        raise ValueError(f"attn_mask has shape {mask.shape}, which doesn't broadcast to the scores' {scores}")
+
+
+def _checked_lengths(lengths: Source, batch: tuple[int, ...]) -> Array:
+    element = element_of(lengths)
+    if not (isinstance(element, Scalar) and element.is_int):
+        raise TypeError(f"key_length must hold integers, not {element}")
+    if lengths.size != 1 and lengths.shape != batch:
+        raise ValueError(f"key_length has shape {lengths.shape}, but needs one element or the batch's shape {batch}")
+    return asarray(lengths).reshape(lengths.size)
+
+
+@library_call
+def attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = True,
+    key_length: Any = None,
+    out: Any = None,
+) -> Any:
+    """`softmax(query @ key.mT * scale + attn_mask) @ value`, on the axes `(..., head, position, feature)`.
+
+    `key_length`, a number or an array, makes `key` and `value` a cache of which only that many positions are in use,
+    the queries' own last.
+    """
+    is_counted = isinstance(key_length, int | np.integer)
+    optional = {"attn_mask": attn_mask, "key_length": None if is_counted else key_length}
+    named = {"query": query, "key": key, "value": value} | {k: v for k, v in optional.items() if v is not None}
+    call = Call(named, out)
+    given = {name: asarray(source, device=call.device) for name, source in zip(named, call.sources, strict=True)}
+    q, k, v = given["query"], given["key"], given["value"]
+    element, key_element, value_element = (float_element(given[name], name) for name in ("query", "key", "value"))
+    working, leading = working_type(element, key_element, value_element), _checked_shapes(q, k, v, enable_gqa)
+    batch, heads, queries, keys = leading[:-1], (1, *leading)[-1], q.shape[-2], k.shape[-2]
+    factor = real_number(q.shape[-1] ** -0.5 if scale is None else scale, "scale", working)
+    if (mask := given.get("attn_mask")) is not None:
+        _check_mask(mask, (*leading, queries, keys))
+    lengths = _checked_lengths(given["key_length"], batch) if "key_length" in given else None
+    live = checked_length(key_length, "key_length") if is_counted else keys
+    if live > keys:
+        raise ValueError(f"key_length is {live}, but there is room for {keys} keys")
+    sink = call.output(out, (*leading, queries, v.shape[-1]), element)
+    if not (live and sink.size):
+        sink[...] = 0
+        return call.finish(sink)
+
+    job = Problem(
+        _strided(q, batch, (heads, *q.shape[-2:])),
+        _strided(k, batch, (_heads(k), *k.shape[-2:])),
+        _strided(v, batch, (_heads(v), *v.shape[-2:])),
+        None if mask is None else _strided(mask, batch, (heads, queries, keys), is_mask=True),
+        lengths,
+        bool(is_causal),
+        public_type(working),
+        np.finfo(working.dtype).min,
+        factor,
+        *map(np.int32, (heads, _heads(k), _heads(v), queries, live, live - queries if is_counted else 0)),
+    )
+    _launch(job, flat_sink(sink), math.prod(leading), (q.shape[-1], v.shape[-1]), working)
+    return call.finish(sink)
+
+
+def _launch(job: Problem, out: Array, heads: int, features: tuple[int, int], working: Scalar) -> None:
+    target = out.device._target
+    strides = [int(step) for array in (job.query, job.key, job.value) for step in array.strides[:3]]
+    run = math.gcd(16 // job.key.flat.itemsize, *features, *strides)
+    shape, groups, pieces = plan_attention(
+        ATTENTION.pick(target), target, heads, int(job.queries), int(job.keys), features, run, working.size
+    )
+    launch = attend.options(group_size=shape.threads).groups[groups * pieces]
+    if pieces == 1:
+        launch(job, shape, out, 1)
+        return
+    partials = empty(heads * int(job.queries) * pieces * (features[1] + 2), working, device=out.device)
+    launch(job, shape, partials, pieces)
+    merge_pieces[out.size](partials, out, pieces, features[1])

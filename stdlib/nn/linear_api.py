@@ -1,0 +1,116 @@
+"""Linear layers, on float or quantised weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import public_type
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.device.error_ownership import library_call
+from shoal.stdlib.algorithms.elementwise.creation import asarray
+from shoal.stdlib.algorithms.elementwise.python_numbers import together
+from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.core.operands import Call, flat_sink
+from shoal.stdlib.core.views import Broadcast, Constant, Source, View, converted
+from shoal.stdlib.nn.floats import float_element, real_number, working_type
+from shoal.stdlib.nn.gemv_kernels import Norm, most_inputs, multiply
+from shoal.stdlib.nn.quantization import Quantized
+
+
+class _Store:
+    def __init__(self, out: Array, bias: Source | None, outputs: int) -> None:
+        self.out, self.bias, self.outputs = out, bias, np.int32(outputs)
+
+    def deliver(self, i: int, j: int, first: Any, second: Any) -> None:
+        self._put(i, j, first)
+        if j + 1 < self.outputs:
+            self._put(i, j + 1, second)
+
+    def _put(self, i: int, j: int, total: Any) -> None:
+        self.out[i * self.outputs + j] = total if self.bias is None else total + total.dtype(self.bias[j])
+
+
+class _Consume:
+    def __init__(self, consume: Callable[..., None]) -> None:
+        self.deliver = consume
+
+
+def _checked(x: Source, w: Source) -> Scalar:
+    """The result's type."""
+    element, weight = float_element(x, "x"), float_element(w, "w")
+    if len(w.shape) != 2:
+        raise ValueError(f"w must have the shape (out, in), not {w.shape}")
+    if x.shape[-1:] != w.shape[1:]:
+        raise ValueError(f"x has shape {x.shape}, but w of shape {w.shape} needs a last axis of {w.shape[1]}")
+    return weight if weight.size > element.size and not isinstance(w, Quantized) else element
+
+
+def _check_vector(vector: Source, name: str, length: int, w: Source) -> None:
+    float_element(vector, name)
+    if vector.shape != (length,):
+        raise ValueError(f"{name} has shape {vector.shape}, but w of shape {w.shape} needs ({length},)")
+
+
+def _by_matmul(x: Source, w: Source, bias: Source | None, out: Array) -> None:
+    from shoal.stdlib.algorithms.matmul.api import matmul
+
+    element = out._kind.element
+    result = public_type(element)
+    inputs = asarray(x, device=out.device).reshape(-1, w.shape[1])
+    weights = asarray(converted(w, element) if isinstance(w, Quantized) else w, device=out.device)
+    add_bias = None if bias is None else lambda total, j: result(total + total.dtype(bias[j]))
+    matmul(inputs, weights.T, out.reshape(len(inputs), len(weights)), epilogue=add_bias)
+
+
+@library_call
+def linear(x: Any, w: Any, bias: Any = None, *, out: Any = None) -> Any:
+    """`x @ w.T + bias`. `w` has the shape `(out, in)`, and is dequantised as it is read if it comes from `quantize`."""
+    x, w, bias = together((x, w, bias))
+    call = Call({"x": x, "w": w} if bias is None else {"x": x, "w": w, "bias": bias}, out)
+    if isinstance(w, Quantized):
+        call.on_host = not isinstance(x, Array | View) and not isinstance(bias, Array | View)
+    inputs, weights = call.sources[:2]
+    offsets = None if bias is None else call.sources[2]
+    element = _checked(inputs, weights)
+    outputs, length = weights.shape
+    if offsets is not None:
+        _check_vector(offsets, "bias", outputs, weights)
+    sink = call.output(out, (*inputs.shape[:-1], outputs), element)
+    if not length:
+        filler = (
+            Constant(np.float32(0), sink.shape, working_type()) if offsets is None else Broadcast(offsets, sink.shape)
+        )
+        assign(sink, converted(filler, element), call.device)
+    elif inputs.size // length > most_inputs(weights, call.device):
+        _by_matmul(inputs, weights, offsets, sink)
+    elif sink.size:
+        multiply(inputs, weights, None, _Store(flat_sink(sink), offsets, outputs), working_type(element), call.device)
+    return call.finish(sink)
+
+
+@library_call
+def linear_pairs(x: Any, w: Any, consume: Callable[..., None], *, rms_weight: Any = None, eps: float = 1e-6) -> None:
+    """Computes `y = linear(x, w)` without storing it, and calls `consume(i, j, y[i, j], y[i, j + 1])` for even `j`.
+
+    With `rms_weight`, `x` first goes through `rms_norm`. It is all one launch, so `consume` must not write to `x`.
+    """
+    if not callable(consume):
+        raise TypeError(f"consume must be a function, not {type(consume).__name__}")
+    call = Call(
+        {"x": x, "w": w} if rms_weight is None else {"x": x, "w": w, "rms_weight": rms_weight}, None, (consume,)
+    )
+    inputs, weights = call.sources[:2]
+    gains = None if rms_weight is None else call.sources[2]
+    working = working_type(_checked(inputs, weights))
+    outputs, length = weights.shape
+    if outputs % 2 or not length:
+        raise ValueError(f"w must have an even number of rows and at least one column, not the shape {weights.shape}")
+    if gains is not None:
+        _check_vector(gains, "rms_weight", length, weights)
+    norm = None if gains is None else Norm(gains, real_number(eps, "eps", working))
+    if outputs and inputs.size:
+        multiply(inputs, weights, norm, _Consume(consume), working, call.device)

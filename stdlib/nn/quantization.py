@@ -1,0 +1,95 @@
+"""Weights in 8 or 4 bits, with a scale for each block of a row."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shoal.dsl.intrinsics import assume
+from shoal.dsl.scalars import F32, U32
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.device.api import DeviceLike
+from shoal.runtime.device.error_ownership import library_call
+from shoal.stdlib.algorithms.elementwise.creation import empty
+from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.shapes import checked_length
+from shoal.stdlib.core.views import View
+from shoal.stdlib.nn.floats import float_element
+from shoal.stdlib.nn.quantized_layout import Format, encode_blocks
+
+_PICKLE_VERSION = 1
+
+
+class Quantized(View):
+    """A matrix made by `quantize`. It is a lazy view of `f32`, so kernels index it and `numpy()` dequantises it."""
+
+    _is_aligned_with_sources = False
+
+    def __init__(self, words: Array, shape: tuple[int, ...], form: Format) -> None:
+        super().__init__((words,), shape, F32)
+        self._format = form
+
+    @property
+    def bits(self) -> int:
+        return self._format.bits
+
+    @property
+    def block_size(self) -> int:
+        return self._format.block_size
+
+    @property
+    def nbytes(self) -> int:
+        return int(self._sources[0].nbytes)
+
+    def to(self, device: DeviceLike) -> Quantized:
+        """The same weights on that device."""
+        return Quantized(self._sources[0].to(device), self.shape, self._format)
+
+    def _at(self, *index: int) -> Any:
+        return self._format.weight(self._sources[0], self.shape, assume(index[0], low=0), assume(index[1], low=0))
+
+    def __repr__(self) -> str:
+        return f"<Quantized of shape {self.shape}, {self.bits} bits in blocks of {self.block_size}, on {self.device}>"
+
+    def __copy__(self) -> Quantized:
+        return Quantized(self._sources[0], self.shape, self._format)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore_quantized, (_PICKLE_VERSION, self.shape, self.bits, self.block_size, self._sources[0])
+
+
+def restore_quantized(version: int, *fields: Any) -> Quantized:
+    """Pickles name this function, so it keeps its name, its module and its old formats."""
+    if version != _PICKLE_VERSION:
+        raise ValueError(
+            f"these quantised weights have format {version}, and this release reads {_PICKLE_VERSION}: upgrade Shoal"
+        )
+    shape, bits, block_size, words = fields
+    form = _checked_format(bits, block_size)
+    if words.shape != (form.words(shape),) or words._kind.element is not U32:
+        raise ValueError(f"the quantised weights are damaged: {words.nbytes} bytes don't make {shape} of {bits} bits")
+    return Quantized(words, tuple(shape), form)
+
+
+def _checked_format(bits: Any, block_size: Any) -> Format:
+    if bits not in (4, 8):
+        raise ValueError(f"bits must be 4 or 8, not {bits!r}")
+    size = checked_length(block_size, "block_size")
+    if size % 8 or not 8 <= size <= 16384:
+        raise ValueError(f"block_size must be a multiple of 8, from 8 to 16384, not {size}")
+    return Format(int(bits), size)
+
+
+@library_call
+def quantize(w: Any, bits: int, block_size: int = 32) -> Quantized:
+    """`w`, of shape `(out, in)`, rounded to integers of 8 or 4 bits times a scale for each `block_size` of a row."""
+    form = _checked_format(bits, block_size)
+    call = Call({"w": w})
+    (source,) = call.sources
+    float_element(source, "w")
+    if len(shape := source.shape) != 2:
+        raise ValueError(f"w must have the shape (out, in), not {shape}")
+    words = empty(form.words(shape), U32, device=call.device)
+    encode_blocks[form.bands(shape) * form.blocks(shape)](source, words, form, 1 << form.bits - 1)
+    if call.on_host:
+        call.device.synchronize()  # so that bad weights are reported by this call
+    return Quantized(words, shape, form)

@@ -1,0 +1,1 @@
+"""NumPy's own functions, answered on the device when they are given an `Array`."""

@@ -1,1 +1,0 @@
-"""Scans, and the selections and keyed operations that are scans underneath."""

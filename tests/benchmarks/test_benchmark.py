@@ -1,0 +1,54 @@
+"""The benchmark's jobs give right results, and it notices when one doesn't. Nothing here asserts a time."""
+
+import dataclasses
+import inspect
+import json
+from pathlib import Path
+
+import pytest
+
+from shoal import bench
+from shoal.bench import command, reduction_jobs
+from shoal.bench.jobs import JOBS
+
+QUICKLY = ["--device", "sim", "--size", "2^10", "--warm", "0", "--seconds", "0"]
+
+
+@pytest.mark.parametrize("jobs", ["kernels", "core", "library", "reduction", "transfers", "launch", "replayed_launch"])
+def test_jobs_are_verified_beside_numpy(jobs, capsys):
+    assert bench.main([jobs, *QUICKLY, "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["version"] == command.FORMAT_VERSION
+    assert {(row["status"], row["peer"]) for row in report["results"]} == {("ok", "NumPy")}
+
+
+def test_a_wrong_result_gets_no_time(monkeypatch, capsys):
+    monkeypatch.setitem(JOBS, "sort", dataclasses.replace(JOBS["sort"], numpy=lambda x: [x]))
+    assert bench.main(["sort", "copy", *QUICKLY]) == 1
+    rows = {line.split()[1]: line for line in capsys.readouterr().out.splitlines() if line.startswith("|")}
+    assert "wrong" in rows["sort"]
+    assert "wrong" not in rows["copy"]
+
+
+def test_a_sweep_runs_every_combination(capsys):
+    assert (
+        bench.main(["reduce: reduce threads=32/64 items=4/8", "copy: kernels group_size=64", *QUICKLY, "--json"]) == 0
+    )
+    variants = [row["variant"] for row in json.loads(capsys.readouterr().out)["results"]]
+    assert variants == [*(f"threads={t} items={i}" for t in (32, 64) for i in (4, 8)), "group_size=64"]
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [("srot", "no job 'srot'"), ("sort: radix", "no policy 'radix'"), ("sort: radix_sort size=1", "no field 'size'")],
+)
+def test_bad_arguments_are_named(argument, message, capsys):
+    with pytest.raises(SystemExit):
+        bench.main([argument, *QUICKLY])
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["by_atomics", "by_tree", "by_collective", "by_wide_loads"])
+def test_the_manual_shows_the_kernels_that_are_timed(name):
+    page = Path(__file__).parents[2] / "docs" / "growing-a-reduction.md"
+    assert inspect.getsource(getattr(reduction_jobs, name)) in page.read_text(encoding="utf-8")

@@ -1,0 +1,114 @@
+"""Each kernel of `matmul`, on every device, and in the shapes that GPUs get, on the simulator's models of them."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support.checkers import check_ptx, find_tool
+from support.products import MODELS, THOROUGH, check_product, exact_product, model, placed, small_integers
+
+import shoal
+from shoal import f16, f32, i8, i32
+from shoal.backends.sim.driver import SimDriver
+from shoal.runtime.device.api import simulator
+from shoal.stdlib.algorithms.matmul import dispatch
+from shoal.stdlib.algorithms.matmul.policies import SERIAL
+
+ORIENTATIONS = list(itertools.product(["rows", "columns"], repeat=2))
+
+
+def kernels_of(*product, **options):
+    with shoal.profile() as profile:
+        check_product(*product, **options)
+    return {name for name in profile.kernels if name.startswith(("multiply", "add_pieces"))}
+
+
+def test_a_ragged_product_with_an_epilogue(shoal_device):
+    a, b, bias = small_integers((2, 45, 37), f16), small_integers((2, 37, 40), f16, 1), small_integers(40, f32, 2)
+    found = shoal.matmul(placed(a), placed(b), epilogue=lambda v, j: max(v + bias[j], 0))
+    np.testing.assert_array_equal(found.numpy(), np.maximum(exact_product(a, b, f32) + bias, 0), strict=True)
+
+
+def test_aligned_operands_and_thin_ones(plain_device):
+    check_product((36, 44), (44, 40), f32)
+    check_product((9, 256), (256,), f16)
+    check_product((256,), (256, 24), i8, result=i32)
+
+
+def test_a_sum_longer_than_a_driver_lets_a_loop_be(plain_device):
+    ones = shoal.ones(1 << 20 if plain_device.backend != "sim" else 1 << 14, i32)
+    assert ones @ ones == len(ones)
+
+
+@pytest.mark.parametrize("name", ["ptx", "cooperative"])
+@pytest.mark.parametrize("dtype", [f16, i8])
+@pytest.mark.parametrize("layouts", ORIENTATIONS if THOROUGH else ORIENTATIONS[::3], ids="-".join)
+def test_fragments_lie_as_the_hardware_wants(name, dtype, layouts):
+    with model(name):
+        check_product((144, 272), (272, 80), dtype, layouts, result=f32 if dtype is f16 else i32)
+
+
+@pytest.mark.parametrize("name", ["ptx", "cooperative"])
+def test_tensor_cores_on_unaligned_operands(name, monkeypatch):
+    with model(name):
+        check_product((33, 75), (75, 19), f16, ("odd", "reversed"))
+        monkeypatch.setattr(dispatch, "_WORTH_COPYING", 1)
+        check_product((2, 40, 75), (2, 75, 24), f16, ("odd", "rows"))
+        check_product((48, 75), (75, 19), i8, ("columns", "odd"))
+
+
+@pytest.mark.parametrize(("name", "layouts"), [("ptx", ORIENTATIONS[0]), ("browser", ORIENTATIONS[3])])
+def test_register_tiles(name, layouts):
+    with model(name):
+        assert kernels_of((132, 52), (52, 72), f32, layouts) == {"multiply_tiles"}
+
+
+@pytest.mark.parametrize("layouts", [*ORIENTATIONS[::3], ("reversed", "odd")], ids="-".join)
+def test_tiles_in_a_cache(layouts):
+    with model("cpu"), SERIAL.override(rows=4, columns=16, depth=4):
+        assert kernels_of((5, 6), (6, 18), f32, layouts) == {"multiply_serially"}
+
+
+@pytest.mark.parametrize("name", ["ptx", "browser", "cpu"])
+def test_thin_operands(name):
+    with model(name):
+        depth = {"ptx": 4096, "browser": 256, "cpu": 8}[name]
+        check_product((9, depth), (depth,), f16)
+        check_product((3, depth // 8 + 2), (depth // 8 + 2, 24), f16)
+        check_product((7, depth // 8 + 3), (depth // 8 + 3, 3), f32, ("odd", "rows"))
+        check_product((50, 3, 3), (50, 3, 3), f32)
+
+
+def test_a_small_result_splits_its_long_sums():
+    with model("ptx"):
+        assert kernels_of((32, 1000), (1000, 32), f16, result=f32) == {"multiply_tiles", "add_pieces"}
+        assert kernels_of((5001,), (5001, 8), f32) == {"multiply_directly", "add_pieces"}
+
+
+def test_the_ptx_assembles(monkeypatch):
+    if not find_tool("ptxas"):
+        pytest.skip("only the CUDA toolkit has ptxas")
+    sources, compile = [], SimDriver.compile
+    monkeypatch.setattr(SimDriver, "compile", lambda *args: sources.append(args[1].source) or compile(*args))
+    with simulator(MODELS["ptx"]):
+        check_product((32, 64), (64, 32), f16)
+        check_product((32, 64), (64, 32), i8)
+    text = "".join(sources)
+    assert all(word in text for word in ("m16n8k16", "m16n8k32", "x4.trans"))
+    assert [check_ptx(source) for source in sources] == ["", ""]
+
+
+LARGE = {
+    "aligned": [((1552, 336), (336, 1680), layouts) for layouts in ORIENTATIONS[::3]],
+    "ragged": [((1501, 333), (333, 1603), ORIENTATIONS[0]), ((40, 9008), (9008, 48), ORIENTATIONS[1])],
+    "thin": [((3, 4096), (4096, 2000), ORIENTATIONS[0]), ((999, 8192), (8192,), ORIENTATIONS[0])],
+}
+
+
+@pytest.mark.parametrize("dtype", [f32, f16, i8])
+@pytest.mark.parametrize("kind", LARGE)
+def test_large_products(plain_device, dtype, kind):
+    if plain_device._target.kind != "gpu":
+        pytest.skip("only a GPU gets these kernels")
+    for a, b, layouts in LARGE[kind]:
+        check_product(a, b, dtype, layouts, i32 if dtype is i8 else f32)

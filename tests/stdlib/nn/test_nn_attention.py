@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import layers
+from support.layers import assert_close
+from support.samples import generators
+
+import shoal
+from shoal import nn
+from shoal.stdlib.nn.attention_dispatch import ATTENTION
+
+
+def normal(rng, *shape, dtype=np.float32):
+    return rng.standard_normal(shape).astype(dtype)
+
+
+def check(query, key, value, attn_mask=None, **options):
+    wanted = layers.attention(query, key, value, attn_mask, **options)
+    assert_close(nn.attention(query, key, value, attn_mask, **options), wanted, query.dtype, scale=4)
+
+
+@settings(max_examples=6)
+@given(generators, st.integers(9, 40), st.integers(1, 40))
+def test_causal_masked_and_grouped_on_every_device(shoal_device, rng, queries, keys):
+    key, value = normal(rng, 2, 2, keys, 8), normal(rng, 2, 2, keys, 4)
+    mask = np.where(rng.random((2, 1, queries, keys)) < 0.3, -np.inf, normal(rng, keys))
+    check(normal(rng, 2, 4, queries, 8), key, value, mask, is_causal=True)
+
+
+def test_a_replayed_step_follows_its_cache_on_every_device(shoal_device):
+    rng = np.random.default_rng(0)
+    query, (key, value) = normal(rng, 2, 1, 8), normal(rng, 2, 1, 4200, 8, dtype=np.float16)
+    key[:, 2050:] = value[:, 2050:] = np.nan
+    arrays, length = [shoal.asarray(data) for data in (query, key, value)], shoal.zeros(1, shoal.i32)
+    with shoal.record() as step:
+        out = nn.attention(*arrays, key_length=length)
+    assert step.launches == 2  # the keys are split
+    assert not out.numpy().any()
+    for live in 1, 70, 2050:
+        length[0] = live
+        step.replay()
+        assert_close(out, layers.attention(query, key[:, :live], value[:, :live]))
+
+
+@pytest.mark.parametrize("queries", [2, 37])
+@pytest.mark.parametrize(
+    ("spec", "like"), [("sim", "gpu"), ("sim+subgroups=4", "gpu"), ("sim+portable", "plain_gpu"), ("sim", "cpu")]
+)
+@settings(max_examples=3)
+@given(generators, st.integers(1, 300), st.sampled_from([(64, 64), (6, 3), (16, 40)]), st.booleans())
+def test_the_shapes_of_every_class_of_device(spec, like, queries, rng, keys, features, is_causal):
+    query, key, value = normal(rng, 2, 2, queries, features[0]), *(normal(rng, 2, 1, keys, n) for n in features)
+    with shoal.device(spec), ATTENTION.override(like=like, piece=100, lone_threads=1 if like == "cpu" else 64):
+        check(query, key, value, rng.random(keys) < 0.8, is_causal=is_causal, key_length=rng.integers(0, keys + 1, 2))
+
+
+@pytest.mark.parametrize(("spec", "like"), [("sim", "gpu"), ("sim+portable", "plain_gpu")])
+def test_wide_heads_fit_a_whole_group(spec, like):
+    rng = np.random.default_rng(0)
+    with shoal.device(spec), ATTENTION.override(like=like):
+        check(normal(rng, 1, 128), normal(rng, 140, 128), normal(rng, 140, 128))
+
+
+def test_queries_follow_a_cache_of_known_length(sim_device):
+    rng = np.random.default_rng(0)
+    query, key, value = normal(rng, 3, 9, 4)
+    whole = layers.attention(query[:7], key[:7], value[:7], is_causal=True)
+    assert_close(nn.attention(query[4:7], key, value, is_causal=True, key_length=7), whole[4:])
+
+
+def test_large_scores_and_rows_that_see_nothing(sim_device):
+    rng = np.random.default_rng(0)
+    query, key, value = normal(rng, 3, 4, 4)
+    np.testing.assert_array_equal(nn.attention(query, key, value, scale=1e6), value[(query @ key.T).argmax(-1)])
+    assert not nn.attention(query, key, value, np.zeros(4, bool)).any()
+    lowest = np.full(4, np.finfo(np.float32).min)  # torch's usual mask, under which all keys tie
+    assert_close(nn.attention(query, key, value, lowest), layers.wide([value.mean(0)] * 4))
+
+
+def test_views_broadcasting_and_types(sim_device):
+    rng = np.random.default_rng(0)
+    joined = shoal.asarray(normal(rng, 2, 5, 3, 2, 4))  # batch, position, which, head, feature
+    query, key, value = (joined[:, :, k].transpose(0, 2, 1, 3) for k in range(3))
+    with shoal.profile() as profile:
+        out = nn.attention(query, key, value)
+    assert (profile.launches, profile.bytes_allocated < 2 * out.nbytes) == (1, True)
+    assert_close(out, layers.attention(query, key, value))
+    check(query[:, :, ::-1], key[0], value.transpose(0, 1, 3, 2).copy().transpose(0, 1, 3, 2))
+    check(normal(rng, 2, 3, 1, 2, 4), normal(rng, 3, 1, 5, 4), normal(rng, 2, 1, 1, 5, 1), rng.random((2, 1)) < 2)
+    check(*normal(rng, 3, 2, 4, dtype=np.float64))
+    check(*normal(rng, 3, 2, 8, dtype=np.float16))
+    check(normal(rng, 0, 4), normal(rng, 3, 4), normal(rng, 3, 2))
+    check(normal(rng, 3, 4), normal(rng, 0, 4), normal(rng, 0, 2))
+
+
+def test_the_scores_are_never_stored(sim_device):
+    x = shoal.ones((300, 4))
+    with shoal.profile() as profile:
+        nn.attention(x, x, x)
+    assert profile.bytes_allocated < 300 * 300
+
+
+Q, K = np.ones((4, 3, 8), np.float32), np.ones((2, 5, 8), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: nn.attention(Q[0, 0], K, K), ValueError, "each needs the axes"),
+        (lambda: nn.attention(Q[..., :4], K, K), ValueError, "the same features"),
+        (lambda: nn.attention(Q[:3], K, K), ValueError, "heads don't divide"),
+        (lambda: nn.attention(Q, K, K, enable_gqa=False), ValueError, "don't broadcast"),
+        (lambda: nn.attention(*np.ones((3, 1, 513), np.float32)), ValueError, "1 to 512 features"),
+        (lambda: nn.attention(Q, K, K.astype(np.int32)), TypeError, "value must hold floats"),
+        (lambda: nn.attention(Q, K, K, np.ones(5, np.int32)), TypeError, "booleans or floats"),
+        (lambda: nn.attention(Q, K, K, np.ones(3, bool)), ValueError, r"the scores' \(4, 3, 5\)"),
+        (lambda: nn.attention(Q, K, K, key_length=6), ValueError, "key_length is 6, but there is room for 5"),
+        (lambda: nn.attention(Q, K, K, key_length=[6]), ValueError, "key_length is 6, but there is room for 5"),
+        (lambda: nn.attention(Q, K, K, key_length=np.int64([2**32 + 1])), ValueError, "key_length is 4294967297"),
+        (lambda: nn.attention(Q, K, K, key_length=[1, 2]), ValueError, "one element or the batch's shape"),
+        (lambda: nn.attention(Q, K, K, key_length=2.0), TypeError, "key_length must hold integers"),
+    ],
+)
+def test_mistakes(sim_device, call, error, message):
+    with pytest.raises(error, match=message):
+        call()
