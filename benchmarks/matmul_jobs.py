@@ -13,7 +13,7 @@ from shoal import Array, Device, f16, f32, group_id, i32, kernel, matrix
 from shoal.bench.cuda import with_torch
 from shoal.bench.jobs import Arrays, Contender, Job, register, words
 
-_MOST_SIDE = 4096
+_MAX_SIDE = 4096
 
 
 def _side(n: int) -> int:
@@ -22,7 +22,7 @@ def _side(n: int) -> int:
 
 
 def _product_side(n: int) -> int:
-    return min(_MOST_SIDE, max(32, _side(n) // 4))
+    return min(_MAX_SIDE, max(32, _side(n) // 4))
 
 
 def _matrix(shape: tuple[int, ...], dtype: Any, seed: int) -> Any:

@@ -13,7 +13,7 @@ WIDEST_ACCESS = 16  # bytes
 
 
 @dataclass(frozen=True, eq=False)
-class ArrayKind:
+class ArrayType:
     """What a kernel is specialised on. There is one instance of each, so compare with `is`."""
 
     element: ValueType
@@ -23,12 +23,12 @@ class ArrayKind:
     start: str  # the offset is "zero", "aligned" for the widest access, or "any"
 
 
-_kind = functools.cache(ArrayKind)
+_array_type = functools.cache(ArrayType)
 
 
 def describe(
     element: ValueType, shape: Sequence[int], strides: Sequence[int], offset: int
-) -> tuple[ArrayKind, tuple[int, ...]]:
+) -> tuple[ArrayType, tuple[int, ...]]:
     """The kind and the words of an array whose strides and offset are given in bytes."""
     unit, contiguous, span = element.size, True, element.size
     if 0 in shape:
@@ -45,15 +45,15 @@ def describe(
     layout = "contiguous" if contiguous else "rows" if strides[-1] == element.size else "strided"
     start = "zero" if offset == 0 else "any" if offset % WIDEST_ACCESS else "aligned"
     words = (offset // unit, *shape, *[stride // unit for stride in strides])
-    return _kind(element, len(shape), unit, layout, start), words
+    return _array_type(element, len(shape), unit, layout, start), words
 
 
 class StoredArray:
     """Elements in a buffer."""
 
     __slots__ = ()
-    _kind: ArrayKind
-    _words: tuple[int, ...]  # the offset, the shape and the strides
+    _array_type: ArrayType
+    _descriptor: tuple[int, ...]  # the offset, the shape and the strides
     _storage: Any  # one object for all arrays that share the buffer
 
     def _apply(self, function: Any, operands: tuple[Any, ...]) -> Any:

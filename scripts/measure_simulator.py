@@ -9,8 +9,8 @@ import numpy as np
 import shoal
 from shoal import Array, f32, global_id, kernel
 
-THREADS, LEAST_THREADS_A_SECOND = 4_000_000, 5e6
-KEYS, MOST_SORT_SECONDS = 100_000, 5.0
+THREADS, MIN_THREADS_A_SECOND = 4_000_000, 5e6
+KEYS, MAX_SORT_SECONDS = 100_000, 5.0
 
 
 @kernel
@@ -48,11 +48,11 @@ def main() -> int:
         for threads in (THREADS // 40, THREADS):
             rate = saxpy_rate(threads)
             print(f"saxpy, {threads:,} threads: {rate / 1e6:.1f} million a second")
-            is_fast_enough &= rate >= LEAST_THREADS_A_SECOND
+            is_fast_enough &= rate >= MIN_THREADS_A_SECOND
         for dtype in (np.uint32, np.float32, np.int64):
             first, second = sort_seconds(dtype)
             print(f"sort, {KEYS:,} {dtype.__name__} keys: {first:.2f} s with compilation, then {second:.2f} s")
-            is_fast_enough &= first <= MOST_SORT_SECONDS
+            is_fast_enough &= first <= MAX_SORT_SECONDS
     return int(not is_fast_enough)
 
 

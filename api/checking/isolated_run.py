@@ -22,7 +22,7 @@ from shoal.dsl.ir.nodes import Access
 from shoal.dsl.ir.walk import walk
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.hooks import Issued, Observer, watched_only_by
+from shoal.runtime.device.hooks import CommandHook, IssuedCommand, only_hooks
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.graph.profiling import profile
 from shoal.runtime.jit.autotune_timing import Trial
@@ -43,7 +43,7 @@ class Outcome:
     bytes_moved: int = 0
 
 
-class _Watcher(Observer):
+class _Watcher(CommandHook):
     """Keeps a run on its own device, and notes what it writes to."""
 
     def __init__(self, device: Device) -> None:
@@ -58,7 +58,7 @@ class _Watcher(Observer):
                 "keep arrays from one call to the next. Pass its arrays as arguments"
             )
 
-    def issued(self, device: Device, issued: Issued, clock: Callable[[], tuple[int, int]] | None) -> None:
+    def issued(self, device: Device, issued: IssuedCommand, clock: Callable[[], tuple[int, int]] | None) -> None:
         storages = issued.storages
         if isinstance(issued.command, Dispatch) and issued.build:
             storages = tuple(s for s, writes in zip(storages, issued.build.shader.writable, strict=False) if writes)
@@ -125,14 +125,14 @@ class Call:
     def _best_time(self, device: Device) -> float:
         seconds: list[float] = []
         deadline = time.perf_counter() + _TIMING_SECONDS
-        was_muted, device._inbox.is_muted = device._inbox.is_muted, True
+        was_muted, device._error_buffer.is_muted = device._error_buffer.is_muted, True
         try:
             while len(seconds) < _TIMED_RUNS and (not seconds or time.perf_counter() < deadline):
                 with self._on(device, _Watcher(device)) as (own, _), profile() as times:
                     self._invoke(own, _TARGET)
                 seconds.append(times.seconds)
         finally:
-            device._inbox.is_muted = was_muted
+            device._error_buffer.is_muted = was_muted
         return min(seconds)
 
     @contextlib.contextmanager
@@ -143,7 +143,7 @@ class Call:
             return None if isinstance(array, LazyArray) else copies.of(array)
 
         with contextlib.ExitStack() as stack:
-            stack.enter_context(watched_only_by(watcher))
+            stack.enter_context(only_hooks(watcher))
             stack.enter_context(device)
             yield stack.enter_context(self._replaced(self._roots, self._variables, substitute)), copies
 

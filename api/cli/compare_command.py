@@ -14,7 +14,7 @@ from shoal.checking.api import compare_call
 from shoal.checking.report import Report
 from shoal.cli import sample_arguments, user_file
 from shoal.cli.command_result import FAILED, Result, UsageError
-from shoal.runtime.device.hooks import watched_only_by
+from shoal.runtime.device.hooks import only_hooks
 from shoal.runtime.jit.kernels import Kernel, Launch
 
 SUMMARY = "check that the devices agree on a file's kernels"
@@ -98,7 +98,7 @@ def _intercepted(reports: list[Report], most: int, settings: Any) -> Iterator[No
                 seen[function.__code__] += 1
                 is_comparing = True
                 try:
-                    with watched_only_by():
+                    with only_hooks():
                         reports.append(compare_call(launch, args, named, **settings))
                 finally:
                     is_comparing = False

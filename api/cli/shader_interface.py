@@ -60,7 +60,7 @@ def describe(compiled: Compiled, built: Build, target: Target, language: str) ->
 
 
 def _array(use: ArrayUse) -> dict[str, Any]:
-    kind = use.described._kind
+    kind = use.described._array_type
     return {
         "name": use.name,
         "element": str(kind.element),
@@ -98,7 +98,7 @@ def _meaning(var: Var, compiled: Compiled, built: Build) -> dict[str, Any]:
     expression, label = compiled.trace.sources[var]
     if word := _ARRAY_WORD.fullmatch(expression):
         use = next(use for use in compiled.trace.arrays if use.slot == word[1])
-        kind, number = use.described._kind, int(word[2])
+        kind, number = use.described._array_type, int(word[2])
         if not number:
             return {"source": "offset", "array": use.name, "unit": kind.unit}
         if number <= kind.ndim:

@@ -22,7 +22,7 @@ from shoal.stdlib.core.operator_traits import Function, Operator, identity
 from shoal.stdlib.core.outputs import columns_of, each
 
 CHUNK_BYTES = 64 << 20  # a task holds up to two chunks in one array, and every device takes 128 MiB
-_MOST_COMBINED = 32
+_MAX_COMBINED = 32
 
 
 def transform(x: Any, f: Function, *, dtype: Any = None, chunk_bytes: int = CHUNK_BYTES) -> Any:
@@ -125,7 +125,7 @@ def _lines(grid: Grid, axis: int) -> dict[Index, list[Index]]:
 
 def _reduce_axis(job: Job, grid: Grid, axis: int, most_elements: int) -> Any:
     chunks = (*grid.chunks[:axis], (1,), *grid.chunks[axis + 1 :])
-    width = max(2, min(_MOST_COMBINED, most_elements // math.prod(map(max, chunks))))
+    width = max(2, min(_MAX_COMBINED, most_elements // math.prod(map(max, chunks))))
     graph, results = Graph("reduce", job, grid, axis, width), {}
     for first, line in _lines(grid, axis).items():
         totals = [graph.add(tasks.total, grid.blocks[index], axis) for index in line]

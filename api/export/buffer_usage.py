@@ -15,7 +15,7 @@ from shoal.runtime.array.transfers import download
 from shoal.runtime.device.memory_pool import Storage
 
 UNTOUCHED, WRITTEN, NEEDED = 0, 1, 2  # what first happens to a byte
-_LEAST_GAP = 64  # blocks of zeros that are worth a new piece
+_MIN_GAP = 64  # blocks of zeros that are worth a new piece
 
 
 class Usage:
@@ -49,7 +49,7 @@ class Usage:
             return
         blocks = (self.contents() * wanted).reshape(-1, BUFFER_ALIGNMENT)
         used = np.flatnonzero(blocks.view(np.uint64).any(axis=1))
-        for run in np.split(used, np.flatnonzero(np.diff(used) > _LEAST_GAP) + 1):
+        for run in np.split(used, np.flatnonzero(np.diff(used) > _MIN_GAP) + 1):
             if len(run):
                 yield int(run[0]) * BUFFER_ALIGNMENT, blocks[run[0] : run[-1] + 1].tobytes()
 

@@ -16,13 +16,13 @@ from shoal.dsl.ir.walk import param_offsets
 from shoal.dsl.target import Target
 from shoal.export.buffer_usage import Usage
 from shoal.export.messages import describe_messages
-from shoal.runtime.device.hooks import Issued, Launch
+from shoal.runtime.device.hooks import IssuedCommand, Launch
 from shoal.runtime.device.memory_pool import Storage
 
 # It may run on any GPU, so it names the one vendor whose compiler lowering works round.
 _BROWSER = Target("wgsl", vendor="nvidia", traits=frozenset({"typed_bindings", "weak_cas"})).portable()
 _WITH_DOT = replace(_BROWSER, features=frozenset({"int8_dot"}))
-_MOST_UNIFORM_BYTES = 65536
+_MAX_UNIFORM_BYTES = 65536
 
 
 class Shaders:
@@ -35,7 +35,7 @@ class Shaders:
         self._builds: dict[Hashable, tuple[Build, int]] = {}
         self._numbers: dict[str, int] = {}
 
-    def dispatches(self, issued: Issued, usages: Mapping[Storage, Usage]) -> Iterator[dict[str, Any]]:
+    def dispatches(self, issued: IssuedCommand, usages: Mapping[Storage, Usage]) -> Iterator[dict[str, Any]]:
         """The manifest's commands for the launch that begins with this dispatch."""
         launch, original, command = issued.launch, issued.build, issued.command
         assert launch and original and isinstance(command, Dispatch)
@@ -62,9 +62,9 @@ class Shaders:
 
     def _add(self, built: Build, with_dot: Build | None) -> None:
         shader = built.shader
-        if shader.param_bytes > _MOST_UNIFORM_BYTES:
+        if shader.param_bytes > _MAX_UNIFORM_BYTES:
             raise UnsupportedError(
-                f"{shader.name} has {shader.param_bytes:,} bytes of arguments; a browser takes {_MOST_UNIFORM_BYTES:,}"
+                f"{shader.name} has {shader.param_bytes:,} bytes of arguments; a browser takes {_MAX_UNIFORM_BYTES:,}"
             )
         stem = f"{len(self.entries):02}-{re.sub('[^A-Za-z0-9_]', '', shader.name)[:40]}"
         entry = {

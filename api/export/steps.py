@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from shoal.backends.interface import Clear, Copy
 from shoal.backends.lower.queries import accesses, writes
-from shoal.dsl.arguments import ArrayKind
+from shoal.dsl.arguments import ArrayType
 from shoal.dsl.scalars import U8
 from shoal.runtime.array import layout as layouts
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import Layout
-from shoal.runtime.device.hooks import Issued
+from shoal.runtime.device.hooks import IssuedCommand
 from shoal.runtime.device.memory_pool import Storage
 
 
@@ -26,13 +26,13 @@ class Region(NamedTuple):
 class Step:
     """A copy, a clear, or a launch with all its dispatches. A launch may write only part of what it `writes`."""
 
-    issued: Sequence[Issued]
+    issued: Sequence[IssuedCommand]
     reads: list[Region]
     writes: list[Region]
     discards: Sequence[Region] = ()  # whose contents stop mattering just before it
 
 
-def steps_of(commands: Sequence[Issued], discards: Mapping[int, Sequence[Array]]) -> Iterator[Step]:
+def steps_of(commands: Sequence[IssuedCommand], discards: Mapping[int, Sequence[Array]]) -> Iterator[Step]:
     position = 0
     while position < len(commands):
         first = commands[position]
@@ -48,7 +48,7 @@ def steps_of(commands: Sequence[Issued], discards: Mapping[int, Sequence[Array]]
         position += len(step.issued)
 
 
-def _launch_step(commands: Sequence[Issued], position: int) -> Step:
+def _launch_step(commands: Sequence[IssuedCommand], position: int) -> Step:
     launch, built = commands[position].launch, commands[position].build
     assert launch and built
     found = accesses(launch.kernel.body)
@@ -66,6 +66,6 @@ def _span(storage: Storage, offset: int, size: int) -> Region:
     return Region(storage, layouts.contiguous(U8, (size,), offset))
 
 
-def _layout(kind: ArrayKind, words: tuple[int, ...]) -> Layout:
+def _layout(kind: ArrayType, words: tuple[int, ...]) -> Layout:
     shape, strides = words[1 : 1 + kind.ndim], words[1 + kind.ndim :]
     return layouts.strided(kind.element, shape, tuple(stride * kind.unit for stride in strides), words[0] * kind.unit)

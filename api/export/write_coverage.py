@@ -67,14 +67,14 @@ def _trial(step: Step, storage: Storage, filling: int) -> HostArray:
     """Runs the launch on copies of all that it writes, and gives what the storage's then holds."""
     device, first = storage.device, step.issued[0]
     assert first.build
-    driver, data = device._engine.driver, np.full(storage.size, filling, np.uint8)
+    driver, data = device._context.driver, np.full(storage.size, filling, np.uint8)
     writable = first.build.shader.writable
     copies = {own: device._allocate(own.size) for own, flag in zip(first.storages, writable, strict=False) if flag}
     if storage not in copies:
         return data
     unread_reports = [device._allocate(REPORT_BYTES)] if first.build.reports else []
     buffers = [own.buffer for own in (*(copies.get(own, own) for own in first.storages), *unread_reports)]
-    with device._engine.lock:
+    with device._context.lock:
         for original, copy in copies.items():
             contents = data if original is storage else np.empty(original.size, np.uint8)
             if original is not storage:  # through the host, so that the simulator counts every byte as set

@@ -16,7 +16,7 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("the strategies of shoal.testing need Hypothesis: pip install hypothesis") from error
 
-_MOST_DRAWN = 16  # values that the first pattern draws one by one, and then repeats; the others come from a seed
+_MAX_DRAWN = 16  # values that the first pattern draws one by one, and then repeats; the others come from a seed
 _PATTERNS = ("drawn", "random", "few values", "runs", "ascending", "descending", "constant")
 _EDGE_SHARE = 0.1
 _MODERATE = 100.0
@@ -37,7 +37,7 @@ def sizes(min_size: int = 0, max_size: int = 5000) -> st.SearchStrategy[int]:
     rounds = (times << bits for bits in range(5, max_size.bit_length()) for times in (1, 3))
     edges = {size + step for size in rounds for step in (-1, 0, 1)} | {min_size, max_size}
     return st.one_of(
-        st.integers(min_size, min(max_size, min_size + _MOST_DRAWN)),
+        st.integers(min_size, min(max_size, min_size + _MAX_DRAWN)),
         st.sampled_from(sorted(size for size in edges if min_size <= size <= max_size)),
         st.integers(min_size, max_size),
     )
@@ -81,7 +81,7 @@ def _arrays(draw: st.DrawFn, types: Any, shapes: Any, bounds: tuple[Any, Any], e
             )
         else:
             plain = st.integers(low, high)
-        values = [draw(plain | st.sampled_from(edges.tolist())) for _ in range(min(count, _MOST_DRAWN))]
+        values = [draw(plain | st.sampled_from(edges.tolist())) for _ in range(min(count, _MAX_DRAWN))]
         return np.resize(np.array(values, dtype), count)
 
     pattern = draw(st.sampled_from(_PATTERNS))

@@ -10,8 +10,8 @@ from shoal.dsl.scalars import BOOL
 
 SIMPLE = (Op, Access, Call)
 
-_MOST_FOLDED = 10  # operations in an expression that is folded into another
-_MOST_SKIPPABLE = 3  # the same, where the language would branch round it
+_MAX_FOLDED = 10  # operations in an expression that is folded into another
+_MAX_SKIPPABLE = 3  # the same, where the language would branch round it
 _FURTHEST_LOAD = 16  # statements; a load that comes earlier than that may be meant to
 _PURE = frozenset(name for name, operation in OPERATIONS.items() if operation.reference) | {
     "local_index",
@@ -130,7 +130,7 @@ class Variables:
         return size, inputs, is_heavy
 
     def _can_move(self, life: _Life, is_skippable: bool) -> bool:
-        if is_skippable and (life.is_heavy or life.size > _MOST_SKIPPABLE):
+        if is_skippable and (life.is_heavy or life.size > _MAX_SKIPPABLE):
             return False
         for source in life.inputs:
             if source.assigned_at > life.assigned_at:
@@ -190,7 +190,7 @@ class Variables:
             self._memory.assigned_at = self._position
         for result in results:
             life = self._define(result)
-            if is_pure and size <= _MOST_FOLDED and len(results) == 1 and not (result.name or result.mutable):
+            if is_pure and size <= _MAX_FOLDED and len(results) == 1 and not (result.name or result.mutable):
                 life.size, life.inputs, life.is_heavy = size, inputs, is_heavy
                 self._candidates[result] = statement
 

@@ -18,7 +18,7 @@ from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import Atom, Const, Kernel, Memory, Report, Var
 from shoal.dsl.scalars import I32, U32, unsigned
 
-_MOST_WORDS = layout.PRINT_START - layout.ERROR_START - layout.RECORD_HEAD
+_MAX_WORDS = layout.PRINT_START - layout.ERROR_START - layout.RECORD_HEAD
 _ZERO = Const(U32, 0)
 
 
@@ -75,8 +75,8 @@ class _Reporter(Rewriter):
         self.reports = Reports(list(numbers))
 
         saved = max((_size(self._plans[report][1]) for report in errors), default=0)
-        if saved + _size(self._lasting) > _MOST_WORDS:
-            raise UnsupportedError(f"a kernel's error messages can show at most {_MOST_WORDS} 32-bit values")
+        if saved + _size(self._lasting) > _MAX_WORDS:
+            raise UnsupportedError(f"a kernel's error messages can show at most {_MAX_WORDS} 32-bit values")
         self._error = self.builder.variable(_ZERO, "error") if errors else None
         self._saved = [self.builder.variable(_ZERO, "error_value") for _ in range(saved)]
 

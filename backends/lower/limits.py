@@ -11,8 +11,8 @@ from shoal.dsl.ir.walk import param_offsets, walk
 from shoal.dsl.target import Target
 
 SHARED_GRANULE = 16  # WebGPU counts each array in these
-MOST_SLOW_ACCESSES = 2048  # lavapipe takes 3 seconds over 500, and nearly four times as long over twice as many
-MOST_SLOW_PARAMETER_BYTES = 24 << 10  # a third of that takes 4 seconds to compile
+MAX_SLOW_ACCESSES = 2048  # lavapipe takes 3 seconds over 500, and nearly four times as long over twice as many
+MAX_SLOW_PARAMETER_BYTES = 24 << 10  # a third of that takes 4 seconds to compile
 
 
 def refuse(problem: str, span: Span) -> NoReturn:
@@ -56,16 +56,16 @@ def check_buffers(kernel: Kernel, target: Target) -> None:
 
 
 def check_length(kernel: Kernel, target: Target) -> None:
-    if target.has("slow_accesses") and (count := distinct_accesses(kernel)) > MOST_SLOW_ACCESSES:
+    if target.has("slow_accesses") and (count := distinct_accesses(kernel)) > MAX_SLOW_ACCESSES:
         refuse(
             f"the kernel '{kernel.name}' has {count:,} loads and stores once helpers and unroll are expanded, and this"
-            f" driver's compiler is too slow for over {MOST_SLOW_ACCESSES:,}: use range instead of unroll",
+            f" driver's compiler is too slow for over {MAX_SLOW_ACCESSES:,}: use range instead of unroll",
             kernel.span,
         )
-    if target.has("slow_parameters") and (size := param_offsets(kernel.params)[-1]) > MOST_SLOW_PARAMETER_BYTES:
+    if target.has("slow_parameters") and (size := param_offsets(kernel.params)[-1]) > MAX_SLOW_PARAMETER_BYTES:
         refuse(
             f"the kernel '{kernel.name}' has {size:,} bytes of arguments, and this driver's compiler is too slow for"
-            f" over {MOST_SLOW_PARAMETER_BYTES:,}: pass them in an array",
+            f" over {MAX_SLOW_PARAMETER_BYTES:,}: pass them in an array",
             kernel.span,
         )
 

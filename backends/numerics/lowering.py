@@ -18,7 +18,7 @@ from shoal.dsl.target import Target
 Rule: TypeAlias = Callable[..., Atom | None]
 
 _ATOMS = (Var, Const)
-_MOST_INLINED = 20  # statements
+_MAX_INLINED = 20  # statements
 
 
 class Lowering(Rewriter):
@@ -96,7 +96,7 @@ def _compiled(
 
     function = compile_function(cast(FunctionType, source), signature, target, fast_math)
     statements = list(walk(function.body))
-    return function, len(statements) <= _MOST_INLINED and not any(isinstance(s, Loop | For) for s in statements)
+    return function, len(statements) <= _MAX_INLINED and not any(isinstance(s, Loop | For) for s in statements)
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from shoal.dsl.target import Target
 _WRAPPING = ("add", "sub", "mul", "neg", "native_shl")
 _ATOMIC_NAMES = {"exchange": "xchg", "cas": "cmpxchg"}
 _VECTOR_BYTES = 16
-_MOST_INLINED_CALLS = 16
+_MAX_INLINED_CALLS = 16
 
 
 def emit(kernel: Kernel, target: Target, inline_params: bool) -> str:
@@ -116,7 +116,7 @@ class _OpenCL(Dialect):
 
     def signature(self, name: str, params: Sequence[tuple[str, str]], result: str) -> str:
         # PoCL can't vectorise across a call, but takes long to compile many copies.
-        inlines = self.target.kind == "cpu" and self.traffic.calls <= _MOST_INLINED_CALLS
+        inlines = self.target.kind == "cpu" and self.traffic.calls <= _MAX_INLINED_CALLS
         heading = super().signature(name, params, result).replace("()", "(void)")
         return f"{spellings.INLINE if inlines else 'static'} {heading}"
 

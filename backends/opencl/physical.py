@@ -8,14 +8,14 @@ from typing import Any
 
 from shoal.backends.opencl.matrices import TILE_SHAPES
 from shoal.backends.opencl.native import INSTALL_HINT, cl, ffi, lib, query
-from shoal.backends.workarounds.detection import MOST_BUFFERS, mesa_faults, thread_stack_bytes, vendor_name
+from shoal.backends.workarounds.detection import MAX_BUFFERS, mesa_faults, thread_stack_bytes, vendor_name
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 
 _DEVICE_UUID_KHR = 0x106A
 _PCI_ADDRESS_NV = (0x400A, 0x4008, 0x4009)  # domain, bus, slot
 _NVIDIA_OWN_SHARED_BYTES = 64  # the driver puts a byte or so before a kernel's arrays, which are then aligned
-_MOST_PARAMETER_BYTES = 4096
+_MAX_PARAMETER_BYTES = 4096
 _POCL = "Portable Computing Language"
 _WITH_PTX = {
     "ptx",
@@ -125,8 +125,8 @@ class PhysicalDevice:
         # Other GPUs count a launch's threads in 32 bits.
         wide = device.address_bits == 64 and (self.is_nvidia or self.kind == "cpu")
         most_groups = min(2**31 - 1, (2**64 if wide else 2**32 - 1) // group_size)
-        argument_bytes = min(device.max_parameter_size, _MOST_PARAMETER_BYTES)
-        buffers = min(MOST_BUFFERS + 1, argument_bytes // 4 // 8)
+        argument_bytes = min(device.max_parameter_size, _MAX_PARAMETER_BYTES)
+        buffers = min(MAX_BUFFERS + 1, argument_bytes // 4 // 8)
         return Target(
             language="opencl",
             kind=self.kind,

@@ -11,8 +11,8 @@ from shoal.dsl.ir.nodes import Const, For, If, Kernel, Op, Statement
 from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.ir.walk import walk
 
-_MOST_TRIPS = 16
-_MOST_SELECTED = 24  # statements in a branch
+_MAX_TRIPS = 16
+_MAX_SELECTED = 24  # statements in a branch
 _LIBRARY_WEIGHT = 30  # roughly the instructions in a math function
 _PLAIN_FLOAT = frozenset({"div", "floor", "ceil", "trunc", "rint", "sqrt", "isnan", "isinf", "isfinite", "copysign"})
 TRAPPING = frozenset({"native_div", "native_rem"})  # unsafe outside the conditions that they were written under
@@ -57,7 +57,7 @@ def _trips(loop: For) -> int:
     if not isinstance(loop.start, Const) or not isinstance(loop.stop, Const) or any(map(breaks, loop.body)):
         return 0
     trips = loop.stop.low - loop.start.low
-    return trips if 0 < trips <= _MOST_TRIPS else 0
+    return trips if 0 < trips <= _MAX_TRIPS else 0
 
 
 class _Straightener(Rewriter):
@@ -82,7 +82,7 @@ class _Straightener(Rewriter):
 
     def branch(self, branch: If) -> None:
         inside = branch.then + branch.otherwise
-        if weight(inside) > _MOST_SELECTED or not all(map(_can_run_anyway, walk(inside))):
+        if weight(inside) > _MAX_SELECTED or not all(map(_can_run_anyway, walk(inside))):
             super().branch(branch)
             return
         builder = self.builder

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, TypeAlias
 
-from shoal.backends.lower.limits import MOST_SLOW_ACCESSES, distinct_accesses
+from shoal.backends.lower.limits import MAX_SLOW_ACCESSES, distinct_accesses
 from shoal.backends.lower.queries import MEETINGS, breaks
 from shoal.backends.workarounds.runtime_checks import LOOP_BUDGET, most_iterations
 from shoal.dsl.ir.builder import Builder
@@ -23,12 +23,12 @@ from shoal.dsl.ir.walk import blocks, defined, operands, walk
 from shoal.dsl.scalars import BOOL, F32, F64, I32
 from shoal.dsl.target import Target
 
-_MOST_QUICK_ACCESSES = 400  # in a kernel that is left as it is
-_MOST_QUICK_STATEMENTS = 6000
-_MOST_UNLISTED_ACCESSES = 1024  # picking from lists slows a kernel down, so it is the last resort
+_MAX_QUICK_ACCESSES = 400  # in a kernel that is left as it is
+_MAX_QUICK_STATEMENTS = 6000
+_MAX_UNLISTED_ACCESSES = 1024  # picking from lists slows a kernel down, so it is the last resort
 _LISTED_TRIPS = 32  # each constant costs this many selections, so such a loop has long trips, and few
-_LEAST_TRIPS = 8
-_LEAST_RUN = 128  # statements
+_MIN_TRIPS = 8
+_MIN_RUN = 128  # statements
 _EASY_PERIODS = 4  # that are tried at each place. Longer ones, as nested loops have, are tried while patience lasts.
 
 # "own" or "carried" and a position among the results, "fixed" and an atom, "stepping" and a step, or "listed"
@@ -39,12 +39,12 @@ def reroll(kernel: Kernel, target: Target) -> Kernel:
     if not target.has("slow_long_shaders"):
         return kernel
     count = distinct_accesses(kernel)
-    if count <= _MOST_QUICK_ACCESSES and sum(1 for _ in walk(kernel.body)) <= _MOST_QUICK_STATEMENTS:
+    if count <= _MAX_QUICK_ACCESSES and sum(1 for _ in walk(kernel.body)) <= _MAX_QUICK_STATEMENTS:
         return kernel
     rolled = replace(kernel, body=_Roller(kernel.body, lists=False).block(kernel.body))
-    if distinct_accesses(rolled) > _MOST_UNLISTED_ACCESSES:
+    if distinct_accesses(rolled) > _MAX_UNLISTED_ACCESSES:
         rolled = replace(kernel, body=_Roller(rolled.body, lists=True).block(rolled.body))
-    if target.has("loop_budget") and most_iterations(rolled.body) > LOOP_BUDGET // 2 and count <= MOST_SLOW_ACCESSES:
+    if target.has("loop_budget") and most_iterations(rolled.body) > LOOP_BUDGET // 2 and count <= MAX_SLOW_ACCESSES:
         return kernel  # a slow compile is better than a loop cut short
     return rolled
 
@@ -139,15 +139,15 @@ class _Roller:
 
     def block(self, body: list[Statement]) -> list[Statement]:
         numbers: dict[Hashable, int] = {}
-        shapes = [numbers.setdefault(_shape(each), len(numbers)) for each in body] if len(body) >= _LEAST_RUN else []
+        shapes = [numbers.setdefault(_shape(each), len(numbers)) for each in body] if len(body) >= _MIN_RUN else []
         return self._stretch(body, shapes, 0, len(body))
 
     def _stretch(self, body: list[Statement], shapes: list[int], start: int, stop: int) -> list[Statement]:
         """Looks for a run through the middle, and then on either side."""
-        if stop - start < _LEAST_RUN:
+        if stop - start < _MIN_RUN:
             return [self._inside(statement) for statement in body[start:stop]]
         middle = (start + stop) // 2
-        furthest = middle + (stop - start) // _LEAST_TRIPS
+        furthest = middle + (stop - start) // _MIN_TRIPS
         periods = (place - middle for place in range(middle + 1, furthest) if shapes[place] == shapes[middle])
         best = None
         for tried, period in enumerate(periods):
@@ -192,7 +192,7 @@ class _Roller:
         while (earlier := trip(start - 2 * period)) and before.step_from(earlier, self._lists) == sources:
             trips.insert(0, before)
             before, start = earlier, start - period
-        if len(trips) < _LEAST_TRIPS or stop - start < _LEAST_RUN // 2 or self._escapes(trips):
+        if len(trips) < _MIN_TRIPS or stop - start < _MIN_RUN // 2 or self._escapes(trips):
             return None
         return _Run(start, stop, before, trips, sources)
 

@@ -23,7 +23,7 @@ _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "e
 _SWAPPED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 # Together these keep the values of a sum within 2**32 of each other, so that it has wrapped only if its ends cross.
 _SPAN_BITS = 24
-_MOST_SLOPE = 64
+_MAX_SLOPE = 64
 
 
 class _Comparison(NamedTuple):
@@ -105,7 +105,7 @@ class Bets:
         terms, constant = foresight.linear(side)
         moving = [var for var in terms if foresight.ranged(var)]
         is_straight = all(foresight.ranged(var) == {var} for var in moving) and not foresight.ranged(bound)
-        if name == "eq" or not is_straight or sum(abs(terms[var]) for var in moving) > _MOST_SLOPE:
+        if name == "eq" or not is_straight or sum(abs(terms[var]) for var in moving) > _MAX_SLOPE:
             return _Claim(op.results[0], value)
         neighbourhood = constant + (1 << _SPAN_BITS - 1) >> _SPAN_BITS
         comparison = _Comparison(name, side.type, tuple(terms.items()), bound, neighbourhood)

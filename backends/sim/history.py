@@ -7,7 +7,7 @@ import numpy as np
 from shoal.backends.sim.clock import Clock
 from shoal.dsl.ir.numpy_semantics import Values
 
-_MOST_PENDING = 1 << 18  # cells
+_MAX_PENDING = 1 << 18  # cells
 
 
 class History:
@@ -59,7 +59,7 @@ class History:
         self._newest = time
         self._pending.append((cells, codes, time))
         self._pending_cells += len(cells) + 64
-        if self._pending_cells > _MOST_PENDING:
+        if self._pending_cells > _MAX_PENDING:
             self.file_pending()
 
     def file_pending(self) -> None:

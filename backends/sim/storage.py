@@ -10,7 +10,7 @@ from shoal.dsl.ir.numpy_semantics import Values
 
 # Fresh memory holds this byte rather than zero, so that relying on it shows even with the sanitizer off.
 _JUNK = 0xCD
-_MOST_JUNK = 16 << 20  # past this, pages stay untouched until they are used
+_MAX_JUNK = 16 << 20  # past this, pages stay untouched until they are used
 
 # By element size: how an element whose every byte has been written looks in `Storage.written`.
 _ALL_WRITTEN = {size: np.ones(size, np.uint8).view(f"u{size}")[0] for size in (1, 2, 4, 8)}
@@ -24,7 +24,7 @@ class Storage:
     def __init__(self, size: int, *, tracked: bool, zeroed: bool = False) -> None:
         self.data: Values = np.zeros(size, np.uint8)
         if not zeroed:
-            self.data[:_MOST_JUNK] = _JUNK
+            self.data[:_MAX_JUNK] = _JUNK
         self.written: Values | None = np.zeros(size, np.uint8) if tracked else None
         self._views: dict[np.dtype[Any], Values] = {}
 

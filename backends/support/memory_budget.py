@@ -10,7 +10,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 UNKNOWN = sys.maxsize
-_MOST_LINGERING = 1 << 30
+_MAX_LINGERING = 1 << 30
 
 
 def host_memory() -> int:
@@ -30,7 +30,7 @@ class Budget:
         room = self._total - self._used
         if size > room:
             raise MemoryError(f"can't allocate {size:,} bytes: {self._used:,} of {self._total:,} are in use")
-        if self._lingering > min(_MOST_LINGERING, room - size):
+        if self._lingering > min(_MAX_LINGERING, room - size):
             self._reclaim()
         try:
             made = create(size)

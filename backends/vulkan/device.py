@@ -20,8 +20,8 @@ from shoal.backends.vulkan.stream import Stream
 from shoal.backends.vulkan.transfers import Slot, encode_clear, encode_copy, encode_update
 from shoal.dsl.diagnostics import UnsupportedError
 
-_MOST_INLINE_UPLOAD = 4096  # command buffers keep the memory that their largest batch took
-_MOST_DIRECT_READ = 128  # each 16 bytes or so cross the bus alone
+_MAX_INLINE_UPLOAD = 4096  # command buffers keep the memory that their largest batch took
+_MAX_DIRECT_READ = 128  # each 16 bytes or so cross the bus alone
 
 
 class VulkanDriver:
@@ -49,7 +49,7 @@ class VulkanDriver:
         self._allocator.free(buffer)
 
     def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
-        if data.nbytes > _MOST_INLINE_UPLOAD:
+        if data.nbytes > _MAX_INLINE_UPLOAD:
             self._staging.write(buffer, offset, data)
             return
         stream = self._stream
@@ -61,7 +61,7 @@ class VulkanDriver:
 
     def read_all(self, parts: Sequence[Part]) -> None:
         for buffer, _, into in parts:
-            if buffer.slab.window is None or into.nbytes > _MOST_DIRECT_READ:
+            if buffer.slab.window is None or into.nbytes > _MAX_DIRECT_READ:
                 self._staging.read_all(parts)
                 return
         self._stream.synchronize()

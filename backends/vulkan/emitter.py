@@ -21,7 +21,7 @@ _SEMANTICS = {"acquire": "Acquire", "release": "Release", "acq_rel": "AcquireRel
 _READING_PART = {"release": "relaxed", "acq_rel": "acquire"}
 _WRITING_PART = {"acquire": "relaxed", "acq_rel": "release"}
 _QUALIFIERS = {"In": "restrict readonly ", "Out": "", "Coherent": "coherent "}
-_MOST_QUICK_CALLS = 4000
+_MAX_QUICK_CALLS = 4000
 _LINES_IN_BLOCK = 32
 
 
@@ -81,7 +81,7 @@ def _exact(op: Op, values: Expressions) -> Expression | None:
 
 def _in_short_blocks(lines: list[str]) -> list[str]:
     """Mesa copies a whole basic block to inline each call in it. An empty branch ends the block, and costs nothing."""
-    if sum(line.count("shoal_") for line in lines) <= _MOST_QUICK_CALLS:
+    if sum(line.count("shoal_") for line in lines) <= _MAX_QUICK_CALLS:
         return lines
     broken = []
     for number, line in enumerate(lines, 1):

@@ -21,8 +21,8 @@ from shoal.dsl.diagnostics import DeviceError
 _SMALLEST_BLOCK = 256
 _LARGEST_BLOCK = 1 << 20
 _SMALLEST_SLAB = 2 << 20
-_FEWEST_BLOCKS = 16
-_MOST_WINDOW_BYTES = 64 << 20  # many cards show the host only 256 MiB, to share among all programs
+_MIN_BLOCKS = 16
+_MAX_WINDOW_BYTES = 64 << 20  # many cards show the host only 256 MiB, to share among all programs
 
 _TRANSFER = lib.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | lib.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 _STORAGE = _TRANSFER | lib.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
@@ -70,7 +70,7 @@ class Allocator:
         self._roomy: defaultdict[tuple[int, bool], list[_Slab]] = defaultdict(list)
         probe = create("Buffer", self._device, size=_SMALLEST_BLOCK, usage=_STORAGE)
         storage_type = self._memory_type(self._requirements(probe), (_LOCAL, 0))
-        self._window_room = _MOST_WINDOW_BYTES
+        self._window_room = _MAX_WINDOW_BYTES
         lib.vkDestroyBuffer(self._device, probe, NULL)
         self.heap_bytes: int = self._memory.memoryHeaps[self._memory.memoryTypes[storage_type].heapIndex].size
 
@@ -82,7 +82,7 @@ class Allocator:
         roomy = self._roomy[block_size, exportable]
         if not roomy:
             new_slab = partial(self._new_slab, exportable=True) if exportable else self._new_shared_slab
-            slab = self._budget.allocate(max(_SMALLEST_SLAB, _FEWEST_BLOCKS * block_size), new_slab)
+            slab = self._budget.allocate(max(_SMALLEST_SLAB, _MIN_BLOCKS * block_size), new_slab)
             slab.block_size, slab.vacant = block_size, list(range(slab.size - block_size, -1, -block_size))
             roomy.append(slab)
         slab = roomy.pop() if len(roomy[-1].vacant) == 1 else roomy[-1]

@@ -19,7 +19,7 @@ from shoal.backends.vulkan.native import (
 )
 from shoal.backends.vulkan.tile_shapes import tile_shapes
 from shoal.backends.workarounds.detection import (
-    MOST_BUFFERS,
+    MAX_BUFFERS,
     WIDEST_SUBGROUP,
     graphics_habits,
     mesa_faults,
@@ -31,7 +31,7 @@ from shoal.backends.workarounds.detection import (
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 
-_MOST_PUSH_BYTES = 256
+_MAX_PUSH_BYTES = 256
 
 _REQUIRED = ("bufferDeviceAddress", "shaderInt64", "scalarBlockLayout")
 # What Shoal reports, and the Vulkan features that each needs.
@@ -187,7 +187,7 @@ class PhysicalDevice:
         if self.pins_subgroups:
             group_size = min(group_size, self._most_subgroups * self.subgroup_size)
         x, y, z = (min(count, 2**31 - 1) for count in limits.maxComputeWorkGroupCount)
-        return Limits(array_bytes & -16, MOST_BUFFERS, group_size, limits.maxComputeSharedMemorySize, (x, y, z))
+        return Limits(array_bytes & -16, MAX_BUFFERS, group_size, limits.maxComputeSharedMemorySize, (x, y, z))
 
     def target(self, heap_bytes: int) -> Target:
         vendor = vendor_name(self._properties.vendorID)
@@ -213,7 +213,7 @@ class PhysicalDevice:
             limits=self._limits(heap_bytes),
             subgroup_size=self.subgroup_size,
             compute_units=self._compute_units(),
-            inline_param_bytes=min(self._properties.limits.maxPushConstantsSize, _MOST_PUSH_BYTES),
+            inline_param_bytes=min(self._properties.limits.maxPushConstantsSize, _MAX_PUSH_BYTES),
             tile_shapes=shapes,
         )
 

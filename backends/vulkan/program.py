@@ -15,7 +15,7 @@ from shoal.backends.vulkan.memory import Allocator, Buffer
 from shoal.backends.vulkan.native import NULL, check, create, ffi, lib, struct
 from shoal.backends.vulkan.physical import PhysicalDevice
 from shoal.backends.vulkan.stream import Stream
-from shoal.backends.vulkan.transfers import MOST_UPDATE_BYTES, encode_update
+from shoal.backends.vulkan.transfers import MAX_UPDATE_BYTES, encode_update
 from shoal.dsl.diagnostics import UnsupportedError
 
 _ADDRESS_BYTES = 8
@@ -93,13 +93,13 @@ class ProgramBuilder:
     def build(self, shader: Shader, spirv: bytes) -> Program:
         self._orphans.release()
         push_bytes = _ADDRESS_BYTES * len(shader.writable) + shader.param_bytes
-        if push_bytes > MOST_UPDATE_BYTES:
+        if push_bytes > MAX_UPDATE_BYTES:
             raise UnsupportedError(
-                f"{shader.name} has {push_bytes:,} bytes of arguments; the limit is {MOST_UPDATE_BYTES:,}"
+                f"{shader.name} has {push_bytes:,} bytes of arguments; the limit is {MAX_UPDATE_BYTES:,}"
             )
         overflow = None
         if not shader.inline_params:
-            overflow = self._overflow = self._overflow or self._allocator.allocate(MOST_UPDATE_BYTES)
+            overflow = self._overflow = self._overflow or self._allocator.allocate(MAX_UPDATE_BYTES)
             push_bytes = _ADDRESS_BYTES
         layout = self._layout(push_bytes)
         pipeline = self._pipeline(shader, spirv, layout)

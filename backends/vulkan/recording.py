@@ -13,7 +13,7 @@ from shoal.backends.vulkan.program import Program
 from shoal.backends.vulkan.stream import Stream
 from shoal.backends.vulkan.transfers import encode_clear, encode_copy
 
-_FEWEST_WORTH_A_SUBMISSION = 5  # commands
+_MIN_WORTH_A_SUBMISSION = 5  # commands
 # Each command buffer costs the device some microseconds, so short recordings are repeated in one.
 _UNROLLED_COMMANDS = 128
 _BUFFERS_PER_SUBMISSION = 16
@@ -31,7 +31,7 @@ class Recording:
 
     def replay(self, times: int) -> None:
         count = len(self._commands)
-        if count * times < _FEWEST_WORTH_A_SUBMISSION:
+        if count * times < _MIN_WORTH_A_SUBMISSION:
             self._reissue.replay(times)
             return
         unrolled = max(1, _UNROLLED_COMMANDS // count)

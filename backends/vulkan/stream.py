@@ -14,7 +14,7 @@ from shoal.backends.vulkan.native import check, create, ffi, lib, struct
 from shoal.backends.vulkan.physical import PhysicalDevice
 from shoal.dsl.diagnostics import DeviceError
 
-_MOST_IN_FLIGHT = 64
+_MAX_IN_FLIGHT = 64
 _NAP_NANOSECONDS = 50_000_000
 
 
@@ -79,7 +79,7 @@ class Stream(PacedStream):
         return batch.commands
 
     def _prepare(self) -> _Batch:
-        if len(self._in_flight) >= _MOST_IN_FLIGHT:
+        if len(self._in_flight) >= _MAX_IN_FLIGHT:
             self._await(self._in_flight[0])
         if not self._spare:
             self.retire()

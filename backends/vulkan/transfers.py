@@ -12,7 +12,7 @@ from shoal.backends.vulkan.memory import Allocator, Buffer
 from shoal.backends.vulkan.native import ffi, lib
 from shoal.backends.vulkan.stream import Stream
 
-MOST_UPDATE_BYTES = 65536  # of vkCmdUpdateBuffer
+MAX_UPDATE_BYTES = 65536  # of vkCmdUpdateBuffer
 
 
 def _encode(command: Any, commands: Any, *arguments: Any) -> None:

@@ -11,7 +11,7 @@ from shoal.backends.webgpu.native import Signal, ffi, lib, struct
 from shoal.backends.webgpu.stream import Stream
 from shoal.dsl.diagnostics import DeviceError
 
-_MOST_BIND_GROUPS = 1024  # for each layout
+_MAX_BIND_GROUPS = 1024  # for each layout
 
 
 class Buffer:
@@ -64,7 +64,7 @@ class Bindings:
         self.groups: dict[tuple[Buffer, ...], Any] = {}
 
     def add(self, buffers: tuple[Buffer, ...]) -> Any:
-        if len(self.groups) >= _MOST_BIND_GROUPS:
+        if len(self.groups) >= _MAX_BIND_GROUPS:
             self.evict(next(iter(self.groups)))
         group = new_group(self._stream, self.layout, [(buffer.handle, buffer.size) for buffer in buffers])
         for buffer in buffers:

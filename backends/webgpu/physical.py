@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal.backends.webgpu.native import NULL, Errors, ffi, lib, quiet_log, struct, text
 from shoal.backends.workarounds.detection import (
-    MOST_BUFFERS,
+    MAX_BUFFERS,
     graphics_habits,
     mesa_faults,
     quiet_vulkan_layers,
@@ -22,7 +22,7 @@ _INSTALL_HINT = (
     "Install your GPU's driver, or a Vulkan one for the CPU (Debian and Ubuntu: apt install libvulkan1 "
     "mesa-vulkan-drivers)."
 )
-_MOST_IMMEDIATE_BYTES = 256
+_MAX_IMMEDIATE_BYTES = 256
 _VULKAN_METAL_DX12 = 0b1101  # `WGPUInstanceBackend` flags, which cffi can't read from the header
 _BACKENDS = (lib.WGPUBackendType_Metal, lib.WGPUBackendType_Vulkan, lib.WGPUBackendType_D3D12)  # best first
 
@@ -139,13 +139,13 @@ class PhysicalDevice:
             traits=frozenset(names - FEATURES),
             limits=Limits(
                 max_array_bytes=min(limits.maxStorageBufferBindingSize, limits.maxBufferSize) & -16,
-                max_buffers=min(limits.maxStorageBuffersPerShaderStage - 1, MOST_BUFFERS),
+                max_buffers=min(limits.maxStorageBuffersPerShaderStage - 1, MAX_BUFFERS),
                 max_group_size=min(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX),
                 max_shared_bytes=limits.maxComputeWorkgroupStorageSize,
                 max_dispatch=(groups, groups, groups),
             ),
             subgroup_size=width,
-            inline_param_bytes=min(limits.maxImmediateSize, _MOST_IMMEDIATE_BYTES)
+            inline_param_bytes=min(limits.maxImmediateSize, _MAX_IMMEDIATE_BYTES)
             if _IMMEDIATES in self._features
             else 0,
         )

@@ -12,7 +12,7 @@ from shoal.backends.webgpu.native import NULL, ffi, lib, string_view, struct
 from shoal.backends.webgpu.stream import Stream
 from shoal.dsl.diagnostics import UnsupportedError
 
-_MOST_UNIFORM_BYTES = 65536
+_MAX_UNIFORM_BYTES = 65536
 
 _set_pipeline = lib.wgpuComputePassEncoderSetPipeline
 _set_group = lib.wgpuComputePassEncoderSetBindGroup
@@ -98,9 +98,9 @@ class ProgramBuilder:
 
     def _uniform_group(self, shader: Shader) -> Any:
         size = -(-shader.param_bytes // 16) * 16
-        if size > _MOST_UNIFORM_BYTES:
+        if size > _MAX_UNIFORM_BYTES:
             raise UnsupportedError(
-                f"{shader.name} has {size:,} bytes of arguments; the limit is {_MOST_UNIFORM_BYTES:,}"
+                f"{shader.name} has {size:,} bytes of arguments; the limit is {_MAX_UNIFORM_BYTES:,}"
             )
         if size not in self._uniform_groups:
             self._uniform_groups[size] = new_group(self._stream, self._uniform_layout, [(self._stream.uniforms, size)])

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-MOST_BUFFERS = 63  # where the API sets no limit worth the name
+MAX_BUFFERS = 63  # where the API sets no limit worth the name
 WIDEST_SUBGROUP = 32
 
 _PCI_VENDORS = {

@@ -72,7 +72,7 @@ def _of_each(function: Callable[..., Any], *operands: Any) -> Any:
 def _advice(operand: Any) -> str:
     if isinstance(operand, StoredArray):
         return (
-            f"not an Array of {operand._kind.element}: "
+            f"not an Array of {operand._array_type.element}: "
             "shoal.asarray(a, vec3) turns a last axis of three numbers into vectors"
         )
     return f"not {type(operand).__name__}: write vec3(x, y, z) for one, or shoal.asarray(rows, vec3) for many"

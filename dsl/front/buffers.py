@@ -33,7 +33,7 @@ def stored_ref(context: Context, array: Any, slot: str, name: str, wanted: Value
     trace = context.trace
     trace.require(f"isinstance({slot}, {trace.constant(_ARRAY_CLASSES)})")
     use, kind, memory = trace.array(slot, name, array)
-    words, rank, inner = f"{slot}_words", kind.ndim, 0
+    words, rank, inner = f"{slot}_descriptor", kind.ndim, 0
     if wanted is not None and wanted is not kind.element and not are_twins(kind.element, wanted):
         if not (isinstance(wanted, Aggregate) and wanted.shape and wanted.items[0] is kind.element):
             raise TypeError(f"{name} must be an array of {wanted}, not of {kind.element}; convert it with astype")

@@ -18,7 +18,7 @@ from shoal.dsl.ir.nodes import TRUE, Atom, Const, If, Op, Statement
 # Conditional expressions made of a few of these compute both sides, rather than branch.
 _CHEAP = {"add", "sub", "mul", "neg", "abs", "min", "max", "and", "or", "xor", "not", "shl", "shr"}
 _CHEAP |= {"eq", "ne", "lt", "le", "gt", "ge", "select", "bitcast", "cast"}
-_MOST_SPECULATED = 8
+_MAX_SPECULATED = 8
 
 
 def unset(name: str) -> Unreadable:
@@ -53,7 +53,7 @@ def merge_variables(context: Context, paths: Sequence[dict[str, Value]], combine
 
 
 def _is_cheap(statements: list[Statement]) -> bool:
-    return len(statements) <= _MOST_SPECULATED and all(type(s) is Op and s.name in _CHEAP for s in statements)
+    return len(statements) <= _MAX_SPECULATED and all(type(s) is Op and s.name in _CHEAP for s in statements)
 
 
 def branch(

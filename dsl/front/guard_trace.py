@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.arguments import ArrayKind
+from shoal.dsl.arguments import ArrayType
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.ir.nodes import Memory, Var
 from shoal.dsl.scalars import Scalar
@@ -156,7 +156,7 @@ class Trace:
             self.sources[var] = expression, label or name
         return self._params[expression, scalar]
 
-    def array(self, slot: str, name: str, given: Any) -> tuple[ArrayUse, ArrayKind, Memory]:
+    def array(self, slot: str, name: str, given: Any) -> tuple[ArrayUse, ArrayType, Memory]:
         """Registers an array. Those that share a buffer share its `Memory`."""
         use = ArrayUse(slot, name, given, self._staged(given) if isinstance(given, np.ndarray) else given)
         self.arrays.append(use)
@@ -164,7 +164,7 @@ class Trace:
         shared = (memory for memory, users in self.buffers.items() if users[0].described._storage is storage)
         memory = next(shared, None) or Memory("buffer", name)
         self.buffers.setdefault(memory, []).append(use)
-        return use, use.described._kind, memory
+        return use, use.described._array_type, memory
 
     def _staged(self, array: Any) -> Any:
         if self.stage is None:
@@ -173,7 +173,7 @@ class Trace:
             self._host_arrays.append(array)
         staged = dict(zip(map(id, self._host_arrays), self.stage(self._host_arrays), strict=True))
         earlier = [use for use in self.arrays if isinstance(use.given, np.ndarray)]
-        if any(use.described._kind is not staged[id(use.given)]._kind for use in earlier):
+        if any(use.described._array_type is not staged[id(use.given)]._array_type for use in earlier):
             raise RestagedError(self._host_arrays)
         for use in earlier:
             use.described = staged[id(use.given)]

@@ -14,7 +14,7 @@ from shoal.dsl.types import MAX_PARTS
 MAX_CONSTANT_BITS = 1 << 16
 MAX_TEXT = 1 << 20  # characters
 
-_LEAST_TABLE = 16  # a row of this many numbers from the host is cheap to read, and counts as one item
+_MIN_TABLE = 16  # a row of this many numbers from the host is cheap to read, and counts as one item
 
 _Value = TypeVar("_Value")
 _PADDING_METHODS = ("ljust", "rjust", "center", "zfill", "expandtabs", "to_bytes")
@@ -32,8 +32,8 @@ def bounded_tuple(value: _Value, name: str = "this tuple") -> _Value:
 
 def _parts(items: Sequence[Any], known: dict[int, int]) -> int:
     """Counts a tuple each time that it appears, but looks inside it only once."""
-    if len(items) >= _LEAST_TABLE and all(type(item) in (int, float, bool) for item in items):
-        return len(items) // _LEAST_TABLE
+    if len(items) >= _MIN_TABLE and all(type(item) in (int, float, bool) for item in items):
+        return len(items) // _MIN_TABLE
     total = len(items)
     for item in items:
         if isinstance(item, tuple | list):

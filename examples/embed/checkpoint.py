@@ -18,7 +18,7 @@ import shoal
 from .model import Encoder
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-MOST_TOKENS = 256  # where the model's makers cut a text off
+MAX_TOKENS = 256  # where the model's makers cut a text off
 _BATCH = 16
 
 
@@ -54,7 +54,7 @@ class Embedder:
 
     def tokenize(self, sentence: str) -> list[int]:
         *ids, last = self._tokenizer.encode(sentence).ids
-        return [*ids[: MOST_TOKENS - 1], last]
+        return [*ids[: MAX_TOKENS - 1], last]
 
     def embed(self, sentences: Sequence[str]) -> Any:
         """A NumPy array with a unit vector for each sentence."""

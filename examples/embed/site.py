@@ -11,7 +11,7 @@ from typing import Any
 
 import shoal
 
-from .checkpoint import DEFAULT_MODEL, MOST_TOKENS, Embedder, ModelError, locate
+from .checkpoint import DEFAULT_MODEL, MAX_TOKENS, Embedder, ModelError, locate
 from .model import PRECISIONS
 
 _PAGE = Path(__file__).with_name("page")
@@ -25,8 +25,8 @@ _RUNTIME_FILES = ("ort.webgpu.min.mjs", "ort-wasm-simd-threaded.asyncify.mjs", "
 
 def write_site(folder: Path, model: str, sentences: Sequence[str], tokens: int, onnxruntime: Path | None) -> None:
     """The default device has to be a portable one. `onnxruntime` is the `dist` folder of onnxruntime-web."""
-    if not 3 <= tokens <= MOST_TOKENS:
-        raise ValueError(f"the tokens must be from 3 to {MOST_TOKENS}, not {tokens}")
+    if not 3 <= tokens <= MAX_TOKENS:
+        raise ValueError(f"the tokens must be from 3 to {MAX_TOKENS}, not {tokens}")
     copied = {path.name: path for path in _PAGE.iterdir()}
     copied |= _peer_files(model, onnxruntime) if onnxruntime else {}
     _require_replaceable(folder, copied)

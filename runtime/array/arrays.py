@@ -33,7 +33,7 @@ _SMALL_SPAN = 256 << 10  # bytes, which are quicker to download whole than to ga
 class Array(StoredArray, NumPyProtocols, Generic[_Element]):
     """An n-dimensional array on a device. Make one with `asarray`, `empty`, `zeros` and the like."""
 
-    __slots__ = ("__weakref__", "_kind", "_layout", "_storage", "_words")
+    __slots__ = ("__weakref__", "_array_type", "_descriptor", "_layout", "_storage")
     __module__ = "shoal"
     _layout: Layout
     _storage: Storage
@@ -85,7 +85,7 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
 
     @property
     def _is_contiguous(self) -> bool:
-        return self._kind.layout == "contiguous"
+        return self._array_type.layout == "contiguous"
 
     def numpy(self) -> HostArray:
         """A copy on the host. This waits for the device, and raises any error that a kernel found."""
@@ -229,8 +229,8 @@ def _wrap(storage: Storage, layout: Layout) -> Array:
     array: Array = object.__new__(Array)
     array._storage = storage
     array._layout = layout
-    array._kind = layout.kind
-    array._words = layout.words
+    array._array_type = layout.kind
+    array._descriptor = layout.words
     return array
 
 

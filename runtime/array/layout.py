@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from shoal.dsl.arguments import ArrayKind, describe
+from shoal.dsl.arguments import ArrayType, describe
 from shoal.dsl.types import Aggregate, ValueType
 
 if TYPE_CHECKING:
     from shoal.runtime.array.arrays import Array
 
-MOST_ELEMENTS = 2**31 - 1
+MAX_ELEMENTS = 2**31 - 1
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     strides: Shape
     offset: int
     size: int  # in elements
-    kind: ArrayKind
+    kind: ArrayType
     words: tuple[int, ...]
 
     def extent(self) -> tuple[int, int]:
@@ -47,8 +47,8 @@ class Layout(NamedTuple):
 def strided(element: ValueType, shape: Shape, strides: Shape, offset: int) -> Layout:
     """Strides and offsets that address nothing are made regular, so that they specialise no kernel and fit a word."""
     size = math.prod(shape)
-    if max((size, *shape)) > MOST_ELEMENTS:
-        raise TooLargeError(f"an array holds at most {MOST_ELEMENTS:,} elements, and shape {shape} is beyond that")
+    if max((size, *shape)) > MAX_ELEMENTS:
+        raise TooLargeError(f"an array holds at most {MAX_ELEMENTS:,} elements, and shape {shape} is beyond that")
     if not size:
         strides, offset = (element.size,) * len(shape), 0
     elif 1 in shape:

@@ -8,12 +8,12 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import HostArray
 from shoal.runtime.device.hooks import is_recording
 
-_MOST_BYTES = 1 << 20  # of a larger array, only the edges that will be shown are read back
+_MAX_BYTES = 1 << 20  # of a larger array, only the edges that will be shown are read back
 
 
 def represent(array: Array) -> str:
     details = f"dtype={array._layout.element}, device='{array.device}'"
-    if is_recording() or array.device._engine.is_inherited:
+    if is_recording() or array.device._context.is_inherited:
         return f"Array(shape={array.shape}, {details})"
     if array.size > np.get_printoptions()["threshold"] or (not array.size and array.shape != (0,)):
         details = f"shape={array.shape}, {details}"
@@ -26,7 +26,7 @@ def show(array: Array) -> str:
 
 def _text(array: Array, separator: str, prefix: str) -> str:
     options = np.get_printoptions()
-    if array.nbytes <= _MOST_BYTES or array.size <= options["threshold"]:
+    if array.nbytes <= _MAX_BYTES or array.size <= options["threshold"]:
         return np.array2string(array.numpy(), separator=separator, prefix=prefix)
     return np.array2string(_edges(array, options["edgeitems"]), separator=separator, prefix=prefix, threshold=0)
 
@@ -38,6 +38,6 @@ def _edges(array: Array, count: int) -> HostArray:
         return list(range(size)) if size <= 2 * count + 1 else [*range(count + 1), *range(size - count, size)]
 
     low, high = array._layout.extent()
-    if high - low <= _MOST_BYTES // 4 or not array.shape:
+    if high - low <= _MAX_BYTES // 4 or not array.shape:
         return array.numpy()[np.ix_(*map(kept, array.shape)) or ...]
     return np.stack([_edges(array[k, ...], count) for k in kept(len(array))])

@@ -6,7 +6,7 @@ import numpy as np
 
 from shoal.backends.interface import Clear, Copy
 from shoal.runtime.array.dtypes import HostArray
-from shoal.runtime.device.hooks import Issued, issue, refuse_while_recording, watching
+from shoal.runtime.device.hooks import IssuedCommand, hook_stack, issue, refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
 
 WORD = 4  # drivers move whole words
@@ -27,13 +27,13 @@ def upload(storage: Storage, offset: int, data: HostArray) -> None:
     if not data.nbytes:
         return
     raw, whole = bytes_of(data), data.nbytes & -WORD
-    engine = storage.device._engine
-    with engine.lock:
+    context = storage.device._context
+    with context.lock:
         if whole:
-            engine.driver.write(storage.buffer_to_write, offset, raw[:whole])
+            context.driver.write(storage.buffer_to_write, offset, raw[:whole])
         if whole < len(raw):
             last = memoryview(bytes(raw[whole:]).ljust(WORD, b"\0"))
-            engine.driver.write(storage.buffer_to_write, offset + whole, last)
+            context.driver.write(storage.buffer_to_write, offset + whole, last)
 
 
 def download(storage: Storage, offset: int, into: HostArray) -> None:
@@ -46,28 +46,28 @@ def download(storage: Storage, offset: int, into: HostArray) -> None:
     skipped = offset % WORD
     is_ragged = skipped or size % WORD
     words = np.empty(whole_words(skipped + size), np.uint8).data if is_ragged else bytes_of(into)
-    with device._engine.lock:
-        device._inbox.read(storage.buffer, offset - skipped, words)
+    with device._context.lock:
+        device._error_buffer.read(storage.buffer, offset - skipped, words)
     if is_ragged:
         bytes_of(into)[:] = words[skipped : skipped + size]
 
 
 def clear(storage: Storage, offset: int, size: int) -> None:
     if size:
-        engine = storage.device._engine
-        with engine.lock:
-            if watching.get():
-                issue(storage.device, Issued(Clear(storage.buffer_to_write, offset, size), (storage,)))
+        context = storage.device._context
+        with context.lock:
+            if hook_stack.get():
+                issue(storage.device, IssuedCommand(Clear(storage.buffer_to_write, offset, size), (storage,)))
             else:
-                engine.driver.clear(storage.buffer_to_write, offset, size)
+                context.driver.clear(storage.buffer_to_write, offset, size)
 
 
 def copy_words(source: Storage, source_offset: int, target: Storage, target_offset: int, size: int) -> None:
     """Copies between two storages of one device."""
     if size:
-        with source.device._engine.lock:
+        with source.device._context.lock:
             fields = source.buffer, source_offset, target.buffer_to_write, target_offset, size
-            if watching.get():
-                issue(source.device, Issued(Copy(*fields), (source, target)))
+            if hook_stack.get():
+                issue(source.device, IssuedCommand(Copy(*fields), (source, target)))
             else:
-                source.device._engine.driver.copy(*fields)
+                source.device._context.driver.copy(*fields)

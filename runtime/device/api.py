@@ -14,25 +14,25 @@ from typing import Any, TypeAlias
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import Limits, Target
 from shoal.runtime.device import discovery
-from shoal.runtime.device.context import FORKED, Engine
+from shoal.runtime.device.context import FORKED, DeviceContext
 from shoal.runtime.device.discovery import BACKENDS, Place
-from shoal.runtime.device.error_buffer import Inbox
-from shoal.runtime.device.hooks import observers, watching
+from shoal.runtime.device.error_buffer import ErrorBuffer
+from shoal.runtime.device.hooks import active_hooks, hook_stack
 from shoal.runtime.device.memory_pool import Storage, size_class
 
 
 class Device:
     """Somewhere to keep arrays and run kernels. Get one from `device` or `devices`; `with` makes it the default."""
 
-    __slots__ = ("__weakref__", "_backend", "_engine", "_inbox", "_name", "_spec", "_target")
+    __slots__ = ("__weakref__", "_backend", "_context", "_error_buffer", "_name", "_spec", "_target")
 
-    def __init__(self, backend: str, name: str, spec: str, engine: Engine, target: Target) -> None:
+    def __init__(self, backend: str, name: str, spec: str, context: DeviceContext, target: Target) -> None:
         self._backend = backend
         self._name = name
         self._spec = spec
-        self._engine = engine
+        self._context = context
         self._target = target
-        self._inbox = Inbox(engine)
+        self._error_buffer = ErrorBuffer(context)
 
     @property
     def backend(self) -> str:
@@ -53,15 +53,15 @@ class Device:
 
     def synchronize(self) -> None:
         """Waits for everything launched, and raises the first error that any of it found."""
-        with self._engine.lock:
-            self._inbox.synchronize()
-            self._engine.tidy()
+        with self._context.lock:
+            self._error_buffer.synchronize()
+            self._context.tidy()
 
     def trim(self) -> None:
         """Gives the memory of dropped arrays back to the driver, rather than keep it for new ones. This waits."""
-        with self._engine.lock:
-            self._engine.trim()
-            self._inbox.synchronize()
+        with self._context.lock:
+            self._context.trim()
+            self._error_buffer.synchronize()
 
     def __enter__(self) -> Device:
         _entered.set((*_entered.get(), self))
@@ -93,10 +93,10 @@ class Device:
         if rounded > most:
             self._require_room(size)
             rounded = most
-        storage = self._engine.allocate(self, rounded)
-        if watching.get():
-            for observer in observers():
-                observer.allocated(storage, size)
+        storage = self._context.allocate(self, rounded)
+        if hook_stack.get():
+            for hook in active_hooks():
+                hook.allocated(storage, size)
         return storage
 
 
@@ -166,7 +166,9 @@ def simulator(
     if subgroup_size is not None:
         target = replace(target, subgroup_size=subgroup_size)
     driver = SimDriver(target, sanitize=sanitize, shuffle_seed=shuffle_seed)
-    return Device("sim", "NumPy simulator", "sim+portable" if target.is_portable else "sim", Engine(driver), target)
+    return Device(
+        "sim", "NumPy simulator", "sim+portable" if target.is_portable else "sim", DeviceContext(driver), target
+    )
 
 
 def _all_places() -> list[Place]:
@@ -207,7 +209,7 @@ def _open(place: Place, variant: str = "") -> Device:
         _opened[place, variant] = _variant(_open(place), variant) if variant else _start(place)
         atexit.unregister(_drain)
         atexit.register(_drain)  # again, so that it runs before the exit handlers of the driver just loaded
-    if _opened[place, variant]._engine.is_inherited:
+    if _opened[place, variant]._context.is_inherited:
         raise DeviceError(FORKED)
     return _opened[place, variant]
 
@@ -216,17 +218,17 @@ def _variant(plain: Device, variant: str) -> Device:
     width = variant.partition("=")[2]
     target = replace(plain._target, subgroup_size=int(width)) if width else plain._target.portable()
     # The simulator keeps pending errors in its driver, so its variants can't share one.
-    engine = simulator(target)._engine if plain.backend == "sim" else plain._engine
-    return Device(plain.backend, plain.name, f"{plain}+{variant}", engine, target)
+    context = simulator(target)._context if plain.backend == "sim" else plain._context
+    return Device(plain.backend, plain.name, f"{plain}+{variant}", context, target)
 
 
 def _start(place: Place) -> Device:
     adapter = place.adapter
     if place not in _failures:
         try:
-            engine = Engine(adapter.open())
+            context = DeviceContext(adapter.open())
             spec = f"{place.backend}:{place.number}" if place.number else place.backend
-            return Device(place.backend, adapter.name, spec, engine, engine.driver.target)
+            return Device(place.backend, adapter.name, spec, context, context.driver.target)
         except Exception as error:  # a broken driver can fail in any way
             _failures[place] = f"{place.backend} can't open {adapter.name}: {discovery.explain(error)}"
     raise DeviceError(_failures[place])
@@ -235,12 +237,12 @@ def _start(place: Place) -> Device:
 def _drain() -> None:
     """Some drivers crash if the process ends under them. This also shows what kernels printed last."""
     for opened in list(_opened.values()):
-        if opened._engine.is_inherited:
+        if opened._context.is_inherited:
             continue
         try:
-            opened._engine.lock.acquire()  # for good, so that daemon threads launch nothing more
-            errors = opened._inbox.drain()
-            opened._engine.tidy()
+            opened._context.lock.acquire()  # for good, so that daemon threads launch nothing more
+            errors = opened._error_buffer.drain()
+            opened._context.tidy()
         except KeyboardInterrupt:
             return
         except Exception as failure:

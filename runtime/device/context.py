@@ -24,8 +24,8 @@ FORKED = (
 )
 _PATIENCE = 1.0  # seconds to wait for another driver's lock, whose holder may be waiting for ours
 
-_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
-_inherited: list[Engine] = []  # kept for ever, as releasing anything in a forked child can hang
+_contexts: weakref.WeakSet[DeviceContext] = weakref.WeakSet()
+_inherited: list[DeviceContext] = []  # kept for ever, as releasing anything in a forked child can hang
 
 
 class Abandoned(Protocol):
@@ -33,7 +33,7 @@ class Abandoned(Protocol):
     def release(self) -> Callable[[], object]: ...
 
 
-class Engine:
+class DeviceContext:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.lock: Any = threading.RLock()
@@ -43,7 +43,7 @@ class Engine:
         self.is_inherited = False
         self.abandoned: list[Abandoned] = []  # left here by finalizers, which may call no driver
         self._programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
-        _engines.add(self)
+        _contexts.add(self)
 
     def allocate(self, device: Device, size: int, pool: Pool | None = None) -> Storage:
         pool = pool or self.pool
@@ -52,8 +52,8 @@ class Engine:
                 return pool.take(device, size)
         except MemoryError:
             gc.collect()
-            for engine in list(_engines):  # several drivers may share one GPU's memory
-                engine._trim()
+            for context in list(_contexts):  # several drivers may share one GPU's memory
+                context._trim()
         with self.lock:
             self.trim()
             return pool.take(device, size)
@@ -115,10 +115,10 @@ class _Refusal:
 
 
 def _after_fork() -> None:
-    for engine in list(_engines):
-        engine.lock, engine.is_inherited = _Refusal(), True
-        _inherited.append(engine)
-    if any(engine.driver.target.kind != "sim" for engine in _inherited):
+    for context in list(_contexts):
+        context.lock, context.is_inherited = _Refusal(), True
+        _inherited.append(context)
+    if any(context.driver.target.kind != "sim" for context in _inherited):
         _skip_exit_handlers()
 
 

@@ -14,7 +14,7 @@ import sys
 import threading
 from pathlib import Path
 
-MOST_BYTES = 256 << 20
+MAX_BYTES = 256 << 20
 
 _MAGIC = b"shoal blob 1\n"
 _DIGEST_BYTES = 32
@@ -34,7 +34,7 @@ def cache_folder() -> Path:
 class DiskCache:
     """A `BlobCache` in one section of the cache folder. A folder that others could write to is left unused."""
 
-    def __init__(self, section: str, most_bytes: int = MOST_BYTES) -> None:
+    def __init__(self, section: str, most_bytes: int = MAX_BYTES) -> None:
         self._section = section
         self._most_bytes = most_bytes
         self._unswept = most_bytes  # so that each process sweeps at its first write

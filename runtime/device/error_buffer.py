@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from shoal.backends.interface import Buffer, Part
 from shoal.dsl.diagnostics import ShoalError
-from shoal.runtime.device.context import Engine
+from shoal.runtime.device.context import DeviceContext
 from shoal.runtime.device.error_ownership import Caller, current
 
 _SMALL_READ = 64 << 10  # bytes; a larger read takes a second round trip, rather than a second copy on the host
 
 
-class Inbox:
+class ErrorBuffer:
     """A device has one report buffer, which callers take in turns, so that each error found there has a known owner.
 
     All methods need the driver's lock.
@@ -18,14 +18,14 @@ class Inbox:
 
     __slots__ = ("_driver", "_errors", "_header_bytes", "_reports", "is_awaited", "is_muted", "is_simulated", "owner")
 
-    def __init__(self, engine: Engine) -> None:
-        self._driver = engine.driver
+    def __init__(self, context: DeviceContext) -> None:
+        self._driver = context.driver
         self._reports: Buffer = None
         self._header_bytes = 0
         self._errors: list[tuple[Caller, Exception]] = []  # collected but not yet raised, oldest first
         self.owner: Caller | None = None  # of the launches since the last look that could have failed
         self.is_awaited = False  # one of those could have written to the report buffer
-        self.is_simulated = engine.driver.target.kind == "sim"  # then any launch can fail, with or without reports
+        self.is_simulated = context.driver.target.kind == "sim"  # then any launch can fail, with or without reports
         self.is_muted = False
 
     def buffer(self) -> Buffer:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
     from shoal.backends.build import Build
-    from shoal.dsl.arguments import ArrayKind
+    from shoal.dsl.arguments import ArrayType
     from shoal.dsl.ir.nodes import Kernel, Memory
     from shoal.runtime.array.arrays import Array
     from shoal.runtime.device.api import Device
@@ -29,10 +29,10 @@ class Launch(NamedTuple):
     group_size: tuple[int, ...] | None
     shape: tuple[int, ...]  # in threads
     storages: dict[Memory, Storage]
-    arrays: list[tuple[Memory, ArrayKind, tuple[int, ...]]]  # each with its words
+    arrays: list[tuple[Memory, ArrayType, tuple[int, ...]]]  # each with its words
 
 
-class Issued(NamedTuple):
+class IssuedCommand(NamedTuple):
     """A command, with the storages of its buffers in order. A dispatch's report buffer is not among them."""
 
     command: Command
@@ -45,7 +45,7 @@ class Issued(NamedTuple):
             return self.storages[-1:]
         return tuple(itertools.compress(self.storages, self.build.shader.writable))
 
-    def rebound(self) -> Issued:
+    def rebound(self) -> IssuedCommand:
         """This, or if any of its storages now has another buffer, the same command on those."""
         command, buffers = self.command, [storage.buffer for storage in self.storages]
         old: Sequence[Buffer]
@@ -58,18 +58,18 @@ class Issued(NamedTuple):
         return self if all(map(operator.is_, old, buffers)) else self._replace(command=command)
 
 
-class Observer:
+class CommandHook:
     is_recording = False
     wants_times = False
 
     def admit(self, device: Device) -> None:
         """Raises if a command on this device can't be observed, before it runs."""
 
-    def vet(self, issued: Issued) -> None:
+    def vet(self, issued: IssuedCommand) -> None:
         """Raises if this command must not run."""
 
-    def issued(self, device: Device, issued: Issued, clock: Callable[[], tuple[int, int]] | None) -> None:
-        """Called under the driver's lock. `clock` comes with dispatches, if any observer wants times."""
+    def issued(self, device: Device, issued: IssuedCommand, clock: Callable[[], tuple[int, int]] | None) -> None:
+        """Called under the driver's lock. `clock` comes with dispatches, if any hook wants times."""
 
     def allocated(self, storage: Storage, size: int) -> None:
         """Called for each new array, whether or not the pool had a buffer for it."""
@@ -78,49 +78,49 @@ class Observer:
         """Called when the commands that follow are certain to replace all of an array, without regard to it."""
 
 
-# Empty whenever there is no observer, which makes it the quick test on hot paths.
-watching: ContextVar[tuple[Block[Observer], ...]] = ContextVar("shoal_observers", default=())
+# Empty whenever there is no hook, which makes it the quick test on hot paths.
+hook_stack: ContextVar[tuple[Block[CommandHook], ...]] = ContextVar("shoal_observers", default=())
 
 
-def observers() -> list[Observer]:
-    return open_values(watching)
+def active_hooks() -> list[CommandHook]:
+    return open_values(hook_stack)
 
 
-def attach(observer: Observer) -> Block[Observer]:
-    """The observer watches until the block ends."""
-    return Block(watching, observer)
+def attach(hook: CommandHook) -> Block[CommandHook]:
+    """The hook watches until the block ends."""
+    return Block(hook_stack, hook)
 
 
 @contextlib.contextmanager
-def watched_only_by(*chosen: Observer) -> Iterator[None]:
-    """Hides the block's commands from the present observers."""
+def only_hooks(*chosen: CommandHook) -> Iterator[None]:
+    """Hides the block's commands from the present active_hooks."""
     with contextlib.ExitStack() as stack:
-        stack.callback(watching.reset, watching.set(()))
-        for observer in chosen:
-            stack.callback(attach(observer).end)
+        stack.callback(hook_stack.reset, hook_stack.set(()))
+        for hook in chosen:
+            stack.callback(attach(hook).end)
         yield
 
 
 def is_recording() -> bool:
-    return bool(watching.get()) and any(observer.is_recording for observer in observers())
+    return bool(hook_stack.get()) and any(hook.is_recording for hook in active_hooks())
 
 
 def refuse_while_recording(what: str) -> None:
-    if watching.get() and is_recording():
+    if hook_stack.get() and is_recording():
         raise ValueError(f"{what} can't be recorded, as a replay never involves the host: do it outside record()")
 
 
-def issue(device: Device, issued: Issued) -> None:
-    """Runs a command and tells the observers. The caller holds the driver's lock."""
-    watchers, driver, command, clock = observers(), device._engine.driver, issued.command, None
-    for observer in watchers:
-        observer.admit(device)
-        observer.vet(issued)
+def issue(device: Device, issued: IssuedCommand) -> None:
+    """Runs a command and tells the active_hooks. The caller holds the driver's lock."""
+    watchers, driver, command, clock = active_hooks(), device._context.driver, issued.command, None
+    for hook in watchers:
+        hook.admit(device)
+        hook.vet(issued)
     if not isinstance(command, Dispatch):
         (driver.copy if len(issued.storages) == 2 else driver.clear)(*command)
-    elif any(observer.wants_times for observer in watchers):
+    elif any(hook.wants_times for hook in watchers):
         clock = driver.timed(command)
     else:
         command.program.launch(command.groups, command.buffers, command.params)
-    for observer in watchers:
-        observer.issued(device, issued, clock)
+    for hook in watchers:
+        hook.issued(device, issued, clock)

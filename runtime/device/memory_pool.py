@@ -11,8 +11,8 @@ from shoal.backends.interface import BUFFER_ALIGNMENT, Buffer, Driver
 if TYPE_CHECKING:
     from shoal.runtime.device.api import Device
 
-_LEAST_IDLE_BYTES = 64 << 20
-_MOST_IDLE_BUFFERS = 1024
+_MIN_IDLE_BYTES = 64 << 20
+_MAX_IDLE_BUFFERS = 1024
 
 
 @functools.lru_cache(4096)
@@ -68,7 +68,7 @@ class Pool:
         self._returns: list[tuple[int, Buffer]] = []
         self._idle: dict[int, list[Buffer]] = {}  # by size, least recently returned first
         self._idle_count = 0
-        self._most_idle_bytes = _LEAST_IDLE_BYTES
+        self._most_idle_bytes = _MIN_IDLE_BYTES
         self.idle_bytes = 0
         self.used_bytes = 0
 
@@ -103,7 +103,7 @@ class Pool:
             self._idle_count += 1
             self.idle_bytes += size
             self.used_bytes -= size
-        while self.idle_bytes > self._most_idle_bytes or self._idle_count > _MOST_IDLE_BUFFERS:
+        while self.idle_bytes > self._most_idle_bytes or self._idle_count > _MAX_IDLE_BUFFERS:
             self._free_oldest()
 
     def trim(self) -> None:
@@ -111,7 +111,7 @@ class Pool:
         self.collect()
         while self._idle:
             self._free_oldest()
-        self._most_idle_bytes = max(_LEAST_IDLE_BYTES, self.used_bytes)
+        self._most_idle_bytes = max(_MIN_IDLE_BYTES, self.used_bytes)
 
     def _free_oldest(self) -> None:
         size, buffers = next(iter(self._idle.items()))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.hooks import Issued, Observer, attach
+from shoal.runtime.device.hooks import CommandHook, IssuedCommand, attach
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.device.scoped_settings import Block
 
@@ -35,14 +35,14 @@ class KernelTime:
     seconds: float
 
 
-class _Timer(Observer):
+class _Timer(CommandHook):
     wants_times = True
 
     def __init__(self) -> None:
         self.dispatches: list[tuple[str, Device, Callable[[], tuple[int, int]]]] = []
         self.bytes_allocated = 0
 
-    def issued(self, device: Device, issued: Issued, clock: Callable[[], tuple[int, int]] | None) -> None:
+    def issued(self, device: Device, issued: IssuedCommand, clock: Callable[[], tuple[int, int]] | None) -> None:
         if issued.build and clock:
             self.dispatches.append((issued.build.shader.name, device, clock))
 
@@ -55,7 +55,7 @@ class Profile:
 
     def __init__(self) -> None:
         self._timer = _Timer()
-        self._blocks: list[Block[Observer]] = []
+        self._blocks: list[Block[CommandHook]] = []
         self._events: list[Event] = []
         self._origins: dict[Device, int] = {}
 
@@ -138,7 +138,7 @@ class Profile:
         for device in dict.fromkeys(device for _, device, _ in pending):
             device.synchronize()
         for name, device, clock in pending:
-            with device._engine.lock:
+            with device._context.lock:
                 start, end = clock()
             origin = self._origins.setdefault(device, start)
             self._events.append(Event(name, device, (start - origin) / 1e9, (end - start) / 1e9))

@@ -12,18 +12,18 @@ from shoal.backends import interface
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.numpy_protocols import lazy_module
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.context import Engine
-from shoal.runtime.device.hooks import Issued, Observer, attach, issue, watching
+from shoal.runtime.device.context import DeviceContext
+from shoal.runtime.device.hooks import CommandHook, IssuedCommand, attach, hook_stack, issue
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.device.pytorch import graph_break
 
 
-class _Recorder(Observer):
+class _Recorder(CommandHook):
     is_recording = True
 
     def __init__(self) -> None:
         self.device: Device | None = None
-        self.commands: list[Issued] = []
+        self.commands: list[IssuedCommand] = []
         self.fresh: set[Storage] = set()  # allocated in the block
         self.discards: dict[int, list[Array]] = {}  # by the number of commands before them
 
@@ -37,7 +37,7 @@ class _Recorder(Observer):
         if self.device not in (None, device):
             raise ValueError(f"a recording is for one device, and this one has {self.device}, not {device}")
 
-    def issued(self, device: Device, issued: Issued, clock: Callable[[], tuple[int, int]] | None) -> None:
+    def issued(self, device: Device, issued: IssuedCommand, clock: Callable[[], tuple[int, int]] | None) -> None:
         self.device = device
         self.commands.append(issued)
 
@@ -51,7 +51,7 @@ class Recording:
         self._prepared: interface.Recording | None = None
         self._may_report = False
         self._foreign_outputs: set[Storage] = set()  # written by the commands, and owned by another library
-        self._moves = 0  # the engine's, when the commands were last checked
+        self._moves = 0  # the context's, when the commands were last checked
         self._finalizer: Any = None
 
     @property
@@ -72,13 +72,13 @@ class Recording:
         device = self._recorder.device
         if device is None or self._prepared is None or not times:
             return
-        with device._engine.lock:
-            if self._moves != device._engine.moves:
-                self._prepare(device._engine)
-            device._inbox.expect(self._may_report)
+        with device._context.lock:
+            if self._moves != device._context.moves:
+                self._prepare(device._context)
+            device._error_buffer.expect(self._may_report)
             for storage in self._foreign_outputs:
                 storage.mark_written()
-            if not watching.get():
+            if not hook_stack.get():
                 self._prepared.replay(times)
                 return
             for _ in range(times):
@@ -128,23 +128,23 @@ class Recording:
         if device:
             self._may_report = any(issued.build and issued.build.reports for issued in commands)
             self._foreign_outputs = {s for issued in commands for s in issued.written() if s.is_foreign}
-            with device._engine.lock:
-                self._prepare(device._engine)
+            with device._context.lock:
+                self._prepare(device._context)
         self._state = "complete"
 
-    def _prepare(self, engine: Engine) -> None:
+    def _prepare(self, context: DeviceContext) -> None:
         """Prepares the commands, and does so again if an array has moved to another buffer since."""
         commands = self._recorder.commands
         current = [issued.rebound() for issued in commands]
         if self._prepared is None or any(new is not old for new, old in zip(current, commands, strict=True)):
-            engine.tidy()
-            prepared = engine.driver.record([issued.command for issued in current])
+            context.tidy()
+            prepared = context.driver.record([issued.command for issued in current])
             if self._finalizer:
                 self._finalizer()
             commands[:], self._prepared = current, prepared
-            self._finalizer = weakref.finalize(self, engine.abandoned.append, prepared)
+            self._finalizer = weakref.finalize(self, context.abandoned.append, prepared)
             self._finalizer.atexit = False
-        self._moves = engine.moves
+        self._moves = context.moves
 
     def __repr__(self) -> str:
         return f"<Recording of {self.launches} launches on {self.device or 'no device'}>"

@@ -15,14 +15,14 @@ from shoal.dsl.diagnostics import CompileError, UnsupportedError
 from shoal.dsl.front.entry import Compiled
 from shoal.runtime.array.transfers import copy_words
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.hooks import watched_only_by
+from shoal.runtime.device.hooks import only_hooks
 from shoal.runtime.graph.profiling import profile
 from shoal.runtime.jit.grids import RaggedLaunchError
 from shoal.runtime.jit.kernels import Launch
 from shoal.runtime.jit.specializations import Family
 
 _QUIET_SECONDS = 2.0
-_LEAST_ROUNDS, _MOST_ROUNDS = 3, 200
+_MIN_ROUNDS, _MAX_ROUNDS = 3, 200
 _SECONDS = {"gpu": 1.0, "cpu": 0.1, "software": 0.1, "sim": 0.0}  # a GPU takes about a second to reach its full clock
 _HOPELESS = 4.0  # times the best so far
 
@@ -47,7 +47,7 @@ def rank_trials(name: str, trials: list[Trial]) -> list[int]:
     best = [math.inf] * len(trials)
     errors: list[Exception] = []
     with contextlib.ExitStack() as stack:
-        stack.enter_context(watched_only_by())  # trials are no part of a recording or a profile
+        stack.enter_context(only_hooks())  # trials are no part of a recording or a profile
         stack.callback(progress.end)
         originals = stack.enter_context(_preserved())
         for number, trial in enumerate(trials):
@@ -61,10 +61,10 @@ def rank_trials(name: str, trials: list[Trial]) -> list[int]:
         if len(errors) == len(trials):
             raise errors[0]
         deadline = time.perf_counter() + _SECONDS[device._target.kind]
-        for done in range(_MOST_ROUNDS):
-            limit = math.inf if done < _LEAST_ROUNDS - 1 else _HOPELESS * min(best)
+        for done in range(_MAX_ROUNDS):
+            limit = math.inf if done < _MIN_ROUNDS - 1 else _HOPELESS * min(best)
             alive = [number for number, seconds in enumerate(best) if seconds < math.inf and seconds <= limit]
-            if len(alive) < 2 or (done >= _LEAST_ROUNDS and time.perf_counter() > deadline):
+            if len(alive) < 2 or (done >= _MIN_ROUNDS and time.perf_counter() > deadline):
                 break
             for number in alive:  # in turn, so that a change of clock speed favours none
                 progress.show(f"timing {number + 1} of {len(trials)}, round {done + 1}")
@@ -89,7 +89,7 @@ class _Originals:
     def keep(self, compiled: Compiled, device: Device) -> None:
         if device not in self.devices:
             device.synchronize()  # what earlier launches reported is not the trials' to discard
-            device._inbox.is_muted = True
+            device._error_buffer.is_muted = True
             self.devices.add(device)
         self.restore()
         for array in (use.given for use in compiled.trace.arrays if use.written):
@@ -118,7 +118,7 @@ def _preserved() -> Iterator[_Originals]:
         yield originals
     finally:
         for device in originals.devices:
-            device._inbox.is_muted = False
+            device._error_buffer.is_muted = False
         originals.restore()
 
 

@@ -180,7 +180,7 @@ def _magnitude(size: int) -> int:
 
 def _summary(arg: Any) -> Hashable:
     if isinstance(arg, Array):
-        return arg._kind, _magnitude(arg.size)
+        return arg._array_type, _magnitude(arg.size)
     if isinstance(arg, np.ndarray):
         return arg.dtype, arg.ndim, _magnitude(arg.size)
     if isinstance(arg, LazyArray):

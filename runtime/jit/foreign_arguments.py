@@ -13,7 +13,7 @@ from shoal.runtime.array.interop.dlpack_import import Mirror, own_view, view_in
 from shoal.runtime.array.interop.foreign_arrays import as_tensor, is_foreign, on_host
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import any_on_device, run_as_call
-from shoal.runtime.device.hooks import Issued, Observer, attach, refuse_while_recording
+from shoal.runtime.device.hooks import CommandHook, IssuedCommand, attach, refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.jit.argument_binding import parameter_names
 
@@ -57,14 +57,14 @@ def _replaced(value: Any, arrays: dict[int, Any]) -> Any:
     return value._make(items) if hasattr(value, "_make") else tuple(items)
 
 
-class _Writes(Observer):
+class _Writes(CommandHook):
     """Learns which storages a launch writes to, and stops it if one of them stands for an immutable tensor."""
 
     def __init__(self, immutable: set[Storage]) -> None:
         self._immutable = immutable
         self.written: set[Storage] = set()
 
-    def vet(self, issued: Issued) -> None:
+    def vet(self, issued: IssuedCommand) -> None:
         if isinstance(issued.command, Dispatch) and (build := issued.build):
             for memory, storage, is_written in zip(build.buffers, issued.storages, build.shader.writable, strict=False):
                 if is_written and storage in self._immutable:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 if TYPE_CHECKING:
     from shoal.dsl.ir.nodes import Kernel
 
-MOST_THREADS = 2**31 - 1
+MAX_THREADS = 2**31 - 1
 
 # "threads", "groups" or "cover", and then a size for each axis.
 Grid: TypeAlias = tuple[Any, ...]
@@ -51,8 +51,8 @@ def threads_of(grid: Grid, kernel: Kernel) -> tuple[int, ...]:
 
 
 def _require_within_limit(shape: tuple[int, ...]) -> None:
-    if (total := math.prod(shape)) > MOST_THREADS:
-        raise ValueError(f"a launch has at most {MOST_THREADS:,} (2^31 - 1) threads, not {total:,}")
+    if (total := math.prod(shape)) > MAX_THREADS:
+        raise ValueError(f"a launch has at most {MAX_THREADS:,} (2^31 - 1) threads, not {total:,}")
 
 
 def as_group_size(given: Any) -> int | tuple[int, ...] | None:

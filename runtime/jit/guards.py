@@ -45,8 +45,11 @@ def guard_lines(trace: Trace, device: Device | None, scope: dict[str, Any], join
     if device and len(hosted) == len(trace.arrays):
         lines.append("if default_device() is not device: return None")
     for number, (use, name) in enumerate(names.items()):
-        scope[f"kind{number}"] = use.described._kind
-        lines += [f"if {name}._kind is not kind{number}: return None", f"{use.slot}_words = {name}._words"]
+        scope[f"kind{number}"] = use.described._array_type
+        lines += [
+            f"if {name}._array_type is not kind{number}: return None",
+            f"{use.slot}_descriptor = {name}._descriptor",
+        ]
     for number, (first, *others) in enumerate(trace.buffers.values()):
         storage = f"s{number}"
         faults = [f"{names[use]}._storage is not {storage}" for use in others]

@@ -20,7 +20,7 @@ from shoal.runtime.device.hooks import refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
 
 _OVERLAP_WORK: Any = 10_000  # NumPy's exact test of overlap can take exponential time
-_LEAST_LENT = 256 << 10  # bytes; fewer are quicker to copy than to wait for
+_MIN_LENT = 256 << 10  # bytes; fewer are quicker to copy than to wait for
 
 
 class Block:
@@ -35,10 +35,10 @@ class Block:
 
 
 class Staged(StoredArray):
-    __slots__ = ("_kind", "_storage", "_words", "given", "is_entangled", "layout", "overlapped")
+    __slots__ = ("_array_type", "_descriptor", "_storage", "given", "is_entangled", "layout", "overlapped")
 
     def __init__(self, given: HostArray, block: Block | Storage, layout: Layout, is_entangled: bool = False) -> None:
-        self._storage, self._kind, self._words = block, layout.kind, layout.words
+        self._storage, self._array_type, self._descriptor = block, layout.kind, layout.words
         self.given = given
         self.layout = layout
         self.is_entangled = is_entangled  # it shares memory with another array, but can't share a buffer
@@ -86,7 +86,7 @@ def copy_in(device: Device, staged: Sequence[Staged], written: Sequence[str | No
         if name and (tensor := tensor_behind(array.given)):
             tensor.mark_written()
     for block, members in _by_block(staged).items():
-        if block.size >= _LEAST_LENT and _lend(device, block, members[0]):
+        if block.size >= _MIN_LENT and _lend(device, block, members[0]):
             continue
         block.storage = device._allocate(block.size)
         if members[0].is_own_image():

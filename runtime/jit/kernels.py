@@ -12,7 +12,7 @@ from shoal.dsl.front.source import keep_source
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.pytorch import DYNAMO, untraced
 from shoal.runtime.jit.argument_binding import binder, plain_arity
-from shoal.runtime.jit.grids import MOST_THREADS, Grid, as_grid, as_group_size
+from shoal.runtime.jit.grids import MAX_THREADS, Grid, as_grid, as_group_size
 from shoal.runtime.jit.specializations import Settings, Shelf, family_of
 
 GroupSize = int | tuple[int, ...] | None
@@ -49,7 +49,7 @@ class Kernel:
 
     def __getitem__(self, threads: int | tuple[int, ...]) -> Launch:
         """A launch of exactly this many threads, on up to three axes."""
-        if type(threads) is int and 0 <= threads <= MOST_THREADS:
+        if type(threads) is int and 0 <= threads <= MAX_THREADS:
             return Launch(self, self._one_axis, ("threads", threads))
         grid = as_grid("threads", threads)
         return Launch(self, self._family.exact[len(grid) - 1], grid)
@@ -164,7 +164,7 @@ class _WholeGroups:
         self._form = form
 
     def __getitem__(self, sizes: int | tuple[int, ...]) -> Launch:
-        is_plain = type(sizes) is int and 0 <= sizes <= MOST_THREADS
+        is_plain = type(sizes) is int and 0 <= sizes <= MAX_THREADS
         grid = (self._form, sizes) if is_plain else as_grid(self._form, sizes)
         return Launch(self._kernel, self._kernel._family.whole[len(grid) - 1], grid)
 

@@ -21,7 +21,7 @@ from shoal.dsl.types import host_scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import current, run_as_call
-from shoal.runtime.device.hooks import Issued, Launch, issue, watching
+from shoal.runtime.device.hooks import IssuedCommand, Launch, hook_stack, issue
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.jit.grids import Grid, threads_of
 from shoal.runtime.jit.guards import define, forget_arrays, guard_lines, host_uses
@@ -29,7 +29,7 @@ from shoal.runtime.jit.host_arrays import Staged, copy_back, copy_in
 
 _log = logging.getLogger("shoal")
 
-_MOST_ROUTES = 512
+_MAX_ROUTES = 512
 _TRUTH = {False: 0, True: 1}  # anything else is left to the careful path
 _FORMATS = {
     "bool_": "B3x",
@@ -58,7 +58,7 @@ def make_plan(
     router = _Router(compiled, device, group_size)
     hosted = host_uses(trace)
     scope: dict[str, Any] = {"Array": Array, "known_route": router.routes.get, "new_route": router.route}
-    scope.update(watching=watching.get, describe=router.describe)
+    scope.update(hook_stack=hook_stack.get, describe=router.describe)
     body = guard_lines(trace, device, scope, joins_shared)
     # `struct` would take an array of one element for a number, by reading it back.
     checks = set(trace.lines)
@@ -68,8 +68,8 @@ def make_plan(
     # A buffer that only NumPy arrays use has no storage until they are copied in.
     is_staged = [all(use in hosted for use in uses) for uses in trace.buffers.values()]
     storages = [f"s{k}{'.storage' * staged}" for k, staged in enumerate(is_staged)]
-    words = [f"{use.slot}_words" for uses in trace.buffers.values() for use in uses]
-    watched = f"watching() and describe(grid, ({_listed(storages)}), ({_listed(words)}))"
+    words = [f"{use.slot}_descriptor" for uses in trace.buffers.values() for use in uses]
+    watched = f"hook_stack() and describe(grid, ({_listed(storages)}), ({_listed(words)}))"
     send = f"send({', '.join(['steps', watched, *storages, *(trace.sources[var][0] for var in router.values)])})"
     if hosted:
         written = [use.name if use.written else None for use in hosted]
@@ -97,11 +97,13 @@ class _Router:
     def __init__(self, compiled: Compiled, device: Device, group_size: tuple[int, ...] | None) -> None:
         self._kernel, self._device, self._group_size = compiled.kernel, device, group_size
         self._memories = list(compiled.trace.buffers)
-        self._kinds = [(memory, use.described._kind) for memory, uses in compiled.trace.buffers.items() for use in uses]
+        self._kinds = [
+            (memory, use.described._array_type) for memory, uses in compiled.trace.buffers.items() for use in uses
+        ]
         self._labels = {var: label for var, (_, label) in compiled.trace.sources.items()}
         self._builds: dict[Hashable, tuple[Build, Sender]] = {}
         self.values = list(self._labels)
-        self._given = [var for var, (text, _) in compiled.trace.sources.items() if "_words[" not in text]
+        self._given = [var for var, (text, _) in compiled.trace.sources.items() if "_descriptor[" not in text]
         self.routes: dict[Grid, Route] = {}
 
     def route(self, grid: Grid) -> Route:
@@ -111,7 +113,7 @@ class _Router:
             built, sender = self._build(None if self._kernel.cooperative else grid_class(shape, self._device._target))
             own = [var for var in built.params if var not in self._labels]
             route = sender, [(groups, *[values[var] for var in own]) for groups, values in built.dispatches(shape)]
-        if len(self.routes) >= _MOST_ROUTES:
+        if len(self.routes) >= _MAX_ROUTES:
             self.routes.clear()
         self.routes[grid] = route
         return route
@@ -123,7 +125,7 @@ class _Router:
 
     def _build(self, shapes: Hashable) -> tuple[Build, Sender]:
         if shapes not in self._builds:
-            with self._device._engine.lock:
+            with self._device._context.lock:
                 if shapes not in self._builds:
                     built, program = self._compile(shapes)
                     self._builds[shapes] = built, self._sender(built, program)
@@ -134,18 +136,18 @@ class _Router:
         device = self._device
         built = build(self._kernel, device._target, shapes, self._group_size)
         try:
-            return built, device._engine.program(built.shader)
+            return built, device._context.program(built.shader)
         except DeviceError as refusal:
             built = build(self._kernel, device._target, shapes, self._group_size, plain=True)
             try:
-                program = device._engine.program(built.shader)
+                program = device._context.program(built.shader)
             except DeviceError:
                 raise refusal from None
             _log.warning("%s runs in a plainer, slower form on %s, whose driver refused it", self._kernel.name, device)
             return built, program
 
     def _sender(self, built: Build, program: Program) -> Sender:
-        device, engine = self._device, self._device._engine
+        device, context = self._device, self._device._context
         names = {var: f"p{k}" for k, var in enumerate(self.values)}
         own = {var: f"q{k}" for k, var in enumerate(built.params) if var not in names}
         storages = [f"s{self._memories.index(memory)}" for memory in built.buffers]
@@ -156,27 +158,27 @@ class _Router:
 
         def observed(groups: Groups, buffers: tuple[Any, ...], params: bytes, launch: Launch) -> None:
             bound = tuple(launch.storages[memory] for memory in built.buffers)
-            issue(device, Issued(Dispatch(program, groups, buffers, params), bound, built, launch))
+            issue(device, IssuedCommand(Dispatch(program, groups, buffers, params), bound, built, launch))
 
         scope = {
-            "engine": engine,
+            "context": context,
             "current": current,
-            "inbox": device._inbox,
-            "report_buffer": device._inbox.buffer() if built.reports else None,
+            "error_buffer": device._error_buffer,
+            "report_buffer": device._error_buffer.buffer() if built.reports else None,
             "launch": program.launch,
             "observed": observed,
         }
         body = self._packing("_", "check", unused, names, 0, scope) if unused else []
         dispatch = self._packing("params", "pack", built.params, names | own, built.shader.param_bytes, scope)
-        if device._inbox.is_simulated:
-            dispatch.append(f"inbox.expect({bool(built.reports)})")
+        if device._error_buffer.is_simulated:
+            dispatch.append(f"error_buffer.expect({bool(built.reports)})")
         elif built.reports:
-            dispatch.append("if inbox.owner is not current.caller: inbox.expect(True)")
+            dispatch.append("if error_buffer.owner is not current.caller: error_buffer.expect(True)")
         dispatch += [
             f"if watched: observed(groups, ({_listed(buffers)}), params, watched)",
             f"else: launch(groups, ({_listed(buffers)}), params)",
         ]
-        body += ["with engine.lock:", f"    for groups, {_listed(list(own.values()))} in steps:"]
+        body += ["with context.lock:", f"    for groups, {_listed(list(own.values()))} in steps:"]
         body += [f"        {line}" for line in dispatch]
         arguments = ["steps", "watched", *(f"s{k}" for k in range(len(self._memories))), *names.values()]
         return define(f"send({', '.join(arguments)})", body, scope)

@@ -14,7 +14,7 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.jit.guards import define, guard_lines
 from shoal.runtime.jit.host_arrays import stage
 
-_MOST_ANSWERS = 128
+_MAX_ANSWERS = 128
 
 
 class _Answers:
@@ -44,7 +44,7 @@ def result_type(function: Callable[..., Any], *types: Any, device: Device) -> Va
     result, trace = infer_result(function, elements, device._target, stage, answers.history)
     scope: dict[str, Any] = {"result": result}
     lines = guard_lines(trace, None, scope)
-    answers.known = (define("answer(f, args)", [*lines, "return result"], scope), *known[:_MOST_ANSWERS])
+    answers.known = (define("answer(f, args)", [*lines, "return result"], scope), *known[:_MAX_ANSWERS])
     return result
 
 

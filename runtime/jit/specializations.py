@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from shoal.dsl.front.entry import Compiled
     from shoal.dsl.front.guard_trace import History
 
-_MOST_PLANS = 512
-_MOST_FAMILIES = 2048
+_MAX_PLANS = 512
+_MAX_FAMILIES = 2048
 
 _compiling = threading.RLock()
 
@@ -60,7 +60,7 @@ class Shelf:
             with _compiling:
                 if additions == self.additions:  # else another thread may just have compiled this
                     plan = self._compile(function, args)
-                    self.plans = (plan, *self.plans[:_MOST_PLANS])
+                    self.plans = (plan, *self.plans[:_MAX_PLANS])
                     self.additions += 1
                     break
         if not plan(function, args, grid):
@@ -149,7 +149,7 @@ class Family:
             )
 
 
-@functools.lru_cache(_MOST_FAMILIES)
+@functools.lru_cache(_MAX_FAMILIES)
 def _family(identity: int, code: CodeType, settings: Settings) -> Family:
     return Family(code, settings)
 

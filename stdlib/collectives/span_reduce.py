@@ -12,7 +12,7 @@ from shoal.stdlib.collectives.reduce_scan import fold_lanes, lane_in
 from shoal.stdlib.collectives.tile_load import read_run, striped
 from shoal.stdlib.core.element_ops import combine, fold_tree, join
 from shoal.stdlib.core.operator_traits import Operator
-from shoal.stdlib.core.views import Source
+from shoal.stdlib.core.views import Input
 
 TAIL_ROWS = 4  # loads in flight while a span's ragged end is read
 
@@ -20,7 +20,7 @@ TAIL_ROWS = 4  # loads in flight while a span's ragged end is read
 class Fold:
     """What a kernel combines: values of `dtype`, by `op`."""
 
-    def __init__(self, source: Source, op: Operator, dtype: ValueType, commutes: bool) -> None:
+    def __init__(self, source: Input, op: Operator, dtype: ValueType, commutes: bool) -> None:
         self.source, self.op, self.dtype, self.commutes = source, op, dtype, commutes
 
     def values(self, first: int, run: int) -> tuple[Any, ...]:

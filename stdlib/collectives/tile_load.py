@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from shoal.dsl.arguments import WIDEST_ACCESS, ArrayKind
+from shoal.dsl.arguments import WIDEST_ACCESS, ArrayType
 from shoal.dsl.intrinsics import assume
 from shoal.dsl.language import load
 from shoal.dsl.scalars import I32
@@ -22,7 +22,7 @@ def widest_run(operand: Any) -> int:
         if type(part) is tuple:
             pending += part
         elif type(part) is Array:
-            run = min(run, _run_of(part._kind))
+            run = min(run, _run_of(part._array_type))
         elif part._is_aligned_with_sources:
             pending += part._sources
         else:
@@ -36,7 +36,7 @@ def run_of_loads(loads: int, widest: int) -> int:
 
 
 @functools.cache
-def _run_of(kind: ArrayKind) -> int:
+def _run_of(kind: ArrayType) -> int:
     if kind.layout != "contiguous" or kind.start == "any" or WIDEST_ACCESS % kind.element.size:
         return 1
     return WIDEST_ACCESS // kind.element.size

@@ -16,12 +16,12 @@ from shoal.stdlib.core.callable_checks import (
     require_castable,
     typed_value,
 )
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
-from shoal.stdlib.core.views import Cast, Map, Source, element_of
+from shoal.stdlib.core.views import Cast, Input, Map, element_of
 
 
-def as_dtype(source: Source, dtype: Any) -> Source:
+def as_dtype(source: Input, dtype: Any) -> Input:
     """The source, with its elements converted if `dtype` is another type."""
     if dtype is None or (element := requested_type(dtype, element_of(source))) is element_of(source):
         return source
@@ -29,24 +29,26 @@ def as_dtype(source: Source, dtype: Any) -> Source:
     return Cast(source, element)
 
 
-def fold_arguments(source: Source, op: Operator, init: Any, dtype: Any, device: Device) -> tuple[Source, Operator, Any]:
+def fold_arguments(source: Input, op: Operator, init: Any, dtype: Any, device: Device) -> tuple[Input, Operator, Any]:
     """The source, the operator and `init`, checked and all of one type."""
     source = as_dtype(source, dtype)
     element = element_of(source)
     return source, checked_operator(op, element, device), None if init is None else typed_value(init, element, "init")
 
 
-def mapping_call(x: Any, f: Function, dtype: Any, out: Any, op: Operator | None = None) -> tuple[Call, ValueType]:
+def mapping_call(
+    x: Any, f: Function, dtype: Any, out: Any, op: Operator | None = None
+) -> tuple[LibraryCall, ValueType]:
     """The call that maps `f` over `x`, and what `f` returns. If that is `f64`, Python's floats reach it whole."""
 
-    def call_meeting(*others: Any) -> tuple[Call, ValueType]:
-        call = Call({"x": as_arguments(x, dtype, *others)}, out, (f, op))
+    def call_meeting(*others: Any) -> tuple[LibraryCall, ValueType]:
+        call = LibraryCall({"x": as_arguments(x, dtype, *others)}, out, (f, op))
         return call, mapped_type(f, element_of(call.sources[0]), call.device, "f")
 
     call, returned = call_meeting()
     return call_meeting(F64) if has_literal_sequences(x) and F64 in scalars_in([returned]) else (call, returned)
 
 
-def truths(source: Source, pred: Function, device: Device) -> Source:
+def truths(source: Input, pred: Function, device: Device) -> Input:
     """Whether `pred` is nonzero, for each element."""
     return Map(source, checked_predicate(pred, element_of(source), device), BOOL)

@@ -21,7 +21,7 @@ from shoal.runtime.array.layout import Layout, contiguous
 from shoal.runtime.array.transfers import whole_words
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import current, library_call, run_as_call
-from shoal.runtime.device.hooks import Issued, Observer, attach, watching
+from shoal.runtime.device.hooks import CommandHook, IssuedCommand, attach, hook_stack
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.device.pytorch import DYNAMO
 from shoal.runtime.jit.guards import define
@@ -29,8 +29,8 @@ from shoal.stdlib.core.operator_traits import NAMED
 from shoal.stdlib.core.policies import PLANNED
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_MOST_SHORTCUTS = 256
-_MOST_SCRATCH = 32 << 20  # bytes, that all shortcuts keep between them
+_MAX_SHORTCUTS = 256
+_MAX_SCRATCH = 32 << 20  # bytes, that all shortcuts keep between them
 _PLAIN = (type(None), bool, int, str, np.dtype)
 
 
@@ -47,13 +47,22 @@ def repeatable(function: _Function) -> _Function:
     def call(*args: Any, **named: Any) -> Any:
         if DYNAMO in modules and not current.caller.is_in_call:
             return as_library_call(*args, **named)  # which comes back here, out of the sight of `torch.compile`
-        if not 0 < len(args) <= before_out or type(x := args[0]) is not Array or watching.get():
+        if not 0 < len(args) <= before_out or type(x := args[0]) is not Array or hook_stack.get():
             return function(*args, **named)
         out, storage = named.pop("out", None), x._storage
         if out is None:
-            key: Any = (function, storage.device, x._kind, x._words, args[1:], *named.items())
+            key: Any = (function, storage.device, x._array_type, x._descriptor, args[1:], *named.items())
         elif type(out) is Array and out._storage is not storage and out._storage.device is storage.device:
-            key = (function, storage.device, x._kind, x._words, args[1:], out._kind, out._words, *named.items())
+            key = (
+                function,
+                storage.device,
+                x._array_type,
+                x._descriptor,
+                args[1:],
+                out._array_type,
+                out._descriptor,
+                *named.items(),
+            )
         else:
             return function(*args, out=out, **named)
         if len(key) > 5 or len(args) > 1:
@@ -69,9 +78,9 @@ def repeatable(function: _Function) -> _Function:
                 return run_as_call(False, shortcut.learn, function, args, named, out)
             key = None
         result = function(*args, **named) if out is None else function(*args, out=out, **named)
-        is_plain = isinstance(x._kind.element, Scalar) and all(map(_is_plain, (*args[1:], *named.values())))
+        is_plain = isinstance(x._array_type.element, Scalar) and all(map(_is_plain, (*args[1:], *named.values())))
         if key is not None and is_plain and isinstance(result, Array | np.generic):
-            if len(PLANNED) >= _MOST_SHORTCUTS:
+            if len(PLANNED) >= _MAX_SHORTCUTS:
                 PLANNED.clear()
             PLANNED[key] = _Shortcut(storage.device, result)
         return result
@@ -87,13 +96,13 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, _PLAIN) or id(value) in NAMED or (type(value) is tuple and all(map(_is_plain, value)))
 
 
-class _Listener(Observer):
+class _Listener(CommandHook):
     is_recording = True  # so that a read-back, which could not be repeated, raises
 
     def __init__(self) -> None:
-        self.heard: list[Issued] = []
+        self.heard: list[IssuedCommand] = []
 
-    def issued(self, device: Device, issued: Issued, clock: Callable[[], tuple[int, int]] | None) -> None:
+    def issued(self, device: Device, issued: IssuedCommand, clock: Callable[[], tuple[int, int]] | None) -> None:
         self.heard.append(issued)
 
 
@@ -128,16 +137,16 @@ class _Shortcut:
         names = {args[0]._storage: "x", result._storage: "out"}
         kept = {storage for issued in listener.heard for storage in issued.storages if storage not in names}
         needed = sum(storage.size for storage in kept)
-        self.is_too_large = needed > _MOST_SCRATCH // 4
+        self.is_too_large = needed > _MAX_SCRATCH // 4
         if not self.is_too_large:
-            with self._device._engine.lock:
-                if needed + sum(other.scratch_bytes for other in list(PLANNED.values())) > _MOST_SCRATCH:
+            with self._device._context.lock:
+                if needed + sum(other.scratch_bytes for other in list(PLANNED.values())) > _MAX_SCRATCH:
                     PLANNED.clear()
                 elif self.steps is None:
                     self._kept, self._own, self.scratch_bytes = kept, result if self._is_single else None, needed
                     self._reports = any(issued.build and issued.build.reports for issued in listener.heard)
-                    self._claims = self._reports or self._device._inbox.is_simulated
-                    self.steps = _as_function(listener.heard, names, self._device._engine.driver)
+                    self._claims = self._reports or self._device._error_buffer.is_simulated
+                    self.steps = _as_function(listener.heard, names, self._device._context.driver)
         return value
 
     def run(self, storage: Storage, out: Any) -> Any:
@@ -145,19 +154,19 @@ class _Shortcut:
         assert steps
         if out is None:
             out = self._own if self._is_single else allocate(device, self._layout)
-        with device._engine.lock:  # throughout, as other threads use the same scratch memory
+        with device._context.lock:  # throughout, as other threads use the same scratch memory
             if self._claims:
-                device._inbox.expect(self._reports)
+                device._error_buffer.expect(self._reports)
             steps(storage.buffer, out._storage.buffer_to_write)
             if not self._is_single:
                 return out
             element = self._layout.element
             data = memoryview(bytearray(whole_words(element.size)))
-            device._inbox.read(out._storage.buffer, 0, data, True)
+            device._error_buffer.read(out._storage.buffer, 0, data, True)
         return np.frombuffer(data, element.dtype)[0]
 
 
-def _as_function(heard: list[Issued], names: dict[Storage, str], driver: Any) -> Callable[[Any, Any], None]:
+def _as_function(heard: list[IssuedCommand], names: dict[Storage, str], driver: Any) -> Callable[[Any, Any], None]:
     """A function of the input's and the result's buffers that issues the commands."""
     scope: dict[str, Any] = {}
 

@@ -12,7 +12,7 @@ import numpy as np
 from shoal.runtime.array.arrays import Array
 from shoal.stdlib.core.views import View
 
-_MOST_OBJECTS = 500
+_MAX_OBJECTS = 500
 _HOLD_NOTHING = (int, float, str, np.generic, np.ndarray, np.ufunc, type(None))
 _KNOWN_PACKAGES = ("shoal", "numpy", "math", "operator", "builtins")
 
@@ -30,7 +30,7 @@ def reachable_arrays(functions: Iterable[Any]) -> list[Array] | None:
             if isinstance(thing, _HOLD_NOTHING) or id(thing) in seen:
                 continue
             seen.add(id(thing))
-            if len(seen) > _MOST_OBJECTS:
+            if len(seen) > _MAX_OBJECTS:
                 return None
             if isinstance(thing, Array):
                 found.append(thing)

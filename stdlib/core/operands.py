@@ -17,17 +17,26 @@ from shoal.runtime.array.layout import contiguous
 from shoal.runtime.array.output_overlap import require_apart
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.api import device as default_device
-from shoal.runtime.device.hooks import observers
+from shoal.runtime.device.hooks import active_hooks
 from shoal.stdlib.algorithms.elementwise.creation import asarray, empty, is_cuda_tensor
 from shoal.stdlib.core.captured_arrays import reachable_arrays
 from shoal.stdlib.core.operator_traits import NAMED
-from shoal.stdlib.core.outputs import Sink, check_out, columns_of, each, flat_sink, is_same_view, reading, single_value
+from shoal.stdlib.core.outputs import (
+    Output,
+    check_out,
+    columns_of,
+    each,
+    flat_sink,
+    is_same_view,
+    reading,
+    single_value,
+)
 from shoal.stdlib.core.packing import carve, column_types, nest, rebuilt
-from shoal.stdlib.core.views import Source, View, Zip, element_of
+from shoal.stdlib.core.views import Input, View, Zip, element_of
 
 __all__ = [
-    "Call",
-    "Sink",
+    "LibraryCall",
+    "Output",
     "arrays_in",
     "as_source",
     "columns_of",
@@ -41,7 +50,7 @@ __all__ = [
 _AMPLE_BUFFERS = 32  # with this many bindings, captured arrays are not worth looking for
 
 
-class Call:
+class LibraryCall:
     """`inputs` maps argument names to data, `outs` is whatever was passed to be written, and `functions` may hold None.
 
     Afterwards `sources` has the inputs in order, all on `device`.
@@ -72,7 +81,7 @@ class Call:
         """Says that one kernel writes all these results, so that each leaves bindings for the others."""
         self._expected = sum(len(column_types(element)) for element in elements)
 
-    def allocate(self, shape: tuple[int, ...], element: ValueType) -> Sink:
+    def allocate(self, shape: tuple[int, ...], element: ValueType) -> Output:
         """A new sink. Where a kernel could run out of bindings, the arrays of a tuple share a buffer."""
         if not isinstance(element, Aggregate) or element.kind != "tuple":
             return allocate(self.device, contiguous(element, shape))
@@ -92,7 +101,7 @@ class Call:
         *,
         in_place: Any = None,
         partly: bool = False,
-    ) -> Sink:
+    ) -> Output:
         """The sink for a result: contiguous unless it has one axis, and apart from all inputs.
 
         The exception is that it may be exactly the source `in_place`. With `partly`, it starts with `out`'s contents.
@@ -103,9 +112,9 @@ class Call:
         arrays = columns_of(out)
         if self._can_write(arrays, in_place):
             sink = each(lambda array: array if array.shape == shape else array.reshape(shape), out)
-            for observer in () if partly or self.is_in_place else observers():
+            for hook in () if partly or self.is_in_place else active_hooks():
                 for array in arrays:
-                    observer.discarded(array)
+                    hook.discarded(array)
         else:
             sink = self.allocate(shape, element)
             if partly:
@@ -114,7 +123,7 @@ class Call:
         self._deliveries[id(sink)] = out, sink  # held, so that its id stays its own
         return sink
 
-    def finish(self, sink: Sink) -> Any:
+    def finish(self, sink: Output) -> Any:
         """What the caller gets: `out`, filled in; or else a single value, NumPy arrays or `Array`s."""
         out = self._deliveries.get(id(sink), (None,))[0]
         if out is None:
@@ -154,7 +163,9 @@ class Call:
         return held + max(held, written, self._expected) + len(self.sources) + 1 > self.device.limits.max_buffers
 
     def _can_write(self, arrays: list[Any], in_place: Any) -> bool:
-        if not all(isinstance(a, Array) and (len(a.shape) == 1 or a._kind.layout == "contiguous") for a in arrays):
+        if not all(
+            isinstance(a, Array) and (len(a.shape) == 1 or a._array_type.layout == "contiguous") for a in arrays
+        ):
             return False
         written, captured = {id(array._storage) for array in arrays}, self._captured()
         if captured is None or any(id(array._storage) in written for array in captured):
@@ -168,7 +179,7 @@ class Call:
         self.is_in_place = len(touched) == len(twins) == len(arrays) and all(map(is_same_view, twins, arrays))
         return self.is_in_place
 
-    def _packed(self, source: Source) -> Source:
+    def _packed(self, source: Input) -> Input:
         """The source with its arrays copied into as few buffers as hold them."""
         arrays: list[Array] = []
         _collect(source, arrays)
@@ -181,7 +192,7 @@ class Call:
         return rebuilt(source, iter(copies))
 
 
-def as_source(data: Any, name: str, device: Device, uploaded: list[Array] | None = None) -> Source:
+def as_source(data: Any, name: str, device: Device, uploaded: list[Array] | None = None) -> Input:
     """Uploads host data, and zips tuples."""
     if isinstance(data, Array | View):
         return data

@@ -11,26 +11,26 @@ import numpy as np
 from shoal.dsl.types import Aggregate, ValueType, type_of_dtype
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import to_host_value
-from shoal.stdlib.core.views import Source, Zip
+from shoal.stdlib.core.views import Input, Zip
 
-Sink: TypeAlias = Any
+Output: TypeAlias = Any
 
 
-def each(function: Callable[[Array], Any], sink: Sink) -> Any:
+def each(function: Callable[[Array], Any], sink: Output) -> Any:
     """Maps over a sink's arrays, keeping its structure."""
     return tuple(each(function, item) for item in sink) if isinstance(sink, tuple) else function(sink)
 
 
-def columns_of(sink: Sink) -> list[Any]:
+def columns_of(sink: Output) -> list[Any]:
     return [column for item in sink for column in columns_of(item)] if isinstance(sink, tuple) else [sink]
 
 
-def reading(sink: Sink) -> Source:
+def reading(sink: Output) -> Input:
     """A sink as a source."""
     return Zip(tuple(map(reading, sink))) if isinstance(sink, tuple) else sink
 
 
-def flat_sink(sink: Sink) -> Sink:
+def flat_sink(sink: Output) -> Output:
     if isinstance(sink, tuple):
         return tuple(map(flat_sink, sink))
     return sink if len(sink.shape) == 1 else sink.reshape(sink.size)
@@ -38,7 +38,7 @@ def flat_sink(sink: Sink) -> Sink:
 
 def single_value(array: Array) -> Any:
     """The one element of an array, as a NumPy scalar, vector or struct."""
-    return to_host_value(array.numpy(), array._kind.element)
+    return to_host_value(array.numpy(), array._array_type.element)
 
 
 def check_out(out: Any, shape: tuple[int, ...], element: ValueType, name: str) -> None:
@@ -52,7 +52,7 @@ def check_out(out: Any, shape: tuple[int, ...], element: ValueType, name: str) -
         raise TypeError(f"{name} must be an Array or a NumPy array, not {type(out).__name__}; see from_dlpack")
     given_shape = out.shape
     if isinstance(out, Array):
-        given: ValueType | None = out._kind.element
+        given: ValueType | None = out._array_type.element
     elif not out.flags.writeable:
         raise ValueError(f"{name} is read-only")
     else:
@@ -67,4 +67,9 @@ def check_out(out: Any, shape: tuple[int, ...], element: ValueType, name: str) -
 
 
 def is_same_view(a: Any, b: Array) -> bool:
-    return isinstance(a, Array) and a._storage is b._storage and a._kind is b._kind and a._words == b._words
+    return (
+        isinstance(a, Array)
+        and a._storage is b._storage
+        and a._array_type is b._array_type
+        and a._descriptor == b._descriptor
+    )

@@ -11,8 +11,8 @@ from shoal.dsl.types import Aggregate, ValueType
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.stdlib.algorithms.elementwise.creation import empty
-from shoal.stdlib.core.outputs import Sink
-from shoal.stdlib.core.views import Source
+from shoal.stdlib.core.outputs import Output
+from shoal.stdlib.core.views import Input
 
 
 def column_types(element: ValueType) -> list[ValueType]:
@@ -21,13 +21,13 @@ def column_types(element: ValueType) -> list[ValueType]:
     return [element]
 
 
-def nest(element: ValueType, arrays: Iterator[Array]) -> Sink:
+def nest(element: ValueType, arrays: Iterator[Array]) -> Output:
     if isinstance(element, Aggregate) and element.kind == "tuple":
         return tuple(nest(item, arrays) for item in element.items)
     return next(arrays)
 
 
-def rebuilt(source: Source, arrays: Iterator[Array]) -> Source:
+def rebuilt(source: Input, arrays: Iterator[Array]) -> Input:
     if isinstance(source, Array):
         return next(arrays)
     return source._over(tuple(rebuilt(inner, arrays) for inner in source._sources), source.shape)

@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 from shoal.dsl.scalars import I32, Scalar
-from shoal.stdlib.core.views import Source, converted, element_of
+from shoal.stdlib.core.views import Input, converted, element_of
 
 
 def checked_length(n: Any, name: str) -> int:
@@ -32,31 +32,31 @@ def around(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
-def require_axis(source: Source, name: str) -> None:
+def require_axis(source: Input, name: str) -> None:
     if not source.shape:
         raise ValueError(f"{name} must have at least one axis")
 
 
-def require_one_axis(source: Source, name: str) -> int:
+def require_one_axis(source: Input, name: str) -> int:
     """Its length."""
     if len(source.shape) != 1:
         raise ValueError(f"{name} must have one axis, but has shape {source.shape}")
     return source.shape[0]
 
 
-def require_same_length(a: Source, b: Source, a_name: str, b_name: str) -> None:
+def require_same_length(a: Input, b: Input, a_name: str, b_name: str) -> None:
     require_axis(a, a_name)
     require_axis(b, b_name)
     if a.shape[0] != b.shape[0]:
         raise ValueError(f"{a_name} has length {a.shape[0]}, but {b_name} has {b.shape[0]}")
 
 
-def require_same_shape(a: Source, b: Source, a_name: str, b_name: str) -> None:
+def require_same_shape(a: Input, b: Input, a_name: str, b_name: str) -> None:
     if a.shape != b.shape:
         raise ValueError(f"{a_name} has shape {a.shape}, but {b_name} has {b.shape}")
 
 
-def require_integers(source: Source, name: str) -> Source:
+def require_integers(source: Input, name: str) -> Input:
     """The source, which is `i32` if it is empty: an empty list has no type of its own."""
     element = element_of(source)
     if isinstance(element, Scalar) and element.is_int:

@@ -77,15 +77,15 @@ class View(LazyArray):
         return other
 
 
-Source: TypeAlias = Array | View
+Input: TypeAlias = Array | View
 
 
-def element_of(source: Source) -> ValueType:
-    return source._element if isinstance(source, View) else source._kind.element
+def element_of(source: Input) -> ValueType:
+    return source._element if isinstance(source, View) else source._array_type.element
 
 
 class Zip(View):
-    def __init__(self, sources: tuple[Source, ...]) -> None:
+    def __init__(self, sources: tuple[Input, ...]) -> None:
         super().__init__(sources, sources[0].shape, tuple_type(*map(element_of, sources)))
 
     def _at(self, *index: int) -> Any:
@@ -97,7 +97,7 @@ class Zip(View):
 
 
 class Map(View):
-    def __init__(self, source: Source, function: Function, element: ValueType) -> None:
+    def __init__(self, source: Input, function: Function, element: ValueType) -> None:
         super().__init__((source,), source.shape, element)
         self._function = function
 
@@ -143,7 +143,7 @@ def _holds(old: Scalar, new: Scalar) -> bool:
 
 
 class Cast(View):
-    def __init__(self, source: Source, element: ValueType) -> None:
+    def __init__(self, source: Input, element: ValueType) -> None:
         super().__init__((source,), source.shape, element)
 
     def _at(self, *index: int) -> Any:
@@ -181,7 +181,7 @@ class Constant(View):
 class Take(View):
     _is_aligned_with_sources = False
 
-    def __init__(self, source: Source, indices: Source) -> None:
+    def __init__(self, source: Input, indices: Input) -> None:
         super().__init__((source, indices), indices.shape + source.shape[1:], element_of(source))
 
     def _at(self, *index: int) -> Any:
@@ -196,7 +196,7 @@ class Take(View):
 class Reverse(View):
     _is_aligned_with_sources = False
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Input) -> None:
         super().__init__((source,), source.shape, element_of(source))
 
     def _at(self, *index: int) -> Any:
@@ -209,7 +209,7 @@ class Flat(View):
 
     _is_aligned_with_sources = False
 
-    def __init__(self, source: Source, order: tuple[int, ...]) -> None:
+    def __init__(self, source: Input, order: tuple[int, ...]) -> None:
         super().__init__((source,), (math.prod(source.shape),), element_of(source))
         self._order = order
         self._places = tuple(order.index(axis) for axis in range(len(order)))
@@ -228,7 +228,7 @@ class Flat(View):
 class Broadcast(View):
     _is_aligned_with_sources = False
 
-    def __init__(self, source: Source, shape: tuple[int, ...]) -> None:
+    def __init__(self, source: Input, shape: tuple[int, ...]) -> None:
         super().__init__((source,), shape, element_of(source))
 
     def _at(self, *index: int) -> Any:
@@ -237,22 +237,22 @@ class Broadcast(View):
         return source[tuple(min(own[axis], source.shape[axis] - 1) for axis in range(len(own)))]
 
 
-def flattened(source: Source) -> Source:
+def flattened(source: Input) -> Input:
     """The elements on one axis, in C order, without copying."""
     if len(source.shape) == 1:
         return source
     if isinstance(source, Array):
-        if source._kind.layout == "contiguous":
+        if source._array_type.layout == "contiguous":
             return source.reshape(source.size)
     elif source._is_aligned_with_sources:
         return source._over(tuple(map(flattened, source._sources)), (source.size,))
     return Flat(source, tuple(range(len(source.shape))))
 
 
-def backwards(source: Source) -> Source:
+def backwards(source: Input) -> Input:
     """The first axis reversed, without copying."""
     return source[::-1] if isinstance(source, Array) else Reverse(source)
 
 
-def converted(source: Source, element: ValueType) -> Source:
+def converted(source: Input, element: ValueType) -> Input:
     return source if element_of(source) is element else Cast(source, element)

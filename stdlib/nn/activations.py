@@ -9,7 +9,7 @@ from shoal.dsl.intrinsics import type_of
 from shoal.dsl.types import f32, f64
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.transform.kernels import assign
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.views import Map
 from shoal.stdlib.nn.floats import float_element
 
@@ -38,7 +38,7 @@ def gelu(x: Any, approximate: str = "none", *, out: Any = None) -> Any:
     """`x` times the normal distribution's share below `x`, or with `approximate="tanh"` the usual approximation."""
     if approximate not in ("none", "tanh"):
         raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
-    call = Call({"x": x}, out)
+    call = LibraryCall({"x": x}, out)
     (source,) = call.sources
     element = float_element(source, "x")
     sink = call.output(out, source.shape, element, in_place=source)

@@ -11,32 +11,32 @@ import numpy as np
 from shoal.dsl.scalars import BOOL, Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.array.arrays import Array
-from shoal.runtime.array.layout import MOST_ELEMENTS, broadcast_strides, contiguous, strided
+from shoal.runtime.array.layout import MAX_ELEMENTS, broadcast_strides, contiguous, strided
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.creation import asarray, empty
-from shoal.stdlib.core.operands import Call, flat_sink
+from shoal.stdlib.core.operands import LibraryCall, flat_sink
 from shoal.stdlib.core.shapes import checked_length
-from shoal.stdlib.core.views import Source, element_of
+from shoal.stdlib.core.views import Input, element_of
 from shoal.stdlib.nn.attention_dispatch import ATTENTION, plan_attention
 from shoal.stdlib.nn.attention_kernels import Problem, Strided, attend, merge_pieces
 from shoal.stdlib.nn.floats import float_element, real_number, working_type
 
-_MOST_FEATURES = 512
+_MAX_FEATURES = 512
 
 
-def _heads(source: Source) -> int:
+def _heads(source: Input) -> int:
     return source.shape[-3] if len(source.shape) > 2 else 1
 
 
-def _checked_shapes(query: Source, key: Source, value: Source, enable_gqa: bool) -> tuple[int, ...]:
+def _checked_shapes(query: Input, key: Input, value: Input, enable_gqa: bool) -> tuple[int, ...]:
     """The result's axes before the last two."""
     shapes = f"query, key and value have the shapes {query.shape}, {key.shape} and {value.shape}"
     if min(len(source.shape) for source in (query, key, value)) < 2:
         raise ValueError(f"{shapes}, but each needs the axes (..., position, feature)")
     if query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
         raise ValueError(f"{shapes}, but query and key need the same features, and key and value the same positions")
-    if not query.shape[-1] or max(query.shape[-1], value.shape[-1]) > _MOST_FEATURES:
-        raise ValueError(f"{shapes}, but a head has from 1 to {_MOST_FEATURES} features")
+    if not query.shape[-1] or max(query.shape[-1], value.shape[-1]) > _MAX_FEATURES:
+        raise ValueError(f"{shapes}, but a head has from 1 to {_MAX_FEATURES} features")
     leading = [query.shape[:-2]]
     for source in key, value:
         is_grouped = enable_gqa and 1 < _heads(source) < _heads(query) and _heads(query) % _heads(source) == 0
@@ -53,7 +53,7 @@ def _strided(array: Array, batch: tuple[int, ...], rest: tuple[int, ...], is_mas
     layout, size = array._layout, array.itemsize
     low, high = layout.extent()
     has_gaps = not is_mask and layout.strides[-1] != size
-    if has_gaps or any(step < 0 or step % size for step in layout.strides) or (high - low) // size > MOST_ELEMENTS:
+    if has_gaps or any(step < 0 or step % size for step in layout.strides) or (high - low) // size > MAX_ELEMENTS:
         return _strided(array.copy(), batch, rest, is_mask)
     strides = broadcast_strides(layout, (*batch, *rest))
     axes = [(count, step) for count, step in zip(batch, strides, strict=False) if count > 1]
@@ -66,7 +66,7 @@ def _strided(array: Array, batch: tuple[int, ...], rest: tuple[int, ...], is_mas
     return Strided(flat, tuple(step // size for step in steps))
 
 
-def _check_mask(mask: Source, scores: tuple[int, ...]) -> None:
+def _check_mask(mask: Input, scores: tuple[int, ...]) -> None:
     element = element_of(mask)
     if element is not BOOL and not (isinstance(element, Scalar) and element.is_float):
         raise TypeError(f"attn_mask must hold booleans or floats, not {element}")
@@ -74,7 +74,7 @@ def _check_mask(mask: Source, scores: tuple[int, ...]) -> None:
         raise ValueError(f"attn_mask has shape {mask.shape}, which doesn't broadcast to the scores' {scores}")
 
 
-def _checked_lengths(lengths: Source, batch: tuple[int, ...]) -> Array:
+def _checked_lengths(lengths: Input, batch: tuple[int, ...]) -> Array:
     element = element_of(lengths)
     if not (isinstance(element, Scalar) and element.is_int):
         raise TypeError(f"key_length must hold integers, not {element}")
@@ -104,7 +104,7 @@ def attention(
     is_counted = isinstance(key_length, int | np.integer)
     optional = {"attn_mask": attn_mask, "key_length": None if is_counted else key_length}
     named = {"query": query, "key": key, "value": value} | {k: v for k, v in optional.items() if v is not None}
-    call = Call(named, out)
+    call = LibraryCall(named, out)
     given = {name: asarray(source, device=call.device) for name, source in zip(named, call.sources, strict=True)}
     q, k, v = given["query"], given["key"], given["value"]
     element, key_element, value_element = (float_element(given[name], name) for name in ("query", "key", "value"))

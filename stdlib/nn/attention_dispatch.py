@@ -41,7 +41,7 @@ ATTENTION = Policies(
         threads=32, items=64, depth=1, few=2, lone_threads=32, lone_items=16, lone_depth=1, piece=2048, groups=16
     ),
 )
-_MOST_STEPS = 1 << 14  # of one thread, which bounds its rounding error and its loops
+_MAX_STEPS = 1 << 14  # of one thread, which bounds its rounding error and its loops
 _STEPS_IN_A_PIECE = 2  # the fewest that are worth a group
 
 
@@ -70,7 +70,7 @@ def plan_attention(
         depth = 1  # registers are short already
     slots = threads // sharers if is_lone else 1
     groups = heads * ceil_div(queries, threads // (sharers * slots))
-    pieces = ceil_div(keys, slots * depth * _MOST_STEPS)
+    pieces = ceil_div(keys, slots * depth * _MAX_STEPS)
     if keys > policy.piece:
         pieces = max(pieces, min(policy.groups // groups, ceil_div(keys, max(slots * depth * _STEPS_IN_A_PIECE, 64))))
     return Shape(threads, sharers, slots, depth, run, *features, pieces > 1), groups, pieces

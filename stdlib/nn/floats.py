@@ -9,12 +9,12 @@ from typing import Any
 from shoal.dsl.intrinsics import operation, target, type_of
 from shoal.dsl.scalars import F32, F64, Scalar
 from shoal.dsl.types import f64
-from shoal.stdlib.core.views import Source, element_of
+from shoal.stdlib.core.views import Input, element_of
 
 _LOG2_E = math.log2(math.e)
 
 
-def float_element(source: Source, name: str) -> Scalar:
+def float_element(source: Input, name: str) -> Scalar:
     element = element_of(source)
     if not (isinstance(element, Scalar) and element.is_float):
         raise TypeError(f"{name} must hold floats, not {element}: convert it with astype(f32)")

@@ -17,7 +17,7 @@ from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.collectives.all_reduce import fold_across_lanes, lanes_among, power_of_two_above, team_and_member
 from shoal.stdlib.collectives.tile_load import ceil_div, read_run
 from shoal.stdlib.core.policies import Policies
-from shoal.stdlib.core.views import Source, element_of, flattened
+from shoal.stdlib.core.views import Input, element_of, flattened
 from shoal.stdlib.nn.floats import plus
 from shoal.stdlib.nn.quantization import Quantized
 from shoal.stdlib.nn.quantized_layout import BAND
@@ -50,7 +50,7 @@ class _FloatRows:
 
     fewest_rows = 2
 
-    def __init__(self, w: Source) -> None:
+    def __init__(self, w: Input) -> None:
         self.flat, self.span = flattened(w), math.gcd(w.shape[1], 16 // element_of(w).size)
         self.is_ragged = False
 
@@ -99,7 +99,7 @@ class _Tiling:
 class Norm:
     """An `rms_norm` of each input."""
 
-    weight: Source
+    weight: Input
     eps: Any
 
 
@@ -202,11 +202,11 @@ def _tile(
     return _Tiling(max(threads, team), team, rows, batch, depth)
 
 
-def most_inputs(w: Source, device: Device) -> int:
+def most_inputs(w: Input, device: Device) -> int:
     return PRODUCTS.pick(device._target).few * (4 if isinstance(w, Quantized) else 1)
 
 
-def multiply(x: Source, w: Source, norm: Norm | None, outlet: Any, working: Scalar, device: Device) -> None:
+def multiply(x: Input, w: Input, norm: Norm | None, outlet: Any, working: Scalar, device: Device) -> None:
     """No axis is empty."""
     weights = _QuantizedRows(w) if isinstance(w, Quantized) else _FloatRows(w)
     (outputs, length), target = w.shape, device._target

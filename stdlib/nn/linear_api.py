@@ -14,15 +14,15 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.creation import asarray
 from shoal.stdlib.algorithms.elementwise.python_numbers import together
 from shoal.stdlib.algorithms.transform.kernels import assign
-from shoal.stdlib.core.operands import Call, flat_sink
-from shoal.stdlib.core.views import Broadcast, Constant, Source, View, converted
+from shoal.stdlib.core.operands import LibraryCall, flat_sink
+from shoal.stdlib.core.views import Broadcast, Constant, Input, View, converted
 from shoal.stdlib.nn.floats import float_element, real_number, working_type
 from shoal.stdlib.nn.gemv_kernels import Norm, most_inputs, multiply
 from shoal.stdlib.nn.quantization import Quantized
 
 
 class _Store:
-    def __init__(self, out: Array, bias: Source | None, outputs: int) -> None:
+    def __init__(self, out: Array, bias: Input | None, outputs: int) -> None:
         self.out, self.bias, self.outputs = out, bias, np.int32(outputs)
 
     def deliver(self, i: int, j: int, first: Any, second: Any) -> None:
@@ -39,7 +39,7 @@ class _Consume:
         self.deliver = consume
 
 
-def _checked(x: Source, w: Source) -> Scalar:
+def _checked(x: Input, w: Input) -> Scalar:
     """The result's type."""
     element, weight = float_element(x, "x"), float_element(w, "w")
     if len(w.shape) != 2:
@@ -49,16 +49,16 @@ def _checked(x: Source, w: Source) -> Scalar:
     return weight if weight.size > element.size and not isinstance(w, Quantized) else element
 
 
-def _check_vector(vector: Source, name: str, length: int, w: Source) -> None:
+def _check_vector(vector: Input, name: str, length: int, w: Input) -> None:
     float_element(vector, name)
     if vector.shape != (length,):
         raise ValueError(f"{name} has shape {vector.shape}, but w of shape {w.shape} needs ({length},)")
 
 
-def _by_matmul(x: Source, w: Source, bias: Source | None, out: Array) -> None:
+def _by_matmul(x: Input, w: Input, bias: Input | None, out: Array) -> None:
     from shoal.stdlib.algorithms.matmul.api import matmul
 
-    element = out._kind.element
+    element = out._array_type.element
     result = public_type(element)
     inputs = asarray(x, device=out.device).reshape(-1, w.shape[1])
     weights = asarray(converted(w, element) if isinstance(w, Quantized) else w, device=out.device)
@@ -70,7 +70,7 @@ def _by_matmul(x: Source, w: Source, bias: Source | None, out: Array) -> None:
 def linear(x: Any, w: Any, bias: Any = None, *, out: Any = None) -> Any:
     """`x @ w.T + bias`. `w` has the shape `(out, in)`, and is dequantised as it is read if it comes from `quantize`."""
     x, w, bias = together((x, w, bias))
-    call = Call({"x": x, "w": w} if bias is None else {"x": x, "w": w, "bias": bias}, out)
+    call = LibraryCall({"x": x, "w": w} if bias is None else {"x": x, "w": w, "bias": bias}, out)
     if isinstance(w, Quantized):
         call.on_host = not isinstance(x, Array | View) and not isinstance(bias, Array | View)
     inputs, weights = call.sources[:2]
@@ -100,7 +100,7 @@ def linear_pairs(x: Any, w: Any, consume: Callable[..., None], *, rms_weight: An
     """
     if not callable(consume):
         raise TypeError(f"consume must be a function, not {type(consume).__name__}")
-    call = Call(
+    call = LibraryCall(
         {"x": x, "w": w} if rms_weight is None else {"x": x, "w": w, "rms_weight": rms_weight}, None, (consume,)
     )
     inputs, weights = call.sources[:2]

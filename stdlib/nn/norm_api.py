@@ -14,9 +14,9 @@ from shoal.dsl.types import public_type
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.python_numbers import together
 from shoal.stdlib.collectives.tile_load import read_run
-from shoal.stdlib.core.operands import Call, flat_sink
+from shoal.stdlib.core.operands import LibraryCall, flat_sink
 from shoal.stdlib.core.shapes import around, checked_axis
-from shoal.stdlib.core.views import Source, flattened
+from shoal.stdlib.core.views import Input, flattened
 from shoal.stdlib.nn.floats import decay, float_element, larger, plus, real_number, working_type
 from shoal.stdlib.nn.norm_kernels import normalize
 
@@ -32,7 +32,7 @@ class _Softmax:
 
 
 class _Norm:
-    def __init__(self, working: Scalar, is_centred: bool, eps: Any, weight: Source | None, bias: Source | None) -> None:
+    def __init__(self, working: Scalar, is_centred: bool, eps: Any, weight: Input | None, bias: Input | None) -> None:
         self.working, self.is_centred, self.eps = public_type(working), is_centred, eps
         self.weight, self.bias = weight, bias
 
@@ -58,7 +58,7 @@ class _Norm:
         return tuple(op(values[k], self.working(others[k])) for k in range(len(values)))
 
 
-def _normalize(call: Call, rule: Any, element: Scalar, length: int, inner: int, out: Any) -> Any:
+def _normalize(call: LibraryCall, rule: Any, element: Scalar, length: int, inner: int, out: Any) -> Any:
     source = call.sources[0]
     sink = call.output(out, source.shape, element, in_place=source)
     if source.size:
@@ -69,7 +69,7 @@ def _normalize(call: Call, rule: Any, element: Scalar, length: int, inner: int, 
 @library_call
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
     """`exp(x)`, divided by its sum along the axis. Large values don't overflow, and `-inf` gives 0."""
-    call = Call({"x": x}, out)
+    call = LibraryCall({"x": x}, out)
     (source,) = call.sources
     element = float_element(source, "x")
     _, length, inner = around(source.shape, checked_axis(axis, len(source.shape)))
@@ -92,7 +92,7 @@ def _normalized_shape(given: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _norm(x: Any, normalized_shape: Any, affine: dict[str, Any], eps: Any, is_centred: bool, out: Any) -> Any:
     given = {name: data for name, data in affine.items() if data is not None}
-    call = Call(dict(zip(("x", *given), together((x, *given.values())), strict=True)), out)
+    call = LibraryCall(dict(zip(("x", *given), together((x, *given.values())), strict=True)), out)
     source, *others = call.sources
     element = float_element(source, "x")
     working, shape = working_type(element), _normalized_shape(normalized_shape, source.shape)

@@ -10,7 +10,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.creation import empty
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.shapes import checked_length
 from shoal.stdlib.core.views import View
 from shoal.stdlib.nn.floats import float_element
@@ -65,7 +65,7 @@ def restore_quantized(version: int, *fields: Any) -> Quantized:
         )
     shape, bits, block_size, words = fields
     form = _checked_format(bits, block_size)
-    if words.shape != (form.words(shape),) or words._kind.element is not U32:
+    if words.shape != (form.words(shape),) or words._array_type.element is not U32:
         raise ValueError(f"the quantised weights are damaged: {words.nbytes} bytes don't make {shape} of {bits} bits")
     return Quantized(words, tuple(shape), form)
 
@@ -83,7 +83,7 @@ def _checked_format(bits: Any, block_size: Any) -> Format:
 def quantize(w: Any, bits: int, block_size: int = 32) -> Quantized:
     """`w`, of shape `(out, in)`, rounded to integers of 8 or 4 bits times a scale for each `block_size` of a row."""
     form = _checked_format(bits, block_size)
-    call = Call({"w": w})
+    call = LibraryCall({"w": w})
     (source,) = call.sources
     float_element(source, "w")
     if len(shape := source.shape) != 2:

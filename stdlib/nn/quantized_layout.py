@@ -18,7 +18,7 @@ from shoal.runtime.jit.kernels import kernel
 
 BAND = 4
 _UPPER_HALF = 0xFFFF0000
-_LEAST_NORMAL = 0x00800000
+_MIN_NORMAL = 0x00800000
 _UNIT_EXPONENT = 150  # that of the `f32`s whose last digit is worth 1
 
 
@@ -80,7 +80,7 @@ def _scale_bits(low: Any, high: Any, bits: int) -> Any:
     """Codes reach one further below zero than above it, so the scale's sign gives that side to the larger extreme."""
     reach = 2.0 ** (bits - 1)
     size = max(max(high, -low) * (1 / reach), min(high, -low) * (1 / (reach - 0.5)))
-    rounded_up = max(bitcast(size, u32) + 0xFFFF & 0x7FFF0000, _LEAST_NORMAL)
+    rounded_up = max(bitcast(size, u32) + 0xFFFF & 0x7FFF0000, _MIN_NORMAL)
     return rounded_up | 0x80000000 if high > -low else rounded_up
 
 

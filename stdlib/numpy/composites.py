@@ -125,7 +125,7 @@ def _integers_are_close(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool) -
 
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     stored = _together((a, b))
-    if not all(isinstance(x._kind.element, Scalar) for x in stored):
+    if not all(isinstance(x._array_type.element, Scalar) for x in stored):
         raise TypeError(f"a and b must hold numbers, not {stored[0].dtype} and {stored[1].dtype}")
     floats = [x.dtype for x in stored if x.dtype.kind == "f"]
     if not floats:

@@ -94,7 +94,7 @@ def _accumulate(ufunc: np.ufunc, x: Any, axis: Any, dtype: Any = None, out: Any 
     if ufunc in (np.logical_or, np.logical_and):
         ufunc, dtype = np.bitwise_or if ufunc is np.logical_or else np.bitwise_and, np.bool_
     elif dtype is None and ufunc in (np.add, np.multiply):
-        dtype = widened(x._kind.element) if out is None else out.dtype
+        dtype = widened(x._array_type.element) if out is None else out.dtype
     return stdlib.inclusive_scan(x, ufunc, axis=axis, dtype=dtype, out=out)
 
 
@@ -103,8 +103,8 @@ def _reduce_bits(
 ) -> Any:
     from shoal.stdlib.algorithms.reduce.dispatch import Lines, reduce_lines
     from shoal.stdlib.core.arguments import fold_arguments
-    from shoal.stdlib.core.operands import Call
+    from shoal.stdlib.core.operands import LibraryCall
 
-    call = Call({"array": x}, out)
+    call = LibraryCall({"array": x}, out)
     source, op, init = fold_arguments(call.sources[0], ufunc, initial, dtype, call.device)
     return reduce_lines(call, Lines(source, axis, keepdims), op, out, init)

@@ -57,7 +57,7 @@ def test_finds_as_lowered_for_nvidia():
 
 def operations_for_nvidia(launch):
     """Its faults show only on its GPUs, so some tests look at what it would be given."""
-    with simulator(NVIDIA_GLSL) as device, mock.patch.object(device._engine.driver, "compile") as compiling:
+    with simulator(NVIDIA_GLSL) as device, mock.patch.object(device._context.driver, "compile") as compiling:
         launch()
     return [op for op in walk(compiling.call_args.args[0].kernel.body) if type(op) is Op]
 

@@ -155,7 +155,7 @@ def test_calls_that_cannot_fail_leave_no_report_to_fetch(sim_device, call):
     x = shoal.asarray(numbers(5000, "u4", 0))
     sim_device.synchronize()
     call(x)
-    assert not sim_device._inbox.is_awaited
+    assert not sim_device._error_buffer.is_awaited
 
 
 def test_float_sums_are_pairwise_and_repeat_their_bits(shoal_device):
@@ -200,13 +200,13 @@ def test_repeated_calls_see_their_own_data(shoal_device):
 
 
 def test_a_call_with_too_much_scratch_to_keep_is_watched_only_once(sim_device, monkeypatch):
-    monkeypatch.setattr(call_cache, "_MOST_SCRATCH", 0)
+    monkeypatch.setattr(call_cache, "_MAX_SCRATCH", 0)
     host = numbers(3001, "i4", 0)
     x = shoal.asarray(host)
-    with mock.patch.object(call_cache, "attach", wraps=call_cache.attach) as watching:
+    with mock.patch.object(call_cache, "attach", wraps=call_cache.attach) as hook_stack:
         for _ in range(4):
             assert_same(shoal.inclusive_scan(x), host.cumsum(dtype=np.int32))
-    assert watching.call_count == 1
+    assert hook_stack.call_count == 1
 
 
 def test_scan_in_place(shoal_device):

@@ -26,7 +26,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BARRIERS = ("barrier", "subgroup_barrier")
 
 _TRIES_FOR_EACH_KERNEL = 3  # each with another number of groups
-_MOST_TRIES = 300
+_MAX_TRIES = 300
 _compile = SimDriver.compile
 
 
@@ -152,7 +152,7 @@ class Hunt:
         return found
 
     def _try(self, victims, driver, shader, launch):
-        alive = [site for site in victims if not site.report and site.tries < _MOST_TRIES]
+        alive = [site for site in victims if not site.report and site.tries < _MAX_TRIES]
         if not alive:
             return
         own_error, expected = simulate(driver, shader, *launch)

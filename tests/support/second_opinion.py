@@ -56,7 +56,7 @@ def main(jobs):
     verdicts = []
 
     def witness(site, mutant, groups, buffers, params, error):
-        theirs = finds_a_race(oclgrind._engine.driver, mutant, groups, buffers, params)
+        theirs = finds_a_race(oclgrind._context.driver, mutant, groups, buffers, params)
         verdicts.append({"site": site.name, "sim": bool(error), "oclgrind": theirs})
 
     sites = find_sites([Path(workload.__file__), *sorted((ROOT / "stdlib").rglob("*.py"))])

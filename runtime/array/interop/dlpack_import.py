@@ -78,8 +78,8 @@ class Mirror:
         if self.is_direct:
             device._require_room(high - self.origin)
             self.storage = cuda_storage(device, min(size_class(high - self.origin), device.limits.max_array_bytes))
-            with device._engine.lock:
-                device._engine.wait()  # queued commands may still use a buffer from the pool
+            with device._context.lock:
+                device._context.wait()  # queued commands may still use a buffer from the pool
             self._context.copy(address_of(self.storage) + low - self.origin, low, high - low)
         else:
             self.storage = device._allocate(high - self.origin)

@@ -15,7 +15,7 @@ import numpy as np
 from shoal.backends.interface import BUFFER_ALIGNMENT, CUDA, HOST, Buffer, Place, SharingWithCuda, SharingWithHost
 from shoal.backends.support import cuda
 from shoal.runtime.array.interop.dlpack import Tensor
-from shoal.runtime.device.context import Engine
+from shoal.runtime.device.context import DeviceContext
 from shoal.runtime.device.memory_pool import Pool, Storage
 
 if TYPE_CHECKING:
@@ -53,8 +53,8 @@ class Borrowed(Storage):
             tensor.mark_written()
 
     def __del__(self) -> None:
-        engine, buffer = self.device._engine, self.buffer
-        engine.abandoned.append(_Chore(lambda: engine.driver.free(buffer)))
+        context, buffer = self.device._context, self.buffer
+        context.abandoned.append(_Chore(lambda: context.driver.free(buffer)))
 
 
 class Loan:
@@ -64,46 +64,48 @@ class Loan:
         self._storage = storage
         if place[0] == CUDA:
             chore = _Chore(cuda.context(place[1]).synchronize, storage)
-            weakref.finalize(self, storage.device._engine.abandoned.append, chore).atexit = False
+            weakref.finalize(self, storage.device._context.abandoned.append, chore).atexit = False
 
 
-_regions: weakref.WeakKeyDictionary[Engine, weakref.WeakKeyDictionary[Storage, Region]] = weakref.WeakKeyDictionary()
+_regions: weakref.WeakKeyDictionary[DeviceContext, weakref.WeakKeyDictionary[Storage, Region]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def _regions_of(engine: Engine) -> weakref.WeakKeyDictionary[Storage, Region]:
+def _regions_of(context: DeviceContext) -> weakref.WeakKeyDictionary[Storage, Region]:
     """The caller holds the driver's lock."""
-    return _regions.setdefault(engine, weakref.WeakKeyDictionary())
+    return _regions.setdefault(context, weakref.WeakKeyDictionary())
 
 
 def place_of(device: Device) -> Place | None:
     """Where other libraries can reach the device's memory, if anywhere."""
-    sharing = device._engine.driver.sharing
+    sharing = device._context.driver.sharing
     return sharing.place if sharing else None
 
 
 def host_region(storage: Storage) -> Region | None:
     """Where the storage lies in the host's memory, if another library can reach it there."""
-    regions = _regions.get(storage.device._engine)
+    regions = _regions.get(storage.device._context)
     return regions.get(storage) if regions and place_of(storage.device) == HOST else None
 
 
 def cuda_storage(device: Device, size: int) -> Storage:
     """A new storage of exactly that size, which CUDA can see. The device's place must be CUDA."""
-    engine = device._engine
-    with engine.lock:
-        engine.tidy()
-        engine.cuda_pool = engine.cuda_pool or Pool(
-            engine.driver, cast(SharingWithCuda, engine.driver.sharing).allocate
+    context = device._context
+    with context.lock:
+        context.tidy()
+        context.cuda_pool = context.cuda_pool or Pool(
+            context.driver, cast(SharingWithCuda, context.driver.sharing).allocate
         )
-    return engine.allocate(device, size, engine.cuda_pool)
+    return context.allocate(device, size, context.cuda_pool)
 
 
 def address_of(storage: Storage) -> int:
     """Shares the storage, which may queue a move to another buffer. Its device must have a place."""
-    engine, sharing = storage.device._engine, storage.device._engine.driver.sharing
+    context, sharing = storage.device._context, storage.device._context.driver.sharing
     assert sharing
-    with engine.lock:
-        regions = _regions_of(engine)
+    with context.lock:
+        regions = _regions_of(context)
         if storage not in regions:
             if sharing.address(storage.buffer) is None:
                 _move(storage, cuda_storage(storage.device, storage.size))
@@ -114,16 +116,16 @@ def address_of(storage: Storage) -> int:
 
 
 def _move(storage: Storage, target: Storage) -> None:
-    engine = storage.device._engine
-    engine.driver.copy(storage.buffer, 0, target.buffer, 0, storage.size)
-    engine.moves += 1
+    context = storage.device._context
+    context.driver.copy(storage.buffer, 0, target.buffer, 0, storage.size)
+    context.moves += 1
     storage.trade(target)
 
 
 def overlapping(device: Device, low: int, high: int) -> list[tuple[Storage, Region]]:
     """The shared storages of the device's driver that hold any of these addresses."""
-    with device._engine.lock:
-        shared = list(_regions_of(device._engine).items())
+    with device._context.lock:
+        shared = list(_regions_of(device._context).items())
     return [(storage, region) for storage, region in shared if max(low, region.low) < min(high, region.high)]
 
 
@@ -132,13 +134,13 @@ def borrow(device: Device, low: int, high: int, owner: object, is_listed: bool =
 
     One that lasts for a single launch need not be listed.
     """
-    engine, sharing = device._engine, device._engine.driver.sharing
+    context, sharing = device._context, device._context.driver.sharing
     origin = low & -BUFFER_ALIGNMENT  # rounding stays within the pages that hold the ends
     size = (high + -high % BUFFER_ALIGNMENT) - origin
     if not sharing or sharing.place != HOST or low == high or size > device.limits.max_array_bytes:
         return None
-    with engine.lock:
-        engine.tidy()
+    with context.lock:
+        context.tidy()
         if overlapping(device, low, high):
             return None
         memory = Tensor(HOST, origin, np.dtype("u1"), (size,), (1,), True, owner).numpy().data
@@ -146,5 +148,5 @@ def borrow(device: Device, low: int, high: int, owner: object, is_listed: bool =
         storage = Borrowed(device, buffer, size)
         region = Region(origin, low, high)
         if is_listed:
-            _regions_of(engine)[storage] = region
+            _regions_of(context)[storage] = region
     return storage, region

@@ -128,7 +128,11 @@ def _plain_case(function: Any, operands: Sequence[Any], out: Any) -> tuple[Array
                 model = operand
                 key.append(operand._storage.device._target.features)
             is_entangled = out is not None and operand is not out and operand._storage is model._storage
-            if operand._kind.layout != "contiguous" or operand._layout.shape != model._layout.shape or is_entangled:
+            if (
+                operand._array_type.layout != "contiguous"
+                or operand._layout.shape != model._layout.shape
+                or is_entangled
+            ):
                 return None, ()
             key.append(operand._layout.element)
         elif kind is int or kind is float or kind is bool:

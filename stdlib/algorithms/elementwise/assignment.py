@@ -28,7 +28,7 @@ from shoal.stdlib.algorithms.elementwise.broadcast_map import launch_over, map_i
 from shoal.stdlib.algorithms.elementwise.creation import asarray, is_cuda_tensor
 from shoal.stdlib.algorithms.elementwise.python_numbers import bound_for
 
-_MOST_UPLOADED = 64 << 10  # bytes of regular data that are sent from the host, rather than compile a kernel for them
+_MAX_UPLOADED = 64 << 10  # bytes of regular data that are sent from the host, rather than compile a kernel for them
 _LONG_COPY, _LONGEST_COPY = 4 << 20, 4 << 30  # the bytes that a kernel takes over from a slow copy command
 
 
@@ -105,7 +105,7 @@ def count_up(out: Array, start: Any, step: Any, as_numpy: bool) -> None:
         )
         if as_numpy:
             step = second - first
-        if element.is_int and out.nbytes <= _MOST_UPLOADED and not is_recording():
+        if element.is_int and out.nbytes <= _MAX_UPLOADED and not is_recording():
             upload(out._storage, 0, first + step * np.arange(out.size).astype(element.dtype))
             return
     made = out if working is element else allocate(out.device, contiguous(working, out.shape))
@@ -137,7 +137,7 @@ def _fill(target: Array, host: HostArray, owns_storage: bool) -> None:
     size, offset, data = _word_count(target, owns_storage), target._layout.offset, host.tobytes()
     if size and not any(data):
         clear(target._storage, offset, size)
-    elif 0 < size <= _MOST_UPLOADED and not is_recording():
+    elif 0 < size <= _MAX_UPLOADED and not is_recording():
         upload(target._storage, offset, np.frombuffer(data * target.size, np.uint8))
     else:
         raw = _raw_type(target._layout.element)

@@ -77,7 +77,7 @@ def map_into(function: Callable[..., Any], inputs: Sequence[Any], out: Array | t
     places = [k for k, operand in enumerate(operands) if type(operand) is Array]
     arrays: list[Array] = [*outputs, *[operands[k] for k in places]]
     shape = model.shape
-    if all(array._layout.shape == shape and array._kind.layout == "contiguous" for array in arrays):
+    if all(array._layout.shape == shape and array._array_type.layout == "contiguous" for array in arrays):
         if len(shape) != 1:
             shape = (model.size,)
             arrays = [flattened(array) for array in arrays]

@@ -18,11 +18,11 @@ from shoal.stdlib.algorithms.histogram.dispatch import Values, rule_for, uploade
 from shoal.stdlib.algorithms.histogram.kernels import tally
 from shoal.stdlib.algorithms.indexing.copies import materialised
 from shoal.stdlib.algorithms.reduce.api import reduce, transform_reduce
-from shoal.stdlib.core.operands import Call, device_for
+from shoal.stdlib.core.operands import LibraryCall, device_for
 from shoal.stdlib.core.shapes import checked_length, require_integers, require_one_axis
-from shoal.stdlib.core.views import Broadcast, Map, Source, View, Zip, converted, element_of, flattened
+from shoal.stdlib.core.views import Broadcast, Input, Map, View, Zip, converted, element_of, flattened
 
-_MOST_REMEMBERED_BINS = 1 << 14
+_MAX_REMEMBERED_BINS = 1 << 14
 
 
 class _Binning(NamedTuple):
@@ -35,7 +35,7 @@ class _Binning(NamedTuple):
 @library_call
 def bincount(x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None) -> Any:
     """As `np.bincount`. It waits for the largest value, unless the length of `out` says how many bins there are."""
-    call = Call({"x": x} if weights is None else {"x": x, "weights": meeting(weights, out)}, out)
+    call = LibraryCall({"x": x} if weights is None else {"x": x, "weights": meeting(weights, out)}, out)
     require_one_axis(call.sources[0], "x")
     values, amounts = _operands(call, "x")
     values, length = require_integers(values, "x"), checked_length(minlength, "minlength")
@@ -59,7 +59,7 @@ def histogram(
     """As `np.histogram`: (counts, edges). It waits for the extremes of `a`, unless `range` or `bins` gives the ends."""
     if is_literal_sequence(a) and "f64" in device_for({"bins": bins, "weights": weights, "out": out}).features:
         a = meeting(a, bins, range)
-    call = Call({"a": a} if weights is None else {"a": a, "weights": meeting(weights, out)}, out)
+    call = LibraryCall({"a": a} if weights is None else {"a": a, "weights": meeting(weights, out)}, out)
     values, amounts = _operands(call, "a")
     if isinstance(bins, str) and amounts is not None:
         raise TypeError(f"bins={bins!r} can't be combined with weights: give a count or the edges")
@@ -81,7 +81,7 @@ def histogram(
     return materialised(call, converted(totals, element), out), edges
 
 
-def _cleared(call: Call, out: Any, shape: tuple[int, ...], element: Scalar) -> Array:
+def _cleared(call: LibraryCall, out: Any, shape: tuple[int, ...], element: Scalar) -> Array:
     if out is None:
         return zeros(shape, element, device=call.device)
     totals: Array = call.output(out, shape, element)
@@ -89,13 +89,13 @@ def _cleared(call: Call, out: Any, shape: tuple[int, ...], element: Scalar) -> A
     return totals
 
 
-def _scalar(source: Source, name: str) -> Scalar:
+def _scalar(source: Input, name: str) -> Scalar:
     if not isinstance(element := element_of(source), Scalar):
         raise TypeError(f"{name} must hold numbers, not {element}")
     return element
 
 
-def _operands(call: Call, name: str) -> tuple[Source, Source | None]:
+def _operands(call: LibraryCall, name: str) -> tuple[Input, Input | None]:
     """The flat values and weights, with truth values as bytes."""
     if call.sources[-1].shape != call.sources[0].shape:
         raise ValueError(f"{name} has shape {call.sources[0].shape}, but weights has {call.sources[1].shape}")
@@ -114,15 +114,15 @@ def _widest(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
     return min(a[0], b[0]), max(a[1], b[1])
 
 
-def _extremes(values: Source) -> tuple[Any, ...]:
+def _extremes(values: Input) -> tuple[Any, ...]:
     return tuple(transform_reduce(values, _twice, _widest))
 
 
-def _extremes_as_array(values: Source) -> Values:
+def _extremes_as_array(values: Input) -> Values:
     return np.array(_extremes(values) if values.size else (), element_of(values).dtype)
 
 
-def _binning(values: Source, bins: Any, limits: Any, device: Device) -> _Binning:
+def _binning(values: Input, bins: Any, limits: Any, device: Device) -> _Binning:
     dtype = element_of(values).dtype
     if limits is not None and len(limits) != 2:
         raise ValueError(f"range must be a pair, (lowest, highest), not {limits!r}")
@@ -139,7 +139,7 @@ def _binning(values: Source, bins: Any, limits: Any, device: Device) -> _Binning
         checked_length(max(bins, 0) + 1, "the number of edges")
         if limits is None:
             return _binning_of(_extremes_as_array(values), bins, None, device)
-        if bins <= _MOST_REMEMBERED_BINS and all(map(np.isscalar, limits)):
+        if bins <= _MAX_REMEMBERED_BINS and all(map(np.isscalar, limits)):
             return _even_binning(dtype, bins, limits[0], limits[1], device)
     return _binning_of(np.empty(0, dtype), bins, limits, device)
 
@@ -165,7 +165,7 @@ def _density(count: Any, width: Any, total: Any) -> Any:
     return count / total / width
 
 
-def _densities(totals: Array, edges: Values, real: Scalar) -> Source:
+def _densities(totals: Array, edges: Values, real: Scalar) -> Input:
     counts, total = converted(totals, real), empty((), real, device=totals.device)
     reduce(counts, out=total)
     widths = uploaded(np.diff(edges).astype(real.dtype), totals.device)

@@ -11,13 +11,13 @@ import numpy as np
 import shoal.stdlib as stdlib
 from shoal.dsl.scalars import F32, F64
 from shoal.stdlib.algorithms.reduce.variance import deviations
-from shoal.stdlib.core.views import Map, Source, element_of
+from shoal.stdlib.core.views import Input, Map, element_of
 
 
 class _Sample:
     """The values that lie within the histogram's range. Each rule gives a bin's width."""
 
-    def __init__(self, values: Source, ends: tuple[Any, Any], extent: Any) -> None:
+    def __init__(self, values: Input, ends: tuple[Any, Any], extent: Any) -> None:
         self.values, self.ends, self.extent, self.count = values, ends, extent, values.size
 
     def sqrt(self) -> Any:
@@ -73,7 +73,7 @@ def _gap(low: Any, high: Any) -> Any:
     return high - low if isinstance(low, np.floating) else np.uint64(int(high) - int(low))
 
 
-def estimated_bins(rule: str, values: Source, extremes: Any, limits: Any) -> int:
+def estimated_bins(rule: str, values: Input, extremes: Any, limits: Any) -> int:
     """`extremes` is an array of the least and greatest values. It is empty if there are none, or there are `limits`."""
     if rule not in _RULES:
         raise ValueError(f"bins must be a count, an array of edges or one of {', '.join(_RULES)}, not {rule!r}")
@@ -92,7 +92,7 @@ def estimated_bins(rule: str, values: Source, extremes: Any, limits: Any) -> int
     return math.ceil(span / (width if extremes.dtype.kind == "f" else max(width, 1)))
 
 
-def _within(values: Source, low: Any, high: Any) -> Any:
+def _within(values: Input, low: Any, high: Any) -> Any:
     dtype = element_of(values).dtype
     if dtype.kind != "f":
         low, high = max(math.ceil(low), np.iinfo(dtype).min), min(math.floor(high), np.iinfo(dtype).max)

@@ -22,9 +22,9 @@ from shoal.stdlib.algorithms.indexing.scatter_api import scatter_into
 from shoal.stdlib.collectives.compensated_sum import add_atomically, two_sum
 from shoal.stdlib.collectives.tile_load import LONGEST_RUN, ceil_div, read_striped, widest_run
 from shoal.stdlib.core.named_operators import add
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.policies import Policies
-from shoal.stdlib.core.views import Map, Source, View, Zip, converted, element_of
+from shoal.stdlib.core.views import Input, Map, View, Zip, converted, element_of
 
 NOWHERE = 0xFFFFFFFF
 _BANKS = 32
@@ -183,7 +183,7 @@ def _add_rows(partial: Any, totals: Any) -> None:
 class _Bins(View):
     """Each value's bin, and its weight; those that have none add nothing to the first."""
 
-    def __init__(self, items: Source, rule: Any, weight: ValueType) -> None:
+    def __init__(self, items: Input, rule: Any, weight: ValueType) -> None:
         super().__init__((items,), items.shape, tuple_type(I32, weight))
         self._rule = rule
 
@@ -192,7 +192,7 @@ class _Bins(View):
         return (int(found), amount) if found != NOWHERE else (0, type_of(amount)(0))
 
 
-def tally(values: Source, weights: Source | None, rule: Any, totals: Array, call: Call) -> None:
+def tally(values: Input, weights: Input | None, rule: Any, totals: Array, call: LibraryCall) -> None:
     """Fills `totals`, which start as zeros. `values` and `weights` are flat."""
     items = values if weights is None else Zip((values, converted(weights, element_of(totals))))
     target, count, bins = call.device._target, values.size, totals.size
@@ -235,6 +235,6 @@ def _second(_: int, amount: Any) -> Any:
     return amount
 
 
-def _tally_by_scatter(pairs: Source, totals: Array, call: Call) -> None:
+def _tally_by_scatter(pairs: Input, totals: Array, call: LibraryCall) -> None:
     """For 64-bit weights, which shared memory has no atomic addition for."""
     scatter_into(totals, totals.shape, Map(pairs, _second, element_of(totals)), Map(pairs, _first, I32), add, call)

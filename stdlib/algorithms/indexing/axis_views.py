@@ -8,7 +8,7 @@ import numpy as np
 
 from shoal.dsl.intrinsics import require
 from shoal.dsl.scalars import I32
-from shoal.stdlib.core.views import Source, View, element_of
+from shoal.stdlib.core.views import Input, View, element_of
 
 
 class Picked(View):
@@ -16,7 +16,7 @@ class Picked(View):
 
     _is_aligned_with_sources = False
 
-    def __init__(self, source: Source, origins: Source, axis: int) -> None:
+    def __init__(self, source: Input, origins: Input, axis: int) -> None:
         shape = (*source.shape[:axis], *origins.shape, *source.shape[axis + 1 :])
         super().__init__((source, origins), shape, element_of(source))
         self._before = (None,) * axis  # the length of a tuple stays compile-time, however often it changes
@@ -31,7 +31,7 @@ class Picked(View):
 class FromEitherEnd(View):
     """Indices that may be negative, counted from the front. One that is out of range is reported, and gives 0."""
 
-    def __init__(self, indices: Source, length: int) -> None:
+    def __init__(self, indices: Input, length: int) -> None:
         super().__init__((indices,), indices.shape, I32)
         self._length = np.int32(length)
 

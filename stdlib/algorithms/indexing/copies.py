@@ -10,12 +10,12 @@ import numpy as np
 from shoal.dsl.scalars import BOOL, F32, F64, I32, Scalar
 from shoal.dsl.types import Aggregate, ValueType, tuple_type, type_of_dtype
 from shoal.stdlib.algorithms.transform.kernels import assign
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.shapes import checked_length
-from shoal.stdlib.core.views import Source, element_of
+from shoal.stdlib.core.views import Input, element_of
 
 
-def materialised(call: Call, source: Source, out: Any) -> Any:
+def materialised(call: LibraryCall, source: Input, out: Any) -> Any:
     """A source's elements as the result of a call."""
     checked_length(source.size, "the result's size")
     sink = call.output(out, source.shape, element_of(source))

@@ -22,16 +22,16 @@ from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.core.callable_checks import require_castable, require_function, storable
 from shoal.stdlib.core.element_ops import put
 from shoal.stdlib.core.named_operators import sub
-from shoal.stdlib.core.operands import Call, each, flat_sink
+from shoal.stdlib.core.operands import LibraryCall, each, flat_sink
 from shoal.stdlib.core.operator_traits import Operator, canonical
 from shoal.stdlib.core.shapes import around, checked_axis, checked_length, require_axis, require_integers
-from shoal.stdlib.core.views import Reverse, Source, Take, converted, element_of, flattened
+from shoal.stdlib.core.views import Input, Reverse, Take, converted, element_of, flattened
 
 
 @library_call
 def gather(x: Any, indices: Any, *, out: Any = None) -> Any:
     """The elements of `x` at `indices`, or its rows. An index that is negative or too large raises `BoundsError`."""
-    call = Call({"x": x, "indices": indices}, out)
+    call = LibraryCall({"x": x, "indices": indices}, out)
     source, positions = call.sources
     require_axis(source, "x")
     return materialised(call, Take(source, require_integers(positions, "indices")), out)
@@ -40,7 +40,7 @@ def gather(x: Any, indices: Any, *, out: Any = None) -> Any:
 @library_call
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     """As `np.take`, in which a negative index counts from the end. It serves NumPy's dispatch and `a[indices]`."""
-    call = Call({"a": a, "indices": indices}, out)
+    call = LibraryCall({"a": a, "indices": indices}, out)
     source = flattened(call.sources[0]) if axis is None else call.sources[0]
     along = checked_axis(axis or 0, len(source.shape))
     positions = FromEitherEnd(require_integers(call.sources[1], "indices"), source.shape[along])
@@ -52,7 +52,7 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
 @library_call
 def reverse(x: Any, *, out: Any = None) -> Any:
     """The elements of `x`, or its rows, last first."""
-    call = Call({"x": x}, out)
+    call = LibraryCall({"x": x}, out)
     require_axis(call.sources[0], "x")
     return materialised(call, Reverse(call.sources[0]), out)
 
@@ -69,7 +69,7 @@ def _differences(source: Any, sink: Any, op: Any, step: Any, period: Any) -> Non
 @library_call
 def adjacent_difference(x: Any, op: Operator = sub, *, axis: int = -1, out: Any = None) -> Any:
     """`x[0]`, and then `op(x[i], x[i - 1])`, along `axis`."""
-    call = Call({"x": x}, out, (op,))
+    call = LibraryCall({"x": x}, out, (op,))
     (source,) = call.sources
     require_axis(source, "x")
     require_function(op, "op")
@@ -100,7 +100,7 @@ def concatenate(
         raise TypeError(f"arrays must be a list or tuple of arrays, not {type(arrays).__name__}")
     if not arrays:
         raise ValueError("arrays is empty: there must be at least one array to concatenate")
-    call = Call({f"arrays[{k}]": array for k, array in enumerate(together(arrays, out, dtype))}, out)
+    call = LibraryCall({f"arrays[{k}]": array for k, array in enumerate(together(arrays, out, dtype))}, out)
     parts = [flattened(source) for source in call.sources] if axis is None else call.sources
     require_axis(parts[0], "arrays[0]")
     along = checked_axis(axis or 0, len(parts[0].shape))
@@ -122,7 +122,7 @@ def _stretch(sink: Any, start: int, stop: int) -> Any:
     return each(lambda array: array[start:stop], sink)
 
 
-def _joined_shape(parts: list[Source], axis: int) -> tuple[int, ...]:
+def _joined_shape(parts: list[Input], axis: int) -> tuple[int, ...]:
     first = parts[0].shape
     before, after = first[:axis], first[axis + 1 :]
     for k, part in enumerate(parts):
@@ -134,7 +134,7 @@ def _joined_shape(parts: list[Source], axis: int) -> tuple[int, ...]:
     return (*before, sum(part.shape[axis] for part in parts), *after)
 
 
-def _joined_type(parts: list[Source], out: Any, dtype: Any, casting: Any) -> ValueType:
+def _joined_type(parts: list[Input], out: Any, dtype: Any, casting: Any) -> ValueType:
     elements = [element_of(part) for part in parts]
     if dtype is not None:
         element = requested_type(dtype, *elements)

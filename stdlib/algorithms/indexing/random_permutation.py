@@ -13,12 +13,12 @@ from shoal.dsl.types import u32
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.indexing.copies import materialised
 from shoal.stdlib.collectives.tile_load import ceil_div
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.shapes import checked_length, require_axis
 from shoal.stdlib.core.views import Take, View
 
 _ROUNDS = 16
-_LEAST_BITS = 4  # of each half; a network on fewer mixes slowly
+_MIN_BITS = 4  # of each half; a network on fewer mixes slowly
 _GOLDEN = 0x9E3779B1  # an odd number near 2^32 over the golden ratio
 
 
@@ -33,9 +33,9 @@ class _Permutation(View):
 
     def __init__(self, length: int, seed: int) -> None:
         super().__init__((), (length,), I32)
-        column_bits = max(_LEAST_BITS, length.bit_length() // 2)
+        column_bits = max(_MIN_BITS, length.bit_length() // 2)
         self._column_bits: Any = np.uint32(column_bits)
-        self._rows: Any = np.uint32(max(1 << _LEAST_BITS, ceil_div(length, 1 << column_bits)))
+        self._rows: Any = np.uint32(max(1 << _MIN_BITS, ceil_div(length, 1 << column_bits)))
         self._keys = tuple(np.random.SeedSequence(seed).generate_state(_ROUNDS))
 
     def _at(self, *index: int) -> Any:
@@ -60,8 +60,8 @@ def shuffled(x: Any, seed: Any, out: Any) -> Any:
         raise TypeError(f"seed must be an integer, not {type(seed).__name__}")
     key = operator.index(seed) % 2**64
     if isinstance(x, int | np.integer):
-        return materialised(Call({}, out), _Permutation(checked_length(x, "x"), key), out)
-    call = Call({"x": x}, out)
+        return materialised(LibraryCall({}, out), _Permutation(checked_length(x, "x"), key), out)
+    call = LibraryCall({"x": x}, out)
     (source,) = call.sources
     require_axis(source, "x")
     return materialised(call, Take(source, _Permutation(source.shape[0], key)), out)

@@ -17,9 +17,9 @@ from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.algorithms.indexing.axis_views import Picked
 from shoal.stdlib.algorithms.indexing.copies import materialised
 from shoal.stdlib.collectives.tile_load import ceil_div
-from shoal.stdlib.core.operands import Call, columns_of
+from shoal.stdlib.core.operands import LibraryCall, columns_of
 from shoal.stdlib.core.shapes import checked_axis, checked_length, require_integers
-from shoal.stdlib.core.views import Constant, Map, Source, Take, View, converted, element_of, flattened
+from shoal.stdlib.core.views import Constant, Input, Map, Take, View, converted, element_of, flattened
 
 _TOO_MANY = 1 << 31  # where sums of counts stop
 _STRETCH = 256  # results between landmarks, which narrow each thread's search
@@ -79,20 +79,20 @@ def repeat(a: Any, repeats: Any, axis: int | None = None, *, out: Any = None) ->
     if isinstance(repeats, list | tuple | np.ndarray) and np.size(repeats) == 1:
         repeats = np.ravel(repeats)[0]
     is_even = bool(np.isscalar(repeats))
-    call = Call({"a": a} if is_even else {"a": a, "repeats": repeats}, out)
+    call = LibraryCall({"a": a} if is_even else {"a": a, "repeats": repeats}, out)
     source = flattened(call.sources[0]) if axis is None or not call.sources[0].shape else call.sources[0]
     along = checked_axis(axis or 0, len(source.shape))
     length = source.shape[along]
     if is_even:
         times = checked_length(int(repeats) if isinstance(repeats, np.bool_) else repeats, "repeats")
-        origins: Source = _EvenOrigins(length, times)
+        origins: Input = _EvenOrigins(length, times)
     else:
         room = getattr(columns_of(out)[0], "shape", ())[along : along + 1]
         origins = _origins(call, _counts(call.sources[1], length), room[0] if room else None)
     return materialised(call, Picked(source, origins, along), out)
 
 
-def _counts(repeats: Source, length: int) -> Source:
+def _counts(repeats: Input, length: int) -> Input:
     counts = require_integers(converted(repeats, I32) if element_of(repeats) is BOOL else repeats, "repeats")
     if len(counts.shape) > 1 or counts.size not in (1, length):
         raise ValueError(f"repeats has shape {counts.shape}, but must be one count or {length} of them")
@@ -100,7 +100,7 @@ def _counts(repeats: Source, length: int) -> Source:
     return counts if counts.size == length else Take(counts, Constant(np.int32(0), (length,), I32))
 
 
-def _origins(call: Call, counts: Source, room: int | None) -> Source:
+def _origins(call: LibraryCall, counts: Input, room: int | None) -> Input:
     from shoal.stdlib.algorithms.scan.api import inclusive_scan
 
     if not counts.size:

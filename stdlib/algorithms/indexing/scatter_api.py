@@ -21,10 +21,10 @@ from shoal.stdlib.algorithms.indexing.where_api import single_type
 from shoal.stdlib.core.callable_checks import checked_operator, storable, typed_value
 from shoal.stdlib.core.element_ops import combine, put
 from shoal.stdlib.core.named_operators import add, and_, maximum, minimum, or_, xor
-from shoal.stdlib.core.operands import Call, Sink, flat_sink, reading
+from shoal.stdlib.core.operands import LibraryCall, Output, flat_sink, reading
 from shoal.stdlib.core.operator_traits import Operator
 from shoal.stdlib.core.shapes import checked_length, require_integers
-from shoal.stdlib.core.views import Constant, Positions, Source, Take, View, converted, element_of, flattened
+from shoal.stdlib.core.views import Constant, Input, Positions, Take, View, converted, element_of, flattened
 
 # With this many floats to add, and this many for each place, their rounding errors are worth a tally's extra passes.
 _MANY_VALUES, _MANY_FOR_EACH = 4096, 8
@@ -44,7 +44,7 @@ class _Destinations(View):
 
     _is_aligned_with_sources = False
 
-    def __init__(self, indices: Source, rows: int, width: int) -> None:
+    def __init__(self, indices: Input, rows: int, width: int) -> None:
         super().__init__((indices,), (indices.size * width,), I32)
         self._rows = np.int32(rows)
         self._width: Any = None if width == 1 else np.int32(width)
@@ -107,7 +107,9 @@ def scatter(values: Any, indices: Any, out: Any, op: Operator | None = None) -> 
     Without `op`, any one of the values for the same index wins, whole. Returns `out`.
     """
     is_single = single_type(values) is not None
-    call = Call({"indices": indices} if is_single else {"indices": indices, "values": meeting(values, out)}, out, (op,))
+    call = LibraryCall(
+        {"indices": indices} if is_single else {"indices": indices, "values": meeting(values, out)}, out, (op,)
+    )
     positions = require_integers(call.sources[0], "indices")
     element, shape = _layout_of(out, single_type(values) or element_of(call.sources[1]))
     wanted = positions.shape + shape[1:]
@@ -128,7 +130,7 @@ def scatter(values: Any, indices: Any, out: Any, op: Operator | None = None) -> 
 
 
 def scatter_into(
-    sink: Sink, shape: tuple[int, ...], values: Source, indices: Source, op: Operator | None, call: Call
+    sink: Output, shape: tuple[int, ...], values: Input, indices: Input, op: Operator | None, call: LibraryCall
 ) -> None:
     """`scatter` for checked arguments: flat values of the sink's type, and a canonical operator."""
     width, flat = math.prod(shape[1:]), flat_sink(sink)
@@ -150,7 +152,7 @@ def _has_atomic(op: Operator | None, element: ValueType, device: Device) -> bool
     return has_type and id(op) in _ATOMICS
 
 
-def _add_by_tally(values: Source, places: Source, sink: Array, call: Call) -> None:
+def _add_by_tally(values: Input, places: Input, sink: Array, call: LibraryCall) -> None:
     """One atomic addition after another would round each value to the precision of the growing sum."""
     from shoal.stdlib.algorithms.histogram.binning import Given
     from shoal.stdlib.algorithms.histogram.kernels import tally
@@ -160,7 +162,7 @@ def _add_by_tally(values: Source, places: Source, sink: Array, call: Call) -> No
     _add_totals[sink.size](totals, sink)
 
 
-def _elect_and_write(values: Source, rows: Source, sink: Sink, length: int, width: int, device: Device) -> None:
+def _elect_and_write(values: Input, rows: Input, sink: Output, length: int, width: int, device: Device) -> None:
     """Plain stores of several words to one place could mix, so one writer is chosen for each row first."""
     window = max(1, min(length, device.limits.max_array_bytes // I32.size))
     winners = empty((window,), I32, device=device)
@@ -169,7 +171,7 @@ def _elect_and_write(values: Source, rows: Source, sink: Sink, length: int, widt
         _write_winners[values.size](values, rows, winners, first, sink, None if width == 1 else width)
 
 
-def _sort_and_combine(values: Source, places: Source, sink: Sink, op: Operator, call: Call) -> None:
+def _sort_and_combine(values: Input, places: Input, sink: Output, op: Operator, call: LibraryCall) -> None:
     """Takes the same time however many values go to one place, which a compare-and-swap loop would not."""
     from shoal.stdlib.algorithms.scan.api import inclusive_scan_by_key
     from shoal.stdlib.algorithms.sort.api import sort_by_key

@@ -16,14 +16,14 @@ from shoal.stdlib.algorithms.elementwise.broadcast_map import is_weak
 from shoal.stdlib.algorithms.elementwise.python_numbers import meeting
 from shoal.stdlib.algorithms.indexing.copies import common_type, materialised
 from shoal.stdlib.core.callable_checks import typed_value
-from shoal.stdlib.core.operands import Call, each
-from shoal.stdlib.core.views import Broadcast, Constant, Map, Source, View, Zip, converted, element_of
+from shoal.stdlib.core.operands import LibraryCall, each
+from shoal.stdlib.core.views import Broadcast, Constant, Input, Map, View, Zip, converted, element_of
 
 
 class _Coordinate(View):
     """Flat positions as positions along one axis."""
 
-    def __init__(self, positions: Source, length: int, inner: int) -> None:
+    def __init__(self, positions: Input, length: int, inner: int) -> None:
         super().__init__((positions,), positions.shape, I32)
         self._length: Any = np.int32(length)
         self._inner: Any = np.int32(inner)
@@ -54,7 +54,7 @@ def where(condition: Any, x: Any = None, y: Any = None, *, out: Any = None) -> A
     choices = {"x": x, "y": y}
     singles = {name: found for name, value in choices.items() if (found := single_type(value))}
     inputs = {"condition": condition} | {name: value for name, value in choices.items() if name not in singles}
-    call = Call(inputs, out)
+    call = LibraryCall(inputs, out)
     sources = dict(zip(inputs, call.sources, strict=True))
     if isinstance(element_of(sources["condition"]), Aggregate):
         raise TypeError(f"condition must hold numbers or truth values, not {element_of(sources['condition'])}")
@@ -67,7 +67,7 @@ def where(condition: Any, x: Any = None, y: Any = None, *, out: Any = None) -> A
     typed = [singles.get(name) or element_of(sources[name]) for name in choices if name not in weak]
     element = common_type(typed, list(weak.values()), "x and y")
 
-    def operand(name: str, wanted: ValueType) -> Source:
+    def operand(name: str, wanted: ValueType) -> Input:
         if name in singles:
             return Constant(typed_value(choices[name], wanted, name), shape, wanted)
         source = converted(sources[name], wanted)
@@ -80,7 +80,7 @@ def where(condition: Any, x: Any = None, y: Any = None, *, out: Any = None) -> A
 def _nonzero(condition: Any) -> Any:
     from shoal.stdlib.algorithms.scan.select import flatnonzero
 
-    call = Call({"condition": condition})
+    call = LibraryCall({"condition": condition})
     (source,) = call.sources
     if not source.shape or not isinstance(element_of(source), Scalar):
         raise ValueError("condition must have at least one axis, and hold numbers or truth values")

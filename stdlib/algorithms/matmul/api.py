@@ -14,7 +14,7 @@ from shoal.dsl.scalars import BOOL, I32, Scalar
 from shoal.dsl.types import ValueType
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import requested_type
-from shoal.runtime.array.layout import MOST_ELEMENTS, Layout, Shape, contiguous
+from shoal.runtime.array.layout import MAX_ELEMENTS, Layout, Shape, contiguous
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.result_types import result_type
@@ -27,7 +27,7 @@ from shoal.stdlib.algorithms.matmul.policies import CORES, DIRECT, SERIAL, TILES
 from shoal.stdlib.collectives.mma.layouts import QUAD, sum_type
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.callable_checks import require_function
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 
 _SINGLY = {takes_column: Delivery(takes_column) for takes_column in (False, True)}
 
@@ -47,7 +47,7 @@ def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None, epilogue: Call
     """
     if type(a) is not Array or type(b) is not Array:
         a, b = together((a, b), dtype)
-    call = Call({"a": a, "b": b}, out, (epilogue,))
+    call = LibraryCall({"a": a, "b": b}, out, (epilogue,))
     device = call.device
     a, b = (_stored(source, name) for source, name in zip(call.sources, "ab", strict=True))
     product = _product(a._layout, b._layout, dtype if dtype is None else requested_type(dtype, a, b))
@@ -73,8 +73,10 @@ def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None, epilogue: Call
         return call.finish(sink)
 
     if dtype is not None:
-        a, b = (x if _converts(x._kind.element, product.result) else x.astype(product.result) for x in (a, b))
-    is_wide = product.columns % QUAD == 0 and flat._kind.layout == "contiguous" and flat._kind.start != "any"
+        a, b = (x if _converts(x._array_type.element, product.result) else x.astype(product.result) for x in (a, b))
+    is_wide = (
+        product.columns % QUAD == 0 and flat._array_type.layout == "contiguous" and flat._array_type.start != "any"
+    )
     target = device._target
     policies = TILES.pick(target), CORES.pick(target), DIRECT.pick(target), SERIAL.pick(target)
     problem, launch = _plan(a._layout, b._layout, product.element, device, takes_column, is_wide, *policies)
@@ -149,7 +151,7 @@ def _padded(a: Array, b: Array, run: int) -> tuple[Array, Array]:
 
     def copied(x: Array) -> Array:
         shape = (*x.shape[:-1], ceil_div(x.shape[-1], run) * run)
-        room = min(MOST_ELEMENTS, x.device.limits.max_array_bytes // x.itemsize)
+        room = min(MAX_ELEMENTS, x.device.limits.max_array_bytes // x.itemsize)
         if is_aligned(oriented(x._layout)[0], run) or math.prod(shape) > room:
             return x
         copy = zeros(shape, x.dtype, device=x.device)

@@ -10,7 +10,7 @@ from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.target import Target
 from shoal.dsl.types import public_type, value_type
-from shoal.runtime.array.layout import MOST_ELEMENTS, Layout, transposed
+from shoal.runtime.array.layout import MAX_ELEMENTS, Layout, transposed
 from shoal.stdlib.algorithms.matmul.cpu import Caching, multiply_serially
 from shoal.stdlib.algorithms.matmul.epilogue import Delivery
 from shoal.stdlib.algorithms.matmul.policies import DirectPolicy, SerialPolicy, TilePolicy
@@ -23,7 +23,7 @@ _USUAL_UNITS = 64  # where a GPU doesn't say how many it has
 _SMALLEST_TILE = 16
 _ROOM_FOR_LARGE_TILES = 32 << 10  # bytes of shared memory, on tensor cores
 _SHORTEST_PIECE = 256
-_MOST_TEAM_BYTES = 16 << 10  # of sums that a group passes through shared memory
+_MAX_TEAM_BYTES = 16 << 10  # of sums that a group passes through shared memory
 _WORTH_COPYING = 1 << 27  # products, from which tensor cores gain more from aligned operands than a copy costs
 
 
@@ -77,9 +77,9 @@ def is_aligned(layout: Layout, run: int) -> bool:
 def _pieces(problem: Problem, wanted: int, step: int, shortest: int, longest: int) -> tuple[int, int]:
     """How many pieces the summed axis has, and their length."""
     batches, rows, columns, depth = problem.sizes
-    room = min(MOST_ELEMENTS, problem.target.limits.max_array_bytes // 8) // (batches * rows * columns)
+    room = min(MAX_ELEMENTS, problem.target.limits.max_array_bytes // 8) // (batches * rows * columns)
     count = max(1, min(max(min(wanted, depth // shortest), ceil_div(depth, longest)), room))
-    piece = min(ceil_div(ceil_div(depth, count), step) * step, MOST_ELEMENTS)
+    piece = min(ceil_div(ceil_div(depth, count), step) * step, MAX_ELEMENTS)
     return ceil_div(depth, piece), piece
 
 
@@ -137,7 +137,7 @@ def _serial(problem: Problem, policy: SerialPolicy) -> Launch:
     while (tall * wide + (tall + wide) * deep) * sums.size > problem.target.limits.max_shared_bytes:
         tall, wide, deep = tall // 2, wide // 2, max(deep // 2, policy.held[1])
     tiles = batches * ceil_div(rows, tall) * ceil_div(columns, wide)
-    pieces, piece = _pieces(problem, problem.target.compute_units // tiles, deep, _SHORTEST_PIECE, MOST_ELEMENTS)
+    pieces, piece = _pieces(problem, problem.target.compute_units // tiles, deep, _SHORTEST_PIECE, MAX_ELEMENTS)
     (a, a_is_deep), (b, b_is_deep) = oriented(problem.a), oriented(problem.b)
     delivery = replace(problem.delivery, is_wide=False) if pieces == 1 else Delivery()
     held = _block_lines(rows, policy.held[0]), policy.held[1]
@@ -175,7 +175,7 @@ def _direct(problem: Problem, policy: DirectPolicy) -> Launch:
     most = depth // (run * policy.turns)
     if not is_deep:
         most = min(most, max(policy.threads // 32, policy.threads // blocks))
-    fits = count * beside * sums.size * policy.threads <= _MOST_TEAM_BYTES
+    fits = count * beside * sums.size * policy.threads <= _MAX_TEAM_BYTES
     team = max(size for size in policy.teams if size == 1 or (size <= most and fits))
     if not is_deep and fits and team < policy.threads // 32 <= most:
         team = policy.threads // 32

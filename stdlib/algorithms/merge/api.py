@@ -15,13 +15,13 @@ from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
 from shoal.stdlib.algorithms.sort_common.columns import can_bind, gather_into, positions
 from shoal.stdlib.algorithms.sort_common.policies import MERGE, fit_merging
 from shoal.stdlib.collectives.tile_load import ceil_div
-from shoal.stdlib.core.operands import Call, Sink
+from shoal.stdlib.core.operands import LibraryCall, Output
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order
 from shoal.stdlib.core.shapes import require_same_length
-from shoal.stdlib.core.views import Iota, Source, View, element_of
+from shoal.stdlib.core.views import Input, Iota, View, element_of
 
-_MOST_VALUE_BYTES = 16  # a thread holds all of its values at once
+_MAX_VALUE_BYTES = 16  # a thread holds all of its values at once
 
 
 class _Joined(View):
@@ -29,7 +29,7 @@ class _Joined(View):
 
     _is_aligned_with_sources = False
 
-    def __init__(self, a: Source, b: Source) -> None:
+    def __init__(self, a: Input, b: Input) -> None:
         super().__init__((a, b), (a.shape[0] + b.shape[0], *a.shape[1:]), element_of(a))
 
     def _at(self, *index: int) -> Any:
@@ -49,7 +49,7 @@ def merge(
 ) -> Any:
     """Two sorted sequences as one. Among equal elements, those of `a` come first."""
     a, b = together((a, b))
-    call, order = Call({"a": a, "b": b}, out, (key, less)), make_order(key, less, descending)
+    call, order = LibraryCall({"a": a, "b": b}, out, (key, less)), make_order(key, less, descending)
     n = total_length(call.sources[0], call.sources[1], "a", "b")
     keys = of_one_type(call.sources[0], call.sources[1], "a", "b")
     checked_order(call, element_of(keys[0]), "a", order)
@@ -73,7 +73,7 @@ def merge_by_key(
     """The merged keys, and the values, or rows of values, that go with them. `out` is a pair."""
     (keys_a, keys_b), (values_a, values_b) = together((keys_a, keys_b)), together((values_a, values_b))
     inputs = {"keys_a": keys_a, "values_a": values_a, "keys_b": keys_b, "values_b": values_b}
-    call, order = Call(inputs, out, (key, less)), make_order(key, less, descending)
+    call, order = LibraryCall(inputs, out, (key, less)), make_order(key, less, descending)
     a, a_values, b, b_values = call.sources
     n = total_length(a, b, "keys_a", "keys_b")
     require_same_length(a, a_values, "keys_a", "values_a")
@@ -86,7 +86,7 @@ def merge_by_key(
     keys_out = call.output(given[0], (n,), element_of(keys[0]), "out[0]")
     values_out = call.output(given[1], (n, *a_values.shape[1:]), element_of(values[0]), "out[1]")
 
-    is_small = len(a_values.shape) == 1 and element_of(values[0]).size <= _MOST_VALUE_BYTES
+    is_small = len(a_values.shape) == 1 and element_of(values[0]).size <= _MAX_VALUE_BYTES
     if is_small and can_bind(call.device, (*keys, *values, keys_out, values_out), order, 1):
         _merge_into(call, keys, values, keys_out, values_out, order)
     else:
@@ -97,11 +97,11 @@ def merge_by_key(
 
 
 def _merge_into(
-    call: Call,
-    keys: tuple[Source, Source],
-    values: tuple[Source, Source] | None,
-    keys_out: Sink,
-    values_out: Sink,
+    call: LibraryCall,
+    keys: tuple[Input, Input],
+    values: tuple[Input, Input] | None,
+    keys_out: Output,
+    values_out: Output,
     order: Order,
 ) -> None:
     device = call.device

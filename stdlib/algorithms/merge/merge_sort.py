@@ -14,17 +14,17 @@ from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.collectives.group_merge_sort import sort_tiles, sort_tiles_serially
 from shoal.stdlib.collectives.merge_segments import Offsets, Rows
 from shoal.stdlib.collectives.tile_load import ceil_div
-from shoal.stdlib.core.operands import Call, Sink, arrays_in, reading
-from shoal.stdlib.core.views import Source, element_of
+from shoal.stdlib.core.operands import LibraryCall, Output, arrays_in, reading
+from shoal.stdlib.core.views import Input, element_of
 
 
 def merge_sort(
-    call: Call,
-    sources: tuple[Source, Source | None],
-    sinks: tuple[Sink, Sink],
+    call: LibraryCall,
+    sources: tuple[Input, Input | None],
+    sinks: tuple[Output, Output],
     order: Any,
     length: int,
-    offsets: Source | None,
+    offsets: Input | None,
 ) -> None:
     """Sorts keys, and values if there are any, in each row of `length`, or else in each segment of `offsets`."""
     device, n, has_values = call.device, sources[0].shape[0], sources[1] is not None
@@ -63,6 +63,6 @@ def merge_sort(
         here, there = there, here
 
 
-def _shares_buffer(source: Source | None, sink: Sink) -> bool:
+def _shares_buffer(source: Input | None, sink: Output) -> bool:
     written = {id(array._storage) for array in arrays_in(sink)}
     return any(id(array._storage) in written for array in arrays_in(source))

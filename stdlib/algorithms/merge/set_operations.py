@@ -21,7 +21,7 @@ from shoal.stdlib.algorithms.scan.select import select
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, of_one_type, total_length
 from shoal.stdlib.collectives.merge_path import first_failing, split
 from shoal.stdlib.collectives.tile_load import ceil_div
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order
 from shoal.stdlib.core.views import View, element_of
@@ -104,7 +104,7 @@ def _follow_merge(a: Any, b: Any, jobs: Any, trail: Any, keeps: i32, order: Any)
 
 def _combine(a: Any, b: Any, keeps: int, order: Order, out: Any, count_out: Any) -> Any:
     a, b = together((a, b))
-    call = Call({"a": a, "b": b}, (out, count_out), (order.key, order.less))
+    call = LibraryCall({"a": a, "b": b}, (out, count_out), (order.key, order.less))
     n = total_length(call.sources[0], call.sources[1], "a", "b")
     a, b = of_one_type(call.sources[0], call.sources[1], "a", "b")
     checked_order(call, element_of(a), "a", order)

@@ -14,12 +14,12 @@ from shoal.stdlib.algorithms.sort_common.policies import RADIX, Radix, compute_u
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.collectives.radix_digits import BINS, COUNTS, count_digits, pack_flips
 from shoal.stdlib.collectives.tile_load import ceil_div
-from shoal.stdlib.core.views import Source
+from shoal.stdlib.core.views import Input
 
 _WORDS = {1: U8, 2: U16, 4: U32, 8: U64}
-_MOST_HISTOGRAM_ITEMS = 8192  # for each thread, which keeps within a software driver's budget for loops
-_SPANS, _MOST_SPAN_TILES = 1024, 32
-_SHORTEST_CHUNK, _MOST_CHUNKS = 1 << 15, 256
+_MAX_HISTOGRAM_ITEMS = 8192  # for each thread, which keeps within a software driver's budget for loops
+_SPANS, _MAX_SPAN_TILES = 1024, 32
+_SHORTEST_CHUNK, _MAX_CHUNKS = 1 << 15, 256
 
 Columns: TypeAlias = tuple[Array, ...]
 Pass: TypeAlias = Callable[[Columns, Columns, int], None]
@@ -29,10 +29,10 @@ def most_columns(device: Device) -> int:
     return min(3, (device.limits.max_buffers - 2) // 2)
 
 
-def radix_sort(sources: Sequence[Source], targets: Sequence[Array], key_count: int, descending: bool) -> None:
+def radix_sort(sources: Sequence[Input], targets: Sequence[Array], key_count: int, descending: bool) -> None:
     """Sorts columns of scalars by the first `key_count`. A target is either its source or apart from all sources."""
     device, shape = targets[0].device, targets[0].shape
-    elements = [target._kind.element for target in targets]
+    elements = [target._array_type.element for target in targets]
     sizes = [element.size for element in elements]
     policy = RADIX.pick(device._target)
     is_measured = key_count == 1 and elements[0].dtype.kind in "iu" and sizes in ([4], [4, 4], [8])
@@ -68,8 +68,8 @@ def radix_sort(sources: Sequence[Source], targets: Sequence[Array], key_count: i
 
 
 def _as_words(array: Array) -> Array:
-    word = _WORDS[array._kind.element.size]
-    return array if array._kind.element is word else array.view(word)
+    word = _WORDS[array._array_type.element.size]
+    return array if array._array_type.element is word else array.view(word)
 
 
 def _starting_with(columns: list[Array], first: int) -> Columns:
@@ -77,10 +77,10 @@ def _starting_with(columns: list[Array], first: int) -> Columns:
 
 
 def _ledger(keys: Array, board: Array | None, is_float: bool, policy: Radix) -> Array:
-    n, digits = keys.size, keys._kind.element.size
+    n, digits = keys.size, keys._array_type.element.size
     ledger = zeros(COUNTS + digits * BINS, I32, device=keys.device)
     groups = min(policy.groups_per_unit * compute_units(keys.device), ceil_div(n, 32 * BINS))
-    count_digits.groups[max(groups, n // (BINS * _MOST_HISTOGRAM_ITEMS))](keys, ledger, board, is_float, policy)
+    count_digits.groups[max(groups, n // (BINS * _MAX_HISTOGRAM_ITEMS))](keys, ledger, board, is_float, policy)
     return ledger
 
 
@@ -93,8 +93,8 @@ def _by_onesweep(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass
 
 
 def _by_spans(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
-    tile, digits = BINS * policy.items, keys._kind.element.size
-    span = tile * min(max(ceil_div(keys.size, tile * _SPANS), 2), _MOST_SPAN_TILES)
+    tile, digits = BINS * policy.items, keys._array_type.element.size
+    span = tile * min(max(ceil_div(keys.size, tile * _SPANS), 2), _MAX_SPAN_TILES)
     spans = ceil_div(keys.size, span)
     ledger, table = _ledger(keys, None, is_float, policy), empty(spans * BINS, I32, device=keys.device)
 
@@ -107,7 +107,7 @@ def _by_spans(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
 
 
 def _by_chunks(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
-    wanted = min(policy.groups_per_unit * compute_units(keys.device), _MOST_CHUNKS)
+    wanted = min(policy.groups_per_unit * compute_units(keys.device), _MAX_CHUNKS)
     chunk = max(ceil_div(keys.size, wanted), _SHORTEST_CHUNK)
     chunks = ceil_div(keys.size, chunk)
     table = empty(chunks * (BINS + 1), I32, device=keys.device)

@@ -20,10 +20,10 @@ from shoal.stdlib.core.call_cache import repeatable
 from shoal.stdlib.core.callable_checks import checked_relation, mapped_type
 from shoal.stdlib.core.element_ops import equals
 from shoal.stdlib.core.named_operators import add, minimum, mul
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator, commutes, identity
 from shoal.stdlib.core.shapes import require_integers, require_one_axis, require_same_shape
-from shoal.stdlib.core.views import Cast, Map, Positions, Source, Zip, element_of, flattened
+from shoal.stdlib.core.views import Cast, Input, Map, Positions, Zip, element_of, flattened
 
 
 @repeatable
@@ -31,7 +31,7 @@ def reduce(
     x: Any, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:
     """All elements, or those along `axis`, combined in order by an associative `op`, after `init` if there is one."""
-    call = Call({"x": bound_for(x, dtype)}, out, (op,))
+    call = LibraryCall({"x": bound_for(x, dtype)}, out, (op,))
     source, op, init = fold_arguments(call.sources[0], op, init, dtype, call.device)
     return reduce_lines(call, Lines(source, axis), op, out, init)
 
@@ -52,7 +52,7 @@ def segmented_reduce(
     x: Any, offsets: Any, op: Operator = add, *, init: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:
     """`reduce` of each `x[offsets[k] : offsets[k + 1]]`."""
-    call = Call({"x": bound_for(x, dtype), "offsets": offsets}, out, (op,))
+    call = LibraryCall({"x": bound_for(x, dtype), "offsets": offsets}, out, (op,))
     require_one_axis(call.sources[0], "x")
     segments = require_one_axis(call.sources[1], "offsets") - 1
     if segments < 0:
@@ -70,14 +70,14 @@ def segmented_reduce(
 @library_call
 def count_if(x: Any, pred: Function, *, axis: Any = None, out: Any = None) -> Any:
     """How many elements satisfy `pred`."""
-    call = Call({"x": as_arguments(x)}, out, (pred,))
+    call = LibraryCall({"x": as_arguments(x)}, out, (pred,))
     return reduce_lines(call, Lines(Cast(truths(call.sources[0], pred, call.device), I32), axis), add, out)
 
 
 @library_call
 def find_if(x: Any, pred: Function, *, out: Any = None) -> Any:
     """The flat index of the first element that satisfies `pred`, or -1."""
-    call = Call({"x": as_arguments(x)}, out, (pred,))
+    call = LibraryCall({"x": as_arguments(x)}, out, (pred,))
     return _first(call, truths(call.sources[0], pred, call.device), _index_if, out)
 
 
@@ -85,7 +85,7 @@ def find_if(x: Any, pred: Function, *, out: Any = None) -> Any:
 def mismatch(a: Any, b: Any, *, equal: Operator | None = None, out: Any = None) -> Any:
     """The first flat index at which `a` and `b` differ, or -1."""
     a, b = together((a, b)) if equal else comparable(a, b)
-    call = Call({"a": a, "b": b}, out, (equal,))
+    call = LibraryCall({"a": a, "b": b}, out, (equal,))
     left, right = call.sources
     require_same_shape(left, right, "a", "b")
     relation = checked_relation(equal or equals, element_of(left), call.device, "equal", element_of(right))
@@ -96,7 +96,7 @@ def mismatch(a: Any, b: Any, *, equal: Operator | None = None, out: Any = None) 
 def inner_product(a: Any, b: Any, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     """The sum of the products of elements, both in `dtype`."""
     a, b = together((bound_for(a, dtype), bound_for(b, dtype)))
-    call = Call({"a": a, "b": b}, out)
+    call = LibraryCall({"a": a, "b": b}, out)
     left, right = call.sources
     dtype = None if dtype is None else requested_type(dtype, element_of(left), element_of(right))
     require_same_shape(left, right, "a", "b")
@@ -106,7 +106,7 @@ def inner_product(a: Any, b: Any, *, init: Any = None, axis: Any = None, dtype: 
     return reduce_lines(call, Lines(source, axis), op, out, init)
 
 
-def _first(call: Call, flags: Source, index: Function, out: Any) -> Any:
+def _first(call: LibraryCall, flags: Input, index: Function, out: Any) -> Any:
     flags = flattened(flags)
     indices = Map(Zip((flags, Positions((), flags.shape, I32))), index, U32)
     return reduce_lines(call, Lines(indices, None), minimum, out, finish=Finish(I32), if_empty=np.int32(-1))

@@ -24,11 +24,11 @@ from shoal.stdlib.algorithms.reduce.kernels import (
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.collectives.span_reduce import Fold
 from shoal.stdlib.collectives.tile_load import ceil_div, fitting_threads, registers_for, run_of_loads, widest_run
-from shoal.stdlib.core.operands import Call, Sink, each, flat_sink, single_value
+from shoal.stdlib.core.operands import LibraryCall, Output, each, flat_sink, single_value
 from shoal.stdlib.core.operator_traits import ADDITIONS, Operator, commutes, identity
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.core.shapes import checked_axis
-from shoal.stdlib.core.views import Constant, Flat, Source, element_of, flattened
+from shoal.stdlib.core.views import Constant, Flat, Input, element_of, flattened
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class Lines:
 
     __slots__ = ("inner", "length", "outer", "shape", "source")
 
-    def __init__(self, source: Source, axis: Any, keepdims: bool = False) -> None:
+    def __init__(self, source: Input, axis: Any, keepdims: bool = False) -> None:
         shape = source.shape
         self.outer = self.inner = 1
         if axis is None:
@@ -86,11 +86,15 @@ class Lines:
 
 
 def _is_transposed(source: Any) -> bool:
-    return hasattr(source, "_kind") and source._kind.layout == "strided" and source.T._kind.layout == "contiguous"
+    return (
+        hasattr(source, "_array_type")
+        and source._array_type.layout == "strided"
+        and source.T._array_type.layout == "contiguous"
+    )
 
 
 def reduce_lines(
-    call: Call,
+    call: LibraryCall,
     lines: Lines,
     op: Operator,
     out: Any,
@@ -116,7 +120,7 @@ def reduce_lines(
     return each(single_value, sink) if is_single else call.finish(sink)
 
 
-def _run_passes(device: Device, job: Fold, lines: Lines, out: Sink, init: Any, finish: Finish | None) -> None:
+def _run_passes(device: Device, job: Fold, lines: Lines, out: Output, init: Any, finish: Finish | None) -> None:
     policy, width = REDUCE.pick(device._target), device._target.subgroup_size
     outer, length, inner = lines.outer, lines.length, lines.inner
     is_long_line = outer == inner == 1 and length > policy.alone * policy.threads * policy.items
@@ -156,7 +160,9 @@ def _has_tally(device: Device, job: Fold) -> bool:
     return job.dtype in (I32, U32) and any(job.op is twin for twin in ADDITIONS) and device._target.has("atomic_i64")
 
 
-def _run_one_pass(device: Device, policy: ReducePolicy, job: Fold, out: Sink, init: Any, finish: Finish | None) -> None:
+def _run_one_pass(
+    device: Device, policy: ReducePolicy, job: Fold, out: Output, init: Any, finish: Finish | None
+) -> None:
     limits, length = device.limits, job.source.shape[0]
     rows, run = _batch(policy, job.dtype, job.commutes, widest_run(job.source), 0)
     most = min(policy.one_pass, limits.max_group_size)
@@ -178,8 +184,8 @@ def _run_one_pass(device: Device, policy: ReducePolicy, job: Fold, out: Sink, in
 def _arrivals(device: Device, word: Scalar) -> Array:
     """A counter that is zero between launches. They run in order, and on a GPU to their end, so one serves all."""
     counter = zeros(1, word, device=device)
-    with device._engine.lock:
-        device._engine.wait()  # so that it isn't kept if the fill is lost to an error
+    with device._context.lock:
+        device._context.wait()  # so that it isn't kept if the fill is lost to an error
     return counter
 
 

@@ -19,9 +19,9 @@ from shoal.stdlib.core.call_cache import repeatable
 from shoal.stdlib.core.callable_checks import typed_value
 from shoal.stdlib.core.element_ops import cast, equals
 from shoal.stdlib.core.named_operators import add, and_, maximum, minimum, mul, or_
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Operator, identity
-from shoal.stdlib.core.views import Broadcast, Constant, Map, Positions, Source, Zip, converted, element_of, flattened
+from shoal.stdlib.core.views import Broadcast, Constant, Input, Map, Positions, Zip, converted, element_of, flattened
 
 
 @repeatable
@@ -122,7 +122,7 @@ def mean(
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     """As `numpy.array_equal`."""
     a1, a2 = comparable(a1, a2)
-    call = Call({"a1": a1, "a2": a2})
+    call = LibraryCall({"a1": a1, "a2": a2})
     left, right = call.sources
     if left.shape != right.shape or len(leaves(element_of(left))) != len(leaves(element_of(right))):
         return False
@@ -139,17 +139,17 @@ def widened(element: ValueType) -> ValueType:
     return tuple_type(*map(widened, element.items)) if element.kind == "tuple" else element
 
 
-def _call(a: Any, where: Any, out: Any) -> Call:
-    return Call({"a": a} if where is True else {"a": a, "where": where}, out)
+def _call(a: Any, where: Any, out: Any) -> LibraryCall:
+    return LibraryCall({"a": a} if where is True else {"a": a, "where": where}, out)
 
 
-def _scalars(call: Call, dtype: Scalar | None = None) -> Source:
+def _scalars(call: LibraryCall, dtype: Scalar | None = None) -> Input:
     if not isinstance(element := element_of(call.sources[0]), Scalar):
         raise TypeError(f"a must hold scalars, not {element}")
     return as_dtype(call.sources[0], dtype)
 
 
-def _mask(call: Call) -> Source:
+def _mask(call: LibraryCall) -> Input:
     shape, mask = call.sources[0].shape, call.sources[1]
     if element_of(mask) is not BOOL:
         raise TypeError(f"where must hold bool_, not {element_of(mask)}")
@@ -159,7 +159,7 @@ def _mask(call: Call) -> Source:
     return mask if mask.shape == shape else Broadcast(mask, shape)
 
 
-def _masked(call: Call, source: Source, op: Operator) -> Source:
+def _masked(call: LibraryCall, source: Input, op: Operator) -> Input:
     """The source, with the operator's identity wherever `where` is false."""
     if len(call.sources) == 1:
         return source
@@ -200,7 +200,7 @@ def _extreme(op: Operator, a: Any, axis: Any, out: Any, keepdims: bool, initial:
 def _position(op: Operator, a: Any, axis: int | None, out: Any, keepdims: bool) -> Any:
     if isinstance(axis, tuple):
         raise TypeError("axis must be an integer or None, not tuple")
-    call = Call({"a": a}, out)
+    call = LibraryCall({"a": a}, out)
     lines = Lines(_scalars(call), axis, keepdims)
     if not lines.length:
         raise ValueError("a is empty, so it has no smallest or greatest element")

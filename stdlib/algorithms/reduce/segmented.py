@@ -20,9 +20,9 @@ from shoal.stdlib.collectives.reduce_scan import lane_in
 from shoal.stdlib.collectives.span_reduce import Fold, fold_span, subgroup_number
 from shoal.stdlib.collectives.tile_load import ceil_div, registers_for
 from shoal.stdlib.core.element_ops import combine, join, put
-from shoal.stdlib.core.operands import Sink
+from shoal.stdlib.core.operands import Output
 from shoal.stdlib.core.policies import Policies
-from shoal.stdlib.core.views import Source
+from shoal.stdlib.core.views import Input
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ SEGMENTS = Policies(
 )
 
 
-def reduce_segments(device: Device, job: Fold, offsets: Source, out: Sink, init: Any, if_empty: Any) -> None:
+def reduce_segments(device: Device, job: Fold, offsets: Input, out: Output, init: Any, if_empty: Any) -> None:
     policy, n, segments = SEGMENTS.pick(device._target), job.source.shape[0], offsets.shape[0] - 1
     width = device._target.subgroup_size if policy.threads % device._target.subgroup_size == 0 else 1
     teams, rows = policy.threads // width, max(1, policy.rows // max(1, registers_for(job.dtype) // 2))

@@ -15,8 +15,8 @@ from shoal.stdlib.algorithms.reduce.dispatch import Lines, reduce_lines
 from shoal.stdlib.algorithms.reduce.kernels import Finish
 from shoal.stdlib.core.element_ops import cast
 from shoal.stdlib.core.named_operators import add, sub
-from shoal.stdlib.core.operands import Call
-from shoal.stdlib.core.views import Broadcast, Map, Source, Zip, converted, element_of
+from shoal.stdlib.core.operands import LibraryCall
+from shoal.stdlib.core.views import Broadcast, Input, Map, Zip, converted, element_of
 
 
 def var(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: float = 0, keepdims: bool = False) -> Any:
@@ -29,7 +29,7 @@ def std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: floa
     return _spread(a, axis, dtype, out, ddof, keepdims, is_root=True)
 
 
-def deviations(source: Source, axis: Any, real: Scalar) -> Source:
+def deviations(source: Input, axis: Any, real: Scalar) -> Input:
     """Each element less the mean of its line, lazily."""
     if element_of(source) is BOOL:
         source = converted(source, U8)
@@ -49,7 +49,7 @@ def _square(value: Any) -> Any:
 
 
 def _spread(a: Any, axis: Any, dtype: Any, out: Any, ddof: float, keepdims: bool, is_root: bool) -> Any:
-    call = Call({"a": bound_for(a, dtype)}, out)
+    call = LibraryCall({"a": bound_for(a, dtype)}, out)
     (source,) = call.sources
     if not isinstance(element := element_of(source), Scalar):
         raise TypeError(f"a must hold scalars, not {element}")

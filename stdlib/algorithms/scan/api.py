@@ -20,10 +20,10 @@ from shoal.stdlib.core.call_cache import repeatable
 from shoal.stdlib.core.callable_checks import checked_relation
 from shoal.stdlib.core.element_ops import equals
 from shoal.stdlib.core.named_operators import add
-from shoal.stdlib.core.operands import Call, Sink, each, flat_sink
+from shoal.stdlib.core.operands import LibraryCall, Output, each, flat_sink
 from shoal.stdlib.core.operator_traits import Operator, identity
 from shoal.stdlib.core.shapes import around, checked_axis, require_one_axis, require_same_length
-from shoal.stdlib.core.views import Source, backwards, element_of, flattened
+from shoal.stdlib.core.views import Input, backwards, element_of, flattened
 
 
 @repeatable
@@ -38,7 +38,7 @@ def inclusive_scan(
     out: Any = None,
 ) -> Any:
     """For each element, those up to and including it combined in order, after `init` if there is one."""
-    return _scan(Call({"x": bound_for(x, dtype)}, out, (op,)), op, init, reverse, axis, dtype, out, False)
+    return _scan(LibraryCall({"x": bound_for(x, dtype)}, out, (op,)), op, init, reverse, axis, dtype, out, False)
 
 
 @repeatable
@@ -53,7 +53,7 @@ def exclusive_scan(
     out: Any = None,
 ) -> Any:
     """For each element, those before it combined in order, after `init` or the operator's identity."""
-    return _scan(Call({"x": bound_for(x, dtype)}, out, (op,)), op, init, reverse, axis, dtype, out, True)
+    return _scan(LibraryCall({"x": bound_for(x, dtype)}, out, (op,)), op, init, reverse, axis, dtype, out, True)
 
 
 @library_call
@@ -91,7 +91,7 @@ def exclusive_scan_by_key(
 @repeatable
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """As `numpy.cumsum`: integers widen to 64 bits, and without an axis the result is flat."""
-    call = Call({"a": bound_for(a, out if dtype is None else dtype)}, out)
+    call = LibraryCall({"a": bound_for(a, out if dtype is None else dtype)}, out)
     if dtype is None:
         element = element_of(call.sources[0])
         dtype = out.dtype if hasattr(out, "dtype") and isinstance(element, Scalar) else widened(element)
@@ -99,7 +99,7 @@ def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) 
 
 
 def _scan(
-    call: Call, op: Operator, init: Any, reverse: bool, axis: int | None, dtype: Any, out: Any, exclusive: bool
+    call: LibraryCall, op: Operator, init: Any, reverse: bool, axis: int | None, dtype: Any, out: Any, exclusive: bool
 ) -> Any:
     (given,) = call.sources
     source, op, init = fold_arguments(given, op, init, dtype, call.device)
@@ -123,7 +123,7 @@ def _scan(
 def _scan_by_key(
     keys: Any, values: Any, op: Operator, init: Any, equal: Any, reverse: bool, dtype: Any, out: Any, exclusive: bool
 ) -> Any:
-    call = Call({"keys": keys, "values": bound_for(values, dtype)}, out, (op, equal))
+    call = LibraryCall({"keys": keys, "values": bound_for(values, dtype)}, out, (op, equal))
     keys, given = call.sources
     require_one_axis(keys, "keys")
     require_one_axis(given, "values")
@@ -143,16 +143,16 @@ def _along(shape: tuple[int, ...], axis: Any) -> tuple[int, int, int]:
     return around(shape, checked_axis(axis, len(shape)))
 
 
-def _may_overwrite(call: Call) -> bool:
+def _may_overwrite(call: LibraryCall) -> bool:
     return works_in_place(call.device._target)
 
 
-def _directed(source: Source, sink: Sink, reverse: bool) -> tuple[Source, Sink]:
+def _directed(source: Input, sink: Output, reverse: bool) -> tuple[Input, Output]:
     """Reversing the flat order reverses every axis, which changes nothing along those that aren't scanned."""
     return (backwards(source), each(backwards, sink)) if reverse else (source, sink)
 
 
-def _start(op: Operator, source: Source, init: Any, exclusive: bool) -> Any:
+def _start(op: Operator, source: Input, init: Any, exclusive: bool) -> Any:
     if init is None and exclusive and (init := identity(op, element_of(source))) is None:
         raise ValueError("an exclusive scan needs init, since op has no known identity")
     return init

@@ -18,10 +18,10 @@ from shoal.stdlib.core.arguments import fold_arguments
 from shoal.stdlib.core.callable_checks import checked_relation
 from shoal.stdlib.core.element_ops import capacity, equals
 from shoal.stdlib.core.named_operators import add
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Operator
 from shoal.stdlib.core.shapes import require_one_axis, require_same_length
-from shoal.stdlib.core.views import Constant, Source, Zip, element_of, flattened
+from shoal.stdlib.core.views import Constant, Input, Zip, element_of, flattened
 
 
 @library_call
@@ -37,7 +37,7 @@ def reduce_by_key(
     count_out: Any = None,
 ) -> tuple[Any, Any]:
     """Each run's key, and `reduce` of its values."""
-    call = Call({"keys": keys, "values": bound_for(values, dtype)}, (out, count_out), (op, equal))
+    call = LibraryCall({"keys": keys, "values": bound_for(values, dtype)}, (out, count_out), (op, equal))
     keys, values = call.sources
     require_one_axis(keys, "keys")
     require_one_axis(values, "values")
@@ -51,7 +51,7 @@ def run_length_encode(
     x: Any, *, equal: Operator | None = None, out: Any = None, count_out: Any = None
 ) -> tuple[Any, Any]:
     """Each run's first element, and its length."""
-    call = Call({"x": x}, (out, count_out), (equal,))
+    call = LibraryCall({"x": x}, (out, count_out), (equal,))
     keys = flattened(call.sources[0])
     return _reduce_runs(call, keys, Constant(np.int32(1), keys.shape, I32), add, None, equal, out, count_out)
 
@@ -59,7 +59,7 @@ def run_length_encode(
 @library_call
 def unique_consecutive(x: Any, *, equal: Operator | None = None, out: Any = None, count_out: Any = None) -> Any:
     """Each run's first element."""
-    call = Call({"x": x}, (out, count_out), (equal,))
+    call = LibraryCall({"x": x}, (out, count_out), (equal,))
     keys = flattened(call.sources[0])
     return select(call, keys, _heads(call, keys, equal, "key"), out, count_out)
 
@@ -69,7 +69,7 @@ def unique_by_key(
     keys: Any, values: Any, *, equal: Operator | None = None, out: Any = None, count_out: Any = None
 ) -> tuple[Any, Any]:
     """Each run's first key, and its first value or row of values."""
-    call = Call({"keys": keys, "values": values}, (out, count_out), (equal,))
+    call = LibraryCall({"keys": keys, "values": values}, (out, count_out), (equal,))
     keys, values = call.sources
     selection = Selection(call, require_one_axis(keys, "keys"), out, count_out)
     require_same_length(keys, values, "keys", "values")
@@ -82,13 +82,13 @@ def unique_by_key(
     return selection.finish(sinks[0], count), selection.finish(sinks[1], count)
 
 
-def _heads(call: Call, keys: Source, equal: Operator | None, held: str) -> Heads:
+def _heads(call: LibraryCall, keys: Input, equal: Operator | None, held: str) -> Heads:
     relation = equals if equal is None else checked_relation(equal, element_of(keys), call.device, "equal")
     return Heads(keys, relation, held)
 
 
 def _reduce_runs(
-    call: Call, keys: Source, values: Source, op: Operator, init: Any, equal: Any, out: Any, count_out: Any
+    call: LibraryCall, keys: Input, values: Input, op: Operator, init: Any, equal: Any, out: Any, count_out: Any
 ) -> tuple[Any, Any]:
     heads = _heads(call, keys, equal, "pair")
     selection = Selection(call, keys.shape[0], out, count_out)

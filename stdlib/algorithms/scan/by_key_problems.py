@@ -17,9 +17,9 @@ from shoal.stdlib.algorithms.scan.problems import Job, has_room, report_count
 from shoal.stdlib.collectives.reduce_scan import doublings
 from shoal.stdlib.collectives.tile_load import registers_for
 from shoal.stdlib.core.element_ops import capacity, combine, join, put, put_run
-from shoal.stdlib.core.operands import Sink
+from shoal.stdlib.core.operands import Output
 from shoal.stdlib.core.operator_traits import Operator
-from shoal.stdlib.core.views import Source, element_of
+from shoal.stdlib.core.views import Input, element_of
 
 _CROWDED_RUN = 7  # the mean length below which scattered stores cost more than reading a span again
 
@@ -42,7 +42,7 @@ class _JobOnRuns(Job):
     op: Restarting
 
     def __init__(
-        self, source: Source, heads: Marks, op: Restarting, value: ValueType, init: Any, in_runs: Sink = ()
+        self, source: Input, heads: Marks, op: Restarting, value: ValueType, init: Any, in_runs: Output = ()
     ) -> None:
         super().__init__(source, heads, op, tuple_type(I32 if op.counts else BOOL, value), None, in_runs)
         self.init = init
@@ -83,7 +83,7 @@ class _JobOnRuns(Job):
 
 
 class ScanOfRuns(_JobOnRuns):
-    def __init__(self, source: Source, heads: Marks, out: Sink, op: Operator, init: Any, exclusive: bool) -> None:
+    def __init__(self, source: Input, heads: Marks, out: Output, op: Operator, init: Any, exclusive: bool) -> None:
         super().__init__(source, heads, Restarting(op, counts=False), element_of(source), init, out)
         self.exclusive = exclusive
 
@@ -100,7 +100,7 @@ class ReduceRuns(_JobOnRuns):
     closes = True
 
     def __init__(
-        self, pairs: Source, heads: Marks, op: Operator, init: Any, value: ValueType, outs: Sink, count_out: Any
+        self, pairs: Input, heads: Marks, op: Operator, init: Any, value: ValueType, outs: Output, count_out: Any
     ) -> None:
         super().__init__(pairs, heads, Restarting(op, counts=True), value, init)
         self.keys_out, self.values_out = outs

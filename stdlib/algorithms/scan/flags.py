@@ -8,11 +8,11 @@ from shoal.dsl.intrinsics import assume
 from shoal.stdlib.collectives.tile_load import read_run
 from shoal.stdlib.core.element_ops import apply
 from shoal.stdlib.core.operator_traits import Function, Operator
-from shoal.stdlib.core.views import Source
+from shoal.stdlib.core.views import Input
 
 
 class Marks:
-    reads: tuple[Source, ...] = ()  # in runs, besides the items
+    reads: tuple[Input, ...] = ()  # in runs, besides the items
 
     def of(self, first: int, items: tuple[Any, ...]) -> tuple[bool, ...]:
         return (False,) * len(items)
@@ -31,7 +31,7 @@ class Chosen(Marks):
 class Masked(Marks):
     """Wherever a mask is nonzero."""
 
-    def __init__(self, mask: Source) -> None:
+    def __init__(self, mask: Input) -> None:
         self.reads = (mask,)
 
     def of(self, first: int, items: tuple[Any, ...]) -> tuple[bool, ...]:
@@ -41,7 +41,7 @@ class Masked(Marks):
 class Heads(Marks):
     """The first of each run of equal keys. `held` says if items are each a "key", or a "pair" that starts with one."""
 
-    def __init__(self, keys: Source, equal: Operator, held: str = "") -> None:
+    def __init__(self, keys: Input, equal: Operator, held: str = "") -> None:
         self.reads, self.equal, self.held = (keys,), equal, held
 
     def of(self, first: int, items: tuple[Any, ...]) -> tuple[bool, ...]:

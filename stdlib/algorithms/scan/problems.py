@@ -20,9 +20,9 @@ from shoal.stdlib.collectives.span_reduce import Fold
 from shoal.stdlib.collectives.tile_load import read_run
 from shoal.stdlib.core.element_ops import capacity, combine, fold_tree, put, put_run
 from shoal.stdlib.core.named_operators import add
-from shoal.stdlib.core.operands import Sink, columns_of
+from shoal.stdlib.core.operands import Output, columns_of
 from shoal.stdlib.core.operator_traits import Operator, commutes
-from shoal.stdlib.core.views import Source, element_of
+from shoal.stdlib.core.views import Input, element_of
 
 _NO_MARKS = Marks()
 _ZERO = np.int32(0)
@@ -33,7 +33,7 @@ class Job(Fold):
     closes = False  # it wants the total of everything
 
     def __init__(
-        self, source: Source, marks: Marks, op: Operator, dtype: ValueType, seed: Any = None, in_runs: Sink = ()
+        self, source: Input, marks: Marks, op: Operator, dtype: ValueType, seed: Any = None, in_runs: Output = ()
     ) -> None:
         """`seed` comes before all values. `in_runs` is what it writes at the places from which it reads."""
         super().__init__(source, op, dtype, commutes(op, dtype))
@@ -78,7 +78,7 @@ class Job(Fold):
 
 
 class Scan(Job):
-    def __init__(self, source: Source, out: Sink, op: Operator, init: Any, exclusive: bool) -> None:
+    def __init__(self, source: Input, out: Output, op: Operator, init: Any, exclusive: bool) -> None:
         super().__init__(source, _NO_MARKS, op, element_of(source), init, out)
         self.exclusive = exclusive
 
@@ -86,7 +86,7 @@ class Scan(Job):
         put_run(self.in_runs, first, totals[:-1] if self.exclusive else totals[1:])
 
 
-def has_room(out: Sink, source: Source) -> bool:
+def has_room(out: Output, source: Input) -> bool:
     """On the host: whether any selection fits. Its kernel then has no error for a read-back to look for."""
     return all(column.shape[0] >= source.shape[0] for column in columns_of(out))
 
@@ -102,7 +102,7 @@ class Select(Job):
 
     counts = closes = True
 
-    def __init__(self, source: Source, marks: Marks, out: Sink, count_out: Any, rest: Sink = None) -> None:
+    def __init__(self, source: Input, marks: Marks, out: Output, count_out: Any, rest: Output = None) -> None:
         super().__init__(source, marks, add, I32, _ZERO)
         self.out, self.count_out, self.rest = out, count_out, rest
         self.has_room = has_room(out if rest is None else (out, rest), source)

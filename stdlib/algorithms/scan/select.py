@@ -20,11 +20,11 @@ from shoal.stdlib.algorithms.scan.problems import Job, Select
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.core.callable_checks import checked_predicate
 from shoal.stdlib.core.element_ops import put
-from shoal.stdlib.core.operands import Call, Sink, columns_of, each, flat_sink, single_value
+from shoal.stdlib.core.operands import LibraryCall, Output, columns_of, each, flat_sink, single_value
 from shoal.stdlib.core.operator_traits import Function
 from shoal.stdlib.core.packing import column_types
 from shoal.stdlib.core.shapes import require_same_length, require_same_shape
-from shoal.stdlib.core.views import Constant, Positions, Source, element_of, flattened
+from shoal.stdlib.core.views import Constant, Input, Positions, element_of, flattened
 
 _WORTH_SHRINKING = 1 << 16  # elements of unused room
 
@@ -44,7 +44,7 @@ def remove_if(x: Any, pred: Function, *, out: Any = None, count_out: Any = None)
 @library_call
 def copy_where(x: Any, mask: Any, *, out: Any = None, count_out: Any = None) -> Any:
     """The elements at which `mask` is nonzero, or the rows if `mask` has one axis and `x` has more."""
-    call = Call({"x": x, "mask": mask}, (out, count_out))
+    call = LibraryCall({"x": x, "mask": mask}, (out, count_out))
     source, flags = call.sources
     if len(flags.shape) == 1:
         require_same_length(source, flags, "x", "mask")
@@ -57,7 +57,7 @@ def copy_where(x: Any, mask: Any, *, out: Any = None, count_out: Any = None) -> 
 @library_call
 def partition_if(x: Any, pred: Function, *, out: Any = None, count_out: Any = None) -> tuple[Any, Any]:
     """The elements that satisfy `pred`, and the others. `count_out` gets the number of the first."""
-    call = Call({"x": x}, (out, count_out), (pred,))
+    call = LibraryCall({"x": x}, (out, count_out), (pred,))
     source = flattened(call.sources[0])
     element, n = element_of(source), source.shape[0]
     marks = Chosen(checked_predicate(pred, element, call.device))
@@ -71,11 +71,11 @@ def partition_if(x: Any, pred: Function, *, out: Any = None, count_out: Any = No
 @library_call
 def flatnonzero(a: Any, *, out: Any = None, count_out: Any = None) -> Any:
     """As `numpy.flatnonzero`, with `i32` indices."""
-    call = Call({"a": a}, (out, count_out))
+    call = LibraryCall({"a": a}, (out, count_out))
     return select(call, Positions((), (call.sources[0].size,), I32), _nonzero(call.sources[0], "a"), out, count_out)
 
 
-def select(call: Call, source: Source, marks: Marks, out: Any = None, count_out: Any = None) -> Any:
+def select(call: LibraryCall, source: Input, marks: Marks, out: Any = None, count_out: Any = None) -> Any:
     """The caller's result: the marked elements of `source`, or its marked rows."""
     selection = Selection(call, source.shape[0], out, count_out)
     sink = selection.sink(out, element_of(source), source.shape[1:])
@@ -89,14 +89,14 @@ def select(call: Call, source: Source, marks: Marks, out: Any = None, count_out:
 class Selection:
     """The outputs of a call that has up to `most` results."""
 
-    def __init__(self, call: Call, most: int, out: Any, count_out: Any) -> None:
+    def __init__(self, call: LibraryCall, most: int, out: Any, count_out: Any) -> None:
         if count_out is not None and out is None:
             raise ValueError("count_out needs out, since without it the result is cut to length and needs no count")
         self._call, self._most, self._out, self._waits = call, most, out, count_out is None
         self._count_sink = call.output(count_out, (1,) if count_out is None else (), I32, "count_out")
         self.counter: Array = flat_sink(self._count_sink)
 
-    def sink(self, out: Any, element: ValueType, row: tuple[int, ...] = (), name: str = "out") -> Sink:
+    def sink(self, out: Any, element: ValueType, row: tuple[int, ...] = (), name: str = "out") -> Output:
         if out is None:  # a result often fits in one array where the most that it could be would not
             row_bytes = math.prod(row) * max(column.size for column in column_types(element))
             room = min(self._most, self._call.device.limits.max_array_bytes // max(row_bytes, 1))
@@ -104,7 +104,7 @@ class Selection:
             room = (getattr(next(iter(columns_of(out)), None), "shape", ()) or (self._most,))[0]
         return self._call.output(out, (room, *row), element, name, partly=True)
 
-    def pair(self, first: ValueType, second: ValueType, row: tuple[int, ...] = ()) -> tuple[Sink, Sink]:
+    def pair(self, first: ValueType, second: ValueType, row: tuple[int, ...] = ()) -> tuple[Output, Output]:
         outs = (None, None) if self._out is None else self._out
         if not isinstance(outs, tuple) or len(outs) != 2 or (self._out is not None and any(o is None for o in outs)):
             raise TypeError("out must be a pair, since there are two results")
@@ -117,7 +117,7 @@ class Selection:
         else:
             assign(self.counter, Constant(np.int32(0), (1,), I32), self._call.device)
 
-    def move_rows(self, marks: Marks, *moves: tuple[Source, Sink]) -> None:
+    def move_rows(self, marks: Marks, *moves: tuple[Input, Output]) -> None:
         """Selects positions, and then copies the rows there from each source to its sink."""
         room = min(self._most, *[columns_of(sink)[0].shape[0] for _, sink in moves])
         positions = self._call.allocate((room,), I32)
@@ -133,7 +133,7 @@ class Selection:
         self._call.finish(self._count_sink)
         return None
 
-    def finish(self, sink: Sink, count: int | None) -> Any:
+    def finish(self, sink: Output, count: int | None) -> Any:
         """The caller's result, cut to `count` if that is known."""
         if self._out is not None:
             given = self._call.finish(sink)
@@ -154,13 +154,13 @@ def copy_rows(out: Any, source: Any, positions: Any, count: Any, row: int) -> No
 
 
 def _filter(x: Any, pred: Function, wanted: bool, out: Any, count_out: Any) -> Any:
-    call = Call({"x": x}, (out, count_out), (pred,))
+    call = LibraryCall({"x": x}, (out, count_out), (pred,))
     source = flattened(call.sources[0])
     marks = Chosen(checked_predicate(pred, element_of(source), call.device), wanted)
     return select(call, source, marks, out, count_out)
 
 
-def _nonzero(mask: Source, name: str) -> Marks:
+def _nonzero(mask: Input, name: str) -> Marks:
     if not isinstance(element_of(mask), Scalar):
         raise TypeError(f"{name} must hold scalars, not {element_of(mask)}")
     return Masked(flattened(mask))

@@ -17,11 +17,11 @@ from shoal.stdlib.algorithms.elementwise.creation import asarray, zeros
 from shoal.stdlib.algorithms.elementwise.python_numbers import comparable
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
 from shoal.stdlib.collectives.merge_path import first_failing
-from shoal.stdlib.core.operands import Call, as_source, flat_sink
+from shoal.stdlib.core.operands import LibraryCall, as_source, flat_sink
 from shoal.stdlib.core.operator_traits import Function, Operator, is_tuple
 from shoal.stdlib.core.ordering import Order, is_before, key_of
 from shoal.stdlib.core.shapes import require_integers, require_one_axis, require_same_length
-from shoal.stdlib.core.views import Source, Take, Zip, element_of, flattened
+from shoal.stdlib.core.views import Input, Take, Zip, element_of, flattened
 
 
 class _BySorter(Take):
@@ -84,7 +84,7 @@ def is_sorted(
     x: Any, *, key: Function | None = None, less: Operator | None = None, descending: bool = False, out: Any = None
 ) -> Any:
     """Whether `sort` would leave `x` as it is."""
-    call, order = Call({"x": x}, out, (key, less)), make_order(key, less, descending)
+    call, order = LibraryCall({"x": x}, out, (key, less)), make_order(key, less, descending)
     source = call.sources[0]
     n = require_one_axis(source, "x")
     checked_order(call, element_of(source), "x", order)
@@ -124,7 +124,7 @@ def _search(inputs: dict[str, Any], is_upper: bool, order: Order, out: Any) -> A
     values, is_python = inputs[values_name], _is_python(inputs[values_name])
     if not is_python:
         inputs[table_name], inputs[values_name] = comparable(inputs[table_name], values)
-    call = Call(inputs | {values_name: 0} if is_python else inputs, out, (order.key, order.less))
+    call = LibraryCall(inputs | {values_name: 0} if is_python else inputs, out, (order.key, order.less))
     table, needles, *sorter = call.sources
     require_one_axis(table, table_name)
     if sorter:
@@ -160,7 +160,7 @@ def _is_python(values: Any) -> bool:
     return type(values) in (int, float, bool)
 
 
-def _upload(call: Call, values: Any, like: ValueType, name: str) -> Source:
+def _upload(call: LibraryCall, values: Any, like: ValueType, name: str) -> Input:
     """Python's numbers, in a type that loses nothing which a comparison with `like` could tell."""
     if not isinstance(like, Scalar):
         if not is_tuple(like) or not isinstance(values, tuple) or len(values) != len(like.items):

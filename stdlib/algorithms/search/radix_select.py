@@ -22,7 +22,7 @@ from shoal.stdlib.algorithms.sort_common.policies import Selecting
 from shoal.stdlib.collectives.radix_digits import BINS
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.ordering import rank_of
-from shoal.stdlib.core.views import Source, element_of
+from shoal.stdlib.core.views import Input, element_of
 
 # A row's state has how many elements are known to be among the best, and then the code of the k-th so far.
 _FOUND, _CODE = 0, 1
@@ -123,7 +123,7 @@ def _collect(
     _visit_codes(keys, length, flip, take, policy)
 
 
-def select_best(device: Device, keys: Source, length: int, k: int, largest: bool, policy: Selecting) -> Array:
+def select_best(device: Device, keys: Input, length: int, k: int, largest: bool, policy: Selecting) -> Array:
     """The positions in `keys` of the `k` best of each row, in no order. The keys must be stored, not computed."""
     rows = len(keys) // length
     digits = [min(4, scalar.size) for scalar, _ in leaves(element_of(keys)) for _ in range(ceil_div(scalar.size, 4))]

@@ -23,11 +23,11 @@ from shoal.stdlib.algorithms.sort_common.columns import (
 )
 from shoal.stdlib.algorithms.sort_common.policies import TOP_K
 from shoal.stdlib.algorithms.transform.kernels import assign
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order
 from shoal.stdlib.core.shapes import checked_length
-from shoal.stdlib.core.views import Map, Source, Take, View, element_of
+from shoal.stdlib.core.views import Input, Map, Take, View, element_of
 
 _SORTED_SHARE = 8  # taking more than one element in this many, it is quicker to sort them all
 
@@ -37,7 +37,7 @@ class _Leading(View):
 
     _is_aligned_with_sources = False
 
-    def __init__(self, source: Source, length: int, k: int) -> None:
+    def __init__(self, source: Input, length: int, k: int) -> None:
         super().__init__((source,), (len(source) // length * k,), element_of(source))
         self._length, self._k = np.int32(length), np.int32(k)
 
@@ -61,7 +61,7 @@ def top_k(
 
     `descending` is another name for `largest`. `out` is a pair.
     """
-    call = Call({"x": x}, out, (key, less))
+    call = LibraryCall({"x": x}, out, (key, less))
     order = make_order(key, less, bool(largest) if descending is None else descending)
     source, axis = along(call.sources[0], axis)
     k, length, element = checked_length(k, "k"), source.shape[axis], element_of(source)
@@ -80,7 +80,7 @@ def top_k(
     return call.finish(sinks[0]), call.finish(sinks[1])
 
 
-def _best_positions(call: Call, rows: Source, order: Order, key_type: ValueType, length: int, k: int) -> Source:
+def _best_positions(call: LibraryCall, rows: Input, order: Order, key_type: ValueType, length: int, k: int) -> Input:
     device, policy = call.device, TOP_K.pick(call.device._target)
     if order.less is not None or length < max(policy.shortest, _SORTED_SHARE * k):
         ranking = empty(len(rows), I32, device=device)

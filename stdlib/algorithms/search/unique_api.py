@@ -20,11 +20,11 @@ from shoal.stdlib.algorithms.scan.select import flatnonzero
 from shoal.stdlib.algorithms.sort.dispatch import Arrangement
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
 from shoal.stdlib.algorithms.sort_common.columns import gather_into, positions, stored
-from shoal.stdlib.core.operands import Call, each, reading
+from shoal.stdlib.core.operands import LibraryCall, each, reading
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order, is_less, key_of
 from shoal.stdlib.core.shapes import checked_axis
-from shoal.stdlib.core.views import Flat, Source, element_of, flattened
+from shoal.stdlib.core.views import Flat, Input, element_of, flattened
 
 
 def _has_nan(value: Any) -> Any:
@@ -100,7 +100,7 @@ def unique(
     descending: bool = False,
 ) -> Any:
     """As `np.unique`, with `i32` indices and counts. It keeps the first of equal elements, and always sorts."""
-    call, order = Call({"ar": ar}, None, (key, less)), make_order(key, less, descending)
+    call, order = LibraryCall({"ar": ar}, None, (key, less)), make_order(key, less, descending)
     source, device = call.sources[0], call.device
     element = element_of(source)
     key_type = checked_order(call, element, "ar", order)
@@ -141,20 +141,20 @@ def unique(
     return finished if len(finished) > 1 else finished[0]
 
 
-def _taken(call: Call, source: Source, indices: Array) -> Any:
+def _taken(call: LibraryCall, source: Input, indices: Array) -> Any:
     sink = call.allocate((len(indices), *source.shape[1:]), element_of(source))
     gather_into(call, sink, source, indices)
     return sink
 
 
-def _rows_at(call: Call, flat: Source, shape: tuple[int, ...], axes: tuple[int, ...], indices: Any) -> Any:
+def _rows_at(call: LibraryCall, flat: Input, shape: tuple[int, ...], axes: tuple[int, ...], indices: Any) -> Any:
     """`flat` has the axes of `shape` in the order `axes`. The result has them back in their own."""
     moved = tuple(shape[axis] for axis in axes)
     rows = _taken(call, _reshaped(flat, moved), indices)
     return rows if axes[0] == 0 else each(lambda array: array.transpose(*map(int, np.argsort(axes))).copy(), rows)
 
 
-def _reshaped(source: Source, shape: tuple[int, ...]) -> Source:
+def _reshaped(source: Input, shape: tuple[int, ...]) -> Input:
     if isinstance(source, Array):
         return source.reshape(shape)
     return source._over(tuple(_reshaped(inner, shape) for inner in source._sources), shape)

@@ -16,7 +16,7 @@ from shoal.stdlib.algorithms.sort.dispatch import Arrangement
 from shoal.stdlib.algorithms.sort_common.checks import along, checked_order, make_order, pair_of
 from shoal.stdlib.algorithms.sort_common.columns import PlacesInRows, RowSink, positions, rows_along
 from shoal.stdlib.core.call_cache import repeatable
-from shoal.stdlib.core.operands import Call
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.shapes import require_integers, require_one_axis, require_same_length
 from shoal.stdlib.core.views import element_of
@@ -33,7 +33,7 @@ def sort(
     out: Any = None,
 ) -> Any:
     """The elements in order along `axis`. Equal ones keep their order, also when descending; NaN is the greatest."""
-    call, order = Call({"x": x}, out, (key, less)), make_order(key, less, descending)
+    call, order = LibraryCall({"x": x}, out, (key, less)), make_order(key, less, descending)
     source, axis = along(call.sources[0], axis)
     element = element_of(source)
     arrangement = Arrangement(call, order, checked_order(call, element, "x", order), source.shape[axis])
@@ -58,7 +58,7 @@ def argsort(
     out: Any = None,
 ) -> Any:
     """The `i32` indices along `axis` at which `sort` finds its results."""
-    call, order = Call({"x": x}, out, (key, less)), make_order(key, less, descending)
+    call, order = LibraryCall({"x": x}, out, (key, less)), make_order(key, less, descending)
     source, axis = along(call.sources[0], axis)
     length = source.shape[axis]
     arrangement = Arrangement(call, order, checked_order(call, element_of(source), "x", order), length)
@@ -82,7 +82,7 @@ def sort_by_key(
     out: Any = None,
 ) -> tuple[Any, Any]:
     """The keys in order, and the values, or rows of values, that go with them. `out` is a pair."""
-    call, order = Call({"keys": keys, "values": values}, out, (key, less)), make_order(key, less, descending)
+    call, order = LibraryCall({"keys": keys, "values": values}, out, (key, less)), make_order(key, less, descending)
     key_source, value_source = call.sources
     n = require_one_axis(key_source, "keys")
     require_same_length(key_source, value_source, "keys", "values")
@@ -107,7 +107,7 @@ def segmented_sort(
     out: Any = None,
 ) -> Any:
     """`x` with each `x[offsets[i]:offsets[i + 1]]` in order. Elements outside the segments stay where they are."""
-    call, order = Call({"x": x, "offsets": offsets}, out, (key, less)), make_order(key, less, descending)
+    call, order = LibraryCall({"x": x, "offsets": offsets}, out, (key, less)), make_order(key, less, descending)
     source, bounds = call.sources[0], require_integers(call.sources[1], "offsets")
     n, element = require_one_axis(source, "x"), element_of(source)
     if not require_one_axis(bounds, "offsets"):

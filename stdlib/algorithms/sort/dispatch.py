@@ -14,26 +14,26 @@ from shoal.stdlib.algorithms.radix_sort.dispatch import most_columns, radix_sort
 from shoal.stdlib.algorithms.sort_common.columns import can_bind, gather_into, positions, source_columns, stored
 from shoal.stdlib.algorithms.sort_common.policies import RADIX
 from shoal.stdlib.collectives.tile_load import registers_for
-from shoal.stdlib.core.operands import Call, Sink, columns_of
+from shoal.stdlib.core.operands import LibraryCall, Output, columns_of
 from shoal.stdlib.core.ordering import IndirectOrder, Order
-from shoal.stdlib.core.views import Map, Source, Take, Zip, element_of
+from shoal.stdlib.core.views import Input, Map, Take, Zip, element_of
 
-_MOST_KEY_WORDS = 8  # wider keys stay where they are, and their indices are sorted
-_MOST_VALUE_BYTES = 8  # wider values are cheaper to gather once than to move in every pass
-_MOST_ROW_BYTES = 16
+_MAX_KEY_WORDS = 8  # wider keys stay where they are, and their indices are sorted
+_MAX_VALUE_BYTES = 8  # wider values are cheaper to gather once than to move in every pass
+_MAX_ROW_BYTES = 16
 
 
 @dataclass(slots=True)
 class Arrangement:
     """One sort of each row of `length` keys, or else of each segment of `offsets`."""
 
-    call: Call
+    call: LibraryCall
     order: Order
     key_type: ValueType
     length: int
-    offsets: Source | None = None
+    offsets: Input | None = None
 
-    def run(self, keys: Source, keys_out: Sink, values: Source | None = None, values_out: Sink = None) -> None:
+    def run(self, keys: Input, keys_out: Output, values: Input | None = None, values_out: Output = None) -> None:
         """`keys_out` is None if only the values are wanted. A sink is either its source or apart from all sources."""
         order = self.order
         if order.key is not None:  # computed once, and the elements become values
@@ -58,18 +58,18 @@ class Arrangement:
         else:
             self._by_merging(keys, keys_out, values, values_out)
 
-    def _by_gathering(self, keys: Source, keys_out: Sink, moves: list[tuple[Source, Sink]]) -> None:
+    def _by_gathering(self, keys: Input, keys_out: Output, moves: list[tuple[Input, Output]]) -> None:
         indices = self._indices(keys)
         self.run(keys, keys_out, positions(keys.shape[0]), indices)
         for source, sink in moves:
             gather_into(self.call, sink, source, indices)
 
-    def _by_radix(self, keys: Source, keys_out: Sink, values: Source | None, values_out: Sink) -> None:
+    def _by_radix(self, keys: Input, keys_out: Output, values: Input | None, values_out: Output) -> None:
         call, n = self.call, keys.shape[0]
         key_columns = source_columns(call, keys)
         sources = key_columns if values is None else key_columns + source_columns(call, values)
         if len(sources) <= 2 or (
-            len(sources) <= most_columns(call.device) and sum(element_of(s).size for s in sources) <= _MOST_ROW_BYTES
+            len(sources) <= most_columns(call.device) and sum(element_of(s).size for s in sources) <= _MAX_ROW_BYTES
         ):
             targets = columns_of(call.allocate((n,), self.key_type) if keys_out is None else keys_out)
             self._sort_rows(sources, targets if values is None else targets + columns_of(values_out), len(key_columns))
@@ -82,7 +82,7 @@ class Arrangement:
             )
         self._gather(indices, keys, keys_out, values, values_out)
 
-    def _sort_rows(self, sources: list[Source], targets: list[Array], key_count: int) -> None:
+    def _sort_rows(self, sources: list[Input], targets: list[Array], key_count: int) -> None:
         if self.length == sources[0].shape[0]:
             radix_sort(sources, targets, key_count, self.order.descending)
             return
@@ -91,9 +91,9 @@ class Arrangement:
             row = slice(start, start + self.length)
             radix_sort([a[row] for a in arrays], [t[row] for t in targets], key_count, self.order.descending)
 
-    def _by_merging(self, keys: Source, keys_out: Sink, values: Source | None, values_out: Sink) -> None:
+    def _by_merging(self, keys: Input, keys_out: Output, values: Input | None, values_out: Output) -> None:
         call, n = self.call, keys.shape[0]
-        if registers_for(self.key_type) <= _MOST_KEY_WORDS:
+        if registers_for(self.key_type) <= _MAX_KEY_WORDS:
             sinks = (call.allocate((n,), self.key_type) if keys_out is None else keys_out, values_out)
             written = len(columns_of(sinks)) - (values is None)
             can_start = can_bind(call.device, (keys, values, self.offsets), self.order, written + 1)
@@ -104,21 +104,21 @@ class Arrangement:
         merge_sort(call, (positions(n), None), (indices, None), order, self.length, self.offsets)
         self._gather(indices, keys, keys_out, values, values_out)
 
-    def _indices(self, keys: Source) -> Array:
+    def _indices(self, keys: Input) -> Array:
         return empty(keys.shape, I32, device=self.call.device)
 
-    def _gather(self, indices: Array, keys: Source, keys_out: Sink, values: Source | None, values_out: Sink) -> None:
+    def _gather(self, indices: Array, keys: Input, keys_out: Output, values: Input | None, values_out: Output) -> None:
         if keys_out is not None:
             gather_into(self.call, keys_out, keys, indices)
         if values is not None:
             gather_into(self.call, values_out, values, indices)
 
 
-def _can_carry(values: Source, is_radix: bool) -> bool:
+def _can_carry(values: Input, is_radix: bool) -> bool:
     element = element_of(values)
     if len(values.shape) != 1:
         return False
     if isinstance(element, Scalar):
         return True
     has_only_scalars = type(values) is Zip and all(isinstance(item, Scalar) for item in element.items)
-    return element.size <= _MOST_VALUE_BYTES and (has_only_scalars or not is_radix)
+    return element.size <= _MAX_VALUE_BYTES and (has_only_scalars or not is_radix)

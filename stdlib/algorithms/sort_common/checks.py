@@ -9,14 +9,14 @@ import numpy as np
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import ValueType
 from shoal.stdlib.core.callable_checks import checked_relation, mapped_type
-from shoal.stdlib.core.operands import Call, Sink
+from shoal.stdlib.core.operands import LibraryCall, Output
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order, require_ordered
 from shoal.stdlib.core.shapes import checked_axis, checked_length, require_one_axis
-from shoal.stdlib.core.views import Source, converted, element_of, flattened
+from shoal.stdlib.core.views import Input, converted, element_of, flattened
 
 
-def checked_order(call: Call, element: ValueType, name: str, order: Order) -> ValueType:
+def checked_order(call: LibraryCall, element: ValueType, name: str, order: Order) -> ValueType:
     """The type of the keys that `order` gives these elements."""
     key = element if order.key is None else mapped_type(order.key, element, call.device, "key")
     if order.less is not None:
@@ -26,7 +26,7 @@ def checked_order(call: Call, element: ValueType, name: str, order: Order) -> Va
     return key
 
 
-def of_one_type(a: Source, b: Source, a_name: str, b_name: str) -> tuple[Source, Source]:
+def of_one_type(a: Input, b: Input, a_name: str, b_name: str) -> tuple[Input, Input]:
     """Scalars of one kind take the wider type, and an empty sequence, such as `[]`, takes the other's."""
     first, second = element_of(a), element_of(b)
     if first is second:
@@ -40,7 +40,7 @@ def of_one_type(a: Source, b: Source, a_name: str, b_name: str) -> tuple[Source,
     raise TypeError(f"{a_name} holds {first}, but {b_name} holds {second}: convert one with astype")
 
 
-def total_length(a: Source, b: Source, a_name: str, b_name: str) -> int:
+def total_length(a: Input, b: Input, a_name: str, b_name: str) -> int:
     total = require_one_axis(a, a_name) + require_one_axis(b, b_name)
     return checked_length(total, f"the length of {a_name} and {b_name} together")
 
@@ -51,12 +51,12 @@ def make_order(key: Function | None, less: Operator | None, descending: Any) -> 
     return Order(key, less, bool(descending))
 
 
-def along(source: Source, axis: int | None) -> tuple[Source, int]:
+def along(source: Input, axis: int | None) -> tuple[Input, int]:
     """The source and its axis, counted from the front. None flattens it."""
     return (flattened(source), 0) if axis is None else (source, checked_axis(axis, len(source.shape)))
 
 
-def pair_of(out: Any, meaning: str) -> tuple[Sink, Sink]:
+def pair_of(out: Any, meaning: str) -> tuple[Output, Output]:
     if out is None:
         return None, None
     if not isinstance(out, tuple) or len(out) != 2:

@@ -18,20 +18,20 @@ from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.captured_arrays import reachable_arrays
 from shoal.stdlib.core.element_ops import put
-from shoal.stdlib.core.operands import Call, Sink, arrays_in, columns_of, flat_sink, reading
+from shoal.stdlib.core.operands import LibraryCall, Output, arrays_in, columns_of, flat_sink, reading
 from shoal.stdlib.core.operator_traits import is_tuple
 from shoal.stdlib.core.ordering import Order
 from shoal.stdlib.core.shapes import around
-from shoal.stdlib.core.views import Positions, Source, Take, View, Zip, element_of, flattened
+from shoal.stdlib.core.views import Input, Positions, Take, View, Zip, element_of, flattened
 
 _STRIP = 8
-_MOST_CAPTURES = 16  # with this many bindings to spare, captured arrays are not worth looking for
+_MAX_CAPTURES = 16  # with this many bindings to spare, captured arrays are not worth looking for
 
 
 class PlacesInRows(View):
     """Positions in the flattened rows, as positions within a row."""
 
-    def __init__(self, source: Source, length: int) -> None:
+    def __init__(self, source: Input, length: int) -> None:
         super().__init__((source,), source.shape, I32)
         self._length = np.int32(length)
 
@@ -39,11 +39,11 @@ class PlacesInRows(View):
         return self._sources[0][index] % self._length
 
 
-def positions(n: int) -> Source:
+def positions(n: int) -> Input:
     return Positions((), (n,), I32)
 
 
-def stored(call: Call, source: Source) -> Source:
+def stored(call: LibraryCall, source: Input) -> Input:
     """The source with its views computed. Two kernels may compute a float differently, which a sort can't bear."""
     if isinstance(source, Array):
         return source
@@ -54,7 +54,7 @@ def stored(call: Call, source: Source) -> Source:
     return reading(sink)
 
 
-def source_columns(call: Call, source: Source) -> list[Source]:
+def source_columns(call: LibraryCall, source: Input) -> list[Input]:
     """A source for each array of the sink that would hold this one."""
     if not is_tuple(element_of(source)):
         return [source]
@@ -66,14 +66,14 @@ def source_columns(call: Call, source: Source) -> list[Source]:
 def can_bind(device: Device, operands: tuple[Any, ...], order: Order, others: int) -> bool:
     """Whether one kernel can have these sources and sinks, what they and the order capture, and some other buffers."""
     arrays, room = arrays_in(operands), device.limits.max_buffers - others
-    if room - len(arrays) >= _MOST_CAPTURES:
+    if room - len(arrays) >= _MAX_CAPTURES:
         return True
     functions = [function for view in operands if isinstance(view, View) for function in view._functions()]
     arrays += reachable_arrays([order.key, order.less, *functions]) or []
     return len({id(array._storage) for array in arrays}) <= room
 
 
-def gather_into(call: Call, sink: Sink, source: Source, indices: Source) -> None:
+def gather_into(call: LibraryCall, sink: Output, source: Input, indices: Input) -> None:
     """Takes elements or rows, a column at a time. The sink may be the source."""
     for target, column in zip(columns_of(sink), source_columns(call, source), strict=True):
         is_in_place = any(array._storage is target._storage for array in arrays_in(column))
@@ -93,11 +93,11 @@ def _transpose(sink: Any, source: Any, rows: i32, columns: i32) -> None:
         put(sink, base + column * rows + row, source[base + row * columns + column])
 
 
-def _transpose_into(sink: Sink, source: Source, outer: int, rows: int, columns: int) -> None:
+def _transpose_into(sink: Output, source: Input, outer: int, rows: int, columns: int) -> None:
     _transpose[outer * rows * ceil_div(columns, _STRIP)](flat_sink(sink), flattened(source), rows, columns)
 
 
-def rows_along(call: Call, source: Source, axis: int) -> Source:
+def rows_along(call: LibraryCall, source: Input, axis: int) -> Input:
     """The lines along an axis, one after the other."""
     outer, length, inner = around(source.shape, axis)
     if inner == 1 or length == 1:
@@ -110,7 +110,7 @@ def rows_along(call: Call, source: Source, axis: int) -> Source:
 class RowSink:
     """`rows` takes a result's lines along an axis, one after the other, and `deliver` puts them in their places."""
 
-    def __init__(self, call: Call, sink: Sink, axis: int) -> None:
+    def __init__(self, call: LibraryCall, sink: Output, axis: int) -> None:
         shape = columns_of(sink)[0].shape
         self._sink, (self._outer, self._length, self._inner) = sink, around(shape, axis)
         self._is_direct = self._inner == 1 or self._length == 1

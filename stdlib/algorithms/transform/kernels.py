@@ -11,8 +11,8 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.collectives.tile_load import ceil_div, read_run, widest_run
 from shoal.stdlib.core.element_ops import put, put_run
-from shoal.stdlib.core.operands import Sink, flat_sink
-from shoal.stdlib.core.views import Source, flattened
+from shoal.stdlib.core.operands import Output, flat_sink
+from shoal.stdlib.core.views import Input, flattened
 
 
 @kernel
@@ -25,7 +25,7 @@ def write_elements(out: Any, source: Any, run: Const[int]) -> None:
             put(out, i, source[i])
 
 
-def assign(sink: Sink, source: Source, device: Device) -> None:
+def assign(sink: Output, source: Input, device: Device) -> None:
     """Both have one size, and the sink is contiguous or has one axis. It may be the very array that is read."""
     sink, source = flat_sink(sink), flattened(source)
     # A CPU driver vectorises across threads, as long as they don't branch.

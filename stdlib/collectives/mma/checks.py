@@ -13,7 +13,7 @@ from shoal.dsl.target import Target
 from shoal.dsl.types import find_type, i32, value_type
 from shoal.stdlib.collectives.mma.layouts import BLOCK, Panel, Total, engine_for, panel_for, total_for
 
-_MOST_SUMS = 256  # for each thread
+_MAX_SUMS = 256  # for each thread
 _BYTE_DEPTH = 32
 
 
@@ -29,9 +29,9 @@ def accumulator(target: Target, threads: int, dtype: Any, shape: Any) -> Total:
     if (sums := find_type(dtype)) not in operands:
         raise CompileError(f"an accumulator holds f32 or i32, not {sums or dtype!r}")
     shape = _checked_shape(shape)
-    if shape[0] * shape[1] > _MOST_SUMS * threads:
+    if shape[0] * shape[1] > _MAX_SUMS * threads:
         raise CompileError(
-            f"an accumulator of shape {shape} needs more than {_MOST_SUMS} sums in each of {threads} threads",
+            f"an accumulator of shape {shape} needs more than {_MAX_SUMS} sums in each of {threads} threads",
             hint="use a smaller tile or a larger group_size",
         )
     return total_for(engine_for(target, operands[sums], threads), shape, threads)

@@ -66,7 +66,7 @@ def test_a_library_call_is_held_against_numpy(plain_device):
 def test_a_planted_fault_in_one_backend_is_caught(monkeypatch, plain_device):
     """The fault is in what reaches the driver, below everything that the backends share."""
     faulty = simulator() if plain_device.backend == "sim" else plain_device
-    driver = faulty._engine.driver
+    driver = faulty._context.driver
     compile_soundly = driver.compile
 
     def compile_with_a_fault(shader, cache):
@@ -89,7 +89,7 @@ def test_a_planted_fault_in_one_backend_is_caught(monkeypatch, plain_device):
 
 def test_devices_that_fail_are_rows_and_the_rest_still_run():
     broken = simulator()
-    broken._engine.driver.compile = lambda *_: 1 / 0
+    broken._context.driver.compile = lambda *_: 1 / 0
     doubles = np.arange(4.0)
     report = compare(
         lambda x: shoal.asarray(x) * 2, doubles, devices=[broken, "cuda", *SIMS], reference=lambda x: 2 * x

@@ -14,7 +14,7 @@ from support.drivers import missing
 import shoal
 
 REFERENCE = json.loads(Path(__file__).with_name("embed_reference.json").read_text())
-LEAST_COSINE = {"f32": 0.9999, "int8": 0.99}
+MIN_COSINE = {"f32": 0.9999, "int8": 0.99}
 SENTENCES = ["Knead the dough and let it rise.", "<img src=x onerror=alert(1)> Trains leave hourly."]
 _READY = "!document.getElementById('controls').disabled"
 _ROWS = "[...document.getElementById('results').rows].slice(1).map(row => [...row.cells].map(c => c.textContent))"
@@ -58,11 +58,11 @@ def page(model, site, sentences):
     return opened
 
 
-@pytest.mark.parametrize("precision", LEAST_COSINE)
+@pytest.mark.parametrize("precision", MIN_COSINE)
 def test_vectors_in_python(embedder, precision):
     vectors = embedder(precision).embed(REFERENCE["sentences"])
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, rtol=1e-5)
-    assert (vectors * REFERENCE["vectors"]).sum(axis=1).min() >= LEAST_COSINE[precision]
+    assert (vectors * REFERENCE["vectors"]).sum(axis=1).min() >= MIN_COSINE[precision]
 
 
 def test_searching_in_python(model, sentences, capsys):
@@ -98,11 +98,11 @@ def test_the_page_searches_and_benchmarks(page):
     page.wait_for_function(_READY, polling=100)
     rows = page.evaluate(_ROWS)
     assert [row[0] for row in rows] == ["Shoal f32", "Shoal int8"]
-    for (_, median, _, cosine), least in zip(rows, LEAST_COSINE.values(), strict=True):
+    for (_, median, _, cosine), least in zip(rows, MIN_COSINE.values(), strict=True):
         assert float(median) > 0 and float(cosine) >= least
 
 
-@pytest.mark.parametrize("precision", LEAST_COSINE)
+@pytest.mark.parametrize("precision", MIN_COSINE)
 def test_vectors_in_chromium(page, precision):
     script = """async ([precision, sentences]) => {
         const [{loadShoal}, {Tokenizer}] = [await import("./engines.js"), await import("./tokenizer.js")];
@@ -112,7 +112,7 @@ def test_vectors_in_chromium(page, precision):
     }"""
     vectors = np.array(page.evaluate(script, [precision, REFERENCE["sentences"][:3]]))
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, rtol=1e-5)
-    assert (vectors * REFERENCE["vectors"][:3]).sum(axis=1).min() >= LEAST_COSINE[precision]
+    assert (vectors * REFERENCE["vectors"][:3]).sum(axis=1).min() >= MIN_COSINE[precision]
 
 
 def test_the_pages_tokenizer_agrees_with_the_models(page, embedder):

@@ -53,8 +53,8 @@ def unrolled(steps):
 
 @pytest.fixture(autouse=True)
 def _low_thresholds(monkeypatch):
-    monkeypatch.setattr(loop_rerolling, "_MOST_QUICK_ACCESSES", 0)
-    monkeypatch.setattr(loop_rerolling, "_MOST_UNLISTED_ACCESSES", 30)
+    monkeypatch.setattr(loop_rerolling, "_MAX_QUICK_ACCESSES", 0)
+    monkeypatch.setattr(loop_rerolling, "_MAX_UNLISTED_ACCESSES", 30)
 
 
 @pytest.mark.parametrize("step", STEPS[:6])

@@ -12,8 +12,8 @@ import shoal
 
 def refusing(device, times):
     """Makes the driver refuse its next shaders."""
-    engine, refusals = device._engine, [shoal.DeviceError(f"refusal {number}") for number in range(times)]
-    return mock.patch.object(engine, "program", wraps=engine.program, side_effect=[*refusals, *[mock.DEFAULT] * 99])
+    context, refusals = device._context, [shoal.DeviceError(f"refusal {number}") for number in range(times)]
+    return mock.patch.object(context, "program", wraps=context.program, side_effect=[*refusals, *[mock.DEFAULT] * 99])
 
 
 def test_a_refused_shader_runs_in_the_plain_form(shoal_device, caplog):

@@ -40,7 +40,7 @@ def test_a_reused_buffer_counts_as_uninitialised():
 
 def test_idle_memory_is_bounded():
     with simulator(sanitize=False) as device:
-        pool = device._engine.pool
+        pool = device._context.pool
         for megabytes in range(20, 36):
             shoal.empty(megabytes << 20, u8)
         many = [shoal.empty(1) for _ in range(3000)]
@@ -54,7 +54,7 @@ def test_idle_memory_is_bounded():
 
 def test_running_out_of_memory_frees_the_pool_and_tries_again(monkeypatch):
     with simulator() as device:
-        driver, held = device._engine.driver, {}
+        driver, held = device._context.driver, {}
         allocate = driver.allocate
 
         def limited(size):
@@ -77,7 +77,7 @@ def test_running_out_of_memory_frees_the_pool_and_tries_again(monkeypatch):
 
 
 def test_too_large_an_array_is_refused_before_allocating(shoal_device):
-    most, used = shoal_device.limits.max_array_bytes, shoal_device._engine.pool.used_bytes
+    most, used = shoal_device.limits.max_array_bytes, shoal_device._context.pool.used_bytes
     with pytest.raises(MemoryError):
         shoal.empty(most // 128 + 1, shoal.mat(4, 4, shoal.f64))
     with pytest.raises(MemoryError):
@@ -85,7 +85,7 @@ def test_too_large_an_array_is_refused_before_allocating(shoal_device):
     for shape in (2**31, (2**16, 2**16), (0, 2**31)):
         with pytest.raises(ValueError, match="2,147,483,647 elements"):
             shoal.empty(shape, u8)
-    assert shoal_device._engine.pool.used_bytes <= used
+    assert shoal_device._context.pool.used_bytes <= used
 
 
 def test_the_largest_array_gets_no_larger_buffer():
@@ -97,7 +97,7 @@ def test_a_launch_works_after_the_driver_runs_out_of_memory(plain_device):
     if plain_device.backend == "sim":
         pytest.skip("its memory is NumPy's")
     with pytest.raises(MemoryError):
-        plain_device._engine.allocate(plain_device, 1 << 46)
+        plain_device._context.allocate(plain_device, 1 << 46)
     x = shoal.zeros(3, i32)
     bump[3](x)
     assert x.tolist() == [1, 1, 1]
@@ -137,7 +137,7 @@ def test_launches_and_allocations_leave_memory_flat(plain_device):
             bump[1 + k % 3](shoal.zeros(3 + k % 50, i32))
         plain_device.synchronize()
         gc.collect()
-        pool = plain_device._engine.pool
+        pool = plain_device._context.pool
         return tracemalloc.get_traced_memory()[0], pool.used_bytes + pool.idle_bytes
 
     work(150)

@@ -225,7 +225,7 @@ def test_the_same_source_is_one_program(plain_device, monkeypatch):
     if plain_device.backend == "sim":
         pytest.skip("it runs no source")
     bump[2](shoal.zeros(2, i32))
-    monkeypatch.setattr(plain_device._engine.driver, "compile", None)
+    monkeypatch.setattr(plain_device._context.driver, "compile", None)
     x = np.zeros(2, np.int32)
     bump[2](x)
     assert x.tolist() == [1, 1]
@@ -291,7 +291,7 @@ def test_an_error_is_raised_once_at_the_next_read_back(shoal_device, size):
 
 
 def test_reports_are_read_only_if_something_could_have_reported(sim_device, monkeypatch):
-    x, driver, reads = shoal.zeros(4, i32), sim_device._engine.driver, []
+    x, driver, reads = shoal.zeros(4, i32), sim_device._context.driver, []
     read_all = driver.read_all
     monkeypatch.setattr(driver, "read_all", lambda *args: reads.append(read_all(*args)))
     bump.options(checked=False)[4](x)

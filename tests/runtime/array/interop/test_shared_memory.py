@@ -11,7 +11,7 @@ import shoal
 
 
 def shares(device):
-    return device.backend == "sim" or (device.backend == "opencl" and device._engine.driver.sharing is not None)
+    return device.backend == "sim" or (device.backend == "opencl" and device._context.driver.sharing is not None)
 
 
 @pytest.fixture

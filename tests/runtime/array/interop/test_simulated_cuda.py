@@ -74,7 +74,7 @@ def context(monkeypatch):
 @pytest.fixture
 def gpu(context):
     with simulator() as device:
-        device._engine.driver.sharing = Sharing(device._engine.driver)
+        device._context.driver.sharing = Sharing(device._context.driver)
         yield device
 
 
@@ -166,7 +166,7 @@ def test_only_exported_arrays_are_in_the_slower_memory(gpu):
     exported(shoal.ones(100))
     gpu.synchronize()
     for array in (shoal.empty(100), shoal.asarray(CudaTensor(floats(100)))):
-        assert array._storage.buffer not in gpu._engine.driver.sharing.buffers
+        assert array._storage.buffer not in gpu._context.driver.sharing.buffers
 
 
 def test_views_and_recordings_follow_an_array_that_moves(gpu):
