@@ -38,7 +38,7 @@ def target() -> Target:
 
 
 compiles(target)(lambda context: Static(context.target))
-compiles(Target.has)(lambda context, own, name: Static(own.peek.has(compile_time(name, "a feature"))))
+compiles(Target.has)(lambda context, own, name: Static(own.unguarded.has(compile_time(name, "a feature"))))
 
 
 def static(function: Callable[..., _T], *args: Any, **named: Any) -> _T:

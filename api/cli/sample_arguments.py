@@ -14,7 +14,7 @@ import numpy as np
 
 from shoal.cli.command_result import UsageError
 from shoal.dsl import types, vectors
-from shoal.dsl.front.annotations import Wanted, read_annotations
+from shoal.dsl.front.annotations import Annotation, read_annotations
 from shoal.dsl.front.guard_trace import Static, Trace
 from shoal.dsl.front.source import register_source
 from shoal.dsl.scalars import SCALARS
@@ -91,7 +91,7 @@ class Arguments:
         return args, named
 
 
-def _annotations(function: Any) -> dict[str, Wanted]:
+def _annotations(function: Any) -> dict[str, Annotation]:
     return read_annotations(Trace(None, None), Static(function), False) if isinstance(function, FunctionType) else {}
 
 
@@ -115,7 +115,7 @@ def _one(of: ValueType) -> Any:
     return host_value(of, (scalar.dtype.type(1) for scalar, _ in leaves(of)))
 
 
-def _from_annotation(parameter: inspect.Parameter, wanted: Wanted | None) -> Any:
+def _from_annotation(parameter: inspect.Parameter, wanted: Annotation | None) -> Any:
     name = parameter.name
     if parameter.default is not parameter.empty:
         return parameter.default

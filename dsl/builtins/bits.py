@@ -12,7 +12,7 @@ from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert_number, typed
 from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.memory import from_words, to_words
-from shoal.dsl.front.operators import arithmetic_type, by_component, float_type
+from shoal.dsl.front.operators import arithmetic_type, componentwise, float_type
 from shoal.dsl.front.values import Value, assemble, describe, is_atom, is_weak, named_type, scalars, type_of
 from shoal.dsl.ir.nodes import Atom, Const
 from shoal.dsl.scalars import BOOL, I32, U32, Scalar, scalar_of
@@ -32,8 +32,8 @@ def _bitcast(context: Context, v: Value, dtype: Value) -> Value:
     builder, to = context.builder, named_type(dtype)
     if to is None:
         raise CompileError(f"bitcast takes a type second, not {describe(dtype)}")
-    if is_weak(v) and isinstance(to, Scalar) and to is not BOOL and (isinstance(v.peek, int) or to.bits > 8):
-        kind = "f" if isinstance(v.peek, float) else "i" if v.value < 0 else "u"
+    if is_weak(v) and isinstance(to, Scalar) and to is not BOOL and (isinstance(v.unguarded, int) or to.bits > 8):
+        kind = "f" if isinstance(v.unguarded, float) else "i" if v.value < 0 else "u"
         v = convert_number(context, v, scalar_of(kind, to.bits))
     of, atoms = type_of(v), scalars(typed(context, v))
     if of.size != to.size:
@@ -76,7 +76,7 @@ def fused(context: Context, a: Value, b: Value, c: Value) -> Value:
             return weak.compute(context, of, values, lambda x, y, z: builder.op("add", builder.op("mul", x, y), z))
         return weak.apply(context, "fma", float_type(context, values), *values)
 
-    return by_component(context, scalar, a, b, c)
+    return componentwise(context, scalar, a, b, c)
 
 
 def on_integers(context: Context, name: str, *args: Value) -> Value:
@@ -85,7 +85,7 @@ def on_integers(context: Context, name: str, *args: Value) -> Value:
             raise CompileError(f"{name} needs integers, not {of}", hint="use bitcast")
         return context.builder.op(name, *[convert_number(context, value, of) for value in values])
 
-    return by_component(context, scalar, *args)
+    return componentwise(context, scalar, *args)
 
 
 def popcount(v: int) -> int:

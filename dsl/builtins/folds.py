@@ -15,17 +15,17 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.attributes import attribute
 from shoal.dsl.front.comparisons import compare
 from shoal.dsl.front.context import Context
+from shoal.dsl.front.control_flow import masked
 from shoal.dsl.front.conversions import truth
-from shoal.dsl.front.flow import or_zero
 from shoal.dsl.front.guard_trace import Static
-from shoal.dsl.front.iteration import as_counted, has_run_time_length, items_of
+from shoal.dsl.front.iteration import as_dynamic_sequence, has_run_time_length, items_of
 from shoal.dsl.front.joins import select
 from shoal.dsl.front.messages import report
-from shoal.dsl.front.operators import binary, by_component
+from shoal.dsl.front.operators import binary, componentwise
 from shoal.dsl.front.values import (
     NONE,
     Composite,
-    Text,
+    FormatString,
     Value,
     compile_time_int,
     describe,
@@ -68,7 +68,7 @@ def _winner(items: Any, choose: Any, key: Any) -> Any:
 
 
 def _in_a_loop(context: Context, loop: Any, items: Value, *args: Value) -> Value:
-    return context.call(Static(loop), as_counted(context, items), *args)
+    return context.call(Static(loop), as_dynamic_sequence(context, items), *args)
 
 
 def _elements(context: Context, value: Value) -> Sequence[Value]:
@@ -77,7 +77,7 @@ def _elements(context: Context, value: Value) -> Sequence[Value]:
 
 def _widened(context: Context, value: Value) -> Value:
     if is_shaped(value):
-        return by_component(context, partial(_widened, context), value)
+        return componentwise(context, partial(_widened, context), value)
     if is_atom(value) and value.type.bits < 32 and value.type is not BOOL:
         return context.builder.cast(value, F32 if value.type.is_float else I32)
     return value
@@ -111,10 +111,10 @@ compiles(all)(lambda context, items: _vote(context, "and", items))
 
 def _best(context: Context, name: str, args: Sequence[Value], key: Value) -> Value:
     if len(args) == 1 and has_run_time_length(args[0]):
-        counted, message = as_counted(context, args[0]), Text(f"{name} of an empty sequence", ())
+        counted, message = as_dynamic_sequence(context, args[0]), FormatString(f"{name} of an empty sequence", ())
         choose, has_any = Static(min if name == "min" else max), context.builder.with_number("gt", counted.length, 0)
         report(context, has_any, "value", message)
-        return or_zero(context, has_any, lambda: _in_a_loop(context, _winner, counted, choose, key))
+        return masked(context, has_any, lambda: _in_a_loop(context, _winner, counted, choose, key))
     items = (_elements if is_none(key) else items_of)(context, args[0]) if len(args) == 1 else args
     if not items:
         raise CompileError(f"{name} needs at least one value")

@@ -20,8 +20,8 @@ from shoal.dsl.front.conversions import common_type, truth
 from shoal.dsl.front.expressions import negation
 from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.joins import select
-from shoal.dsl.front.operators import binary, by_component, float_type, unary
-from shoal.dsl.front.sizes import MAX_CONSTANT_BITS
+from shoal.dsl.front.operators import binary, componentwise, float_type, unary
+from shoal.dsl.front.size_limits import MAX_CONSTANT_BITS
 from shoal.dsl.front.values import (
     NONE,
     Composite,
@@ -57,7 +57,7 @@ def _declare(hosts: list[Any], arity: int | None, scalar: Compile) -> None:
                 raise CompileError(f"in a kernel, {host.__name__} takes {arity or 'some'} argument{'s' * (arity != 1)}")
             if all(map(is_weak, args)):
                 return context.trace.derive(on_host, *args)
-            return by_component(context, lambda *values: scalar(context, *values), *args)
+            return componentwise(context, lambda *values: scalar(context, *values), *args)
 
         compiles(host)(lambda context, *args, compile=compile: compile(context, *args))
 
@@ -74,7 +74,7 @@ def _in_kernel_language(function: Any) -> Compile:
 
 
 def _as_float(context: Context, value: Value) -> Value:
-    return weak.hold(context, value, float_type(context, [value]))
+    return weak.materialize(context, value, float_type(context, [value]))
 
 
 for _name in (*_ALGEBRAIC, *_CIRCULAR, *[f"{name}h" for name in _CIRCULAR]):
@@ -121,7 +121,7 @@ def _classified(name: str) -> Compile:
     def scalar(context: Context, x: Value) -> Value:
         if not common_type(context, [x]).is_float:
             return Const(BOOL, name == "isfinite")
-        return weak.test(context, [x], lambda atom: context.builder.op(name, atom))
+        return weak.predicate(context, [x], lambda atom: context.builder.op(name, atom))
 
     return scalar
 
@@ -163,7 +163,7 @@ def _round(context: Context, x: Value, digits: Value, to_integer: bool) -> Value
         scale = Static(10.0 ** abs(places))
         return binary(context, back, _rounded("rint", False)(context, binary(context, there, value, scale)), scale)
 
-    return by_component(context, scalar, x)
+    return componentwise(context, scalar, x)
 
 
 compiles(round)(lambda context, number, ndigits=NONE: _round(context, number, ndigits, is_none(ndigits)))
@@ -180,7 +180,7 @@ def extreme(context: Context, name: str, a: Value, b: Value) -> Value:
         operation = {"min": "and", "max": "or"}[name] if of is BOOL else name
         return weak.apply(context, operation, of, a, b)
     if is_shaped(a) or is_shaped(b):
-        return by_component(context, lambda x, y: extreme(context, name, x, y), a, b)
+        return componentwise(context, lambda x, y: extreme(context, name, x, y), a, b)
     return select(context, truth(context, compare(context, "lt" if name == "min" else "gt", b, a)), b, a)
 
 
@@ -198,7 +198,7 @@ def _clip(context: Context, a: Value, min: Value = NONE, max: Value = NONE) -> V
 def _where(context: Context, condition: Value, x: Value, y: Value) -> Value:
     if isinstance(x, Composite | tuple) and not is_shaped(x):
         return select(context, truth(context, condition), x, y)
-    return by_component(context, lambda c, a, b: select(context, truth(context, c), a, b), condition, x, y)
+    return componentwise(context, lambda c, a, b: select(context, truth(context, c), a, b), condition, x, y)
 
 
 def _signbit(context: Context, x: Value) -> Value:
@@ -273,7 +273,7 @@ def _operator(function: Compile, name: str, *hosts: Any) -> None:
 
 
 def _logical(context: Context, name: str, a: Value, b: Value) -> Value:
-    return by_component(context, lambda x, y: context.builder.op(name, truth(context, x), truth(context, y)), a, b)
+    return componentwise(context, lambda x, y: context.builder.op(name, truth(context, x), truth(context, y)), a, b)
 
 
 _operator(binary, "add", operator.add, np.add)
@@ -299,6 +299,6 @@ _operator(unary, "neg", operator.neg, np.negative)
 _operator(unary, "pos", operator.pos, np.positive)
 _operator(unary, "abs", operator.abs, np.absolute, abs)
 _operator(unary, "invert", operator.invert, operator.inv, np.invert)
-compiles(operator.not_, np.logical_not)(lambda context, a: by_component(context, lambda x: negation(context, x), a))
+compiles(operator.not_, np.logical_not)(lambda context, a: componentwise(context, lambda x: negation(context, x), a))
 compiles(operator.truth)(lambda context, a: truth(context, a))
 compiles(divmod, np.divmod)(lambda context, a, b: (binary(context, "floordiv", a, b), binary(context, "mod", a, b)))

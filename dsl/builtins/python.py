@@ -15,21 +15,21 @@ from shoal.dsl.front.context import MAX_UNROLL, Context
 from shoal.dsl.front.conversions import typed
 from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.indexing import size_of
-from shoal.dsl.front.iteration import as_counted, has_run_time_length, items_of, numbers
-from shoal.dsl.front.lvalues import contents, subscript
-from shoal.dsl.front.messages import as_text, joined, report
+from shoal.dsl.front.iteration import as_dynamic_sequence, has_run_time_length, items_of, unrolled_range
+from shoal.dsl.front.lvalues import rvalue, subscript
+from shoal.dsl.front.messages import as_text, join_text, report
 from shoal.dsl.front.operators import binary
 from shoal.dsl.front.values import (
     NONE,
     ArrayRef,
     Closure,
     Composite,
-    Counted,
-    Flat,
+    DynamicSequence,
+    FlatRef,
+    FormatString,
     LazyRef,
     Method,
     Range,
-    Text,
     Tile,
     Value,
     compile_time,
@@ -66,18 +66,18 @@ def unroll(*bounds: int) -> range:
 
 @compiles(unroll)
 def _unroll(context: Context, *bounds: Value) -> Value:
-    return numbers(_range(context, *bounds))
+    return unrolled_range(_range(context, *bounds))
 
 
 @compiles(len)
 def _len(context: Context, value: Value) -> Value:
     if isinstance(value, Tile):
         return Static(value.shape[0])
-    if isinstance(value, Flat):
+    if isinstance(value, FlatRef):
         return size_of(context, value.array)
     if has_run_time_length(value) or (isinstance(value, ArrayRef | LazyRef) and value.shape):
-        return as_counted(context, value).length
-    if isinstance(value, Static) and hasattr(value.peek, "__len__"):
+        return as_dynamic_sequence(context, value).length
+    if isinstance(value, Static) and hasattr(value.unguarded, "__len__"):
         return Static(context.trace.derive(len, value).value)
     if isinstance(value, tuple | Range) or is_shaped(value):
         return Static(len(items_of(context, value)))
@@ -92,11 +92,16 @@ def _tuple(context: Context, items: Value = ()) -> Value:
 @compiles(zip)
 def _zip(context: Context, *sequences: Value, strict: Value = NONE) -> Value:
     if any(map(has_run_time_length, sequences)):
-        counted = [as_counted(context, sequence) for sequence in sequences]
+        counted = [as_dynamic_sequence(context, sequence) for sequence in sequences]
         length = reduce(partial(context.builder.op, "min"), [each.length for each in counted])
         for each in counted if compile_time(strict, "strict") else ():
-            report(context, context.builder.op("eq", each.length, length), "value", Text("zip's lengths differ", ()))
-        return Counted(length, lambda position: tuple(each.item(position) for each in counted))
+            report(
+                context,
+                context.builder.op("eq", each.length, length),
+                "value",
+                FormatString("zip's lengths differ", ()),
+            )
+        return DynamicSequence(length, lambda position: tuple(each.item(position) for each in counted))
     columns = [items_of(context, sequence) for sequence in sequences]
     if compile_time(strict, "strict") and len(set(map(len, columns))) > 1:
         raise CompileError(f"zip is given sequences of lengths {', '.join(str(len(column)) for column in columns)}")
@@ -106,16 +111,16 @@ def _zip(context: Context, *sequences: Value, strict: Value = NONE) -> Value:
 @compiles(enumerate)
 def _enumerate(context: Context, items: Value, start: Value = _ZERO) -> Value:
     if has_run_time_length(items):
-        counted = as_counted(context, items)
-        return Counted(counted.length, lambda k: (binary(context, "add", k, start), counted.item(k)))
+        counted = as_dynamic_sequence(context, items)
+        return DynamicSequence(counted.length, lambda k: (binary(context, "add", k, start), counted.item(k)))
     return tuple((binary(context, "add", start, Static(k)), item) for k, item in enumerate(items_of(context, items)))
 
 
 @compiles(map)
 def _map(context: Context, function: Value, first: Value, *others: Value) -> Value:
     rows = _zip(context, first, *others)
-    if isinstance(rows, Counted):
-        return Counted(rows.length, lambda position: context.call(function, *rows.item(position)))
+    if isinstance(rows, DynamicSequence):
+        return DynamicSequence(rows.length, lambda position: context.call(function, *rows.item(position)))
     return tuple(context.call(function, *row) for row in rows)
 
 
@@ -136,18 +141,18 @@ def _reversed(context: Context, items: Value) -> Value:
         ]
         return Range(binary(context, "sub", ends[0], _ONE), binary(context, "sub", ends[1], _ONE), Static(-1))
     if has_run_time_length(items):
-        counted = as_counted(context, items)
+        counted = as_dynamic_sequence(context, items)
         last = binary(context, "sub", counted.length, _ONE)
-        return Counted(counted.length, lambda position: counted.item(binary(context, "sub", last, position)))
+        return DynamicSequence(counted.length, lambda position: counted.item(binary(context, "sub", last, position)))
     if not isinstance(items, Range):
         return items_of(context, items)[::-1]
     start, stop, step = (compile_time_int(bound, "a range's bound") for bound in (items.start, items.stop, items.step))
     if step and (backwards := range(start, stop, step)[::-1])[MAX_UNROLL:]:
         return Range(Static(backwards.start), Static(backwards.stop), Static(backwards.step))
-    return numbers(items)[::-1]
+    return unrolled_range(items)[::-1]
 
 
-compiles(operator.getitem)(lambda context, owner, index: contents(subscript(context, owner, index)))
+compiles(operator.getitem)(lambda context, owner, index: rvalue(subscript(context, owner, index)))
 
 
 @compiles(type)
@@ -175,9 +180,9 @@ def _isinstance(context: Context, value: Value, classes: Value) -> Value:
     wanted = compile_time(classes, "the class")
     own: Any
     if isinstance(value, Static):
-        own = type(value.peek)
+        own = type(value.unguarded)
     elif isinstance(value, LazyRef):
-        own = type(value.source.peek)
+        own = type(value.source.unguarded)
     elif is_atom(value):
         if any(
             named_type(Static(option)) is value.type for option in (wanted if isinstance(wanted, tuple) else [wanted])
@@ -191,14 +196,14 @@ def _isinstance(context: Context, value: Value, classes: Value) -> Value:
 
 @compiles(callable)
 def _callable(context: Context, value: Value) -> Value:
-    return Static(isinstance(value, Closure | Method) or (isinstance(value, Static) and callable(value.peek)))
+    return Static(isinstance(value, Closure | Method) or (isinstance(value, Static) and callable(value.unguarded)))
 
 
 @compiles(print)
 def _print(context: Context, *values: Value, sep: Value = _SPACE, end: Value = _NEWLINE, flush: Value = NONE) -> Value:
     if compile_time(end, "end") != "\n":
         raise CompileError("a kernel prints whole lines, so end= can't be changed", hint="use one f-string")
-    report(context, FALSE, "print", joined(map(as_text, values), str(compile_time(sep, "sep"))))
+    report(context, FALSE, "print", join_text(map(as_text, values), str(compile_time(sep, "sep"))))
     return NONE
 
 

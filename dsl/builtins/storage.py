@@ -11,16 +11,16 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert
 from shoal.dsl.front.guard_trace import Static
-from shoal.dsl.front.indexing import as_indices, call_lazy, view
+from shoal.dsl.front.indexing import as_indices, call_lazy, index_array
 from shoal.dsl.front.iteration import items_of
-from shoal.dsl.front.lvalues import contents, subscript
-from shoal.dsl.front.memory import Run
+from shoal.dsl.front.lvalues import rvalue, subscript
+from shoal.dsl.front.memory import ElementRange
 from shoal.dsl.front.operators import binary
 from shoal.dsl.front.syntax import assigned_name
 from shoal.dsl.front.values import (
     NONE,
     ArrayRef,
-    Flat,
+    FlatRef,
     LazyRef,
     Value,
     assemble,
@@ -88,7 +88,7 @@ def _local(context: Context, dtype: Value, shape: Value) -> Value:
             builder.access("store", memory, scalar, index, Const(scalar, 0))
 
     if length <= _LONGEST_UNROLLED_CLEAR:
-        context.spend(length)
+        context.count_operations(length)
         for k in range(length):
             clear(Const(I32, k))
     else:
@@ -101,11 +101,11 @@ def _local(context: Context, dtype: Value, shape: Value) -> Value:
 
 
 def indexed_fully(context: Context, name: str, array: Value, index: Value, count: int = 1) -> ArrayRef | LazyRef:
-    if not isinstance(array, ArrayRef | LazyRef | Flat):
+    if not isinstance(array, ArrayRef | LazyRef | FlatRef):
         raise CompileError(
             f"{name} takes an array and an index, not {describe(array)}", hint=f"write {name}(x, i, ...), not x[i]"
         )
-    found = view(context, array, as_indices(index), count)
+    found = index_array(context, array, as_indices(index), count)
     if found.shape:
         raise CompileError(f"{name} needs an index for each axis of {found.name}", hint="give a tuple, or use x.flat")
     return found
@@ -113,7 +113,7 @@ def indexed_fully(context: Context, name: str, array: Value, index: Value, count
 
 def _is_scattered(array: Value) -> bool:
     """Whether the elements of a run aren't evenly spaced in memory, or in a view's own order."""
-    if isinstance(array, Flat):
+    if isinstance(array, FlatRef):
         inner = array.array
         return len(inner.shape) != 1 and not (isinstance(inner, ArrayRef) and inner.contiguous and inner.shape)
     return isinstance(array, LazyRef) and len(array.shape) + len(array.leading) != 1
@@ -124,9 +124,9 @@ def _positions(context: Context, index: Value, count: int) -> list[Value]:
     return [(*outer, binary(context, "add", last, Static(k))) for k in range(count)]
 
 
-def _run(context: Context, array: Value, first: ArrayRef, count: int) -> Run:
-    whole: Value = array.array if isinstance(array, Flat) else array
-    return Run(context, first, whole.strides[-1], count)
+def _run(context: Context, array: Value, first: ArrayRef, count: int) -> ElementRange:
+    whole: Value = array.array if isinstance(array, FlatRef) else array
+    return ElementRange(context, first, whole.strides[-1], count)
 
 
 def _checked_count(name: str, index: Value, count: int) -> int:
@@ -147,7 +147,7 @@ def _load(context: Context, x: Value, i: Value, n: Value) -> Value:
     count = _checked_count("load", i, compile_time_int(n, "the number of elements"))
     first = indexed_fully(context, "load", x, i, 1 if _is_scattered(x) else count)
     if _is_scattered(x):
-        return tuple(contents(subscript(context, x, position)) for position in _positions(context, i, count))
+        return tuple(rvalue(subscript(context, x, position)) for position in _positions(context, i, count))
     if isinstance(first, LazyRef):
         return call_lazy(context, first, "_run", Static(count))
     atoms = iter(_run(context, x, first, count).read())

@@ -92,7 +92,7 @@ def is_aligned(x: Any, run: int) -> bool:
 
 @compiles(is_aligned)
 def _is_aligned(context: Context, x: Value, run: Value) -> Value:
-    if _unit_axis(context, x).peek != len(x.shape) - 1:
+    if _unit_axis(context, x).unguarded != len(x.shape) - 1:
         return FALSE
     builder = context.builder
     bits = reduce(lambda a, b: builder.op("or", a, b), (x.offset, x.shape[-1], *x.strides[:-1]))
@@ -147,7 +147,7 @@ def new_tile(role: str, dtype: Any, rows: int, columns: int) -> Any:
 
 @compiles(new_tile)
 def _new_tile(context: Context, role: Value, dtype: Value, rows: Value, columns: Value) -> Value:
-    context.spend(1)  # so that no two tiles get the same count
+    context.count_operations(1)  # so that no two tiles get the same count
     name, *shape = compile_time((role, rows, columns), "a tile's role and shape")
     # As a number, its name could be merged with another's where paths meet. As an object it can't.
     return Static(matrices.Tile(context.builder.count, name, _scalar(dtype), *shape).constant())
@@ -161,11 +161,11 @@ def on_tile(name: str, tile: Any, *args: Any) -> Any:
 @compiles(on_tile)
 def _on_tile(context: Context, name: Value, tile: Value, *args: Value) -> Value:
     use_subgroups(context)
-    atoms = [arg.peek if isinstance(arg, Static) else arg for arg in (tile, *args)]
+    atoms = [arg.unguarded if isinstance(arg, Static) else arg for arg in (tile, *args)]
     if OPERATIONS[name.value].has_effect:
         context.builder.effect(name.value, *atoms)
         return NONE
-    return context.builder.op(name.value, *atoms, to=matrices.tile_of(tile.peek).element)
+    return context.builder.op(name.value, *atoms, to=matrices.tile_of(tile.unguarded).element)
 
 
 def move_tile(kind: str, tile: Any, cells: Any, index: int, pitch: int, by_columns: bool) -> None:
@@ -179,4 +179,4 @@ def _move_tile(
 ) -> Value:
     use_subgroups(context)
     name, step, order = compile_time((kind, pitch, by_columns), "a tile's layout")
-    return _on_vectors(context, name, cells, index, (tile.peek, Const(I32, step)), matrices.TILE_FORMS[order])
+    return _on_vectors(context, name, cells, index, (tile.unguarded, Const(I32, step)), matrices.TILE_FORMS[order])

@@ -22,13 +22,13 @@ from shoal.dsl.types import COMPILE_TIME, ValueType, find_type
 _SCOPE = "_shoal_annotation_scope"
 
 
-class Wanted(NamedTuple):
+class Annotation(NamedTuple):
     kind: str  # "array", "value", "constant", or "any"
     type: ValueType | None = None
     variable: object = None  # the `T` of `Array[T]`, or `T` alone
 
 
-ANYTHING = Wanted("any")
+ANYTHING = Annotation("any")
 
 
 def keep_annotation_scope(function: FunctionType) -> None:
@@ -77,9 +77,9 @@ def declared_annotations(function: FunctionType) -> dict[str, Any]:
         return texts
 
 
-def read_annotations(trace: Trace, function: Static, strict: bool) -> dict[str, Wanted]:
+def read_annotations(trace: Trace, function: Static, strict: bool) -> dict[str, Annotation]:
     """Unless `strict`, an annotation that can't be evaluated asks for nothing."""
-    host = function.peek
+    host = function.unguarded
     if (function.slot, _SCOPE) in trace.known:
         return dict(trace.known[function.slot, _SCOPE])
     declared, kept = declared_annotations(host), getattr(host, _SCOPE, None)
@@ -109,19 +109,19 @@ def read_annotations(trace: Trace, function: Static, strict: bool) -> dict[str, 
     return dict(wanted)
 
 
-def _meaning(name: str, annotation: Any) -> Wanted:
+def _meaning(name: str, annotation: Any) -> Annotation:
     if type(annotation).__name__ == "TypeAliasType":  # from a `type` statement
         return _meaning(name, annotation.__value__)
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
-        return Wanted("constant", find_type(args[0])) if COMPILE_TIME in args[1:] else _meaning(name, args[0])
+        return Annotation("constant", find_type(args[0])) if COMPILE_TIME in args[1:] else _meaning(name, args[0])
     if isinstance(annotation, typing.TypeVar):
-        return Wanted("any", None, annotation)
+        return Annotation("any", None, annotation)
     base = origin or annotation
     if isinstance(base, type) and issubclass(base, StoredArray):
         if not args or args[0] is Any or isinstance(args[0], typing.TypeVar):
-            return Wanted("array", None, args[0] if args else None)
+            return Annotation("array", None, args[0] if args else None)
         if len(args) > 1 or not (element := find_type(args[0])):
             raise CompileError(f"{name} is annotated {annotation}", hint="give one element type, as in Array[f32]")
-        return Wanted("array", element)
-    return Wanted("value", of) if (of := find_type(annotation)) else ANYTHING
+        return Annotation("array", element)
+    return Annotation("value", of) if (of := find_type(annotation)) else ANYTHING

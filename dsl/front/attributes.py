@@ -14,10 +14,10 @@ from shoal.dsl.front.indexing import size_of
 from shoal.dsl.front.values import (
     ArrayRef,
     Composite,
-    Flat,
+    FlatRef,
     LazyRef,
     Method,
-    Named,
+    NamedItems,
     Tile,
     Value,
     describe,
@@ -45,8 +45,8 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
     if isinstance(owner, ArrayRef | LazyRef):
         found = _of_array(context, owner, name)
         hint = "in a kernel an array has shape, ndim, size, dtype, flat and T; its methods are for the host"
-    elif isinstance(owner, Named):
-        fields = owner.source.peek._fields
+    elif isinstance(owner, NamedItems):
+        fields = owner.source.unguarded._fields
         found = owner[fields.index(name)] if name in fields else read_attribute(context, owner.source, name)
     elif is_atom(owner):
         found = {"dtype": type_value(owner.type), "astype": Method(Static(_astype), owner)}.get(name)
@@ -72,7 +72,7 @@ def _of_array(context: Context, array: ArrayRef | LazyRef, name: str) -> Value |
     if name == "size":
         return size_of(context, array)
     if name == "flat":
-        return Flat(array)
+        return FlatRef(array)
     if isinstance(array, LazyRef):
         found = read_attribute(context, array.source, name)
         return type_value(of) if name == "dtype" and (of := named_type(found)) else found

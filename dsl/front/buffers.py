@@ -74,7 +74,7 @@ def stored_ref(context: Context, array: Any, slot: str, name: str, wanted: Value
 
 
 def lazy_ref(context: Context, source: Static, name: str) -> LazyRef:
-    rank = len(source.peek.shape)
+    rank = len(source.unguarded.shape)
     shape = context.trace.bind(f"{source.slot}.shape")
     context.trace.require(f"len({shape}) == {rank}")
     return LazyRef(name, source, tuple(_size(context, f"{shape}[{axis}]", f"{name}_size") for axis in range(rank)))

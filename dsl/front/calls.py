@@ -17,16 +17,16 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.captures import class_attribute, load, read_attribute, read_item
 from shoal.dsl.front.constructors import construct
 from shoal.dsl.front.context import Context, evaluates
+from shoal.dsl.front.control_flow import branch
 from shoal.dsl.front.expressions import condition, evaluate_all, still_run_time
-from shoal.dsl.front.flow import branch
 from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.indexing import evaluate_index
 from shoal.dsl.front.inlining import inline, prepare
 from shoal.dsl.front.iteration import comprehension, generator, has_run_time_length
-from shoal.dsl.front.lvalues import Place, contents, locate, member, subscript
+from shoal.dsl.front.lvalues import LValue, locate, member, rvalue, subscript
 from shoal.dsl.front.methods import call_method
 from shoal.dsl.front.operators import special_method
-from shoal.dsl.front.sizes import bounded_call, bounded_tuple
+from shoal.dsl.front.size_limits import bounded_call, bounded_tuple
 from shoal.dsl.front.source import defining_module, is_own_module
 from shoal.dsl.front.values import (
     Closure,
@@ -60,10 +60,10 @@ def _call(context: Context, node: ast.Call) -> Value:
         found = member(context, owner, node.func.attr)
     else:
         found = locate(context, node.func)
-    callee = contents(found)
+    callee = rvalue(found)
     if method := special_method(context, callee, "call"):
         owner, callee = found, Method(method, callee)
-    host = callee.peek if isinstance(callee, Static) else None
+    host = callee.unguarded if isinstance(callee, Static) else None
     if (host is any or host is all) and len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp):
         return _short_circuit(context, node.args[0], host)
     builtin = find_builtin(host)
@@ -75,7 +75,7 @@ def _call(context: Context, node: ast.Call) -> Value:
     named = _keywords(context, node.keywords)
     span, context.builder.span = context.builder.span, context.span(node)
     if isinstance(callee, Method) and isinstance(callee.receiver, Composite):
-        if isinstance(owner, Place) and _has_calls([*node.args, *node.keywords]):
+        if isinstance(owner, LValue) and _has_calls([*node.args, *node.keywords]):
             callee = Method(callee.function, owner.read())  # they may have changed it
         result = call_method(context, callee, args, named, owner)
     else:
@@ -102,7 +102,7 @@ def _keywords(context: Context, keywords: list[ast.keyword]) -> dict[str, Value]
 def _mapping(context: Context, value: Value) -> dict[str, Value]:
     if isinstance(value, Keywords):
         return value.items
-    if not (isinstance(value, Static) and isinstance(value.peek, dict)):
+    if not (isinstance(value, Static) and isinstance(value.unguarded, dict)):
         raise CompileError(f"** needs a dict, not {describe(value)}")
     return {key: read_item(context, value, key) for key in context.trace.derive(tuple, value).value}
 
@@ -124,20 +124,20 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
         return inline(context, prepare(context, callee, args, named))
     if isinstance(callee, Method):
         return call(context, callee.function, [callee.receiver, *args], named)
-    if isinstance(callee, Static) and (builtin := find_builtin(callee.peek)):
-        return still_run_time(context, _call_builtin(context, builtin, callee.peek, args, named), args)
-    is_function = type(callee) is Static and type(callee.peek) is FunctionType
+    if isinstance(callee, Static) and (builtin := find_builtin(callee.unguarded)):
+        return still_run_time(context, _call_builtin(context, builtin, callee.unguarded, args, named), args)
+    is_function = type(callee) is Static and type(callee.unguarded) is FunctionType
     if not is_function and (of := named_type(callee)):
-        if len(args) == 1 and isinstance(args[0], Static) and isinstance(args[0].peek, str):
+        if len(args) == 1 and isinstance(args[0], Static) and isinstance(args[0].unguarded, str):
             args = [context.trace.derive(float, args[0])]  # as in float("inf")
-            return args[0] if callee.peek is float else construct(context, of, args, named)
+            return args[0] if callee.unguarded is float else construct(context, of, args, named)
         return still_run_time(context, construct(context, of, args, named), args)
     if method := special_method(context, callee, "call"):
         return call(context, method, [callee, *args], named)
-    if not (isinstance(callee, Static) and callable(callee.peek)):
+    if not (isinstance(callee, Static) and callable(callee.unguarded)):
         hint = "index it with square brackets" if hasattr(callee, "shape") else ""
         raise CompileError(f"{describe(callee)} can't be called", hint=hint)
-    host = callee.peek
+    host = callee.unguarded
     if not is_function and _is_pure(host):
         return call_on_host(context, callee, args, named)
     if isinstance(host, functools.partial):
@@ -174,13 +174,13 @@ def _call_getter(context: Context, getter: Static, owner: Value) -> Value:
     """The library passes a tuple's items apart, so several arguments are taken as one tuple."""
     found = []
     for key in context.trace.derive(lambda host: host.__reduce__()[1], getter).value:
-        part: Place | Value = owner
-        if type(getter.peek) is operator.itemgetter:
+        part: LValue | Value = owner
+        if type(getter.unguarded) is operator.itemgetter:
             part = subscript(context, part, load(context, key))
         else:
             for name in key.split("."):
                 part = member(context, part, name)
-        found.append(contents(part))
+        found.append(rvalue(part))
     return found[0] if len(found) == 1 else tuple(found)
 
 
@@ -195,14 +195,14 @@ def _is_pure(host: Any) -> bool:
 
 
 def call_on_host(context: Context, function: Static, args: list[Value], named: dict[str, Value]) -> Value:
-    what = f"an argument of {getattr(function.peek, '__name__', 'this function')}"
+    what = f"an argument of {getattr(function.unguarded, '__name__', 'this function')}"
     given = [arg if isinstance(arg, Static) else Static(compile_time(arg, what)) for arg in (*args, *named.values())]
 
     def apply(host: Any, *values: Any) -> Any:
         return bounded_call(host, *values[: len(args)], **dict(zip(named, values[len(args) :], strict=True)))
 
     result = context.trace.derive(apply, function, *given)
-    return load(context, result.peek, result.slot)
+    return load(context, result.unguarded, result.slot)
 
 
 def _refuse_foreign(context: Context, host: Any) -> None:

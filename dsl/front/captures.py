@@ -19,9 +19,9 @@ from shoal.dsl.front.annotations import annotation_scope
 from shoal.dsl.front.buffers import lazy_ref, stored_ref
 from shoal.dsl.front.context import MAX_UNROLL, Context
 from shoal.dsl.front.guard_trace import Static, same_constant
-from shoal.dsl.front.sizes import bounded_tuple
+from shoal.dsl.front.size_limits import bounded_tuple
 from shoal.dsl.front.source import is_internal, is_own_module
-from shoal.dsl.front.values import Method, Named, Value, assemble
+from shoal.dsl.front.values import Method, NamedItems, Value, assemble
 from shoal.dsl.ir.nodes import Const
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import Aggregate, ValueType, host_leaves, leaves, type_of_host
@@ -135,7 +135,7 @@ def _sequence(context: Context, value: Any, slot: str, origin: Hashable, role: s
         load(context, item, slot and trace.bind(f"{slot}[{k}]"), (origin, k), role, f"{name}_{k}")
         for k, item in enumerate(value)
     )
-    return Named(items, source) if hasattr(value, "_fields") else items
+    return NamedItems(items, source) if hasattr(value, "_fields") else items
 
 
 def _read(
@@ -147,7 +147,7 @@ def _read(
         return load(context, value(), name=name)
     if (owner.slot, key) not in trace.known:
         found = value()
-        origin = (getattr(owner.peek, "__code__", None) or owner.origin, key)
+        origin = (getattr(owner.unguarded, "__code__", None) or owner.origin, key)
         slot = trace.bind(expression.replace("{}", owner.slot, 1))
         trace.known[owner.slot, key] = load(context, found, slot, origin, role, name)
     return trace.known[owner.slot, key]
@@ -162,16 +162,16 @@ def _package(value: Any) -> str:
 def _member_role(owner: Static) -> str:
     if owner.role not in ("argument", "member", "setting"):
         return owner.role
-    return "setting" if _package(type(owner.peek)) == "shoal" else "member"
+    return "setting" if _package(type(owner.unguarded)) == "shoal" else "member"
 
 
 def read_attribute(context: Context, owner: Static, name: str) -> Value:
-    if isinstance(owner.peek, ModuleType | type) and _package(owner.peek) in _FIXED_PACKAGES:
-        owner = Static(owner.peek)
+    if isinstance(owner.unguarded, ModuleType | type) and _package(owner.unguarded) in _FIXED_PACKAGES:
+        owner = Static(owner.unguarded)
 
     def value() -> Any:
         try:
-            return getattr(owner.peek, name)
+            return getattr(owner.unguarded, name)
         except CompileError:
             raise
         except Exception as error:
@@ -185,7 +185,7 @@ def read_attribute(context: Context, owner: Static, name: str) -> Value:
 def read_item(context: Context, owner: Static, key: Any) -> Value:
     def value() -> Any:
         try:
-            return owner.peek[key]
+            return owner.unguarded[key]
         except Exception as error:
             raise CompileError(f"at compile time, this raised {type(error).__name__}: {error}") from None
 
@@ -196,14 +196,16 @@ def read_item(context: Context, owner: Static, key: Any) -> Value:
 def read_default(context: Context, function: Static, key: int | str, name: str) -> Value:
     """A positional default, counted from the end, or a keyword's."""
     table = "__defaults__" if isinstance(key, int) else "__kwdefaults__"
-    role = "constant" if is_internal(function.peek) else "capture"
+    role = "constant" if is_internal(function.unguarded) else "capture"
     expression = f"{{}}.{table}[{key!r}]"
-    return _read(context, function, (table, key), lambda: getattr(function.peek, table)[key], expression, role, name)
+    return _read(
+        context, function, (table, key), lambda: getattr(function.unguarded, table)[key], expression, role, name
+    )
 
 
 def read_outer(context: Context, function: Static, name: str) -> Value:
     """A closure variable, a global or a Python builtin, as `function` sees it."""
-    trace, host = context.trace, function.peek
+    trace, host = context.trace, function.unguarded
     if name in host.__code__.co_freevars:
         position = host.__code__.co_freevars.index(name)
 

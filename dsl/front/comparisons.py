@@ -12,7 +12,7 @@ from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, convert_number, fits, truth
 from shoal.dsl.front.guard_trace import Static
-from shoal.dsl.front.operators import by_component, special_method
+from shoal.dsl.front.operators import componentwise, special_method
 from shoal.dsl.front.values import (
     ArrayRef,
     Composite,
@@ -55,7 +55,7 @@ def compare(context: Context, name: str, a: Value, b: Value) -> Value:
     if name == "ne" and (method := special_method(context, a, "eq")):
         return context.builder.op("not", truth(context, context.call(method, a, b)))
     if all(is_number(side) or is_shaped(side) for side in (a, b)):
-        return by_component(context, lambda x, y: _on_numbers(context, name, x, y), a, b)
+        return componentwise(context, lambda x, y: _on_numbers(context, name, x, y), a, b)
     if is_equality and isinstance(a, Composite) and isinstance(b, Composite) and a.type is b.type:
         return _in_order(context, name, a.items, b.items)
     if is_equality and (is_none(a) or is_none(b)):
@@ -91,8 +91,8 @@ def _on_numbers(context: Context, name: str, a: Value, b: Value) -> Atom:
         name, a, b = _MIRRORED[name], b, a
     if is_weak(b):
         with_weak = _float_with_weak if a.type.is_float else _integer_with_weak
-        return weak.test(context, [a], lambda atom: with_weak(context, name, atom, b))
-    return weak.test(context, [a, b], lambda x, y: _on_atoms(context, name, x, y))
+        return weak.predicate(context, [a], lambda atom: with_weak(context, name, atom, b))
+    return weak.predicate(context, [a, b], lambda x, y: _on_atoms(context, name, x, y))
 
 
 def _as_wide_as(context: Context, value: Value, other: Value) -> Value:
@@ -137,7 +137,7 @@ def _integer_with_weak(context: Context, name: str, a: Atom, b: Static) -> Atom:
     outcome = context.trace.derive(_outcome, Static(name), b, Static(a.type)).value
     if outcome is not None:
         return Const(BOOL, outcome)
-    if isinstance(b.peek, float):
+    if isinstance(b.unguarded, float):
         b = context.trace.derive(math.ceil if name in ("lt", "ge") else math.floor, b)
     return context.builder.op(name, a, convert_number(context, b, a.type))
 

@@ -151,10 +151,10 @@ class Context:
             if not frame.is_reachable:
                 return
             builder.span = self.span(statement)
-            self.spend(1)
+            self.count_operations(1)
             self.evaluate(statement)
 
-    def spend(self, work: int) -> None:
+    def count_operations(self, work: int) -> None:
         self.builder.count += work
         if self.builder.count > MAX_OPERATIONS:
             raise CompileError(
@@ -167,7 +167,7 @@ class Context:
         """Counts a step that leaves nothing in the kernel, but takes time: calling a lambda, or skipping an item."""
         self._idle_steps += 1
         if self._idle_steps > MAX_OPERATIONS:
-            self.spend(MAX_OPERATIONS + 1)
+            self.count_operations(MAX_OPERATIONS + 1)
 
     def forgives(self) -> bool:
         """Whether a clash of types may come from a variable's guessed type. If so, it is checked again later."""

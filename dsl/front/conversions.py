@@ -15,8 +15,8 @@ from shoal.dsl.front.values import (
     COMPUTED,
     ArrayRef,
     Composite,
+    FormatString,
     LazyRef,
-    Text,
     Tile,
     Value,
     assemble,
@@ -91,15 +91,15 @@ def fits(number: float, scalar: Scalar) -> bool:
 
 
 def _weak_as(context: Context, weak: Static, to: Scalar) -> Atom:
-    if to.is_int and weak.is_pinned and to.lowest <= weak.peek <= to.highest:
-        return Const(to, weak.peek)  # the common case, kept quick
+    if to.is_int and weak.is_guarded and to.lowest <= weak.unguarded <= to.highest:
+        return Const(to, weak.unguarded)  # the common case, kept quick
     if not context.trace.derive(fits, weak, Static(to)).value:
         if context.forgives():
             return Const(to, 0)
         wider = "f64" if to.is_float else "i64"
         raise CompileError(f"{describe(weak)} doesn't fit in {to}", hint=f"cast the other operand, as in {wider}(x)")
-    if weak.is_pinned:
-        return Const(to, float(weak.peek) if to.is_float else weak.peek)
+    if weak.is_guarded:
+        return Const(to, float(weak.unguarded) if to.is_float else weak.unguarded)
     return context.trace.param(to, weak.slot, "captured")
 
 
@@ -122,7 +122,7 @@ def _in_full(context: Context, value: Atom, to: Scalar, explicit: bool) -> Atom:
         context.weak.conversions.add(conversion)
         return conversion.results[0]
     number: Static = value.weak
-    is_cast = to.is_int and (value.type.is_float or (to is U64 and (explicit or number.is_pinned)))
+    is_cast = to.is_int and (value.type.is_float or (to is U64 and (explicit or number.is_guarded)))
     if isinstance(value, Var):
         context.weak.widened.add((value, to))
         if number.role == "argument" and not is_cast:
@@ -146,7 +146,7 @@ def convert_number(context: Context, value: Value, to: Scalar, explicit: bool = 
         return context.builder.cast(value, to)
     if is_weak(value) and explicit:
         return _weak_as(context, context.trace.derive(_wrapped, value, Static(to)), to)
-    if is_weak(value) and not (isinstance(value.peek, float) and to.is_int):
+    if is_weak(value) and not (isinstance(value.unguarded, float) and to.is_int):
         return _weak_as(context, value, to)
     if is_number(value):
         raise CompileError(
@@ -186,16 +186,16 @@ def zero(of: ValueType) -> Value:
 
 def truth(context: Context, value: Value) -> Atom:
     if is_weak_atom(value):
-        from shoal.dsl.front.weak import test
+        from shoal.dsl.front.weak import predicate
 
-        return test(context, [value], lambda atom: context.builder.cast(atom, BOOL))
+        return predicate(context, [value], lambda atom: context.builder.cast(atom, BOOL))
     if is_atom(value):
         return context.builder.cast(value, BOOL)
     if isinstance(value, Static):
         return TRUE if context.trace.derive(bool, value).value else FALSE
     if isinstance(value, tuple):
         return TRUE if value else FALSE
-    if isinstance(value, Composite | ArrayRef | LazyRef | Text | Tile):
+    if isinstance(value, Composite | ArrayRef | LazyRef | FormatString | Tile):
         hint = "use any(...) or all(...)" if is_shaped(value) else "compare one element or field"
         raise CompileError(f"{describe(value)} is neither true nor false", hint=hint)
     return TRUE

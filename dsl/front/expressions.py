@@ -10,13 +10,13 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.comparisons import compare, equal
 from shoal.dsl.front.context import Context, evaluates
+from shoal.dsl.front.control_flow import branch
 from shoal.dsl.front.conversions import truth
-from shoal.dsl.front.flow import branch
 from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.iteration import items_of
-from shoal.dsl.front.lvalues import contents, locate
+from shoal.dsl.front.lvalues import locate, rvalue
 from shoal.dsl.front.operators import binary, unary
-from shoal.dsl.front.sizes import bounded_tuple
+from shoal.dsl.front.size_limits import bounded_tuple
 from shoal.dsl.front.values import Closure, Value, describe, is_none
 from shoal.dsl.front.variables import assign, read_variable
 from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Const, Var
@@ -68,7 +68,7 @@ def _name(context: Context, node: ast.Name) -> Value:
 
 @evaluates(ast.Attribute, ast.Subscript)
 def _part(context: Context, node: ast.expr) -> Value:
-    return contents(locate(context, node))
+    return rvalue(locate(context, node))
 
 
 def evaluate_all(context: Context, nodes: Sequence[ast.expr]) -> list[Value]:
@@ -188,7 +188,7 @@ def _identical(context: Context, a: Value, b: Value) -> Value:
         return Static(is_none(a) and is_none(b))
     if isinstance(a, Static) and isinstance(b, Static):
         return Static(context.trace.derive(operator.is_, a, b).value)
-    if any(isinstance(side, Closure) or (isinstance(side, Static) and callable(side.peek)) for side in (a, b)):
+    if any(isinstance(side, Closure) or (isinstance(side, Static) and callable(side.unguarded)) for side in (a, b)):
         return Static(a is b)
     raise CompileError(f"`is` can't compare {describe(a)} and {describe(b)}", hint="use ==")
 

@@ -22,17 +22,17 @@ class Static:
     """A Python object known at compile time.
 
     `slot` names it in the guard, unless it can never change. Reading `value` makes the compiled code depend on exactly
-    this object; `peek` is for questions that its type answers.
+    this object; `unguarded` is for questions that its type answers.
 
     `role` says how the numbers reached from it are compiled. Under "argument" all are run-time, and under "constant"
     none. Under "capture" each is compile-time until it is seen to change. Under "member" and "setting" typed ones are
     run-time, and Python's are as under "capture" and "constant".
     """
 
-    __slots__ = ("_unpinned", "origin", "peek", "role", "slot")
+    __slots__ = ("_unpinned", "origin", "role", "slot", "unguarded")
 
     def __init__(self, value: Any, slot: str = "", origin: Hashable = None, role: str = "constant") -> None:
-        self.peek = value
+        self.unguarded = value
         self.slot = slot
         self.origin = origin  # the same wherever the same variable or attribute is read
         self.role = role
@@ -42,14 +42,14 @@ class Static:
     def value(self) -> Any:
         if self._unpinned:
             self._unpinned.pin(self)
-        return self.peek
+        return self.unguarded
 
     @property
-    def is_pinned(self) -> bool:
+    def is_guarded(self) -> bool:
         return self._unpinned is None
 
     def __repr__(self) -> str:
-        return f"Static({self.peek!r})"
+        return f"Static({self.unguarded!r})"
 
 
 def same_constant(a: Any, b: Any) -> bool:
@@ -116,7 +116,7 @@ class Trace:
         return name
 
     def reference(self, static: Static) -> str:
-        return static.slot or self.constant(static.peek)
+        return static.slot or self.constant(static.unguarded)
 
     def bind(self, expression: str) -> str:
         slot = f"v{len(self.lines)}"
@@ -128,13 +128,13 @@ class Trace:
 
     def unpinned(self, static: Static) -> Static:
         """Holds the object to its type, until its `value` is read."""
-        self.require(f"type({static.slot}) is {self.constant(type(static.peek))}")
+        self.require(f"type({static.slot}) is {self.constant(type(static.unguarded))}")
         static._unpinned = self
         return static
 
     def pin(self, static: Static) -> Static:
         static._unpinned = None
-        expected = self.constant(static.peek)
+        expected = self.constant(static.unguarded)
         self.require(f"{static.slot} is {expected} or {self.constant(same_constant)}({static.slot}, {expected})")
         return static
 
@@ -145,7 +145,7 @@ class Trace:
                 break
         else:
             return Static(_attempt(function, args))
-        call = ", ".join(arg.slot if not arg.is_pinned else self.constant(arg.peek) for arg in args)
+        call = ", ".join(arg.slot if not arg.is_guarded else self.constant(arg.unguarded) for arg in args)
         result = _attempt(function, args)
         return self.unpinned(Static(result, self.bind(f"{self.constant(function)}({call})")))
 
@@ -186,7 +186,7 @@ class Trace:
 
 def _attempt(function: Callable[..., Any], args: Sequence[Static]) -> Any:
     try:
-        return function(*[arg.peek for arg in args])
+        return function(*[arg.unguarded for arg in args])
     except CompileError:
         raise
     except Exception as error:

@@ -10,11 +10,11 @@ from functools import reduce
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import Context
+from shoal.dsl.front.control_flow import masked
 from shoal.dsl.front.conversions import convert_number, fits, typed
-from shoal.dsl.front.flow import or_zero
 from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.messages import escaped
-from shoal.dsl.front.values import ArrayRef, Flat, LazyRef, Value, describe, is_atom, is_weak
+from shoal.dsl.front.values import ArrayRef, FlatRef, LazyRef, Value, describe, is_atom, is_weak
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, Report, Site
 from shoal.dsl.scalars import I32, I64, U32, U64
 
@@ -27,8 +27,8 @@ def evaluate_index(context: Context, node: ast.expr) -> Value:
         return tuple(evaluate_index(context, item) for item in node.elts)
     value = context.evaluate(node)
     is_negated = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
-    if is_negated and isinstance(getattr(node, "operand", None), ast.Constant) and value.peek < 0:
-        return Static(value.peek, role=_FROM_END)
+    if is_negated and isinstance(getattr(node, "operand", None), ast.Constant) and value.unguarded < 0:
+        return Static(value.unguarded, role=_FROM_END)
     return value
 
 
@@ -37,11 +37,11 @@ def as_indices(index: Value) -> tuple[Value, ...]:
 
 
 def integer_index(context: Context, index: Value) -> Atom:
-    if is_weak(index) and isinstance(index.peek, int) and not isinstance(index.peek, bool):
+    if is_weak(index) and isinstance(index.unguarded, int) and not isinstance(index.unguarded, bool):
         return convert_number(context, index, I32 if context.trace.derive(fits, index, Static(I32)).value else I64)
     if is_atom(index) and index.type.is_int:
         return index
-    is_float = isinstance(index.peek, float) if is_weak(index) else is_atom(index) and index.type.is_float
+    is_float = isinstance(index.unguarded, float) if is_weak(index) else is_atom(index) and index.type.is_float
     hint = "divide with //, or cast with i32(...)" if is_float else ""
     raise CompileError(f"an index must be an integer, not {describe(index)}", hint=hint)
 
@@ -103,9 +103,9 @@ def size_of(context: Context, array: ArrayRef | LazyRef) -> Atom:
     return size if size.low >= 0 else context.builder.assume(size, 0, I32.highest)
 
 
-def view(context: Context, array: Value, indices: Sequence[Value], count: int = 1) -> ArrayRef | LazyRef:
+def index_array(context: Context, array: Value, indices: Sequence[Value], count: int = 1) -> ArrayRef | LazyRef:
     """What is left of an array after these indices."""
-    if isinstance(array, Flat):
+    if isinstance(array, FlatRef):
         return _flat_view(context, array.array, indices, count)
     if len(indices) > len(array.shape):
         rank = len(array.shape)
@@ -132,7 +132,7 @@ def _flat_view(context: Context, array: ArrayRef | LazyRef, indices: Sequence[Va
 
 def call_lazy(context: Context, indexed: LazyRef, method: str, *extra: Value) -> Value:
     """Runs `_at` or `_run` of a lazy view whose every axis has been indexed."""
-    function = class_attribute(context, type(indexed.source.peek), method)
+    function = class_attribute(context, type(indexed.source.unguarded), method)
     whole = indexed.whole or indexed
     args = whole, *indexed.leading, *extra
-    return or_zero(context, indexed.guard, lambda: typed(context, context.call(function, *args)))
+    return masked(context, indexed.guard, lambda: typed(context, context.call(function, *args)))

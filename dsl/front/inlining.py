@@ -10,12 +10,12 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.annotations import read_annotations
 from shoal.dsl.front.captures import read_default
 from shoal.dsl.front.context import MAX_CALL_DEPTH, Context, Frame, Inference
+from shoal.dsl.front.control_flow import close, jump
 from shoal.dsl.front.conversions import convert
-from shoal.dsl.front.flow import close, jump
 from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.joins import by_assignment, merge, readable, same
 from shoal.dsl.front.jumps import Label
-from shoal.dsl.front.sizes import bounded_tuple
+from shoal.dsl.front.size_limits import bounded_tuple
 from shoal.dsl.front.source import FunctionNode, SourceFile, find_definition
 from shoal.dsl.front.statements import annotated_type
 from shoal.dsl.front.syntax import parameters, scope_of
@@ -25,7 +25,7 @@ from shoal.dsl.front.values import (
     Closure,
     Composite,
     Keywords,
-    Unreadable,
+    Undefined,
     Value,
     find_value_type,
     is_none,
@@ -55,7 +55,7 @@ class Callee:
 
 
 def host_callee(function: Static) -> Callee:
-    file, node = find_definition(function.peek)
+    file, node = find_definition(function.unguarded)
     return Callee(node, file, function)
 
 
@@ -93,7 +93,7 @@ def prepare(context: Context, function: Static | Closure, args: list[Value], nam
 
 
 def _host_default(context: Context, function: Static, name: str, key: int | str) -> Value | None:
-    host = function.peek
+    host = function.unguarded
     exists = -key <= len(host.__defaults__ or ()) if isinstance(key, int) else key in (host.__kwdefaults__ or ())
     return read_default(context, function, key, name) if exists else None
 
@@ -130,9 +130,9 @@ def _match(
 
 def _callables(arguments: dict[str, Value]) -> list[object]:
     return [
-        value.node if isinstance(value, Closure) else value.peek
+        value.node if isinstance(value, Closure) else value.unguarded
         for value in arguments.values()
-        if isinstance(value, Closure) or (isinstance(value, Static) and callable(value.peek))
+        if isinstance(value, Closure) or (isinstance(value, Static) and callable(value.unguarded))
     ]
 
 
@@ -147,7 +147,7 @@ def _refuse_recursion(context: Context, callee: Callee, identity: object) -> Non
 def inline(context: Context, callee: Callee) -> Value:
     """The function's result. With a `receiver`, a pair of that and the receiver's last value."""
     builder = context.builder
-    identity = (callee.node, callee.parent, id(callee.function.peek), [*map(id, _callables(callee.arguments))])
+    identity = (callee.node, callee.parent, id(callee.function.unguarded), [*map(id, _callables(callee.arguments))])
     _refuse_recursion(context, callee, identity)
     span, start, inference = builder.span, builder.mark(), Inference()
     outer = [(frame.inference, frame.inference.forgave) for frame in context.frames]
@@ -233,6 +233,6 @@ def _evaluate_body(context: Context, callee: Callee) -> Value:
     for arrival in arrivals[1:]:
         for name, value in frame.variables.items():
             if not same(value, arrival.variables.get(name, NONE)):
-                frame.variables[name] = Unreadable(f"{name} depends on where {callee.name} returned", "")
+                frame.variables[name] = Undefined(f"{name} depends on where {callee.name} returned", "")
     close(context, frame.returns, start)
     return result

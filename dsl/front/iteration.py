@@ -11,17 +11,17 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import MAX_UNROLL, Context, Frame, evaluates
 from shoal.dsl.front.conversions import convert_number, truth
 from shoal.dsl.front.guard_trace import Static
-from shoal.dsl.front.lvalues import contents, subscript
+from shoal.dsl.front.lvalues import rvalue, subscript
 from shoal.dsl.front.messages import report
 from shoal.dsl.front.ranges import count_range
-from shoal.dsl.front.sizes import bounded_tuple
+from shoal.dsl.front.size_limits import bounded_tuple
 from shoal.dsl.front.syntax import Scope
 from shoal.dsl.front.values import (
     ArrayRef,
-    Counted,
+    DynamicSequence,
+    FormatString,
     LazyRef,
     Range,
-    Text,
     Value,
     compile_time_int,
     describe,
@@ -35,7 +35,7 @@ from shoal.dsl.scalars import I32, unsigned
 _NO_NAMES = Scope(frozenset(), frozenset(), frozenset())
 
 
-def numbers(bounds: Range) -> tuple[Value, ...]:
+def unrolled_range(bounds: Range) -> tuple[Value, ...]:
     what = "a bound of unroll, or of a range outside a for statement,"
     start, stop, step = (compile_time_int(bound, what) for bound in (bounds.start, bounds.stop, bounds.step))
     if step == 0:
@@ -49,10 +49,10 @@ def has_run_time_length(value: Value) -> bool:
     if isinstance(value, Range):
         return any(isinstance(bound, Var) for bound in (value.start, value.stop, value.step))
     is_array = isinstance(value, ArrayRef | LazyRef) and bool(value.shape)
-    return isinstance(value, Counted) or (is_array and isinstance(value.shape[0], Var))
+    return isinstance(value, DynamicSequence) or (is_array and isinstance(value.shape[0], Var))
 
 
-def _counted_range(context: Context, bounds: Range) -> Counted:
+def _counted_range(context: Context, bounds: Range) -> DynamicSequence:
     builder = context.builder
     if all(not isinstance(bound, Var) or bound.high <= I32.highest for bound in (bounds.start, bounds.stop)):
         # Outside a for statement, bounds that are known to fit give `i32`s, whatever their own types.
@@ -64,13 +64,16 @@ def _counted_range(context: Context, bounds: Range) -> Counted:
     if of is not I32 and context.checked:
         fits = builder.with_number("le", builder.cast(distance, unsigned(of)), I32.highest)
         report(
-            context, fits, "value", Text("this range has over 2**31 - 1 items: give it a for statement of its own", ())
+            context,
+            fits,
+            "value",
+            FormatString("this range has over 2**31 - 1 items: give it a for statement of its own", ()),
         )
 
     def item(position: Value) -> Atom:
         return counting.number(builder.op("add", first, builder.cast(convert_number(context, position, I32), of)))
 
-    return Counted(builder.cast(distance, I32), item)
+    return DynamicSequence(builder.cast(distance, I32), item)
 
 
 def _narrowed(context: Context, bound: Value) -> Value:
@@ -78,35 +81,35 @@ def _narrowed(context: Context, bound: Value) -> Value:
     return context.builder.cast(bound, I32) if is_small else bound
 
 
-def as_counted(context: Context, value: Value) -> Counted:
-    if isinstance(value, Counted):
+def as_dynamic_sequence(context: Context, value: Value) -> DynamicSequence:
+    if isinstance(value, DynamicSequence):
         return value
     if isinstance(value, ArrayRef | LazyRef) and value.shape:
-        return Counted(value.shape[0], lambda position: contents(subscript(context, value, position)))
+        return DynamicSequence(value.shape[0], lambda position: rvalue(subscript(context, value, position)))
     if isinstance(value, Range) and has_run_time_length(value):
         return _counted_range(context, value)
     items = items_of(context, value)
-    return Counted(Const(I32, len(items)), lambda position: subscript(context, items, position))
+    return DynamicSequence(Const(I32, len(items)), lambda position: subscript(context, items, position))
 
 
 def items_of(context: Context, value: Value) -> tuple[Value, ...]:
     if isinstance(value, tuple):
         return value
     if isinstance(value, Range) and not has_run_time_length(value):
-        return numbers(value)
-    if isinstance(value, Static) and isinstance(value.peek, range):
-        return numbers(Range(*map(Static, (value.value.start, value.value.stop, value.value.step))))
+        return unrolled_range(value)
+    if isinstance(value, Static) and isinstance(value.unguarded, range):
+        return unrolled_range(Range(*map(Static, (value.value.start, value.value.stop, value.value.step))))
     if is_shaped(value):
-        return tuple(contents(subscript(context, value, Static(k))) for k in range(value.type.shape[0]))
+        return tuple(rvalue(subscript(context, value, Static(k))) for k in range(value.type.shape[0]))
     if isinstance(value, ArrayRef | LazyRef):
         if value.shape and isinstance(length := value.shape[0], Const):
-            positions = numbers(Range(Static(0), length, Static(1)))
-            return tuple(contents(subscript(context, value, position)) for position in positions)
+            positions = unrolled_range(Range(Static(0), length, Static(1)))
+            return tuple(rvalue(subscript(context, value, position)) for position in positions)
         raise CompileError(
             f"the length of {value.name} isn't known at compile time",
             hint=f"loop over it: for k in range(len({value.name}))",
         )
-    if isinstance(value, Counted | Range):
+    if isinstance(value, DynamicSequence | Range):
         raise CompileError(
             "a sequence of run-time length can't be made a tuple", hint="loop over it, or use sum, min or max"
         )
@@ -153,7 +156,7 @@ def comprehension(context: Context, clauses: Sequence[ast.comprehension], first:
 
     def steps(depth: int) -> Iterator[None]:
         if depth == len(clauses):
-            context.spend(1)
+            context.count_operations(1)
             yield
             return
         clause = clauses[depth]
@@ -171,9 +174,9 @@ def comprehension(context: Context, clauses: Sequence[ast.comprehension], first:
         yield steps(0)
 
 
-def generator(context: Context, node: ast.GeneratorExp, first: Value) -> Counted:
+def generator(context: Context, node: ast.GeneratorExp, first: Value) -> DynamicSequence:
     """A generator expression over a sequence of run-time length."""
-    home, (clause, *others), source = context.frame, node.generators, as_counted(context, first)
+    home, (clause, *others), source = context.frame, node.generators, as_dynamic_sequence(context, first)
     if others or clause.ifs:
         raise CompileError("a generator of run-time length can have one for and no if", hint="write a for loop")
 
@@ -185,7 +188,7 @@ def generator(context: Context, node: ast.GeneratorExp, first: Value) -> Counted
         context.builder.span = span
         return value
 
-    return Counted(source.length, item)
+    return DynamicSequence(source.length, item)
 
 
 def _passes(context: Context, test: ast.expr) -> bool:

@@ -14,7 +14,7 @@ from shoal.dsl.front.values import (
     ArrayRef,
     Closure,
     Composite,
-    Unreadable,
+    Undefined,
     Value,
     compile_time,
     describe,
@@ -34,14 +34,14 @@ def same(a: Value, b: Value) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, Static):
-        return a.is_pinned and b.is_pinned and same_constant(a.peek, b.peek)
+        return a.is_guarded and b.is_guarded and same_constant(a.unguarded, b.unguarded)
     if isinstance(a, Closure):
         return a.node is b.node and a.frame is b.frame and not a.defaults
     return isinstance(a, Const) and bool(a == b) and (a.weak is b.weak or _in_full(a) == _in_full(b))
 
 
 def _in_full(constant: Const) -> object:
-    return constant.weak.peek if constant.weak else compile_time(constant, "a constant")
+    return constant.weak.unguarded if constant.weak else compile_time(constant, "a constant")
 
 
 def _pieces(value: Value) -> tuple[Value, ...] | None:
@@ -65,26 +65,26 @@ def _form(value: Value) -> object:
     return value.type if isinstance(value, Composite) else len(value) if isinstance(value, tuple) else None
 
 
-def disagreement(name: str, a: Value, b: Value) -> Unreadable:
+def disagreement(name: str, a: Value, b: Value) -> Undefined:
     if isinstance(a, ArrayRef) and isinstance(b, ArrayRef):
-        return Unreadable(
+        return Undefined(
             f"{name} is the array {a.name} on one path and {b.name} on another",
             "choose between rows of one array, as in both[k], or put the code in a helper and call it for each",
         )
-    return Unreadable(
+    return Undefined(
         f"{name} is {describe(a)} on one path and {describe(b)} on another",
         "give it one type with a cast or an annotation, or use two names",
     )
 
 
 def merge(context: Context, values: Sequence[Value], combine: Combine, name: str, promotes: bool) -> Value:
-    """The value after paths meet, or `Unreadable`. Unless it `promotes`, typed numbers have to agree."""
+    """The value after paths meet, or `Undefined`. Unless it `promotes`, typed numbers have to agree."""
     first = values[0]
     other = next((value for value in values if not same(first, value)), first)
     if other is first:
         return first
     for value in values:
-        if isinstance(value, Unreadable):
+        if isinstance(value, Undefined):
             return value
     if all(map(is_number, values)):
         return _merge_numbers(context, values, combine, name, promotes)
@@ -94,7 +94,7 @@ def merge(context: Context, values: Sequence[Value], combine: Combine, name: str
             return disagreement(name or "the result", first, value)
     columns = zip(*[_pieces(value) or () for value in values], strict=True)
     pieces = tuple(merge(context, column, combine, name, promotes) for column in columns)
-    return next((piece for piece in pieces if isinstance(piece, Unreadable)), None) or _with_pieces(first, pieces)
+    return next((piece for piece in pieces if isinstance(piece, Undefined)), None) or _with_pieces(first, pieces)
 
 
 def _merge_numbers(context: Context, values: Sequence[Value], combine: Combine, name: str, promotes: bool) -> Value:
@@ -106,13 +106,13 @@ def _merge_numbers(context: Context, values: Sequence[Value], combine: Combine, 
     try:
         return combine(values, atoms[0].type if atoms and not promotes else common_type(context, values), name)
     except CompileError as error:
-        return Unreadable(f"where paths meet, {error.message}", error.hint)
+        return Undefined(f"where paths meet, {error.message}", error.hint)
 
 
 def takes(of: Scalar, value: Value) -> bool:
     """Whether a variable of this type can hold the value without changing its kind."""
     if is_weak(value):
-        return of.is_float or isinstance(value.peek, int if of.is_int else bool)
+        return of.is_float or isinstance(value.unguarded, int if of.is_int else bool)
     if is_weak_atom(value) and of.bits == 64:
         return of.is_float or value.type.is_int
     return is_atom(value) and value.type is of
@@ -141,7 +141,7 @@ def by_selection(context: Context, condition: Atom) -> Combine:
 
 
 def readable(value: Value) -> Value:
-    if isinstance(value, Unreadable):
+    if isinstance(value, Undefined):
         raise CompileError(value.reason, hint=value.hint)
     return value
 
@@ -166,7 +166,7 @@ def carried(context: Context, value: Value, name: str, only_composites: bool = F
 
 def find_moves(head: Value, value: Value, moves: list[tuple[Var, Value]]) -> bool:
     """Adds the assignments that put `value` in the variables of `head`. False if it doesn't fit them."""
-    if same(head, value) or isinstance(head, Unreadable):
+    if same(head, value) or isinstance(head, Undefined):
         return True
     if isinstance(head, Var):
         moves.append((head, value))
@@ -180,7 +180,7 @@ def move_together(context: Context, moves: Sequence[tuple[Var, Value]]) -> None:
     """Makes the assignments as if all at once."""
     earlier, sources = set(), []
     for target, value in moves:
-        atom = weak.hold(context, value, target.type)
+        atom = weak.materialize(context, value, target.type)
         sources.append(weak.copy(context, atom) if atom in earlier else atom)
         earlier.add(target)
     for (target, _), source in zip(moves, sources, strict=True):

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context, evaluates
+from shoal.dsl.front.control_flow import branch, close, jump, land, nested, unset
 from shoal.dsl.front.expressions import condition
-from shoal.dsl.front.flow import branch, close, jump, land, nested, unset
 from shoal.dsl.front.guard_trace import Static
-from shoal.dsl.front.iteration import as_counted, bind_loop_target, items_of
+from shoal.dsl.front.iteration import as_dynamic_sequence, bind_loop_target, items_of
 from shoal.dsl.front.joins import carried, disagreement, find_moves, move_together, takes
 from shoal.dsl.front.jumps import Label
 from shoal.dsl.front.ranges import count_range
@@ -19,10 +19,10 @@ from shoal.dsl.front.syntax import changes_in
 from shoal.dsl.front.values import (
     NONE,
     ArrayRef,
-    Counted,
+    DynamicSequence,
     LazyRef,
     Range,
-    Unreadable,
+    Undefined,
     Value,
     find_value_type,
     is_atom,
@@ -64,14 +64,14 @@ def _pass_on(context: Context, heads: Variables, variables: Variables) -> Variab
     return misfits
 
 
-def _unreadable(name: str, head: Value, other: Value) -> Unreadable:
-    return other if isinstance(other, Unreadable) else disagreement(name, head, other)
+def _unreadable(name: str, head: Value, other: Value) -> Undefined:
+    return other if isinstance(other, Undefined) else disagreement(name, head, other)
 
 
 def _adopts(first: Value, of: Scalar) -> bool:
     """Whether a variable that enters a loop as this Python number can take the type that the loop gives it."""
     if is_weak(first):
-        return of.is_float or isinstance(first.peek, int)
+        return of.is_float or isinstance(first.unguarded, int)
     return is_weak_atom(first) and first.type is not of and takes(of, first)
 
 
@@ -101,7 +101,7 @@ def _repeat(
             label.jumps.clear()
         for name, value in misfits.items():
             if is_atom(value) and _adopts(entry[name], value.type):
-                entry[name] = weak.hold(context, entry[name], value.type)
+                entry[name] = weak.materialize(context, entry[name], value.type)
                 start = builder.mark()
             else:
                 entry[name] = _unreadable(name, heads[name], value)
@@ -141,12 +141,12 @@ def _while(context: Context, node: ast.While) -> None:
 def _for(context: Context, node: ast.For) -> None:
     sequence = context.evaluate(node.iter)
     start, broken = context.builder.mark(), Label()
-    if isinstance(sequence, Static) and isinstance(known := sequence.peek, range):
+    if isinstance(sequence, Static) and isinstance(known := sequence.unguarded, range):
         sequence = Range(Static(sequence.value.start), Static(known.stop), Static(known.step))
     if isinstance(sequence, Range):
         _counted(context, node, sequence, lambda number: number, broken)
-    elif isinstance(sequence, Counted) or (isinstance(sequence, ArrayRef | LazyRef) and sequence.shape):
-        counted = as_counted(context, sequence)
+    elif isinstance(sequence, DynamicSequence) or (isinstance(sequence, ArrayRef | LazyRef) and sequence.shape):
+        counted = as_dynamic_sequence(context, sequence)
         _counted(context, node, Range(Static(0), counted.length, Static(1)), counted.item, broken)
     else:
         for item in items_of(context, sequence):

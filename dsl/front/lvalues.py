@@ -14,15 +14,15 @@ from shoal.dsl.front.captures import read_item
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert, strong
 from shoal.dsl.front.guard_trace import Static
-from shoal.dsl.front.indexing import as_indices, call_lazy, checked_positions, evaluate_index, view
+from shoal.dsl.front.indexing import as_indices, call_lazy, checked_positions, evaluate_index, index_array
 from shoal.dsl.front.joins import select
 from shoal.dsl.front.memory import Element
 from shoal.dsl.front.operators import special_method
 from shoal.dsl.front.values import (
     ArrayRef,
     Composite,
-    Counted,
-    Flat,
+    DynamicSequence,
+    FlatRef,
     LazyRef,
     Tile,
     Value,
@@ -65,7 +65,7 @@ class _Held:
     def read(self, picks: Sequence[int]) -> list[Atom]:
         current = self.context.frame.variables.get(self.name)  # a method may have changed it since
         is_current = isinstance(current, Composite) and current.type is find_value_type(self.value)
-        atoms = scalars(weak.hold(self.context, current if is_current else self.value))
+        atoms = scalars(weak.materialize(self.context, current if is_current else self.value))
         return [atoms[leaf] for leaf in picks]
 
     def write(self, picks: Sequence[int], values: Sequence[Atom], when: Atom) -> None:
@@ -73,14 +73,14 @@ class _Held:
         if self.name not in variables:
             raise CompileError("only a local variable or an array's element can be changed", hint="copy it to a local")
         current = variables[self.name]
-        atoms = scalars(weak.hold(self.context, current))
+        atoms = scalars(weak.materialize(self.context, current))
         for leaf, value in zip(picks, values, strict=True):
             atoms[leaf] = _chosen(self.context, when, value, atoms[leaf])
         variables[self.name] = assemble(type_of(current), iter(atoms))
 
 
 @dataclass(frozen=True)
-class Place:
+class LValue:
     """Some of a root's scalars. A run-time index makes several cases, each with its condition."""
 
     context: Context
@@ -89,7 +89,9 @@ class Place:
     cases: tuple[tuple[Atom, tuple[int, ...]], ...]
 
     def read(self) -> Value:
-        atoms = scalars(weak.hold(self.context, weak.zero(self.type), self.type)) if self.cases[0][0] != TRUE else []
+        atoms = (
+            scalars(weak.materialize(self.context, weak.zero(self.type), self.type)) if self.cases[0][0] != TRUE else []
+        )
         for when, picks in self.cases:
             found = self.root.read(picks)
             pairs = zip(found, atoms or found, strict=True)
@@ -98,13 +100,13 @@ class Place:
 
     def write(self, value: Value) -> None:
         is_in_tuple = isinstance(self.root, _Held) and isinstance(self.root.value, tuple)  # whose numbers may be weak
-        atoms = scalars((weak.hold if is_in_tuple else convert)(self.context, value, self.type))
+        atoms = scalars((weak.materialize if is_in_tuple else convert)(self.context, value, self.type))
         for when, picks in self.cases:
             if len(set(picks)) < len(picks):
                 raise CompileError("a swizzle that repeats a component can't be assigned")
             self.root.write(picks, atoms, when)
 
-    def narrowed(self, of: ValueType, options: Sequence[tuple[Atom, Sequence[int]]]) -> Place:
+    def narrowed(self, of: ValueType, options: Sequence[tuple[Atom, Sequence[int]]]) -> LValue:
         cases = tuple(
             (self.context.builder.op("and", outer, inner), tuple(picks[leaf] for leaf in chosen))
             for outer, picks in self.cases
@@ -113,12 +115,12 @@ class Place:
         return replace(self, type=of, cases=cases)
 
 
-def _whole(context: Context, root: Root, of: ValueType) -> Place:
-    return Place(context, root, of, ((TRUE, tuple(range(len(leaves(of))))),))
+def _whole(context: Context, root: Root, of: ValueType) -> LValue:
+    return LValue(context, root, of, ((TRUE, tuple(range(len(leaves(of))))),))
 
 
-def contents(found: Place | Value) -> Value:
-    return found.read() if isinstance(found, Place) else found
+def rvalue(found: LValue | Value) -> Value:
+    return found.read() if isinstance(found, LValue) else found
 
 
 def _members(of: Aggregate) -> list[tuple[ValueType, range]]:
@@ -132,13 +134,13 @@ def _members(of: Aggregate) -> list[tuple[ValueType, range]]:
     return members
 
 
-def locate(context: Context, node: ast.expr, writing: bool = False) -> Place | Value:
+def locate(context: Context, node: ast.expr, writing: bool = False) -> LValue | Value:
     if isinstance(node, ast.Attribute):
         return member(context, locate(context, node.value, writing), node.attr)
     if isinstance(node, ast.Subscript):
         owner = locate(context, node.value, writing)
         if isinstance(node.slice, ast.Slice):
-            return _sliced(context, contents(owner), node.slice)
+            return _sliced(context, rvalue(owner), node.slice)
         index = evaluate_index(context, node.slice)
         if not context.frame.file.internal:
             context.builder.span = context.span(node)
@@ -149,43 +151,43 @@ def locate(context: Context, node: ast.expr, writing: bool = False) -> Place | V
     return value
 
 
-def member(context: Context, owner: Place | Value, name: str) -> Place | Value:
+def member(context: Context, owner: LValue | Value, name: str) -> LValue | Value:
     if isinstance(owner, Composite):
         owner = _whole(context, _Held(context, owner), owner.type)
-    if isinstance(owner, Place) and isinstance(of := owner.type, Aggregate):
+    if isinstance(owner, LValue) and isinstance(of := owner.type, Aggregate):
         if name in of.fields:
             item, picks = _members(of)[of.fields.index(name)]
             return owner.narrowed(item, [(TRUE, picks)])
         scalar = of.items[0]
         if of.kind == "vec" and isinstance(scalar, Scalar) and (chosen := swizzle(name, of.shape[0])):
             return owner.narrowed(shaped_type((len(chosen),), scalar) if chosen[1:] else scalar, [(TRUE, chosen)])
-    return attribute(context, contents(owner), name)
+    return attribute(context, rvalue(owner), name)
 
 
-def subscript(context: Context, owner: Place | Value, index: Value) -> Place | Value:
-    if isinstance(owner, ArrayRef | LazyRef | Flat):
+def subscript(context: Context, owner: LValue | Value, index: Value) -> LValue | Value:
+    if isinstance(owner, ArrayRef | LazyRef | FlatRef):
         indices = as_indices(index)
         has_parts = isinstance(owner, ArrayRef) and isinstance(owner.element, Aggregate)
         rank = len(owner.shape) if has_parts and isinstance(owner, ArrayRef) else len(indices)
-        found = _element(context, view(context, owner, indices[:rank]))
+        found = _element(context, index_array(context, owner, indices[:rank]))
         return subscript(context, found, indices[rank:]) if indices[rank:] else found
-    if isinstance(owner, Counted) and context.frame.file.internal:
+    if isinstance(owner, DynamicSequence) and context.frame.file.internal:
         return owner.item(index)
     if isinstance(owner, tuple):
         return _tuple_item(context, owner, index)
-    if isinstance(owner, Static) and not isinstance(index, Static) and _is_tensor(owner.peek):
+    if isinstance(owner, Static) and not isinstance(index, Static) and _is_tensor(owner.unguarded):
         raise CompileError(f"{describe(owner)} can't be captured", hint="pass it as an argument, or use shoal.asarray")
-    if isinstance(owner, Static) and hasattr(owner.peek, "__getitem__") and not isinstance(owner.peek, type):
+    if isinstance(owner, Static) and hasattr(owner.unguarded, "__getitem__") and not isinstance(owner.unguarded, type):
         return read_item(context, owner, compile_time(index, "a key"))
     if isinstance(owner, Composite):
         owner = _whole(context, _Held(context, owner), owner.type)
-    if isinstance(owner, Place) and isinstance(owner.type, Aggregate) and owner.type.kind != "struct":
+    if isinstance(owner, LValue) and isinstance(owner.type, Aggregate) and owner.type.kind != "struct":
         if not as_indices(index):
             return owner
         first, *rest = as_indices(index)
         found = _item(context, owner, owner.type, first)
         return subscript(context, found, tuple(rest)) if rest else found
-    value = contents(owner)
+    value = rvalue(owner)
     if method := special_method(context, value, "getitem"):
         return context.look(method, value, index)
     raise CompileError(f"{describe(value)} can't be indexed", hint=misuse_hint(value))
@@ -195,7 +197,7 @@ def _is_tensor(value: object) -> bool:
     return hasattr(type(value), "__dlpack__") or hasattr(type(value), "__array__")
 
 
-def _element(context: Context, indexed: ArrayRef | LazyRef) -> Place | Value:
+def _element(context: Context, indexed: ArrayRef | LazyRef) -> LValue | Value:
     if indexed.shape:
         return indexed
     if isinstance(indexed, LazyRef):
@@ -222,7 +224,7 @@ def _conditions(context: Context, index: Value, size: int, what: str) -> list[At
     return [builder.op("and", match, ok) for match in matches] if index.type.bits == 64 else matches
 
 
-def _item(context: Context, place: Place, of: Aggregate, index: Value) -> Place | Value:
+def _item(context: Context, place: LValue, of: Aggregate, index: Value) -> LValue | Value:
     members = _members(of)
     if (position := _fixed_position(index, len(members), str(of))) is not None:
         return place.narrowed(members[position][0], [(TRUE, members[position][1])])
@@ -244,9 +246,9 @@ def _tuple_item(context: Context, items: tuple[Value, ...], index: Value) -> Val
         for item in items:
             common = select(context, TRUE, common, item)
     of = type_of(common)
-    result = weak.hold(context, weak.zero(of), of)
+    result = weak.materialize(context, weak.zero(of), of)
     for when, item in zip(_conditions(context, index, len(items), "a tuple"), items, strict=True):
-        result = select(context, when, weak.hold(context, item, of), result)
+        result = select(context, when, weak.materialize(context, item, of), result)
     return result
 
 

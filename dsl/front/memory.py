@@ -11,7 +11,7 @@ import numpy as np
 from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.front.buffers import trailing_zeros
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.flow import branch
+from shoal.dsl.front.control_flow import branch
 from shoal.dsl.front.values import NONE, ArrayRef
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import FALSE, TRUE, Access, Atom, Const, Var
@@ -152,7 +152,7 @@ def _unpacked(builder: Builder, words: Sequence[Atom], of: Scalar, byte: int) ->
 
 
 @dataclass(frozen=True)
-class Run:
+class ElementRange:
     """`count` elements, `stride` apart, from `first` on."""
 
     context: Context

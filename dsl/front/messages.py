@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.guard_trace import Static
-from shoal.dsl.front.sizes import bounded_text, check_format
-from shoal.dsl.front.values import Composite, Text, Value, compile_time, describe, is_atom
+from shoal.dsl.front.size_limits import bounded_text, check_format
+from shoal.dsl.front.values import Composite, FormatString, Value, compile_time, describe, is_atom
 from shoal.dsl.ir.nodes import TRUE, Atom, Report, Site
 
 MAX_VALUES = 32
@@ -19,10 +19,10 @@ def escaped(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
-def joined(parts: Iterable[Text], separator: str = "", before: str = "", after: str = "") -> Text:
+def join_text(parts: Iterable[FormatString], separator: str = "", before: str = "", after: str = "") -> FormatString:
     texts = list(parts)
     template = escaped(before) + escaped(separator).join(text.template for text in texts) + escaped(after)
-    return Text(bounded_text(template), tuple(arg for text in texts for arg in text.args))
+    return FormatString(bounded_text(template), tuple(arg for text in texts for arg in text.args))
 
 
 def _formatted(value: object, spec: str) -> str:
@@ -33,26 +33,28 @@ def _formatted(value: object, spec: str) -> str:
         raise CompileError(f"this can't be formatted: {error}") from None
 
 
-def as_text(value: Value, spec: str = "") -> Text:
-    if isinstance(value, Text) and not spec:
+def as_text(value: Value, spec: str = "") -> FormatString:
+    if isinstance(value, FormatString) and not spec:
         return value
     if isinstance(value, Static):
-        return Text(escaped(_formatted(value.value, spec)), ())
+        return FormatString(escaped(_formatted(value.value, spec)), ())
     if is_atom(value):
         if "{" in spec or "}" in spec:
             raise CompileError("a format can't fill with braces")
         _formatted(value.type.dtype.type(0).item(), spec)
-        return Text(f"{{:{spec}}}" if spec else "{}", (value,))
+        return FormatString(f"{{:{spec}}}" if spec else "{}", (value,))
     if isinstance(value, tuple):
-        return joined((as_text(item, spec) for item in value), ", ", "(", ",)" if len(value) == 1 else ")")
+        return join_text((as_text(item, spec) for item in value), ", ", "(", ",)" if len(value) == 1 else ")")
     if isinstance(value, Composite):
         labels = [f"{field}=" for field in value.type.fields] or [""] * len(value.items)
-        items = (joined([as_text(item, spec)], before=label) for label, item in zip(labels, value.items, strict=True))
-        return joined(items, ", ", f"{value.type}(", ")")
+        items = (
+            join_text([as_text(item, spec)], before=label) for label, item in zip(labels, value.items, strict=True)
+        )
+        return join_text(items, ", ", f"{value.type}(", ")")
     raise CompileError(f"{describe(value)} can't be printed from a kernel", hint="print numbers, such as x[i]")
 
 
-def report(context: Context, ok: Atom, kind: str, text: Text) -> None:
+def report(context: Context, ok: Atom, kind: str, text: FormatString) -> None:
     if len(text.args) > MAX_VALUES:
         raise CompileError(f"a message is limited to {MAX_VALUES} numbers, and this has {len(text.args)}")
     if ok != TRUE:
@@ -61,7 +63,7 @@ def report(context: Context, ok: Atom, kind: str, text: Text) -> None:
 
 @evaluates(ast.JoinedStr)
 def _joined_string(context: Context, node: ast.JoinedStr) -> Value:
-    text = joined(as_text(context.evaluate(part)) for part in node.values)
+    text = join_text(as_text(context.evaluate(part)) for part in node.values)
     return text if text.args else Static(text.template.format())
 
 

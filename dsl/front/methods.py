@@ -9,14 +9,14 @@ from shoal.dsl.front.context import Context
 from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.inlining import inline, prepare
 from shoal.dsl.front.joins import same
-from shoal.dsl.front.lvalues import Place
+from shoal.dsl.front.lvalues import LValue
 from shoal.dsl.front.syntax import scope_of
 from shoal.dsl.front.values import Method, Value, scalars
 
 
 def call_method(context: Context, method: Method, args: list[Value], named: dict[str, Value], owner: Value) -> Value:
     """Calls a struct's method, and writes back the fields that it changes."""
-    if not (isinstance(method.function, Static) and isinstance(method.function.peek, FunctionType)):
+    if not (isinstance(method.function, Static) and isinstance(method.function.unguarded, FunctionType)):
         return context.call(method, *args, **named)
     callee = prepare(context, method.function, [method.receiver, *args], named)
     first = [*callee.node.args.posonlyargs, *callee.node.args.args][:1]
@@ -26,7 +26,7 @@ def call_method(context: Context, method: Method, args: list[Value], named: dict
     result, after = inline(context, callee)
     pairs = zip(scalars(method.receiver), scalars(after), strict=True)
     if changed := {leaf: new for leaf, (old, new) in enumerate(pairs) if not same(old, new)}:
-        if not isinstance(owner, Place):
+        if not isinstance(owner, LValue):
             hint = "only a method that is called on a local variable or an array's element can change self"
             raise CompileError(f"{callee.name} changes a struct that can't be changed here", hint=hint)
         for when, picks in owner.cases:

@@ -14,12 +14,12 @@ from shoal.dsl.front.context import MAX_UNROLL, Context
 from shoal.dsl.front.conversions import common_type, convert
 from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.messages import report
-from shoal.dsl.front.sizes import MAX_CONSTANT_BITS, bounded_text, bounded_tuple
+from shoal.dsl.front.size_limits import MAX_CONSTANT_BITS, bounded_text, bounded_tuple
 from shoal.dsl.front.values import (
     ArrayRef,
     Composite,
+    FormatString,
     LazyRef,
-    Text,
     Value,
     compile_time_int,
     describe,
@@ -80,7 +80,7 @@ def special_method(context: Context, value: Value, stem: str) -> Value | None:
     return None
 
 
-def by_component(context: Context, function: Callable[..., Value], *values: Value) -> Value:
+def componentwise(context: Context, function: Callable[..., Value], *values: Value) -> Value:
     """`function` of scalars, applied across any vectors or matrices among the values."""
     shaped = [value for value in values if is_shaped(value)]
     if not shaped:
@@ -89,7 +89,7 @@ def by_component(context: Context, function: Callable[..., Value], *values: Valu
     if any(other.type.shape != of.shape for other in shaped):
         raise CompileError(f"the shapes of {' and '.join(str(value.type) for value in shaped)} differ")
     items = tuple(
-        weak.hold(context, function(*[value.items[k] if is_shaped(value) else value for value in values]))
+        weak.materialize(context, function(*[value.items[k] if is_shaped(value) else value for value in values]))
         for k in range(len(of.items))
     )
     return Composite(shaped_type(of.shape, items[0].type), items)
@@ -109,10 +109,10 @@ def binary(context: Context, name: str, a: Value, b: Value) -> Value:
         if is_shaped(a) and is_shaped(b):
             return _matrix_product(context, a, b)
     elif all(is_number(side) or is_shaped(side) for side in (a, b)):
-        return by_component(context, lambda x, y: _on_numbers(context, name, x, y), a, b)
+        return componentwise(context, lambda x, y: _on_numbers(context, name, x, y), a, b)
     elif name == "add" and isinstance(a, tuple) and isinstance(b, tuple):
         return _within_limit(a + b)
-    elif name == "add" and all(isinstance(side, Static) and isinstance(side.peek, str) for side in (a, b)):
+    elif name == "add" and all(isinstance(side, Static) and isinstance(side.unguarded, str) for side in (a, b)):
         return context.trace.derive(lambda left, right: bounded_text(left + right), a, b)
     elif name == "mul" and isinstance(a, tuple) != isinstance(b, tuple):
         items, count = (a, b) if isinstance(a, tuple) else (b, a)
@@ -170,7 +170,7 @@ def _refuse_negative_exponent(context: Context, exponent: Value) -> None:
         if context.trace.derive(operator.lt, exponent, Static(0)).value:
             raise NegativePowerError(message, hint=hint)
     elif context.checked and exponent.low < 0:
-        text = Text(f"{message}, and this exponent is {{}}; {hint}", (exponent,))
+        text = FormatString(f"{message}, and this exponent is {{}}; {hint}", (exponent,))
         report(context, context.builder.with_number("ge", exponent, 0), "value", text)
 
 
@@ -216,10 +216,10 @@ def unary(context: Context, name: str, value: Value) -> Value:
     if method := special_method(context, value, name):
         return context.call(method, value)
     if is_shaped(value):
-        return by_component(context, lambda item: unary(context, name, item), value)
+        return componentwise(context, lambda item: unary(context, name, item), value)
     if name == "invert":
         if common_type(context, (value,)).is_float:
             raise CompileError(f"~ needs an integer or a boolean, not {value.type}")
         return weak.apply(context, "not", value.type, value)
     of = arithmetic_type(context, (value,))
-    return weak.hold(context, value, of) if name == "pos" else weak.apply(context, name, of, value)
+    return weak.materialize(context, value, of) if name == "pos" else weak.apply(context, name, of, value)

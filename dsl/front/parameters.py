@@ -9,7 +9,7 @@ import numpy as np
 
 from shoal.dsl.arguments import LazyArray, StoredArray
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.front.annotations import ANYTHING, Wanted, read_annotations
+from shoal.dsl.front.annotations import ANYTHING, Annotation, read_annotations
 from shoal.dsl.front.attributes import attribute
 from shoal.dsl.front.buffers import stored_ref
 from shoal.dsl.front.captures import load, read_attribute, run_time_value
@@ -47,11 +47,11 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
         trace.require(f"type({slot}) is {trace.constant(type(number))}")
         of = named_type(context.type_variables.get(variable, NONE))
         takes = isinstance(of, Scalar) and (of.is_float or (of.is_int and type(number) is int))
-        bound[name] = _argument(context, name, number, slot, Wanted("value", of) if takes else ANYTHING)
+        bound[name] = _argument(context, name, number, slot, Annotation("value", of) if takes else ANYTHING)
     return bound
 
 
-def _argument(context: Context, name: str, value: Any, slot: str, wanted: Wanted) -> Value:
+def _argument(context: Context, name: str, value: Any, slot: str, wanted: Annotation) -> Value:
     trace = context.trace
     if wanted.kind == "constant":
         if isinstance(value, StoredArray | LazyArray | np.ndarray):

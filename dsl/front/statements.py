@@ -6,15 +6,15 @@ import ast
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context, evaluates
+from shoal.dsl.front.control_flow import branch, jump
 from shoal.dsl.front.conversions import convert
 from shoal.dsl.front.expressions import OPERATORS, closure, condition, still_run_time
-from shoal.dsl.front.flow import branch, jump
 from shoal.dsl.front.guard_trace import Static
 from shoal.dsl.front.iteration import unpack
-from shoal.dsl.front.lvalues import Place, locate
+from shoal.dsl.front.lvalues import LValue, locate
 from shoal.dsl.front.messages import as_text, escaped, report
 from shoal.dsl.front.operators import BINARY, binary, special_method
-from shoal.dsl.front.values import NONE, ArrayRef, LazyRef, Text, Value, describe, named_type
+from shoal.dsl.front.values import NONE, ArrayRef, FormatString, LazyRef, Value, describe, named_type
 from shoal.dsl.front.variables import assign, bind, read_variable
 from shoal.dsl.ir.nodes import FALSE, TRUE
 from shoal.dsl.types import ValueType
@@ -28,14 +28,14 @@ def _pass(context: Context, node: ast.Pass) -> None:
 @evaluates(ast.Expr)
 def _expression(context: Context, node: ast.Expr) -> None:
     value = context.evaluate(node.value)
-    if isinstance(node.value, ast.Name | ast.Attribute) and isinstance(value, Static) and callable(value.peek):
+    if isinstance(node.value, ast.Name | ast.Attribute) and isinstance(value, Static) and callable(value.unguarded):
         raise CompileError("this names a function without calling it", hint=f"write {ast.unparse(node.value)}()")
 
 
-def _place(context: Context, target: ast.expr) -> Place:
+def _place(context: Context, target: ast.expr) -> LValue:
     try:
         found = locate(context, target, writing=True)
-        if isinstance(found, Place):
+        if isinstance(found, LValue):
             return found
         if isinstance(found, ArrayRef | LazyRef):
             raise CompileError(
@@ -99,7 +99,7 @@ def annotated_type(context: Context, node: ast.expr | None) -> ValueType | None:
         return annotated_type(context, inner)
     if isinstance(node, ast.Subscript):
         owner = context.evaluate(node.value)
-        if isinstance(owner, Static) and owner.peek is tuple:
+        if isinstance(owner, Static) and owner.unguarded is tuple:
             return named_type(context.evaluate(node.slice if isinstance(node.slice, ast.Tuple) else node.value))
         return None
     return None if isinstance(node, ast.BinOp) else named_type(context.evaluate(node))
@@ -142,7 +142,7 @@ def _assert(context: Context, node: ast.Assert) -> None:
     if ok == TRUE:
         return
     with builder.block() as needed:
-        text = as_text(context.evaluate(node.msg)) if node.msg else Text(escaped(ast.unparse(node.test)), ())
+        text = as_text(context.evaluate(node.msg)) if node.msg else FormatString(escaped(ast.unparse(node.test)), ())
     builder.span = span
     if not needed:
         report(context, ok, "assert", text)

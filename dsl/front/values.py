@@ -66,19 +66,19 @@ class LazyRef:
     whole: LazyRef | None = None  # as it was before any index
 
 
-class Named(tuple[Value, ...]):
+class NamedItems(tuple[Value, ...]):
     """The items of a named tuple."""
 
     source: Static
 
-    def __new__(cls, items: tuple[Value, ...], source: Static) -> Named:
+    def __new__(cls, items: tuple[Value, ...], source: Static) -> NamedItems:
         self = super().__new__(cls, items)
         self.source = source
         return self
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Flat:
+class FlatRef:
     """`x.flat`."""
 
     array: ArrayRef | LazyRef
@@ -94,7 +94,7 @@ class Range:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Counted:
+class DynamicSequence:
     """A sequence whose length is known only at run time. `item` evaluates the one at a position."""
 
     length: Atom
@@ -117,7 +117,7 @@ class Method:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Text:
+class FormatString:
     """An f-string with run-time values: a template for `str.format`, and its arguments."""
 
     template: str
@@ -140,7 +140,7 @@ class Tile:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Unreadable:
+class Undefined:
     """What a variable holds where the paths that reach it leave it unset, or disagree."""
 
     reason: str
@@ -153,7 +153,7 @@ def is_atom(value: Value) -> TypeGuard[Atom]:
 
 def is_weak(value: Value) -> TypeGuard[Static]:
     """Whether this is a Python number, which takes its type from its use."""
-    return type(value) is Static and isinstance(value.peek, int | float)
+    return type(value) is Static and isinstance(value.unguarded, int | float)
 
 
 def is_weak_atom(value: Value) -> TypeGuard[Atom]:
@@ -166,7 +166,7 @@ def is_number(value: Value) -> bool:
 
 
 def is_none(value: Value) -> bool:
-    return type(value) is Static and value.peek is None
+    return type(value) is Static and value.unguarded is None
 
 
 def is_shaped(value: Value) -> TypeGuard[Composite]:
@@ -175,7 +175,7 @@ def is_shaped(value: Value) -> TypeGuard[Composite]:
 
 
 def default_type(weak: Static) -> Scalar:
-    return BOOL if isinstance(weak.peek, bool) else I32 if isinstance(weak.peek, int) else F32
+    return BOOL if isinstance(weak.unguarded, bool) else I32 if isinstance(weak.unguarded, int) else F32
 
 
 def find_value_type(value: Value) -> ValueType | None:
@@ -204,7 +204,7 @@ def named_type(value: Value) -> ValueType | None:
     if isinstance(value, tuple):
         items = [named_type(item) for item in value]
         return tuple_type(*items) if items and None not in items else None
-    return find_type(value.peek) if isinstance(value, Static) else None
+    return find_type(value.unguarded) if isinstance(value, Static) else None
 
 
 def type_value(of: ValueType) -> Value:
@@ -260,12 +260,12 @@ def compile_time_int(value: Value, what: str) -> int:
 _NOUNS = {
     ArrayRef: "an array",
     LazyRef: "a lazy view",
-    Flat: "an array",
+    FlatRef: "an array",
     Range: "a range",
-    Counted: "a sequence of run-time length",
+    DynamicSequence: "a sequence of run-time length",
     Closure: "a function",
     Method: "a method",
-    Text: "an f-string",
+    FormatString: "an f-string",
     Keywords: "keyword arguments",
     Tile: "a matrix tile",
 }
@@ -281,7 +281,7 @@ def misuse_hint(*values: Value) -> str:
 def describe(value: Value) -> str:
     """A phrase for error messages."""
     if isinstance(value, Static):
-        known = value.peek
+        known = value.unguarded
         if isinstance(known, FunctionType | ModuleType | type):
             return f"the {type(known).__name__} {known.__name__}"
         if isinstance(known, int) and known.bit_length() > 200:  # Python refuses to spell very long ones
@@ -289,6 +289,6 @@ def describe(value: Value) -> str:
         return repr(known)[:60] if isinstance(known, int | float | str | None) else f"a {type(known).__name__}"
     if isinstance(value, tuple):
         return f"a tuple of {len(value)}"
-    if isinstance(value, Unreadable):
+    if isinstance(value, Undefined):
         return "unset"
     return _NOUNS.get(type(value)) or f"a value of type {value.type}"

@@ -30,7 +30,7 @@ def read_variable(context: Context, name: str) -> Value:
             )
         frame = frame.parent
     value = read_outer(context, context.frame.function, name)
-    if isinstance(value, Static) and isinstance(value.peek, TypeVar):
+    if isinstance(value, Static) and isinstance(value.unguarded, TypeVar):
         return context.type_variables.get(value.value, value)
     return value
 
@@ -68,7 +68,7 @@ def _settled(context: Context, inference: Inference, key: Hashable, value: Value
     wider = _widened(context, current, value)
     if wider is not current:
         inference.types[key], inference.widened = wider, True
-    return value if is_shaped(value) else weak.hold(context, value, wider)
+    return value if is_shaped(value) else weak.materialize(context, value, wider)
 
 
 def _widened(context: Context, current: ValueType, value: Value) -> ValueType:

@@ -24,7 +24,7 @@ MODULAR = frozenset({"add", "sub", "mul", "and", "or", "xor", "neg", "not"})
 
 
 def _is_float(value: Value) -> bool:
-    return isinstance(value.peek, float) if isinstance(value, Static) else bool(value.type.is_float)
+    return isinstance(value.unguarded, float) if isinstance(value, Static) else bool(value.type.is_float)
 
 
 def deciding(values: Sequence[Value]) -> Sequence[Value]:
@@ -46,7 +46,7 @@ def _narrow(context: Context, value: Value, of: Scalar) -> Atom:
         if not is_weak(value) or (of.is_int and _is_float(value)):
             raise
         misfit = context.builder.assume(Const(of, 0), 0, 0)
-        is_positive = value.is_pinned and value.peek > 0
+        is_positive = value.is_guarded and value.unguarded > 0
         misfit.low, misfit.high, misfit.zeros = 0 if is_positive else of.lowest, of.highest, 0
         misfit.weak = value
         context.weak.misfits[misfit] = CompileError(error.message, context.builder.span, error.hint)
@@ -113,7 +113,7 @@ def apply(context: Context, name: str, of: Scalar, *values: Value) -> Atom:
     return compute(context, of, values, lambda *atoms: context.builder.op(name, *atoms), kind)
 
 
-def test(context: Context, atoms: Sequence[Atom], function: Callable[..., Atom]) -> Atom:
+def predicate(context: Context, atoms: Sequence[Atom], function: Callable[..., Atom]) -> Atom:
     """A boolean `function` of the atoms, which is taken in 64 bits if they turn out to be."""
     of = F32 if any(map(_is_float, atoms)) else I32
     if any(isinstance(atom, Var) for atom in atoms) and _stays_weak(context, of, atoms):
@@ -152,12 +152,12 @@ def zero(of: ValueType) -> Value:
     return tuple(map(zero, of.items)) if of.kind == "tuple" else conversions.zero(of)
 
 
-def hold(context: Context, value: Value, of: ValueType | None = None) -> Value:
+def materialize(context: Context, value: Value, of: ValueType | None = None) -> Value:
     """As `convert`, or as `typed` without a type, except that Python numbers held as `i32` or `f32` stay weak."""
     of = of or type_of(value)
     if isinstance(of, Aggregate):
         if of.kind == "tuple" and isinstance(value, tuple) and len(value) == len(of.items):
-            return tuple(hold(context, part, item) for part, item in zip(value, of.items, strict=True))
+            return tuple(materialize(context, part, item) for part, item in zip(value, of.items, strict=True))
     elif is_weak_atom(value) and value.type is of:
         return value
     elif is_weak(value) and _stays_weak(context, of, [value]):

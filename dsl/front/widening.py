@@ -130,7 +130,7 @@ class _Widener:
         """The variables that are made directly from a number that 32 bits can't hold."""
         yield from self.record.misfits
         for op, step in self.record.steps.items():
-            if any(is_weak(operand) and not fits(operand.peek, step.type) for operand in step.operands):
+            if any(is_weak(operand) and not fits(operand.unguarded, step.type) for operand in step.operands):
                 yield op.results[0]
 
     def _replace(self, op: Op, step: Step) -> None:
@@ -159,7 +159,7 @@ class _Widener:
 
     def _wide(self, value: Value, to: Scalar) -> Atom:
         if is_weak(value) or value.weak is not COMPUTED:
-            wraps = to is U64 or not is_weak(value) or (to.is_int and isinstance(value.peek, float))
+            wraps = to is U64 or not is_weak(value) or (to.is_int and isinstance(value.unguarded, float))
             return convert_number(self.context, value, to, explicit=wraps)
         if value in self.typed:
             return self.context.builder.cast(value, to)

@@ -72,7 +72,7 @@ class Shelf:
 
     def _launched_with_foreign(self, function: FunctionType, args: tuple[Any, ...], grid: Grid) -> bool:
         """No plan takes other libraries' arrays, so they are looked for only once all plans have declined."""
-        from shoal.dsl.front.sizes import bounded_tuple
+        from shoal.dsl.front.size_limits import bounded_tuple
         from shoal.runtime.jit.foreign_arguments import foreign_tensors, launch_with
 
         bounded_tuple(args, f"what {function.__name__} is passed")  # this is the first search through nested tuples

@@ -11,7 +11,7 @@ from shoal.dsl.front import weak
 from shoal.dsl.front.context import MAX_NESTING, Context
 from shoal.dsl.front.joins import Combine, by_assignment, by_selection, merge, readable
 from shoal.dsl.front.jumps import Jump, Label, resolve
-from shoal.dsl.front.values import NONE, Unreadable, Value, type_of
+from shoal.dsl.front.values import NONE, Undefined, Value, type_of
 from shoal.dsl.ir.builder import Mark
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, If, Op, Statement
 
@@ -21,8 +21,8 @@ _CHEAP |= {"eq", "ne", "lt", "le", "gt", "ge", "select", "bitcast", "cast"}
 _MAX_SPECULATED = 8
 
 
-def unset(name: str) -> Unreadable:
-    return Unreadable(f"{name} is not set on every path that leads here", "give it a value before the if or the loop")
+def unset(name: str) -> Undefined:
+    return Undefined(f"{name} is not set on every path that leads here", "give it a value before the if or the loop")
 
 
 @contextmanager
@@ -93,15 +93,15 @@ def branch(
     return readable(merge(context, values, combine, "", promotes=True))
 
 
-def or_zero(context: Context, condition: Atom, action: Callable[[], Value]) -> Value:
+def masked(context: Context, condition: Atom, action: Callable[[], Value]) -> Value:
     """What the action gives if the condition holds. If not, it doesn't run, and this is zero."""
     if condition == TRUE:
-        return weak.hold(context, action())
+        return weak.materialize(context, action())
     with context.builder.block() as body:
-        value = weak.hold(context, action())
+        value = weak.materialize(context, action())
     otherwise: list[Statement] = []
     context.builder.body.append(If(condition, body, otherwise, context.builder.span))
-    zero = weak.hold(context, weak.zero(type_of(value)), type_of(value))
+    zero = weak.materialize(context, weak.zero(type_of(value)), type_of(value))
     return merge(context, (value, zero), by_assignment(context, (body, otherwise)), "", promotes=True)
 
 
