@@ -8,7 +8,14 @@ from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import group_threads, local_index, require, type_of, uniform_load, zero_of
 from shoal.dsl.language import barrier, shared
 from shoal.stdlib.collectives.group_merge_sort import group_sort as sort
-from shoal.stdlib.collectives.reduce_scan import fold_lanes, lane_in, operand, scan_lanes, scan_subgroups, seed_for
+from shoal.stdlib.collectives.reduce_scan import (
+    lane_in,
+    operand,
+    scan_subgroups,
+    seed_for,
+    subgroup_reduce,
+    subgroup_scan,
+)
 from shoal.stdlib.core.element_ops import combine, join
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operator_traits import Operator
@@ -32,7 +39,7 @@ def broadcast(v: Any, thread: int = 0) -> Any:
 def reduce(v: Any, op: Operator = add) -> Any:
     """The values of all threads combined in order."""
     width = lanes.size()
-    total = fold_lanes(operand(v, op), op, width, width)
+    total = subgroup_reduce(operand(v, op), op, width, width)
     whole = scan_subgroups(total, op, group_threads() // width)[1]
     if group_threads() == width:
         return broadcast(whole, 0)
@@ -64,7 +71,7 @@ def exclusive_scan(v: Any, op: Operator = add, init: Any = None) -> Any:
 def _scan(v: Any, op: Operator) -> tuple[Any, Any, Any]:
     """The totals of the lanes before this one, of those through it, and of the earlier subgroups."""
     width = lanes.size()
-    before, through = scan_lanes(operand(v, op), op, width, width, width)
+    before, through = subgroup_scan(operand(v, op), op, width, width, width)
     outside = scan_subgroups(through, op, group_threads() // width)[0]
     if group_threads() > width:
         barrier()  # in a loop, the next round writes what this one has just read

@@ -19,7 +19,7 @@ from shoal.dsl.builtins.lanes import (
     size,
 )
 from shoal.dsl.intrinsics import from_scalars, scalars_of, subgroup_uniform, type_of
-from shoal.stdlib.collectives.reduce_scan import fold_lanes, operand, scan_lanes, seed_for
+from shoal.stdlib.collectives.reduce_scan import operand, seed_for, subgroup_reduce, subgroup_scan
 from shoal.stdlib.core.element_ops import combine
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operator_traits import Operator
@@ -45,18 +45,18 @@ __all__ = [
 
 def reduce(v: Any, op: Operator = add) -> Any:
     """The values of all lanes combined in order, in every lane."""
-    total = fold_lanes(operand(v, op), op, size(), size())
+    total = subgroup_reduce(operand(v, op), op, size(), size())
     return from_scalars(type_of(total), tuple(subgroup_uniform(scalar) for scalar in scalars_of(total)))
 
 
 def inclusive_scan(v: Any, op: Operator = add) -> Any:
     """The values of the lanes up to and including this one, combined in order."""
-    return scan_lanes(operand(v, op), op, size(), size(), size())[1]
+    return subgroup_scan(operand(v, op), op, size(), size(), size())[1]
 
 
 def exclusive_scan(v: Any, op: Operator = add, init: Any = None) -> Any:
     """`init`, by default the operator's identity, combined with the values of the lanes before this one."""
-    before = scan_lanes(operand(v, op), op, size(), size(), size())[0]
+    before = subgroup_scan(operand(v, op), op, size(), size(), size())[0]
     result = seed_for(op, type_of(before), init)
     if lane() > 0:
         result = combine(op, result, before)

@@ -11,7 +11,7 @@ from shoal.dsl.types import type_of_dtype, type_of_host
 from shoal.runtime.array.dtypes import scalars_in
 from shoal.stdlib.algorithms.elementwise.python_numbers import LiteralView, as_arguments, has_literal_sequences
 from shoal.stdlib.core.callable_checks import mapped_type, typed_value
-from shoal.stdlib.core.operands import as_source, device_for
+from shoal.stdlib.core.operands import as_input, device_for
 from shoal.stdlib.core.operator_traits import Function
 from shoal.stdlib.core.shapes import checked_length, require_axis, require_integers
 from shoal.stdlib.core.views import Constant, Iota, LastingMap, Reverse, Take, View, element_of
@@ -42,7 +42,7 @@ def map(x: Any, f: Function) -> View:
     device = device_for({"x": x})
 
     def mapped(*others: Any) -> View:
-        source = as_source(as_arguments(x, *others), "x", device)
+        source = as_input(as_arguments(x, *others), "x", device)
         return LastingMap(source, f, mapped_type(f, element_of(source), device, "f"))
 
     view = mapped()
@@ -78,7 +78,7 @@ def constant(v: Any, n: int) -> View:
 def take(x: Any, indices: Any) -> View:
     """The elements of `x` at `indices`, or its rows. Reading through an index out of range raises `BoundsError`."""
     device = device_for({"x": x, "indices": indices})
-    source, positions = as_source(x, "x", device), as_source(indices, "indices", device)
+    source, positions = as_input(x, "x", device), as_input(indices, "indices", device)
     require_axis(source, "x")
     taken = Take(source, require_integers(positions, "indices"))
     checked_length(taken.size, "the result's size")
@@ -87,6 +87,6 @@ def take(x: Any, indices: Any) -> View:
 
 def reverse(x: Any) -> View:
     """The elements of `x`, or its rows, last first."""
-    source = as_source(x, "x", device_for({"x": x}))
+    source = as_input(x, "x", device_for({"x": x}))
     require_axis(source, "x")
     return Reverse(source)

@@ -7,8 +7,8 @@ from typing import Any
 from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import assume, group_threads, local_index, static, type_of
 from shoal.dsl.language import barrier, group_id, shared
-from shoal.stdlib.collectives.reduce_scan import doublings
-from shoal.stdlib.core.element_ops import fold_tree
+from shoal.stdlib.collectives.reduce_scan import powers_of_two
+from shoal.stdlib.core.element_ops import tree_reduce
 from shoal.stdlib.core.operator_traits import Operator
 
 
@@ -37,7 +37,7 @@ def lanes_among(team: int) -> int:
 
 def fold_across_lanes(value: Any, op: Operator, nearest: int, width: int) -> Any:
     """The total, in each of them, of the lanes that are multiples of `nearest` apart within `width`."""
-    for distance in static(doublings, width, nearest):
+    for distance in static(powers_of_two, width, nearest):
         value = op(value, lanes.shuffle_xor(value, distance))
     return value
 
@@ -51,5 +51,5 @@ def fold_across_team(value: Any, op: Operator, team: int, nearest: int = 1) -> A
             partials[local_index() // agreeing] = value
         barrier()
         first = local_index() // (agreeing * count) * count
-        value = fold_tree(op, tuple(partials[first + k] for k in range(count)))
+        value = tree_reduce(op, tuple(partials[first + k] for k in range(count)))
     return value

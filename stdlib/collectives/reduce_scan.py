@@ -28,7 +28,7 @@ from shoal.dsl.language import barrier, shared
 from shoal.dsl.types import host_leaves, i32, u32, value_type
 from shoal.stdlib.core.element_ops import combine, join
 from shoal.stdlib.core.named_operators import add
-from shoal.stdlib.core.operator_traits import ADDITIONS, TWINS, Operator, identity
+from shoal.stdlib.core.operator_traits import ADDITIONS, OPERATOR_ALIASES, Operator, identity
 
 SERIAL_LIMIT = 8  # up to this many subgroups, every thread goes through their totals itself
 
@@ -38,7 +38,7 @@ def _is_word_sum(op: Operator, value: Any) -> bool:
     return type_of(value) in (i32, u32) and (op is add or op is operator.add or op is np.add)
 
 
-def doublings(width: int, first: int = 1) -> tuple[int, ...]:
+def powers_of_two(width: int, first: int = 1) -> tuple[int, ...]:
     """The powers of two from `first`, which is one of them, that are below `width`."""
     return tuple(1 << k for k in range(int(first).bit_length() - 1, int(width - 1).bit_length()))
 
@@ -55,21 +55,21 @@ def from_lane(value: Any, lane: int, width: int) -> Any:
     return value if width == 1 else lanes.shuffle(value, lane)
 
 
-def fold_lanes(value: Any, op: Operator, live: int, width: int) -> Any:
+def subgroup_reduce(value: Any, op: Operator, live: int, width: int) -> Any:
     """The total, in every lane."""
     if width == 1:
         return value
     lane = lanes.lane()
     if _is_word_sum(op, value):
         return subgroup_sum(value if lane < live else type_of(value)(0))
-    for distance in static(doublings, width):
+    for distance in static(powers_of_two, width):
         later = lanes.shuffle_down(value, distance)
         if lane < live - distance:
             value = combine(op, value, later)
     return lanes.broadcast(value, 0)
 
 
-def scan_lanes(value: Any, op: Operator, live: int, width: int, reach: int) -> tuple[Any, Any]:
+def subgroup_scan(value: Any, op: Operator, live: int, width: int, reach: int) -> tuple[Any, Any]:
     """The totals of the lanes before this one, and through it. `reach` is a compile-time bound on `live`."""
     if width == 1:
         return value, value
@@ -77,7 +77,7 @@ def scan_lanes(value: Any, op: Operator, live: int, width: int, reach: int) -> t
         through = subgroup_inclusive_sum(value)
         return through - value, through
     lane = lanes.lane()
-    for distance in static(doublings, reach):
+    for distance in static(powers_of_two, reach):
         earlier = lanes.shuffle_up(value, distance)
         if (distance <= lane) & (lane < live):
             value = combine(op, earlier, value)
@@ -99,7 +99,7 @@ def scan_subgroups(total: Any, op: Operator, live: int) -> tuple[Any, Any]:
         totals[mine] = total
     barrier()
     if count <= width:
-        before, through = scan_lanes(totals[min(lanes.lane(), count - 1)], op, live, width, count)
+        before, through = subgroup_scan(totals[min(lanes.lane(), count - 1)], op, live, width, count)
         return lanes.shuffle(before, mine), lanes.shuffle(through, live - 1)
     if count <= SERIAL_LIMIT:
         return _walk(totals, op, live, mine, 1, count)
@@ -152,7 +152,7 @@ def seed_for(op: Operator, dtype: Any, init: Any) -> Any:
     if init is not None:
         return convert(init, dtype)
     # A function that was defined inside the kernel has no existence on the host.
-    scalars = static(_identity_scalars, op, dtype) if any(op is twin for twin in TWINS) else ()
+    scalars = static(_identity_scalars, op, dtype) if any(op is twin for twin in OPERATOR_ALIASES) else ()
     if not scalars:
         refuse("this exclusive scan needs init, since its operator has no known identity")
     return from_scalars(dtype, scalars)

@@ -8,9 +8,9 @@ from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import assume, group_threads, zero_of
 from shoal.dsl.language import group_id, unroll
 from shoal.dsl.types import ValueType
-from shoal.stdlib.collectives.reduce_scan import fold_lanes, lane_in
-from shoal.stdlib.collectives.tile_load import read_run, striped
-from shoal.stdlib.core.element_ops import combine, fold_tree, join
+from shoal.stdlib.collectives.reduce_scan import lane_in, subgroup_reduce
+from shoal.stdlib.collectives.tile_load import load_vector, striped
+from shoal.stdlib.core.element_ops import combine, join, tree_reduce
 from shoal.stdlib.core.operator_traits import Operator
 from shoal.stdlib.core.views import Input
 
@@ -24,7 +24,7 @@ class Fold:
         self.source, self.op, self.dtype, self.commutes = source, op, dtype, commutes
 
     def values(self, first: int, run: int) -> tuple[Any, ...]:
-        return read_run(self.source, first, run)
+        return load_vector(self.source, first, run)
 
 
 def subgroup_number() -> int:
@@ -39,17 +39,17 @@ def fold_span(job: Any, first: int, count: int, width: int, rows: int, run: int,
     """
     if job.commutes:
         share = fold_share(job, first, count, lane_in(width), width, rows, run, step)
-        return fold_lanes(share, job.op, min(count, width), width)
+        return subgroup_reduce(share, job.op, min(count, width), width)
     lane, batch, op = lane_in(width), width * rows * run, job.op
     total = zero_of(job.dtype)
     batches = assume(count, low=0) // batch
     for b in range(batches):
         runs = _read_batch(job, first + b * batch * step, lane, width, rows, run, step)
-        row_totals = [fold_lanes(fold_tree(op, values), op, width, width) for values in runs]
-        total = join(op, b > 0, total, fold_tree(op, tuple(row_totals)))
+        row_totals = [subgroup_reduce(tree_reduce(op, values), op, width, width) for values in runs]
+        total = join(op, b > 0, total, tree_reduce(op, tuple(row_totals)))
     for done in range(batches * batch, count, width):
         (value,) = job.values(first + min(done + lane, count - 1) * step, 1)
-        total = join(op, done > 0, total, fold_lanes(value, op, min(count - done, width), width))
+        total = join(op, done > 0, total, subgroup_reduce(value, op, min(count - done, width), width))
     return total
 
 
@@ -60,13 +60,13 @@ def fold_share(job: Any, first: int, count: int, lane: int, width: int, rows: in
     batches = assume(count, low=0) // batch
     for b in range(batches):
         runs = _read_batch(job, first + b * batch * step, lane, width, rows, run, step)
-        totals = tuple(fold_tree(op, tuple(values[k] for values in runs)) for k in range(run))
+        totals = tuple(tree_reduce(op, tuple(values[k] for values in runs)) for k in range(run))
         if b > 0:
             totals = tuple(combine(op, columns[k], totals[k]) for k in range(run))
         columns = totals
     total = columns[0]
     if batches > 0:
-        total = fold_tree(op, columns)
+        total = tree_reduce(op, columns)
     tail = 1 if width == 1 or rows == 1 else TAIL_ROWS
     for done in range(batches * batch, count, width * tail):
         loaded = [job.values(first + min(done + r * width + lane, count - 1) * step, 1)[0] for r in range(tail)]

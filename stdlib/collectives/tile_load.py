@@ -12,12 +12,12 @@ from shoal.dsl.scalars import I32
 from shoal.dsl.types import ValueType, leaves
 from shoal.runtime.array.arrays import Array
 
-LONGEST_RUN = 8
+MAX_VECTOR_WIDTH = 8
 
 
-def widest_run(operand: Any) -> int:
+def max_vector_width(operand: Any) -> int:
     """How many elements fill one wide access of a source, a sink or a tuple of them: a power of two, 1 if strided."""
-    run, pending = LONGEST_RUN, [operand]
+    run, pending = MAX_VECTOR_WIDTH, [operand]
     for part in pending:
         if type(part) is tuple:
             pending += part
@@ -32,7 +32,7 @@ def widest_run(operand: Any) -> int:
 
 def run_of_loads(loads: int, widest: int) -> int:
     """A run of several wide loads. Without wide loads, only runs of one are coalesced."""
-    return 1 if widest == 1 else min(loads * widest, LONGEST_RUN)
+    return 1 if widest == 1 else min(loads * widest, MAX_VECTOR_WIDTH)
 
 
 @functools.cache
@@ -60,7 +60,7 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def read_run(source: Any, first: int, run: int) -> tuple[Any, ...]:
+def load_vector(source: Any, first: int, run: int) -> tuple[Any, ...]:
     """In a kernel: `run` elements from `first`, which the caller knows to be a multiple of `run`."""
     if run == 1:
         return (source[first],)
@@ -74,6 +74,6 @@ def striped(first: int, lane: int, width: int, rows: int, run: int) -> tuple[int
     return tuple(own + row * width * run for row in range(rows))
 
 
-def read_striped(source: Any, first: int, lane: int, width: int, rows: int, run: int) -> tuple[Any, ...]:
+def load_striped(source: Any, first: int, lane: int, width: int, rows: int, run: int) -> tuple[Any, ...]:
     """In a kernel: the runs at those places, as a tuple of tuples."""
-    return tuple(read_run(source, place, run) for place in striped(first, lane, width, rows, run))
+    return tuple(load_vector(source, place, run) for place in striped(first, lane, width, rows, run))

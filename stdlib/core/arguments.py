@@ -29,7 +29,9 @@ def as_dtype(source: Input, dtype: Any) -> Input:
     return Cast(source, element)
 
 
-def fold_arguments(source: Input, op: Operator, init: Any, dtype: Any, device: Device) -> tuple[Input, Operator, Any]:
+def reduction_arguments(
+    source: Input, op: Operator, init: Any, dtype: Any, device: Device
+) -> tuple[Input, Operator, Any]:
     """The source, the operator and `init`, checked and all of one type."""
     source = as_dtype(source, dtype)
     element = element_of(source)
@@ -43,7 +45,7 @@ def mapping_call(
 
     def call_meeting(*others: Any) -> tuple[LibraryCall, ValueType]:
         call = LibraryCall({"x": as_arguments(x, dtype, *others)}, out, (f, op))
-        return call, mapped_type(f, element_of(call.sources[0]), call.device, "f")
+        return call, mapped_type(f, element_of(call.inputs[0]), call.device, "f")
 
     call, returned = call_meeting()
     return call_meeting(F64) if has_literal_sequences(x) and F64 in scalars_in([returned]) else (call, returned)

@@ -1,6 +1,6 @@
 """Repeats a call's device commands without planning them again, since for small arrays planning is most of the time.
 
-The commands of a `@repeatable` function depend only on its array's layout and on its other arguments. The second such
+The commands of a `@cached_call` function depend only on its array's layout and on its other arguments. The second such
 call is observed, and later ones issue the same commands on their own array and result, with the same scratch memory.
 """
 
@@ -34,7 +34,7 @@ _MAX_SCRATCH = 32 << 20  # bytes, that all shortcuts keep between them
 _PLAIN = (type(None), bool, int, str, np.dtype)
 
 
-def repeatable(function: _Function) -> _Function:
+def cached_call(function: _Function) -> _Function:
     """For a function of one array, which takes `out=`, gives one array or scalar, and waits only for that scalar.
 
     This also makes it a `library_call`.

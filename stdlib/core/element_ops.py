@@ -29,12 +29,12 @@ def join(op: Operator, has_left: bool, left: Any, right: Any) -> Any:
     return result
 
 
-def fold_tree(op: Operator, values: tuple[Any, ...]) -> Any:
+def tree_reduce(op: Operator, values: tuple[Any, ...]) -> Any:
     """Combines a tuple's values in order, pairwise."""
     if len(values) == 1:
         return values[0]
     half = len(values) // 2
-    return combine(op, fold_tree(op, values[:half]), fold_tree(op, values[half:]))
+    return combine(op, tree_reduce(op, values[:half]), tree_reduce(op, values[half:]))
 
 
 def cast(value: Any, dtype: Any) -> Any:
@@ -58,11 +58,11 @@ def put(out: Any, index: Any, value: Any) -> None:
         out[index] = value
 
 
-def put_run(out: Any, first: int, values: tuple[Any, ...]) -> None:
+def put_vector(out: Any, first: int, values: tuple[Any, ...]) -> None:
     """As `put`, for consecutive elements, in wide stores."""
     if isinstance(out, tuple):
         for k in unroll(len(out)):
-            put_run(out[k], first, tuple(value[k] for value in values))
+            put_vector(out[k], first, tuple(value[k] for value in values))
     elif len(values) == 1:
         out[first] = values[0]
     else:

@@ -26,7 +26,7 @@ from shoal.stdlib.core.outputs import (
     check_out,
     columns_of,
     each,
-    flat_sink,
+    flat_output,
     is_same_view,
     reading,
     single_value,
@@ -38,11 +38,11 @@ __all__ = [
     "LibraryCall",
     "Output",
     "arrays_in",
-    "as_source",
+    "as_input",
     "columns_of",
     "device_for",
     "each",
-    "flat_sink",
+    "flat_output",
     "reading",
     "single_value",
 ]
@@ -53,29 +53,29 @@ _AMPLE_BUFFERS = 32  # with this many bindings, captured arrays are not worth lo
 class LibraryCall:
     """`inputs` maps argument names to data, `outs` is whatever was passed to be written, and `functions` may hold None.
 
-    Afterwards `sources` has the inputs in order, all on `device`.
+    Afterwards `inputs` has the inputs in order, all on `device`.
     """
 
-    __slots__ = ("_deliveries", "_expected", "_functions", "_read", "device", "is_in_place", "on_host", "sources")
+    __slots__ = ("_deliveries", "_expected", "_functions", "_read", "device", "inputs", "is_in_place", "on_host")
 
     def __init__(self, inputs: dict[str, Any], outs: Any = None, functions: tuple[Any, ...] = ()) -> None:
         self._functions = functions
         self._deliveries: dict[int, Any] = {}
         self._expected = 0
         self.is_in_place = False
-        self.sources: list[Any] = [*inputs.values()]
-        if len(inputs) == 1 and type(only := self.sources[0]) is Array and (outs is None or _are_all_none(outs)):
+        self.inputs: list[Any] = [*inputs.values()]
+        if len(inputs) == 1 and type(only := self.inputs[0]) is Array and (outs is None or _are_all_none(outs)):
             self._read, self.device, self.on_host = [only], only._storage.device, False
             return
         if isinstance(outs, tuple):
             require_apart(outs)
         read: list[Array] = []
         self._read = read
-        self.on_host = not _collect(tuple(self.sources), read)
+        self.on_host = not _collect(tuple(self.inputs), read)
         self.device = _device_of(read[:], inputs, outs) or self._captured_device()
-        self.sources = [as_source(data, name, self.device, read) for name, data in inputs.items()]
+        self.inputs = [as_input(data, name, self.device, read) for name, data in inputs.items()]
         if len(read) > 1 and self._buffers() > self.device.limits.max_buffers - 2 - len(inputs):
-            self.sources = [self._packed(source) for source in self.sources]
+            self.inputs = [self._packed(source) for source in self.inputs]
 
     def expect(self, *elements: ValueType) -> None:
         """Says that one kernel writes all these results, so that each leaves bindings for the others."""
@@ -145,7 +145,7 @@ class LibraryCall:
     def _captured(self) -> list[Array] | None:
         """The arrays that the call's functions read, and those of its views."""
         functions = [function for function in self._functions if function is not None and id(function) not in NAMED]
-        for source in self.sources:
+        for source in self.inputs:
             if isinstance(source, View):
                 functions += source._functions()
         return reachable_arrays(functions) if functions else []
@@ -160,7 +160,7 @@ class LibraryCall:
 
     def _is_crowded(self, written: int) -> bool:
         held = self._buffers()
-        return held + max(held, written, self._expected) + len(self.sources) + 1 > self.device.limits.max_buffers
+        return held + max(held, written, self._expected) + len(self.inputs) + 1 > self.device.limits.max_buffers
 
     def _can_write(self, arrays: list[Any], in_place: Any) -> bool:
         if not all(
@@ -192,14 +192,14 @@ class LibraryCall:
         return rebuilt(source, iter(copies))
 
 
-def as_source(data: Any, name: str, device: Device, uploaded: list[Array] | None = None) -> Input:
+def as_input(data: Any, name: str, device: Device, uploaded: list[Array] | None = None) -> Input:
     """Uploads host data, and zips tuples."""
     if isinstance(data, Array | View):
         return data
     if isinstance(data, tuple) and not any(np.isscalar(item) and not is_foreign(item) for item in data):
         if not data:
             raise ValueError(f"{name} is an empty tuple: it needs at least one array")
-        sources = tuple(as_source(item, f"{name}[{k}]", device, uploaded) for k, item in enumerate(data))
+        sources = tuple(as_input(item, f"{name}[{k}]", device, uploaded) for k, item in enumerate(data))
         for k, source in enumerate(sources):
             if source.shape != sources[0].shape:
                 raise ValueError(f"{name}[0] has shape {sources[0].shape}, but {name}[{k}] has {source.shape}")

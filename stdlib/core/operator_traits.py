@@ -28,7 +28,7 @@ _FAMILIES: tuple[tuple[Any, ...], ...] = (
     (xor, operator.xor, operator.ixor, np.bitwise_xor),
 )
 ADDITIONS = _FAMILIES[0]
-TWINS = tuple(twin for family in _FAMILIES for twin in family)
+OPERATOR_ALIASES = tuple(twin for family in _FAMILIES for twin in family)
 NAMED: dict[int, Operator] = {id(twin): family[0] for family in _FAMILIES for twin in family}
 _ON_BOOLS: dict[int, Operator] = {id(np.logical_and): and_, id(np.logical_or): or_, id(np.logical_xor): xor}
 

@@ -13,7 +13,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import to_host_value
 from shoal.stdlib.core.views import Input, Zip
 
-Output: TypeAlias = Any
+Output: TypeAlias = Array | tuple["Output", ...]
 
 
 def each(function: Callable[[Array], Any], sink: Output) -> Any:
@@ -30,9 +30,9 @@ def reading(sink: Output) -> Input:
     return Zip(tuple(map(reading, sink))) if isinstance(sink, tuple) else sink
 
 
-def flat_sink(sink: Output) -> Output:
+def flat_output(sink: Output) -> Output:
     if isinstance(sink, tuple):
-        return tuple(map(flat_sink, sink))
+        return tuple(map(flat_output, sink))
     return sink if len(sink.shape) == 1 else sink.reshape(sink.size)
 
 

@@ -39,7 +39,7 @@ def gelu(x: Any, approximate: str = "none", *, out: Any = None) -> Any:
     if approximate not in ("none", "tanh"):
         raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
     call = LibraryCall({"x": x}, out)
-    (source,) = call.sources
+    (source,) = call.inputs
     element = float_element(source, "x")
     sink = call.output(out, source.shape, element, in_place=source)
     assign(sink, Map(source, _by_erf if approximate == "none" else _by_tanh, element), call.device)

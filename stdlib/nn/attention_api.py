@@ -14,7 +14,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import MAX_ELEMENTS, broadcast_strides, contiguous, strided
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.creation import asarray, empty
-from shoal.stdlib.core.operands import LibraryCall, flat_sink
+from shoal.stdlib.core.operands import LibraryCall, flat_output
 from shoal.stdlib.core.shapes import checked_length
 from shoal.stdlib.core.views import Input, element_of
 from shoal.stdlib.nn.attention_dispatch import ATTENTION, plan_attention
@@ -105,7 +105,7 @@ def attention(
     optional = {"attn_mask": attn_mask, "key_length": None if is_counted else key_length}
     named = {"query": query, "key": key, "value": value} | {k: v for k, v in optional.items() if v is not None}
     call = LibraryCall(named, out)
-    given = {name: asarray(source, device=call.device) for name, source in zip(named, call.sources, strict=True)}
+    given = {name: asarray(source, device=call.device) for name, source in zip(named, call.inputs, strict=True)}
     q, k, v = given["query"], given["key"], given["value"]
     element, key_element, value_element = (float_element(given[name], name) for name in ("query", "key", "value"))
     working, leading = working_type(element, key_element, value_element), _checked_shapes(q, k, v, enable_gqa)
@@ -134,7 +134,7 @@ def attention(
         factor,
         *map(np.int32, (heads, _heads(k), _heads(v), queries, live, live - queries if is_counted else 0)),
     )
-    _launch(job, flat_sink(sink), math.prod(leading), (q.shape[-1], v.shape[-1]), working)
+    _launch(job, flat_output(sink), math.prod(leading), (q.shape[-1], v.shape[-1]), working)
     return call.finish(sink)
 
 

@@ -17,8 +17,8 @@ from shoal.dsl.language import barrier, global_id, group_id, local, shared, unro
 from shoal.dsl.types import Const, bool_
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.collectives.all_reduce import fold_across_lanes, fold_across_team, lanes_among
-from shoal.stdlib.collectives.tile_load import read_run
-from shoal.stdlib.core.element_ops import fold_tree, put_run
+from shoal.stdlib.collectives.tile_load import load_vector
+from shoal.stdlib.core.element_ops import put_vector, tree_reduce
 from shoal.stdlib.nn.floats import decay, larger, plus
 
 
@@ -79,7 +79,7 @@ def _visible_keys(job: Problem, batch: int) -> tuple[Any, Any]:
 def _features(job: Problem, array: Strided, row: int, count: int, sharer: int, shape: Shape) -> tuple[Any, ...]:
     """One sharer's part of a row."""
     stride, first = shape.sharers * shape.run, row + sharer * shape.run
-    runs = [read_run(array.flat, first + k * stride, shape.run) for k in range(count // stride)]
+    runs = [load_vector(array.flat, first + k * stride, shape.run) for k in range(count // stride)]
     return tuple(job.working(runs[k // shape.run][k % shape.run]) for k in range(count // shape.sharers))
 
 
@@ -111,7 +111,7 @@ def attend(job: Any, shape: Any, out: Any, pieces: int) -> None:
     def score(at: int, j: int) -> tuple[Any, Any]:
         key = _features(job, job.key, job.key.row(batch, key_head, j), shape.features, sharer, shape)
         parts = [sum(own[k] * key[k] for k in range(c, len(own), 4)) for c in range(min(4, len(own)))]
-        value = fold_across_lanes(fold_tree(plus, tuple(parts)), plus, 1, shape.sharers) * job.scale
+        value = fold_across_lanes(tree_reduce(plus, tuple(parts)), plus, 1, shape.sharers) * job.scale
         if job.mask is None:
             return value, at < seen
         entry = job.mask.flat[job.mask.row(batch, head, position) + j * job.mask.strides[3]]
@@ -127,10 +127,10 @@ def attend(job: Any, shape: Any, out: Any, pieces: int) -> None:
         rows = [job.value.row(batch, value_head, j) for j in keys]
         values = [_features(job, job.value, row, shape.value_features, sharer, shape) for row in rows]
         scores = [score(places[k], keys[k]) for k in range(shape.depth)]
-        peak = fold_tree(larger, (top, *[value if counts else job.lowest for value, counts in scores]))
+        peak = tree_reduce(larger, (top, *[value if counts else job.lowest for value, counts in scores]))
         kept, top = decay(top - peak), peak
         weights = [decay(value - peak) if counts else 0 for value, counts in scores]
-        total = total * kept + fold_tree(plus, tuple(weights))
+        total = total * kept + tree_reduce(plus, tuple(weights))
         for c in unroll(len(sums)):
             running = sums[c] * kept
             for k in unroll(shape.depth):
@@ -161,7 +161,7 @@ def _write_own(out: Any, row: int, sums: Any, top: Any, total: Any, sharer: int,
                 out[row * (shape.value_features + 2) + _feature(c, sharer, shape)] = sums[c]
         else:
             first = assume(row * shape.value_features + _feature(k, sharer, shape), low=0, multiple_of=shape.run)
-            put_run(out, first, tuple(_finished(sums[k + c], total) for c in range(shape.run)))
+            put_vector(out, first, tuple(_finished(sums[k + c], total) for c in range(shape.run)))
     if shape.is_split and sharer == 0:
         _write_totals(out, row, top, total, shape)
 

@@ -15,7 +15,7 @@ from shoal.dsl.types import public_type
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.collectives.all_reduce import fold_across_lanes, lanes_among, power_of_two_above, team_and_member
-from shoal.stdlib.collectives.tile_load import ceil_div, read_run
+from shoal.stdlib.collectives.tile_load import ceil_div, load_vector
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.core.views import Input, element_of, flattened
 from shoal.stdlib.nn.floats import plus
@@ -56,7 +56,7 @@ class _FloatRows:
 
     def read(self, shape: tuple[int, int], first_row: int, rows: int, chunk: int) -> tuple[Any, ...]:
         starts = [min(first_row + r, shape[0] - 1) * shape[1] for r in range(rows)]
-        return tuple(read_run(self.flat, start + chunk * self.span, self.span) for start in starts)
+        return tuple(load_vector(self.flat, start + chunk * self.span, self.span) for start in starts)
 
     def times(self, chunk: Any, inputs: tuple[Any, ...]) -> Any:
         return _dot(chunk, inputs)
@@ -105,7 +105,7 @@ class Norm:
 
 def _read_inputs(x: Any, start: int, column: int, length: int, weights: Any, working: Any) -> tuple[Any, ...]:
     if not weights.is_ragged:
-        return tuple(working(value) for value in read_run(x, start + column, weights.span))
+        return tuple(working(value) for value in load_vector(x, start + column, weights.span))
     values = [working(x[start + min(column + k, length - 1)]) for k in range(weights.span)]
     return tuple(values[k] if column + k < length else 0 for k in range(weights.span))
 

@@ -14,7 +14,7 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.creation import asarray
 from shoal.stdlib.algorithms.elementwise.python_numbers import together
 from shoal.stdlib.algorithms.transform.kernels import assign
-from shoal.stdlib.core.operands import LibraryCall, flat_sink
+from shoal.stdlib.core.operands import LibraryCall, flat_output
 from shoal.stdlib.core.views import Broadcast, Constant, Input, View, converted
 from shoal.stdlib.nn.floats import float_element, real_number, working_type
 from shoal.stdlib.nn.gemv_kernels import Norm, most_inputs, multiply
@@ -73,8 +73,8 @@ def linear(x: Any, w: Any, bias: Any = None, *, out: Any = None) -> Any:
     call = LibraryCall({"x": x, "w": w} if bias is None else {"x": x, "w": w, "bias": bias}, out)
     if isinstance(w, Quantized):
         call.on_host = not isinstance(x, Array | View) and not isinstance(bias, Array | View)
-    inputs, weights = call.sources[:2]
-    offsets = None if bias is None else call.sources[2]
+    inputs, weights = call.inputs[:2]
+    offsets = None if bias is None else call.inputs[2]
     element = _checked(inputs, weights)
     outputs, length = weights.shape
     if offsets is not None:
@@ -88,7 +88,7 @@ def linear(x: Any, w: Any, bias: Any = None, *, out: Any = None) -> Any:
     elif inputs.size // length > most_inputs(weights, call.device):
         _by_matmul(inputs, weights, offsets, sink)
     elif sink.size:
-        multiply(inputs, weights, None, _Store(flat_sink(sink), offsets, outputs), working_type(element), call.device)
+        multiply(inputs, weights, None, _Store(flat_output(sink), offsets, outputs), working_type(element), call.device)
     return call.finish(sink)
 
 
@@ -103,8 +103,8 @@ def linear_pairs(x: Any, w: Any, consume: Callable[..., None], *, rms_weight: An
     call = LibraryCall(
         {"x": x, "w": w} if rms_weight is None else {"x": x, "w": w, "rms_weight": rms_weight}, None, (consume,)
     )
-    inputs, weights = call.sources[:2]
-    gains = None if rms_weight is None else call.sources[2]
+    inputs, weights = call.inputs[:2]
+    gains = None if rms_weight is None else call.inputs[2]
     working = working_type(_checked(inputs, weights))
     outputs, length = weights.shape
     if outputs % 2 or not length:

@@ -13,8 +13,8 @@ from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.python_numbers import together
-from shoal.stdlib.collectives.tile_load import read_run
-from shoal.stdlib.core.operands import LibraryCall, flat_sink
+from shoal.stdlib.collectives.tile_load import load_vector
+from shoal.stdlib.core.operands import LibraryCall, flat_output
 from shoal.stdlib.core.shapes import around, checked_axis
 from shoal.stdlib.core.views import Input, flattened
 from shoal.stdlib.nn.floats import decay, float_element, larger, plus, real_number, working_type
@@ -54,15 +54,15 @@ class _Norm:
     def _joined(self, op: Callable[..., Any], values: tuple[Any, ...], source: Any, at: int) -> tuple[Any, ...]:
         if source is None:
             return values
-        others = read_run(source, at, len(values))
+        others = load_vector(source, at, len(values))
         return tuple(op(values[k], self.working(others[k])) for k in range(len(values)))
 
 
 def _normalize(call: LibraryCall, rule: Any, element: Scalar, length: int, inner: int, out: Any) -> Any:
-    source = call.sources[0]
+    source = call.inputs[0]
     sink = call.output(out, source.shape, element, in_place=source)
     if source.size:
-        normalize(rule, flattened(source), flat_sink(sink), length, inner, call.device)
+        normalize(rule, flattened(source), flat_output(sink), length, inner, call.device)
     return call.finish(sink)
 
 
@@ -70,7 +70,7 @@ def _normalize(call: LibraryCall, rule: Any, element: Scalar, length: int, inner
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
     """`exp(x)`, divided by its sum along the axis. Large values don't overflow, and `-inf` gives 0."""
     call = LibraryCall({"x": x}, out)
-    (source,) = call.sources
+    (source,) = call.inputs
     element = float_element(source, "x")
     _, length, inner = around(source.shape, checked_axis(axis, len(source.shape)))
     return _normalize(call, _Softmax(working_type(element)), element, length, inner, out)
@@ -93,7 +93,7 @@ def _normalized_shape(given: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
 def _norm(x: Any, normalized_shape: Any, affine: dict[str, Any], eps: Any, is_centred: bool, out: Any) -> Any:
     given = {name: data for name, data in affine.items() if data is not None}
     call = LibraryCall(dict(zip(("x", *given), together((x, *given.values())), strict=True)), out)
-    source, *others = call.sources
+    source, *others = call.inputs
     element = float_element(source, "x")
     working, shape = working_type(element), _normalized_shape(normalized_shape, source.shape)
     flat = {}

@@ -12,8 +12,8 @@ from shoal.dsl.types import Const
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.collectives.all_reduce import fold_across_team, power_of_two_above, team_and_member
-from shoal.stdlib.collectives.tile_load import ceil_div, read_run, widest_run
-from shoal.stdlib.core.element_ops import fold_tree, put_run
+from shoal.stdlib.collectives.tile_load import ceil_div, load_vector, max_vector_width
+from shoal.stdlib.core.element_ops import put_vector, tree_reduce
 from shoal.stdlib.core.operator_traits import Operator
 from shoal.stdlib.core.policies import Policies
 
@@ -60,7 +60,7 @@ def normalize_lines(
     def read(done: int) -> tuple[Any, ...]:
         # A thread reads only what it will write, so the result can replace the input.
         places = [done + member * run + k * team * run for k in range(depth)]
-        return tuple((at, read_run(source, start + at * step, run) if at < end else zeros) for at in places)
+        return tuple((at, load_vector(source, start + at * step, run) if at < end else zeros) for at in places)
 
     held = read(0) if is_held else ()
 
@@ -71,7 +71,7 @@ def normalize_lines(
         total = rule.working(nothing)
         for done in batches():
             for at, values in held if is_held else read(done):
-                joined = op(total, fold_tree(op, tuple(term(rule.working(value)) for value in values)))
+                joined = op(total, tree_reduce(op, tuple(term(rule.working(value)) for value in values)))
                 total = joined if at < end else total
         return fold_across_team(total, op, team)
 
@@ -82,7 +82,7 @@ def normalize_lines(
                 at, values = runs[k]
                 if at < end:
                     first = assume(start + at * step, low=0, multiple_of=run)
-                    put_run(out, first, results(tuple(rule.working(value) for value in values), at))
+                    put_vector(out, first, results(tuple(rule.working(value) for value in values), at))
 
     rule.apply(fold, write, length)
 
@@ -90,7 +90,7 @@ def normalize_lines(
 def normalize(rule: Any, source: Any, out: Any, length: int, inner: int, device: Device) -> None:
     """`source` and `out` have one axis, which isn't empty."""
     policy, lines = LINES.pick(device._target), source.shape[0] // length
-    run = 1 if inner > 1 else min(widest_run(source), length & -length)
+    run = 1 if inner > 1 else min(max_vector_width(source), length & -length)
     widest = min(policy.widest, device.limits.max_group_size)
     team = min(power_of_two_above(ceil_div(length, max(policy.items, run))), widest)
     if inner > 1 and length <= _LONGEST_COLUMN and lines >= policy.columns:

@@ -84,7 +84,7 @@ def quantize(w: Any, bits: int, block_size: int = 32) -> Quantized:
     """`w`, of shape `(out, in)`, rounded to integers of 8 or 4 bits times a scale for each `block_size` of a row."""
     form = _checked_format(bits, block_size)
     call = LibraryCall({"w": w})
-    (source,) = call.sources
+    (source,) = call.inputs
     float_element(source, "w")
     if len(shape := source.shape) != 2:
         raise ValueError(f"w must have the shape (out, in), not {shape}")

@@ -102,9 +102,9 @@ def _reduce_bits(
     ufunc: np.ufunc, x: Any, axis: Any, dtype: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None
 ) -> Any:
     from shoal.stdlib.algorithms.reduce.dispatch import Lines, reduce_lines
-    from shoal.stdlib.core.arguments import fold_arguments
+    from shoal.stdlib.core.arguments import reduction_arguments
     from shoal.stdlib.core.operands import LibraryCall
 
     call = LibraryCall({"array": x}, out)
-    source, op, init = fold_arguments(call.sources[0], ufunc, initial, dtype, call.device)
+    source, op, init = reduction_arguments(call.inputs[0], ufunc, initial, dtype, call.device)
     return reduce_lines(call, Lines(source, axis, keepdims), op, out, init)

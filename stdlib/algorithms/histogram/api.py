@@ -36,7 +36,7 @@ class _Binning(NamedTuple):
 def bincount(x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None) -> Any:
     """As `np.bincount`. It waits for the largest value, unless the length of `out` says how many bins there are."""
     call = LibraryCall({"x": x} if weights is None else {"x": x, "weights": meeting(weights, out)}, out)
-    require_one_axis(call.sources[0], "x")
+    require_one_axis(call.inputs[0], "x")
     values, amounts = _operands(call, "x")
     values, length = require_integers(values, "x"), checked_length(minlength, "minlength")
     if out is not None:
@@ -97,11 +97,11 @@ def _scalar(source: Input, name: str) -> Scalar:
 
 def _operands(call: LibraryCall, name: str) -> tuple[Input, Input | None]:
     """The flat values and weights, with truth values as bytes."""
-    if call.sources[-1].shape != call.sources[0].shape:
-        raise ValueError(f"{name} has shape {call.sources[0].shape}, but weights has {call.sources[1].shape}")
+    if call.inputs[-1].shape != call.inputs[0].shape:
+        raise ValueError(f"{name} has shape {call.inputs[0].shape}, but weights has {call.inputs[1].shape}")
     flat = [
         flattened(converted(source, U8) if _scalar(source, label) is BOOL else source)
-        for source, label in zip(call.sources, (name, "weights"), strict=False)
+        for source, label in zip(call.inputs, (name, "weights"), strict=False)
     ]
     return flat[0], flat[1] if len(flat) > 1 else None
 

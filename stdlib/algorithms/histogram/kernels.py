@@ -20,7 +20,7 @@ from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.elementwise.creation import zeros, zeros_like
 from shoal.stdlib.algorithms.indexing.scatter_api import scatter_into
 from shoal.stdlib.collectives.compensated_sum import add_atomically, two_sum
-from shoal.stdlib.collectives.tile_load import LONGEST_RUN, ceil_div, read_striped, widest_run
+from shoal.stdlib.collectives.tile_load import MAX_VECTOR_WIDTH, ceil_div, load_striped, max_vector_width
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.policies import Policies
@@ -66,7 +66,7 @@ def _count_share(items: Any, count: Any, rows: int, run: int) -> None:
     tile = threads * rows * run
     tiles = len(items) // tile
     for index in range(group, tiles, groups):
-        for row in read_striped(items, index * tile, thread, threads, rows, run):
+        for row in load_striped(items, index * tile, thread, threads, rows, run):
             for item in row:
                 count(item)
     step = assume(groups * threads, low=1)
@@ -212,8 +212,8 @@ def tally(values: Input, weights: Input | None, rule: Any, totals: Array, call: 
     elif element_of(totals) not in (I32, U32, F32):
         _tally_by_scatter(_Bins(items, rule, element_of(totals)), totals, call)
     else:
-        threads, run = min(policy.threads, target.limits.max_group_size), widest_run(items)
-        run = WIDEST_ACCESS if by_byte and run == LONGEST_RUN else run
+        threads, run = min(policy.threads, target.limits.max_group_size), max_vector_width(items)
+        run = WIDEST_ACCESS if by_byte and run == MAX_VECTOR_WIDTH else run
         groups = min(policy.groups, ceil_div(count, max(policy.chunk, threads * policy.rows * run)))
         errors = zeros_like(totals) if is_float else None
         if needed > words:

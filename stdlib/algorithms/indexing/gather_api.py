@@ -22,7 +22,7 @@ from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.core.callable_checks import require_castable, require_function, storable
 from shoal.stdlib.core.element_ops import put
 from shoal.stdlib.core.named_operators import sub
-from shoal.stdlib.core.operands import LibraryCall, each, flat_sink
+from shoal.stdlib.core.operands import LibraryCall, each, flat_output
 from shoal.stdlib.core.operator_traits import Operator, canonical
 from shoal.stdlib.core.shapes import around, checked_axis, checked_length, require_axis, require_integers
 from shoal.stdlib.core.views import Input, Reverse, Take, converted, element_of, flattened
@@ -32,7 +32,7 @@ from shoal.stdlib.core.views import Input, Reverse, Take, converted, element_of,
 def gather(x: Any, indices: Any, *, out: Any = None) -> Any:
     """The elements of `x` at `indices`, or its rows. An index that is negative or too large raises `BoundsError`."""
     call = LibraryCall({"x": x, "indices": indices}, out)
-    source, positions = call.sources
+    source, positions = call.inputs
     require_axis(source, "x")
     return materialised(call, Take(source, require_integers(positions, "indices")), out)
 
@@ -41,9 +41,9 @@ def gather(x: Any, indices: Any, *, out: Any = None) -> Any:
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     """As `np.take`, in which a negative index counts from the end. It serves NumPy's dispatch and `a[indices]`."""
     call = LibraryCall({"a": a, "indices": indices}, out)
-    source = flattened(call.sources[0]) if axis is None else call.sources[0]
+    source = flattened(call.inputs[0]) if axis is None else call.inputs[0]
     along = checked_axis(axis or 0, len(source.shape))
-    positions = FromEitherEnd(require_integers(call.sources[1], "indices"), source.shape[along])
+    positions = FromEitherEnd(require_integers(call.inputs[1], "indices"), source.shape[along])
     if positions.size and not source.shape[along]:
         raise IndexError(f"indices can't select from axis {along} of a, which is empty")
     return materialised(call, Picked(source, positions, along), out)
@@ -53,8 +53,8 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
 def reverse(x: Any, *, out: Any = None) -> Any:
     """The elements of `x`, or its rows, last first."""
     call = LibraryCall({"x": x}, out)
-    require_axis(call.sources[0], "x")
-    return materialised(call, Reverse(call.sources[0]), out)
+    require_axis(call.inputs[0], "x")
+    return materialised(call, Reverse(call.inputs[0]), out)
 
 
 @kernel
@@ -70,7 +70,7 @@ def _differences(source: Any, sink: Any, op: Any, step: Any, period: Any) -> Non
 def adjacent_difference(x: Any, op: Operator = sub, *, axis: int = -1, out: Any = None) -> Any:
     """`x[0]`, and then `op(x[i], x[i - 1])`, along `axis`."""
     call = LibraryCall({"x": x}, out, (op,))
-    (source,) = call.sources
+    (source,) = call.inputs
     require_axis(source, "x")
     require_function(op, "op")
     element, op = element_of(source), canonical(op)
@@ -79,7 +79,9 @@ def adjacent_difference(x: Any, op: Operator = sub, *, axis: int = -1, out: Any 
     outer, length, inner = around(source.shape, checked_axis(axis, len(source.shape)))
     sink = call.output(out, source.shape, element)
     if source.size:
-        _differences[source.size](flattened(source), flat_sink(sink), op, inner, length * inner if outer > 1 else None)
+        _differences[source.size](
+            flattened(source), flat_output(sink), op, inner, length * inner if outer > 1 else None
+        )
     return call.finish(sink)
 
 
@@ -101,13 +103,13 @@ def concatenate(
     if not arrays:
         raise ValueError("arrays is empty: there must be at least one array to concatenate")
     call = LibraryCall({f"arrays[{k}]": array for k, array in enumerate(together(arrays, out, dtype))}, out)
-    parts = [flattened(source) for source in call.sources] if axis is None else call.sources
+    parts = [flattened(source) for source in call.inputs] if axis is None else call.inputs
     require_axis(parts[0], "arrays[0]")
     along = checked_axis(axis or 0, len(parts[0].shape))
     shape, element = _joined_shape(parts, along), _joined_type(parts, out, dtype, casting)
     sink = call.output(out, shape, element)
     outer, length, inner = around(shape, along)
-    flat, start = flat_sink(sink), 0
+    flat, start = flat_output(sink), 0
     for part in parts:
         source, block = converted(part, element), part.shape[along] * inner
         if outer == 1:

@@ -62,6 +62,6 @@ def shuffled(x: Any, seed: Any, out: Any) -> Any:
     if isinstance(x, int | np.integer):
         return materialised(LibraryCall({}, out), _Permutation(checked_length(x, "x"), key), out)
     call = LibraryCall({"x": x}, out)
-    (source,) = call.sources
+    (source,) = call.inputs
     require_axis(source, "x")
     return materialised(call, Take(source, _Permutation(source.shape[0], key)), out)

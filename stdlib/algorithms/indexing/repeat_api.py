@@ -80,7 +80,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None, *, out: Any = None) ->
         repeats = np.ravel(repeats)[0]
     is_even = bool(np.isscalar(repeats))
     call = LibraryCall({"a": a} if is_even else {"a": a, "repeats": repeats}, out)
-    source = flattened(call.sources[0]) if axis is None or not call.sources[0].shape else call.sources[0]
+    source = flattened(call.inputs[0]) if axis is None or not call.inputs[0].shape else call.inputs[0]
     along = checked_axis(axis or 0, len(source.shape))
     length = source.shape[along]
     if is_even:
@@ -88,7 +88,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None, *, out: Any = None) ->
         origins: Input = _EvenOrigins(length, times)
     else:
         room = getattr(columns_of(out)[0], "shape", ())[along : along + 1]
-        origins = _origins(call, _counts(call.sources[1], length), room[0] if room else None)
+        origins = _origins(call, _counts(call.inputs[1], length), room[0] if room else None)
     return materialised(call, Picked(source, origins, along), out)
 
 

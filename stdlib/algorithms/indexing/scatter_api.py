@@ -21,7 +21,7 @@ from shoal.stdlib.algorithms.indexing.where_api import single_type
 from shoal.stdlib.core.callable_checks import checked_operator, storable, typed_value
 from shoal.stdlib.core.element_ops import combine, put
 from shoal.stdlib.core.named_operators import add, and_, maximum, minimum, or_, xor
-from shoal.stdlib.core.operands import LibraryCall, Output, flat_sink, reading
+from shoal.stdlib.core.operands import LibraryCall, Output, flat_output, reading
 from shoal.stdlib.core.operator_traits import Operator
 from shoal.stdlib.core.shapes import checked_length, require_integers
 from shoal.stdlib.core.views import Constant, Input, Positions, Take, View, converted, element_of, flattened
@@ -110,11 +110,11 @@ def scatter(values: Any, indices: Any, out: Any, op: Operator | None = None) -> 
     call = LibraryCall(
         {"indices": indices} if is_single else {"indices": indices, "values": meeting(values, out)}, out, (op,)
     )
-    positions = require_integers(call.sources[0], "indices")
-    element, shape = _layout_of(out, single_type(values) or element_of(call.sources[1]))
+    positions = require_integers(call.inputs[0], "indices")
+    element, shape = _layout_of(out, single_type(values) or element_of(call.inputs[1]))
     wanted = positions.shape + shape[1:]
     checked_length(math.prod(wanted), "the size of values")
-    source = Constant(typed_value(values, element, "values"), wanted, element) if is_single else call.sources[1]
+    source = Constant(typed_value(values, element, "values"), wanted, element) if is_single else call.inputs[1]
     if source.shape != wanted:
         raise ValueError(
             f"values has shape {source.shape}, but indices {positions.shape} and out {shape} need {wanted}"
@@ -133,7 +133,7 @@ def scatter_into(
     sink: Output, shape: tuple[int, ...], values: Input, indices: Input, op: Operator | None, call: LibraryCall
 ) -> None:
     """`scatter` for checked arguments: flat values of the sink's type, and a canonical operator."""
-    width, flat = math.prod(shape[1:]), flat_sink(sink)
+    width, flat = math.prod(shape[1:]), flat_output(sink)
     places = _Destinations(indices, shape[0], width)
     if op is add and element_of(values) is F32 and values.size >= max(_MANY_VALUES, _MANY_FOR_EACH * flat.size):
         _add_by_tally(values, places, flat, call)

@@ -55,11 +55,11 @@ def where(condition: Any, x: Any = None, y: Any = None, *, out: Any = None) -> A
     singles = {name: found for name, value in choices.items() if (found := single_type(value))}
     inputs = {"condition": condition} | {name: value for name, value in choices.items() if name not in singles}
     call = LibraryCall(inputs, out)
-    sources = dict(zip(inputs, call.sources, strict=True))
+    sources = dict(zip(inputs, call.inputs, strict=True))
     if isinstance(element_of(sources["condition"]), Aggregate):
         raise TypeError(f"condition must hold numbers or truth values, not {element_of(sources['condition'])}")
     try:
-        shape = np.broadcast_shapes(*[source.shape for source in call.sources])
+        shape = np.broadcast_shapes(*[source.shape for source in call.inputs])
     except ValueError:
         shapes = ", ".join(f"{name} has {source.shape}" for name, source in sources.items())
         raise ValueError(f"the shapes don't broadcast together: {shapes}") from None
@@ -81,7 +81,7 @@ def _nonzero(condition: Any) -> Any:
     from shoal.stdlib.algorithms.scan.select import flatnonzero
 
     call = LibraryCall({"condition": condition})
-    (source,) = call.sources
+    (source,) = call.inputs
     if not source.shape or not isinstance(element_of(source), Scalar):
         raise ValueError("condition must have at least one axis, and hold numbers or truth values")
     flat, shape = flatnonzero(source), source.shape

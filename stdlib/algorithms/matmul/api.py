@@ -49,7 +49,7 @@ def matmul(a: Any, b: Any, out: Any = None, *, dtype: Any = None, epilogue: Call
         a, b = together((a, b), dtype)
     call = LibraryCall({"a": a, "b": b}, out, (epilogue,))
     device = call.device
-    a, b = (_stored(source, name) for source, name in zip(call.sources, "ab", strict=True))
+    a, b = (_stored(source, name) for source, name in zip(call.inputs, "ab", strict=True))
     product = _product(a._layout, b._layout, dtype if dtype is None else requested_type(dtype, a, b))
     shape, sums = product.shape, sum_type(product.element)
     result: ValueType = product.result

@@ -17,7 +17,7 @@ from shoal.stdlib.algorithms.matmul.policies import DirectPolicy, SerialPolicy, 
 from shoal.stdlib.algorithms.matmul.skinny import Blocking, Lines, multiply_directly
 from shoal.stdlib.algorithms.matmul.tiled import Side, Tiling, multiply_tiles
 from shoal.stdlib.collectives.mma.layouts import QUAD, Engine, engine_for, panel_for, sum_type, total_for
-from shoal.stdlib.collectives.tile_load import LONGEST_RUN, ceil_div
+from shoal.stdlib.collectives.tile_load import MAX_VECTOR_WIDTH, ceil_div
 
 _USUAL_UNITS = 64  # where a GPU doesn't say how many it has
 _SMALLEST_TILE = 16
@@ -161,7 +161,7 @@ def _direct(problem: Problem, policy: DirectPolicy) -> Launch:
     many, few = (columns, rows) if is_swapped else (rows, columns)
     size = large.element.size
     if is_deep:
-        count, run = _block_lines(many, policy.deep_lines), min(WIDEST_ACCESS // size, LONGEST_RUN)
+        count, run = _block_lines(many, policy.deep_lines), min(WIDEST_ACCESS // size, MAX_VECTOR_WIDTH)
         is_wide = is_aligned(large, run)
     else:
         count, run = _block_lines(many, policy.flat_bytes // max(2, size)), policy.flat_run

@@ -50,8 +50,8 @@ def merge(
     """Two sorted sequences as one. Among equal elements, those of `a` come first."""
     a, b = together((a, b))
     call, order = LibraryCall({"a": a, "b": b}, out, (key, less)), make_order(key, less, descending)
-    n = total_length(call.sources[0], call.sources[1], "a", "b")
-    keys = of_one_type(call.sources[0], call.sources[1], "a", "b")
+    n = total_length(call.inputs[0], call.inputs[1], "a", "b")
+    keys = of_one_type(call.inputs[0], call.inputs[1], "a", "b")
     checked_order(call, element_of(keys[0]), "a", order)
     sink = call.output(out, (n,), element_of(keys[0]))
     _merge_into(call, keys, None, sink, None, order)
@@ -74,7 +74,7 @@ def merge_by_key(
     (keys_a, keys_b), (values_a, values_b) = together((keys_a, keys_b)), together((values_a, values_b))
     inputs = {"keys_a": keys_a, "values_a": values_a, "keys_b": keys_b, "values_b": values_b}
     call, order = LibraryCall(inputs, out, (key, less)), make_order(key, less, descending)
-    a, a_values, b, b_values = call.sources
+    a, a_values, b, b_values = call.inputs
     n = total_length(a, b, "keys_a", "keys_b")
     require_same_length(a, a_values, "keys_a", "values_a")
     require_same_length(b, b_values, "keys_b", "values_b")

@@ -15,8 +15,8 @@ from shoal.stdlib.algorithms.reduce.dispatch import Lines, reduce_lines
 from shoal.stdlib.algorithms.reduce.kernels import Finish
 from shoal.stdlib.algorithms.reduce.segmented import reduce_segments
 from shoal.stdlib.collectives.span_reduce import Fold
-from shoal.stdlib.core.arguments import as_dtype, fold_arguments, mapping_call, truths
-from shoal.stdlib.core.call_cache import repeatable
+from shoal.stdlib.core.arguments import as_dtype, mapping_call, reduction_arguments, truths
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.callable_checks import checked_relation, mapped_type
 from shoal.stdlib.core.element_ops import equals
 from shoal.stdlib.core.named_operators import add, minimum, mul
@@ -26,13 +26,13 @@ from shoal.stdlib.core.shapes import require_integers, require_one_axis, require
 from shoal.stdlib.core.views import Cast, Input, Map, Positions, Zip, element_of, flattened
 
 
-@repeatable
+@cached_call
 def reduce(
     x: Any, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:
     """All elements, or those along `axis`, combined in order by an associative `op`, after `init` if there is one."""
     call = LibraryCall({"x": bound_for(x, dtype)}, out, (op,))
-    source, op, init = fold_arguments(call.sources[0], op, init, dtype, call.device)
+    source, op, init = reduction_arguments(call.inputs[0], op, init, dtype, call.device)
     return reduce_lines(call, Lines(source, axis), op, out, init)
 
 
@@ -42,8 +42,8 @@ def transform_reduce(
 ) -> Any:
     """`reduce` of `f` of each element, which is never stored."""
     call, returned = mapping_call(x, f, dtype, out, op)
-    mapped = Map(call.sources[0], f, returned)
-    source, op, init = fold_arguments(mapped, op, init, dtype, call.device)
+    mapped = Map(call.inputs[0], f, returned)
+    source, op, init = reduction_arguments(mapped, op, init, dtype, call.device)
     return reduce_lines(call, Lines(source, axis), op, out, init)
 
 
@@ -53,12 +53,12 @@ def segmented_reduce(
 ) -> Any:
     """`reduce` of each `x[offsets[k] : offsets[k + 1]]`."""
     call = LibraryCall({"x": bound_for(x, dtype), "offsets": offsets}, out, (op,))
-    require_one_axis(call.sources[0], "x")
-    segments = require_one_axis(call.sources[1], "offsets") - 1
+    require_one_axis(call.inputs[0], "x")
+    segments = require_one_axis(call.inputs[1], "offsets") - 1
     if segments < 0:
         raise ValueError("offsets is empty: it needs one more entry than there are segments")
-    bounds = require_integers(call.sources[1], "offsets")
-    source, op, init = fold_arguments(call.sources[0], op, init, dtype, call.device)
+    bounds = require_integers(call.inputs[1], "offsets")
+    source, op, init = reduction_arguments(call.inputs[0], op, init, dtype, call.device)
     element = element_of(source)
     sink = call.output(out, (segments,), element)
     if segments:
@@ -71,14 +71,14 @@ def segmented_reduce(
 def count_if(x: Any, pred: Function, *, axis: Any = None, out: Any = None) -> Any:
     """How many elements satisfy `pred`."""
     call = LibraryCall({"x": as_arguments(x)}, out, (pred,))
-    return reduce_lines(call, Lines(Cast(truths(call.sources[0], pred, call.device), I32), axis), add, out)
+    return reduce_lines(call, Lines(Cast(truths(call.inputs[0], pred, call.device), I32), axis), add, out)
 
 
 @library_call
 def find_if(x: Any, pred: Function, *, out: Any = None) -> Any:
     """The flat index of the first element that satisfies `pred`, or -1."""
     call = LibraryCall({"x": as_arguments(x)}, out, (pred,))
-    return _first(call, truths(call.sources[0], pred, call.device), _index_if, out)
+    return _first(call, truths(call.inputs[0], pred, call.device), _index_if, out)
 
 
 @library_call
@@ -86,7 +86,7 @@ def mismatch(a: Any, b: Any, *, equal: Operator | None = None, out: Any = None) 
     """The first flat index at which `a` and `b` differ, or -1."""
     a, b = together((a, b)) if equal else comparable(a, b)
     call = LibraryCall({"a": a, "b": b}, out, (equal,))
-    left, right = call.sources
+    left, right = call.inputs
     require_same_shape(left, right, "a", "b")
     relation = checked_relation(equal or equals, element_of(left), call.device, "equal", element_of(right))
     return _first(call, Map(Zip((left, right)), relation, BOOL), _index_unless, out)
@@ -97,12 +97,12 @@ def inner_product(a: Any, b: Any, *, init: Any = None, axis: Any = None, dtype: 
     """The sum of the products of elements, both in `dtype`."""
     a, b = together((bound_for(a, dtype), bound_for(b, dtype)))
     call = LibraryCall({"a": a, "b": b}, out)
-    left, right = call.sources
+    left, right = call.inputs
     dtype = None if dtype is None else requested_type(dtype, element_of(left), element_of(right))
     require_same_shape(left, right, "a", "b")
     pairs = Zip((as_dtype(left, dtype), as_dtype(right, dtype)))
     products = Map(pairs, mul, mapped_type(mul, element_of(pairs), call.device, "the product"))
-    source, op, init = fold_arguments(products, add, init, dtype, call.device)
+    source, op, init = reduction_arguments(products, add, init, dtype, call.device)
     return reduce_lines(call, Lines(source, axis), op, out, init)
 
 

@@ -23,8 +23,8 @@ from shoal.stdlib.algorithms.reduce.kernels import (
 )
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.collectives.span_reduce import Fold
-from shoal.stdlib.collectives.tile_load import ceil_div, fitting_threads, registers_for, run_of_loads, widest_run
-from shoal.stdlib.core.operands import LibraryCall, Output, each, flat_sink, single_value
+from shoal.stdlib.collectives.tile_load import ceil_div, fitting_threads, max_vector_width, registers_for, run_of_loads
+from shoal.stdlib.core.operands import LibraryCall, Output, each, flat_output, single_value
 from shoal.stdlib.core.operator_traits import ADDITIONS, Operator, commutes, identity
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.core.shapes import checked_axis
@@ -111,7 +111,7 @@ def reduce_lines(
     sink = call.allocate((1,), result) if is_single else call.output(out, lines.shape, result)
     if lines.length and lines.outer and lines.inner:
         job = Fold(lines.source, op, element, commuting or commutes(op, element))
-        _run_passes(call.device, job, lines, flat_sink(sink), init, finish)
+        _run_passes(call.device, job, lines, flat_output(sink), init, finish)
     elif lines.outer and lines.inner:
         value = next((v for v in (if_empty, init, identity(op, element)) if v is not None), None)
         if value is None:
@@ -133,11 +133,13 @@ def _run_passes(device: Device, job: Fold, lines: Lines, out: Output, init: Any,
             pieces = ceil_div(length, piece)
             interleaved = job.commutes and inner < _COALESCED_COLUMNS and policy.threads > 1
             launch = reduce_by_threads[outer * pieces * inner]
-            run = math.gcd(length, widest_run(job.source), policy.column_items) if inner == pieces == 1 else 1
+            run = math.gcd(length, max_vector_width(job.source), policy.column_items) if inner == pieces == 1 else 1
             rows = 1 if run > 1 and length < policy.column_items else policy.column_items // run
             rest: tuple[Any, ...] = (inner, pieces, piece, rows, run, interleaved)
         else:
-            rows, run = _batch(policy, job.dtype, job.commutes, widest_run(job.source), length if outer > 1 else 0)
+            rows, run = _batch(
+                policy, job.dtype, job.commutes, max_vector_width(job.source), length if outer > 1 else 0
+            )
             if outer > 1 and width > 1 and policy.threads % width == 0 and length <= policy.subgroup_line:
                 pieces, rest = 1, (outer, rows, run)
                 groups = ceil_div(outer, policy.threads // width)
@@ -164,7 +166,7 @@ def _run_one_pass(
     device: Device, policy: ReducePolicy, job: Fold, out: Output, init: Any, finish: Finish | None
 ) -> None:
     limits, length = device.limits, job.source.shape[0]
-    rows, run = _batch(policy, job.dtype, job.commutes, widest_run(job.source), 0)
+    rows, run = _batch(policy, job.dtype, job.commutes, max_vector_width(job.source), 0)
     most = min(policy.one_pass, limits.max_group_size)
     threads = fitting_threads(most, device._target.subgroup_size, job.dtype, limits.max_shared_bytes // 2)
     batch = threads * rows * run
@@ -175,7 +177,7 @@ def _run_one_pass(
         launch(job, _arrivals(device, U64), out, init, finish, piece, rows, run)
         return
     totals = Fold(allocate(device, contiguous(job.dtype, (pieces,))), job.op, job.dtype, job.commutes)
-    sizes = piece, ceil_div(pieces, batch) * batch, rows, run, math.gcd(run, widest_run(totals.source))
+    sizes = piece, ceil_div(pieces, batch) * batch, rows, run, math.gcd(run, max_vector_width(totals.source))
     launch = reduce_in_one_pass.options(group_size=threads).groups[pieces]
     launch(job, totals, _arrivals(device, I32), out, init, finish, *sizes)
 

@@ -9,7 +9,7 @@ from shoal.dsl.intrinsics import assume, group_threads, local_index, type_of, un
 from shoal.dsl.language import atomic, barrier, global_id, group_count, group_id, shared
 from shoal.dsl.types import Const, i32, u32, u64
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.collectives.reduce_scan import fold_lanes, lane_in, scan_subgroups
+from shoal.stdlib.collectives.reduce_scan import lane_in, scan_subgroups, subgroup_reduce
 from shoal.stdlib.collectives.span_reduce import fold_share, fold_span, subgroup_number
 from shoal.stdlib.core.element_ops import cast, combine, put
 
@@ -35,7 +35,7 @@ def _group_total(job: Any, first: int, count: int, piece: int, rows: int, run: i
     width, threads = lanes.size(), group_threads()
     if job.commutes:
         share = fold_share(job, first, count, local_index(), threads, rows, run)
-        total = fold_lanes(share, job.op, min(count - lanes.id() * width, width), width)
+        total = subgroup_reduce(share, job.op, min(count - lanes.id() * width, width), width)
         live = (min(count, threads) - 1) // width + 1
     else:
         span = assume(piece, low=threads) // (threads // width)

@@ -14,8 +14,8 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.python_numbers import bound_for, comparable
 from shoal.stdlib.algorithms.reduce.dispatch import Lines, reduce_lines
 from shoal.stdlib.algorithms.reduce.kernels import Finish
-from shoal.stdlib.core.arguments import as_dtype, fold_arguments
-from shoal.stdlib.core.call_cache import repeatable
+from shoal.stdlib.core.arguments import as_dtype, reduction_arguments
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.callable_checks import typed_value
 from shoal.stdlib.core.element_ops import cast, equals
 from shoal.stdlib.core.named_operators import add, and_, maximum, minimum, mul, or_
@@ -24,7 +24,7 @@ from shoal.stdlib.core.operator_traits import Operator, identity
 from shoal.stdlib.core.views import Broadcast, Constant, Input, Map, Positions, Zip, converted, element_of, flattened
 
 
-@repeatable
+@cached_call
 def sum(
     a: Any,
     axis: Any = None,
@@ -38,7 +38,7 @@ def sum(
     return _accumulate(add, a, axis, dtype, out, keepdims, initial, where)
 
 
-@repeatable
+@cached_call
 def prod(
     a: Any,
     axis: Any = None,
@@ -52,7 +52,7 @@ def prod(
     return _accumulate(mul, a, axis, dtype, out, keepdims, initial, where)
 
 
-@repeatable
+@cached_call
 def min(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Any:
@@ -60,7 +60,7 @@ def min(
     return _extreme(minimum, a, axis, out, keepdims, initial, where)
 
 
-@repeatable
+@cached_call
 def max(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Any:
@@ -68,39 +68,39 @@ def max(
     return _extreme(maximum, a, axis, out, keepdims, initial, where)
 
 
-@repeatable
+@cached_call
 def any(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
     """As `numpy.any`."""
     call = _call(a, where, out)
     return reduce_lines(call, Lines(_masked(call, _scalars(call, BOOL), or_), axis, keepdims), or_, out)
 
 
-@repeatable
+@cached_call
 def all(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
     """As `numpy.all`."""
     call = _call(a, where, out)
     return reduce_lines(call, Lines(_masked(call, _scalars(call, BOOL), and_), axis, keepdims), and_, out)
 
 
-@repeatable
+@cached_call
 def argmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
     """As `numpy.argmin`: the first NaN or else the first minimum, as an `i32`."""
     return _position(_first_minimum, a, axis, out, keepdims)
 
 
-@repeatable
+@cached_call
 def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
     """As `numpy.argmax`: the first NaN or else the first maximum, as an `i32`."""
     return _position(_first_maximum, a, axis, out, keepdims)
 
 
-@repeatable
+@cached_call
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:
     """As `numpy.mean`, except that the mean of integers is an `f32` unless `dtype` says otherwise."""
     call = _call(bound_for(a, dtype), where, out)
-    element = element_of(call.sources[0])
+    element = element_of(call.inputs[0])
     if not isinstance(element, Scalar) and not element.shape:
         raise TypeError(f"a must hold scalars, vectors or matrices, not {element}")
     scalar, shape = leaves(element)[0][0], element.dtype.shape
@@ -109,7 +109,7 @@ def mean(
     summed = I64 if exact or not wanted.is_float else F32 if wanted is F16 else wanted
     divided = F32 if wanted is F16 else wanted if wanted.is_float else I64
     result, total, quotient = (shaped_type(shape, one) if shape else one for one in (wanted, summed, divided))
-    source = _masked(call, converted(call.sources[0], total), add)
+    source = _masked(call, converted(call.inputs[0], total), add)
     if where is not True:
         source = Zip((source, converted(_mask(call), I32)))
     lines = Lines(source, axis, keepdims)
@@ -123,7 +123,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     """As `numpy.array_equal`."""
     a1, a2 = comparable(a1, a2)
     call = LibraryCall({"a1": a1, "a2": a2})
-    left, right = call.sources
+    left, right = call.inputs
     if left.shape != right.shape or len(leaves(element_of(left))) != len(leaves(element_of(right))):
         return False
     matches = Map(Zip((flattened(left), flattened(right))), _equals_or_nan if equal_nan else equals, BOOL)
@@ -144,13 +144,13 @@ def _call(a: Any, where: Any, out: Any) -> LibraryCall:
 
 
 def _scalars(call: LibraryCall, dtype: Scalar | None = None) -> Input:
-    if not isinstance(element := element_of(call.sources[0]), Scalar):
+    if not isinstance(element := element_of(call.inputs[0]), Scalar):
         raise TypeError(f"a must hold scalars, not {element}")
-    return as_dtype(call.sources[0], dtype)
+    return as_dtype(call.inputs[0], dtype)
 
 
 def _mask(call: LibraryCall) -> Input:
-    shape, mask = call.sources[0].shape, call.sources[1]
+    shape, mask = call.inputs[0].shape, call.inputs[1]
     if element_of(mask) is not BOOL:
         raise TypeError(f"where must hold bool_, not {element_of(mask)}")
     pairs = zip(reversed(mask.shape), reversed(shape), strict=False)
@@ -161,7 +161,7 @@ def _mask(call: LibraryCall) -> Input:
 
 def _masked(call: LibraryCall, source: Input, op: Operator) -> Input:
     """The source, with the operator's identity wherever `where` is false."""
-    if len(call.sources) == 1:
+    if len(call.inputs) == 1:
         return source
     element = element_of(source)
     if (neutral := identity(op, element)) is None:
@@ -175,12 +175,12 @@ def _choose(condition: bool, chosen: Any, other: Any) -> Any:
 
 def _accumulate(op: Operator, a: Any, axis: Any, dtype: Any, out: Any, keepdims: bool, initial: Any, where: Any) -> Any:
     call = _call(bound_for(a, out if dtype is None else dtype), where, out)
-    element = element_of(call.sources[0])
+    element = element_of(call.inputs[0])
     if dtype is None:
         dtype = getattr(out, "dtype", None) if isinstance(element, Scalar) else None
     result = widened(element) if dtype is None else requested_type(dtype, element)
-    source = as_dtype(call.sources[0], result)
-    source, op, init = fold_arguments(source, op, initial, F32 if result is F16 else None, call.device)
+    source = as_dtype(call.inputs[0], result)
+    source, op, init = reduction_arguments(source, op, initial, F32 if result is F16 else None, call.device)
     lines = Lines(_masked(call, source, op), axis, keepdims)
     if result is not F16:
         return reduce_lines(call, lines, op, out, init)
@@ -190,7 +190,7 @@ def _accumulate(op: Operator, a: Any, axis: Any, dtype: Any, out: Any, keepdims:
 
 def _extreme(op: Operator, a: Any, axis: Any, out: Any, keepdims: bool, initial: Any, where: Any) -> Any:
     call = _call(a, where, out)
-    source, op, init = fold_arguments(call.sources[0], op, initial, None, call.device)
+    source, op, init = reduction_arguments(call.inputs[0], op, initial, None, call.device)
     lines = Lines(_masked(call, source, op), axis, keepdims)
     if init is None and (where is not True or not lines.length):
         raise ValueError(f"the {op.__name__} of no elements is undefined: pass initial")

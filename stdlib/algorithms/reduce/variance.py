@@ -50,7 +50,7 @@ def _square(value: Any) -> Any:
 
 def _spread(a: Any, axis: Any, dtype: Any, out: Any, ddof: float, keepdims: bool, is_root: bool) -> Any:
     call = LibraryCall({"a": bound_for(a, dtype)}, out)
-    (source,) = call.sources
+    (source,) = call.inputs
     if not isinstance(element := element_of(source), Scalar):
         raise TypeError(f"a must hold scalars, not {element}")
     result = requested_type(dtype, element) if dtype is not None else element if element.is_float else F32
@@ -59,7 +59,7 @@ def _spread(a: Any, axis: Any, dtype: Any, out: Any, ddof: float, keepdims: bool
     real = max(F32 if result is F16 else result, element if element.is_float else F32, key=lambda each: each.bits)
     source = source if source.shape else source.reshape(1)
     squares = Map(deviations(source, axis, real), _square, real)
-    lines = Lines(squares, axis, keepdims and bool(call.sources[0].shape))
+    lines = Lines(squares, axis, keepdims and bool(call.inputs[0].shape))
     finish = _Spread(result, real.dtype.type(max(0, lines.length - ddof)), is_root)
     return reduce_lines(call, lines, add, out, finish=finish, if_empty=result.dtype.type(np.nan))
 

@@ -15,18 +15,18 @@ from shoal.stdlib.algorithms.scan.dispatch import KEYED, run_job, works_in_place
 from shoal.stdlib.algorithms.scan.flags import Heads, LineStarts
 from shoal.stdlib.algorithms.scan.problems import Scan
 from shoal.stdlib.algorithms.scan.strided_axis import scan_columns
-from shoal.stdlib.core.arguments import fold_arguments
-from shoal.stdlib.core.call_cache import repeatable
+from shoal.stdlib.core.arguments import reduction_arguments
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.callable_checks import checked_relation
 from shoal.stdlib.core.element_ops import equals
 from shoal.stdlib.core.named_operators import add
-from shoal.stdlib.core.operands import LibraryCall, Output, each, flat_sink
+from shoal.stdlib.core.operands import LibraryCall, Output, each, flat_output
 from shoal.stdlib.core.operator_traits import Operator, identity
 from shoal.stdlib.core.shapes import around, checked_axis, require_one_axis, require_same_length
 from shoal.stdlib.core.views import Input, backwards, element_of, flattened
 
 
-@repeatable
+@cached_call
 def inclusive_scan(
     x: Any,
     op: Operator = add,
@@ -41,7 +41,7 @@ def inclusive_scan(
     return _scan(LibraryCall({"x": bound_for(x, dtype)}, out, (op,)), op, init, reverse, axis, dtype, out, False)
 
 
-@repeatable
+@cached_call
 def exclusive_scan(
     x: Any,
     op: Operator = add,
@@ -88,12 +88,12 @@ def exclusive_scan_by_key(
     return _scan_by_key(keys, values, op, init, equal, reverse, dtype, out, True)
 
 
-@repeatable
+@cached_call
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """As `numpy.cumsum`: integers widen to 64 bits, and without an axis the result is flat."""
     call = LibraryCall({"a": bound_for(a, out if dtype is None else dtype)}, out)
     if dtype is None:
-        element = element_of(call.sources[0])
+        element = element_of(call.inputs[0])
         dtype = out.dtype if hasattr(out, "dtype") and isinstance(element, Scalar) else widened(element)
     return _scan(call, add, None, False, axis, dtype, out, False)
 
@@ -101,14 +101,14 @@ def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) 
 def _scan(
     call: LibraryCall, op: Operator, init: Any, reverse: bool, axis: int | None, dtype: Any, out: Any, exclusive: bool
 ) -> Any:
-    (given,) = call.sources
-    source, op, init = fold_arguments(given, op, init, dtype, call.device)
+    (given,) = call.inputs
+    source, op, init = reduction_arguments(given, op, init, dtype, call.device)
     flat = flattened(source)
     shape = flat.shape if axis is None else source.shape
     outer, length, inner = (1, *shape, 1) if axis in (-1, None) and len(shape) == 1 else _along(shape, axis)
     sink = call.output(out, shape, element_of(source), in_place=given if inner > 1 or _may_overwrite(call) else None)
     if flat.shape[0]:
-        flat, written = _directed(flat, flat_sink(sink), reverse)
+        flat, written = _directed(flat, flat_output(sink), reverse)
         init = _start(op, flat, init, exclusive)
         if inner > 1:
             scan_columns(call.device, Scan(flat, written, op, init, exclusive), outer, length, inner)
@@ -124,12 +124,12 @@ def _scan_by_key(
     keys: Any, values: Any, op: Operator, init: Any, equal: Any, reverse: bool, dtype: Any, out: Any, exclusive: bool
 ) -> Any:
     call = LibraryCall({"keys": keys, "values": bound_for(values, dtype)}, out, (op, equal))
-    keys, given = call.sources
+    keys, given = call.inputs
     require_one_axis(keys, "keys")
     require_one_axis(given, "values")
     require_same_length(keys, given, "keys", "values")
     equal = equals if equal is None else checked_relation(equal, element_of(keys), call.device, "equal")
-    source, op, init = fold_arguments(given, op, init, dtype, call.device)
+    source, op, init = reduction_arguments(given, op, init, dtype, call.device)
     sink = call.output(out, source.shape, element_of(source), in_place=given if _may_overwrite(call) else None)
     if source.shape[0]:
         source, written = _directed(source, sink, reverse)

@@ -14,7 +14,7 @@ from shoal.stdlib.algorithms.scan.dispatch import RUNS
 from shoal.stdlib.algorithms.scan.flags import Heads
 from shoal.stdlib.algorithms.scan.problems import Select
 from shoal.stdlib.algorithms.scan.select import Selection, select
-from shoal.stdlib.core.arguments import fold_arguments
+from shoal.stdlib.core.arguments import reduction_arguments
 from shoal.stdlib.core.callable_checks import checked_relation
 from shoal.stdlib.core.element_ops import capacity, equals
 from shoal.stdlib.core.named_operators import add
@@ -38,11 +38,11 @@ def reduce_by_key(
 ) -> tuple[Any, Any]:
     """Each run's key, and `reduce` of its values."""
     call = LibraryCall({"keys": keys, "values": bound_for(values, dtype)}, (out, count_out), (op, equal))
-    keys, values = call.sources
+    keys, values = call.inputs
     require_one_axis(keys, "keys")
     require_one_axis(values, "values")
     require_same_length(keys, values, "keys", "values")
-    values, op, init = fold_arguments(values, op, init, dtype, call.device)
+    values, op, init = reduction_arguments(values, op, init, dtype, call.device)
     return _reduce_runs(call, keys, values, op, init, equal, out, count_out)
 
 
@@ -52,7 +52,7 @@ def run_length_encode(
 ) -> tuple[Any, Any]:
     """Each run's first element, and its length."""
     call = LibraryCall({"x": x}, (out, count_out), (equal,))
-    keys = flattened(call.sources[0])
+    keys = flattened(call.inputs[0])
     return _reduce_runs(call, keys, Constant(np.int32(1), keys.shape, I32), add, None, equal, out, count_out)
 
 
@@ -60,7 +60,7 @@ def run_length_encode(
 def unique_consecutive(x: Any, *, equal: Operator | None = None, out: Any = None, count_out: Any = None) -> Any:
     """Each run's first element."""
     call = LibraryCall({"x": x}, (out, count_out), (equal,))
-    keys = flattened(call.sources[0])
+    keys = flattened(call.inputs[0])
     return select(call, keys, _heads(call, keys, equal, "key"), out, count_out)
 
 
@@ -70,7 +70,7 @@ def unique_by_key(
 ) -> tuple[Any, Any]:
     """Each run's first key, and its first value or row of values."""
     call = LibraryCall({"keys": keys, "values": values}, (out, count_out), (equal,))
-    keys, values = call.sources
+    keys, values = call.inputs
     selection = Selection(call, require_one_axis(keys, "keys"), out, count_out)
     require_same_length(keys, values, "keys", "values")
     sinks = selection.pair(element_of(keys), element_of(values), values.shape[1:])

@@ -14,9 +14,9 @@ from shoal.dsl.scalars import BOOL, I32
 from shoal.dsl.types import ValueType, tuple_type, u32
 from shoal.stdlib.algorithms.scan.flags import Marks
 from shoal.stdlib.algorithms.scan.problems import Job, has_room, report_count
-from shoal.stdlib.collectives.reduce_scan import doublings
+from shoal.stdlib.collectives.reduce_scan import powers_of_two
 from shoal.stdlib.collectives.tile_load import registers_for
-from shoal.stdlib.core.element_ops import capacity, combine, join, put, put_run
+from shoal.stdlib.core.element_ops import capacity, combine, join, put, put_vector
 from shoal.stdlib.core.operands import Output
 from shoal.stdlib.core.operator_traits import Operator
 from shoal.stdlib.core.views import Input, element_of
@@ -73,7 +73,7 @@ class _JobOnRuns(Job):
         lane = lanes.lane()
         with_heads = lanes.ballot(bool(heads)) << 31 - lane  # this lane's is the top bit
         reach = min(int(clz(with_heads)), lane) if lane < live else 0
-        for distance in static(doublings, width):
+        for distance in static(powers_of_two, width):
             total = join(self.op.op, distance <= reach, lanes.shuffle_up(total, distance), total)
         earlier = lanes.shuffle_up(total, 1)
         if self.op.counts:
@@ -89,9 +89,9 @@ class ScanOfRuns(_JobOnRuns):
 
     def write(self, first: int, items: tuple[Any, ...], marks: tuple[bool, ...], totals: tuple[Any, ...]) -> None:
         if self.exclusive:
-            put_run(self.in_runs, first, tuple(self.init if marks[k] else totals[k][1] for k in range(len(items))))
+            put_vector(self.in_runs, first, tuple(self.init if marks[k] else totals[k][1] for k in range(len(items))))
         else:
-            put_run(self.in_runs, first, tuple(total[1] for total in totals[1:]))
+            put_vector(self.in_runs, first, tuple(total[1] for total in totals[1:]))
 
 
 class ReduceRuns(_JobOnRuns):

@@ -17,7 +17,7 @@ from shoal.stdlib.algorithms.scan.kernels import scan_spans, scan_tiles, total_s
 from shoal.stdlib.algorithms.scan.look_back import pieces_in
 from shoal.stdlib.algorithms.scan.problems import Job
 from shoal.stdlib.collectives.span_reduce import Fold
-from shoal.stdlib.collectives.tile_load import ceil_div, fitting_threads, registers_for, run_of_loads, widest_run
+from shoal.stdlib.collectives.tile_load import ceil_div, fitting_threads, max_vector_width, registers_for, run_of_loads
 from shoal.stdlib.core.policies import Policies
 
 
@@ -84,7 +84,7 @@ def run_job(device: Device, job: Job, policies: Policies[ScanPolicy] = SCAN, *, 
     """Runs a job that has at least one item."""
     target, n = device._target, job.source.shape[0]
     policy = policies.pick(target)
-    run = policy.run or run_of_loads(policy.loads, widest_run((job.source, job.in_runs, job.marks.reads)))
+    run = policy.run or run_of_loads(policy.loads, max_vector_width((job.source, job.in_runs, job.marks.reads)))
     width = target.subgroup_size if policy.threads % target.subgroup_size == 0 else 1
     if in_place or not policy.look_back:
         _reduce_then_scan(device, job, policy, width, run)

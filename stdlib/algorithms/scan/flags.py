@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.dsl.intrinsics import assume
-from shoal.stdlib.collectives.tile_load import read_run
+from shoal.stdlib.collectives.tile_load import load_vector
 from shoal.stdlib.core.element_ops import apply
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.views import Input
@@ -35,7 +35,7 @@ class Masked(Marks):
         self.reads = (mask,)
 
     def of(self, first: int, items: tuple[Any, ...]) -> tuple[bool, ...]:
-        return tuple(bool(value) for value in read_run(self.reads[0], first, len(items)))
+        return tuple(bool(value) for value in load_vector(self.reads[0], first, len(items)))
 
 
 class Heads(Marks):
@@ -50,7 +50,7 @@ class Heads(Marks):
         elif self.held == "pair":
             keys = tuple(item[0] for item in items)
         else:
-            keys = read_run(self.reads[0], first, len(items))
+            keys = load_vector(self.reads[0], first, len(items))
         previous = self.reads[0][max(first - 1, 0)]
         later = tuple(not self.equal(keys[k - 1], keys[k]) for k in range(1, len(keys)))
         return (first == 0 or not self.equal(previous, keys[0]), *later)

@@ -10,11 +10,11 @@ from shoal.dsl.language import atomic, barrier, group_count, group_id, local, op
 from shoal.dsl.types import Const, i32, u32
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.scan.look_back import exchange_totals
-from shoal.stdlib.collectives.reduce_scan import fold_lanes, lane_in, scan_subgroups
+from shoal.stdlib.collectives.reduce_scan import lane_in, scan_subgroups, subgroup_reduce
 from shoal.stdlib.collectives.row_scan import extended, row_carries, scan_span, seeded, write_row, write_run
 from shoal.stdlib.collectives.span_reduce import fold_span, subgroup_number
 from shoal.stdlib.collectives.tile_load import striped
-from shoal.stdlib.core.element_ops import combine, fold_tree, join
+from shoal.stdlib.core.element_ops import combine, join, tree_reduce
 
 
 @kernel
@@ -72,7 +72,7 @@ def _hold(job: Any, first: int, items: Any, marks: Any, starts: Any, rows: int, 
         marks[k // 32] |= u32(held[k // run][1][k % run]) << k % 32
     if job.commutes or width == 1:
         totals = tuple(job.total_of(row[0], row[1]) for row in held)
-        return fold_lanes(fold_tree(job.op, totals), job.op, width, width)
+        return subgroup_reduce(tree_reduce(job.op, totals), job.op, width, width)
     for w in unroll(len(marks)):
         marks[w] = opaque(marks[w])  # or the driver keeps each mark as a predicate too, and runs out of those
     carry = (False, zero_of(job.dtype))

@@ -15,7 +15,7 @@ from shoal.dsl.intrinsics import from_scalars, scalars_of, static, type_of, zero
 from shoal.dsl.language import atomic, bitcast, ctz, unroll
 from shoal.dsl.scalars import unsigned
 from shoal.dsl.types import ValueType, bool_, leaves, u64, value_type
-from shoal.stdlib.collectives.reduce_scan import fold_lanes, lane_in
+from shoal.stdlib.collectives.reduce_scan import lane_in, subgroup_reduce
 from shoal.stdlib.collectives.span_reduce import fold_span
 from shoal.stdlib.core.element_ops import combine, join
 
@@ -91,7 +91,7 @@ def _look_back(job: Any, status: Any, tile: int, tiling: Any) -> Any:
             polls += 1
         else:
             if known > 0:
-                value = fold_lanes(value, job.op if job.commutes else backwards, known, width)
+                value = subgroup_reduce(value, job.op if job.commutes else backwards, known, width)
             else:
                 value = _read_again(job, nearest * tiling.size, tiling)
             total = value if nearest == tile - 1 else combine(job.op, value, total)
@@ -107,6 +107,6 @@ def _read_again(job: Any, first: int, tiling: Any) -> Any:
     total, done = zero_of(job.dtype), 0
     while done < tiling.size:
         (value,) = job.values(first + done + lanes.lane(), 1)
-        total = join(job.op, done > 0, total, fold_lanes(value, job.op, width, width))
+        total = join(job.op, done > 0, total, subgroup_reduce(value, job.op, width, width))
         done = lanes.broadcast(done + width)  # which keeps compilers from unrolling the loop
     return total

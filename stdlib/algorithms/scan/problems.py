@@ -15,10 +15,10 @@ from shoal.dsl.language import unroll
 from shoal.dsl.scalars import I32
 from shoal.dsl.types import ValueType
 from shoal.stdlib.algorithms.scan.flags import Marks
-from shoal.stdlib.collectives.reduce_scan import scan_lanes
+from shoal.stdlib.collectives.reduce_scan import subgroup_scan
 from shoal.stdlib.collectives.span_reduce import Fold
-from shoal.stdlib.collectives.tile_load import read_run
-from shoal.stdlib.core.element_ops import capacity, combine, fold_tree, put, put_run
+from shoal.stdlib.collectives.tile_load import load_vector
+from shoal.stdlib.core.element_ops import capacity, combine, put, put_vector, tree_reduce
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operands import Output, columns_of
 from shoal.stdlib.core.operator_traits import Operator, commutes
@@ -40,7 +40,7 @@ class Job(Fold):
         self.item, self.marks, self.seed, self.in_runs = element_of(source), marks, seed, in_runs
 
     def read(self, first: int, run: int) -> tuple[tuple[Any, ...], tuple[bool, ...]]:
-        items = read_run(self.source, first, run)
+        items = load_vector(self.source, first, run)
         return items, self.marks.of(first, items)
 
     def values(self, first: int, run: int) -> tuple[Any, ...]:
@@ -55,11 +55,11 @@ class Job(Fold):
         return combine(self.op, total, value)
 
     def total_of(self, items: tuple[Any, ...], marks: tuple[bool, ...]) -> Any:
-        return fold_tree(self.op, self.lifted(items, marks))
+        return tree_reduce(self.op, self.lifted(items, marks))
 
     def across_lanes(self, own: Any, live: int, width: int) -> tuple[Any, Any]:
         """The totals of the lanes before this one, and through it."""
-        return scan_lanes(own, self.op, live, width, width)
+        return subgroup_scan(own, self.op, live, width, width)
 
     def write(self, first: int, items: tuple[Any, ...], marks: tuple[bool, ...], totals: tuple[Any, ...]) -> None:
         """Item k lies between totals k and k + 1. Without a seed, the very first total means nothing."""
@@ -83,7 +83,7 @@ class Scan(Job):
         self.exclusive = exclusive
 
     def write(self, first: int, items: tuple[Any, ...], marks: tuple[bool, ...], totals: tuple[Any, ...]) -> None:
-        put_run(self.in_runs, first, totals[:-1] if self.exclusive else totals[1:])
+        put_vector(self.in_runs, first, totals[:-1] if self.exclusive else totals[1:])
 
 
 def has_room(out: Output, source: Input) -> bool:

@@ -20,7 +20,7 @@ from shoal.stdlib.algorithms.scan.problems import Job, Select
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.core.callable_checks import checked_predicate
 from shoal.stdlib.core.element_ops import put
-from shoal.stdlib.core.operands import LibraryCall, Output, columns_of, each, flat_sink, single_value
+from shoal.stdlib.core.operands import LibraryCall, Output, columns_of, each, flat_output, single_value
 from shoal.stdlib.core.operator_traits import Function
 from shoal.stdlib.core.packing import column_types
 from shoal.stdlib.core.shapes import require_same_length, require_same_shape
@@ -45,7 +45,7 @@ def remove_if(x: Any, pred: Function, *, out: Any = None, count_out: Any = None)
 def copy_where(x: Any, mask: Any, *, out: Any = None, count_out: Any = None) -> Any:
     """The elements at which `mask` is nonzero, or the rows if `mask` has one axis and `x` has more."""
     call = LibraryCall({"x": x, "mask": mask}, (out, count_out))
-    source, flags = call.sources
+    source, flags = call.inputs
     if len(flags.shape) == 1:
         require_same_length(source, flags, "x", "mask")
     else:
@@ -58,7 +58,7 @@ def copy_where(x: Any, mask: Any, *, out: Any = None, count_out: Any = None) -> 
 def partition_if(x: Any, pred: Function, *, out: Any = None, count_out: Any = None) -> tuple[Any, Any]:
     """The elements that satisfy `pred`, and the others. `count_out` gets the number of the first."""
     call = LibraryCall({"x": x}, (out, count_out), (pred,))
-    source = flattened(call.sources[0])
+    source = flattened(call.inputs[0])
     element, n = element_of(source), source.shape[0]
     marks = Chosen(checked_predicate(pred, element, call.device))
     selection = Selection(call, n, out, count_out)
@@ -72,7 +72,7 @@ def partition_if(x: Any, pred: Function, *, out: Any = None, count_out: Any = No
 def flatnonzero(a: Any, *, out: Any = None, count_out: Any = None) -> Any:
     """As `numpy.flatnonzero`, with `i32` indices."""
     call = LibraryCall({"a": a}, (out, count_out))
-    return select(call, Positions((), (call.sources[0].size,), I32), _nonzero(call.sources[0], "a"), out, count_out)
+    return select(call, Positions((), (call.inputs[0].size,), I32), _nonzero(call.inputs[0], "a"), out, count_out)
 
 
 def select(call: LibraryCall, source: Input, marks: Marks, out: Any = None, count_out: Any = None) -> Any:
@@ -94,7 +94,7 @@ class Selection:
             raise ValueError("count_out needs out, since without it the result is cut to length and needs no count")
         self._call, self._most, self._out, self._waits = call, most, out, count_out is None
         self._count_sink = call.output(count_out, (1,) if count_out is None else (), I32, "count_out")
-        self.counter: Array = flat_sink(self._count_sink)
+        self.counter: Array = flat_output(self._count_sink)
 
     def sink(self, out: Any, element: ValueType, row: tuple[int, ...] = (), name: str = "out") -> Output:
         if out is None:  # a result often fits in one array where the most that it could be would not
@@ -124,7 +124,7 @@ class Selection:
         self.run(Select(Positions((), (self._most,), I32), marks, positions, self.counter))
         for source, sink in moves:
             row = math.prod(source.shape[1:])
-            copy_rows[room * row](flat_sink(sink), flattened(source), positions, self.counter, row)
+            copy_rows[room * row](flat_output(sink), flattened(source), positions, self.counter, row)
 
     def count(self) -> int | None:
         """Waits for the number of results, unless it goes to `count_out`."""
@@ -155,7 +155,7 @@ def copy_rows(out: Any, source: Any, positions: Any, count: Any, row: int) -> No
 
 def _filter(x: Any, pred: Function, wanted: bool, out: Any, count_out: Any) -> Any:
     call = LibraryCall({"x": x}, (out, count_out), (pred,))
-    source = flattened(call.sources[0])
+    source = flattened(call.inputs[0])
     marks = Chosen(checked_predicate(pred, element_of(source), call.device), wanted)
     return select(call, source, marks, out, count_out)
 

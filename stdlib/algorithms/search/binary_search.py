@@ -17,7 +17,7 @@ from shoal.stdlib.algorithms.elementwise.creation import asarray, zeros
 from shoal.stdlib.algorithms.elementwise.python_numbers import comparable
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
 from shoal.stdlib.collectives.merge_path import first_failing
-from shoal.stdlib.core.operands import LibraryCall, as_source, flat_sink
+from shoal.stdlib.core.operands import LibraryCall, as_input, flat_output
 from shoal.stdlib.core.operator_traits import Function, Operator, is_tuple
 from shoal.stdlib.core.ordering import Order, is_before, key_of
 from shoal.stdlib.core.shapes import require_integers, require_one_axis, require_same_length
@@ -85,12 +85,12 @@ def is_sorted(
 ) -> Any:
     """Whether `sort` would leave `x` as it is."""
     call, order = LibraryCall({"x": x}, out, (key, less)), make_order(key, less, descending)
-    source = call.sources[0]
+    source = call.inputs[0]
     n = require_one_axis(source, "x")
     checked_order(call, element_of(source), "x", order)
     sink, found = call.output(out, (), BOOL), zeros(1, I32, device=call.device)
     _find_disorder[max(n - 1, 0)](source, found, order)
-    _is_clear[1](found, flat_sink(sink))
+    _is_clear[1](found, flat_output(sink))
     return call.finish(sink)
 
 
@@ -125,7 +125,7 @@ def _search(inputs: dict[str, Any], is_upper: bool, order: Order, out: Any) -> A
     if not is_python:
         inputs[table_name], inputs[values_name] = comparable(inputs[table_name], values)
     call = LibraryCall(inputs | {values_name: 0} if is_python else inputs, out, (order.key, order.less))
-    table, needles, *sorter = call.sources
+    table, needles, *sorter = call.inputs
     require_one_axis(table, table_name)
     if sorter:
         require_one_axis(sorter[0], "sorter")
@@ -141,7 +141,7 @@ def _search(inputs: dict[str, Any], is_upper: bool, order: Order, out: Any) -> A
     if are_keys and not _are_alike(element_of(needles), key):
         raise TypeError(f"{values_name} holds {element_of(needles)}, but {table_name} holds {element}")
     sink = call.output(out, needles.shape, I32)
-    _bisect[needles.size](table, flattened(needles), flat_sink(sink), is_upper, are_keys, order)
+    _bisect[needles.size](table, flattened(needles), flat_output(sink), is_upper, are_keys, order)
     return call.finish(sink)
 
 
@@ -164,9 +164,9 @@ def _upload(call: LibraryCall, values: Any, like: ValueType, name: str) -> Input
     """Python's numbers, in a type that loses nothing which a comparison with `like` could tell."""
     if not isinstance(like, Scalar):
         if not is_tuple(like) or not isinstance(values, tuple) or len(values) != len(like.items):
-            return as_source(values, name, call.device)
+            return as_input(values, name, call.device)
         columns = tuple(_upload(call, item, of, name) for item, of in zip(values, like.items, strict=True))
-        return as_source(columns, name, call.device) if columns[0].shape else Zip(columns)
+        return as_input(columns, name, call.device) if columns[0].shape else Zip(columns)
     try:
         data, extremes = exact_array(values)
     except ValueError as error:

@@ -63,7 +63,7 @@ def top_k(
     """
     call = LibraryCall({"x": x}, out, (key, less))
     order = make_order(key, less, bool(largest) if descending is None else descending)
-    source, axis = along(call.sources[0], axis)
+    source, axis = along(call.inputs[0], axis)
     k, length, element = checked_length(k, "k"), source.shape[axis], element_of(source)
     if k > length:
         raise ValueError(f"k is {k}, but x has only {length} elements along axis {axis}")

@@ -101,7 +101,7 @@ def unique(
 ) -> Any:
     """As `np.unique`, with `i32` indices and counts. It keeps the first of equal elements, and always sorts."""
     call, order = LibraryCall({"ar": ar}, None, (key, less)), make_order(key, less, descending)
-    source, device = call.sources[0], call.device
+    source, device = call.inputs[0], call.device
     element = element_of(source)
     key_type = checked_order(call, element, "ar", order)
     axis = None if axis is None else checked_axis(axis, len(source.shape))

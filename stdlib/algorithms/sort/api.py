@@ -15,14 +15,14 @@ from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.sort.dispatch import Arrangement
 from shoal.stdlib.algorithms.sort_common.checks import along, checked_order, make_order, pair_of
 from shoal.stdlib.algorithms.sort_common.columns import PlacesInRows, RowSink, positions, rows_along
-from shoal.stdlib.core.call_cache import repeatable
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.shapes import require_integers, require_one_axis, require_same_length
 from shoal.stdlib.core.views import element_of
 
 
-@repeatable
+@cached_call
 def sort(
     x: Any,
     *,
@@ -34,7 +34,7 @@ def sort(
 ) -> Any:
     """The elements in order along `axis`. Equal ones keep their order, also when descending; NaN is the greatest."""
     call, order = LibraryCall({"x": x}, out, (key, less)), make_order(key, less, descending)
-    source, axis = along(call.sources[0], axis)
+    source, axis = along(call.inputs[0], axis)
     element = element_of(source)
     arrangement = Arrangement(call, order, checked_order(call, element, "x", order), source.shape[axis])
     sink = call.output(out, source.shape, element, in_place=source)
@@ -47,7 +47,7 @@ def sort(
     return call.finish(sink)
 
 
-@repeatable
+@cached_call
 def argsort(
     x: Any,
     *,
@@ -59,7 +59,7 @@ def argsort(
 ) -> Any:
     """The `i32` indices along `axis` at which `sort` finds its results."""
     call, order = LibraryCall({"x": x}, out, (key, less)), make_order(key, less, descending)
-    source, axis = along(call.sources[0], axis)
+    source, axis = along(call.inputs[0], axis)
     length = source.shape[axis]
     arrangement = Arrangement(call, order, checked_order(call, element_of(source), "x", order), length)
     sink = call.output(out, source.shape, I32)
@@ -83,13 +83,13 @@ def sort_by_key(
 ) -> tuple[Any, Any]:
     """The keys in order, and the values, or rows of values, that go with them. `out` is a pair."""
     call, order = LibraryCall({"keys": keys, "values": values}, out, (key, less)), make_order(key, less, descending)
-    key_source, value_source = call.sources
+    key_source, value_source = call.inputs
     n = require_one_axis(key_source, "keys")
     require_same_length(key_source, value_source, "keys", "values")
     arrangement = Arrangement(call, order, checked_order(call, element_of(key_source), "keys", order), n)
     keys_out, values_out = (
         call.output(given, source.shape, element_of(source), name, in_place=source)
-        for given, source, name in zip(pair_of(out, "(keys, values)"), call.sources, ("out[0]", "out[1]"), strict=True)
+        for given, source, name in zip(pair_of(out, "(keys, values)"), call.inputs, ("out[0]", "out[1]"), strict=True)
     )
     if n:
         arrangement.run(key_source, keys_out, value_source, values_out)
@@ -108,7 +108,7 @@ def segmented_sort(
 ) -> Any:
     """`x` with each `x[offsets[i]:offsets[i + 1]]` in order. Elements outside the segments stay where they are."""
     call, order = LibraryCall({"x": x, "offsets": offsets}, out, (key, less)), make_order(key, less, descending)
-    source, bounds = call.sources[0], require_integers(call.sources[1], "offsets")
+    source, bounds = call.inputs[0], require_integers(call.inputs[1], "offsets")
     n, element = require_one_axis(source, "x"), element_of(source)
     if not require_one_axis(bounds, "offsets"):
         raise ValueError("offsets needs one more entry than there are segments, so it can't be empty")

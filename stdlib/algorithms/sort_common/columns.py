@@ -18,7 +18,7 @@ from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.captured_arrays import reachable_arrays
 from shoal.stdlib.core.element_ops import put
-from shoal.stdlib.core.operands import LibraryCall, Output, arrays_in, columns_of, flat_sink, reading
+from shoal.stdlib.core.operands import LibraryCall, Output, arrays_in, columns_of, flat_output, reading
 from shoal.stdlib.core.operator_traits import is_tuple
 from shoal.stdlib.core.ordering import Order
 from shoal.stdlib.core.shapes import around
@@ -94,7 +94,7 @@ def _transpose(sink: Any, source: Any, rows: i32, columns: i32) -> None:
 
 
 def _transpose_into(sink: Output, source: Input, outer: int, rows: int, columns: int) -> None:
-    _transpose[outer * rows * ceil_div(columns, _STRIP)](flat_sink(sink), flattened(source), rows, columns)
+    _transpose[outer * rows * ceil_div(columns, _STRIP)](flat_output(sink), flattened(source), rows, columns)
 
 
 def rows_along(call: LibraryCall, source: Input, axis: int) -> Input:
@@ -115,7 +115,7 @@ class RowSink:
         self._sink, (self._outer, self._length, self._inner) = sink, around(shape, axis)
         self._is_direct = self._inner == 1 or self._length == 1
         self.rows = (
-            flat_sink(sink) if self._is_direct else call.allocate((math.prod(shape),), element_of(reading(sink)))
+            flat_output(sink) if self._is_direct else call.allocate((math.prod(shape),), element_of(reading(sink)))
         )
 
     def deliver(self) -> None:

@@ -17,7 +17,7 @@ from shoal.stdlib.core.views import Map
 def transform(x: Any, f: Function, *, dtype: Any = None, out: Any = None) -> Any:
     """`f` of each element. For a tuple of arrays, `f` takes one argument from each; a tuple result gives a tuple."""
     call, returned = mapping_call(x, f, dtype, out)
-    (source,) = call.sources
+    (source,) = call.inputs
     element = returned if dtype is None else requested_type(dtype, returned)
     require_castable(returned, element)
     sink = call.output(out, source.shape, element, in_place=source)
