@@ -65,7 +65,7 @@ MOVED_MODULES = {
     "runtime.families": "runtime.jit.specializations",
     "runtime.functions": "stdlib.numpy.array_functions",
     "runtime.grids": "runtime.jit.grids",
-    "runtime.guards": "runtime.jit.guards",
+    "runtime.guards": "runtime.jit.guard_codegen",
     "runtime.inbox": "runtime.device.error_buffer",
     "runtime.inference": "runtime.jit.result_types",
     "runtime.interop": "runtime.array.interop",

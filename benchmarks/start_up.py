@@ -69,7 +69,7 @@ def sort_seconds() -> float:
             with simulator(_GPU, sanitize=False):
                 shoal.sort(np.arange(20_000, dtype=np.uint32))
             spent.append(0.0)
-            specializations._family.cache_clear()
+            specializations._kernel_cache.cache_clear()
     finally:
         entry.compile_kernel, vars(launcher)["build"] = originals
     return min(spent[:-1])

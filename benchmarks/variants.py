@@ -14,7 +14,7 @@ from typing import Any
 
 from shoal import stdlib
 from shoal.backends.optimize import launch_policy as kernel_policy
-from shoal.runtime.jit.specializations import _family
+from shoal.runtime.jit.specializations import _kernel_cache
 from shoal.stdlib.core.policies import TABLES
 
 _KERNELS = "kernels"  # the policy of users' own kernels
@@ -39,12 +39,12 @@ class Variant:
         kernel_policy.POLICIES.update(
             {kind: dataclasses.replace(old, **dict(self.fields)) for kind, old in saved.items()}
         )
-        _family.cache_clear()
+        _kernel_cache.cache_clear()
         try:
             yield
         finally:
             kernel_policy.POLICIES.update(saved)
-            _family.cache_clear()
+            _kernel_cache.cache_clear()
 
 
 def _tables() -> dict[str, Any]:

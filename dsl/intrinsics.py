@@ -13,7 +13,7 @@ from shoal.dsl.front import conversions, values
 from shoal.dsl.front.buffers import trailing_zeros
 from shoal.dsl.front.calls import call_on_host
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.memory import Element
 from shoal.dsl.front.messages import as_text, report
 from shoal.dsl.front.values import NONE, ArrayRef, Value, compile_time, is_none

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from shoal.checking.isolated_run import Call, Outcome, title_of
+from shoal.checking.isolated_run import IsolatedCall, Outcome, title_of
 from shoal.checking.mismatches import Differences, Tolerance
 from shoal.checking.report import Report, Row
 from shoal.dsl.diagnostics import DeviceError, UnsupportedError
@@ -57,7 +57,7 @@ def compare_call(
         if isinstance(device, Device):
             device.synchronize()  # what earlier launches found is the caller's to see, and not this comparison's
     args, values = on_the_host((args, tuple(named.values())))
-    call = Call(target, args, dict(zip(named, values, strict=True)), reference)
+    call = IsolatedCall(target, args, dict(zip(named, values, strict=True)), reference)
     if reference is None:
         simulator = known.device("sim")
         first, expected = _attempt(call, simulator)
@@ -96,7 +96,7 @@ def _choose(specs: Iterable[Device | str] | Device | str | None, has_reference: 
     return chosen
 
 
-def _attempt(call: Call, device: Device) -> tuple[Row, Outcome | None]:
+def _attempt(call: IsolatedCall, device: Device) -> tuple[Row, Outcome | None]:
     row = Row(str(device), device.name, "reference")
     try:
         outcome = call.run(device)
@@ -108,7 +108,7 @@ def _attempt(call: Call, device: Device) -> tuple[Row, Outcome | None]:
     return replace(row, seconds=outcome.seconds, bytes_per_second=rate, launches=outcome.launches), outcome
 
 
-def _attempt_reference(call: Call, reference: Any) -> tuple[Row, Outcome | None]:
+def _attempt_reference(call: IsolatedCall, reference: Any) -> tuple[Row, Outcome | None]:
     row = Row("NumPy", title_of(reference), "reference")
     try:
         outcome = call.run_reference()
@@ -118,7 +118,7 @@ def _attempt_reference(call: Call, reference: Any) -> tuple[Row, Outcome | None]
 
 
 class _Judge:
-    def __init__(self, call: Call, expected: Outcome | None, tolerance: Tolerance, is_launch: bool) -> None:
+    def __init__(self, call: IsolatedCall, expected: Outcome | None, tolerance: Tolerance, is_launch: bool) -> None:
         self._call, self._expected, self._tolerance, self._is_launch = call, expected, tolerance, is_launch
         self.tolerances: dict[str, tuple[float, float]] = {}
 

@@ -25,7 +25,7 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import CommandHook, IssuedCommand, only_hooks
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.graph.profiling import profile
-from shoal.runtime.jit.autotune_timing import Trial
+from shoal.runtime.jit.autotune_timing import BoundLaunch
 from shoal.runtime.jit.kernels import Launch
 
 _TARGET, _REFERENCE = "the target", "the reference"  # names of roots, which no parameter can have
@@ -36,7 +36,7 @@ _TIMING_SECONDS = 0.25  # no further run starts after this
 @dataclass
 class Outcome:
     returned: Any
-    arrays: list[Any]  # what became of each of `Call.names`
+    arrays: list[Any]  # what became of each of `IsolatedCall.names`
     written: set[int] = field(default_factory=set)  # positions in `arrays`
     seconds: float | None = None
     launches: int = 0
@@ -67,7 +67,7 @@ class _Watcher(CommandHook):
         self.written |= self.own.intersection(storages)
 
 
-class Call:
+class IsolatedCall:
     """A target with its arguments, as they were when this was made."""
 
     def __init__(self, target: Any, args: tuple[Any, ...], named: dict[str, Any], reference: Any) -> None:
@@ -182,10 +182,10 @@ class Call:
         if not isinstance(launch, Launch):
             outcome.bytes_moved = sum(array.nbytes for array in arrays) + _bytes_in(outcome.returned)
             return
-        compiled, _ = Trial(launch, launch._kernel._bind(*self._arguments(own))).compile()
+        compiled, _ = BoundLaunch(launch, launch._kernel._bind(*self._arguments(own))).compile()
         accesses = [statement for statement in walk(compiled.kernel.body) if isinstance(statement, Access)]
         read = {access.memory for access in accesses if access.kind not in ("store", "atomic_store")}
-        for memory, uses in compiled.trace.buffers.items():
+        for memory, uses in compiled.guards.buffers.items():
             written = {id(use.given): use.given.nbytes for use in uses if use.written}
             inputs = {id(use.given): use.given.nbytes for use in uses if not use.written} or written
             outcome.bytes_moved += sum(written.values()) + sum(inputs.values()) * (memory in read)

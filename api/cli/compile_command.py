@@ -14,7 +14,7 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.target import Target
 from shoal.runtime.jit.grids import group_shape
 from shoal.runtime.jit.kernels import Kernel
-from shoal.runtime.jit.specializations import Family
+from shoal.runtime.jit.specializations import KernelCache
 
 if TYPE_CHECKING:
     from shoal.dsl.front.entry import Compiled
@@ -66,7 +66,7 @@ def run(options: argparse.Namespace) -> Result:
         source = print_kernel(compiled.kernel)
     else:
         rank = len(compiled.kernel.axes)
-        group = group_shape(kernel._family.settings.group_size, rank) or _GROUP_SIZES[rank]
+        group = group_shape(kernel._cache.settings.group_size, rank) or _GROUP_SIZES[rank]
         built = build(compiled.kernel, target, GENERAL, group)
         source, interface = built.shader.source, describe(compiled, built, target, language)
     content = _spirv(source) if language == "spirv" else source.encode()
@@ -103,7 +103,7 @@ def _compile(kernel: Kernel, given: sample_arguments.Arguments, target: Target, 
     """Annotations give no ranks, so this takes the lowest with which the kernel compiles."""
     from shoal.dsl.front.context import LaunchShapeError
 
-    settings, errors = kernel._family.settings, list[CompileError]()
+    settings, errors = kernel._cache.settings, list[CompileError]()
     function: Any = kernel._function
     ranks = [axes] if axes else [len(settings.group_size)] if isinstance(settings.group_size, tuple) else [1, 2, 3]
     for array_rank in (1, 2, 3) if given.has_open_ranks else (1,):
@@ -111,7 +111,7 @@ def _compile(kernel: Kernel, given: sample_arguments.Arguments, target: Target, 
         bound = kernel._bind(tuple(args), named)
         for rank in ranks:
             try:
-                return Family(function.__code__, settings).compile(function, bound, target, rank, False)
+                return KernelCache(function.__code__, settings).compile(function, bound, target, rank, False)
             except LaunchShapeError:
                 if rank == ranks[-1] and not errors:
                     raise

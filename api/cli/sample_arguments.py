@@ -15,7 +15,7 @@ import numpy as np
 from shoal.cli.command_result import UsageError
 from shoal.dsl import types, vectors
 from shoal.dsl.front.annotations import Annotation, read_annotations
-from shoal.dsl.front.guard_trace import Static, Trace
+from shoal.dsl.front.guards import GuardSet, Static
 from shoal.dsl.front.source import register_source
 from shoal.dsl.scalars import SCALARS
 from shoal.dsl.types import ValueType, find_type, host_value, leaves
@@ -92,7 +92,7 @@ class Arguments:
 
 
 def _annotations(function: Any) -> dict[str, Annotation]:
-    return read_annotations(Trace(None, None), Static(function), False) if isinstance(function, FunctionType) else {}
+    return read_annotations(GuardSet(None, None), Static(function), False) if isinstance(function, FunctionType) else {}
 
 
 def _parse(flag: str, module: ModuleType) -> tuple[str, Any]:

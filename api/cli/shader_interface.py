@@ -9,7 +9,7 @@ from shoal.backends import reports
 from shoal.backends.build import Build
 from shoal.backends.interface import BUFFER_ALIGNMENT, ENTRY_POINT
 from shoal.dsl.front.entry import Compiled
-from shoal.dsl.front.guard_trace import ArrayUse
+from shoal.dsl.front.guards import ArrayUse
 from shoal.dsl.ir.nodes import Var
 from shoal.dsl.ir.walk import param_offsets
 from shoal.dsl.target import Target
@@ -25,7 +25,7 @@ _COMPONENT = re.compile(r"\w+\[(\d+)\]")
 def describe(compiled: Compiled, built: Build, target: Target, language: str) -> dict[str, Any]:
     shader, axes = built.shader, built._grid.axes
     buffers: list[dict[str, Any]] = [
-        {"name": memory.name, "role": "arrays", "arrays": [_array(use) for use in compiled.trace.buffers[memory]]}
+        {"name": memory.name, "role": "arrays", "arrays": [_array(use) for use in compiled.guards.buffers[memory]]}
         for memory in built.buffers
     ]
     buffers += [{"name": "reports", "role": "reports", "size": reports.REPORT_BYTES}] if built.reports else []
@@ -93,11 +93,11 @@ def _meaning(var: Var, compiled: Compiled, built: Build) -> dict[str, Any]:
     for position, axis in enumerate(built._grid.axes):
         if var in (axis.size, axis.first_group):
             return {"source": "threads" if var is axis.size else "first_group", "axis": position}
-    if var not in compiled.trace.sources:
+    if var not in compiled.guards.sources:
         return {"source": "zero"}
-    expression, label = compiled.trace.sources[var]
+    expression, label = compiled.guards.sources[var]
     if word := _ARRAY_WORD.fullmatch(expression):
-        use = next(use for use in compiled.trace.arrays if use.slot == word[1])
+        use = next(use for use in compiled.guards.arrays if use.path == word[1])
         kind, number = use.described._array_type, int(word[2])
         if not number:
             return {"source": "offset", "array": use.name, "unit": kind.unit}

@@ -9,7 +9,7 @@ from shoal.dsl.builtins.storage import indexed_fully
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.memory import Element
 from shoal.dsl.front.values import NONE, ArrayRef, Value, assemble, compile_time, scalars
 from shoal.dsl.ir.nodes import ORDERS, Const

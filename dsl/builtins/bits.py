@@ -10,7 +10,7 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert_number, typed
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.memory import from_words, to_words
 from shoal.dsl.front.operators import arithmetic_type, componentwise, float_type
 from shoal.dsl.front.values import Value, assemble, describe, is_atom, is_weak, named_type, scalars, type_of
@@ -118,7 +118,7 @@ def _word(context: Context, name: str, value: Value) -> Atom:
     of = arithmetic_type(context, [value])
     if of.is_float or of.bits > 32:
         raise CompileError(f"{name} takes 32-bit integers, not {of}")
-    if is_weak(value) and not context.trace.derive(lambda number: -(2**31) <= number < 2**32, value).value:
+    if is_weak(value) and not context.guards.derive(lambda number: -(2**31) <= number < 2**32, value).value:
         raise CompileError(f"{describe(value)} doesn't fit in 32 bits")
     return convert_number(context, value, U32, explicit=True)
 

@@ -17,7 +17,7 @@ from shoal.dsl.front.comparisons import compare
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.control_flow import masked
 from shoal.dsl.front.conversions import truth
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.iteration import as_dynamic_sequence, has_run_time_length, items_of
 from shoal.dsl.front.joins import select
 from shoal.dsl.front.messages import report

@@ -18,7 +18,7 @@ from shoal.dsl.front.comparisons import compare
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, truth
 from shoal.dsl.front.expressions import negation
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.joins import select
 from shoal.dsl.front.operators import binary, componentwise, float_type, unary
 from shoal.dsl.front.size_limits import MAX_CONSTANT_BITS
@@ -56,7 +56,7 @@ def _declare(hosts: list[Any], arity: int | None, scalar: Compile) -> None:
             if not args or len(args) != (arity or len(args)):
                 raise CompileError(f"in a kernel, {host.__name__} takes {arity or 'some'} argument{'s' * (arity != 1)}")
             if all(map(is_weak, args)):
-                return context.trace.derive(on_host, *args)
+                return context.guards.derive(on_host, *args)
             return componentwise(context, lambda *values: scalar(context, *values), *args)
 
         compiles(host)(lambda context, *args, compile=compile: compile(context, *args))
@@ -151,7 +151,7 @@ def _round(context: Context, x: Value, digits: Value, to_integer: bool) -> Value
     if is_weak(x):
         # Python works out 10 ** -digits, and every compile-time number rounds to 0 long before this.
         wanted = None if to_integer else max(compile_time_int(digits, "the digits"), -MAX_CONSTANT_BITS)
-        return context.trace.derive(round, x, Static(wanted))
+        return context.guards.derive(round, x, Static(wanted))
     places = 0 if to_integer else compile_time_int(digits, "the number of digits")
 
     def scalar(value: Value) -> Value:
@@ -174,7 +174,7 @@ def extreme(context: Context, name: str, a: Value, b: Value) -> Value:
     """`min` or `max` of two values. A NaN wins, as in NumPy."""
     if is_weak(a) and is_weak(b):
         choose = min if name == "min" else max
-        return context.trace.derive(lambda x, y: x if x != x else y if y != y else choose(x, y), a, b)
+        return context.guards.derive(lambda x, y: x if x != x else y if y != y else choose(x, y), a, b)
     if is_number(a) and is_number(b):
         of = common_type(context, (a, b))
         operation = {"min": "and", "max": "or"}[name] if of is BOOL else name

@@ -13,7 +13,7 @@ from shoal.dsl.builtins.registry import compiles
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import MAX_UNROLL, Context
 from shoal.dsl.front.conversions import typed
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import size_of
 from shoal.dsl.front.iteration import as_dynamic_sequence, has_run_time_length, items_of, unrolled_range
 from shoal.dsl.front.lvalues import rvalue, subscript
@@ -78,7 +78,7 @@ def _len(context: Context, value: Value) -> Value:
     if has_run_time_length(value) or (isinstance(value, ArrayRef | LazyRef) and value.shape):
         return as_dynamic_sequence(context, value).length
     if isinstance(value, Static) and hasattr(value.unguarded, "__len__"):
-        return Static(context.trace.derive(len, value).value)
+        return Static(context.guards.derive(len, value).value)
     if isinstance(value, tuple | Range) or is_shaped(value):
         return Static(len(items_of(context, value)))
     raise CompileError(f"{describe(value)} has no length")
@@ -172,7 +172,7 @@ def _mat(context: Context, rows: Value, cols: Value, dtype: Value = None) -> Val
 
 def _shaped(context: Context, make: Any, *sizes: Value, dtype: Value | None) -> Value:
     given = [compile_time(value, f"an argument of {make.__name__}") for value in (*sizes, dtype or Static(np.float32))]
-    return context.trace.derive(make, *map(Static, given))
+    return context.guards.derive(make, *map(Static, given))
 
 
 @compiles(isinstance)
@@ -191,7 +191,7 @@ def _isinstance(context: Context, value: Value, classes: Value) -> Value:
         own = value.type.dtype.type
     else:
         own = value.type.host if isinstance(value, Composite) else tuple if isinstance(value, tuple) else object
-    return context.trace.derive(issubclass, Static(own), Static(wanted))
+    return context.guards.derive(issubclass, Static(own), Static(wanted))
 
 
 @compiles(callable)

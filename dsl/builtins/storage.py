@@ -10,7 +10,7 @@ from shoal.dsl.builtins.registry import compiles, outside_kernel
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import as_indices, call_lazy, index_array
 from shoal.dsl.front.iteration import items_of
 from shoal.dsl.front.lvalues import rvalue, subscript

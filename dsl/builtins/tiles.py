@@ -11,7 +11,7 @@ from shoal.dsl.builtins.registry import compiles, outside_kernel
 from shoal.dsl.builtins.storage import indexed_fully
 from shoal.dsl.front.buffers import trailing_zeros
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import integer_index
 from shoal.dsl.front.values import NONE, ArrayRef, Tile, Value, compile_time, named_type
 from shoal.dsl.ir import matrices

@@ -16,7 +16,7 @@ import numpy as np
 
 from shoal.dsl.arguments import StoredArray
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.front.guard_trace import Static, Trace
+from shoal.dsl.front.guards import GuardSet, Static
 from shoal.dsl.types import COMPILE_TIME, ValueType, find_type
 
 _SCOPE = "_shoal_annotation_scope"
@@ -77,18 +77,18 @@ def declared_annotations(function: FunctionType) -> dict[str, Any]:
         return texts
 
 
-def read_annotations(trace: Trace, function: Static, strict: bool) -> dict[str, Annotation]:
+def read_annotations(guards: GuardSet, function: Static, strict: bool) -> dict[str, Annotation]:
     """Unless `strict`, an annotation that can't be evaluated asks for nothing."""
     host = function.unguarded
-    if (function.slot, _SCOPE) in trace.known:
-        return dict(trace.known[function.slot, _SCOPE])
+    if (function.path, _SCOPE) in guards.known:
+        return dict(guards.known[function.path, _SCOPE])
     declared, kept = declared_annotations(host), getattr(host, _SCOPE, None)
-    if declared and function.slot and "<locals>" in host.__qualname__:
+    if declared and function.path and "<locals>" in host.__qualname__:
         # Functions from one factory share their code, but not their annotations.
-        reader = trace.constant(declared_annotations)
-        trace.require(f"{reader}({function.slot}) == {trace.constant(dict(declared))}")
+        reader = guards.constant(declared_annotations)
+        guards.require(f"{reader}({function.path}) == {guards.constant(dict(declared))}")
         if kept:
-            trace.require(f"{function.slot}.{_SCOPE} == {trace.constant(kept)}")
+            guards.require(f"{function.path}.{_SCOPE} == {guards.constant(kept)}")
     scope = annotation_scope(host)
     for name, cell in zip(host.__code__.co_freevars, host.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):
@@ -104,8 +104,8 @@ def read_annotations(trace: Trace, function: Static, strict: bool) -> dict[str, 
                 raise CompileError(f"the annotation of {name} can't be evaluated: {error}") from None
         else:
             wanted[name] = _meaning(name, annotation)
-    if function.slot:
-        trace.known[function.slot, _SCOPE] = wanted
+    if function.path:
+        guards.known[function.path, _SCOPE] = wanted
     return dict(wanted)
 
 

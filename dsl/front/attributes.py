@@ -9,7 +9,7 @@ from types import FunctionType
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.captures import class_attribute, read_attribute
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import size_of
 from shoal.dsl.front.values import (
     ArrayRef,

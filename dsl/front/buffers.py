@@ -8,7 +8,7 @@ import numpy as np
 
 from shoal.dsl.arguments import WIDEST_ACCESS, StoredArray
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.values import ArrayRef, LazyRef
 from shoal.dsl.ir.nodes import Atom, Const, Var
 from shoal.dsl.ir.placements import Placement
@@ -23,16 +23,16 @@ def trailing_zeros(number: int) -> int:
 
 
 def _size(context: Context, expression: str, name: str) -> Var:
-    var = context.trace.param(I32, expression, name)
+    var = context.guards.param(I32, expression, name)
     var.low = 0
     return var
 
 
 def stored_ref(context: Context, array: Any, slot: str, name: str, wanted: ValueType | None = None) -> ArrayRef:
     """`wanted` is the element type that an annotation asks for."""
-    trace = context.trace
-    trace.require(f"isinstance({slot}, {trace.constant(_ARRAY_CLASSES)})")
-    use, kind, memory = trace.array(slot, name, array)
+    guards = context.guards
+    guards.require(f"isinstance({slot}, {guards.constant(_ARRAY_CLASSES)})")
+    use, kind, memory = guards.array(slot, name, array)
     words, rank, inner = f"{slot}_descriptor", kind.ndim, 0
     if wanted is not None and wanted is not kind.element and not are_twins(kind.element, wanted):
         if not (isinstance(wanted, Aggregate) and wanted.shape and wanted.items[0] is kind.element):
@@ -40,7 +40,7 @@ def stored_ref(context: Context, array: Any, slot: str, name: str, wanted: Value
         inner = len(wanted.shape)
         if tuple(array.shape[-inner:]) != wanted.shape:
             raise TypeError(f"{name} must be an array of {wanted}, not of {kind.element} with shape {array.shape}")
-        trace.require(f"{slot}.shape[-{inner}:] == {wanted.shape}")
+        guards.require(f"{slot}.shape[-{inner}:] == {wanted.shape}")
     element, outer = wanted or kind.element, rank - inner
 
     offset: Atom = Const(I32, 0)
@@ -53,7 +53,7 @@ def stored_ref(context: Context, array: Any, slot: str, name: str, wanted: Value
     if kind.layout == "contiguous":
         known[outer - 1] = element.size // kind.unit
     strides = [
-        Const(I32, known[axis]) if axis in known else trace.param(I32, f"{words}[{1 + rank + axis}]", f"{name}_stride")
+        Const(I32, known[axis]) if axis in known else guards.param(I32, f"{words}[{1 + rank + axis}]", f"{name}_stride")
         for axis in range(rank)
     ]
     is_dense = kind.layout == "contiguous" or (inner == 1 and kind.layout == "rows")
@@ -75,6 +75,6 @@ def stored_ref(context: Context, array: Any, slot: str, name: str, wanted: Value
 
 def lazy_ref(context: Context, source: Static, name: str) -> LazyRef:
     rank = len(source.unguarded.shape)
-    shape = context.trace.bind(f"{source.slot}.shape")
-    context.trace.require(f"len({shape}) == {rank}")
+    shape = context.guards.bind(f"{source.path}.shape")
+    context.guards.require(f"len({shape}) == {rank}")
     return LazyRef(name, source, tuple(_size(context, f"{shape}[{axis}]", f"{name}_size") for axis in range(rank)))

@@ -19,7 +19,7 @@ from shoal.dsl.front.constructors import construct
 from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.control_flow import branch
 from shoal.dsl.front.expressions import condition, evaluate_all, still_run_time
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import evaluate_index
 from shoal.dsl.front.inlining import inline, prepare
 from shoal.dsl.front.iteration import comprehension, generator, has_run_time_length
@@ -104,7 +104,7 @@ def _mapping(context: Context, value: Value) -> dict[str, Value]:
         return value.items
     if not (isinstance(value, Static) and isinstance(value.unguarded, dict)):
         raise CompileError(f"** needs a dict, not {describe(value)}")
-    return {key: read_item(context, value, key) for key in context.trace.derive(tuple, value).value}
+    return {key: read_item(context, value, key) for key in context.guards.derive(tuple, value).value}
 
 
 def _short_circuit(context: Context, node: ast.GeneratorExp, host: Any) -> Value:
@@ -129,7 +129,7 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
     is_function = type(callee) is Static and type(callee.unguarded) is FunctionType
     if not is_function and (of := named_type(callee)):
         if len(args) == 1 and isinstance(args[0], Static) and isinstance(args[0].unguarded, str):
-            args = [context.trace.derive(float, args[0])]  # as in float("inf")
+            args = [context.guards.derive(float, args[0])]  # as in float("inf")
             return args[0] if callee.unguarded is float else construct(context, of, args, named)
         return still_run_time(context, construct(context, of, args, named), args)
     if method := special_method(context, callee, "call"):
@@ -173,7 +173,7 @@ def _call_builtin(context: Context, builtin: Builtin, host: Any, args: list[Valu
 def _call_getter(context: Context, getter: Static, owner: Value) -> Value:
     """The library passes a tuple's items apart, so several arguments are taken as one tuple."""
     found = []
-    for key in context.trace.derive(lambda host: host.__reduce__()[1], getter).value:
+    for key in context.guards.derive(lambda host: host.__reduce__()[1], getter).value:
         part: LValue | Value = owner
         if type(getter.unguarded) is operator.itemgetter:
             part = subscript(context, part, load(context, key))
@@ -201,8 +201,8 @@ def call_on_host(context: Context, function: Static, args: list[Value], named: d
     def apply(host: Any, *values: Any) -> Any:
         return bounded_call(host, *values[: len(args)], **dict(zip(named, values[len(args) :], strict=True)))
 
-    result = context.trace.derive(apply, function, *given)
-    return load(context, result.unguarded, result.slot)
+    result = context.guards.derive(apply, function, *given)
+    return load(context, result.unguarded, result.path)
 
 
 def _refuse_foreign(context: Context, host: Any) -> None:

@@ -18,7 +18,7 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.annotations import annotation_scope
 from shoal.dsl.front.buffers import lazy_ref, stored_ref
 from shoal.dsl.front.context import MAX_UNROLL, Context
-from shoal.dsl.front.guard_trace import Static, same_constant
+from shoal.dsl.front.guards import Static, same_constant
 from shoal.dsl.front.size_limits import bounded_tuple
 from shoal.dsl.front.source import is_internal, is_own_module
 from shoal.dsl.front.values import Method, NamedItems, Value, assemble
@@ -35,7 +35,7 @@ def load(
     context: Context, value: Any, slot: str = "", origin: Hashable = None, role: str = "constant", name: str = ""
 ) -> Value:
     """The kernel's view of a host object. `slot` names it in the guard, and is empty if it can never change."""
-    trace = context.trace
+    guards = context.guards
     if isinstance(value, np.generic) or (not isinstance(value, type) and hasattr(type(value), "_shoal_type")):
         return _typed(context, value, slot, origin, role, name)
     if isinstance(value, int | float):
@@ -45,20 +45,20 @@ def load(
     if _is_fixed(value):
         static = Static(value, slot, origin, role)
         if slot:
-            trace.pin(static)
+            guards.pin(static)
         return static
     if not slot and not isinstance(value, StoredArray | np.ndarray | LazyArray | FunctionType | MethodType):
         return Static(value)
-    slot = slot or trace.bind(trace.constant(value))
+    slot = slot or guards.bind(guards.constant(value))
     if isinstance(value, StoredArray | np.ndarray):
         return stored_ref(context, value, slot, name or "array")
-    static = trace.unpinned(Static(value, slot, origin, role))
+    static = guards.unpinned(Static(value, slot, origin, role))
     if isinstance(value, LazyArray):
         return lazy_ref(context, static, name or "view")
     if isinstance(value, MethodType):
         return Method(read_attribute(context, static, "__func__"), read_attribute(context, static, "__self__"))
     if isinstance(value, FunctionType):
-        trace.require(f"{slot}.__code__ is {trace.constant(value.__code__)}")
+        guards.require(f"{slot}.__code__ is {guards.constant(value.__code__)}")
     return static
 
 
@@ -74,52 +74,52 @@ def _is_fixed(value: Any) -> bool:
 
 
 def _varies(context: Context, value: Any, origin: Hashable, role: str) -> bool:
-    history = context.trace.history
+    history = context.guards.history
     return role in ("capture", "member") and history is not None and history.has_changed(origin, value)
 
 
 def _number(context: Context, value: float, slot: str, origin: Hashable, role: str, name: str) -> Value:
-    trace, static = context.trace, Static(value, slot, origin, role)
+    guards, static = context.guards, Static(value, slot, origin, role)
     if not slot:
         return static
     if role == "argument":
         of = type_of_host(value)
         assert isinstance(of, Scalar)
-        param = trace.param(of, trace.unpinned(static).slot, name)
+        param = guards.param(of, guards.unpinned(static).path, name)
         param.weak = None if isinstance(value, bool) else static
         return param
-    return trace.unpinned(static) if _varies(context, value, origin, role) else trace.pin(static)
+    return guards.unpinned(static) if _varies(context, value, origin, role) else guards.pin(static)
 
 
 def _typed(context: Context, value: Any, slot: str, origin: Hashable, role: str, name: str) -> Value:
-    trace, of = context.trace, type_of_host(value)
+    guards, of = context.guards, type_of_host(value)
     if of is None:
         raise CompileError(f"{name or 'this'} is a {type(value).__name__}, which kernels have no type for")
     scalars = host_leaves(value, of)
     if slot:
-        trace.require(f"type({slot}) is {trace.constant(type(value))}")
+        guards.require(f"type({slot}) is {guards.constant(type(value))}")
         if isinstance(value, np.void):
-            trace.require(f"{slot}.dtype == {trace.constant(value.dtype)}")
+            guards.require(f"{slot}.dtype == {guards.constant(value.dtype)}")
         if role in ("argument", "member", "setting") or _varies(context, scalars, origin, role):
             return run_time_value(context, of, slot, name)
         if isinstance(of, Scalar):
-            trace.pin(Static(value, slot))
+            guards.pin(Static(value, slot))
         else:
-            trace.pin(Static(scalars, trace.bind(f"{trace.constant(host_leaves)}({slot}, {trace.constant(of)})")))
+            guards.pin(Static(scalars, guards.bind(f"{guards.constant(host_leaves)}({slot}, {guards.constant(of)})")))
     return assemble(of, (Const(scalar, item) for (scalar, _), item in zip(leaves(of), scalars, strict=True)))
 
 
 def run_time_value(context: Context, of: ValueType, slot: str, name: str) -> Value:
     """Parameters that carry whatever the slot holds, converted to that type."""
-    trace = context.trace
+    guards = context.guards
     if isinstance(of, Scalar):
-        return trace.param(of, slot, name)
-    items = trace.bind(f"{trace.constant(host_leaves)}({slot}, {trace.constant(of)})")
-    return assemble(of, (trace.param(scalar, f"{items}[{k}]", name) for k, (scalar, _) in enumerate(leaves(of))))
+        return guards.param(of, slot, name)
+    items = guards.bind(f"{guards.constant(host_leaves)}({slot}, {guards.constant(of)})")
+    return assemble(of, (guards.param(scalar, f"{items}[{k}]", name) for k, (scalar, _) in enumerate(leaves(of))))
 
 
 def _sequence(context: Context, value: Any, slot: str, origin: Hashable, role: str, name: str) -> Value:
-    trace = context.trace
+    guards = context.guards
     if len(value) > MAX_UNROLL:
         raise CompileError(f"{name or 'this'} has over {MAX_UNROLL} items", hint="make it a NumPy array")
     if slot and role == "argument" and isinstance(value, list):
@@ -127,12 +127,12 @@ def _sequence(context: Context, value: Any, slot: str, origin: Hashable, role: s
     source = Static(value, slot, origin, role)
     is_table = len(value) > _LONGEST_UNPACKED and all(type(item) in (int, float, bool) for item in value)
     if slot and is_table and role != "argument" and type(value) in (tuple, list):
-        trace.require(f"{trace.constant(same_constant)}({slot}, {trace.constant(value[:])})")
+        guards.require(f"{guards.constant(same_constant)}({slot}, {guards.constant(value[:])})")
         slot = ""
     elif slot:
-        trace.require(f"type({slot}) is {trace.constant(type(value))} and len({slot}) == {len(value)}")
+        guards.require(f"type({slot}) is {guards.constant(type(value))} and len({slot}) == {len(value)}")
     items = tuple(
-        load(context, item, slot and trace.bind(f"{slot}[{k}]"), (origin, k), role, f"{name}_{k}")
+        load(context, item, slot and guards.bind(f"{slot}[{k}]"), (origin, k), role, f"{name}_{k}")
         for k, item in enumerate(value)
     )
     return NamedItems(items, source) if hasattr(value, "_fields") else items
@@ -142,15 +142,15 @@ def _read(
     context: Context, owner: Static, key: Hashable, value: Callable[[], Any], expression: str, role: str, name: str
 ) -> Value:
     """Loads something reached from `owner`, once. `expression` has "{}" for the owner."""
-    trace = context.trace
-    if not owner.slot:
+    guards = context.guards
+    if not owner.path:
         return load(context, value(), name=name)
-    if (owner.slot, key) not in trace.known:
+    if (owner.path, key) not in guards.known:
         found = value()
         origin = (getattr(owner.unguarded, "__code__", None) or owner.origin, key)
-        slot = trace.bind(expression.replace("{}", owner.slot, 1))
-        trace.known[owner.slot, key] = load(context, found, slot, origin, role, name)
-    return trace.known[owner.slot, key]
+        slot = guards.bind(expression.replace("{}", owner.path, 1))
+        guards.known[owner.path, key] = load(context, found, slot, origin, role, name)
+    return guards.known[owner.path, key]
 
 
 def _package(value: Any) -> str:
@@ -177,7 +177,7 @@ def read_attribute(context: Context, owner: Static, name: str) -> Value:
         except Exception as error:
             raise CompileError(str(error) or f"reading {name} raised {type(error).__name__}") from None
 
-    getter = context.trace.constant(operator.attrgetter(name)) if owner.slot and not name.isascii() else ""
+    getter = context.guards.constant(operator.attrgetter(name)) if owner.path and not name.isascii() else ""
     expression = f"{getter}({{}})" if getter else f"{{}}.{name}"
     return _read(context, owner, name, value, expression, _member_role(owner), name)
 
@@ -189,7 +189,7 @@ def read_item(context: Context, owner: Static, key: Any) -> Value:
         except Exception as error:
             raise CompileError(f"at compile time, this raised {type(error).__name__}: {error}") from None
 
-    expression = f"{{}}[{context.trace.constant(key)}]"
+    expression = f"{{}}[{context.guards.constant(key)}]"
     return _read(context, owner, ("item", repr(key)), value, expression, _member_role(owner), "item")
 
 
@@ -205,7 +205,7 @@ def read_default(context: Context, function: Static, key: int | str, name: str) 
 
 def read_outer(context: Context, function: Static, name: str) -> Value:
     """A closure variable, a global or a Python builtin, as `function` sees it."""
-    trace, host = context.trace, function.unguarded
+    guards, host = context.guards, function.unguarded
     if name in host.__code__.co_freevars:
         position = host.__code__.co_freevars.index(name)
 
@@ -218,30 +218,30 @@ def read_outer(context: Context, function: Static, name: str) -> Value:
         role = "setting" if is_internal(host) else "capture"
         return _read(context, function, position, contents, f"{{}}.__closure__[{position}].cell_contents", role, name)
     if name in (scope := annotation_scope(host)):
-        expression = f"{trace.constant(annotation_scope)}({{}})[{name!r}]"
+        expression = f"{guards.constant(annotation_scope)}({{}})[{name!r}]"
         return _read(context, function, ("annotation", name), lambda: scope[name], expression, "capture", name)
     table = host.__globals__
-    if (fixed := trace.known.get((id(table), name))) is not None:
+    if (fixed := guards.known.get((id(table), name))) is not None:
         return fixed
     if name not in table and not hasattr(builtins, name):
         raise CompileError(f"{name} is not defined", hint="import or define it before the launch")
     value = table[name] if name in table else getattr(builtins, name)
     if is_internal(host):
-        return trace.known.setdefault((id(table), name), load(context, value, name=name))
-    if id(table) not in trace.known:
-        trace.known[id(table)] = trace.constant(table)
-    shared = trace.known[id(table)]
-    if (function.slot, shared) not in trace.known:
-        trace.known[function.slot, shared] = True
-        trace.require(f"{trace.reference(function)}.__globals__ is {shared}")
-    if (shared, name) not in trace.known:
+        return guards.known.setdefault((id(table), name), load(context, value, name=name))
+    if id(table) not in guards.known:
+        guards.known[id(table)] = guards.constant(table)
+    shared = guards.known[id(table)]
+    if (function.path, shared) not in guards.known:
+        guards.known[function.path, shared] = True
+        guards.require(f"{guards.reference(function)}.__globals__ is {shared}")
+    if (shared, name) not in guards.known:
         if name in table:
-            loaded = load(context, value, trace.bind(f"{shared}[{name!r}]"), (id(table), name), "capture", name)
+            loaded = load(context, value, guards.bind(f"{shared}[{name!r}]"), (id(table), name), "capture", name)
         else:
-            trace.require(f"{name!r} not in {shared}")
+            guards.require(f"{name!r} not in {shared}")
             loaded = load(context, value)
-        trace.known[shared, name] = loaded
-    return trace.known[shared, name]
+        guards.known[shared, name] = loaded
+    return guards.known[shared, name]
 
 
 def class_attribute(context: Context, cls: type, name: str, functions_only: bool = False) -> Value | None:
@@ -250,7 +250,7 @@ def class_attribute(context: Context, cls: type, name: str, functions_only: bool
     is_written = isinstance(found, FunctionType) and found.__module__ != "shoal.dsl.structs"
     if found is None or (functions_only and not is_written):
         return None
-    known = context.trace.known
+    known = context.guards.known
     if cls not in known:
-        known[cls] = Static(cls, context.trace.constant(cls), cls, "capture")
+        known[cls] = Static(cls, context.guards.constant(cls), cls, "capture")
     return read_attribute(context, known[cls], name)

@@ -11,7 +11,7 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, convert_number, fits, truth
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.operators import componentwise, special_method
 from shoal.dsl.front.values import (
     ArrayRef,
@@ -39,13 +39,13 @@ _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "
 def compare(context: Context, name: str, a: Value, b: Value) -> Value:
     is_equality = name in ("eq", "ne")
     if is_weak(a) and is_weak(b):
-        return context.trace.derive(getattr(operator, name), a, b)
+        return context.guards.derive(getattr(operator, name), a, b)
     if is_number(a) and is_number(b):
         return _on_numbers(context, name, a, b)
     if is_equality and (first := named_type(a)) and (second := named_type(b)):
         return Static((first is second) == (name == "eq"))
     if isinstance(a, Static) and isinstance(b, Static):
-        return Static(context.trace.derive(lambda x, y: bool(getattr(operator, name)(x, y)), a, b).value)
+        return Static(context.guards.derive(lambda x, y: bool(getattr(operator, name)(x, y)), a, b).value)
     if isinstance(a, tuple) and isinstance(b, tuple):
         return _in_order(context, name, a, b)
     if method := special_method(context, a, name):
@@ -134,21 +134,21 @@ def _outcome(name: str, number: float, of: Scalar) -> bool | None:
 def _integer_with_weak(context: Context, name: str, a: Atom, b: Static) -> Atom:
     if a.type.bits < 32:
         a = context.builder.cast(a, I32)
-    outcome = context.trace.derive(_outcome, Static(name), b, Static(a.type)).value
+    outcome = context.guards.derive(_outcome, Static(name), b, Static(a.type)).value
     if outcome is not None:
         return Const(BOOL, outcome)
     if isinstance(b.unguarded, float):
-        b = context.trace.derive(math.ceil if name in ("lt", "ge") else math.floor, b)
+        b = context.guards.derive(math.ceil if name in ("lt", "ge") else math.floor, b)
     return context.builder.op(name, a, convert_number(context, b, a.type))
 
 
 def _float_with_weak(context: Context, name: str, a: Atom, b: Static) -> Atom:
-    if context.trace.derive(fits, b, Static(a.type)).value:
+    if context.guards.derive(fits, b, Static(a.type)).value:
         return context.builder.op(name, a, convert_number(context, b, a.type))
     if name in ("eq", "ne"):
         return Const(BOOL, name == "ne")
     # The number lies between the largest finite value and infinity, or mirrors that.
     largest, is_below = np.finfo(a.type.dtype).max, name in ("lt", "le")
-    if context.trace.derive(operator.gt, b, Static(0)).value:
+    if context.guards.derive(operator.gt, b, Static(0)).value:
         return context.builder.op("le" if is_below else "gt", a, Const(a.type, largest))
     return context.builder.op("lt" if is_below else "ge", a, Const(a.type, -largest))

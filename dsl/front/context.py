@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from shoal.dsl.diagnostics import CompileError, Span
-from shoal.dsl.front.guard_trace import ArrayUse, Static, Trace
+from shoal.dsl.front.guards import ArrayUse, GuardSet, Static
 from shoal.dsl.front.source import SourceFile
 from shoal.dsl.front.syntax import Scope, refusal
 from shoal.dsl.front.values import Method, Value
@@ -102,8 +102,8 @@ class LaunchShapeError(ValueError):
 
 
 class Context:
-    def __init__(self, trace: Trace, target: Target, group_shape: Sequence[int], checked: bool) -> None:
-        self.trace = trace
+    def __init__(self, guards: GuardSet, target: Target, group_shape: Sequence[int], checked: bool) -> None:
+        self.guards = guards
         self.target = target
         self.checked = checked
         self.axes: list[Axis] = []

@@ -10,7 +10,7 @@ import numpy as np
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.values import (
     COMPUTED,
     ArrayRef,
@@ -93,14 +93,14 @@ def fits(number: float, scalar: Scalar) -> bool:
 def _weak_as(context: Context, weak: Static, to: Scalar) -> Atom:
     if to.is_int and weak.is_guarded and to.lowest <= weak.unguarded <= to.highest:
         return Const(to, weak.unguarded)  # the common case, kept quick
-    if not context.trace.derive(fits, weak, Static(to)).value:
+    if not context.guards.derive(fits, weak, Static(to)).value:
         if context.forgives():
             return Const(to, 0)
         wider = "f64" if to.is_float else "i64"
         raise CompileError(f"{describe(weak)} doesn't fit in {to}", hint=f"cast the other operand, as in {wider}(x)")
     if weak.is_guarded:
         return Const(to, float(weak.unguarded) if to.is_float else weak.unguarded)
-    return context.trace.param(to, weak.slot, "captured")
+    return context.guards.param(to, weak.path, "captured")
 
 
 def _wrapped(number: float, to: Scalar) -> float:
@@ -126,7 +126,7 @@ def _in_full(context: Context, value: Atom, to: Scalar, explicit: bool) -> Atom:
     if isinstance(value, Var):
         context.weak.widened.add((value, to))
         if number.role == "argument" and not is_cast:
-            return context.trace.param(to, number.slot, context.trace.sources[value][1])
+            return context.guards.param(to, number.path, context.guards.sources[value][1])
     return convert_number(context, number, to, explicit=is_cast)
 
 
@@ -145,7 +145,7 @@ def convert_number(context: Context, value: Value, to: Scalar, explicit: bool = 
             return _in_full(context, value, to, explicit)
         return context.builder.cast(value, to)
     if is_weak(value) and explicit:
-        return _weak_as(context, context.trace.derive(_wrapped, value, Static(to)), to)
+        return _weak_as(context, context.guards.derive(_wrapped, value, Static(to)), to)
     if is_weak(value) and not (isinstance(value.unguarded, float) and to.is_int):
         return _weak_as(context, value, to)
     if is_number(value):
@@ -192,7 +192,7 @@ def truth(context: Context, value: Value) -> Atom:
     if is_atom(value):
         return context.builder.cast(value, BOOL)
     if isinstance(value, Static):
-        return TRUE if context.trace.derive(bool, value).value else FALSE
+        return TRUE if context.guards.derive(bool, value).value else FALSE
     if isinstance(value, tuple):
         return TRUE if value else FALSE
     if isinstance(value, Composite | ArrayRef | LazyRef | FormatString | Tile):

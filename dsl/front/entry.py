@@ -17,7 +17,7 @@ from shoal.dsl.front import calls, loops
 from shoal.dsl.front.captures import load
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import typed
-from shoal.dsl.front.guard_trace import History, RestagedError, Stage, Static, Trace
+from shoal.dsl.front.guards import GuardSet, History, RestagedError, Stage, Static
 from shoal.dsl.front.inlining import host_callee, inline
 from shoal.dsl.front.parameters import bind_parameters
 from shoal.dsl.front.values import Value, assemble, describe, find_value_type, is_none, scalars
@@ -42,15 +42,15 @@ class Options:
 
 class Compiled(NamedTuple):
     kernel: Kernel
-    trace: Trace
+    guards: GuardSet
 
 
 @collection_paused()
-def _attempts(action: Callable[[Trace], _Result], history: History | None, stage: Stage | None) -> _Result:
+def _attempts(action: Callable[[GuardSet], _Result], history: History | None, stage: Stage | None) -> _Result:
     host_arrays: list[Any] = []
     while True:
         try:
-            return action(Trace(history, stage, host_arrays))
+            return action(GuardSet(history, stage, host_arrays))
         except RestagedError as error:
             host_arrays = error.arrays
         except RecursionError:
@@ -87,11 +87,11 @@ def compile_kernel(
     """`args` has a value for each parameter, in the order of `co_varnames`."""
     group_shape = options.group_size or (*[1] * (rank - 1), DEFAULT_GROUP_SIZE)
 
-    def attempt(trace: Trace) -> Compiled:
-        context = Context(trace, target, group_shape, options.checked)
+    def attempt(guards: GuardSet) -> Compiled:
+        context = Context(guards, target, group_shape, options.checked)
         context.axes = [_axis(size, str(k) if rank > 1 else "") for k, size in enumerate(group_shape)]
         context.is_cooperative = whole_groups
-        trace.require(f"f.__code__ is {trace.constant(function.__code__)}")
+        guards.require(f"f.__code__ is {guards.constant(function.__code__)}")
         callee = host_callee(Static(function, "f", function.__code__, "capture"))
         callee.check_result = _refuse_result
         span = context.builder.span = callee.file.span(callee.node, callee.name, None)
@@ -105,8 +105,8 @@ def compile_kernel(
         sizes = [var for axis in context.axes for var in (axis.size, axis.first_group)]
         kernel = Kernel(
             function.__name__,
-            (*trace.sources, *sizes),
-            tuple(trace.buffers),
+            (*guards.sources, *sizes),
+            tuple(guards.buffers),
             tuple(context.axes),
             body,
             context.is_cooperative,
@@ -118,7 +118,7 @@ def compile_kernel(
         if context.is_cooperative:
             unwritten = {var for var, use in context.loaded_through.items() if use and not use.written}
             check_uniformity(kernel, unwritten, context.subgroup_ids)
-        return Compiled(kernel, trace)
+        return Compiled(kernel, guards)
 
     return _attempts(attempt, history, stage)
 
@@ -129,11 +129,11 @@ def _variables(of: ValueType, name: str) -> Value:
 
 def infer_result(
     function: Any, arg_types: Sequence[ValueType], target: Target, stage: Stage | None, history: History | None = None
-) -> tuple[ValueType, Trace]:
+) -> tuple[ValueType, GuardSet]:
     """The type that any callable gives for arguments of these types."""
 
-    def attempt(trace: Trace) -> tuple[ValueType, Trace]:
-        context = Context(trace, target, (DEFAULT_GROUP_SIZE,), checked=True)
+    def attempt(guards: GuardSet) -> tuple[ValueType, GuardSet]:
+        context = Context(guards, target, (DEFAULT_GROUP_SIZE,), checked=True)
         context.axes = [_axis(DEFAULT_GROUP_SIZE, "")]
         callee = host_callee(Static(_apply))
         callee.arguments = {
@@ -151,7 +151,7 @@ def infer_result(
                 own = host_callee(Static(function))
                 error._span = own.file.span(own.node, own.name, None)
             raise
-        return found, trace
+        return found, guards
 
     return _attempts(attempt, history, stage)
 
@@ -167,7 +167,7 @@ def compile_function(function: Any, args: Sequence[Any], target: Target, fast_ma
 
 @functools.lru_cache(maxsize=None, typed=True)
 def _compile_function(function: Any, target: Target, *args: Any) -> Function:
-    context = Context(Trace(None, None), target, (1,), checked=False)
+    context = Context(GuardSet(None, None), target, (1,), checked=False)
     context.weak.is_tracked = False  # a polyfill means exactly the types that it is written in
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     values = tuple(

@@ -12,7 +12,7 @@ from shoal.dsl.front.comparisons import compare, equal
 from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.control_flow import branch
 from shoal.dsl.front.conversions import truth
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.iteration import items_of
 from shoal.dsl.front.lvalues import locate, rvalue
 from shoal.dsl.front.operators import binary, unary
@@ -187,7 +187,7 @@ def _identical(context: Context, a: Value, b: Value) -> Value:
     if is_none(a) or is_none(b):
         return Static(is_none(a) and is_none(b))
     if isinstance(a, Static) and isinstance(b, Static):
-        return Static(context.trace.derive(operator.is_, a, b).value)
+        return Static(context.guards.derive(operator.is_, a, b).value)
     if any(isinstance(side, Closure) or (isinstance(side, Static) and callable(side.unguarded)) for side in (a, b)):
         return Static(a is b)
     raise CompileError(f"`is` can't compare {describe(a)} and {describe(b)}", hint="use ==")
@@ -195,7 +195,7 @@ def _identical(context: Context, a: Value, b: Value) -> Value:
 
 def _contains(context: Context, container: Value, item: Value) -> Value:
     if isinstance(container, Static) and isinstance(item, Static):
-        return Static(context.trace.derive(operator.contains, container, item).value)
+        return Static(context.guards.derive(operator.contains, container, item).value)
     found: Atom = FALSE
     for candidate in items_of(context, container):
         found = context.builder.op("or", found, equal(context, item, candidate))

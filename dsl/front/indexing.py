@@ -12,7 +12,7 @@ from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.control_flow import masked
 from shoal.dsl.front.conversions import convert_number, fits, typed
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.messages import escaped
 from shoal.dsl.front.values import ArrayRef, FlatRef, LazyRef, Value, describe, is_atom, is_weak
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, Report, Site
@@ -38,7 +38,7 @@ def as_indices(index: Value) -> tuple[Value, ...]:
 
 def integer_index(context: Context, index: Value) -> Atom:
     if is_weak(index) and isinstance(index.unguarded, int) and not isinstance(index.unguarded, bool):
-        return convert_number(context, index, I32 if context.trace.derive(fits, index, Static(I32)).value else I64)
+        return convert_number(context, index, I32 if context.guards.derive(fits, index, Static(I32)).value else I64)
     if is_atom(index) and index.type.is_int:
         return index
     is_float = isinstance(index.unguarded, float) if is_weak(index) else is_atom(index) and index.type.is_float

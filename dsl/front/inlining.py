@@ -12,7 +12,7 @@ from shoal.dsl.front.captures import read_default
 from shoal.dsl.front.context import MAX_CALL_DEPTH, Context, Frame, Inference
 from shoal.dsl.front.control_flow import close, jump
 from shoal.dsl.front.conversions import convert
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.joins import by_assignment, merge, readable, same
 from shoal.dsl.front.jumps import Label
 from shoal.dsl.front.size_limits import bounded_tuple
@@ -77,7 +77,7 @@ def prepare(context: Context, function: Static | Closure, args: list[Value], nam
         callee = host_callee(function)
         _match(callee, args, named, lambda name, key: _host_default(context, function, name, key))
         if not callee.file.internal:
-            for name, wanted in read_annotations(context.trace, function, strict=False).items():
+            for name, wanted in read_annotations(context.guards, function, strict=False).items():
                 given = callee.arguments.get(name)
                 if wanted.kind == "value":
                     types[name] = wanted.type

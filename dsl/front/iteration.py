@@ -10,7 +10,7 @@ from dataclasses import replace
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import MAX_UNROLL, Context, Frame, evaluates
 from shoal.dsl.front.conversions import convert_number, truth
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.lvalues import rvalue, subscript
 from shoal.dsl.front.messages import report
 from shoal.dsl.front.ranges import count_range

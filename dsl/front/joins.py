@@ -9,7 +9,7 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type
-from shoal.dsl.front.guard_trace import Static, same_constant
+from shoal.dsl.front.guards import Static, same_constant
 from shoal.dsl.front.values import (
     ArrayRef,
     Closure,

@@ -10,7 +10,7 @@ from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.control_flow import branch, close, jump, land, nested, unset
 from shoal.dsl.front.expressions import condition
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.iteration import as_dynamic_sequence, bind_loop_target, items_of
 from shoal.dsl.front.joins import carried, disagreement, find_moves, move_together, takes
 from shoal.dsl.front.jumps import Label

@@ -13,7 +13,7 @@ from shoal.dsl.front.attributes import attribute
 from shoal.dsl.front.captures import read_item
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert, strong
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import as_indices, call_lazy, checked_positions, evaluate_index, index_array
 from shoal.dsl.front.joins import select
 from shoal.dsl.front.memory import Element

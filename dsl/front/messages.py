@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context, evaluates
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.size_limits import bounded_text, check_format
 from shoal.dsl.front.values import Composite, FormatString, Value, compile_time, describe, is_atom
 from shoal.dsl.ir.nodes import TRUE, Atom, Report, Site

@@ -6,7 +6,7 @@ from types import FunctionType
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.inlining import inline, prepare
 from shoal.dsl.front.joins import same
 from shoal.dsl.front.lvalues import LValue

@@ -12,7 +12,7 @@ from shoal.dsl.front import weak
 from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import MAX_UNROLL, Context
 from shoal.dsl.front.conversions import common_type, convert
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.messages import report
 from shoal.dsl.front.size_limits import MAX_CONSTANT_BITS, bounded_text, bounded_tuple
 from shoal.dsl.front.values import (
@@ -98,7 +98,7 @@ def componentwise(context: Context, function: Callable[..., Value], *values: Val
 def binary(context: Context, name: str, a: Value, b: Value) -> Value:
     python, symbol, stem = BINARY[name]
     if is_weak(a) and is_weak(b):
-        return context.trace.derive(python, a, b)
+        return context.guards.derive(python, a, b)
     if name != "matmul" and is_number(a) and is_number(b):
         return _on_numbers(context, name, a, b)
     if method := special_method(context, a, stem):
@@ -113,7 +113,7 @@ def binary(context: Context, name: str, a: Value, b: Value) -> Value:
     elif name == "add" and isinstance(a, tuple) and isinstance(b, tuple):
         return _within_limit(a + b)
     elif name == "add" and all(isinstance(side, Static) and isinstance(side.unguarded, str) for side in (a, b)):
-        return context.trace.derive(lambda left, right: bounded_text(left + right), a, b)
+        return context.guards.derive(lambda left, right: bounded_text(left + right), a, b)
     elif name == "mul" and isinstance(a, tuple) != isinstance(b, tuple):
         items, count = (a, b) if isinstance(a, tuple) else (b, a)
         return _within_limit(items * max(0, min(compile_time_int(count, "the number of repeats"), MAX_UNROLL + 1)))
@@ -167,7 +167,7 @@ def _on_numbers(context: Context, name: str, a: Value, b: Value) -> Atom:
 def _refuse_negative_exponent(context: Context, exponent: Value) -> None:
     message, hint = "an integer can't be raised to a negative power", "make the base a float: f32(x)"
     if is_weak(exponent):
-        if context.trace.derive(operator.lt, exponent, Static(0)).value:
+        if context.guards.derive(operator.lt, exponent, Static(0)).value:
             raise NegativePowerError(message, hint=hint)
     elif context.checked and exponent.low < 0:
         text = FormatString(f"{message}, and this exponent is {{}}; {hint}", (exponent,))
@@ -186,7 +186,7 @@ def _shift(context: Context, name: str, value: Value, count: Value) -> Atom:
     if of.is_float or arithmetic_type(context, (count,)).is_float:
         raise CompileError(f"{BINARY[name][1]} needs integers", hint="multiply or divide, or use bitcast")
     if is_weak(count):
-        count = convert(context, context.trace.derive(lambda n: n if 0 <= n < 64 else 64, count), U32)
+        count = convert(context, context.guards.derive(lambda n: n if 0 <= n < 64 else 64, count), U32)
     elif count.type.bits == 64:
         count = builder.with_number("min", builder.cast(count, U64), 64)
     places, kind = builder.cast(count, U32), "modular" if name == "shl" else "arithmetic"
@@ -212,7 +212,7 @@ def _matrix_product(context: Context, a: Composite, b: Composite) -> Value:
 
 def unary(context: Context, name: str, value: Value) -> Value:
     if is_weak(value):
-        return context.trace.derive(UNARY[name], value)
+        return context.guards.derive(UNARY[name], value)
     if method := special_method(context, value, name):
         return context.call(method, value)
     if is_shaped(value):

@@ -14,7 +14,7 @@ from shoal.dsl.front.attributes import attribute
 from shoal.dsl.front.buffers import stored_ref
 from shoal.dsl.front.captures import load, read_attribute, run_time_value
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.front.syntax import parameters
 from shoal.dsl.front.values import NONE, ArrayRef, LazyRef, Value, named_type
@@ -23,18 +23,18 @@ from shoal.dsl.types import host_leaves
 
 
 def bind_parameters(context: Context, function: Static, node: FunctionNode, args: Sequence[Any]) -> dict[str, Value]:
-    trace = context.trace
+    guards = context.guards
     if node.args.kwarg:
         raise CompileError(f"a kernel can't take **{node.args.kwarg.arg}", hint="name each parameter")
-    annotations = read_annotations(trace, function, strict=True)
+    annotations = read_annotations(guards, function, strict=True)
     bound, generic = {}, []
     for k, (parameter, value) in enumerate(zip(parameters(node), args, strict=True)):
-        name, slot = parameter.arg, trace.bind(f"args[{k}]")
+        name, slot = parameter.arg, guards.bind(f"args[{k}]")
         wanted = annotations.get(name, ANYTHING)
         if parameter is node.args.vararg and wanted.kind != "constant":
-            trace.require(f"len({slot}) == {len(value)}")
+            guards.require(f"len({slot}) == {len(value)}")
             bound[name] = tuple(
-                _argument(context, f"{name}_{j}", item, trace.bind(f"{slot}[{j}]"), wanted)
+                _argument(context, f"{name}_{j}", item, guards.bind(f"{slot}[{j}]"), wanted)
                 for j, item in enumerate(value)
             )
         elif wanted.kind == "any" and wanted.variable and type(value) in (int, float):
@@ -44,7 +44,7 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
             if wanted.variable and isinstance(bound[name], ArrayRef | LazyRef):
                 context.type_variables.setdefault(wanted.variable, attribute(context, bound[name], "dtype"))
     for name, number, slot, variable in generic:  # a Python number for a `T` takes the type of the `Array[T]`
-        trace.require(f"type({slot}) is {trace.constant(type(number))}")
+        guards.require(f"type({slot}) is {guards.constant(type(number))}")
         of = named_type(context.type_variables.get(variable, NONE))
         takes = isinstance(of, Scalar) and (of.is_float or (of.is_int and type(number) is int))
         bound[name] = _argument(context, name, number, slot, Annotation("value", of) if takes else ANYTHING)
@@ -52,15 +52,15 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
 
 
 def _argument(context: Context, name: str, value: Any, slot: str, wanted: Annotation) -> Value:
-    trace = context.trace
+    guards = context.guards
     if wanted.kind == "constant":
         if isinstance(value, StoredArray | LazyArray | np.ndarray):
             raise TypeError(f"{name} is a Const, so it can't be an array")
         if wanted.type and wanted.type.dtype.kind in "iu" and isinstance(value, float | np.floating):
             raise TypeError(f"{name} must be an integer, not {value!r}")
         if isinstance(value, np.number | np.bool_):  # a `Const` is weak, wherever it came from
-            trace.require(f"type({slot}) is {trace.constant(type(value))}")
-            value, slot = value.item(), trace.bind(f"{slot}.item()")
+            guards.require(f"type({slot}) is {guards.constant(type(value))}")
+            value, slot = value.item(), guards.bind(f"{slot}.item()")
         return load(context, value, slot, name, "constant", name)
     if value is None or wanted.type is None:
         return load(context, value, slot, name, "argument", name)
@@ -69,7 +69,7 @@ def _argument(context: Context, name: str, value: Any, slot: str, wanted: Annota
             host_leaves(value, wanted.type)
         except (TypeError, OverflowError) as error:
             raise type(error)(f"{name}: {error}") from None
-        trace.require(f"{slot} is not None")
+        guards.require(f"{slot} is not None")
         return run_time_value(context, wanted.type, slot, name)
     if isinstance(value, StoredArray | np.ndarray):
         return stored_ref(context, value, slot, name, wanted.type)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, convert_number, typed
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.messages import report
 from shoal.dsl.front.values import FormatString, Range, compile_time_int, is_weak_atom
 from shoal.dsl.ir import value_ranges

@@ -9,7 +9,7 @@ from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.control_flow import branch, jump
 from shoal.dsl.front.conversions import convert
 from shoal.dsl.front.expressions import OPERATORS, closure, condition, still_run_time
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.iteration import unpack
 from shoal.dsl.front.lvalues import LValue, locate
 from shoal.dsl.front.messages import as_text, escaped, report

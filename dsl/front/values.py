@@ -12,7 +12,7 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.front.guard_trace import ArrayUse, Static
+from shoal.dsl.front.guards import ArrayUse, Static
 from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, Memory, Var
 from shoal.dsl.scalars import BOOL, F32, I32, Scalar

@@ -10,7 +10,7 @@ from shoal.dsl.front import weak
 from shoal.dsl.front.captures import read_outer
 from shoal.dsl.front.context import Context, Frame, Inference
 from shoal.dsl.front.conversions import convert, promote
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.joins import readable
 from shoal.dsl.front.values import Value, default_type, is_atom, is_number, is_shaped, is_weak, is_weak_atom
 from shoal.dsl.ir.nodes import Var

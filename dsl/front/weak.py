@@ -13,7 +13,7 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import conversions
 from shoal.dsl.front.context import Context, Step
 from shoal.dsl.front.conversions import convert, convert_number, strong
-from shoal.dsl.front.guard_trace import Static
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.values import COMPUTED, Value, is_weak, is_weak_atom, type_of
 from shoal.dsl.ir.nodes import Atom, Const, Op, Var
 from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, Scalar

@@ -34,7 +34,7 @@ def widen(context: Context) -> list[Statement]:
         if misfit in needed:
             raise error
     for var in {var for var, _ in record.widened} - needed:
-        context.trace.sources.pop(var, None)
+        context.guards.sources.pop(var, None)
     return body
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-from shoal.runtime.jit.guards import define
+from shoal.runtime.jit.guard_codegen import define
 
 
 def plain_arity(code: CodeType) -> int:

@@ -19,7 +19,7 @@ from shoal.runtime.device.hooks import only_hooks
 from shoal.runtime.graph.profiling import profile
 from shoal.runtime.jit.grids import RaggedLaunchError
 from shoal.runtime.jit.kernels import Launch
-from shoal.runtime.jit.specializations import Family
+from shoal.runtime.jit.specializations import KernelCache
 
 _QUIET_SECONDS = 2.0
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 200
@@ -27,21 +27,21 @@ _SECONDS = {"gpu": 1.0, "cpu": 0.1, "software": 0.1, "sim": 0.0}  # a GPU takes 
 _HOPELESS = 4.0  # times the best so far
 
 
-class Trial(NamedTuple):
+class BoundLaunch(NamedTuple):
     launch: Launch
     args: tuple[Any, ...]  # already bound
 
     def run(self) -> None:
-        self.launch._shelf.search(self.launch._kernel._function, self.args, self.launch._grid)
+        self.launch._specializations.search(self.launch._kernel._function, self.args, self.launch._grid)
 
     def compile(self) -> tuple[Compiled, Device]:
         """The front end's result, with its arrays still attached, and the device that it is for."""
-        shelf = self.launch._shelf
-        fresh = Family(shelf.family.code, shelf.family.settings)
+        shelf = self.launch._specializations
+        fresh = KernelCache(shelf.cache.code, shelf.cache.settings)
         return fresh.compile_for_arrays(self.launch._kernel._function, self.args, shelf.rank, shelf.whole_groups)
 
 
-def rank_trials(name: str, trials: list[Trial]) -> list[int]:
+def rank_trials(name: str, trials: list[BoundLaunch]) -> list[int]:
     """The trials' numbers, fastest first. Those that can't run come last; if none can, the first's error is raised."""
     progress = _Progress(name)
     best = [math.inf] * len(trials)
@@ -72,7 +72,7 @@ def rank_trials(name: str, trials: list[Trial]) -> list[int]:
     return sorted(range(len(trials)), key=best.__getitem__)
 
 
-def _seconds(trial: Trial, originals: _Originals) -> float:
+def _seconds(trial: BoundLaunch, originals: _Originals) -> float:
     originals.restore()
     with profile() as times:
         trial.run()
@@ -92,7 +92,7 @@ class _Originals:
             device._error_buffer.is_muted = True
             self.devices.add(device)
         self.restore()
-        for array in (use.given for use in compiled.trace.arrays if use.written):
+        for array in (use.given for use in compiled.guards.arrays if use.written):
             owner = array if isinstance(array, np.ndarray) else array._storage
             if id(owner) not in self._restorers:
                 self._restorers[id(owner)] = _restorer(owner)

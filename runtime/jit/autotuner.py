@@ -19,9 +19,9 @@ from shoal.runtime.device.disk_cache import TUNING
 from shoal.runtime.device.error_ownership import any_on_device, run_as_call
 from shoal.runtime.device.pytorch import graph_break
 from shoal.runtime.jit.argument_binding import parameter_names
-from shoal.runtime.jit.autotune_timing import Trial, rank_trials
+from shoal.runtime.jit.autotune_timing import BoundLaunch, rank_trials
 from shoal.runtime.jit.foreign_arguments import foreign_tensors, launch_with
-from shoal.runtime.jit.grids import Grid, RaggedLaunchError, as_grid, as_group_size
+from shoal.runtime.jit.grids import LaunchGrid, RaggedLaunchError, as_grid, as_group_size
 from shoal.runtime.jit.kernels import Kernel, launch_of
 from shoal.runtime.jit.specializations import common_device, devices_in
 
@@ -77,11 +77,11 @@ class TunedKernel:
         if given := named.keys() & self._candidates.keys():
             raise TypeError(f"autotune chooses {', '.join(sorted(given))}: leave it out of the call")
 
-        def trial(number: int) -> Trial:
+        def trial(number: int) -> BoundLaunch:
             choice = self._choices[number]
             grid = as_grid(form, sizes(dict(choice)) if callable(sizes) else sizes)
             kernel = self._kernel.options(group_size=choice["group_size"]) if "group_size" in choice else self._kernel
-            return Trial(launch_of(kernel, grid), self._bind(choice, args, named))
+            return BoundLaunch(launch_of(kernel, grid), self._bind(choice, args, named))
 
         first = trial(0)
         if 0 in first.launch._grid:
@@ -116,13 +116,13 @@ class TunedKernel:
                 positional.insert(place, tuned.pop(name))
         return self._kernel._bind(tuple(positional), named | tuned)
 
-    def _situation(self, grid: Grid, args: tuple[Any, ...]) -> Hashable:
+    def _situation(self, grid: LaunchGrid, args: tuple[Any, ...]) -> Hashable:
         """Launches that agree in this share a choice."""
         where = common_device(devices_in(args)) or device()
         summaries = [repr(arg) if fixed else _summary(arg) for arg, fixed in zip(args, self._is_constant, strict=True)]
         return where, grid[0], *map(_magnitude, grid[1:]), *summaries
 
-    def _ranking(self, trials: list[Trial]) -> list[int]:
+    def _ranking(self, trials: list[BoundLaunch]) -> list[int]:
         """The choices, best first, from the disk if they have been timed before."""
         key = self._record_key(trials)
         try:
@@ -136,7 +136,7 @@ class TunedKernel:
         TUNING.put(key, json.dumps(record | {"best": repr(self._choices[ranking[0]])}).encode())
         return ranking
 
-    def _record_key(self, trials: list[Trial]) -> str:
+    def _record_key(self, trials: list[BoundLaunch]) -> str:
         """The compiled kernel stands for its source, its helpers, its captures and its arguments' types."""
         errors = []
         for trial in trials:
@@ -146,7 +146,7 @@ class TunedKernel:
                 errors.append(error)
                 continue
             form, *sizes = trial.launch._grid
-            sizes += [use.given.size for use in compiled.trace.arrays]
+            sizes += [use.given.size for use in compiled.guards.arrays]
             candidates = {
                 name: [getattr(v, "__qualname__", v) for v in values] for name, values in self._candidates.items()
             }
@@ -155,7 +155,7 @@ class TunedKernel:
                 form,
                 [_magnitude(size) for size in sizes],
                 candidates,
-                self._kernel._family.settings,
+                self._kernel._cache.settings,
             )
             return f"{facts}\n{print_kernel(compiled.kernel)}"
         raise errors[0]

@@ -12,14 +12,14 @@ if TYPE_CHECKING:
 MAX_THREADS = 2**31 - 1
 
 # "threads", "groups" or "cover", and then a size for each axis.
-Grid: TypeAlias = tuple[Any, ...]
+LaunchGrid: TypeAlias = tuple[Any, ...]
 
 
 class RaggedLaunchError(ValueError):
     """The threads asked for don't make whole groups."""
 
 
-def as_grid(form: str, sizes: Any) -> Grid:
+def as_grid(form: str, sizes: Any) -> LaunchGrid:
     try:
         shape = tuple(map(operator.index, sizes if isinstance(sizes, tuple | list) else (sizes,))) or (1,)
     except TypeError:
@@ -32,7 +32,7 @@ def as_grid(form: str, sizes: Any) -> Grid:
     return form, *shape
 
 
-def threads_of(grid: Grid, kernel: Kernel) -> tuple[int, ...]:
+def threads_of(grid: LaunchGrid, kernel: Kernel) -> tuple[int, ...]:
     """How many threads run along each axis."""
     form, shape = grid[0], grid[1:]
     group = tuple(axis.group_size for axis in kernel.axes)

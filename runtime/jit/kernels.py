@@ -12,8 +12,8 @@ from shoal.dsl.front.source import keep_source
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.pytorch import DYNAMO, untraced
 from shoal.runtime.jit.argument_binding import binder, plain_arity
-from shoal.runtime.jit.grids import MAX_THREADS, Grid, as_grid, as_group_size
-from shoal.runtime.jit.specializations import Settings, Shelf, family_of
+from shoal.runtime.jit.grids import MAX_THREADS, LaunchGrid, as_grid, as_group_size
+from shoal.runtime.jit.specializations import Settings, Specializations, kernel_cache
 
 GroupSize = int | tuple[int, ...] | None
 
@@ -41,8 +41,10 @@ class Kernel:
         self._function: FunctionType = function
         self._leading = leading
         self._arity = -1 if leading else plain_arity(function.__code__)
-        self._family = family_of(function.__code__, Settings(as_group_size(group_size), bool(checked), bool(fast_math)))
-        self._one_axis = self._family.exact[1]
+        self._cache = kernel_cache(
+            function.__code__, Settings(as_group_size(group_size), bool(checked), bool(fast_math))
+        )
+        self._one_axis = self._cache.exact[1]
         self._binder: Any = None
         self._variants: dict[tuple[Any, ...], Kernel] = {}
         keep_source(function)
@@ -52,7 +54,7 @@ class Kernel:
         if type(threads) is int and 0 <= threads <= MAX_THREADS:
             return Launch(self, self._one_axis, ("threads", threads))
         grid = as_grid("threads", threads)
-        return Launch(self, self._family.exact[len(grid) - 1], grid)
+        return Launch(self, self._cache.exact[len(grid) - 1], grid)
 
     @property
     def groups(self) -> _WholeGroups:
@@ -69,7 +71,7 @@ class Kernel:
         changes = (tuple(group_size) if isinstance(group_size, list) else group_size, checked, fast_math)
         if changes not in self._variants:
             settings: Any = [
-                old if new is _KEEP else new for old, new in zip(self._family.settings, changes, strict=True)
+                old if new is _KEEP else new for old, new in zip(self._cache.settings, changes, strict=True)
             ]
             self._variants[changes] = Kernel(self, *settings)
         return self._variants[changes]
@@ -95,7 +97,7 @@ class Kernel:
         scope = self.__qualname__.rpartition(".")[0]
         if instance is None or self._leading or not scope or scope.endswith("<locals>"):
             return self
-        return Kernel(MethodType(self._function, instance), *self._family.settings)
+        return Kernel(MethodType(self._function, instance), *self._cache.settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from shoal.runtime.serialization.formats import reduce_kernel
@@ -124,11 +126,11 @@ class Kernel:
 class Launch:
     """A kernel with the shape of its launch. Calling it with the kernel's arguments runs it."""
 
-    __slots__ = ("_grid", "_kernel", "_shelf")
+    __slots__ = ("_grid", "_kernel", "_specializations")
 
-    def __init__(self, kernel: Kernel, shelf: Shelf, grid: Grid) -> None:
+    def __init__(self, kernel: Kernel, shelf: Specializations, grid: LaunchGrid) -> None:
         self._kernel = kernel
-        self._shelf = shelf
+        self._specializations = shelf
         self._grid = grid
 
     def __call__(self, /, *args: Any, **named: Any) -> None:
@@ -136,11 +138,11 @@ class Launch:
         if named or len(args) != kernel._arity:
             args = kernel._bind(args, named)
         if DYNAMO in modules:
-            untraced(Shelf.search)(self._shelf, kernel._function, args, self._grid)
+            untraced(Specializations.search)(self._specializations, kernel._function, args, self._grid)
             return
-        latest = self._shelf.plans[0]
+        latest = self._specializations.plans[0]
         if not latest(kernel._function, args, self._grid):
-            self._shelf.search(kernel._function, args, self._grid, latest)
+            self._specializations.search(kernel._function, args, self._grid, latest)
 
     def source(self, target: str, /, *args: Any, device: DeviceLike = None, **named: Any) -> str:
         """As `Kernel.source`, for exactly this launch."""
@@ -166,12 +168,12 @@ class _WholeGroups:
     def __getitem__(self, sizes: int | tuple[int, ...]) -> Launch:
         is_plain = type(sizes) is int and 0 <= sizes <= MAX_THREADS
         grid = (self._form, sizes) if is_plain else as_grid(self._form, sizes)
-        return Launch(self._kernel, self._kernel._family.whole[len(grid) - 1], grid)
+        return Launch(self._kernel, self._kernel._cache.whole[len(grid) - 1], grid)
 
 
-def launch_of(kernel: Kernel, grid: Grid) -> Launch:
-    family = kernel._family
-    return Launch(kernel, (family.exact if grid[0] == "threads" else family.whole)[len(grid) - 1], grid)
+def launch_of(kernel: Kernel, grid: LaunchGrid) -> Launch:
+    cache = kernel._cache
+    return Launch(kernel, (cache.exact if grid[0] == "threads" else cache.whole)[len(grid) - 1], grid)
 
 
 @overload

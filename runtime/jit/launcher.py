@@ -23,8 +23,8 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import current, run_as_call
 from shoal.runtime.device.hooks import IssuedCommand, Launch, hook_stack, issue
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.jit.grids import Grid, threads_of
-from shoal.runtime.jit.guards import define, forget_arrays, guard_lines, host_uses
+from shoal.runtime.jit.grids import LaunchGrid, threads_of
+from shoal.runtime.jit.guard_codegen import define, forget_arrays, guard_lines, host_uses
 from shoal.runtime.jit.host_arrays import Staged, copy_back, copy_in
 
 _log = logging.getLogger("shoal")
@@ -54,26 +54,26 @@ def make_plan(
     compiled: Compiled, device: Device, group_size: tuple[int, ...] | None, joins_shared: bool
 ) -> Callable[..., bool | None]:
     """A function of (function, arguments, grid) that launches and returns True, or else does nothing."""
-    trace = compiled.trace
+    guards = compiled.guards
     router = _Router(compiled, device, group_size)
-    hosted = host_uses(trace)
+    hosted = host_uses(guards)
     scope: dict[str, Any] = {"Array": Array, "known_route": router.routes.get, "new_route": router.route}
     scope.update(hook_stack=hook_stack.get, describe=router.describe)
-    body = guard_lines(trace, device, scope, joins_shared)
+    body = guard_lines(guards, device, scope, joins_shared)
     # `struct` would take an array of one element for a number, by reading it back.
-    checks = set(trace.lines)
-    numbers = {text for text, _ in trace.sources.values() if f"if not ({text} is not None): return None" in checks}
+    checks = set(guards.lines)
+    numbers = {text for text, _ in guards.sources.values() if f"if not ({text} is not None): return None" in checks}
     body += [f"if type({slot}) is Array: return None" for slot in sorted(numbers)]
     body.append("send, steps = known_route(grid) or new_route(grid)")
     # A buffer that only NumPy arrays use has no storage until they are copied in.
-    is_staged = [all(use in hosted for use in uses) for uses in trace.buffers.values()]
+    is_staged = [all(use in hosted for use in uses) for uses in guards.buffers.values()]
     storages = [f"s{k}{'.storage' * staged}" for k, staged in enumerate(is_staged)]
-    words = [f"{use.slot}_descriptor" for uses in trace.buffers.values() for use in uses]
+    words = [f"{use.path}_descriptor" for uses in guards.buffers.values() for use in uses]
     watched = f"hook_stack() and describe(grid, ({_listed(storages)}), ({_listed(words)}))"
-    send = f"send({', '.join(['steps', watched, *storages, *(trace.sources[var][0] for var in router.values)])})"
+    send = f"send({', '.join(['steps', watched, *storages, *(guards.sources[var][0] for var in router.values)])})"
     if hosted:
         written = [use.name if use.written else None for use in hosted]
-        is_on_host = len(hosted) == len(trace.arrays)
+        is_on_host = len(hosted) == len(guards.arrays)
 
         def send_staged(staged: Sequence[Staged], outputs: tuple[Any, ...], send: Callable[[], None]) -> None:
             copy_in(device, staged, written, outputs)
@@ -82,12 +82,12 @@ def make_plan(
             if is_on_host and not any(written):  # no read-back would ever show its errors
                 device.synchronize()
 
-        outputs = [f"s{k}" for k, uses in enumerate(trace.buffers.values()) if any(use.written for use in uses)]
+        outputs = [f"s{k}" for k, uses in enumerate(guards.buffers.values()) if any(use.written for use in uses)]
         scope.update(run_as_call=run_as_call, send_staged=send_staged)
         body.append(f"run_as_call({is_on_host}, send_staged, staged, ({_listed(outputs)}), lambda: {send})")
     else:
         body.append(send)
-    forget_arrays(trace)
+    forget_arrays(guards)
     return define("plan(f, args, grid)", [*body, "return True"], scope)
 
 
@@ -96,17 +96,17 @@ class _Router:
 
     def __init__(self, compiled: Compiled, device: Device, group_size: tuple[int, ...] | None) -> None:
         self._kernel, self._device, self._group_size = compiled.kernel, device, group_size
-        self._memories = list(compiled.trace.buffers)
+        self._memories = list(compiled.guards.buffers)
         self._kinds = [
-            (memory, use.described._array_type) for memory, uses in compiled.trace.buffers.items() for use in uses
+            (memory, use.described._array_type) for memory, uses in compiled.guards.buffers.items() for use in uses
         ]
-        self._labels = {var: label for var, (_, label) in compiled.trace.sources.items()}
+        self._labels = {var: label for var, (_, label) in compiled.guards.sources.items()}
         self._builds: dict[Hashable, tuple[Build, Sender]] = {}
         self.values = list(self._labels)
-        self._given = [var for var, (text, _) in compiled.trace.sources.items() if "_descriptor[" not in text]
-        self.routes: dict[Grid, Route] = {}
+        self._given = [var for var, (text, _) in compiled.guards.sources.items() if "_descriptor[" not in text]
+        self.routes: dict[LaunchGrid, Route] = {}
 
-    def route(self, grid: Grid) -> Route:
+    def route(self, grid: LaunchGrid) -> Route:
         shape = threads_of(grid, self._kernel)
         route: Route = _send_nothing, []
         if 0 not in shape:
@@ -118,7 +118,7 @@ class _Router:
         self.routes[grid] = route
         return route
 
-    def describe(self, grid: Grid, storages: Sequence[Storage], words: Sequence[tuple[int, ...]]) -> Launch:
+    def describe(self, grid: LaunchGrid, storages: Sequence[Storage], words: Sequence[tuple[int, ...]]) -> Launch:
         arrays = [(*kind, own) for kind, own in zip(self._kinds, words, strict=True)]
         bound = dict(zip(self._memories, storages, strict=True))
         return Launch(self._kernel, self._group_size, threads_of(grid, self._kernel), bound, arrays)

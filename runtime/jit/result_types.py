@@ -7,11 +7,11 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from shoal.dsl.front.guard_trace import History
+from shoal.dsl.front.guards import History
 from shoal.dsl.types import ValueType
 from shoal.runtime.array.dtypes import element_type
 from shoal.runtime.device.api import Device
-from shoal.runtime.jit.guards import define, guard_lines
+from shoal.runtime.jit.guard_codegen import define, guard_lines
 from shoal.runtime.jit.host_arrays import stage
 
 _MAX_ANSWERS = 128
@@ -41,9 +41,9 @@ def result_type(function: Callable[..., Any], *types: Any, device: Device) -> Va
             return found
     from shoal.dsl.front.entry import infer_result
 
-    result, trace = infer_result(function, elements, device._target, stage, answers.history)
+    result, guards = infer_result(function, elements, device._target, stage, answers.history)
     scope: dict[str, Any] = {"result": result}
-    lines = guard_lines(trace, None, scope)
+    lines = guard_lines(guards, None, scope)
     answers.known = (define("answer(f, args)", [*lines, "return result"], scope), *known[:_MAX_ANSWERS])
     return result
 

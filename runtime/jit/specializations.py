@@ -16,11 +16,11 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.interop.external_memory import host_region
 from shoal.runtime.device.api import Device, device
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.jit.grids import Grid, group_shape
+from shoal.runtime.jit.grids import LaunchGrid, group_shape
 
 if TYPE_CHECKING:
     from shoal.dsl.front.entry import Compiled
-    from shoal.dsl.front.guard_trace import History
+    from shoal.dsl.front.guards import History
 
 _MAX_PLANS = 512
 _MAX_FAMILIES = 2048
@@ -34,20 +34,20 @@ class Settings(NamedTuple):
     fast_math: bool = False
 
 
-class Shelf:
+class Specializations:
     """The plans for one rank and form of launch, most recently used first.
 
     `plans` is replaced and never changed, so that threads can search it without a lock.
     """
 
-    __slots__ = ("additions", "family", "plans", "rank", "whole_groups")
+    __slots__ = ("additions", "cache", "plans", "rank", "whole_groups")
 
-    def __init__(self, family: Family, rank: int, whole_groups: bool) -> None:
-        self.family, self.rank, self.whole_groups = family, rank, whole_groups
+    def __init__(self, cache: KernelCache, rank: int, whole_groups: bool) -> None:
+        self.cache, self.rank, self.whole_groups = cache, rank, whole_groups
         self.plans: tuple[Callable[..., bool | None], ...] = (_never,)
         self.additions = 0
 
-    def search(self, function: FunctionType, args: tuple[Any, ...], grid: Grid, tried: object = None) -> None:
+    def search(self, function: FunctionType, args: tuple[Any, ...], grid: LaunchGrid, tried: object = None) -> None:
         """Launches through any plan that applies, or through a new one."""
         while True:
             additions = self.additions
@@ -70,7 +70,7 @@ class Shelf:
                 "read it once on the host, and pass it as an argument",
             )
 
-    def _launched_with_foreign(self, function: FunctionType, args: tuple[Any, ...], grid: Grid) -> bool:
+    def _launched_with_foreign(self, function: FunctionType, args: tuple[Any, ...], grid: LaunchGrid) -> bool:
         """No plan takes other libraries' arrays, so they are looked for only once all plans have declined."""
         from shoal.dsl.front.size_limits import bounded_tuple
         from shoal.runtime.jit.foreign_arguments import foreign_tensors, launch_with
@@ -95,20 +95,20 @@ class Shelf:
     def _compile(self, function: FunctionType, args: tuple[Any, ...]) -> Callable[..., bool | None]:
         from shoal.runtime.jit.launcher import make_plan
 
-        compiled, where = self.family.compile_for_arrays(function, args, self.rank, self.whole_groups)
+        compiled, where = self.cache.compile_for_arrays(function, args, self.rank, self.whole_groups)
         return make_plan(
-            compiled, where, group_shape(self.family.settings.group_size, self.rank), _joins_shared(function)
+            compiled, where, group_shape(self.cache.settings.group_size, self.rank), _joins_shared(function)
         )
 
 
-class Family:
+class KernelCache:
     def __init__(self, code: CodeType, settings: Settings) -> None:
         self.code = code  # held so that its id stays its own
         self.settings = settings
         self.compilations = 0
         self._history: History | None = None
-        self.exact = {rank: Shelf(self, rank, False) for rank in (1, 2, 3)}
-        self.whole = {rank: Shelf(self, rank, True) for rank in (1, 2, 3)}
+        self.exact = {rank: Specializations(self, rank, False) for rank in (1, 2, 3)}
+        self.whole = {rank: Specializations(self, rank, True) for rank in (1, 2, 3)}
 
     def compile_for_arrays(
         self, function: FunctionType, args: tuple[Any, ...], rank: int, whole_groups: bool
@@ -116,10 +116,10 @@ class Family:
         """Compiles for the device of the arrays that the kernel reaches, or else for the default."""
         guess = _likely_device(function, args)
         compiled = self.compile(function, args, guess._target, rank, whole_groups)
-        where = common_device(devices_in([use.given for use in compiled.trace.arrays])) or device()
+        where = common_device(devices_in([use.given for use in compiled.guards.arrays])) or device()
         if where is not guess:
             compiled = self.compile(function, args, where._target, rank, whole_groups)
-        given = [use.given for use in compiled.trace.arrays]
+        given = [use.given for use in compiled.guards.arrays]
         storages = [array._storage for array in given if isinstance(array, Array)]
         if len(storages) < len(given) and _joins_shared(function) and any(map(host_region, storages)):
             compiled = self.compile(function, args, where._target, rank, whole_groups, storages)
@@ -135,7 +135,7 @@ class Family:
         beside: Sequence[Storage] = (),
     ) -> Compiled:
         from shoal.dsl.front.entry import Options, compile_kernel
-        from shoal.dsl.front.guard_trace import History
+        from shoal.dsl.front.guards import History
         from shoal.runtime.jit.host_arrays import stage
 
         group_size, checked, fast_math = self.settings
@@ -150,13 +150,13 @@ class Family:
 
 
 @functools.lru_cache(_MAX_FAMILIES)
-def _family(identity: int, code: CodeType, settings: Settings) -> Family:
-    return Family(code, settings)
+def _kernel_cache(identity: int, code: CodeType, settings: Settings) -> KernelCache:
+    return KernelCache(code, settings)
 
 
-def family_of(code: CodeType, settings: Settings) -> Family:
+def kernel_cache(code: CodeType, settings: Settings) -> KernelCache:
     """Equal code objects can come from different files, so identity is part of the key."""
-    return _family(id(code), code, settings)
+    return _kernel_cache(id(code), code, settings)
 
 
 def _joins_shared(function: FunctionType) -> bool:
@@ -203,7 +203,7 @@ def common_device(found: Iterable[Device]) -> Device | None:
     return first
 
 
-def _never(function: FunctionType, args: tuple[Any, ...], grid: Grid) -> None:
+def _never(function: FunctionType, args: tuple[Any, ...], grid: LaunchGrid) -> None:
     """The plan of an empty shelf."""
 
 

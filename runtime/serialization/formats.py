@@ -103,14 +103,14 @@ def reduce_kernel(kernel: Kernel) -> tuple[Any, ...]:
     from shoal.runtime.serialization.pickler import Parcel
 
     leading = kernel._leading and Parcel(kernel._leading)
-    return restore_kernel, (VERSION, Parcel(kernel._function), leading, *kernel._family.settings)
+    return restore_kernel, (VERSION, Parcel(kernel._function), leading, *kernel._cache.settings)
 
 
 def restore_kernel(version: int, *fields: Any) -> Kernel:
     require_version(version)
     function, leading, *settings = fields
     named = published(function)
-    if isinstance(named, Kernel) and named._function is function and list(named._family.settings) == settings:
+    if isinstance(named, Kernel) and named._function is function and list(named._cache.settings) == settings:
         return named.__get__(leading[0]) if leading else named
     return Kernel(function.__get__(leading[0]) if leading else function, *settings)
 

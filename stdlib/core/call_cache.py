@@ -24,7 +24,7 @@ from shoal.runtime.device.error_ownership import current, library_call, run_as_c
 from shoal.runtime.device.hooks import CommandHook, IssuedCommand, attach, hook_stack
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.device.pytorch import DYNAMO
-from shoal.runtime.jit.guards import define
+from shoal.runtime.jit.guard_codegen import define
 from shoal.stdlib.core.operator_traits import NAMED
 from shoal.stdlib.core.policies import PLANNED
 

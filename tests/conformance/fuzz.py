@@ -51,7 +51,7 @@ def _fault_on(case, device):
     try:
         return case.fault_on(device)
     finally:
-        specializations._family.cache_clear()  # none is launched again, and thousands this long would fill the memory
+        specializations._kernel_cache.cache_clear()  # none is launched again, and thousands this long would fill the memory
 
 
 def attempt(worker, case, device):

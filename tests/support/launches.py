@@ -15,4 +15,4 @@ def bump(x: Array[i32], by: i32 = 1):
 
 
 def compilations(of):
-    return of._family.compilations
+    return of._cache.compilations

@@ -28,7 +28,7 @@ def timed(monkeypatch):
 
     def rigged(trial, originals):
         measure(trial, originals)
-        seen.append((trial.launch._shelf.family.settings.group_size, trial.args[1]))
+        seen.append((trial.launch._specializations.cache.settings.group_size, trial.args[1]))
         return 1.0 if seen[-1] == (64, 2) else 2.0
 
     monkeypatch.setattr(autotune_timing, "_seconds", rigged)

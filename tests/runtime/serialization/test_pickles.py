@@ -75,7 +75,7 @@ def test_newer_or_damaged_pickles_are_refused(sim_device):
 
 def test_importable_kernels_go_by_reference(sim_device):
     assert copied(bump) is bump
-    assert copied(bump.options(group_size=8))._family is bump.options(group_size=8)._family
+    assert copied(bump.options(group_size=8))._cache is bump.options(group_size=8)._cache
     assert b"global_id" not in pickle.dumps(bump)
     x = shoal.zeros(2, i32)
     copied(bump[1])(x)
@@ -104,7 +104,7 @@ def test_other_kernels_go_by_source_with_what_they_capture(sim_device, tmp_path)
             out = np.zeros((2, 2), np.int32)
             shipped = pickle.loads(open(sys.argv[1], "rb").read())
             shipped.groups[1](out)
-        print(out[:, 0], shipped._family.compilations)
+        print(out[:, 0], shipped._cache.compilations)
     """
     assert run_python(tmp_path, program, tmp_path / "kernel.pickle") == "[46 86] 1\n"
     assert compilations(shipped) == 0

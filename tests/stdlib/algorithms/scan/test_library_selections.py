@@ -169,7 +169,7 @@ def test_a_small_selection_lets_its_buffer_go():
 def test_a_changing_capture_compiles_at_most_twice():
     from shoal.stdlib.algorithms.scan.kernels import scan_tiles
 
-    family, x = scan_tiles.options(group_size=64)._family, shoal.arange(50)
+    family, x = scan_tiles.options(group_size=64)._cache, shoal.arange(50)
     before = family.compilations
     for limit in range(20):
         assert len(shoal.copy_if(x, lambda v: v > limit)) == 49 - limit  # noqa: B023

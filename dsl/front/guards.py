@@ -29,14 +29,14 @@ class Static:
     run-time, and Python's are as under "capture" and "constant".
     """
 
-    __slots__ = ("_unpinned", "origin", "role", "slot", "unguarded")
+    __slots__ = ("_unpinned", "origin", "role", "path", "unguarded")
 
     def __init__(self, value: Any, slot: str = "", origin: Hashable = None, role: str = "constant") -> None:
         self.unguarded = value
-        self.slot = slot
+        self.path = slot
         self.origin = origin  # the same wherever the same variable or attribute is read
         self.role = role
-        self._unpinned: Trace | None = None
+        self._unpinned: GuardSet | None = None
 
     @property
     def value(self) -> Any:
@@ -80,7 +80,7 @@ class History:
 class ArrayUse:
     """An array that the kernel reaches. `described` is the array itself, or what a NumPy array is staged as."""
 
-    slot: str
+    path: str
     name: str
     given: Any
     described: Any
@@ -97,7 +97,7 @@ class RestagedError(Exception):
 Stage = Callable[[Sequence[Any]], Sequence[Any]]
 
 
-class Trace:
+class GuardSet:
     def __init__(self, history: History | None, stage: Stage | None, host_arrays: Sequence[Any] = ()) -> None:
         self.history = history  # None keeps every capture compile-time
         self.stage = stage  # lays out NumPy arrays together, without copying anything yet
@@ -116,7 +116,7 @@ class Trace:
         return name
 
     def reference(self, static: Static) -> str:
-        return static.slot or self.constant(static.unguarded)
+        return static.path or self.constant(static.unguarded)
 
     def bind(self, expression: str) -> str:
         slot = f"v{len(self.lines)}"
@@ -128,14 +128,14 @@ class Trace:
 
     def unpinned(self, static: Static) -> Static:
         """Holds the object to its type, until its `value` is read."""
-        self.require(f"type({static.slot}) is {self.constant(type(static.unguarded))}")
+        self.require(f"type({static.path}) is {self.constant(type(static.unguarded))}")
         static._unpinned = self
         return static
 
     def pin(self, static: Static) -> Static:
         static._unpinned = None
         expected = self.constant(static.unguarded)
-        self.require(f"{static.slot} is {expected} or {self.constant(same_constant)}({static.slot}, {expected})")
+        self.require(f"{static.path} is {expected} or {self.constant(same_constant)}({static.path}, {expected})")
         return static
 
     def derive(self, function: Callable[..., Any], *args: Static) -> Static:
@@ -145,7 +145,7 @@ class Trace:
                 break
         else:
             return Static(_attempt(function, args))
-        call = ", ".join(arg.slot if not arg.is_guarded else self.constant(arg.unguarded) for arg in args)
+        call = ", ".join(arg.path if not arg.is_guarded else self.constant(arg.unguarded) for arg in args)
         result = _attempt(function, args)
         return self.unpinned(Static(result, self.bind(f"{self.constant(function)}({call})")))
 
