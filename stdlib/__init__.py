@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+__shoal_trusted__ = True  # see `dsl/trust.py`
+
 _NAMESPACES = ("group", "matrix", "nn", "random", "subgroup", "view")
 _MODULES = {
     "core.named_operators": "add sub mul minimum maximum and_ or_ xor",

@@ -14,6 +14,7 @@ from shoal.checking.api import compare_call
 from shoal.checking.report import Report
 from shoal.cli import sample_arguments, user_file
 from shoal.cli.command_result import FAILED, Result, UsageError
+from shoal.dsl.trust import is_trusted
 from shoal.runtime.device.hooks import only_hooks
 from shoal.runtime.jit.kernels import Kernel, Launch
 
@@ -93,7 +94,7 @@ def _intercepted(reports: list[Report], most: int, settings: Any) -> Iterator[No
         nonlocal is_comparing
         function = launch._kernel._function
         with lock:  # other threads wait, as captured arrays are swapped meanwhile
-            is_users = not str(function.__module__).startswith("shoal.")
+            is_users = not is_trusted(function)
             if is_users and not is_comparing and seen[function.__code__] < most and 0 not in launch._grid:
                 seen[function.__code__] += 1
                 is_comparing = True

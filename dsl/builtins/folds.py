@@ -87,7 +87,7 @@ def _fold(context: Context, name: str, items: Value, start: Value | None, empty:
     if has_run_time_length(items):
         return _in_a_loop(context, _total if name == "add" else _product, items, empty if start is None else start)
     values = [*([start] if start is not None else []), *items_of(context, items)]
-    if not (context.frame.file.internal or is_atom(start)):  # at least 32 bits, as in the loop
+    if not (context.frame.file.trusted or is_atom(start)):  # at least 32 bits, as in the loop
         values = [_widened(context, value) for value in values]
     if len(values) < 2:
         values.insert(0, empty)  # so that one boolean sums to an integer

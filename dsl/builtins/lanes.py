@@ -41,7 +41,7 @@ def lane() -> int:
 @compiles(lane)
 def _lane(context: Context) -> Atom:
     builder, own = context.builder, _own_lane(context)
-    if isinstance(own, Const) and not context.frame.file.internal:
+    if isinstance(own, Const) and not context.frame.file.trusted:
         # It varies by thread at every width, so that the same programs compile everywhere.
         varying = Var(I32)
         builder.body.append(Op("mul", (varying,), (builder.op("local_index"), own), builder.span))
@@ -58,7 +58,7 @@ def id() -> int:
 def _id(context: Context) -> Value:
     builder = context.builder
     number = builder.with_number("floordiv", builder.op("local_index"), use_subgroups(context))
-    if isinstance(number, Const) and context.frame.file.internal:
+    if isinstance(number, Const) and context.frame.file.trusted:
         return number
     marked = builder.assume(number, number.low, number.high)
     context.subgroup_ids.add(marked)

@@ -17,6 +17,7 @@ import numpy as np
 from shoal.dsl.arguments import StoredArray
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.guards import GuardSet, Static
+from shoal.dsl.trust import is_trusted
 from shoal.dsl.types import COMPILE_TIME, ValueType, find_type
 
 _SCOPE = "_shoal_annotation_scope"
@@ -41,7 +42,7 @@ def keep_annotation_scope(function: FunctionType) -> None:
     texts = [text for text in declared_annotations(function).values() if isinstance(text, str)]
     code = function.__code__
     is_postponed = sys.version_info >= (3, 14) or code.co_flags & __future__.annotations.compiler_flag
-    keeps_types = is_postponed and not str(function.__module__).startswith("shoal.")
+    keeps_types = is_postponed and not is_trusted(function)
     frame: FrameType | None = sys._getframe(1)
     while (texts or keeps_types) and frame:
         if any(constant is code for constant in frame.f_code.co_consts):

@@ -27,7 +27,7 @@ from shoal.dsl.front.lvalues import LValue, locate, member, rvalue, subscript
 from shoal.dsl.front.methods import call_method
 from shoal.dsl.front.operators import special_method
 from shoal.dsl.front.size_limits import bounded_call, bounded_tuple
-from shoal.dsl.front.source import defining_module, is_own_module
+from shoal.dsl.front.source import defining_module
 from shoal.dsl.front.values import (
     Closure,
     Composite,
@@ -39,6 +39,7 @@ from shoal.dsl.front.values import (
     named_type,
 )
 from shoal.dsl.ir.nodes import FALSE, TRUE, Atom
+from shoal.dsl.trust import is_trusted_module
 
 # The parts of Shoal whose functions users' kernels may call. The others work from the host.
 _KERNEL_MODULES = ("shoal.dsl.", *(f"shoal.stdlib.{name}" for name in ("subgroup", "group", "random", "matrix")))
@@ -210,10 +211,10 @@ def _refuse_foreign(context: Context, host: Any) -> None:
     name = getattr(host, "__name__", type(host).__name__)
     module = str(defining_module(host) or type(getattr(host, "__self__", host)).__module__)
     package = module.partition(".")[0]
-    if is_own_module(module):
+    if is_trusted_module(module) or getattr(host, "__module__", None) == "shoal":
         is_for_kernels = (module.startswith(_KERNEL_MODULES) and name != "permutation") or name in _KERNEL_FUNCTIONS
         is_public = isinstance(host, FunctionType) and name.isidentifier() and not name.startswith("_")
-        if is_public and not is_for_kernels and not context.frame.file.internal:
+        if is_public and not is_for_kernels and not context.frame.file.trusted:
             raise CompileError(
                 f"shoal.{name} works on whole arrays from the host, so a kernel can't call it",
                 hint="call it before or after the launch; inside, use a loop, local(...) or the group collectives",

@@ -20,14 +20,15 @@ from shoal.dsl.front.buffers import lazy_ref, stored_ref
 from shoal.dsl.front.context import MAX_UNROLL, Context
 from shoal.dsl.front.guards import Static, same_constant
 from shoal.dsl.front.size_limits import bounded_tuple
-from shoal.dsl.front.source import is_internal, is_own_module
+from shoal.dsl.front.source import defining_module
 from shoal.dsl.front.values import Method, NamedItems, Value, assemble
 from shoal.dsl.ir.nodes import Const
 from shoal.dsl.scalars import Scalar
+from shoal.dsl.trust import is_trusted, is_trusted_module
 from shoal.dsl.types import Aggregate, ValueType, host_leaves, leaves, type_of_host
 
 _IMMUTABLE = (NoneType, str, bytes, range, np.dtype, np.ufunc, Scalar, Aggregate, Enum, GenericAlias, EllipsisType)
-_FIXED_PACKAGES = ("math", "numpy", "operator", "builtins", "shoal")
+_FIXED_PACKAGES = ("math", "numpy", "operator", "builtins")
 _LONGEST_UNPACKED = 8  # a longer table of numbers is guarded whole
 
 
@@ -67,7 +68,7 @@ def _is_fixed(value: Any) -> bool:
     if find_builtin(value):
         return True
     if isinstance(value, FunctionType):
-        return is_internal(value) and "<locals>" not in value.__qualname__ and not value.__closure__
+        return is_trusted(value) and "<locals>" not in value.__qualname__ and not value.__closure__
     if isinstance(value, BuiltinFunctionType):
         return isinstance(value.__self__, ModuleType | None)
     return isinstance(value, (*_IMMUTABLE, type, ModuleType))
@@ -153,20 +154,27 @@ def _read(
     return guards.known[owner.path, key]
 
 
-def _package(value: Any) -> str:
-    module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
-    package = str(module).partition(".")[0]
-    return "" if package == "shoal" and not is_own_module(str(module)) else package
+def _home(namespace: ModuleType | type) -> str:
+    return namespace.__name__ if isinstance(namespace, ModuleType) else str(defining_module(namespace))
+
+
+def _is_trusted_namespace(namespace: ModuleType | type) -> bool:
+    """Counts `shoal` itself, which only gathers the public names, and the classes that give it as their module."""
+    return _home(namespace) == "shoal" or is_trusted_module(_home(namespace))
+
+
+def _has_fixed_attributes(namespace: ModuleType | type) -> bool:
+    return _home(namespace).partition(".")[0] in _FIXED_PACKAGES or _is_trusted_namespace(namespace)
 
 
 def _member_role(owner: Static) -> str:
     if owner.role not in ("argument", "member", "setting"):
         return owner.role
-    return "setting" if _package(type(owner.unguarded)) == "shoal" else "member"
+    return "setting" if _is_trusted_namespace(type(owner.unguarded)) else "member"
 
 
 def read_attribute(context: Context, owner: Static, name: str) -> Value:
-    if isinstance(owner.unguarded, ModuleType | type) and _package(owner.unguarded) in _FIXED_PACKAGES:
+    if isinstance(owner.unguarded, ModuleType | type) and _has_fixed_attributes(owner.unguarded):
         owner = Static(owner.unguarded)
 
     def value() -> Any:
@@ -196,7 +204,7 @@ def read_item(context: Context, owner: Static, key: Any) -> Value:
 def read_default(context: Context, function: Static, key: int | str, name: str) -> Value:
     """A positional default, counted from the end, or a keyword's."""
     table = "__defaults__" if isinstance(key, int) else "__kwdefaults__"
-    role = "constant" if is_internal(function.unguarded) else "capture"
+    role = "constant" if is_trusted(function.unguarded) else "capture"
     expression = f"{{}}.{table}[{key!r}]"
     return _read(
         context, function, (table, key), lambda: getattr(function.unguarded, table)[key], expression, role, name
@@ -215,7 +223,7 @@ def read_outer(context: Context, function: Static, name: str) -> Value:
             except ValueError:
                 raise CompileError(f"{name} hasn't been assigned yet") from None
 
-        role = "setting" if is_internal(host) else "capture"
+        role = "setting" if is_trusted(host) else "capture"
         return _read(context, function, position, contents, f"{{}}.__closure__[{position}].cell_contents", role, name)
     if name in (scope := annotation_scope(host)):
         expression = f"{guards.constant(annotation_scope)}({{}})[{name!r}]"
@@ -226,7 +234,7 @@ def read_outer(context: Context, function: Static, name: str) -> Value:
     if name not in table and not hasattr(builtins, name):
         raise CompileError(f"{name} is not defined", hint="import or define it before the launch")
     value = table[name] if name in table else getattr(builtins, name)
-    if is_internal(host):
+    if is_trusted(host):
         return guards.known.setdefault((id(table), name), load(context, value, name=name))
     if id(table) not in guards.known:
         guards.known[id(table)] = guards.constant(table)

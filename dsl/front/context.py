@@ -129,7 +129,7 @@ class Context:
 
     @property
     def checks_indices(self) -> bool:
-        return self.checked and not self.frames[-1].file.internal
+        return self.checked and not self.frames[-1].file.trusted
 
     def span(self, node: ast.AST) -> Span:
         frame = self.frames[-1]

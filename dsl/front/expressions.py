@@ -49,7 +49,7 @@ _ORDERS: dict[type[ast.AST], str] = {
 
 def still_run_time(context: Context, result: Value, operands: Iterable[Value]) -> Value:
     """Keeps a folded result from counting as compile-time, so that types never depend on what the optimiser sees."""
-    if type(result) is Const and not context.frame.file.internal and any(type(item) is Var for item in operands):
+    if type(result) is Const and not context.frame.file.trusted and any(type(item) is Var for item in operands):
         return weak.copy(context, result)
     return result
 

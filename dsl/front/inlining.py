@@ -66,7 +66,7 @@ def prepare(context: Context, function: Static | Closure, args: list[Value], nam
         home = function.frame
         callee = Callee(function.node, home.file, home.function, home)
         _match(callee, args, named, lambda name, _: function.defaults.get(name))
-        if not home.file.internal and isinstance(node := function.node, ast.FunctionDef):
+        if not home.file.trusted and isinstance(node := function.node, ast.FunctionDef):
             context.frames.append(home)
             try:
                 types = {arg.arg: annotated_type(context, arg.annotation) for arg in parameters(node)}
@@ -76,7 +76,7 @@ def prepare(context: Context, function: Static | Closure, args: list[Value], nam
     else:
         callee = host_callee(function)
         _match(callee, args, named, lambda name, key: _host_default(context, function, name, key))
-        if not callee.file.internal:
+        if not callee.file.trusted:
             for name, wanted in read_annotations(context.guards, function, strict=False).items():
                 given = callee.arguments.get(name)
                 if wanted.kind == "value":
@@ -138,7 +138,7 @@ def _callables(arguments: dict[str, Value]) -> list[object]:
 
 def _refuse_recursion(context: Context, callee: Callee, identity: object) -> None:
     # Wrappers and higher-order helpers may nest, as long as they are given other functions.
-    if not callee.file.internal and identity in context.active:
+    if not callee.file.trusted and identity in context.active:
         raise CompileError(f"{callee.name} calls itself, and kernels have no recursion", hint="write it as a loop")
     if len(context.active) >= MAX_CALL_DEPTH:
         raise CompileError(f"calls nest more than {MAX_CALL_DEPTH} deep", hint="write recursion as a loop")
@@ -223,7 +223,7 @@ def _evaluate_body(context: Context, callee: Callee) -> Value:
             error._span = arrival.span
             raise
     result = readable(merge(context, [arrival.value for arrival in arrivals], combine, "", promotes=True))
-    if is_none(result) and frame.caller and not (callee.file.internal or callee.receiver):
+    if is_none(result) and frame.caller and not (callee.file.trusted or callee.receiver):
         _refuse_lost_changes(context, callee, start)
     if callee.receiver:
         receivers = [arrival.variables[callee.receiver] for arrival in arrivals]

@@ -142,7 +142,7 @@ def locate(context: Context, node: ast.expr, writing: bool = False) -> LValue | 
         if isinstance(node.slice, ast.Slice):
             return _sliced(context, rvalue(owner), node.slice)
         index = evaluate_index(context, node.slice)
-        if not context.frame.file.internal:
+        if not context.frame.file.trusted:
             context.builder.span = context.span(node)
         return subscript(context, owner, index)
     value = context.evaluate(node)
@@ -171,7 +171,7 @@ def subscript(context: Context, owner: LValue | Value, index: Value) -> LValue |
         rank = len(owner.shape) if has_parts and isinstance(owner, ArrayRef) else len(indices)
         found = _element(context, index_array(context, owner, indices[:rank]))
         return subscript(context, found, indices[rank:]) if indices[rank:] else found
-    if isinstance(owner, DynamicSequence) and context.frame.file.internal:
+    if isinstance(owner, DynamicSequence) and context.frame.file.trusted:
         return owner.item(index)
     if isinstance(owner, tuple):
         return _tuple_item(context, owner, index)

@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 
 from shoal.dsl.diagnostics import CompileError, Span
 from shoal.dsl.front.annotations import keep_annotation_scope
+from shoal.dsl.trust import is_trusted
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 
@@ -25,27 +26,17 @@ FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 class SourceFile:
     name: str
     lines: list[str]
-    internal: bool
+    trusted: bool
 
     def span(self, node: Any, function: str, caller: Span | None) -> Span:
         line = self.lines[node.lineno - 1] if node.lineno <= len(self.lines) else ""
         end = node.end_col_offset if node.end_lineno == node.lineno else len(line.encode())
-        return Span(self.name, node.lineno, node.col_offset, end, line, function, self.internal, caller)
-
-
-def is_internal(function: FunctionType) -> bool:
-    """Whether this is Shoal's own code, whose globals never change and whose indices need no check."""
-    return is_own_module(str(function.__globals__.get("__name__")))
+        return Span(self.name, node.lineno, node.col_offset, end, line, function, self.trusted, caller)
 
 
 def defining_module(thing: object) -> str | None:
     """The module whose source has a function or class. The `__module__` of a public one is its public path instead."""
     return getattr(thing, "__dict__", {}).get("_shoal_module") or getattr(thing, "__module__", None)
-
-
-def is_own_module(name: str) -> bool:
-    """The benchmark doesn't count: its kernels are compiled as users' are."""
-    return name.partition(".")[0] == "shoal" and not name.startswith("shoal.bench")
 
 
 # Keyed by id, since equal code objects can come from different files.
@@ -62,7 +53,7 @@ def keep_source(function: FunctionType) -> None:
     """Notes the text now, before its file is edited or its doctest ends."""
     code = function.__code__
     keep_annotation_scope(function)
-    if id(code) not in _texts and not is_internal(function):
+    if id(code) not in _texts and not is_trusted(function):
         linecache.checkcache(code.co_filename)
         if lines := _read(function):
             _remember(_texts, code, lines)
@@ -97,10 +88,10 @@ def _read(function: FunctionType) -> list[str]:
 
 
 def _locate(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
-    code, internal = function.__code__, is_internal(function)
+    code, trusted = function.__code__, is_trusted(function)
     is_file = os.path.isfile(code.co_filename)
     # A file may have been replaced since Python read it, whatever its time stamp says. A notebook's cell can't be.
-    suspect = not internal and (is_file or code.co_filename.startswith(("<string>", "<doctest")))
+    suspect = not trusted and (is_file or code.co_filename.startswith(("<string>", "<doctest")))
     found_text = False
     for lines in _candidate_texts(function):
         found_text = True
@@ -108,7 +99,7 @@ def _locate(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
         with contextlib.suppress(SyntaxError, ValueError):
             node = _match(code, _functions_at(_tree(text), code.co_firstlineno))
             if node and not (suspect and not _gives(text, code)):
-                return SourceFile(code.co_filename, _split(text), internal), node
+                return SourceFile(code.co_filename, _split(text), trusted), node
     name, place = function.__name__, Span(code.co_filename, code.co_firstlineno)
     if found_text and is_file:
         raise CompileError(f"the source of {name} has changed since Python loaded it", place, "reload its module")

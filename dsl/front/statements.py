@@ -87,7 +87,7 @@ def _augmented(context: Context, node: ast.AugAssign) -> None:
 
 def annotated_type(context: Context, node: ast.expr | None) -> ValueType | None:
     """The value type that an annotation inside a kernel names, if it names one."""
-    if node is None or context.frame.file.internal:
+    if node is None or context.frame.file.trusted:
         return None
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
         try:

@@ -72,7 +72,7 @@ def _follow(context: Context, step: Step, narrow: Callable[[], Atom]) -> Atom:
     last = builder.body[-1] if len(builder.body) > start else None
     if not (isinstance(last, Op) and last.results == (result,)):
         is_repeated = result.type is I32 and result.weak is COMPUTED and result not in step.operands
-        if is_repeated or context.frame.file.internal:  # the library relies on folding, and on shared results
+        if is_repeated or context.frame.file.trusted:  # the library relies on folding, and on shared results
             return result
         if result.type is BOOL:  # whatever is known of it now may not hold in 64 bits
             builder.assign(Var(BOOL), result)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from shoal.dsl.arguments import LazyArray, StoredArray
 from shoal.dsl.diagnostics import CompileError, Span
 from shoal.dsl.target import Target
+from shoal.dsl.trust import is_trusted
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.interop.external_memory import host_region
 from shoal.runtime.device.api import Device, device
@@ -164,7 +165,7 @@ def _joins_shared(function: FunctionType) -> bool:
 
     The library's kernels get a copy instead, as they promise to read all their inputs before they write.
     """
-    return not str(function.__module__).startswith("shoal.")
+    return not is_trusted(function)
 
 
 def _likely_device(function: FunctionType, args: tuple[Any, ...]) -> Device:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shoal.dsl.scalars import BOOL
+from shoal.dsl.trust import is_trusted_module
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import exact_array, is_python_data, scalars_in
 
@@ -47,6 +48,6 @@ def _is_mask(operand: Any) -> bool:
 def _frames_in_shoal() -> int:
     """How many calls, from this function's caller outwards, are Shoal's own."""
     frame, count = inspect.currentframe(), -1
-    while frame and frame.f_globals.get("__name__", "").startswith("shoal."):
+    while frame and is_trusted_module(frame.f_globals.get("__name__")):
         frame, count = frame.f_back, count + 1
     return count
