@@ -49,12 +49,12 @@ def static(function: Callable[..., _T], *args: Any, **named: Any) -> _T:
 compiles(static)(lambda context, function, *args, **named: call_on_host(context, function, list(args), named))
 
 
-def refuse(message: str, hint: str = "") -> NoReturn:
+def compile_error(message: str, hint: str = "") -> NoReturn:
     """Raises `CompileError` if this call is compiled."""
     raise CompileError(message, hint=hint)
 
 
-compiles(refuse)(lambda context, message, hint=NONE: refuse(message.value, hint.value or ""))
+compiles(compile_error)(lambda context, message, hint=NONE: compile_error(message.value, hint.value or ""))
 
 
 def require_kernel() -> None:

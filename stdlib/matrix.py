@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from shoal.dsl.builtins.tiles import aligned, as_tile, is_aligned, unit_axis
+from shoal.dsl.builtins.tiles import as_tile, assume_aligned, is_aligned, unit_axis
 from shoal.dsl.intrinsics import assume, convert, group_threads, static, target
 from shoal.dsl.language import barrier
 from shoal.dsl.language import store as store_run
@@ -44,7 +44,9 @@ def load(x: Any, at: tuple[int, int], shape: tuple[int, int]) -> Any:
         tile_loads.write_all(panel, cells, 0, tuple(blank for _ in tile_loads.shares(panel)))
     elif is_aligned(source, run) and first % run == 0:
         place, edges = (line, assume(first, multiple_of=run)), (tile_loads.ZERO, tile_loads.ZERO)
-        tile_loads.write_all(panel, cells, 0, tile_loads.fetch_all(panel, aligned(source, run), place, edges, True))
+        tile_loads.write_all(
+            panel, cells, 0, tile_loads.fetch_all(panel, assume_aligned(source, run), place, edges, True)
+        )
     else:
         tile_loads.gather_all(panel, cells, source, (line, first))
     return as_tile(shape, (panel, cells))
@@ -71,7 +73,7 @@ def store(out: Any, at: tuple[int, int], total: Any, epilogue: Callable[..., Any
     def take_run(i: int, j: int, values: tuple[Any, ...]) -> None:
         if u32(row + i) < u32(out.shape[0]) and u32(column + j) < u32(out.shape[1]):
             results = tuple(result(value, row + i, column + j + k) for k, value in enumerate(values))
-            store_run(aligned(out, QUAD), (row + i, assume(column + j, multiple_of=len(values))), results)
+            store_run(assume_aligned(out, QUAD), (row + i, assume(column + j, multiple_of=len(values))), results)
 
     def take_each(i: int, j: int, values: tuple[Any, ...]) -> None:
         for k, value in enumerate(values):

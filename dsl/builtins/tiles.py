@@ -99,12 +99,12 @@ def _is_aligned(context: Context, x: Value, run: Value) -> Value:
     return builder.with_number("eq", builder.with_number("and", bits, compile_time(run, "the run") - 1), 0)
 
 
-def aligned(x: Any, run: int) -> Any:
+def assume_aligned(x: Any, run: int) -> Any:
     """`x`, for which the caller knows `is_aligned` to hold."""
     return x
 
 
-@compiles(aligned)
+@compiles(assume_aligned)
 def _aligned(context: Context, x: ArrayRef, run: Value) -> Value:
     zeros = trailing_zeros(compile_time(run, "the run"))
 

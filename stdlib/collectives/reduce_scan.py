@@ -14,11 +14,11 @@ import numpy as np
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import (
+    compile_error,
     convert,
     from_scalars,
     group_threads,
     local_index,
-    refuse,
     static,
     subgroup_inclusive_sum,
     subgroup_sum,
@@ -154,5 +154,5 @@ def seed_for(op: Operator, dtype: Any, init: Any) -> Any:
     # A function that was defined inside the kernel has no existence on the host.
     scalars = static(_identity_scalars, op, dtype) if any(op is twin for twin in OPERATOR_ALIASES) else ()
     if not scalars:
-        refuse("this exclusive scan needs init, since its operator has no known identity")
+        compile_error("this exclusive scan needs init, since its operator has no known identity")
     return from_scalars(dtype, scalars)

@@ -15,7 +15,7 @@ def test_the_library_is_trusted_and_the_benchmark_is_not():
 
 
 def test_borrowing_a_library_functions_name_keeps_the_checks(sim_device):
-    @functools.wraps(shoal.sort, assigned=("__module__",))
+    @functools.wraps(shoal.group.reduce, assigned=("__module__",))
     def past_the_end(x):
         return x[len(x)]
 

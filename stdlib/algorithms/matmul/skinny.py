@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.builtins.tiles import aligned
+from shoal.dsl.builtins.tiles import assume_aligned
 from shoal.dsl.intrinsics import assume, local_index, type_of
 from shoal.dsl.language import barrier, group_id, load, shared
 from shoal.dsl.types import Const
@@ -54,9 +54,9 @@ def _factors(lines: Lines, x: Any, first: int, depth: int, run: int, sums: Any) 
             [x[(place, depth + k) if lines.is_deep else (depth + k, place)] for k in range(run)] for place in places
         ]
     elif lines.is_deep:
-        found = [load(aligned(x, run), (place, depth), run) for place in places]
+        found = [load(assume_aligned(x, run), (place, depth), run) for place in places]
     else:
-        across = [load(aligned(x, lines.count), (depth + k, first), lines.count) for k in range(run)]
+        across = [load(assume_aligned(x, lines.count), (depth + k, first), lines.count) for k in range(run)]
         found = [[line[k] for line in across] for k in range(lines.count)]
     return [[sums(value) for value in line] for line in found]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from shoal.dsl.builtins.tiles import aligned
+from shoal.dsl.builtins.tiles import assume_aligned
 from shoal.dsl.intrinsics import assume
 from shoal.dsl.language import barrier, group_id
 from shoal.dsl.types import Const
@@ -63,8 +63,8 @@ def multiply_tiles(a: Any, b: Any, out: Any, finish: Any, piece: int, plan: Cons
     columns = _oriented(right, *b.shape[-2:])[0]
     layer, row, column = _tile(rows, columns, plan)
     number, some_a, some_b = matrices_of(a, b, layer)
-    x = aligned(some_a, total.engine.run) if left.is_wide else some_a
-    y = aligned(some_b, total.engine.run) if right.is_wide else some_b
+    x = assume_aligned(some_a, total.engine.run) if left.is_wide else some_a
+    y = assume_aligned(some_b, total.engine.run) if right.is_wide else some_b
     step = left.panel.shape[1]
     first = assume(number * piece, low=0, multiple_of=step)
     whole_steps = (min(piece, depth - first) - 1) // step

@@ -6,7 +6,7 @@ from typing import Any
 
 from shoal.dsl.builtins.tiles import tile_contents
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.intrinsics import refuse, type_of
+from shoal.dsl.intrinsics import compile_error, type_of
 from shoal.dsl.ir.matrices import SUM_TYPES
 from shoal.dsl.scalars import I8
 from shoal.dsl.target import Target
@@ -62,20 +62,22 @@ def check_product(total: Total, left: Panel, right: Panel) -> None:
 def as_accumulator(tile: Any, user: str) -> tuple[Total, Any]:
     contents: tuple[Total, Any] = tile_contents(tile)
     if contents is None or not isinstance(contents[0], Total):
-        refuse(f"{user} needs an accumulator", "make one with matrix.accumulator(dtype, shape)")
+        compile_error(f"{user} needs an accumulator", "make one with matrix.accumulator(dtype, shape)")
     return contents
 
 
 def as_operand(tile: Any) -> tuple[Panel, Any]:
     contents: tuple[Panel, Any] = tile_contents(tile)
     if contents is None or not isinstance(contents[0], Panel):
-        refuse("matrix.multiply_add takes an accumulator and two operands", "make those with matrix.load(x, at, shape)")
+        compile_error(
+            "matrix.multiply_add takes an accumulator and two operands", "make those with matrix.load(x, at, shape)"
+        )
     return contents
 
 
 def as_corner(x: Any, at: Any, user: str) -> tuple[int, int]:
     if isinstance(x, tuple) or tile_contents(x) is not None or x.ndim != 2:
-        refuse(f"{user} takes an array with two axes first", "pick one matrix of a batch with x[k]")
+        compile_error(f"{user} takes an array with two axes first", "pick one matrix of a batch with x[k]")
     if not (isinstance(at, tuple) and len(at) == 2 and all(type_of(index).kind in "iu" for index in at)):
-        refuse(f"{user} takes the tile's first row and column as a pair of integers")
+        compile_error(f"{user} takes the tile's first row and column as a pair of integers")
     return i32(at[0]), i32(at[1])
