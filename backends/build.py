@@ -1,4 +1,4 @@
-"""From the front end's IR to a shader, and what the host needs to launch it."""
+"""The compiler's back end as a list of passes: from the front end's IR to a shader, and how to launch it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import importlib
 import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeVarTuple
 
 from shoal.backends.interface import Groups, Shader
 from shoal.backends.lower import limits
@@ -19,23 +19,24 @@ from shoal.backends.lower.loop_exit_on_error import end_loops_after_errors
 from shoal.backends.lower.params import lower_params
 from shoal.backends.lower.predication import lower_guards
 from shoal.backends.lower.queries import accesses, writes
-from shoal.backends.lower.split_accesses import lower_pieces
+from shoal.backends.lower.split_accesses import split_wide_accesses
 from shoal.backends.lower.subgroups import lower_subgroups
 from shoal.backends.numerics.arithmetic import lower_arithmetic
-from shoal.backends.numerics.int64_emulation import lower_pairs
+from shoal.backends.numerics.int64_emulation import emulate_int64
 from shoal.backends.numerics.narrow import lower_narrow
 from shoal.backends.numerics.optimization_barrier import lower_opaque
 from shoal.backends.optimize.dead_code import remove_dead
 from shoal.backends.optimize.loop_rerolling import reroll
 from shoal.backends.optimize.propagation import clean_up
 from shoal.backends.reports import Reports
-from shoal.backends.workarounds.lavapipe_fences import lower_orders
-from shoal.backends.workarounds.llvm_min import hide_minimums
-from shoal.backends.workarounds.mesa_loop_counter import hide_counters
-from shoal.backends.workarounds.nvidia_clamp import hide_clamps
-from shoal.backends.workarounds.nvidia_infinity import hide_infinities
-from shoal.backends.workarounds.nvidia_shared_bool import lower_shared_booleans
-from shoal.backends.workarounds.plain_form import hide_integers, plain_target
+from shoal.backends.workarounds.detection import with_implied_quirks
+from shoal.backends.workarounds.lavapipe_fences import replace_fences
+from shoal.backends.workarounds.llvm_min import avoid_min_with_one
+from shoal.backends.workarounds.mesa_loop_counter import avoid_miscounted_loops
+from shoal.backends.workarounds.nvidia_clamp import avoid_fused_clamps
+from shoal.backends.workarounds.nvidia_infinity import avoid_constant_infinities
+from shoal.backends.workarounds.nvidia_shared_bool import widen_shared_booleans
+from shoal.backends.workarounds.plain_form import make_integers_opaque, plain_target
 from shoal.backends.workarounds.pocl_barriers import hoist_barriers
 from shoal.backends.workarounds.private_memory import check_stack, fit_group, move_locals_to_shared
 from shoal.backends.workarounds.runtime_checks import add_driver_checks
@@ -49,18 +50,49 @@ from shoal.dsl.target import Target
 
 __all__ = ["Build", "build", "grid_class"]
 
+_Args = TypeVarTuple("_Args")
+
 _EMITTERS = {"glsl": "vulkan", "opencl": "opencl", "wgsl": "webgpu"}
 _ADDRESS_BYTES = {"glsl": 8}  # that each buffer takes from the room for parameters
 
 
+# Each of these passes takes a kernel and the target, and gives a kernel: the same one, if it has nothing to do.
+_AFTER_GRID = (
+    move_locals_to_shared,
+    end_loops_after_errors,
+    avoid_miscounted_loops,
+)
+_FOR_HARDWARE = (  # The simulator goes without, unless it stands in for a portable device.
+    # Types and memory accesses that the target lacks
+    lower_narrow,
+    widen_shared_booleans,
+    lower_subgroups,
+    lower_guards,
+    split_wide_accesses,
+    lower_atomics,
+    lower_bindings,
+    # NumPy's arithmetic, in the hardware's operations
+    lower_arithmetic,
+    emulate_int64,
+    # Work-arounds, which come last so that they see what the driver will
+    avoid_fused_clamps,
+    avoid_min_with_one,
+    avoid_constant_infinities,
+    make_integers_opaque,
+    replace_fences,
+)
+
+
 @dataclass(frozen=True, eq=False)
 class Build:
+    """A shader, and what the host needs to launch it."""
+
     shader: Shader
     params: tuple[Var, ...]  # the front end's that are used, and lowering's; packed as `param_offsets` says
     buffers: tuple[Memory, ...]  # the front end's to bind, in order; the report buffer follows, if there are `reports`
     reports: Reports | None
     _grid: Grid
-    _zero: Var
+    _zero: Var  # a parameter that is always 0, though no driver can know it
 
     def dispatches(self, shape: Sequence[int]) -> list[tuple[Groups, dict[Var, int]]]:
         """What covers a launch of `shape` threads, in order, each with the values of lowering's parameters."""
@@ -83,55 +115,51 @@ def build(
 
     `plain` asks for the slower form that a driver gets after it has refused the usual one.
     """
-    zero = Var(U32, "zero")
     if plain:
         target, grid_class = plain_target(target), GENERAL
-    kernel = _run(clean_up, _verified(kernel, "the front end"))
+    target, zero = with_implied_quirks(target), Var(U32, "zero")
+
+    kernel = _run([clean_up], _verified(kernel, "the front end"))
     limits.check_features(kernel, target)
     limits.check_buffers(kernel, target)
-    kernel = _run(reroll, kernel, target)
+    kernel = _run([reroll], kernel, target)
     limits.check_length(kernel, target)
+
     fitted, group_size = fit_group(kernel, target, group_size)
     kernel, grid = lower_grid(kernel, fitted, grid_class, group_size)
     kernel = _verified(replace(kernel, params=(*kernel.params, zero)), "lower_grid")
-    kernel = _run(move_locals_to_shared, kernel, target)
-    kernel = _run(end_loops_after_errors, kernel, target)
-    kernel = _run(hide_counters, kernel, target)
-    kernel = _run(add_driver_checks, kernel, target, zero)
-    buffers = kernel.buffers
-    kernel, reports = lower_reports(kernel)
-    kernel = _verified(kernel, "lower_reports")
-    params, all_buffers = kernel.params, kernel.buffers
-    if target.kind != "sim" or target.is_portable:
-        kernel = _lower_for_hardware(kernel, target, zero)
+    kernel = _run(_AFTER_GRID, kernel, target)
+    kernel = _run([add_driver_checks], kernel, target, zero)
 
-    # The host packs the parameters as they were before lowering, so only the last can go now.
-    live = _run(remove_dead, kernel, kernel.params[:-1])
-    bound = {old for old, new in zip(all_buffers, kernel.buffers, strict=True) if new in live.buffers}
+    arrays = kernel.buffers
+    kernel, reports = lower_reports(kernel)
+    kernel = host_view = _verified(kernel, "lower_reports")  # its parameters and buffers are what the host supplies
+    if target.kind != "sim" or target.is_portable:
+        kernel = _run([lower_params], kernel)
+        kernel = _run(_FOR_HARDWARE, kernel, target)
+        kernel = _run([lower_opaque], kernel, target, zero)
+        kernel = _run([hoist_barriers], kernel, target)
+
+    # The host packs the parameters as they were before lowering, so only the last, `zero`, can go now.
+    live = _run([remove_dead], kernel, kernel.params[:-1])
     limits.check_group(live, target)
     check_stack(live, target)
+    bound = {old for old, new in zip(host_view.buffers, kernel.buffers, strict=True) if new in live.buffers}
     return Build(
         _shader(live, target),
-        params if zero in live.params else params[:-1],
-        tuple(buffer for buffer in buffers if buffer in bound),
-        reports if all_buffers[len(buffers) :] and all_buffers[-1] in bound else None,
+        host_view.params if zero in live.params else host_view.params[:-1],
+        tuple(buffer for buffer in arrays if buffer in bound),
+        reports if bound.difference(arrays) else None,
         grid,
         zero,
     )
 
 
-def _lower_for_hardware(kernel: Kernel, target: Target, zero: Var) -> Kernel:
-    kernel = _run(lower_params, kernel)
-    structural = lower_shared_booleans, lower_subgroups, lower_guards, lower_pieces, lower_atomics, lower_bindings
-    work_arounds = hide_clamps, hide_minimums, hide_infinities, hide_integers, lower_orders
-    for step in (lower_narrow, *structural, lower_arithmetic, lower_pairs, *work_arounds):
-        kernel = _run(step, kernel, target)
-    return _run(hoist_barriers, _run(lower_opaque, kernel, target, zero), target)
-
-
-def _run(step: Callable[..., Kernel], kernel: Kernel, *args: Any) -> Kernel:
-    lowered = step(kernel, *args)
-    return lowered if lowered is kernel else _verified(lowered, step.__name__)
+def _run(passes: Sequence[Callable[[Kernel, *_Args], Kernel]], kernel: Kernel, *args: *_Args) -> Kernel:
+    for step in passes:
+        lowered = step(kernel, *args)
+        kernel = kernel if lowered is kernel else _verified(lowered, step.__name__)
+    return kernel
 
 
 def _verified(kernel: Kernel, maker: str) -> Kernel:

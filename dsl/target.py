@@ -8,8 +8,8 @@ FEATURES = frozenset(
     {"f64", "atomic_i64", "atomic_order", "atomic_seq_cst", "i64", "f16", "subgroups", "int8_dot", "matrix"}
 )
 
-# Abilities that users never see. A portable target has none of them.
-ABILITIES = frozenset(
+# Capabilities that only the compiler and the library ask about. A portable target has none of them.
+CAPABILITIES = frozenset(
     {
         "narrow_storage",  # loads and stores of 8 and 16 bits in buffers
         "atomic_f32_add",  # in buffers
@@ -28,15 +28,20 @@ ABILITIES = frozenset(
     }
 )
 
-# Faults and habits of a driver, which its portable target shares.
+# A driver's faults and slow spots, which its portable target shares. `backends/workarounds/detection.py` sets them.
 QUIRKS = frozenset(
     {
         "fences_as_barriers",  # a memory order or a fence counts as one of the group's barriers
         "fragile_optimizer",  # it has refused this kernel's usual form, so it gets nothing to optimise
         "group_wide_barriers",  # a subgroup's barrier counts as one of the group's; its lanes run in step anyway
+        "incoherent_volatile",  # a volatile access may be served from a cache that isn't coherent
         "loop_budget",  # loops are silently cut short after 65,535 iterations in all
+        "miscompiles_clamps",  # signed minimums and maximums are fused wrongly
         "miscompiles_i64",  # the optimiser narrows 64-bit integer arithmetic and conversions to 32 bits wrongly
+        "miscompiles_infinity",  # arithmetic on a constant infinity can give 0
         "miscompiles_min",  # an integer minimum with 1 may be wrong
+        "miscompiles_shared_bool",  # arrays of `bool` in shared memory are read wrongly
+        "miscompiles_sign_extension",  # a comparison of an i32 extended to 64 bits is narrowed wrongly
         "miscounts_loops",  # a loop whose counter starts at a constant may be unrolled to the wrong length
         "reassociates",  # the GLSL compiler regroups and factors any float arithmetic that isn't `precise`
         "slow_accesses",  # compile time is quadratic in loads and stores
@@ -65,11 +70,13 @@ class Limits:
 
 @dataclass(frozen=True)
 class Target:
-    language: str  # "wgsl", "opencl", "glsl", or "ir" for the simulator
+    """A device as the compiler sees it. Passes ask `has` for a feature, capability or quirk, never for the vendor."""
+
+    language: str  # a `Backend.language`: "wgsl", "opencl", "glsl", or "ir" for the simulator
     kind: str = "gpu"  # or "cpu" (OpenCL on one), "software" (an emulated GPU), "sim"
     vendor: str = ""  # "nvidia", "amd", "intel", "apple", "arm", "qualcomm", or empty
     features: frozenset[str] = frozenset()
-    traits: frozenset[str] = frozenset()  # from ABILITIES and QUIRKS
+    traits: frozenset[str] = frozenset()  # from CAPABILITIES and QUIRKS
     limits: Limits = field(default_factory=Limits)
     subgroup_size: int = 1
     compute_units: int = 0  # 0 where the API doesn't say
@@ -79,7 +86,7 @@ class Target:
     stack_bytes: int = 0  # of the host thread that runs a whole group, if one does
 
     def __post_init__(self) -> None:
-        if unknown := (self.features - FEATURES) | (self.traits - ABILITIES - QUIRKS):
+        if unknown := (self.features - FEATURES) | (self.traits - CAPABILITIES - QUIRKS):
             raise ValueError(f"unknown features or traits: {sorted(unknown)}")
 
     def has(self, name: str) -> bool:
@@ -87,7 +94,7 @@ class Target:
 
     @property
     def has_i64_arithmetic(self) -> bool:
-        """Whether the driver computes on 64-bit integers. Otherwise Shoal does, on pairs of 32-bit words."""
+        """Whether the driver computes on 64-bit integers. Otherwise Shoal emulates them with 32-bit words."""
         return "i64" in self.features and "miscompiles_i64" not in self.traits
 
     def portable(self) -> Target:

@@ -11,6 +11,7 @@ from typing import Any
 from shoal.backends.build import Build, build, grid_class
 from shoal.backends.interface import ENTRY_POINT, Dispatch
 from shoal.backends.lower.queries import operation_names
+from shoal.backends.workarounds.detection import BROWSER_QUIRKS
 from shoal.dsl.diagnostics import UnsupportedError
 from shoal.dsl.ir.walk import param_offsets
 from shoal.dsl.target import Target
@@ -19,8 +20,7 @@ from shoal.export.messages import describe_messages
 from shoal.runtime.device.hooks import IssuedCommand, Launch
 from shoal.runtime.device.memory_pool import Storage
 
-# It may run on any GPU, so it names the one vendor whose compiler lowering works round.
-_BROWSER = Target("wgsl", vendor="nvidia", traits=frozenset({"typed_bindings", "weak_cas"})).portable()
+_BROWSER = Target("wgsl", traits=BROWSER_QUIRKS).portable()
 _WITH_DOT = replace(_BROWSER, features=frozenset({"int8_dot"}))
 _MAX_UNIFORM_BYTES = 65536
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from shoal.backends.lower import ids
 from shoal.backends.lower.dispatch import LONG, PLANE, Grid
-from shoal.backends.optimize.coarsening import lower_large
+from shoal.backends.optimize.coarsening import coarsen
 from shoal.backends.optimize.launch_policy import policy_for
 from shoal.dsl.ir.nodes import TRUE, Kernel, Var
 from shoal.dsl.scalars import U32
@@ -22,7 +22,7 @@ def lower_grid(
         return _one_element_each(kernel, target, tuple(axis.group_size for axis in kernel.axes), fitted=False)
     kernel = replace(kernel, subgroup_size=1)
     is_large = grid_class in (LONG, PLANE) and kernel.axes
-    if is_large and (large := lower_large(kernel, target, policy_for(target), str(grid_class), group_size)):
+    if is_large and (large := coarsen(kernel, target, policy_for(target), str(grid_class), group_size)):
         return large
     if group_size is not None or not kernel.axes:
         return _one_element_each(kernel, target, group_size or (), fitted=False)

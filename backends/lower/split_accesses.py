@@ -15,7 +15,7 @@ from shoal.dsl.scalars import I32, U32
 from shoal.dsl.target import Target
 
 
-def lower_pieces(kernel: Kernel, target: Target) -> Kernel:
+def split_wide_accesses(kernel: Kernel, target: Target) -> Kernel:
     found = [access for access in accesses(kernel.body) if access.memory.space == "buffer"]
     if all(access.element.size == 4 and width(access) in (1, 2, 4) for access in found):
         return kernel

@@ -14,5 +14,5 @@ class Arithmetic(Lowering):
 
 
 def lower_arithmetic(kernel: Kernel, target: Target) -> Kernel:
-    """Expects no value of 8 or 16 bits. Where 64-bit integers are emulated, `lower_pairs` takes what is left."""
+    """Expects no value of 8 or 16 bits. Where 64-bit integers are emulated, `emulate_int64` takes what is left."""
     return Arithmetic(target, kernel.fast_math).kernel(kernel)

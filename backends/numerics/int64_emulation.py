@@ -50,7 +50,7 @@ _POLYFILLS: dict[str, Callable[..., Any]] = {
 }
 
 
-def lower_pairs(kernel: Kernel, target: Target) -> Kernel:
+def emulate_int64(kernel: Kernel, target: Target) -> Kernel:
     """Follows `lower_arithmetic`. Expects no 64-bit parameter and, without "i64", no 64-bit access to a buffer."""
     if target.has_i64_arithmetic or not any(map(_is_long, walk(kernel.body))):
         return kernel

@@ -145,8 +145,7 @@ def _dot4(by: Lowering, a: Atom, b: Atom, total: Atom) -> Atom | None:
 
 def _sign_extended(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
     """Mesa 22 gets `i64(x) < 255` wrong when it narrows it to 32 bits, so it never sees an extension of a sign."""
-    target = by.target
-    if not target.has_i64_arithmetic or target.vendor == "nvidia" or target.kind == "cpu":
+    if not by.target.has_i64_arithmetic or not by.target.has("miscompiles_sign_extension"):
         return None
     bias = 1 << 31 if value.low < 0 else 0
     return by.do("sub", by.cast(by.do("xor", by.cast(value, U32), bias), to), bias)

@@ -183,8 +183,7 @@ class _OpenCL(Dialect):
     def _relaxed(self, kind: str, element: Scalar, space: str, pointer: str, values: Sequence[str]) -> str:
         type_name = self.type_name(element)
         if kind in ("load", "store"):
-            # Other GPUs may serve a volatile access from a cache that isn't coherent.
-            if self.target.kind == "cpu" or self.target.vendor == "nvidia":
+            if not self.target.has("incoherent_volatile"):
                 alias = self.with_helpers(f"shoal_any_{type_name}")
                 return " = ".join([f"*(volatile {space} {alias}*){pointer}", *values])
             kind, values = ("or", ["0"]) if kind == "load" else ("exchange", values)

@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal.backends.opencl.matrices import TILE_SHAPES
 from shoal.backends.opencl.native import INSTALL_HINT, cl, ffi, lib, query
-from shoal.backends.workarounds.detection import MAX_BUFFERS, mesa_faults, thread_stack_bytes, vendor_name
+from shoal.backends.workarounds.detection import MAX_BUFFERS, POCL_QUIRKS, mesa_quirks, thread_stack_bytes, vendor_name
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 
@@ -95,7 +95,7 @@ class PhysicalDevice:
             return self.name, address
         return self._device.int_ptr
 
-    def _abilities(self) -> set[str]:
+    def _features_and_traits(self) -> set[str]:
         device = self._device
         names = {"i64", "f16", "narrow_storage", "component_stores", "loose_uniformity"}
         names |= {"ieee_comparisons", "exact_half_conversions"}
@@ -114,17 +114,17 @@ class PhysicalDevice:
         if self.is_nvidia:
             names.add("ordered_groups")
         if self.is_pocl:
-            names |= {"slow_conditional_barriers", "slow_long_shaders", "slow_parameters"}
+            names |= POCL_QUIRKS
         if "Mesa" in device.platform.vendor:
-            names |= mesa_faults(self.name, f"Mesa {device.driver_version}")
+            names |= mesa_quirks(self.name, f"Mesa {device.driver_version}")
         return names
 
     def target(self) -> Target:
-        device, names = self._device, self._abilities()
+        device, names = self._device, self._features_and_traits()
         group_size = min(device.max_work_group_size, device.max_work_item_sizes[0])
         # Other GPUs count a launch's threads in 32 bits.
         wide = device.address_bits == 64 and (self.is_nvidia or self.kind == "cpu")
-        most_groups = min(2**31 - 1, (2**64 if wide else 2**32 - 1) // group_size)
+        max_groups = min(2**31 - 1, (2**64 if wide else 2**32 - 1) // group_size)
         argument_bytes = min(device.max_parameter_size, _MAX_PARAMETER_BYTES)
         buffers = min(MAX_BUFFERS + 1, argument_bytes // 4 // 8)
         return Target(
@@ -140,7 +140,7 @@ class PhysicalDevice:
                 max_buffers=buffers - 1,
                 max_group_size=group_size,
                 max_shared_bytes=device.local_mem_size - (_NVIDIA_OWN_SHARED_BYTES if self.is_nvidia else 0),
-                max_dispatch=(most_groups, 65535, 65535),
+                max_dispatch=(max_groups, 65535, 65535),
             ),
             subgroup_size=32 if "subgroups" in names else 1,
             compute_units=device.max_compute_units,

@@ -82,14 +82,14 @@ class _Layout:
         return replace(self.kernel, axes=self.axes, body=self.builder.body), self.grid
 
 
-def lower_large(
+def coarsen(
     kernel: Kernel, target: Target, policy: Policy, grid_class: str, group_size: tuple[int, ...] | None
 ) -> tuple[Kernel, Grid] | None:
     """None if there is nothing to gain."""
     prints = any(isinstance(each, Report) and each.site.kind == "print" for each in structure(kernel.body))
-    if prints or weight(kernel.body) > policy.most_statements:
+    if prints or weight(kernel.body) > policy.max_statements:
         return None
-    straight = straighten(kernel, policy.most_statements)
+    straight = straighten(kernel, policy.max_statements)
     rank = len(kernel.axes)
     is_plane = grid_class == PLANE and rank > 1
     position = -2 if is_plane else -1
@@ -128,7 +128,7 @@ def _fits(kernel: Kernel, foresight: Foresight, policy: Policy, count: int) -> b
         if isinstance(statement, For) and statement.counter not in foresight.loops:
             return False
     size, moves = weight(kernel.body), len(accesses(kernel.body))
-    return size * count <= policy.most_statements and moves * count <= policy.most_accesses
+    return size * count <= policy.max_statements and moves * count <= policy.max_accesses
 
 
 def _in_lockstep(layout: _Layout, bets: Bets) -> tuple[Kernel, Grid]:

@@ -18,8 +18,8 @@ _PLAIN_FLOAT = frozenset({"div", "floor", "ceil", "trunc", "rint", "sqrt", "isna
 TRAPPING = frozenset({"native_div", "native_rem"})  # unsafe outside the conditions that they were written under
 
 
-def straighten(kernel: Kernel, most_statements: int) -> Kernel:
-    return clean_up(_Straightener(most_statements).kernel(kernel))
+def straighten(kernel: Kernel, max_statements: int) -> Kernel:
+    return clean_up(_Straightener(max_statements).kernel(kernel))
 
 
 def weight(body: Sequence[Statement]) -> int:
@@ -61,10 +61,10 @@ def _trips(loop: For) -> int:
 
 
 class _Straightener(Rewriter):
-    def __init__(self, most_statements: int) -> None:
+    def __init__(self, max_statements: int) -> None:
         super().__init__()
         self.renames = True
-        self._room = most_statements
+        self._room = max_statements
         self._unrolling = False
         self._top = self.builder.body
 

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 from shoal.backends.lower.limits import MAX_SLOW_ACCESSES, distinct_accesses
 from shoal.backends.lower.queries import MEETINGS, breaks
-from shoal.backends.workarounds.runtime_checks import LOOP_BUDGET, most_iterations
+from shoal.backends.workarounds.runtime_checks import LOOP_BUDGET, max_iterations
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import Access, Atom, Breakpoint, Call, Const, For, If, Kernel, Loop, Op, Report, Statement, Var
 from shoal.dsl.ir.operations import OPERATIONS
@@ -44,7 +44,7 @@ def reroll(kernel: Kernel, target: Target) -> Kernel:
     rolled = replace(kernel, body=_Roller(kernel.body, lists=False).block(kernel.body))
     if distinct_accesses(rolled) > _MAX_UNLISTED_ACCESSES:
         rolled = replace(kernel, body=_Roller(rolled.body, lists=True).block(rolled.body))
-    if target.has("loop_budget") and most_iterations(rolled.body) > LOOP_BUDGET // 2 and count <= MAX_SLOW_ACCESSES:
+    if target.has("loop_budget") and max_iterations(rolled.body) > LOOP_BUDGET // 2 and count <= MAX_SLOW_ACCESSES:
         return kernel  # a slow compile is better than a loop cut short
     return rolled
 

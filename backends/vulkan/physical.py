@@ -21,11 +21,11 @@ from shoal.backends.vulkan.tile_shapes import tile_shapes
 from shoal.backends.workarounds.detection import (
     MAX_BUFFERS,
     WIDEST_SUBGROUP,
-    graphics_habits,
-    mesa_faults,
+    graphics_traits,
     quiet_vulkan_layers,
     shader_arithmetic,
     vendor_name,
+    vulkan_quirks,
     wants_build_logs,
 )
 from shoal.dsl.diagnostics import DeviceError
@@ -149,7 +149,7 @@ class PhysicalDevice:
         self.subgroup_size = 1
         self.pins_subgroups = False
         self.fills_subgroups = "computeFullSubgroups" in self._features
-        self._most_subgroups = 0
+        self._max_subgroups = 0
         core, compute = self._core, lib.VK_SHADER_STAGE_COMPUTE_BIT
         if (
             _SIZE_CONTROL not in self._extensions
@@ -169,7 +169,7 @@ class PhysicalDevice:
         ):
             self.subgroup_size = min(core.subgroupSize, WIDEST_SUBGROUP)
             self.pins_subgroups = True
-            self._most_subgroups = sizes.maxComputeWorkgroupSubgroups
+            self._max_subgroups = sizes.maxComputeWorkgroupSubgroups
 
     def _compute_units(self) -> int:
         if "VK_NV_shader_sm_builtins" in self._extensions:
@@ -185,7 +185,7 @@ class PhysicalDevice:
             array_bytes = min(array_bytes, self._query("Maintenance4Properties").maxBufferSize)
         group_size = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
         if self.pins_subgroups:
-            group_size = min(group_size, self._most_subgroups * self.subgroup_size)
+            group_size = min(group_size, self._max_subgroups * self.subgroup_size)
         x, y, z = (min(count, 2**31 - 1) for count in limits.maxComputeWorkGroupCount)
         return Limits(array_bytes & -16, MAX_BUFFERS, group_size, limits.maxComputeSharedMemorySize, (x, y, z))
 
@@ -195,13 +195,11 @@ class PhysicalDevice:
         names |= {"i64", "loose_uniformity", "component_stores"}
         if self.subgroup_size > 1:
             names.add("subgroups")
-        names |= shader_arithmetic(self.kind, vendor) | graphics_habits(self.kind, vendor)
+        names |= shader_arithmetic(self.kind, vendor) | graphics_traits(self.kind, vendor)
         if {"f16", "exact_half_conversions"} <= names:  # Vulkan leaves rounding and denormals to the vendor in both
             names.add("half_arithmetic")
         driver = self._query("Vulkan12Properties")
-        names |= mesa_faults(self.name, text(driver.driverInfo))
-        if "Mesa" in text(driver.driverInfo):
-            names.add("reassociates")
+        names |= vulkan_quirks(self.name, text(driver.driverInfo))
         if shapes := tile_shapes(shared_instance()[0], self._handle, self._features, self.subgroup_size):
             names.add("matrix")
         return Target(

@@ -9,11 +9,11 @@ from typing import Any
 from shoal.backends.webgpu.native import NULL, Errors, ffi, lib, quiet_log, struct, text
 from shoal.backends.workarounds.detection import (
     MAX_BUFFERS,
-    graphics_habits,
-    mesa_faults,
+    graphics_traits,
     quiet_vulkan_layers,
     shader_arithmetic,
     vendor_name,
+    wgpu_quirks,
 )
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
@@ -108,7 +108,7 @@ class PhysicalDevice:
 
     def has_steady_subgroups(self) -> bool:
         """Whether one shader's width is every shader's. Intel's and AMD's compilers choose anew for each."""
-        if "group_wide_barriers" in mesa_faults(self.name, self._driver):
+        if "group_wide_barriers" in wgpu_quirks(self.name, self._driver):
             return False  # WGSL has no barrier that orders memory without waiting
         least, most = self._widths
         is_steady = least == most or self.kind == "software" or self._vendor in ("nvidia", "apple")
@@ -118,7 +118,7 @@ class PhysicalDevice:
         """`width` is the subgroups', as probed."""
         limits, vendor = self.limits, self._vendor
         names = {name for name, needs in _OPTIONAL.items() if needs <= self._features}
-        names |= {"int8_dot", "typed_bindings", "weak_cas", "loose_uniformity"}  # naga has `dot4I8Packed` everywhere
+        names |= {"int8_dot", "loose_uniformity"}  # naga has `dot4I8Packed` everywhere
         if self.backend != lib.WGPUBackendType_D3D12:  # whose `fma` is a `mad`
             names |= shader_arithmetic(self.kind, vendor)
         if width == 1:
@@ -127,9 +127,7 @@ class PhysicalDevice:
             names.add("unpinned_subgroups")
         if self.backend != lib.WGPUBackendType_Metal:
             names.add("component_stores")
-        names |= mesa_faults(self.name, self._driver) | graphics_habits(self.kind, vendor)
-        if "slow_accesses" in names:  # under wgpu, zeroing a local array and reading parameters are accesses too
-            names |= {"slow_local_arrays", "slow_parameters"}
+        names |= wgpu_quirks(self.name, self._driver) | graphics_traits(self.kind, vendor)
         groups = min(limits.maxComputeWorkgroupsPerDimension, 2**31 - 1)
         return Target(
             language="wgsl",

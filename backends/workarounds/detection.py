@@ -1,4 +1,9 @@
-"""What is known about vendors and their drivers, whichever API reaches them."""
+"""Which drivers have which quirks, whichever API reaches them. `dsl/target.py` says what each quirk means.
+
+Those that depend on a driver's name or version go into the `Target` when the device is found. Those that follow from
+the target alone are added by `with_implied_quirks`. To add a work-around, name its quirk in `QUIRKS`, set it here, and
+list its pass in `build.py`.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +12,16 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+
+from shoal.dsl.target import Target
 
 MAX_BUFFERS = 63  # where the API sets no limit worth the name
 WIDEST_SUBGROUP = 32
+
+WGSL_QUIRKS = frozenset({"typed_bindings", "weak_cas"})  # of the language, so of every WebGPU driver
+POCL_QUIRKS = frozenset({"slow_conditional_barriers", "slow_long_shaders", "slow_parameters"})
+BROWSER_QUIRKS = WGSL_QUIRKS | {"miscompiles_clamps"}  # an exported shader may meet any vendor's compiler
 
 _PCI_VENDORS = {
     0x10DE: "nvidia",
@@ -23,6 +35,24 @@ _PCI_VENDORS = {
 _FIRST_MESA_WITH_SOUND_LOOPS = _FIRST_MESA_WITH_SOUND_FENCES = (26, 2)
 _LAST_MESA_WITH_SOUND_BARRIERS = (22, 3)
 _LAST_LLVM_WITH_SOUND_MIN = 15
+
+
+def with_implied_quirks(target: Target) -> Target:
+    """Adds the quirks that follow from the vendor and the kind of device.
+
+    Every build starts with this, so a target that was written by hand, or pickled before a quirk had a name, gets the
+    same work-arounds as one that was just detected.
+    """
+    is_nvidia, is_cpu = target.vendor == "nvidia", target.kind == "cpu"
+    applies = {
+        "miscompiles_clamps": is_nvidia,
+        # The rest are assumed of every driver that isn't known to be free of them.
+        "incoherent_volatile": not (is_nvidia or is_cpu),
+        "miscompiles_infinity": not target.has("ptx"),
+        "miscompiles_shared_bool": True,
+        "miscompiles_sign_extension": not (is_nvidia or is_cpu),
+    }
+    return replace(target, traits=target.traits | {quirk for quirk, has_it in applies.items() if has_it})
 
 
 def wants_build_logs() -> bool:
@@ -57,29 +87,40 @@ def shader_arithmetic(kind: str, vendor: str) -> set[str]:
     return traits
 
 
-def graphics_habits(kind: str, vendor: str) -> set[str]:
+def graphics_traits(kind: str, vendor: str) -> set[str]:
     """What the vendor's GPUs are measured to do under Vulkan and wgpu."""
     return {"ordered_groups", "slow_copies", "miscompiles_i64"} if kind == "gpu" and vendor == "nvidia" else set()
 
 
-def mesa_faults(device_name: str, driver_info: str) -> set[str]:
-    """A version that wasn't tried is taken to have the faults of those on both sides of it."""
+def mesa_quirks(device_name: str, driver_info: str) -> set[str]:
+    """A version of Mesa that wasn't tried is taken to have the quirks of those on both sides of it."""
     found = re.search(r"Mesa (\d+)\.(\d+)", driver_info)
     version = (int(found[1]), int(found[2])) if found else None
-    is_software, faults = "llvmpipe" in device_name.lower(), set()
+    is_software, quirks = "llvmpipe" in device_name.lower(), set()
     if is_software:
-        faults.add("slow_long_shaders")
+        quirks.add("slow_long_shaders")
     if version and version < _FIRST_MESA_WITH_SOUND_LOOPS:
-        faults.add("miscounts_loops")
+        quirks.add("miscounts_loops")
     if is_software and (not version or version < _FIRST_MESA_WITH_SOUND_LOOPS):
-        faults |= {"miscounts_loops", "loop_budget", "slow_accesses"}
+        quirks |= {"miscounts_loops", "loop_budget", "slow_accesses"}
     if is_software and (not version or version < _FIRST_MESA_WITH_SOUND_FENCES):
-        faults.add("fences_as_barriers")
+        quirks.add("fences_as_barriers")
     if is_software and (not version or version > _LAST_MESA_WITH_SOUND_BARRIERS):
-        faults.add("group_wide_barriers")
+        quirks.add("group_wide_barriers")
     if is_software and (llvm := re.search(r"LLVM (\d+)", device_name)) and int(llvm[1]) > _LAST_LLVM_WITH_SOUND_MIN:
-        faults.add("miscompiles_min")
-    return faults
+        quirks.add("miscompiles_min")
+    return quirks
+
+
+def vulkan_quirks(device_name: str, driver_info: str) -> set[str]:
+    return mesa_quirks(device_name, driver_info) | ({"reassociates"} if "Mesa" in driver_info else set())
+
+
+def wgpu_quirks(device_name: str, driver_info: str) -> set[str]:
+    quirks = mesa_quirks(device_name, driver_info) | WGSL_QUIRKS
+    if "slow_accesses" in quirks:  # under wgpu, zeroing a local array and reading parameters are accesses too
+        quirks |= {"slow_local_arrays", "slow_parameters"}
+    return quirks
 
 
 @contextmanager

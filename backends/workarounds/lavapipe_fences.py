@@ -14,7 +14,7 @@ from shoal.dsl.ir.nodes import Access, Kernel, Memory, Op, Var
 from shoal.dsl.target import Target
 
 
-def lower_orders(kernel: Kernel, target: Target) -> Kernel:
+def replace_fences(kernel: Kernel, target: Target) -> Kernel:
     """Takes atomic loads and stores of integers only."""
     if not target.has("fences_as_barriers") or "barrier" not in (names := operation_names(kernel.body)):
         return kernel

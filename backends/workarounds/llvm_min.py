@@ -13,13 +13,13 @@ from shoal.dsl.ir.nodes import Kernel, Op
 from shoal.dsl.target import Target
 
 
-def hide_minimums(kernel: Kernel, target: Target) -> Kernel:
+def avoid_min_with_one(kernel: Kernel, target: Target) -> Kernel:
     if not target.has("miscompiles_min") or "min" not in operation_names(kernel.body):
         return kernel
-    return _Hider().kernel(kernel)
+    return _InsertOpaque().kernel(kernel)
 
 
-class _Hider(Rewriter):
+class _InsertOpaque(Rewriter):
     def op(self, op: Op) -> None:
         if op.name == "min" and op.args[0].type.is_int:
             args = [self.builder.op("opaque", arg) if arg.low <= 1 <= arg.high else arg for arg in self.atoms(op.args)]

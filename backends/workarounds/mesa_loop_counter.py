@@ -14,10 +14,10 @@ from shoal.dsl.scalars import BOOL
 from shoal.dsl.target import Target
 
 
-def hide_counters(kernel: Kernel, target: Target) -> Kernel:
+def avoid_miscounted_loops(kernel: Kernel, target: Target) -> Kernel:
     if not target.has("miscounts_loops") or not any(type(each) is Break for each in structure(kernel.body)):
         return kernel
-    return _Hider().kernel(kernel)
+    return _InsertOpaque().kernel(kernel)
 
 
 def _carried(loop: Loop | For) -> list[Var]:
@@ -33,7 +33,7 @@ def _carried(loop: Loop | For) -> list[Var]:
     return list(assigned)
 
 
-class _Hider(Rewriter):
+class _InsertOpaque(Rewriter):
     def loop(self, loop: Loop) -> None:
         self._hide(loop)
         super().loop(loop)

@@ -28,10 +28,10 @@ _MOVES = ("copy", "cast", "bitcast", "select")
 _MAY_MOVE = (*_MOVES, "add", "sub", "mul", "or", "xor", "native_shl", "native_shr")
 
 
-def hide_clamps(kernel: Kernel, target: Target) -> Kernel:
-    if target.vendor != "nvidia" or not (suspects := _suspects(kernel.body, ())):
+def avoid_fused_clamps(kernel: Kernel, target: Target) -> Kernel:
+    if not target.has("miscompiles_clamps") or not (suspects := _suspects(kernel.body, ())):
         return kernel
-    return _Hider(suspects).kernel(kernel)
+    return _InsertOpaque(suspects).kernel(kernel)
 
 
 def _suspects(body: list[Statement], unknown: Sequence[Var]) -> dict[Statement, set[Atom]]:
@@ -105,10 +105,10 @@ def _selectable(ops: list[Op]) -> set[Atom | Memory]:
 @functools.lru_cache(512)
 def _hidden(function: Function) -> Function:
     suspects = _suspects(function.body, function.params)
-    return _Hider(suspects).function(function) if suspects else function
+    return _InsertOpaque(suspects).function(function) if suspects else function
 
 
-class _Hider(Rewriter):
+class _InsertOpaque(Rewriter):
     def __init__(self, suspects: dict[Statement, set[Atom]]) -> None:
         super().__init__()
         self._suspects = suspects

@@ -15,10 +15,10 @@ from shoal.dsl.ir.walk import walk
 from shoal.dsl.target import Target
 
 
-def hide_infinities(kernel: Kernel, target: Target) -> Kernel:
-    if kernel.fast_math or target.has("ptx") or not any(map(_passes_one_on, walk(kernel.body))):
+def avoid_constant_infinities(kernel: Kernel, target: Target) -> Kernel:
+    if kernel.fast_math or not target.has("miscompiles_infinity") or not any(map(_passes_one_on, walk(kernel.body))):
         return kernel
-    return _Hider().kernel(kernel)
+    return _InsertOpaque().kernel(kernel)
 
 
 def _is_unbounded(atom: Atom) -> bool:
@@ -33,7 +33,7 @@ def _passes_one_on(statement: Statement) -> bool:
     )
 
 
-class _Hider(Rewriter):
+class _InsertOpaque(Rewriter):
     def atom(self, old: Atom) -> Atom:
         return self.builder.op("opaque", old) if _is_unbounded(old) else super().atom(old)
 

@@ -11,7 +11,9 @@ from shoal.dsl.scalars import BOOL, U32
 from shoal.dsl.target import Target
 
 
-def lower_shared_booleans(kernel: Kernel, target: Target) -> Kernel:
+def widen_shared_booleans(kernel: Kernel, target: Target) -> Kernel:
+    if not target.has("miscompiles_shared_bool"):
+        return kernel
     found = {each.memory for each in accesses(kernel.body) if each.element is BOOL and each.memory.space == "shared"}
     return _AsWords({memory: replace(memory, element=U32) for memory in found}).kernel(kernel) if found else kernel
 

@@ -21,11 +21,11 @@ def plain_target(target: Target) -> Target:
     return replace(target, features=target.features - {"int8_dot"}, traits=traits)
 
 
-def hide_integers(kernel: Kernel, target: Target) -> Kernel:
-    return _Hider().kernel(kernel) if target.has("fragile_optimizer") else kernel
+def make_integers_opaque(kernel: Kernel, target: Target) -> Kernel:
+    return _InsertOpaque().kernel(kernel) if target.has("fragile_optimizer") else kernel
 
 
-class _Hider(Rewriter):
+class _InsertOpaque(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self._functions: dict[Function, Function] = {}

@@ -34,7 +34,7 @@ def add_driver_checks(kernel: Kernel, target: Target, zero: Var) -> Kernel:
     is_unpinned = target.has("unpinned_subgroups") and kernel.subgroup_size > 1
     if is_unpinned and operation_names(kernel.body) & SUBGROUP_OPERATIONS:
         _check_subgroups(before, kernel.subgroup_size)
-    if target.has("loop_budget") and most_iterations(kernel.body) > _SAFE_ITERATIONS:
+    if target.has("loop_budget") and max_iterations(kernel.body) > _SAFE_ITERATIONS:
         _check_budget(after, zero)
     return replace(kernel, body=before.body + kernel.body + after.body)
 
@@ -57,14 +57,14 @@ def _check_budget(builder: Builder, zero: Var) -> None:
     builder.body.append(Report(builder.with_number("eq", trips, _PROBE_TRIPS), LOOP_CUT_SHORT, (), builder.span))
 
 
-def most_iterations(body: Sequence[Statement]) -> int:
+def max_iterations(body: Sequence[Statement]) -> int:
     """The most that all the loops could make together."""
     total = 0
     for statement in body:
         if type(statement) is For:
-            total += max(0, statement.stop.high - statement.start.low) * (1 + most_iterations(statement.body))
+            total += max(0, statement.stop.high - statement.start.low) * (1 + max_iterations(statement.body))
         elif type(statement) is If:
-            total += most_iterations(statement.then) + most_iterations(statement.otherwise)
+            total += max_iterations(statement.then) + max_iterations(statement.otherwise)
         elif type(statement) is Loop or (type(statement) is Access and _may_retry(statement)):
             return _UNBOUNDED
     return total

@@ -4,7 +4,7 @@ import pytest
 
 import shoal
 from shoal.backends.numerics.arithmetic import lower_arithmetic
-from shoal.backends.numerics.int64_emulation import lower_pairs
+from shoal.backends.numerics.int64_emulation import emulate_int64
 from shoal.backends.numerics.narrow import lower_narrow
 from shoal.backends.optimize.dead_code import remove_dead
 from shoal.dsl.front.entry import compile_function
@@ -31,7 +31,7 @@ def instructions(expression, scalar, target, fast_math=False):
     out, (result,) = Memory("buffer", "out"), function.results
     store = Access("store", (), (result,), out, result.type, Const(I32, 0))
     kernel = Kernel("f", function.params, (out,), (), [*function.body, store], fast_math=fast_math)
-    for step in (lower_narrow, lower_arithmetic, lower_pairs):
+    for step in (lower_narrow, lower_arithmetic, emulate_int64):
         kernel = step(kernel, target)
     body = list(walk(remove_dead(kernel).body))
     assert not any(isinstance(statement, If | Call) for statement in body)

@@ -9,6 +9,7 @@ import pytest
 
 from shoal.backends.interface import Shader
 from shoal.backends.sim.driver import SimDriver
+from shoal.backends.workarounds.detection import with_implied_quirks
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.ir import walk
 from shoal.dsl.ir.parser import parse_kernel
@@ -59,7 +60,7 @@ def kernel_of(body, group_size=64, heading="", functions=""):
 
 def emit(kernel, target, inline_params=True):
     emitter = importlib.import_module(f"shoal.backends.{_BY_LANGUAGE[target.language]}.emitter")
-    return emitter.emit(kernel, target, inline_params)
+    return emitter.emit(kernel, with_implied_quirks(target), inline_params)
 
 
 def shader_of(kernel, target, inline_params=True):

@@ -3,7 +3,7 @@
 import pytest
 from support.processes import run_python
 
-from shoal.backends.workarounds.detection import mesa_faults
+from shoal.backends.workarounds.detection import mesa_quirks
 
 PROGRAM = """
     import numpy as np
@@ -77,4 +77,4 @@ OLD_LAVAPIPE = {"loop_budget", "miscounts_loops", "fences_as_barriers"}
     ],
 )
 def test_faults_by_version(name, driver, faults):
-    assert mesa_faults(name, driver) == faults
+    assert mesa_quirks(name, driver) == faults
