@@ -16,7 +16,7 @@ from shoal.dsl.front.context import Context
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.memory import Element
 from shoal.dsl.front.messages import as_text, report
-from shoal.dsl.front.values import NONE, ArrayRef, Value, compile_time, is_none
+from shoal.dsl.front.values import NONE, ArrayRef, Number, Value, compile_time, is_none
 from shoal.dsl.ir.nodes import Const
 from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.scalars import BOOL, F32, I32, U32, Scalar
@@ -94,7 +94,7 @@ compiles(convert)(lambda context, v, dtype: conversions.convert(context, v, _nam
 
 
 @compiles(from_scalars)
-def _from_scalars(context: Context, dtype: Value, scalars: Value) -> Value:
+def _from_scalars(context: Context, dtype: Value, scalars: tuple[Value, ...]) -> Value:
     pairs = zip(scalars, leaves(_named(dtype)), strict=True)
     return values.assemble(_named(dtype), (conversions.convert(context, item, of) for item, (of, _) in pairs))
 
@@ -180,7 +180,7 @@ def assume(v: int, low: int | None = None, high: int | None = None, multiple_of:
 
 
 @compiles(assume)
-def _assume(context: Context, v: Value, low: Value = NONE, high: Value = NONE, multiple_of: Value = NONE) -> Value:
+def _assume(context: Context, v: Number, low: Value = NONE, high: Value = NONE, multiple_of: Value = NONE) -> Value:
     if isinstance(v, Static | Const):
         return v
     least, most, factor = (

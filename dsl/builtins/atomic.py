@@ -107,7 +107,7 @@ def fence(order: str = "acq_rel") -> None:
 
 
 @compiles(fence)
-def _fence(context: Context, order: Value = None) -> Value:
+def _fence(context: Context, order: Value | None = None) -> Value:
     if (given := _order("fence", order or Static("acq_rel"))) != "relaxed":
         context.builder.effect("fence", Const(I32, ORDERS.index(given)))
     return NONE

@@ -24,7 +24,6 @@ from shoal.dsl.front.messages import report
 from shoal.dsl.front.operators import binary, componentwise
 from shoal.dsl.front.values import (
     NONE,
-    Composite,
     FormatString,
     Value,
     compile_time_int,
@@ -32,11 +31,11 @@ from shoal.dsl.front.values import (
     is_atom,
     is_none,
     is_shaped,
+    make_shaped,
     parts,
 )
-from shoal.dsl.ir.nodes import Const
+from shoal.dsl.ir.nodes import Atom, Const
 from shoal.dsl.scalars import BOOL, F32, I32
-from shoal.dsl.types import shaped_type
 
 _ZERO, _ONE = Static(0), Static(1)
 
@@ -87,7 +86,7 @@ def _fold(context: Context, name: str, items: Value, start: Value | None, empty:
     if has_run_time_length(items):
         return _in_a_loop(context, _total if name == "add" else _product, items, empty if start is None else start)
     values = [*([start] if start is not None else []), *items_of(context, items)]
-    if not (context.frame.file.trusted or is_atom(start)):  # at least 32 bits, as in the loop
+    if not (context.frame.file.trusted or isinstance(start, Atom)):  # at least 32 bits, as in the loop
         values = [_widened(context, value) for value in values]
     if len(values) < 2:
         values.insert(0, empty)  # so that one boolean sums to an integer
@@ -123,7 +122,8 @@ def _best(context: Context, name: str, args: Sequence[Value], key: Value) -> Val
     best, *rest = ((context.call(key, item), item) for item in items)
     for pair in rest:
         wins = compare(context, "lt" if name == "min" else "gt", pair[0], best[0])
-        best = select(context, truth(context, wins), pair, best)
+        chosen = items_of(context, select(context, truth(context, wins), pair, best))
+        best = chosen[0], chosen[1]
     return best[1]
 
 
@@ -153,8 +153,7 @@ def _as_in_numpy(fold: Callable[[Context, Value], Value]) -> Callable[..., Value
         if rank == 1:
             return fold(context, a)
         lines = items_of(context, a if along % 2 else attribute(context, a, "T"))
-        results = tuple(fold(context, line) for line in lines)
-        return Composite(shaped_type((len(results),), results[0].type), results)
+        return make_shaped((len(lines),), (fold(context, line) for line in lines))
 
     return compile
 

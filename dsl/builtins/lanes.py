@@ -168,7 +168,7 @@ def broadcast(v: _T, lane: int = 0) -> _T:
 
 
 @compiles(broadcast)
-def _broadcast(context: Context, v: Value, lane: Value = None) -> Value:
+def _broadcast(context: Context, v: Value, lane: Value | None = None) -> Value:
     builder = context.builder
     source = builder.cast(integer_index(context, lane), I32) if lane is not None else Const(I32, 0)
     return _exchange(context, v, "shuffle", builder.with_number("mod", source, use_subgroups(context)), TRUE)

@@ -26,6 +26,7 @@ from shoal.dsl.front.values import (
     NONE,
     Composite,
     Value,
+    as_atom,
     compile_time_int,
     describe,
     is_none,
@@ -33,6 +34,7 @@ from shoal.dsl.front.values import (
     is_shaped,
     is_weak,
     misuse_hint,
+    type_of,
 )
 from shoal.dsl.ir.nodes import Atom, Const
 from shoal.dsl.scalars import BOOL, I32, I64, scalar_of
@@ -55,8 +57,8 @@ def _declare(hosts: list[Any], arity: int | None, scalar: Compile) -> None:
         def compile(context: Context, *args: Value, host: Any = host, on_host: Any = on_host) -> Value:
             if not args or len(args) != (arity or len(args)):
                 raise CompileError(f"in a kernel, {host.__name__} takes {arity or 'some'} argument{'s' * (arity != 1)}")
-            if all(map(is_weak, args)):
-                return context.guards.derive(on_host, *args)
+            if len(numbers := [arg for arg in args if is_weak(arg)]) == len(args):
+                return context.guards.derive(on_host, *numbers)
             return componentwise(context, lambda *values: scalar(context, *values), *args)
 
         compiles(host)(lambda context, *args, compile=compile: compile(context, *args))
@@ -121,21 +123,21 @@ def _classified(name: str) -> Compile:
     def scalar(context: Context, x: Value) -> Value:
         if not common_type(context, [x]).is_float:
             return Const(BOOL, name == "isfinite")
-        return weak.predicate(context, [x], lambda atom: context.builder.op(name, atom))
+        return weak.predicate(context, [as_atom(x)], lambda atom: context.builder.op(name, atom))
 
     return scalar
 
 
 def _rounded(name: str, to_integer: bool) -> Compile:
     def scalar(context: Context, x: Value) -> Value:
-        if not common_type(context, [x]).is_float:
+        if not (of := common_type(context, [x])).is_float:
             return x
 
         def rounded(atom: Atom) -> Atom:
             whole = atom if to_integer and name == "trunc" else context.builder.op(name, atom)
-            return context.builder.cast(whole, I32 if atom.type is x.type else I64) if to_integer else whole
+            return context.builder.cast(whole, I32 if atom.type is of else I64) if to_integer else whole
 
-        return weak.compute(context, x.type, [x], rounded)
+        return weak.compute(context, of, [x], rounded)
 
     return scalar
 
@@ -158,7 +160,7 @@ def _round(context: Context, x: Value, digits: Value, to_integer: bool) -> Value
         if places == 0 or (places > 0 and not common_type(context, [value]).is_float):
             return _rounded("rint", to_integer)(context, value)
         if abs(places) > 300 or not common_type(context, [value]).is_float:
-            raise CompileError(f"{value.type} can't be rounded to {places} digits")
+            raise CompileError(f"{type_of(value)} can't be rounded to {places} digits")
         there, back = ("mul", "div") if places > 0 else ("div", "mul")
         scale = Static(10.0 ** abs(places))
         return binary(context, back, _rounded("rint", False)(context, binary(context, there, value, scale)), scale)
@@ -203,7 +205,8 @@ def _where(context: Context, condition: Value, x: Value, y: Value) -> Value:
 
 def _signbit(context: Context, x: Value) -> Value:
     of = common_type(context, [x])
-    return compare(context, "lt", context.builder.bitcast(x, scalar_of("i", of.bits)) if of.is_float else x, Static(0))
+    signed = context.builder.bitcast(as_atom(x), scalar_of("i", of.bits)) if of.is_float else x
+    return compare(context, "lt", signed, Static(0))
 
 
 def _sign(x: Any) -> Any:

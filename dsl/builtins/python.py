@@ -30,7 +30,7 @@ from shoal.dsl.front.values import (
     LazyRef,
     Method,
     Range,
-    Tile,
+    TileValue,
     Value,
     compile_time,
     compile_time_int,
@@ -71,7 +71,7 @@ def _unroll(context: Context, *bounds: Value) -> Value:
 
 @compiles(len)
 def _len(context: Context, value: Value) -> Value:
-    if isinstance(value, Tile):
+    if isinstance(value, TileValue):
         return Static(value.shape[0])
     if isinstance(value, FlatRef):
         return size_of(context, value.array)
@@ -120,8 +120,10 @@ def _enumerate(context: Context, items: Value, start: Value = _ZERO) -> Value:
 def _map(context: Context, function: Value, first: Value, *others: Value) -> Value:
     rows = _zip(context, first, *others)
     if isinstance(rows, DynamicSequence):
-        return DynamicSequence(rows.length, lambda position: context.call(function, *rows.item(position)))
-    return tuple(context.call(function, *row) for row in rows)
+        return DynamicSequence(
+            rows.length, lambda position: context.call(function, *items_of(context, rows.item(position)))
+        )
+    return tuple(context.call(function, *items_of(context, row)) for row in items_of(context, rows))
 
 
 def _counts_down_simply(bounds: Range) -> bool:
@@ -161,12 +163,12 @@ def _type(context: Context, value: Value) -> Value:
 
 
 @compiles(vec)
-def _vec(context: Context, n: Value, dtype: Value = None) -> Value:
+def _vec(context: Context, n: Value, dtype: Value | None = None) -> Value:
     return _shaped(context, vec, n, dtype=dtype)
 
 
 @compiles(mat)
-def _mat(context: Context, rows: Value, cols: Value, dtype: Value = None) -> Value:
+def _mat(context: Context, rows: Value, cols: Value, dtype: Value | None = None) -> Value:
     return _shaped(context, mat, rows, cols, dtype=dtype)
 
 

@@ -13,7 +13,7 @@ from shoal.dsl.front.conversions import convert
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import as_indices, call_lazy, index_array
 from shoal.dsl.front.iteration import items_of
-from shoal.dsl.front.lvalues import rvalue, subscript
+from shoal.dsl.front.lvalues import LValue, rvalue, subscript
 from shoal.dsl.front.memory import ElementRange
 from shoal.dsl.front.operators import binary
 from shoal.dsl.front.syntax import assigned_name
@@ -125,7 +125,8 @@ def _positions(context: Context, index: Value, count: int) -> list[Value]:
 
 
 def _run(context: Context, array: Value, first: ArrayRef, count: int) -> ElementRange:
-    whole: Value = array.array if isinstance(array, FlatRef) else array
+    whole = array.array if isinstance(array, FlatRef) else array
+    assert isinstance(whole, ArrayRef)
     return ElementRange(context, first, whole.strides[-1], count)
 
 
@@ -168,7 +169,9 @@ def _store(context: Context, x: Value, i: Value, values: Value) -> Value:
         raise CompileError(f"{first.name} is a lazy view, which is read-only")
     if _is_scattered(x):
         for position, item in zip(_positions(context, i, count), items, strict=True):
-            subscript(context, x, position).write(item)
+            element = subscript(context, x, position)
+            assert isinstance(element, LValue)
+            element.write(item)
     else:
         _run(context, x, first, count).write(scalars(tuple(convert(context, item, first.element) for item in items)))
     return NONE

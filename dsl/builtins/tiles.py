@@ -13,7 +13,7 @@ from shoal.dsl.front.buffers import trailing_zeros
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import integer_index
-from shoal.dsl.front.values import NONE, ArrayRef, Tile, Value, compile_time, named_type
+from shoal.dsl.front.values import NONE, ArrayRef, TileValue, Value, as_atom, compile_time, named_type
 from shoal.dsl.ir import matrices
 from shoal.dsl.ir.nodes import FALSE, Access, Atom, Const, Memory, Var
 from shoal.dsl.ir.operations import OPERATIONS
@@ -36,8 +36,8 @@ def tile_contents(tile: Any) -> Any:
     raise outside_kernel("tile_contents")
 
 
-compiles(as_tile)(lambda context, shape, contents: Tile(compile_time(shape, "a tile's shape"), contents))
-compiles(tile_contents)(lambda context, tile: tile.contents if isinstance(tile, Tile) else NONE)
+compiles(as_tile)(lambda context, shape, contents: TileValue(compile_time(shape, "a tile's shape"), contents))
+compiles(tile_contents)(lambda context, tile: tile.contents if isinstance(tile, TileValue) else NONE)
 
 
 def shared_vectors(name: str, dtype: Any, count: int, width: int) -> Any:
@@ -53,7 +53,9 @@ def _shared_vectors(context: Context, name: Value, dtype: Value, count: Value, w
     return ArrayRef(label, _scalar(dtype), (memory,), Const(I32, 0), (Const(I32, length),), (Const(I32, 1),))
 
 
-def _on_vectors(context: Context, kind: str, cells: ArrayRef, index: Value, args: Value = (), form: str = "") -> Value:
+def _on_vectors(
+    context: Context, kind: str, cells: ArrayRef, index: Value, args: tuple[Atom, ...] = (), form: str = ""
+) -> Value:
     (memory,), element = cells.memories, _scalar(Static(cells.element))
     results = () if args else tuple(Var(element) for _ in range(memory.width))
     position, builder = integer_index(context, index), context.builder
@@ -79,7 +81,7 @@ def unit_axis(x: Any) -> int:
 
 
 @compiles(unit_axis)
-def _unit_axis(context: Context, x: Value) -> Value:
+def _unit_axis(context: Context, x: Value) -> Static:
     if not isinstance(x, ArrayRef) or x.unit != x.element.size:
         return Static(-1)
     return Static(max((axis for axis, stride in enumerate(x.strides) if stride == Const(I32, 1)), default=-1))
@@ -91,7 +93,7 @@ def is_aligned(x: Any, run: int) -> bool:
 
 
 @compiles(is_aligned)
-def _is_aligned(context: Context, x: Value, run: Value) -> Value:
+def _is_aligned(context: Context, x: ArrayRef, run: Value) -> Value:
     if _unit_axis(context, x).unguarded != len(x.shape) - 1:
         return FALSE
     builder = context.builder
@@ -135,7 +137,7 @@ def load_fragments(cells: Any, index: int, transposed: bool) -> tuple[Any, ...]:
 
 
 @compiles(load_fragments)
-def _load_fragments(context: Context, cells: Value, index: Value, transposed: Value) -> Value:
+def _load_fragments(context: Context, cells: ArrayRef, index: Value, transposed: Value) -> Value:
     use_subgroups(context)
     return _on_vectors(context, "load", cells, index, form=matrices.FRAGMENT_FORMS[compile_time(transposed, "a flag")])
 
@@ -159,9 +161,9 @@ def on_tile(name: str, tile: Any, *args: Any) -> Any:
 
 
 @compiles(on_tile)
-def _on_tile(context: Context, name: Value, tile: Value, *args: Value) -> Value:
+def _on_tile(context: Context, name: Static, tile: Static, *args: Value) -> Value:
     use_subgroups(context)
-    atoms = [arg.unguarded if isinstance(arg, Static) else arg for arg in (tile, *args)]
+    atoms = [arg.unguarded if isinstance(arg, Static) else as_atom(arg) for arg in (tile, *args)]
     if OPERATIONS[name.value].has_effect:
         context.builder.effect(name.value, *atoms)
         return NONE
@@ -175,7 +177,7 @@ def move_tile(kind: str, tile: Any, cells: Any, index: int, pitch: int, by_colum
 
 @compiles(move_tile)
 def _move_tile(
-    context: Context, kind: Value, tile: Value, cells: Value, index: Value, pitch: Value, by_columns: Value
+    context: Context, kind: Value, tile: Static, cells: ArrayRef, index: Value, pitch: Value, by_columns: Value
 ) -> Value:
     use_subgroups(context)
     name, step, order = compile_time((kind, pitch, by_columns), "a tile's layout")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from types import FunctionType
 
@@ -18,20 +19,20 @@ from shoal.dsl.front.values import (
     LazyRef,
     Method,
     NamedItems,
-    Tile,
+    TileValue,
     Value,
     describe,
     is_atom,
     is_shaped,
+    make_shaped,
     misuse_hint,
     named_type,
     type_value,
 )
 from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import shaped_type
 
 
-def _astype(value: Value, dtype: Value) -> Value:
+def _astype(value: object, dtype: Callable[[object], object]) -> object:
     return dtype(value)
 
 
@@ -49,14 +50,17 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
         fields = owner.source.unguarded._fields
         found = owner[fields.index(name)] if name in fields else read_attribute(context, owner.source, name)
     elif is_atom(owner):
-        found = {"dtype": type_value(owner.type), "astype": Method(Static(_astype), owner)}.get(name)
+        found = (
+            type_value(owner.type) if name == "dtype" else Method(Static(_astype), owner) if name == "astype" else None
+        )
     elif is_shaped(owner):
         found = _of_shaped(owner, name)
     elif isinstance(owner, Composite):
         found = _of_struct(context, owner, name)
         hint = f"its fields are {', '.join(owner.type.fields)}"
-    elif isinstance(owner, Tile):
-        found, hint = {"shape": tuple(map(Static, owner.shape)), "ndim": Static(2)}.get(name), misuse_hint(owner)
+    elif isinstance(owner, TileValue):
+        found = tuple(map(Static, owner.shape)) if name == "shape" else Static(2) if name == "ndim" else None
+        hint = misuse_hint(owner)
     elif isinstance(owner, tuple) and name in ("append", "extend", "pop", "insert", "sort"):
         hint = "lists are tuples in a kernel, and never change; use local(dtype, n) and a count"
     if found is None:
@@ -82,11 +86,10 @@ def _of_array(context: Context, array: ArrayRef | LazyRef, name: str) -> Value |
 
 
 def _of_shaped(value: Composite, name: str) -> Value | None:
-    shape, scalar = value.type.shape, value.items[0].type
+    shape = value.type.shape
     if name == "T":
-        items = tuple(item for column in range(shape[-1]) for item in value.items[column :: shape[-1]])
-        return Composite(shaped_type(shape[::-1], scalar), items)
-    return {"shape": tuple(map(Static, shape)), "dtype": type_value(value.type)}.get(name)
+        return make_shaped(shape[::-1], (item for k in range(shape[-1]) for item in value.items[k :: shape[-1]]))
+    return tuple(map(Static, shape)) if name == "shape" else type_value(value.type) if name == "dtype" else None
 
 
 def _of_struct(context: Context, value: Composite, name: str) -> Value | None:
@@ -94,6 +97,6 @@ def _of_struct(context: Context, value: Composite, name: str) -> Value | None:
         return type_value(value.type)
     declared = inspect.getattr_static(value.type.host, name, None)
     found = class_attribute(context, value.type.host, name)
-    if isinstance(declared, property) and found is not None:
+    if isinstance(declared, property) and isinstance(found, Static):
         return context.look(read_attribute(context, found, "fget"), value)
-    return Method(found, value) if isinstance(declared, FunctionType) else found
+    return Method(found, value) if isinstance(declared, FunctionType) and found is not None else found

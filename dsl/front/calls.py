@@ -22,7 +22,7 @@ from shoal.dsl.front.expressions import condition, evaluate_all, still_run_time
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import evaluate_index
 from shoal.dsl.front.inlining import inline, prepare
-from shoal.dsl.front.iteration import comprehension, generator, has_run_time_length
+from shoal.dsl.front.iteration import comprehension, generator, has_run_time_length, items_of
 from shoal.dsl.front.lvalues import LValue, locate, member, rvalue, subscript
 from shoal.dsl.front.methods import call_method
 from shoal.dsl.front.operators import special_method
@@ -34,8 +34,10 @@ from shoal.dsl.front.values import (
     Keywords,
     Method,
     Value,
+    as_atom,
     compile_time,
     describe,
+    is_text,
     named_type,
 )
 from shoal.dsl.ir.nodes import FALSE, TRUE, Atom
@@ -55,7 +57,7 @@ _ARRAY_MAKERS = ("array", "asarray", "empty", "zeros", "ones", "full", "eye", "i
 
 @evaluates(ast.Call)
 def _call(context: Context, node: ast.Call) -> Value:
-    owner = None
+    owner: LValue | Value | None = None
     if isinstance(node.func, ast.Attribute):
         owner = locate(context, node.func.value)
         found = member(context, owner, node.func.attr)
@@ -116,7 +118,7 @@ def _short_circuit(context: Context, node: ast.GeneratorExp, host: Any) -> Value
     with comprehension(context, node.generators, first) as steps:
         for _ in steps:
             sides = (lambda: TRUE if stops_at else FALSE), (lambda: condition(context, node.elt))
-            result = branch(context, result, *(sides if stops_at else sides[::-1]))
+            result = as_atom(branch(context, result, *(sides if stops_at else sides[::-1])))
     return result
 
 
@@ -129,9 +131,10 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
         return still_run_time(context, _call_builtin(context, builtin, callee.unguarded, args, named), args)
     is_function = type(callee) is Static and type(callee.unguarded) is FunctionType
     if not is_function and (of := named_type(callee)):
-        if len(args) == 1 and isinstance(args[0], Static) and isinstance(args[0].unguarded, str):
-            args = [context.guards.derive(float, args[0])]  # as in float("inf")
-            return args[0] if callee.unguarded is float else construct(context, of, args, named)
+        if len(args) == 1 and is_text(args[0]):
+            number = context.guards.derive(float, args[0])  # as in float("inf")
+            is_float = isinstance(callee, Static) and callee.unguarded is float
+            return number if is_float else construct(context, of, [number], named)
         return still_run_time(context, construct(context, of, args, named), args)
     if method := special_method(context, callee, "call"):
         return call(context, method, [callee, *args], named)
@@ -143,7 +146,7 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
         return call_on_host(context, callee, args, named)
     if isinstance(host, functools.partial):
         keywords = _mapping(context, read_attribute(context, callee, "keywords"))
-        first = read_attribute(context, callee, "args")
+        first = items_of(context, read_attribute(context, callee, "args"))
         return call(context, read_attribute(context, callee, "func"), [*first, *args], keywords | named)
     if type(host) in (operator.itemgetter, operator.attrgetter) and args and not named:
         return _call_getter(context, callee, args[0] if len(args) == 1 else tuple(args))
@@ -163,7 +166,8 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
 
 def _call_builtin(context: Context, builtin: Builtin, host: Any, args: list[Value], named: dict[str, Value]) -> Value:
     try:
-        return bounded_tuple(builtin.compile(context, *args, **named))
+        result: Value = builtin.compile(context, *args, **named)
+        return bounded_tuple(result)
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Hashable
 from enum import Enum
 from types import BuiltinFunctionType, EllipsisType, FunctionType, GenericAlias, MethodType, ModuleType, NoneType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -151,7 +151,7 @@ def _read(
         origin = (getattr(owner.unguarded, "__code__", None) or owner.origin, key)
         slot = guards.bind(expression.replace("{}", owner.path, 1))
         guards.known[owner.path, key] = load(context, found, slot, origin, role, name)
-    return guards.known[owner.path, key]
+    return cast("Value", guards.known[owner.path, key])
 
 
 def _home(namespace: ModuleType | type) -> str:
@@ -230,12 +230,12 @@ def read_outer(context: Context, function: Static, name: str) -> Value:
         return _read(context, function, ("annotation", name), lambda: scope[name], expression, "capture", name)
     table = host.__globals__
     if (fixed := guards.known.get((id(table), name))) is not None:
-        return fixed
+        return cast("Value", fixed)
     if name not in table and not hasattr(builtins, name):
         raise CompileError(f"{name} is not defined", hint="import or define it before the launch")
     value = table[name] if name in table else getattr(builtins, name)
     if is_trusted(host):
-        return guards.known.setdefault((id(table), name), load(context, value, name=name))
+        return cast("Value", guards.known.setdefault((id(table), name), load(context, value, name=name)))
     if id(table) not in guards.known:
         guards.known[id(table)] = guards.constant(table)
     shared = guards.known[id(table)]
@@ -249,7 +249,7 @@ def read_outer(context: Context, function: Static, name: str) -> Value:
             guards.require(f"{name!r} not in {shared}")
             loaded = load(context, value)
         guards.known[shared, name] = loaded
-    return guards.known[shared, name]
+    return cast("Value", guards.known[shared, name])
 
 
 def class_attribute(context: Context, cls: type, name: str, functions_only: bool = False) -> Value | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from functools import partial
 
 import numpy as np
 
@@ -14,10 +15,9 @@ from shoal.dsl.front.conversions import common_type, convert_number, fits, truth
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.operators import componentwise, special_method
 from shoal.dsl.front.values import (
-    ArrayRef,
     Composite,
-    LazyRef,
     Value,
+    as_atom,
     describe,
     is_atom,
     is_none,
@@ -60,12 +60,7 @@ def compare(context: Context, name: str, a: Value, b: Value) -> Value:
         return _in_order(context, name, a.items, b.items)
     if is_equality and (is_none(a) or is_none(b)):
         return Static(name == "ne")
-    hint = (
-        "index the array, as in x[i]"
-        if isinstance(a, ArrayRef | LazyRef) or isinstance(b, ArrayRef | LazyRef)
-        else misuse_hint(a, b)
-    )
-    raise CompileError(f"{SYMBOLS[name]} doesn't work on {describe(a)} and {describe(b)}", hint=hint)
+    raise CompileError(f"{SYMBOLS[name]} doesn't work on {describe(a)} and {describe(b)}", hint=misuse_hint(a, b))
 
 
 def equal(context: Context, a: Value, b: Value) -> Atom:
@@ -89,10 +84,10 @@ def _on_numbers(context: Context, name: str, a: Value, b: Value) -> Atom:
     a, b = _as_wide_as(context, a, b), _as_wide_as(context, b, a)
     if is_weak(a):
         name, a, b = _MIRRORED[name], b, a
-    if is_weak(b):
-        with_weak = _float_with_weak if a.type.is_float else _integer_with_weak
-        return weak.predicate(context, [a], lambda atom: with_weak(context, name, atom, b))
-    return weak.predicate(context, [a, b], lambda x, y: _on_atoms(context, name, x, y))
+    if isinstance(b, Static):
+        with_weak = _float_with_weak if as_atom(a).type.is_float else _integer_with_weak
+        return weak.predicate(context, [as_atom(a)], partial(with_weak, context, name, b=b))
+    return weak.predicate(context, [as_atom(a), as_atom(b)], lambda x, y: _on_atoms(context, name, x, y))
 
 
 def _as_wide_as(context: Context, value: Value, other: Value) -> Value:

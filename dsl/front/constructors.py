@@ -6,7 +6,7 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert, zero
-from shoal.dsl.front.values import Composite, Value, is_number, is_shaped, scalars
+from shoal.dsl.front.values import NONE, Composite, Value, is_number, is_shaped, scalars
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import Aggregate, ValueType
 
@@ -42,7 +42,8 @@ def _struct(context: Context, of: Aggregate, args: list[Value], named: dict[str,
     items = []
     for name, item in zip(of.fields, of.items, strict=True):
         if name not in given:
-            given[name] = class_attribute(context, of.host, name) if name in of.host._shoal_defaults else zero(item)
+            default = class_attribute(context, of.host, name) if name in of.host._shoal_defaults else zero(item)
+            given[name] = NONE if default is None else default
         try:
             items.append(convert(context, given[name], item))
         except CompileError as error:

@@ -101,7 +101,7 @@ def masked(context: Context, condition: Atom, action: Callable[[], Value]) -> Va
         value = weak.materialize(context, action())
     otherwise: list[Statement] = []
     context.builder.body.append(If(condition, body, otherwise, context.builder.span))
-    zero = weak.materialize(context, weak.zero(type_of(value)), type_of(value))
+    zero = weak.typed_zero(context, type_of(value))
     return merge(context, (value, zero), by_assignment(context, (body, otherwise)), "", promotes=True)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Sequence
+from typing import overload
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from shoal.dsl.front.values import (
     Composite,
     FormatString,
     LazyRef,
-    Tile,
+    TileValue,
+    Typed,
     Value,
     assemble,
     default_type,
@@ -155,32 +157,35 @@ def convert_number(context: Context, value: Value, to: Scalar, explicit: bool = 
     raise CompileError(f"expected {to}, not {describe(value)}", hint=misuse_hint(value))
 
 
-def convert(context: Context, value: Value, to: ValueType, explicit: bool = False) -> Value:
+@overload
+def convert(context: Context, value: Value, to: Scalar, explicit: bool = False) -> Atom: ...
+@overload
+def convert(context: Context, value: Value, to: ValueType, explicit: bool = False) -> Typed: ...
+def convert(context: Context, value: Value, to: ValueType, explicit: bool = False) -> Typed:
     """`value` as type `to`. Only an explicit cast takes floats to integers, or wraps a Python number."""
     if isinstance(to, Scalar):
         return strong(context, convert_number(context, value, to, explicit))
     if isinstance(value, Composite) and value.type is to:
         return value
+    given: tuple[Value, ...] = ()
     if to.shape and is_number(value):
         given = (value,) * len(to.items)
     elif isinstance(value, tuple) and to.kind == "mat" and len(value) == to.shape[0]:
         given = tuple(item for row in value for item in (parts(row) if isinstance(row, tuple | Composite) else (row,)))
     elif isinstance(value, tuple) or (is_shaped(value) and value.type.shape == to.shape):
         given = parts(value)
-    else:
-        given = ()
     if len(given) != len(to.items):
         raise CompileError(f"expected {to}, not {describe(value)}")
     items = tuple(convert(context, part, item, explicit) for part, item in zip(given, to.items, strict=True))
     return items if to.kind == "tuple" else Composite(to, items)
 
 
-def typed(context: Context, value: Value) -> Value:
+def typed(context: Context, value: Value) -> Typed:
     """`value` with each Python number in it given its default type."""
     return convert(context, value, type_of(value))
 
 
-def zero(of: ValueType) -> Value:
+def zero(of: ValueType) -> Typed:
     return assemble(of, (Const(scalar, 0) for scalar, _ in leaves(of)))
 
 
@@ -195,7 +200,7 @@ def truth(context: Context, value: Value) -> Atom:
         return TRUE if context.guards.derive(bool, value).value else FALSE
     if isinstance(value, tuple):
         return TRUE if value else FALSE
-    if isinstance(value, Composite | ArrayRef | LazyRef | FormatString | Tile):
+    if isinstance(value, Composite | ArrayRef | LazyRef | FormatString | TileValue):
         hint = "use any(...) or all(...)" if is_shaped(value) else "compare one element or field"
         raise CompileError(f"{describe(value)} is neither true nor false", hint=hint)
     return TRUE

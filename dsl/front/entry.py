@@ -20,7 +20,7 @@ from shoal.dsl.front.conversions import typed
 from shoal.dsl.front.guards import GuardSet, History, RestagedError, Stage, Static
 from shoal.dsl.front.inlining import host_callee, inline
 from shoal.dsl.front.parameters import bind_parameters
-from shoal.dsl.front.values import Value, assemble, describe, find_value_type, is_none, scalars
+from shoal.dsl.front.values import Typed, Value, assemble, describe, find_value_type, is_none, scalars
 from shoal.dsl.front.widening import widen
 from shoal.dsl.gc_pause import collection_paused
 from shoal.dsl.ir.nodes import Axis, Function, Kernel, Var
@@ -123,7 +123,7 @@ def compile_kernel(
     return _attempts(attempt, history, stage)
 
 
-def _variables(of: ValueType, name: str) -> Value:
+def _variables(of: ValueType, name: str) -> Typed:
     return assemble(of, (Var(scalar, name) for scalar, _ in leaves(of)))
 
 
@@ -177,5 +177,5 @@ def _compile_function(function: Any, target: Target, *args: Any) -> Function:
     callee = host_callee(Static(_apply))
     callee.arguments = {"function": load(context, function), "args": values}
     results = scalars(typed(context, inline(context, callee)))
-    params = tuple(value for value, arg in zip(values, args, strict=True) if isinstance(arg, Scalar))
+    params = tuple(value for value in values if isinstance(value, Var))
     return Function(function.__name__.strip("_<>"), params, tuple(results), context.builder.body)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
@@ -17,9 +18,11 @@ from shoal.dsl.front.iteration import items_of
 from shoal.dsl.front.lvalues import locate, rvalue
 from shoal.dsl.front.operators import binary, unary
 from shoal.dsl.front.size_limits import bounded_tuple
-from shoal.dsl.front.values import Closure, Value, describe, is_none
+from shoal.dsl.front.values import Closure, Value, as_atom, describe, is_none
 from shoal.dsl.front.variables import assign, read_variable
 from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Const, Var
+
+_Result = TypeVar("_Result", bound=Value)
 
 OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -47,9 +50,9 @@ _ORDERS: dict[type[ast.AST], str] = {
 }
 
 
-def still_run_time(context: Context, result: Value, operands: Iterable[Value]) -> Value:
+def still_run_time(context: Context, result: _Result, operands: Iterable[Value]) -> _Result | Var:
     """Keeps a folded result from counting as compile-time, so that types never depend on what the optimiser sees."""
-    if type(result) is Const and not context.frame.file.trusted and any(type(item) is Var for item in operands):
+    if isinstance(result, Const) and not context.frame.file.trusted and any(type(item) is Var for item in operands):
         return weak.copy(context, result)
     return result
 
@@ -134,7 +137,7 @@ def condition(context: Context, node: ast.expr) -> Atom:
             return condition(context, operand)
 
         sides = (rest, lambda: FALSE) if isinstance(node.op, ast.And) else (lambda: TRUE, rest)
-        result = still_run_time(context, branch(context, result, *sides), [result])
+        result = still_run_time(context, as_atom(branch(context, result, *sides)), [result])
     return result
 
 

@@ -29,7 +29,7 @@ class Static:
     run-time, and Python's are as under "capture" and "constant".
     """
 
-    __slots__ = ("_unpinned", "origin", "role", "path", "unguarded")
+    __slots__ = ("_unpinned", "origin", "path", "role", "unguarded")
 
     def __init__(self, value: Any, slot: str = "", origin: Hashable = None, role: str = "constant") -> None:
         self.unguarded = value

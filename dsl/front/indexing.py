@@ -14,7 +14,7 @@ from shoal.dsl.front.control_flow import masked
 from shoal.dsl.front.conversions import convert_number, fits, typed
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.messages import escaped
-from shoal.dsl.front.values import ArrayRef, FlatRef, LazyRef, Value, describe, is_atom, is_weak
+from shoal.dsl.front.values import ArrayRef, FlatRef, Indexable, LazyRef, Value, describe, is_atom, is_weak
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, Report, Site
 from shoal.dsl.scalars import I32, I64, U32, U64
 
@@ -26,8 +26,8 @@ def evaluate_index(context: Context, node: ast.expr) -> Value:
     if isinstance(node, ast.Tuple) and not any(isinstance(item, ast.Starred) for item in node.elts):
         return tuple(evaluate_index(context, item) for item in node.elts)
     value = context.evaluate(node)
-    is_negated = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
-    if is_negated and isinstance(getattr(node, "operand", None), ast.Constant) and value.unguarded < 0:
+    is_literal = isinstance(node, ast.UnaryOp) and type(node.op) is ast.USub and type(node.operand) is ast.Constant
+    if is_literal and is_weak(value) and value.unguarded < 0:
         return Static(value.unguarded, role=_FROM_END)
     return value
 
@@ -103,7 +103,7 @@ def size_of(context: Context, array: ArrayRef | LazyRef) -> Atom:
     return size if size.low >= 0 else context.builder.assume(size, 0, I32.highest)
 
 
-def index_array(context: Context, array: Value, indices: Sequence[Value], count: int = 1) -> ArrayRef | LazyRef:
+def index_array(context: Context, array: Indexable, indices: Sequence[Value], count: int = 1) -> ArrayRef | LazyRef:
     """What is left of an array after these indices."""
     if isinstance(array, FlatRef):
         return _flat_view(context, array.array, indices, count)
@@ -133,6 +133,6 @@ def _flat_view(context: Context, array: ArrayRef | LazyRef, indices: Sequence[Va
 def call_lazy(context: Context, indexed: LazyRef, method: str, *extra: Value) -> Value:
     """Runs `_at` or `_run` of a lazy view whose every axis has been indexed."""
     function = class_attribute(context, type(indexed.source.unguarded), method)
-    whole = indexed.whole or indexed
-    args = whole, *indexed.leading, *extra
+    assert function is not None
+    args = indexed.whole or indexed, *indexed.leading, *extra
     return masked(context, indexed.guard, lambda: typed(context, context.call(function, *args)))

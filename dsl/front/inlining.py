@@ -45,7 +45,8 @@ class Callee:
     function: Static
     parent: Frame | None = None
     result_type: ValueType | None = None
-    receiver: str = ""  # the parameter whose last value the caller wants too
+    receiver: str = ""  # for a method, the name of `self`
+    final_receiver: Value = NONE  # the value that `self` has when the method returns
     check_result: Callable[[Value], None] | None = None
     arguments: dict[str, Value] = field(default_factory=dict)
 
@@ -123,9 +124,9 @@ def _match(
     keys: dict[str, int | str] = {name: k - len(positional) for k, name in enumerate(positional)}
     for name, key in (keys | {arg.arg: arg.arg for arg in spec.kwonlyargs}).items():
         if name not in bound:
-            if (value := default(name, key)) is None:
+            if (fallback := default(name, key)) is None:
                 raise CompileError(f"{title} needs the argument {name}")
-            bound[name] = value
+            bound[name] = fallback
 
 
 def _callables(arguments: dict[str, Value]) -> list[object]:
@@ -227,7 +228,7 @@ def _evaluate_body(context: Context, callee: Callee) -> Value:
         _refuse_lost_changes(context, callee, start)
     if callee.receiver:
         receivers = [arrival.variables[callee.receiver] for arrival in arrivals]
-        result = result, readable(merge(context, receivers, combine, callee.receiver, promotes=False))
+        callee.final_receiver = readable(merge(context, receivers, combine, callee.receiver, promotes=False))
     # A closure that outlives the call may read only what all of its exits agree on.
     frame.variables = arrivals[0].variables
     for arrival in arrivals[1:]:

@@ -48,8 +48,9 @@ def unrolled_range(bounds: Range) -> tuple[Value, ...]:
 def has_run_time_length(value: Value) -> bool:
     if isinstance(value, Range):
         return any(isinstance(bound, Var) for bound in (value.start, value.stop, value.step))
-    is_array = isinstance(value, ArrayRef | LazyRef) and bool(value.shape)
-    return isinstance(value, DynamicSequence) or (is_array and isinstance(value.shape[0], Var))
+    if isinstance(value, ArrayRef | LazyRef):
+        return bool(value.shape) and isinstance(value.shape[0], Var)
+    return isinstance(value, DynamicSequence)
 
 
 def _counted_range(context: Context, bounds: Range) -> DynamicSequence:
@@ -63,12 +64,8 @@ def _counted_range(context: Context, bounds: Range) -> DynamicSequence:
     distance = builder.op("sub", builder.op("max", first, counting.stop), first)
     if of is not I32 and context.checked:
         fits = builder.with_number("le", builder.cast(distance, unsigned(of)), I32.highest)
-        report(
-            context,
-            fits,
-            "value",
-            FormatString("this range has over 2**31 - 1 items: give it a for statement of its own", ()),
-        )
+        message = "this range has over 2**31 - 1 items: give it a for statement of its own"
+        report(context, fits, "value", FormatString(message, ()))
 
     def item(position: Value) -> Atom:
         return counting.number(builder.op("add", first, builder.cast(convert_number(context, position, I32), of)))
@@ -77,8 +74,9 @@ def _counted_range(context: Context, bounds: Range) -> DynamicSequence:
 
 
 def _narrowed(context: Context, bound: Value) -> Value:
-    is_small = isinstance(bound, Var) and bound.type.is_int and bound.low >= I32.lowest
-    return context.builder.cast(bound, I32) if is_small else bound
+    if isinstance(bound, Var) and bound.type.is_int and bound.low >= I32.lowest:
+        return context.builder.cast(bound, I32)
+    return bound
 
 
 def as_dynamic_sequence(context: Context, value: Value) -> DynamicSequence:
@@ -89,7 +87,7 @@ def as_dynamic_sequence(context: Context, value: Value) -> DynamicSequence:
     if isinstance(value, Range) and has_run_time_length(value):
         return _counted_range(context, value)
     items = items_of(context, value)
-    return DynamicSequence(Const(I32, len(items)), lambda position: subscript(context, items, position))
+    return DynamicSequence(Const(I32, len(items)), lambda position: rvalue(subscript(context, items, position)))
 
 
 def items_of(context: Context, value: Value) -> tuple[Value, ...]:

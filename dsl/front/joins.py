@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
@@ -14,8 +15,10 @@ from shoal.dsl.front.values import (
     ArrayRef,
     Closure,
     Composite,
+    Typed,
     Undefined,
     Value,
+    as_atom,
     compile_time,
     describe,
     is_atom,
@@ -33,11 +36,11 @@ Combine = Callable[[Sequence[Value], Scalar, str], Atom]
 def same(a: Value, b: Value) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
-    if isinstance(a, Static):
+    if isinstance(a, Static) and isinstance(b, Static):
         return a.is_guarded and b.is_guarded and same_constant(a.unguarded, b.unguarded)
-    if isinstance(a, Closure):
+    if isinstance(a, Closure) and isinstance(b, Closure):
         return a.node is b.node and a.frame is b.frame and not a.defaults
-    return isinstance(a, Const) and bool(a == b) and (a.weak is b.weak or _in_full(a) == _in_full(b))
+    return isinstance(a, Const) and isinstance(b, Const) and a == b and (a.weak is b.weak or _in_full(a) == _in_full(b))
 
 
 def _in_full(constant: Const) -> object:
@@ -53,9 +56,9 @@ def _pieces(value: Value) -> tuple[Value, ...] | None:
 
 def _with_pieces(like: Value, pieces: tuple[Value, ...]) -> Value:
     if isinstance(like, ArrayRef):
-        rank = len(like.shape)
-        return replace(like, offset=pieces[0], guard=pieces[1], shape=pieces[2 : 2 + rank], strides=pieces[2 + rank :])
-    return Composite(like.type, pieces) if isinstance(like, Composite) else pieces
+        rank, atoms = len(like.shape), tuple(map(as_atom, pieces))
+        return replace(like, offset=atoms[0], guard=atoms[1], shape=atoms[2 : 2 + rank], strides=atoms[2 + rank :])
+    return Composite(like.type, cast("tuple[Typed, ...]", pieces)) if isinstance(like, Composite) else pieces
 
 
 def _form(value: Value) -> object:
@@ -98,7 +101,7 @@ def merge(context: Context, values: Sequence[Value], combine: Combine, name: str
 
 
 def _merge_numbers(context: Context, values: Sequence[Value], combine: Combine, name: str, promotes: bool) -> Value:
-    atoms = sorted(filter(is_atom, values), key=is_weak_atom)
+    atoms = sorted((value for value in values if is_atom(value)), key=is_weak_atom)
     if atoms and not promotes:
         for value in values:
             if not takes(atoms[0].type, value):
@@ -154,8 +157,7 @@ def select(context: Context, condition: Atom, chosen: Value, other: Value) -> Va
 def carried(context: Context, value: Value, name: str, only_composites: bool = False) -> Value:
     """The value in variables of its own, which a loop can assign."""
     if only_composites and not isinstance(value, Composite):
-        is_plain = type(value) is tuple
-        return tuple(carried(context, item, name, True) for item in value) if is_plain else value
+        return tuple(carried(context, item, name, True) for item in value) if type(value) is tuple else value
     if is_number(value):
         var = Var(common_type(context, [value]), name, mutable=True)
         weak.assign(context, var, value)
@@ -180,7 +182,7 @@ def move_together(context: Context, moves: Sequence[tuple[Var, Value]]) -> None:
     """Makes the assignments as if all at once."""
     earlier, sources = set(), []
     for target, value in moves:
-        atom = weak.materialize(context, value, target.type)
+        atom = as_atom(weak.materialize(context, value, target.type))
         sources.append(weak.copy(context, atom) if atom in earlier else atom)
         earlier.add(target)
     for (target, _), source in zip(moves, sources, strict=True):

@@ -24,8 +24,10 @@ from shoal.dsl.front.values import (
     DynamicSequence,
     FlatRef,
     LazyRef,
-    Tile,
+    TileValue,
+    Typed,
     Value,
+    as_atom,
     assemble,
     compile_time,
     compile_time_int,
@@ -64,8 +66,9 @@ class _Held:
 
     def read(self, picks: Sequence[int]) -> list[Atom]:
         current = self.context.frame.variables.get(self.name)  # a method may have changed it since
-        is_current = isinstance(current, Composite) and current.type is find_value_type(self.value)
-        atoms = scalars(weak.materialize(self.context, current if is_current else self.value))
+        if not (isinstance(current, Composite) and current.type is find_value_type(self.value)):
+            current = self.value
+        atoms = scalars(weak.materialize(self.context, current))
         return [atoms[leaf] for leaf in picks]
 
     def write(self, picks: Sequence[int], values: Sequence[Atom], when: Atom) -> None:
@@ -88,10 +91,8 @@ class LValue:
     type: ValueType
     cases: tuple[tuple[Atom, tuple[int, ...]], ...]
 
-    def read(self) -> Value:
-        atoms = (
-            scalars(weak.materialize(self.context, weak.zero(self.type), self.type)) if self.cases[0][0] != TRUE else []
-        )
+    def read(self) -> Typed:
+        atoms = scalars(weak.typed_zero(self.context, self.type)) if self.cases[0][0] != TRUE else []
         for when, picks in self.cases:
             found = self.root.read(picks)
             pairs = zip(found, atoms or found, strict=True)
@@ -100,7 +101,10 @@ class LValue:
 
     def write(self, value: Value) -> None:
         is_in_tuple = isinstance(self.root, _Held) and isinstance(self.root.value, tuple)  # whose numbers may be weak
-        atoms = scalars((weak.materialize if is_in_tuple else convert)(self.context, value, self.type))
+        context = self.context
+        atoms = scalars(
+            weak.materialize(context, value, self.type) if is_in_tuple else convert(context, value, self.type)
+        )
         for when, picks in self.cases:
             if len(set(picks)) < len(picks):
                 raise CompileError("a swizzle that repeats a component can't be assigned")
@@ -221,7 +225,7 @@ def _conditions(context: Context, index: Value, size: int, what: str) -> list[At
     (position,), ok = checked_positions(context, what, [index], [Const(I32, size)])
     builder = context.builder
     matches = [builder.with_number("eq", position, k) for k in range(size)]
-    return [builder.op("and", match, ok) for match in matches] if index.type.bits == 64 else matches
+    return [builder.op("and", match, ok) for match in matches] if as_atom(index).type.bits == 64 else matches
 
 
 def _item(context: Context, place: LValue, of: Aggregate, index: Value) -> LValue | Value:
@@ -229,7 +233,9 @@ def _item(context: Context, place: LValue, of: Aggregate, index: Value) -> LValu
     if (position := _fixed_position(index, len(members), str(of))) is not None:
         return place.narrowed(members[position][0], [(TRUE, members[position][1])])
     if any(item is not members[0][0] for item, _ in members):
-        return _tuple_item(context, place.read(), index)
+        items = place.read()
+        assert isinstance(items, tuple)
+        return _tuple_item(context, items, index)
     conditions = _conditions(context, index, len(members), f"a {of}")
     return place.narrowed(members[0][0], [(when, picks) for when, (_, picks) in zip(conditions, members, strict=True)])
 
@@ -246,14 +252,14 @@ def _tuple_item(context: Context, items: tuple[Value, ...], index: Value) -> Val
         for item in items:
             common = select(context, TRUE, common, item)
     of = type_of(common)
-    result = weak.materialize(context, weak.zero(of), of)
+    result: Value = weak.typed_zero(context, of)
     for when, item in zip(_conditions(context, index, len(items), "a tuple"), items, strict=True):
         result = select(context, when, weak.materialize(context, item, of), result)
     return result
 
 
 def _sliced(context: Context, owner: Value, node: ast.Slice) -> Value:
-    if isinstance(owner, Tile):
+    if isinstance(owner, TileValue):
         raise CompileError(f"{describe(owner)} can't be sliced", hint=misuse_hint(owner))
     if not isinstance(owner, tuple):
         return context.evaluate(node)

@@ -12,7 +12,7 @@ from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.front.buffers import trailing_zeros
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.control_flow import branch
-from shoal.dsl.front.values import NONE, ArrayRef
+from shoal.dsl.front.values import NONE, ArrayRef, Value, as_atom, scalars
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import FALSE, TRUE, Access, Atom, Const, Var
 from shoal.dsl.scalars import BOOL, I32, U8, U32, U64, Scalar, unsigned
@@ -67,10 +67,10 @@ class Element:
             self.access("store", leaf, value, when=when)
 
     def _is_wide(self, picks: Sequence[int]) -> bool:
-        array, scalars = self.array, leaves(self.array.element)
-        if len(picks) < 2 or list(picks) != list(range(len(scalars))):
+        array, layout = self.array, leaves(self.array.element)
+        if len(picks) < 2 or list(picks) != list(range(len(layout))):
             return False
-        has_padding = sum(scalar.size for scalar, _ in scalars) < array.element.size
+        has_padding = sum(scalar.size for scalar, _ in layout) < array.element.size
         return not has_padding and _is_aligned(self.context, array, 1) == TRUE
 
 
@@ -96,9 +96,9 @@ def _is_aligned(context: Context, first: ArrayRef, count: int) -> Atom:
 def _layout(array: ArrayRef, count: int) -> tuple[list[tuple[Scalar, int]], Scalar]:
     """Each scalar with its offset, and the type in which wide accesses move them."""
     size, own = array.element.size, leaves(array.element)
-    scalars = [(scalar, k * size + offset) for k in range(count) for scalar, offset in own]
+    layout = [(scalar, k * size + offset) for k in range(count) for scalar, offset in own]
     first = own[0][0]
-    return scalars, first if first.size >= 4 and all(scalar is first for scalar, _ in own) else U32
+    return layout, first if first.size >= 4 and all(scalar is first for scalar, _ in own) else U32
 
 
 def _wide_access(context: Context, array: ArrayRef, count: int, words: Sequence[Atom], kind: str) -> None:
@@ -111,22 +111,22 @@ def _wide_access(context: Context, array: ArrayRef, count: int, words: Sequence[
 
 
 def _load_wide(context: Context, array: ArrayRef, count: int) -> list[Atom]:
-    scalars, word = _layout(array, count)
+    layout, word = _layout(array, count)
     words = [Var(word) for _ in range(count * array.element.size // word.size)]
     _wide_access(context, array, count, words, "load")
     context.loaded_through.update(dict.fromkeys(words, array.use))
-    if all(scalar is word for scalar, _ in scalars):
+    if all(scalar is word for scalar, _ in layout):
         return list(words)
-    return [_unpacked(context.builder, words[offset // 4 :], scalar, offset % 4) for scalar, offset in scalars]
+    return [_unpacked(context.builder, words[offset // 4 :], scalar, offset % 4) for scalar, offset in layout]
 
 
 def _store_wide(context: Context, array: ArrayRef, count: int, values: Sequence[Atom]) -> None:
     builder = context.builder
-    scalars, word = _layout(array, count)
+    layout, word = _layout(array, count)
     note_write(array)
-    if any(scalar is not word for scalar, _ in scalars):
+    if any(scalar is not word for scalar, _ in layout):
         parts: list[list[Atom]] = [[] for _ in range(count * array.element.size // 4)]
-        for (_, offset), value in zip(scalars, values, strict=True):
+        for (_, offset), value in zip(layout, values, strict=True):
             for k, bits in enumerate(to_words(builder, value)):
                 parts[offset // 4 + k].append(builder.with_number("shl", bits, offset % 4 * 8))
         values = [reduce(lambda a, b: builder.op("or", a, b), part or [Const(U32, 0)]) for part in parts]
@@ -174,22 +174,22 @@ class ElementRange:
 
     def read(self) -> tuple[Atom, ...]:
         picks = range(len(leaves(self.first.element)))
-        result: tuple[Atom, ...] = branch(
+        result = branch(
             self.context,
             self._is_wide(),
             lambda: tuple(_load_wide(self.context, self.first, self.count)),
             lambda: tuple(atom for element in self._elements() for atom in element.read(picks)),
         )
-        return result
+        return tuple(map(as_atom, scalars(result)))
 
     def write(self, values: Sequence[Atom]) -> None:
         each = len(leaves(self.first.element))
 
-        def wide() -> object:
+        def wide() -> Value:
             _store_wide(self.context, self.first, self.count, values)
             return NONE
 
-        def singly() -> object:
+        def singly() -> Value:
             for k, element in enumerate(self._elements()):
                 element.write(range(each), values[k * each : (k + 1) * each], TRUE)
             return NONE

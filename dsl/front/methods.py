@@ -11,10 +11,12 @@ from shoal.dsl.front.inlining import inline, prepare
 from shoal.dsl.front.joins import same
 from shoal.dsl.front.lvalues import LValue
 from shoal.dsl.front.syntax import scope_of
-from shoal.dsl.front.values import Method, Value, scalars
+from shoal.dsl.front.values import Method, Value, as_atom, scalars
 
 
-def call_method(context: Context, method: Method, args: list[Value], named: dict[str, Value], owner: Value) -> Value:
+def call_method(
+    context: Context, method: Method, args: list[Value], named: dict[str, Value], owner: LValue | Value | None
+) -> Value:
     """Calls a struct's method, and writes back the fields that it changes."""
     if not (isinstance(method.function, Static) and isinstance(method.function.unguarded, FunctionType)):
         return context.call(method, *args, **named)
@@ -23,9 +25,9 @@ def call_method(context: Context, method: Method, args: list[Value], named: dict
     if not first or first[0].arg in scope_of(callee.node).repeated:
         return inline(context, callee)
     callee.receiver = first[0].arg
-    result, after = inline(context, callee)
-    pairs = zip(scalars(method.receiver), scalars(after), strict=True)
-    if changed := {leaf: new for leaf, (old, new) in enumerate(pairs) if not same(old, new)}:
+    result = inline(context, callee)
+    pairs = zip(scalars(method.receiver), scalars(callee.final_receiver), strict=True)
+    if changed := {leaf: as_atom(new) for leaf, (old, new) in enumerate(pairs) if not same(old, new)}:
         if not isinstance(owner, LValue):
             hint = "only a method that is called on a local variable or an array's element can change self"
             raise CompileError(f"{callee.name} changes a struct that can't be changed here", hint=hint)

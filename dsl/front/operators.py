@@ -21,18 +21,20 @@ from shoal.dsl.front.values import (
     FormatString,
     LazyRef,
     Value,
+    as_atom,
     compile_time_int,
     describe,
     is_atom,
     is_number,
     is_shaped,
+    is_text,
     is_weak,
     is_weak_atom,
+    make_shaped,
     misuse_hint,
 )
 from shoal.dsl.ir.nodes import Atom, Const
 from shoal.dsl.scalars import BOOL, F32, F64, I32, U32, U64, Scalar
-from shoal.dsl.types import shaped_type
 
 
 def _bounded(function: Callable[[Any, Any], Any], growth: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -88,11 +90,8 @@ def componentwise(context: Context, function: Callable[..., Value], *values: Val
     of = shaped[0].type
     if any(other.type.shape != of.shape for other in shaped):
         raise CompileError(f"the shapes of {' and '.join(str(value.type) for value in shaped)} differ")
-    items = tuple(
-        weak.materialize(context, function(*[value.items[k] if is_shaped(value) else value for value in values]))
-        for k in range(len(of.items))
-    )
-    return Composite(shaped_type(of.shape, items[0].type), items)
+    columns = ([value.items[k] if is_shaped(value) else value for value in values] for k in range(len(of.items)))
+    return make_shaped(of.shape, (weak.materialize(context, function(*column)) for column in columns))
 
 
 def binary(context: Context, name: str, a: Value, b: Value) -> Value:
@@ -112,10 +111,11 @@ def binary(context: Context, name: str, a: Value, b: Value) -> Value:
         return componentwise(context, lambda x, y: _on_numbers(context, name, x, y), a, b)
     elif name == "add" and isinstance(a, tuple) and isinstance(b, tuple):
         return _within_limit(a + b)
-    elif name == "add" and all(isinstance(side, Static) and isinstance(side.unguarded, str) for side in (a, b)):
+    elif name == "add" and is_text(a) and is_text(b):
         return context.guards.derive(lambda left, right: bounded_text(left + right), a, b)
     elif name == "mul" and isinstance(a, tuple) != isinstance(b, tuple):
         items, count = (a, b) if isinstance(a, tuple) else (b, a)
+        assert isinstance(items, tuple)
         return _within_limit(items * max(0, min(compile_time_int(count, "the number of repeats"), MAX_UNROLL + 1)))
     is_array = isinstance(a, ArrayRef | LazyRef) or isinstance(b, ArrayRef | LazyRef)
     hint = "a kernel works on elements: index the array, as in x[i]" if is_array else misuse_hint(a, b)
@@ -169,7 +169,7 @@ def _refuse_negative_exponent(context: Context, exponent: Value) -> None:
     if is_weak(exponent):
         if context.guards.derive(operator.lt, exponent, Static(0)).value:
             raise NegativePowerError(message, hint=hint)
-    elif context.checked and exponent.low < 0:
+    elif context.checked and is_atom(exponent) and exponent.low < 0:
         text = FormatString(f"{message}, and this exponent is {{}}; {hint}", (exponent,))
         report(context, context.builder.with_number("ge", exponent, 0), "value", text)
 
@@ -187,9 +187,9 @@ def _shift(context: Context, name: str, value: Value, count: Value) -> Atom:
         raise CompileError(f"{BINARY[name][1]} needs integers", hint="multiply or divide, or use bitcast")
     if is_weak(count):
         count = convert(context, context.guards.derive(lambda n: n if 0 <= n < 64 else 64, count), U32)
-    elif count.type.bits == 64:
+    elif is_atom(count) and count.type.bits == 64:
         count = builder.with_number("min", builder.cast(count, U64), 64)
-    places, kind = builder.cast(count, U32), "modular" if name == "shl" else "arithmetic"
+    places, kind = builder.cast(as_atom(count), U32), "modular" if name == "shl" else "arithmetic"
     return weak.compute(context, of, [value], lambda atom: builder.op(name, atom, places), kind, places)
 
 
@@ -207,7 +207,7 @@ def _matrix_product(context: Context, a: Composite, b: Composite) -> Value:
         for column in range(columns)
     )
     shape = a.type.shape[:-1] + b.type.shape[1:]
-    return Composite(shaped_type(shape, items[0].type), items) if shape else items[0]
+    return make_shaped(shape, items) if shape else items[0]
 
 
 def unary(context: Context, name: str, value: Value) -> Value:
@@ -218,8 +218,8 @@ def unary(context: Context, name: str, value: Value) -> Value:
     if is_shaped(value):
         return componentwise(context, lambda item: unary(context, name, item), value)
     if name == "invert":
-        if common_type(context, (value,)).is_float:
-            raise CompileError(f"~ needs an integer or a boolean, not {value.type}")
-        return weak.apply(context, "not", value.type, value)
+        if (of := common_type(context, (value,))).is_float:
+            raise CompileError(f"~ needs an integer or a boolean, not {of}")
+        return weak.apply(context, "not", of, value)
     of = arithmetic_type(context, (value,))
     return weak.materialize(context, value, of) if name == "pos" else weak.apply(context, name, of, value)

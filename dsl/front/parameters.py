@@ -27,7 +27,8 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
     if node.args.kwarg:
         raise CompileError(f"a kernel can't take **{node.args.kwarg.arg}", hint="name each parameter")
     annotations = read_annotations(guards, function, strict=True)
-    bound, generic = {}, []
+    bound: dict[str, Value] = {}
+    generic = []
     for k, (parameter, value) in enumerate(zip(parameters(node), args, strict=True)):
         name, slot = parameter.arg, guards.bind(f"args[{k}]")
         wanted = annotations.get(name, ANYTHING)
@@ -76,6 +77,7 @@ def _argument(context: Context, name: str, value: Any, slot: str, wanted: Annota
     if not isinstance(value, LazyArray):
         raise TypeError(f"{name} must be an array of {wanted.type}, not {type(value).__name__}; use shoal.asarray")
     view = load(context, value, slot, name, "argument", name)
+    assert isinstance(view, LazyRef)
     if (given := named_type(read_attribute(context, view.source, "dtype"))) is not wanted.type:
         raise TypeError(f"{name} must be an array of {wanted.type}, not of {given}")
     return view

@@ -10,7 +10,7 @@ from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, convert_number, typed
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.messages import report
-from shoal.dsl.front.values import FormatString, Range, compile_time_int, is_weak_atom
+from shoal.dsl.front.values import FormatString, Range, compile_time_int, is_atom, is_weak_atom, type_of
 from shoal.dsl.ir import value_ranges
 from shoal.dsl.ir.nodes import Atom, Const, Var
 from shoal.dsl.scalars import BOOL, I32, I64, unsigned
@@ -48,8 +48,8 @@ def count_range(context: Context, bounds: Range) -> Counting:
             if of is I64 and is_weak_atom(bounds.step) and bounds.step.type.is_int
             else typed(context, bounds.step)
         )
-        if not common_type(context, [given]).is_int or given.type.bits > of.bits:
-            raise CompileError(f"this range's step must be an integer of at most {of.bits} bits, not {given.type}")
+        if not (common_type(context, [given]).is_int and is_atom(given)) or given.type.bits > of.bits:
+            raise CompileError(f"this range's step must be an integer of at most {of.bits} bits, not {type_of(given)}")
         report(context, builder.with_number("ne", given, 0), "value", FormatString("a range's step can't be zero", ()))
         rises, step = builder.with_number("ge", given, 0), builder.cast(given, of)
         size = builder.cast(builder.op("select", rises, step, builder.op("neg", step)), wide)

@@ -6,22 +6,29 @@ Values never change: assigning to a field makes a new one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, overload
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.guards import ArrayUse, Static
 from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, Memory, Var
 from shoal.dsl.scalars import BOOL, F32, I32, Scalar
-from shoal.dsl.types import Aggregate, ValueType, find_type, public_type, tuple_type
+from shoal.dsl.types import Aggregate, ValueType, find_type, public_type, shaped_type, tuple_type
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
     from shoal.dsl.front.context import Frame
 
-Value: TypeAlias = Any
+Number: TypeAlias = "Atom | Static"  # a typed scalar, or a weak Python number
+Typed: TypeAlias = "Atom | Composite | tuple[Typed, ...]"  # data in which every scalar has a type
+Indexable: TypeAlias = "ArrayRef | LazyRef | FlatRef"
+Opaque: TypeAlias = "Range | DynamicSequence | Closure | Method | FormatString | Keywords | TileValue"
+Value: TypeAlias = "Atom | Static | Composite | tuple[Value, ...] | Indexable | Opaque | Undefined"
+
 NONE = Static(None)
 COMPUTED = "computed"  # marks a weak variable that statements define. Any other weak atom is marked with its `Static`.
 
@@ -31,7 +38,7 @@ class Composite:
     """A vector, matrix or struct."""
 
     type: Aggregate
-    items: tuple[Value, ...]
+    items: tuple[Typed, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -132,7 +139,7 @@ class Keywords:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Tile:
+class TileValue:
     """A tile of `shoal.matrix`. Its elements are spread over the group, so only that module looks at its `contents`."""
 
     shape: tuple[int, int]
@@ -147,8 +154,14 @@ class Undefined:
     hint: str
 
 
-def is_atom(value: Value) -> TypeGuard[Atom]:
+def is_atom(value: Value) -> TypeIs[Atom]:
     return type(value) is Var or type(value) is Const
+
+
+def as_atom(value: Value) -> Atom:
+    """Narrows a value that the caller knows to be a typed scalar."""
+    assert is_atom(value), value
+    return value
 
 
 def is_weak(value: Value) -> TypeGuard[Static]:
@@ -161,12 +174,16 @@ def is_weak_atom(value: Value) -> TypeGuard[Atom]:
     return is_atom(value) and value.weak is not None
 
 
-def is_number(value: Value) -> bool:
+def is_number(value: Value) -> TypeGuard[Number]:
     return is_atom(value) or is_weak(value)
 
 
 def is_none(value: Value) -> bool:
     return type(value) is Static and value.unguarded is None
+
+
+def is_text(value: Value) -> TypeGuard[Static]:
+    return type(value) is Static and isinstance(value.unguarded, str)
 
 
 def is_shaped(value: Value) -> TypeGuard[Composite]:
@@ -178,15 +195,16 @@ def default_type(weak: Static) -> Scalar:
     return BOOL if isinstance(weak.unguarded, bool) else I32 if isinstance(weak.unguarded, int) else F32
 
 
+def _tuple_of(items: list[ValueType | None]) -> ValueType | None:
+    return tuple_type(*items) if items and None not in items else None
+
+
 def find_value_type(value: Value) -> ValueType | None:
     """The type, with Python numbers as they are when alone; None if this is not data."""
-    if is_atom(value):
-        return value.type
-    if isinstance(value, Composite):
+    if isinstance(value, (Var, Const, Composite)):
         return value.type
     if isinstance(value, tuple):
-        items = [find_value_type(item) for item in value]
-        return tuple_type(*items) if items and None not in items else None
+        return _tuple_of([find_value_type(item) for item in value])
     return default_type(value) if is_weak(value) else None
 
 
@@ -202,36 +220,43 @@ def type_of(value: Value) -> ValueType:
 def named_type(value: Value) -> ValueType | None:
     """The type that this value names, if it names one."""
     if isinstance(value, tuple):
-        items = [named_type(item) for item in value]
-        return tuple_type(*items) if items and None not in items else None
+        return _tuple_of([named_type(item) for item in value])
     return find_type(value.unguarded) if isinstance(value, Static) else None
 
 
 def type_value(of: ValueType) -> Value:
     """The value that names a type."""
-    return (
-        tuple(map(type_value, of.items))
-        if of.kind == "tuple" and isinstance(of, Aggregate)
-        else Static(public_type(of))
-    )
+    if isinstance(of, Aggregate) and of.kind == "tuple":
+        return tuple(map(type_value, of.items))
+    return Static(public_type(of))
 
 
-def parts(value: Value) -> tuple[Value, ...]:
+def parts(value: Composite | tuple[Value, ...]) -> tuple[Value, ...]:
     return value.items if isinstance(value, Composite) else tuple(value)
 
 
-def scalars(value: Value) -> list[Value]:
+@overload
+def scalars(value: Typed) -> list[Atom]: ...
+@overload
+def scalars(value: Value) -> list[Value]: ...
+def scalars(value: Value) -> Sequence[Value]:
     if isinstance(value, tuple | Composite):
         return [scalar for part in parts(value) for scalar in scalars(part)]
     return [value]
 
 
-def assemble(of: ValueType, source: Iterator[Value]) -> Value:
+def assemble(of: ValueType, source: Iterator[Atom]) -> Typed:
     """The value of that type which has these scalars."""
     if isinstance(of, Scalar):
         return next(source)
     items = tuple(assemble(item, source) for item in of.items)
     return items if of.kind == "tuple" else Composite(of, items)
+
+
+def make_shaped(shape: tuple[int, ...], components: Iterable[Value]) -> Composite:
+    """A vector or matrix of typed scalars, which all have one type."""
+    atoms = tuple(map(as_atom, components))
+    return Composite(shaped_type(shape, atoms[0].type), atoms)
 
 
 def compile_time(value: Value, what: str) -> Any:
@@ -257,7 +282,7 @@ def compile_time_int(value: Value, what: str) -> int:
     return int(number)
 
 
-_NOUNS = {
+_NOUNS: dict[type, str] = {
     ArrayRef: "an array",
     LazyRef: "a lazy view",
     FlatRef: "an array",
@@ -267,13 +292,14 @@ _NOUNS = {
     Method: "a method",
     FormatString: "an f-string",
     Keywords: "keyword arguments",
-    Tile: "a matrix tile",
+    TileValue: "a matrix tile",
+    Undefined: "unset",
 }
 
 
 def misuse_hint(*values: Value) -> str:
     """What to write instead of treating an array or a tile among these as a number."""
-    if any(isinstance(value, Tile) for value in values):
+    if any(isinstance(value, TileValue) for value in values):
         return "a tile's elements are spread over the group: work on each in matrix.store(..., epilogue=)"
     return "index it, as in x[i]" if any(isinstance(value, ArrayRef | LazyRef) for value in values) else ""
 
@@ -289,6 +315,4 @@ def describe(value: Value) -> str:
         return repr(known)[:60] if isinstance(known, int | float | str | None) else f"a {type(known).__name__}"
     if isinstance(value, tuple):
         return f"a tuple of {len(value)}"
-    if isinstance(value, Undefined):
-        return "unset"
-    return _NOUNS.get(type(value)) or f"a value of type {value.type}"
+    return f"a value of type {value.type}" if isinstance(value, Var | Const | Composite) else _NOUNS[type(value)]

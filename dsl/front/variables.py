@@ -9,10 +9,10 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.captures import read_outer
 from shoal.dsl.front.context import Context, Frame, Inference
-from shoal.dsl.front.conversions import convert, promote
+from shoal.dsl.front.conversions import common_type, convert, promote
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.joins import readable
-from shoal.dsl.front.values import Value, default_type, is_atom, is_number, is_shaped, is_weak, is_weak_atom
+from shoal.dsl.front.values import Value, default_type, is_number, is_shaped, is_weak, is_weak_atom
 from shoal.dsl.ir.nodes import Var
 from shoal.dsl.scalars import BOOL, F32, I32, Scalar
 from shoal.dsl.types import ValueType
@@ -76,7 +76,7 @@ def _widened(context: Context, current: ValueType, value: Value) -> ValueType:
         return current
     if is_shaped(value):
         return value.type
-    given = value.type if is_atom(value) else default_type(value)
+    given = common_type(context, [value])
     if given is BOOL or (is_weak(value) and given is I32 and current is not BOOL):
         return current
     if is_weak_atom(value) and given is I32 and current.bits == 64:

@@ -14,7 +14,7 @@ from shoal.dsl.front import conversions
 from shoal.dsl.front.context import Context, Step
 from shoal.dsl.front.conversions import convert, convert_number, strong
 from shoal.dsl.front.guards import Static
-from shoal.dsl.front.values import COMPUTED, Value, is_weak, is_weak_atom, type_of
+from shoal.dsl.front.values import COMPUTED, Typed, Value, is_atom, is_weak, is_weak_atom, type_of
 from shoal.dsl.ir.nodes import Atom, Const, Op, Var
 from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, Scalar
 from shoal.dsl.types import Aggregate, ValueType
@@ -24,7 +24,7 @@ MODULAR = frozenset({"add", "sub", "mul", "and", "or", "xor", "neg", "not"})
 
 
 def _is_float(value: Value) -> bool:
-    return isinstance(value.unguarded, float) if isinstance(value, Static) else bool(value.type.is_float)
+    return value.type.is_float if is_atom(value) else is_weak(value) and isinstance(value.unguarded, float)
 
 
 def deciding(values: Sequence[Value]) -> Sequence[Value]:
@@ -145,14 +145,18 @@ def select(context: Context, condition: Atom, chosen: Value, other: Value, of: S
     return compute(context, of, (chosen, other), partial(context.builder.op, "select", condition), "choice", condition)
 
 
-def zero(of: ValueType) -> Value:
-    """A zero for that type, which leaves the other side of a choice as weak as it was."""
+def _zero(of: ValueType) -> Value:
     if isinstance(of, Scalar):
         return Static(False if of is BOOL else 0)
-    return tuple(map(zero, of.items)) if of.kind == "tuple" else conversions.zero(of)
+    return tuple(map(_zero, of.items)) if of.kind == "tuple" else conversions.zero(of)
 
 
-def materialize(context: Context, value: Value, of: ValueType | None = None) -> Value:
+def typed_zero(context: Context, of: ValueType) -> Typed:
+    """A zero of that type. Its `i32`s and `f32`s are weak, so the other side of a choice stays as weak as it was."""
+    return materialize(context, _zero(of), of)
+
+
+def materialize(context: Context, value: Value, of: ValueType | None = None) -> Typed:
     """As `convert`, or as `typed` without a type, except that Python numbers held as `i32` or `f32` stay weak."""
     of = of or type_of(value)
     if isinstance(of, Aggregate):

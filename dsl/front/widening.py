@@ -158,7 +158,7 @@ class _Widener:
             builder.assign(result, builder.cast(value, to))
 
     def _wide(self, value: Value, to: Scalar) -> Atom:
-        if is_weak(value) or value.weak is not COMPUTED:
+        if not isinstance(value, Var) or value.weak is not COMPUTED:
             wraps = to is U64 or not is_weak(value) or (to.is_int and isinstance(value.unguarded, float))
             return convert_number(self.context, value, to, explicit=wraps)
         if value in self.typed:
