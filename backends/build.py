@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +27,7 @@ from shoal.backends.numerics.optimization_barrier import lower_opaque
 from shoal.backends.optimize.dead_code import remove_dead
 from shoal.backends.optimize.loop_rerolling import reroll
 from shoal.backends.optimize.propagation import clean_up
+from shoal.backends.registry import BY_LANGUAGE
 from shoal.backends.reports import Reports
 from shoal.backends.workarounds.detection import with_implied_quirks
 from shoal.backends.workarounds.lavapipe_fences import replace_fences
@@ -51,10 +51,6 @@ from shoal.dsl.target import Target
 __all__ = ["Build", "build", "grid_class"]
 
 _Args = TypeVarTuple("_Args")
-
-_EMITTERS = {"glsl": "vulkan", "opencl": "opencl", "wgsl": "webgpu"}
-_ADDRESS_BYTES = {"glsl": 8}  # that each buffer takes from the room for parameters
-
 
 # Each of these passes takes a kernel and the target, and gives a kernel: the same one, if it has nothing to do.
 _AFTER_GRID = (
@@ -173,13 +169,9 @@ def _verified(kernel: Kernel, maker: str) -> Kernel:
 
 
 def _shader(kernel: Kernel, target: Target) -> Shader:
-    param_bytes = max(4, param_offsets(kernel.params)[-1])
-    inline = param_bytes + _ADDRESS_BYTES.get(target.language, 0) * len(kernel.buffers) <= target.inline_param_bytes
-    source = ""
-    if target.language in _EMITTERS:
-        source = importlib.import_module(f"shoal.backends.{_EMITTERS[target.language]}.emitter").emit(
-            kernel, target, inline
-        )
+    backend, param_bytes = BY_LANGUAGE[target.language], max(4, param_offsets(kernel.params)[-1])
+    inline = param_bytes + backend.address_bytes * len(kernel.buffers) <= target.inline_param_bytes
+    source = backend.emit(kernel, target, inline)
     written = {access.memory for access in accesses(kernel.body) if writes(access)}
     writable = tuple(buffer in written for buffer in kernel.buffers)
     return Shader(kernel.name, source, kernel, kernel.group_size, writable, param_bytes, inline, kernel.subgroup_size)

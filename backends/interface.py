@@ -1,15 +1,14 @@
-"""What the runtime asks of a backend.
+"""What the rest of Shoal asks of a backend: a `Backend` record, which lists `Adapter`s, which open `Driver`s.
 
-Each backend has a module `driver` with a function `adapters() -> list[Adapter]`, which raises `DeviceError` with the
-reason and what to install when it finds none. The runtime holds one lock around all calls to a driver and to what it
-made, and checks sizes against the target's limits first. Commands take effect in the order given. A driver's own
-failures come out as `DeviceError`, and lack of memory as `MemoryError`.
+The runtime holds one lock around all calls to a driver and to what it made, and checks sizes against the target's
+limits first. Commands take effect in the order given. A driver's own failures come out as `DeviceError`, and lack of
+memory as `MemoryError`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from shoal.dsl.ir.nodes import Kernel
@@ -19,23 +18,18 @@ Buffer: TypeAlias = Any  # a driver's own handle
 Part: TypeAlias = tuple[Buffer, int, memoryview]  # the arguments of a `read`
 Groups: TypeAlias = tuple[int, int, int]  # along x, y and z; each at least 1, and within `Limits.max_dispatch`
 Place: TypeAlias = tuple[int, int]  # where memory is, as DLPack says it: a type of device, and a number
+Binding: TypeAlias = dict[str, int | str]  # where a shader takes something, as `shoal compile --interface` writes it
 
 HOST: Place = (1, 0)
 CUDA = 2
-ENTRY_POINT = "main_kernel"  # in WGSL and OpenCL C; GLSL's is always "main"
+ENTRY_POINT = "main_kernel"  # where the language leaves the choice to us
+BUFFER_ADDRESS_BYTES = 8
 BUFFER_ALIGNMENT = 16  # of a buffer's size; its address is aligned to at least this
 
 
 @dataclass(frozen=True, eq=False)
 class Shader:
-    """Generated code, and how to call it.
-
-    WGSL: buffer k is binding k of group 0. The parameters are a `var<immediate>` if `inline_params`, else a uniform
-    buffer at binding 0 of group 1, of `param_bytes` rounded up to 16.
-    OpenCL C: the buffers are the first arguments, and the parameters one struct after them.
-    GLSL: one block holds the buffers' 64-bit addresses and then the parameters. It is the push constants if
-    `inline_params`, else they are its address, a multiple of 16.
-    """
+    """Generated code, and what it takes. Its backend's `buffer_binding` and `params_binding` say where."""
 
     name: str  # the kernel's Python name, for labels
     source: str  # empty for the simulator
@@ -43,7 +37,7 @@ class Shader:
     group_size: int
     writable: tuple[bool, ...]  # for each buffer; they are distinct, and there may be none
     param_bytes: int  # a multiple of 4, and at least 4
-    inline_params: bool
+    inline_params: bool  # they go with the launch, rather than in a buffer
     subgroup_size: int  # above 1, the shader relies on full subgroups of this width
 
 
@@ -164,3 +158,22 @@ class Adapter:
     kind: str  # as `Target.kind`
     discrete: bool  # it has memory of its own
     open: Callable[[], Driver]
+
+
+@dataclass(frozen=True, eq=False)
+class Backend:
+    """All that code outside a backend's folder knows of it. `registry.py` lists them."""
+
+    name: str  # as in a device's spec
+    language: str  # as `Target.language`
+    suffixes: tuple[str, ...]  # of files in that language
+    adapters: Callable[
+        [], list[Adapter]
+    ]  # loads the driver, or raises `DeviceError` to say what to install
+    emit: Callable[[Kernel, Target, bool], str]  # the source of a lowered kernel, given `Shader.inline_params`
+    offline_target: Target  # for source that is generated without a device
+    buffer_binding: Callable[[int], Binding]  # of the buffer at that position
+    params_binding: Callable[[Shader], Binding]
+    address_bytes: int = 0  # that each buffer takes at the start of the parameters' block
+    entry_point: str = ENTRY_POINT
+    install: Mapping[str, str] = field(default_factory=dict)  # by system, the command for a driver that needs no GPU

@@ -1,6 +1,5 @@
 """Prints what a round trip costs on each backend's best device, with no runtime above the driver."""
 
-import importlib
 import statistics
 import sys
 import time
@@ -9,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from shoal.backends.interface import Driver, Shader
+from shoal.backends.registry import BACKENDS
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.ir.parser import parse_kernel
 from shoal.runtime.device.disk_cache import SHADERS
@@ -32,7 +32,7 @@ def microseconds(steps: list[Callable[[], object]]) -> float:
 
 
 def measure(backend: str, driver: Driver) -> None:
-    source = importlib.import_module(f"shoal.backends.{backend}.emitter").emit(KERNEL, driver.target, True)
+    source = BACKENDS[backend].emit(KERNEL, driver.target, True)
     program = driver.compile(Shader(KERNEL.name, source, KERNEL, 1, (True,), 4, True, 1), SHADERS)
     small, other, large = driver.allocate(256), driver.allocate(16384), driver.allocate(4 << 20)
     word, header = np.zeros(1, np.uint32).data, np.zeros(4, np.uint32).data
@@ -62,9 +62,9 @@ def measure(backend: str, driver: Driver) -> None:
 
 
 if __name__ == "__main__":
-    for backend in sys.argv[1:] or ("vulkan", "opencl", "webgpu"):
+    for backend in sys.argv[1:] or [name for name in BACKENDS if name != "sim"]:
         try:
-            adapters = importlib.import_module(f"shoal.backends.{backend}.driver").adapters()
+            adapters = BACKENDS[backend].adapters()
             measure(backend, min(adapters, key=lambda adapter: adapter.kind != "gpu").open())
         except DeviceError as error:
             print(f"{backend}: {error}")

@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from shoal.backends.registry import BACKENDS
 from shoal.cli import sample_arguments, user_file
 from shoal.cli.command_result import Result, UsageError
 from shoal.dsl.diagnostics import CompileError
@@ -25,7 +26,7 @@ DESCRIPTION = (
     "--arg. The code is the portable form, which needs no driver, unless --device is given."
 )
 
-_SUFFIXES = {".wgsl": "wgsl", ".cl": "opencl", ".comp": "glsl", ".glsl": "glsl", ".spv": "spirv", ".ir": "ir"}
+_SUFFIXES = {suffix: each.language for each in BACKENDS.values() for suffix in each.suffixes} | {".spv": "spirv"}
 _GROUP_SIZES = {1: (256,), 2: (8, 32), 3: (2, 4, 32)}  # fixed, so that a host needn't choose a shape at each launch
 _SAMPLE_SIZE = 4
 

@@ -10,32 +10,13 @@ import sys
 import warnings
 from typing import Any
 
+from shoal.backends.registry import BACKENDS
 from shoal.cli.command_result import FAILED, Result
 from shoal.dsl.diagnostics import DeviceError
 from shoal.runtime.device.api import Device, device, devices, missing_backends
 
 SUMMARY = "list the devices, and why any backend is missing"
 DESCRIPTION = "Lists the usable devices, best first, and for each missing backend the reason and what to install."
-
-# Each gives a driver that needs no GPU. A GPU's own comes from its vendor.
-_INSTALL = {
-    "debian": {
-        "vulkan": "sudo apt install libvulkan1 mesa-vulkan-drivers glslang-tools",
-        "opencl": "sudo apt install ocl-icd-libopencl1 pocl-opencl-icd",
-        "webgpu": "sudo apt install libvulkan1 mesa-vulkan-drivers",
-    },
-    "fedora": {
-        "vulkan": "sudo dnf install vulkan-loader mesa-vulkan-drivers glslang",
-        "opencl": "sudo dnf install pocl",
-        "webgpu": "sudo dnf install vulkan-loader mesa-vulkan-drivers",
-    },
-    "arch": {
-        "vulkan": "sudo pacman -S vulkan-icd-loader vulkan-swrast glslang",
-        "opencl": "sudo pacman -S pocl",
-        "webgpu": "sudo pacman -S vulkan-icd-loader vulkan-swrast",
-    },
-    "darwin": {"vulkan": "brew install vulkan-loader molten-vk glslang"},
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,11 +44,12 @@ def run(options: argparse.Namespace) -> Result:
 
 
 def install_line(backend: str) -> str | None:
-    systems = [sys.platform]
+    """The command that installs a driver that needs no GPU. A GPU's own comes from its vendor."""
+    systems, commands = [sys.platform], BACKENDS[backend].install if backend in BACKENDS else {}
     with contextlib.suppress(OSError):
         release = platform.freedesktop_os_release()
         systems += [release["ID"], *release.get("ID_LIKE", "").split()]
-    return next((_INSTALL[system].get(backend) for system in systems if system in _INSTALL), None)
+    return next((commands[system] for system in systems if system in commands), None)
 
 
 def _describe(each: Device, is_default: bool) -> dict[str, Any]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from shoal.backends import reports
 from shoal.backends.build import Build
-from shoal.backends.interface import BUFFER_ALIGNMENT, ENTRY_POINT
+from shoal.backends.interface import BUFFER_ALIGNMENT
+from shoal.backends.registry import BY_LANGUAGE
 from shoal.dsl.front.entry import Compiled
 from shoal.dsl.front.guards import ArrayUse
 from shoal.dsl.ir.nodes import Var
@@ -17,21 +18,20 @@ from shoal.dsl.types import leaves
 
 INTERFACE_VERSION = 1
 
-_ADDRESS_BYTES = 8
 _ARRAY_WORD = re.compile(r"(\w+)_words\[(\d+)\]")
 _COMPONENT = re.compile(r"\w+\[(\d+)\]")
 
 
 def describe(compiled: Compiled, built: Build, target: Target, language: str) -> dict[str, Any]:
-    shader, axes = built.shader, built._grid.axes
+    backend, shader, axes = BY_LANGUAGE[target.language], built.shader, built._grid.axes
     buffers: list[dict[str, Any]] = [
         {"name": memory.name, "role": "arrays", "arrays": [_array(use) for use in compiled.guards.buffers[memory]]}
         for memory in built.buffers
     ]
     buffers += [{"name": "reports", "role": "reports", "size": reports.REPORT_BYTES}] if built.reports else []
     for position, (buffer, writable) in enumerate(zip(buffers, shader.writable, strict=True)):
-        buffer |= {"access": "read_write" if writable else "read", **_buffer_place(target, position)}
-    start = _ADDRESS_BYTES * len(buffers) if target.language == "glsl" else 0
+        buffer |= {"access": "read_write" if writable else "read", **backend.buffer_binding(position)}
+    start = backend.address_bytes * len(buffers)
     fields = [
         {"name": var.name, "type": var.type.name, "offset": start + offset, **_meaning(var, compiled, built)}
         for var, offset in zip(built.params, param_offsets(built.params), strict=False)
@@ -41,11 +41,11 @@ def describe(compiled: Compiled, built: Build, target: Target, language: str) ->
         "version": INTERFACE_VERSION,
         "kernel": shader.name,
         "target": language,
-        "entry_point": "main" if target.language == "glsl" else ENTRY_POINT,
+        "entry_point": backend.entry_point,
         "features": sorted(target.features),
         "buffer_alignment": BUFFER_ALIGNMENT,
         "buffers": buffers,
-        "parameters": {**_block_place(built, target, start), "fields": fields},
+        "parameters": {**backend.params_binding(shader), "fields": fields},
         "dispatch": {
             "group_size": [shader.group_size, 1, 1],
             "subgroup_size": shader.subgroup_size,
@@ -70,23 +70,6 @@ def _array(use: ArrayUse) -> dict[str, Any]:
         "layout": kind.layout,
         "written": use.written,
     }
-
-
-def _buffer_place(target: Target, position: int) -> dict[str, Any]:
-    if target.language == "wgsl":
-        return {"group": 0, "binding": position}
-    return {"argument": position} if target.language == "opencl" else {"address_offset": _ADDRESS_BYTES * position}
-
-
-def _block_place(built: Build, target: Target, start: int) -> dict[str, Any]:
-    shader, size = built.shader, start + built.shader.param_bytes
-    if target.language == "opencl":
-        return {"passing": "argument", "argument": len(shader.writable), "size": size}
-    if target.language == "glsl":
-        return {"passing": "push_constants" if shader.inline_params else "address_in_push_constants", "size": size}
-    if shader.inline_params:
-        return {"passing": "immediate", "size": size}
-    return {"passing": "uniform", "group": 1, "binding": 0, "size": size + -size % BUFFER_ALIGNMENT}
 
 
 def _meaning(var: Var, compiled: Compiled, built: Build) -> dict[str, Any]:

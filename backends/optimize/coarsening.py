@@ -87,9 +87,9 @@ def coarsen(
 ) -> tuple[Kernel, Grid] | None:
     """None if there is nothing to gain."""
     prints = any(isinstance(each, Report) and each.site.kind == "print" for each in structure(kernel.body))
-    if prints or weight(kernel.body) > policy.max_statements:
+    if prints or weight(kernel.body) > policy.most_statements:
         return None
-    straight = straighten(kernel, policy.max_statements)
+    straight = straighten(kernel, policy.most_statements)
     rank = len(kernel.axes)
     is_plane = grid_class == PLANE and rank > 1
     position = -2 if is_plane else -1
@@ -128,7 +128,7 @@ def _fits(kernel: Kernel, foresight: Foresight, policy: Policy, count: int) -> b
         if isinstance(statement, For) and statement.counter not in foresight.loops:
             return False
     size, moves = weight(kernel.body), len(accesses(kernel.body))
-    return size * count <= policy.max_statements and moves * count <= policy.max_accesses
+    return size * count <= policy.most_statements and moves * count <= policy.most_accesses
 
 
 def _in_lockstep(layout: _Layout, bets: Bets) -> tuple[Kernel, Grid]:

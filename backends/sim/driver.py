@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shoal.backends.interface import Adapter, BlobCache, Command, Copy, Dispatch, Part, Shader, Sharing
+from shoal.backends.interface import BlobCache, Command, Copy, Dispatch, Part, Shader, Sharing
 from shoal.backends.sim.program import SimProgram
 from shoal.backends.sim.sharing import HostSharing
 from shoal.backends.sim.storage import Storage
@@ -30,10 +30,6 @@ DEFAULT_TARGET = Target(
     ),
     subgroup_size=32,
 )
-
-
-def adapters() -> list[Adapter]:
-    return [Adapter("NumPy simulator", "sim", discrete=False, open=SimDriver)]
 
 
 class SimDriver:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from shoal.backends.interface import Groups, Shader
+from shoal.backends.interface import BUFFER_ADDRESS_BYTES, Groups, Shader
 from shoal.backends.support.deferred_release import Orphans
 from shoal.backends.vulkan import statistics
 from shoal.backends.vulkan.barriers import BEFORE_DISPATCH
@@ -18,7 +18,6 @@ from shoal.backends.vulkan.stream import Stream
 from shoal.backends.vulkan.transfers import MAX_UPDATE_BYTES, encode_update
 from shoal.dsl.diagnostics import UnsupportedError
 
-_ADDRESS_BYTES = 8
 _COMPUTE_STAGE = lib.VK_SHADER_STAGE_COMPUTE_BIT
 _COMPUTE_POINT = lib.VK_PIPELINE_BIND_POINT_COMPUTE
 _barrier = lib.vkCmdPipelineBarrier
@@ -92,7 +91,7 @@ class ProgramBuilder:
 
     def build(self, shader: Shader, spirv: bytes) -> Program:
         self._orphans.release()
-        push_bytes = _ADDRESS_BYTES * len(shader.writable) + shader.param_bytes
+        push_bytes = BUFFER_ADDRESS_BYTES * len(shader.writable) + shader.param_bytes
         if push_bytes > MAX_UPDATE_BYTES:
             raise UnsupportedError(
                 f"{shader.name} has {push_bytes:,} bytes of arguments; the limit is {MAX_UPDATE_BYTES:,}"
@@ -100,7 +99,7 @@ class ProgramBuilder:
         overflow = None
         if not shader.inline_params:
             overflow = self._overflow = self._overflow or self._allocator.allocate(MAX_UPDATE_BYTES)
-            push_bytes = _ADDRESS_BYTES
+            push_bytes = BUFFER_ADDRESS_BYTES
         layout = self._layout(push_bytes)
         pipeline = self._pipeline(shader, spirv, layout)
         program = (_LabelledProgram if self._label_functions else Program)(

@@ -11,11 +11,12 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from shoal.backends.registry import BACKENDS
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import Limits, Target
 from shoal.runtime.device import discovery
 from shoal.runtime.device.context import FORKED, DeviceContext
-from shoal.runtime.device.discovery import BACKENDS, Place
+from shoal.runtime.device.discovery import Place
 from shoal.runtime.device.error_buffer import ErrorBuffer
 from shoal.runtime.device.hooks import active_hooks, hook_stack
 from shoal.runtime.device.memory_pool import Storage, size_class
@@ -180,7 +181,7 @@ def _best() -> Device:
     if discovery.lost_to_fork():
         raise DeviceError(FORKED)
     try:  # nothing outranks a discrete GPU on the first backend, so the others need not load
-        unbeatable = [p for p in discovery.places(BACKENDS[0]) if discovery.rank(p.adapter) == (0, False)]
+        unbeatable = [p for p in discovery.places(next(iter(BACKENDS))) if discovery.rank(p.adapter) == (0, False)]
         return _first_usable(unbeatable)
     except DeviceError:
         best = _first_usable(_all_places())

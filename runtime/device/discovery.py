@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import re
 from typing import NamedTuple
 
 from shoal.backends.interface import Adapter
+from shoal.backends.registry import BACKENDS
 from shoal.dsl.diagnostics import DeviceError
 from shoal.runtime.device.context import FORKED
-
-BACKENDS = ("vulkan", "opencl", "webgpu", "sim")  # among equal devices, the earlier backend is preferred
 
 _KINDS = ("gpu", "cpu", "software", "sim")
 _SPEC = re.compile(r"\s*([a-z]+)(?::(.+?))?(?:\+(portable|subgroups=.*?))?\s*")
@@ -35,7 +33,7 @@ def adapters(backend: str) -> list[Adapter]:
     """Best first. This loads the backend's driver, and no other."""
     if backend not in _listed:
         try:
-            found = importlib.import_module(f"shoal.backends.{backend}.driver").adapters()
+            found = BACKENDS[backend].adapters()
             _listed[backend] = sorted(found, key=rank) or "its driver lists no device"
         except Exception as error:  # a broken driver can fail in any way
             _listed[backend] = explain(error)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from shoal.backends.build import build, grid_class
+from shoal.backends.registry import BACKENDS, BY_LANGUAGE
 from shoal.dsl.front.context import LaunchShapeError
 from shoal.dsl.front.entry import Compiled
 from shoal.dsl.ir.printer import print_kernel
@@ -18,16 +18,6 @@ from shoal.runtime.jit.specializations import KernelCache
 if TYPE_CHECKING:
     from shoal.runtime.jit.kernels import Kernel
 
-_PORTABLE = {
-    "wgsl": Target("wgsl", traits=frozenset({"typed_bindings", "weak_cas"})).portable(),
-    "opencl": Target("opencl", inline_param_bytes=128).portable(),
-    "glsl": Target("glsl", inline_param_bytes=128).portable(),
-    # The IR is printed before lowering, so no feature is relied on yet.
-    "ir": replace(
-        Target("ir").portable(), features=frozenset({"f64", "i64", "atomic_i64", "atomic_order", "atomic_seq_cst"})
-    ),
-}
-_ALIASES = {"webgpu": "wgsl", "vulkan": "glsl"}
 _TYPICAL_SHAPES = {1: (1 << 14,), 2: (128, 128), 3: (8, 32, 64)}  # small launches, whose code is the plainest
 
 
@@ -47,11 +37,11 @@ def generate(kernel: Kernel, language: str, args: tuple[Any, ...], where: Device
 
 
 def _target(language: str, where: DeviceLike) -> Target:
-    language = _ALIASES.get(language, language)
-    if language not in _PORTABLE:
-        raise ValueError(f"the source's language is one of {', '.join(map(repr, _PORTABLE))}, not {language!r}")
+    language = BACKENDS[language].language if language in BACKENDS else language
+    if language not in BY_LANGUAGE:
+        raise ValueError(f"the source's language is one of {', '.join(map(repr, BY_LANGUAGE))}, not {language!r}")
     if where is None:
-        return _PORTABLE[language]
+        return BY_LANGUAGE[language].offline_target
     chosen = device(where)
     if language not in ("ir", chosen._target.language):
         raise ValueError(f"{chosen} runs {chosen._target.language!r}, not {language!r}")

@@ -1,12 +1,12 @@
 """Runs IR straight on a driver, with no front end, lowering or runtime."""
 
-import importlib
 import os
 from functools import cache
 
 import numpy as np
 import pytest
 
+from shoal.backends import registry
 from shoal.backends.interface import Shader
 from shoal.backends.sim.driver import SimDriver
 from shoal.backends.workarounds.detection import with_implied_quirks
@@ -14,8 +14,7 @@ from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.ir import walk
 from shoal.dsl.ir.parser import parse_kernel
 
-BACKENDS = ("vulkan", "opencl", "webgpu")
-_BY_LANGUAGE = {"glsl": "vulkan", "opencl": "opencl", "wgsl": "webgpu"}
+BACKENDS = [name for name in registry.BACKENDS if name != "sim"]
 
 
 def missing(what):
@@ -28,7 +27,7 @@ def missing(what):
 def open_driver(backend):
     """The backend's best device, opened apart from the runtime's."""
     try:
-        adapters = importlib.import_module(f"shoal.backends.{backend}.driver").adapters()
+        adapters = registry.BACKENDS[backend].adapters()
     except DeviceError as error:
         missing(f"{backend} is unavailable: {error}")
     return min(adapters, key=lambda adapter: adapter.kind != "gpu").open()
@@ -59,15 +58,14 @@ def kernel_of(body, group_size=64, heading="", functions=""):
 
 
 def emit(kernel, target, inline_params=True):
-    emitter = importlib.import_module(f"shoal.backends.{_BY_LANGUAGE[target.language]}.emitter")
-    return emitter.emit(kernel, with_implied_quirks(target), inline_params)
+    return registry.BY_LANGUAGE[target.language].emit(kernel, with_implied_quirks(target), inline_params)
 
 
 def shader_of(kernel, target, inline_params=True):
     written = walk.written(kernel.body)
     return Shader(
         name=kernel.name,
-        source="" if target.language == "ir" else emit(kernel, target, inline_params),
+        source=emit(kernel, target, inline_params),
         kernel=kernel,
         group_size=kernel.group_size,
         writable=tuple(buffer in written for buffer in kernel.buffers),

@@ -137,11 +137,13 @@ def test_broken_drivers_are_explained_and_passed_over(tmp_path):
     (tmp_path / "pyopencl.py").write_text("raise RuntimeError('torn library')")
     (tmp_path / "wgpu.py").write_text("raise OSError('wrong architecture')")
     program = """
+        import dataclasses
         import shoal
         from shoal.backends.interface import Adapter
-        from shoal.backends.vulkan import driver
+        from shoal.backends.registry import BACKENDS
         from shoal.runtime.device.api import missing_backends
-        driver.adapters = lambda: [Adapter("Cracked GPU", "gpu", True, lambda: 1 / 0)]
+        cracked = Adapter("Cracked GPU", "gpu", True, lambda: 1 / 0)
+        BACKENDS["vulkan"] = dataclasses.replace(BACKENDS["vulkan"], adapters=lambda: [cracked])
         assert shoal.devices() == [shoal.device("sim")]
         print(missing_backends())
     """

@@ -1,0 +1,11 @@
+"""Every backend. A new one needs its folder, whose `backend.py` describes it, and an entry here."""
+
+from __future__ import annotations
+
+from shoal.backends.opencl.backend import OPENCL
+from shoal.backends.sim.backend import SIM
+from shoal.backends.vulkan.backend import VULKAN
+from shoal.backends.webgpu.backend import WEBGPU
+
+BACKENDS = {each.name: each for each in (VULKAN, OPENCL, WEBGPU, SIM)}  # among equal devices, the earlier is preferred
+BY_LANGUAGE = {each.language: each for each in BACKENDS.values()}
