@@ -1,6 +1,7 @@
 """Gives public functions and classes their public paths, so that new pickles name those and not our own modules."""
 
 import sys
+from collections.abc import Collection
 from types import FunctionType, ModuleType
 
 
@@ -21,5 +22,17 @@ def publish_all(namespace: ModuleType, module: str) -> None:
 def publish_loaded(homes: dict[str, str]) -> None:
     """Publishes those of `shoal`'s names whose modules are loaded, as an object can be had without naming its class."""
     for name, home in homes.items():
-        if module := sys.modules.get(f"shoal.{home}" if home else "shoal"):
+        if module := sys.modules.get(f"shoal.{home}"):
             publish(vars(module).get(name), "shoal", name)
+
+
+def mirror(package: ModuleType, names: Collection[str], star_names: Collection[str]) -> None:
+    """Lets these of `shoal`'s names be imported from one of its packages too, as in `from shoal.stdlib import sort`."""
+
+    def lookup(name: str) -> object:
+        if name not in names:
+            raise AttributeError(f"module {package.__name__!r} has no attribute {name!r}")
+        return getattr(sys.modules["shoal"], name)
+
+    exported = [name for name in names if name in star_names]
+    vars(package).update(__getattr__=lookup, __dir__=lambda: sorted(names), __all__=exported)

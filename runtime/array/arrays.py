@@ -1,19 +1,25 @@
-"""`Array`: elements on a device."""
+"""`Array`: an n-dimensional array on a device. It is a `Layout` over a `Storage`, which its views share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Iterator
 from types import EllipsisType, GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, overload
 
 import numpy as np
 
+from shoal.backends.interface import HOST
 from shoal.dsl.arguments import StoredArray
 from shoal.runtime.array import layout as layouts
+from shoal.runtime.array import printing
 from shoal.runtime.array.dtypes import HostArray, dtype_of, requested_type, to_host_value
+from shoal.runtime.array.interop import dlpack_export
+from shoal.runtime.array.interop.external_memory import place_of
 from shoal.runtime.array.layout import Layout, Shape
-from shoal.runtime.array.numpy_protocols import NumPyProtocols, lazy_module
+from shoal.runtime.array.numpy_protocols import NumPyProtocols
 from shoal.runtime.array.transfers import download, upload
+from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import Device, DeviceLike
 from shoal.runtime.device.api import device as find_device
 from shoal.runtime.device.memory_pool import Storage
@@ -28,6 +34,7 @@ else:
     _Element = TypeVar("_Element")
 
 _SMALL_SPAN = 256 << 10  # bytes, which are quicker to download whole than to gather first
+_NOT_GIVEN = object()
 
 
 class Array(StoredArray, NumPyProtocols, Generic[_Element]):
@@ -126,9 +133,8 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Array:
         """The elements converted as a kernel's cast converts them."""
-        converted: Callable[..., Array] = lazy_module("stdlib.algorithms.elementwise.assignment").converted
         element = requested_type(dtype, self._layout.element)
-        return converted(self, element) if copy or element is not self._layout.element else self
+        return upcalls.convert(self, element) if copy or element is not self._layout.element else self
 
     def view(self, dtype: Any = None) -> Array:
         """The same bytes as another type. If its size differs, the last axis changes length."""
@@ -154,7 +160,7 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
             raise ValueError(f"axes {order} don't match an array of shape {self.shape}")
         return self._with(layouts.transposed(self._layout, order))
 
-    def fill(self, value: Any) -> None:
+    def fill(self, value: object) -> None:
         self[...] = value
 
     # Types don't have ranks, so integers are taken to select an element.
@@ -172,17 +178,17 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
             download(self._storage, layout.offset + key * layout.strides[0], data)
             return to_host_value(data, layout.element)
         if _is_array(key):
-            return lazy_module("stdlib.algorithms.indexing.advanced_indexing").picked(self, key)
+            return upcalls.advanced_get(self, key)
         view = self._select(key)
         if view._layout.shape or isinstance(key, str) or any(item is Ellipsis for item in _as_tuple(key)):
             return view
         return to_host_value(view.numpy(), view._layout.element)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         if _is_array(key):
-            lazy_module("stdlib.algorithms.indexing.advanced_indexing").put(self, key, value)
+            upcalls.advanced_set(self, key, value)
         else:
-            lazy_module("stdlib.algorithms.elementwise.assignment").assign(self._select(key), value)
+            upcalls.assign(self._select(key), value)
 
     def __len__(self) -> int:
         if not self._layout.shape:
@@ -196,6 +202,48 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
         data = self.numpy()
         return (to_host_value(data[k : k + 1], self._layout.element) for k in range(count))
 
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(f"the truth of an array of shape {self.shape} is ambiguous: use a.any() or a.all()")
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self.shape or self._layout.element.dtype.kind not in "iu":
+            raise TypeError("only an integer array with no axes can be an index")
+        return operator.index(self.item())
+
+    def __repr__(self) -> str:
+        return printing.array_repr(self)
+
+    def __str__(self) -> str:
+        return printing.array_str(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.shape else object.__format__(self, spec)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError("an Array is on a device, so NumPy can only have a copy of it")
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def __dlpack__(
+        self, *, stream: Any = _NOT_GIVEN, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """Exports the array's own memory where its device shares it, and else a copy on the host. This waits."""
+        return dlpack_export.export(self, stream is not _NOT_GIVEN, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return place_of(self.device) or HOST
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return upcalls.reduce_array(self)
+
     def __copy__(self) -> Array[_Element]:
         return self.copy()
 
@@ -203,25 +251,26 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
         return self.copy()
 
     def _apply(self, function: Any, operands: tuple[Any, ...]) -> Any:
-        return lazy_module("runtime.ufuncs").apply(function, operands)
+        return upcalls.apply(function, operands)
 
-    def _select(self, key: Any) -> Array:
+    def _select(self, key: object) -> Array:
         if isinstance(key, str):
             return self._with(layouts.field(self._layout, key))
         return self._with(layouts.indexed(self._layout, _as_tuple(key)))
 
     def _with(self, layout: Layout) -> Array:
+        """A view of the same storage."""
         return _wrap(self._storage, layout)
 
 
 _ARRAYS = (Array, np.ndarray)
 
 
-def _is_array(key: Any) -> bool:
+def _is_array(key: object) -> bool:
     return isinstance(key, list) or (isinstance(key, _ARRAYS) and key.ndim > 0)
 
 
-def _as_tuple(key: Any) -> tuple[Any, ...]:
+def _as_tuple(key: object) -> tuple[object, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
@@ -237,3 +286,11 @@ def _wrap(storage: Storage, layout: Layout) -> Array:
 def allocate(device: Device, layout: Layout) -> Array:
     """A new array with a contiguous layout, and arbitrary contents."""
     return _wrap(device._allocate(layout.size * layout.element.size), layout)
+
+
+def overlaps(a: Array, b: Array) -> bool:
+    """Whether two arrays may have a byte in common, going by their extents."""
+    if a._storage is not b._storage:
+        return False
+    (a_low, a_high), (b_low, b_high) = a._layout.extent(), b._layout.extent()
+    return max(a_low, b_low) < min(a_high, b_high)

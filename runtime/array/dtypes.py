@@ -20,6 +20,7 @@ from shoal.dsl.types import (
     type_of_host,
     value_type,
 )
+from shoal.runtime.array.interop.foreign_arrays import as_tensor, is_foreign, on_host
 
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
@@ -75,8 +76,6 @@ def _type_behind(value: Any) -> ValueType | None:
         return None
     if found := find_type(value) or find_type(getattr(value, "dtype", None)) or find_type(type(value)):
         return found
-    from shoal.runtime.array.interop.foreign_arrays import as_tensor, is_foreign
-
     return find_type(as_tensor(value).dtype) if is_foreign(value) else None
 
 
@@ -142,17 +141,9 @@ def to_host_array(data: Any, element: ValueType | None) -> tuple[HostArray, Valu
     elif isinstance(data, int | float | list | tuple | range) and not isinstance(data, np.generic):
         array = _from_python(data, first, element)
     else:
-        array = np.asarray(_imported(data))
+        array = np.asarray(on_host(as_tensor(data)) if is_foreign(data) else data)
     element = element or element_type(array.dtype)
     return _converted(array, element), element
-
-
-def _imported(data: Any) -> Any:
-    if isinstance(data, np.ndarray | np.generic):
-        return data
-    from shoal.runtime.array.interop.foreign_arrays import as_tensor, is_foreign, on_host
-
-    return on_host(as_tensor(data)) if is_foreign(data) else data
 
 
 def _from_python(data: Any, first: Any, element: ValueType | None) -> HostArray:

@@ -6,15 +6,12 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from shoal.dsl.arguments import ArrayType, describe
 from shoal.dsl.types import Aggregate, ValueType
-
-if TYPE_CHECKING:
-    from shoal.runtime.array.arrays import Array
 
 MAX_ELEMENTS = 2**31 - 1
 
@@ -225,11 +222,3 @@ def reinterpreted(layout: Layout, element: ValueType) -> Layout:
     if any(step % new.alignment for step in (result.offset, *result.strides)):
         raise ValueError(f"this view is not aligned for {element}; copy() it first")
     return result
-
-
-def overlaps(a: Array, b: Array) -> bool:
-    """Whether two arrays may have a byte in common."""
-    if a._storage is not b._storage:
-        return False
-    (a_low, a_high), (b_low, b_high) = a._layout.extent(), b._layout.extent()
-    return max(a_low, b_low) < min(a_high, b_high)

@@ -1,17 +1,21 @@
-"""Arrays as text."""
+"""`repr` and `str` of an `Array`, in NumPy's format."""
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import HostArray
 from shoal.runtime.device.hooks import is_recording
+
+if TYPE_CHECKING:
+    from shoal.runtime.array.arrays import Array
 
 _MAX_BYTES = 1 << 20  # of a larger array, only the edges that will be shown are read back
 
 
-def represent(array: Array) -> str:
+def array_repr(array: Array) -> str:
     details = f"dtype={array._layout.element}, device='{array.device}'"
     if is_recording() or array.device._context.is_inherited:
         return f"Array(shape={array.shape}, {details})"
@@ -20,7 +24,7 @@ def represent(array: Array) -> str:
     return f"Array({_text(array, ', ', 'Array(')}, {details})"
 
 
-def show(array: Array) -> str:
+def array_str(array: Array) -> str:
     return _text(array, " ", "") if array.shape else str(array[()])
 
 

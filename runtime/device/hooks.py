@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
     from shoal.backends.build import Build
-    from shoal.dsl.arguments import ArrayType
+    from shoal.dsl.arguments import ArrayType, StoredArray
     from shoal.dsl.ir.nodes import Kernel, Memory
-    from shoal.runtime.array.arrays import Array
     from shoal.runtime.device.api import Device
     from shoal.runtime.device.memory_pool import Storage
 
@@ -74,7 +73,7 @@ class CommandHook:
     def allocated(self, storage: Storage, size: int) -> None:
         """Called for each new array, whether or not the pool had a buffer for it."""
 
-    def discarded(self, array: Array) -> None:
+    def discarded(self, array: StoredArray) -> None:
         """Called when the commands that follow are certain to replace all of an array, without regard to it."""
 
 

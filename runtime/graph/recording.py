@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shoal.backends import interface
+from shoal.dsl.arguments import StoredArray
 from shoal.runtime.array.arrays import Array
-from shoal.runtime.array.numpy_protocols import lazy_module
+from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.context import DeviceContext
 from shoal.runtime.device.hooks import CommandHook, IssuedCommand, attach, hook_stack, issue
@@ -27,7 +28,8 @@ class _Recorder(CommandHook):
         self.fresh: set[Storage] = set()  # allocated in the block
         self.discards: dict[int, list[Array]] = {}  # by the number of commands before them
 
-    def discarded(self, array: Array) -> None:
+    def discarded(self, array: StoredArray) -> None:
+        assert isinstance(array, Array)
         self.discards.setdefault(len(self.commands), []).append(array)
 
     def allocated(self, storage: Storage, size: int) -> None:
@@ -100,8 +102,7 @@ class Recording:
         recorder = self._recorder
         if recorder.device is None:
             raise ValueError("this recording can't be exported: it is empty")
-        steps = list(lazy_module("export.steps").steps_of(recorder.commands, recorder.discards))
-        lazy_module("export.bundle").export_steps(recorder.device, steps, recorder.fresh, folder, inputs, outputs)
+        upcalls.export(recorder.device, recorder.commands, recorder.discards, recorder.fresh, folder, inputs, outputs)
 
     def _require_complete(self, action: str) -> None:
         if self._state != "complete":

@@ -12,6 +12,7 @@ from shoal.backends.interface import BUFFER_ALIGNMENT
 from shoal.dsl.arguments import StoredArray
 from shoal.runtime.array.dtypes import HostArray, element_type
 from shoal.runtime.array.interop.dlpack import of_numpy, tensor_behind
+from shoal.runtime.array.interop.dlpack_import import is_regular, layout_of
 from shoal.runtime.array.interop.external_memory import borrow, host_region
 from shoal.runtime.array.layout import Layout, contiguous, strided
 from shoal.runtime.array.transfers import download, upload
@@ -158,8 +159,8 @@ def _in_storage(arrays: list[HostArray], storages: Sequence[Storage]) -> list[St
     if not touched:
         return None
     region = regions[touched[0]]
-    if region.low <= low and high <= region.high and all(of_numpy(array).is_regular() for array in arrays):
-        return [Staged(array, touched[0], of_numpy(array).layout(region.origin)) for array in arrays]
+    if region.low <= low and high <= region.high and all(is_regular(of_numpy(array)) for array in arrays):
+        return [Staged(array, touched[0], layout_of(of_numpy(array), region.origin)) for array in arrays]
     copies = _lay_out(arrays)
     for copy in copies:
         copy.overlapped = touched

@@ -13,8 +13,8 @@ from shoal.dsl.scalars import Scalar, scalar_named
 from shoal.dsl.types import Aggregate, ValueType, find_type, shaped_type, tuple_type, type_of_dtype
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.layout import contiguous
-from shoal.runtime.array.numpy_protocols import library
 from shoal.runtime.array.transfers import upload
+from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import device
 from shoal.runtime.jit.kernels import Kernel
 
@@ -123,7 +123,7 @@ def reduce_elementwise(wrapper: Any) -> tuple[Any, ...]:
 
 def restore_elementwise(version: int, *fields: Any) -> Any:
     require_version(version)
-    return library("elementwise")(*fields)
+    return upcalls.elementwise(*fields)
 
 
 def restore_wrapped(module: str, name: str) -> Any:

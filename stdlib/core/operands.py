@@ -12,13 +12,13 @@ import numpy as np
 
 from shoal.dsl.types import Aggregate, ValueType
 from shoal.runtime.array.arrays import Array, allocate
-from shoal.runtime.array.interop.foreign_arrays import is_foreign
+from shoal.runtime.array.interop.foreign_arrays import is_cuda_tensor, is_foreign
 from shoal.runtime.array.layout import contiguous
 from shoal.runtime.array.output_overlap import require_apart
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.api import device as default_device
 from shoal.runtime.device.hooks import active_hooks
-from shoal.stdlib.algorithms.elementwise.creation import asarray, empty, is_cuda_tensor
+from shoal.stdlib.algorithms.elementwise.creation import asarray, empty
 from shoal.stdlib.core.captured_arrays import reachable_arrays
 from shoal.stdlib.core.operator_traits import NAMED
 from shoal.stdlib.core.outputs import (

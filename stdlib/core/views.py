@@ -15,6 +15,7 @@ from shoal.dsl.language import load, unroll
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import ValueType, leaves, public_type, tuple_type, value_type
 from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import Device
 from shoal.stdlib.algorithms.elementwise.creation import asarray
 from shoal.stdlib.core.element_ops import apply, cast
@@ -54,9 +55,7 @@ class View(LazyArray):
         return self.numpy() if dtype is None else self.numpy().astype(dtype)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        from shoal.stdlib.numpy.dispatch import array_function
-
-        return array_function(function, types, args, kwargs)
+        return upcalls.array_function(function, types, args, kwargs)
 
     def __getitem__(self, key: Any) -> Any:
         raise TypeError("only kernels index a lazy view: on the host, use asarray(v)[...] or view.take(v, indices)")

@@ -1,14 +1,14 @@
 import re
 from pathlib import Path
 
-import shoal.stdlib
+import shoal
 
 PAGE = (Path(__file__).parents[2] / "docs" / "library.md").read_text(encoding="utf-8")
 SAMPLES = "\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL))
 
 
 def test_every_function_has_a_sample():
-    homes = shoal.stdlib._HOMES
-    names = [f"shoal.{name}(" for name in homes if homes[name].split(".")[1] in ("transform", "reduce", "scan")]
+    homes = shoal._HOMES
+    names = [f"shoal.{name}(" for name in homes if re.search(r"algorithms\.(transform|reduce|scan)\.", homes[name])]
     names += [f"view.{name}(" for name in shoal.view.__all__]
     assert [name for name in names if name not in SAMPLES] == []

@@ -5,15 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-
-from shoal.runtime.array.dtypes import HostArray
+from numpy.typing import NDArray
 
 
 def is_column(data: Any) -> bool:
     return _is_pandas(data) or any(hasattr(type(data), name) for name in ("__arrow_c_array__", "__arrow_c_stream__"))
 
 
-def column_values(data: Any) -> HostArray:
+def column_values(data: Any) -> NDArray[Any]:
     values = (_from_pandas(data) if _is_pandas(data) else _from_arrow(data)).view()
     if values.dtype.kind not in "biuf":
         described = getattr(data, "dtype", getattr(data, "type", values.dtype))
@@ -33,7 +32,7 @@ def _refuse_nulls(count: int, name: Any, remedy: str) -> None:
         raise ValueError(f"{column} has {nulls}, which a device can't hold: use {remedy} first")
 
 
-def _from_pandas(data: Any) -> HostArray:
+def _from_pandas(data: Any) -> NDArray[Any]:
     """NaN in a column of NumPy's floats is a number."""
     if getattr(data, "ndim", 1) == 2:
         columns = [column_values(column) for _, column in data.items()]
@@ -43,7 +42,7 @@ def _from_pandas(data: Any) -> HostArray:
     return np.asarray(data.to_numpy(dtype=getattr(data.dtype, "numpy_dtype", None)))
 
 
-def _from_arrow(data: Any) -> HostArray:
+def _from_arrow(data: Any) -> NDArray[Any]:
     try:
         import pyarrow as arrow
     except ImportError:

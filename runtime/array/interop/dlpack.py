@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shoal.backends.interface import CUDA, HOST, Place
-from shoal.runtime.array.dtypes import HostArray, element_type
-from shoal.runtime.array.layout import Layout, Shape, c_strides, strided
+from shoal.runtime.array.layout import Shape, c_strides
 from shoal.runtime.device.pytorch import is_torch_tensor, mark_modified
 
 _VERSION = (1, 0)
@@ -77,16 +77,7 @@ class Tensor:
         below, above = sum(min(0, reach) for reach in reaches), sum(max(0, reach) for reach in reaches)
         return self.address + below, self.address + above + self.dtype.itemsize
 
-    def is_regular(self) -> bool:
-        """Whether a device lays out such elements just as the tensor does."""
-        dtype = element_type(self.dtype).dtype
-        return self.dtype == dtype and not any(step % dtype.alignment for step in (self.address, *self.strides))
-
-    def layout(self, origin: int) -> Layout:
-        """Its elements in a storage whose first byte stands for the address `origin`."""
-        return strided(element_type(self.dtype), self.shape, self.strides, self.address - origin)
-
-    def numpy(self) -> HostArray:
+    def numpy(self) -> NDArray[Any]:
         """A view, whose elements may be touched only if they are on the host."""
         if 0 in self.shape:  # its address may be null
             return np.empty(self.shape, self.dtype)
@@ -112,7 +103,7 @@ class _Exposed:
         }
 
 
-def tensor_behind(array: HostArray) -> Tensor | None:
+def tensor_behind(array: NDArray[Any]) -> Tensor | None:
     """The tensor whose `numpy()` gave this array, if one did."""
     base: object = array
     while isinstance(base, np.ndarray):
@@ -120,7 +111,7 @@ def tensor_behind(array: HostArray) -> Tensor | None:
     return base.tensor if isinstance(base, _Exposed) else None
 
 
-def of_numpy(array: HostArray) -> Tensor:
+def of_numpy(array: NDArray[Any]) -> Tensor:
     address = array.__array_interface__["data"][0]
     return Tensor(HOST, address, array.dtype, array.shape, array.strides, array.flags.writeable, array)
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shoal.backends.interface import HOST, Place
-from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.interop.dlpack import Tensor, of_numpy
 from shoal.runtime.array.interop.external_memory import Loan, address_of, place_of
 from shoal.runtime.array.layout import reinterpreted
 from shoal.runtime.device.hooks import refuse_while_recording
 from shoal.runtime.device.pytorch import graph_break
+
+if TYPE_CHECKING:
+    from shoal.runtime.array.arrays import Array
 
 
 @graph_break

@@ -17,15 +17,26 @@ from shoal.runtime.array.interop.external_memory import (
     overlapping,
     place_of,
 )
+from shoal.runtime.array.layout import Layout, strided
 from shoal.runtime.array.transfers import download, upload
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage, size_class
 
 
-def view_in(storage: Storage, origin: int, tensor: Tensor) -> Array:
+def is_regular(tensor: Tensor) -> bool:
+    """Whether a device lays out such elements just as the tensor does."""
+    dtype = element_type(tensor.dtype).dtype
+    return tensor.dtype == dtype and not any(step % dtype.alignment for step in (tensor.address, *tensor.strides))
+
+
+def layout_of(tensor: Tensor, origin: int) -> Layout:
     """The tensor's elements, in a storage whose first byte stands for the address `origin`."""
-    return _wrap(storage, tensor.layout(origin))
+    return strided(element_type(tensor.dtype), tensor.shape, tensor.strides, tensor.address - origin)
+
+
+def view_in(storage: Storage, origin: int, tensor: Tensor) -> Array:
+    return _wrap(storage, layout_of(tensor, origin))
 
 
 def wait_for_producer(tensor: Tensor) -> None:
@@ -35,7 +46,7 @@ def wait_for_producer(tensor: Tensor) -> None:
 
 def own_view(tensor: Tensor, device: Device) -> Array | None:
     """The tensor as a view, if it lies in memory that the device already shares."""
-    if tensor.place == place_of(device) and tensor.is_regular():
+    if tensor.place == place_of(device) and is_regular(tensor):
         low, high = tensor.extent()
         for storage, region in overlapping(device, low, high):
             if storage.device is device and region.low <= low and high <= region.high:
@@ -53,7 +64,7 @@ def shared_view(tensor: Tensor, device: Device) -> Array | None:
 
 
 def _shared_view(tensor: Tensor, device: Device) -> Array | None:
-    if not tensor.is_writable or not tensor.is_regular():
+    if not tensor.is_writable or not is_regular(tensor):
         return None
     if (own := own_view(tensor, device)) is not None or tensor.place != HOST:
         return own

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shoal.backends.interface import HOST
 from shoal.backends.support import cuda
 from shoal.dsl.arguments import LazyArray, StoredArray
-from shoal.runtime.array.dtypes import HostArray
 from shoal.runtime.array.interop.dataframe_columns import column_values, is_column
 from shoal.runtime.array.interop.dlpack import ON_CUDA, Tensor, of_numpy, of_producer
 from shoal.runtime.device.pytorch import graph_break
@@ -29,9 +29,13 @@ def is_foreign(value: Any) -> bool:
     return True
 
 
+def is_cuda_tensor(data: object) -> bool:
+    return not isinstance(data, np.ndarray | StoredArray) and hasattr(data, "__dlpack_device__") and _is_on_cuda(data)
+
+
 @graph_break
-def is_on_cuda(data: Any) -> bool:
-    """Of an object with `__dlpack_device__`. An Arrow column's raises if it has nulls, and doesn't say what to do."""
+def _is_on_cuda(data: Any) -> bool:
+    """An Arrow column isn't asked, as its `__dlpack_device__` raises if it has nulls, without saying what to do."""
     return not is_column(data) and data.__dlpack_device__()[0] in ON_CUDA
 
 
@@ -45,7 +49,7 @@ def as_tensor(data: Any) -> Tensor:
     return of_producer(data) if hasattr(data, "__dlpack__") else of_numpy(np.asarray(memoryview(data)))
 
 
-def on_host(tensor: Tensor) -> HostArray:
+def on_host(tensor: Tensor) -> NDArray[Any]:
     """A view of host memory, or a copy of a GPU's."""
     if tensor.place == HOST:
         return tensor.owner if isinstance(tensor.owner, np.ndarray) else tensor.numpy()

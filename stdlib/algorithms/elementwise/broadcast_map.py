@@ -1,4 +1,7 @@
-"""Applying a function to the elements of arrays that broadcast together."""
+"""The elementwise kernel, and its launch over arrays that broadcast together.
+
+Axes are first reordered and merged, as NumPy's `nditer` coalesces them, so that most launches have one axis.
+"""
 
 from __future__ import annotations
 
@@ -9,24 +12,32 @@ from typing import Any
 
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.language import global_id
-from shoal.runtime.array.arrays import Array
-from shoal.runtime.array.layout import Shape, broadcast_strides, collapsed, contiguous, overlaps, strided
+from shoal.runtime.array.arrays import Array, allocate, overlaps
+from shoal.runtime.array.dtypes import element_type
+from shoal.runtime.array.layout import Shape, broadcast_strides, collapsed, contiguous, strided
+from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
+from shoal.stdlib.core.hints import T
 
 _SEQUENCES = (Array, LazyArray)
 
 
-def _position(rank: int) -> Any:
+def unchanged(value: T) -> T:
+    return value
+
+
+def _position(rank: int) -> tuple[int, ...]:
     return tuple(global_id(axis) for axis in range(rank))
 
 
-def _read(source: Any) -> Any:
+def _read(source: Any) -> object:
+    """This thread's element of an operand. A grid has at most three axes, so more are indexed flat."""
     if isinstance(source, tuple):
         return source[0].value
     return source[_position(source.ndim)] if source.ndim <= 3 else source.flat[global_id()]
 
 
-def _write(target: Any, value: Any) -> None:
+def _write(target: Array, value: object) -> None:
     if target.ndim <= 3:
         target[_position(target.ndim)] = value
     else:
@@ -34,7 +45,7 @@ def _write(target: Any, value: Any) -> None:
 
 
 @kernel
-def map_elements(function: Any, out: Any, *inputs: Any) -> None:
+def map_elements(function: Callable[..., Any], out: Array | tuple[Array, ...], *inputs: object) -> None:
     result = function(*[_read(source) for source in inputs])
     if isinstance(out, tuple):
         for target, value in zip(out, result):  # noqa: B905
@@ -43,11 +54,12 @@ def map_elements(function: Any, out: Any, *inputs: Any) -> None:
         _write(out, result)
 
 
-def is_weak(value: Any) -> bool:
+def is_weak(value: object) -> bool:
+    """Whether this is a Python number, which takes the type of the other operand (NEP 50)."""
     return type(value) in (int, float, bool)
 
 
-def as_operand(value: Any) -> Any:
+def as_operand(value: object) -> object:
     """An input as `_read` takes it. A Python number stays weak as an attribute, which it wouldn't as an argument."""
     return value if isinstance(value, _SEQUENCES) else (SimpleNamespace(value=value),)
 
@@ -58,11 +70,20 @@ def flattened(array: Array) -> Array:
     return array._with(contiguous(layout.element, (layout.size,), layout.offset))
 
 
-def launch_over(shape: Shape, size: int) -> Any:
+def launch_over(shape: Shape, size: int) -> Callable[..., None]:
+    """`map_elements` with a thread for each element."""
     return map_elements[shape if 2 <= len(shape) <= 3 else size]
 
 
-def map_into(function: Callable[..., Any], inputs: Sequence[Any], out: Array | tuple[Array, ...]) -> None:
+def materialised(view: Any, device: Device) -> Array:
+    """A lazy view's elements in a new array: on the device of the arrays that it reads, or else on `device`."""
+    result = allocate(view.device or device, contiguous(element_type(view.dtype), tuple(map(int, view.shape))))
+    if result.size:
+        launch_over(result.shape, result.size)(unchanged, result, view)
+    return result
+
+
+def map_into(function: Callable[..., object], inputs: Sequence[object], out: Array | tuple[Array, ...]) -> None:
     """Stores the function of each position's inputs in `out`, as if all inputs were read first.
 
     An input is an `Array` or a lazy view that broadcasts to the shape of `out`, or else one value. A tuple of arrays
@@ -74,30 +95,29 @@ def map_into(function: Callable[..., Any], inputs: Sequence[Any], out: Array | t
         if first.shape != second.shape:
             raise ValueError(f"the outputs have different shapes, {first.shape} and {second.shape}")
     operands = [_operand(value, outputs) for value in inputs]
-    places = [k for k, operand in enumerate(operands) if type(operand) is Array]
-    arrays: list[Array] = [*outputs, *[operands[k] for k in places]]
+    stored = {k: operand for k, operand in enumerate(operands) if type(operand) is Array}
+    arrays = [*outputs, *stored.values()]
     shape = model.shape
     if all(array._layout.shape == shape and array._array_type.layout == "contiguous" for array in arrays):
         if len(shape) != 1:
             shape = (model.size,)
             arrays = [flattened(array) for array in arrays]
     else:
-        shape, strides = _walk(shape, [broadcast_strides(array._layout, shape) for array in arrays])
+        shape, strides = _coalesced(shape, [broadcast_strides(array._layout, shape) for array in arrays])
         arrays = [
             array._with(strided(array._layout.element, shape, steps, array._layout.offset))
             for array, steps in zip(arrays, strides, strict=True)
         ]
     if model.size:
-        for k, array in zip(places, arrays[len(outputs) :], strict=True):
+        for k, array in zip(stored, arrays[len(outputs) :], strict=True):
             operands[k] = array
         targets = tuple(arrays[: len(outputs)]) if isinstance(out, tuple) else arrays[0]
         launch_over(shape, model.size)(function, targets, *operands)
 
 
-def _operand(value: Any, outputs: Sequence[Array]) -> Any:
+def _operand(value: object, outputs: Sequence[Array]) -> object:
+    """An input as the kernel takes it: a copy, if another thread could overwrite it before it is read."""
     if isinstance(value, LazyArray):  # what it reads is out of sight, and could be an output
-        from shoal.stdlib.algorithms.elementwise.assignment import materialised
-
         return materialised(value, outputs[0].device)
     if not isinstance(value, Array):
         return as_operand(value)
@@ -112,7 +132,7 @@ def _coincide(a: Array, b: Array) -> bool:
     return a.itemsize == b.itemsize and a._layout[1:4] == b._layout[1:4]
 
 
-def _walk(shape: Shape, strides: list[Shape]) -> tuple[Shape, list[Shape]]:
+def _coalesced(shape: Shape, strides: list[Shape]) -> tuple[Shape, list[Shape]]:
     """The axes in the order of the first operand's memory, merged where every operand allows."""
     order = sorted(range(len(shape)), key=lambda axis: -abs(strides[0][axis]))
     return collapsed(tuple(shape[axis] for axis in order), [tuple(steps[axis] for axis in order) for steps in strides])

@@ -6,18 +6,16 @@ import inspect
 import operator
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from shoal.dsl.scalars import BOOL
 from shoal.dsl.trust import is_trusted_module
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import exact_array, is_python_data, scalars_in
+from shoal.stdlib.algorithms.elementwise.broadcast_map import unchanged
 
-LOGICAL_IN_NUMPY = {operator.add, operator.mul, abs}
 
-
-def on_masks(function: Callable[..., Any], operands: Sequence[Any], out: Any) -> Callable[..., Any]:
-    """What one of `LOGICAL_IN_NUMPY` means for these operands."""
+def on_masks(function: Callable[..., object], operands: Sequence[object], out: object) -> Callable[..., object]:
+    """What `+`, `*` or `abs` means for these operands. On masks, the last two keep NumPy's boolean result."""
     if not all(map(_is_mask, operands)):
         return function
     if function is operator.mul:
@@ -33,11 +31,7 @@ def on_masks(function: Callable[..., Any], operands: Sequence[Any], out: Any) ->
     return function
 
 
-def unchanged(value: Any) -> Any:
-    return value
-
-
-def _is_mask(operand: Any) -> bool:
+def _is_mask(operand: object) -> bool:
     if type(operand) is Array:
         return operand._layout.element is BOOL or operand._layout.element.dtype.base.kind == "b"
     if is_python_data(operand):

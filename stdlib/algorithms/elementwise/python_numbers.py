@@ -1,13 +1,13 @@
-"""Python's numbers, and lists of them, on their way to a 64-bit type.
+"""Widening Python's numbers, and lists of them, to 64 bits: NumPy's weak promotion (NEP 50) for data that is uploaded.
 
-On their own they are stored as `i32` or `f32`. Where they meet 64-bit data that would lose digits, so a function first
-passes them through here, and gets NumPy data of the wider type. Anything else comes back as it is.
+On their own they are stored as `i32` or `f32`, which would lose digits beside 64-bit data. So a function first passes
+its operands through here, and gets NumPy data of the wider type. Anything else comes back as it is.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.scalars import F64, I32, I64, U32, U64, Scalar
@@ -25,8 +25,8 @@ class LiteralView(LazyArray):
         raise NotImplementedError
 
 
-def meeting(data: Any, *others: Any) -> Any:
-    """`data` as an operand beside `others`, which are arrays, typed values or types. Ints stay integers if they can."""
+def meeting(data: object, *others: object) -> Any:
+    """`data`, widened to any 64-bit type among `others`: arrays, typed values or types. Ints stay ints if they can."""
     if _is_columns(data):
         return tuple([meeting(item, *[_column(other, k) for other in others]) for k, item in enumerate(data)])
     if not _has_no_type(data) or not (wide := scalars_in(others) & {F64, I64, U64}):
@@ -48,19 +48,19 @@ def meeting(data: Any, *others: Any) -> Any:
     raise OverflowError(f"integers from {extremes[0]} to {extremes[1]} fit in neither i64 nor u64")
 
 
-def together(operands: Sequence[Any], *others: Any) -> list[Any]:
-    """The operands, each meeting the rest and `others`."""
+def together(operands: Sequence[object], *others: object) -> list[Any]:
+    """The operands, each widened for the rest and for `others`."""
     return [operand if type(operand) is Array else meeting(operand, *operands, *others) for operand in operands]
 
 
-def as_arguments(data: Any, *others: Any) -> Any:
-    """For a function that takes the columns of `data` as its arguments, so that those meet each other too."""
+def as_arguments(data: object, *others: object) -> Any:
+    """For a function that takes the columns of `data` as its arguments, so that those widen each other too."""
     if _is_columns(data):
         return tuple(together(data, *scalars_in((data, *others))))
     return meeting(data, *others)
 
 
-def comparable(a: Any, b: Any) -> list[Any]:
+def comparable(a: object, b: object) -> list[Any]:
     """Two operands of a comparison. That is exact for integers, so Python's data may be wider than the other side."""
     if not _has_no_type(a) and not _has_no_type(b):
         return together((a, b))
@@ -72,8 +72,8 @@ def comparable(a: Any, b: Any) -> list[Any]:
     return together((a, b), *wider)
 
 
-def bound_for(data: Any, dtype: Any) -> Any:
-    """`data` that is about to be converted to `dtype`, which may be None."""
+def bound_for(data: object, dtype: object) -> Any:
+    """`data`, widened because it is about to be converted to `dtype`, which may be None."""
     if _is_columns(data):
         return tuple([bound_for(item, _column(dtype, k)) for k, item in enumerate(data)])
     if not _has_no_type(data) or len(scalars := scalars_in([dtype])) != 1 or (scalar := scalars.pop()).bits < 64:
@@ -83,17 +83,17 @@ def bound_for(data: Any, dtype: Any) -> Any:
     return _stored_as(data, scalar)
 
 
-def is_literal_sequence(data: Any) -> bool:
+def is_literal_sequence(data: object) -> bool:
     """Whether this has several numbers and no type of its own. A lone number stays weak in a kernel instead."""
     return _has_no_type(data) and not isinstance(data, int | float)
 
 
-def has_literal_sequences(data: Any) -> bool:
-    """Whether `data` is one, or has one among its columns."""
+def has_literal_sequences(data: object) -> bool:
+    """Whether `data` is a literal sequence, or has one among its columns."""
     return any(map(has_literal_sequences, data)) if _is_columns(data) else is_literal_sequence(data)
 
 
-def _stored_as(data: Any, scalar: Scalar) -> Any:
+def _stored_as(data: object, scalar: Scalar) -> object:
     """As a cast converts it: integers wrap, and floats saturate."""
     try:
         numbers, _ = exact_array(data)
@@ -102,19 +102,20 @@ def _stored_as(data: Any, scalar: Scalar) -> Any:
     return to_host_array(data if numbers.dtype.kind == "O" else numbers, scalar)[0]
 
 
-def _has_no_type(data: Any) -> bool:
+def _has_no_type(data: object) -> bool:
     return type(data) is not Array and (isinstance(data, LiteralView) or is_python_data(data))
 
 
-def _is_columns(data: Any) -> bool:
+def _is_columns(data: object) -> TypeGuard[tuple[object, ...]]:
     """The library reads a tuple of sequences as one sequence of tuples."""
     return type(data) is tuple and not any(isinstance(item, int | float) for item in data)
 
 
-def _column(other: Any, k: int) -> Any:
-    """What column `k` meets in `other`."""
-    items = other
-    if not isinstance(other, tuple):
+def _column(other: object, k: int) -> object:
+    """The part of `other` that goes with column `k`."""
+    if isinstance(other, tuple):
+        items = other
+    else:
         element = find_type(getattr(other, "dtype", other))
         if not isinstance(element, Aggregate) or element.kind != "tuple":
             return other

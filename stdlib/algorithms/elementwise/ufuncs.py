@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from shoal.dsl.scalars import F64, Scalar
 from shoal.dsl.types import Aggregate, ValueType, leaves, type_of_host
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.dtypes import element_type, scalars_in
-from shoal.runtime.array.interop.foreign_arrays import is_foreign
+from shoal.runtime.array.interop.foreign_arrays import is_cuda_tensor, is_foreign
 from shoal.runtime.array.layout import Shape, contiguous
 from shoal.runtime.array.output_overlap import require_apart
 from shoal.runtime.device.api import Device
@@ -24,27 +24,25 @@ from shoal.runtime.device.api import device as default_device
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.result_types import result_type
 from shoal.runtime.jit.specializations import captures, common_device, devices_in
-from shoal.stdlib.algorithms.elementwise.assignment import assign
+from shoal.runtime.serialization.formats import reduce_elementwise
 from shoal.stdlib.algorithms.elementwise.broadcast_map import as_operand, is_weak, launch_over, map_into
-from shoal.stdlib.algorithms.elementwise.creation import asarray, is_cuda_tensor
+from shoal.stdlib.algorithms.elementwise.creation import asarray
 from shoal.stdlib.algorithms.elementwise.python_numbers import is_literal_sequence, meeting
-
-__all__ = ["Elementwise", "apply", "assign", "elementwise", "map_into"]
 
 
 class Elementwise:
     """Calls a scalar function at each position of its broadcast arguments, in one kernel."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         if not callable(function):
             raise TypeError(f"@elementwise takes a function, not {function!r}")
         functools.update_wrapper(self, function, updated=())
-        self._function: Callable[..., Any] = function._function if isinstance(function, Elementwise) else function
+        self._function: Callable[..., object] = function._function if isinstance(function, Elementwise) else function
         if inspect.isfunction(function):
             keep_source(function)
 
     @library_call
-    def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
+    def __call__(self, /, *args: object, out: object = None, **named: object) -> Any:
         """Host data gives NumPy arrays, and any `Array` or view gives an `Array`. A tuple result gives several."""
         function = self._function
         args = tuple([item for arg in args for item in (arg if _is_zipped(arg) else (arg,))])
@@ -57,42 +55,44 @@ class Elementwise:
             raise TypeError(f"{function!r} takes no keyword arguments but out")
         return apply(function, args, out)
 
-    def __reduce__(self) -> Any:
-        from shoal.runtime.serialization.formats import reduce_elementwise
-
+    def __reduce__(self) -> tuple[object, ...]:
         return reduce_elementwise(self)
 
     def __repr__(self) -> str:
         return f"<elementwise {getattr(self, '__qualname__', self._function)}>"
 
 
-def _is_zipped(arg: Any) -> bool:
+def _is_zipped(arg: object) -> TypeGuard[tuple[object, ...]]:
     """A tuple of arrays is one sequence of tuples, whose items the function gets as separate arguments."""
     return isinstance(arg, tuple) and any(
         isinstance(item, Array | LazyArray | np.ndarray) or is_foreign(item) for item in arg
     )
 
 
-def elementwise(function: Callable[..., Any]) -> Elementwise:
+def elementwise(function: Callable[..., object]) -> Elementwise:
     """Makes a function of scalars into one of arrays, which broadcasts its arguments and takes `out=`."""
     return Elementwise(function)
 
 
 @functools.lru_cache(256)
-def _positional(count: int, names: tuple[str, ...]) -> Any:
+def _positional(count: int, names: tuple[str, ...]) -> Callable[..., Callable[..., object]]:
     """An adapter that takes keyword-only parameters by position. Kernels have no `**`, so it is generated."""
     if not all(name.isidentifier() for name in names):
         raise TypeError(f"the keywords {names} are not all names")
     passed = ["*values[:count]", *(f"{name}=values[count + {k}]" for k, name in enumerate(names))]
-    return from_source(f"def adapt(f):\n    return lambda *values: f({', '.join(passed)})", {"count": count})
+    adapt: Callable[..., Callable[..., object]] = from_source(
+        f"def adapt(f):\n    return lambda *values: f({', '.join(passed)})", {"count": count}
+    )
+    return adapt
 
 
-def apply(function: Callable[..., Any], args: Sequence[Any], out: Any = None) -> Any:
+def apply(function: Callable[..., object], args: Sequence[object], out: object = None) -> object:
+    """Calls a function of elements at each position of the broadcast arguments. See `Elementwise.__call__`."""
     outputs = out if isinstance(out, tuple) else () if out is None else (out,)
     if len(outputs) > 1:
         require_apart(outputs)
     found = common_device(devices_in([*args, *outputs]))
-    is_hosted = not found and not any(isinstance(arg, LazyArray) or is_cuda_tensor(arg) for arg in args)
+    is_on_host = not found and not any(isinstance(arg, LazyArray) or is_cuda_tensor(arg) for arg in args)
     device = found or _device_of(function)
     inputs = [_input(arg, device, *args, *outputs) for arg in args]
     result = _result_type(function, inputs, device)
@@ -103,24 +103,26 @@ def apply(function: Callable[..., Any], args: Sequence[Any], out: Any = None) ->
         ]
         result = _result_type(function, inputs, device)
     shape = _broadcast([tuple(x.shape) for x in inputs if isinstance(x, Array | LazyArray)])
-    is_spread = isinstance(result, Aggregate) and result.kind == "tuple" and (out is None or isinstance(out, tuple))
-    types = result.items if is_spread and isinstance(result, Aggregate) else (result,)
+    has_several_outputs = (
+        isinstance(result, Aggregate) and result.kind == "tuple" and (out is None or isinstance(out, tuple))
+    )
+    types = result.items if has_several_outputs and isinstance(result, Aggregate) else (result,)
     if out is None:
         targets = tuple([allocate(device, contiguous(element, shape)) for element in types])
-        _map_into_new(function, inputs, targets if is_spread else targets[0])
-        results = tuple([_on_host(target) for target in targets]) if is_hosted else targets
-        return results if is_spread else results[0]
+        _map_into_new(function, inputs, targets if has_several_outputs else targets[0])
+        results = tuple([_on_host(target) for target in targets]) if is_on_host else targets
+        return results if has_several_outputs else results[0]
     if len(outputs) != len(types):
         raise ValueError(f"the function gives {result}, so out takes {len(types)} arrays, not {len(outputs)}")
     targets = tuple([_target(given, element, device) for given, element in zip(outputs, types, strict=True)])
-    map_into(function, inputs, targets if is_spread else targets[0])
+    map_into(function, inputs, targets if has_several_outputs else targets[0])
     for given, target in zip(outputs, targets, strict=True):
         if given is not target:
             given[...] = target.numpy()
     return out
 
 
-def _input(arg: Any, device: Device, *others: Any) -> Any:
+def _input(arg: object, device: Device, *others: object) -> object:
     """An argument as `map_into` takes it. Python's data keeps the digits that `others` have room for."""
     if type(arg) is Array or _is_value(arg):
         return arg
@@ -129,11 +131,11 @@ def _input(arg: Any, device: Device, *others: Any) -> Any:
     return arg if isinstance(arg, Array | LazyArray) else asarray(arg, device=device)
 
 
-def _device_of(function: Any) -> Device:
+def _device_of(function: object) -> Device:
     return (inspect.isfunction(function) and common_device(devices_in(captures(function)))) or default_device()
 
 
-def _is_value(arg: Any) -> bool:
+def _is_value(arg: object) -> bool:
     """Whether this is one number, vector or struct, rather than data to index."""
     return is_weak(arg) or (not isinstance(arg, tuple | np.ndarray) and type_of_host(arg) is not None)
 
@@ -147,8 +149,9 @@ def _broadcast(shapes: list[Shape]) -> Shape:
         raise ValueError(f"could not broadcast shapes {' and '.join(map(str, shapes))} together") from None
 
 
-def _result_type(function: Callable[..., Any], inputs: Sequence[Any], device: Device) -> ValueType:
-    types: list[Any] = []
+def _result_type(function: Callable[..., object], inputs: Sequence[Any], device: Device) -> ValueType:
+    """Python numbers are bound into the function, where they stay weak, as they will be in the kernel."""
+    types: list[ValueType] = []
     numbers = []
     for value in inputs:
         numbers.append(type(value)(1) if is_weak(value) else None)  # its type matters, and not its size
@@ -161,13 +164,13 @@ def _result_type(function: Callable[..., Any], inputs: Sequence[Any], device: De
     return result_type(function, *types, device=device)
 
 
-def _with_numbers(function: Callable[..., Any], numbers: tuple[Any, ...]) -> Callable[..., Any]:
+def _with_numbers(function: Callable[..., object], numbers: tuple[object, ...]) -> Callable[..., object]:
     """The function, with the arguments fixed for which `numbers` has one."""
     places = tuple([numbers[:k].count(None) for k in range(len(numbers))])
     return lambda *values: function(*[values[k] if n is None else n for n, k in zip(numbers, places)])  # noqa: B905
 
 
-def _map_into_new(function: Callable[..., Any], inputs: list[Any], out: Any) -> None:
+def _map_into_new(function: Callable[..., object], inputs: list[object], out: Array | tuple[Array, ...]) -> None:
     """New arrays overlap nothing, so lazy views of the full shape can be read where they are needed."""
     model = out[0] if isinstance(out, tuple) else out
     sequences = [x for x in inputs if isinstance(x, Array | LazyArray)]
@@ -177,11 +180,12 @@ def _map_into_new(function: Callable[..., Any], inputs: list[Any], out: Any) -> 
         map_into(function, inputs, out)
 
 
-def _on_host(array: Array) -> Any:
+def _on_host(array: Array) -> object:
     return array.numpy() if array.shape else array[()]
 
 
-def _target(given: Any, result: ValueType, device: Device) -> Array:
+def _target(given: object, result: ValueType, device: Device) -> Array:
+    """The array that the kernel writes for one `out`: that itself, or a temporary for a NumPy array."""
     if isinstance(given, np.ndarray):
         if not given.flags.writeable:
             raise ValueError("out is a read-only NumPy array")

@@ -6,21 +6,21 @@ from typing import Any
 
 from shoal.dsl.types import i32
 from shoal.runtime.array.arrays import Array
-from shoal.runtime.array.numpy_protocols import library
 from shoal.runtime.jit.specializations import common_device, devices_in
 from shoal.stdlib.algorithms.elementwise.assignment import assign
 from shoal.stdlib.algorithms.elementwise.broadcast_map import map_into
 from shoal.stdlib.algorithms.elementwise.creation import asarray, empty
 from shoal.stdlib.algorithms.elementwise.ufuncs import apply
+from shoal.stdlib.algorithms.indexing.gather_api import take
+from shoal.stdlib.algorithms.indexing.scatter_api import scatter
+from shoal.stdlib.algorithms.scan.select import copy_where, flatnonzero
 
 
 def picked(array: Array, key: Any) -> Any:
     """`array[key]`, which is a copy."""
     key = _checked(array, key)
     if key.dtype.kind == "b":
-        return library("copy_where")(array.reshape(key.size, *array.shape[key.ndim :]), key.reshape(-1))
-    from shoal.stdlib.algorithms.indexing.gather_api import take
-
+        return copy_where(array.reshape(key.size, *array.shape[key.ndim :]), key.reshape(-1))
     return take(array, key, 0)
 
 
@@ -36,12 +36,12 @@ def put(array: Array, key: Any, value: Any) -> None:
         return
     rows = array.reshape(key.size if is_mask else len(array), *row)
     if is_mask:
-        key = library("flatnonzero")(key)
+        key = flatnonzero(key)
     elif key.dtype.kind == "i":
         key = apply(_from_start, [key, i32(len(array))])
     values = empty(key.shape + row, array._layout.element, device=array.device)
     assign(values, value, owns_storage=True)
-    library("scatter")(values, key, rows)
+    scatter(values, key, rows)
     if rows._storage is not array._storage:
         assign(array, rows.reshape(array.shape))
 

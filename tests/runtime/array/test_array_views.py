@@ -164,8 +164,8 @@ def test_mistakes_are_named(sim_device, act, error, message):
 
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f8"])
 def test_a_kernel_takes_over_long_copies_from_a_slow_driver(dtype, monkeypatch):
-    monkeypatch.setattr(assignment, "_LONG_COPY", 256)
-    monkeypatch.setattr(assignment, "_LONGEST_COPY", 1024)
+    monkeypatch.setattr(assignment, "_MIN_KERNEL_COPY_BYTES", 256)
+    monkeypatch.setattr(assignment, "_MAX_KERNEL_COPY_BYTES", 1024)
     host = np.random.default_rng(0).integers(256, size=1001 * np.dtype(dtype).itemsize, dtype="u1").view(dtype)
     with simulator(replace(DEFAULT_TARGET, traits=DEFAULT_TARGET.traits | {"slow_copies"})):
         x, y = shoal.asarray(host), shoal.zeros(1020, dtype)

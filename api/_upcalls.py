@@ -1,0 +1,92 @@
+"""Implements the runtime's `Upcalls`. Each method imports what it calls, so that a program loads only what it uses."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import os
+    from collections.abc import Callable, Collection, Mapping, Sequence
+
+    import numpy as np
+
+    from shoal.dsl.types import ValueType
+    from shoal.runtime.array.arrays import Array
+    from shoal.runtime.device.api import Device
+    from shoal.runtime.device.hooks import IssuedCommand
+    from shoal.runtime.device.memory_pool import Storage
+
+__shoal_trusted__ = True  # so that a warning names the user's line, and not one of these
+
+
+class LibraryUpcalls:
+    def operate(self, function: Callable[..., object], operands: tuple[object, ...], out: object = None) -> Any:
+        from shoal.stdlib.algorithms.elementwise.array_operators import operate
+
+        return operate(function, *operands, out=out)
+
+    def apply(self, function: Callable[..., object], operands: tuple[object, ...]) -> Any:
+        from shoal.stdlib.algorithms.elementwise.ufuncs import apply
+
+        return apply(function, operands)
+
+    def array_ufunc(self, ufunc: np.ufunc, method: str, inputs: tuple[object, ...], named: dict[str, Any]) -> Any:
+        if method == "__call__" and not ufunc.signature:
+            from shoal.stdlib.algorithms.elementwise.array_operators import call_ufunc
+
+            return call_ufunc(ufunc, inputs, named)
+        from shoal.stdlib.numpy.dispatch import ufunc_method
+
+        return ufunc_method(ufunc, method, inputs, named)
+
+    def array_function(
+        self, function: Callable[..., object], types: Collection[type], args: tuple[object, ...], named: dict[str, Any]
+    ) -> Any:
+        from shoal.stdlib.numpy.dispatch import array_function
+
+        return array_function(function, types, args, named)
+
+    def convert(self, array: Array, element: ValueType) -> Array:
+        from shoal.stdlib.algorithms.elementwise.assignment import converted_copy
+
+        return converted_copy(array, element)
+
+    def assign(self, target: Array, value: object) -> None:
+        from shoal.stdlib.algorithms.elementwise.assignment import assign
+
+        assign(target, value)
+
+    def advanced_get(self, array: Array, key: object) -> Any:
+        from shoal.stdlib.algorithms.indexing.advanced_indexing import picked
+
+        return picked(array, key)
+
+    def advanced_set(self, array: Array, key: object, value: object) -> None:
+        from shoal.stdlib.algorithms.indexing.advanced_indexing import put
+
+        put(array, key, value)
+
+    def elementwise(self, function: Callable[..., object]) -> object:
+        from shoal.stdlib.algorithms.elementwise.ufuncs import elementwise
+
+        return elementwise(function)
+
+    def reduce_array(self, array: Array) -> tuple[Any, ...]:
+        from shoal.runtime.serialization.formats import reduce_array
+
+        return reduce_array(array)
+
+    def export(
+        self,
+        device: Device,
+        commands: Sequence[IssuedCommand],
+        discards: Mapping[int, Sequence[Array]],
+        fresh: Collection[Storage],
+        folder: str | os.PathLike[str],
+        inputs: Mapping[str, Array] | None,
+        outputs: Mapping[str, Array] | None,
+    ) -> None:
+        from shoal.export.bundle import export_steps
+        from shoal.export.steps import steps_of
+
+        export_steps(device, list(steps_of(commands, discards)), fresh, folder, inputs, outputs)

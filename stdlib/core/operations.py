@@ -1,0 +1,86 @@
+"""The table of array operations: what answers each of NumPy's ufuncs and functions, and each of Python's operators.
+
+The ufuncs' rows are here. The files of `stdlib/numpy/` add those of the other functions, with `implements`. A ufunc
+that has no row is applied as the kernel language defines it, and anything else is refused, never done on the host.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from shoal.runtime.device.error_ownership import library_call
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+ON_THE_HOST = "to compute it on the host, pass a.numpy() in place of the Array a"
+
+
+class Operation(NamedTuple):
+    """One row. The fields after the first describe elementwise ufuncs."""
+
+    function: Callable[..., object]  # of elements for an elementwise ufunc, and else of whole arrays
+    int_must_fit: bool = False  # a Python int takes the other operand's type, so one beyond its range is an error
+    is_shift: bool = False  # the result has the left operand's type
+    is_comparison: bool = False
+    is_logical_on_masks: bool = False  # in NumPy; a kernel counts with booleans, as Python does
+    is_commutative_monoid: bool = False  # on its operands' own type, which gives it `reduce`, `accumulate` and `at`
+    reduction: Callable[..., object] | None = None  # the NumPy function that its `reduce` amounts to
+
+
+def _monoid(
+    function: Callable[..., object], reduction: Callable[..., object] | None = None, is_logical_on_masks: bool = False
+) -> Operation:
+    return Operation(
+        function, True, is_logical_on_masks=is_logical_on_masks, is_commutative_monoid=True, reduction=reduction
+    )
+
+
+OPERATIONS: dict[Callable[..., object], Operation] = {
+    np.add: _monoid(operator.add, np.sum, is_logical_on_masks=True),
+    np.multiply: _monoid(operator.mul, np.prod, is_logical_on_masks=True),
+    np.minimum: _monoid(np.minimum, np.min),
+    np.maximum: _monoid(np.maximum, np.max),
+    np.bitwise_and: _monoid(operator.and_),
+    np.bitwise_or: _monoid(operator.or_),
+    np.bitwise_xor: _monoid(operator.xor),
+    np.logical_and: Operation(np.logical_and, reduction=np.all),
+    np.logical_or: Operation(np.logical_or, reduction=np.any),
+    np.subtract: Operation(operator.sub, int_must_fit=True),
+    np.floor_divide: Operation(operator.floordiv, int_must_fit=True),
+    np.remainder: Operation(operator.mod, int_must_fit=True),
+    np.divmod: Operation(divmod, int_must_fit=True),
+    np.divide: Operation(operator.truediv),
+    np.power: Operation(operator.pow),
+    np.left_shift: Operation(operator.lshift, is_shift=True),
+    np.right_shift: Operation(operator.rshift, is_shift=True),
+    np.less: Operation(operator.lt, is_comparison=True),
+    np.less_equal: Operation(operator.le, is_comparison=True),
+    np.greater: Operation(operator.gt, is_comparison=True),
+    np.greater_equal: Operation(operator.ge, is_comparison=True),
+    np.equal: Operation(operator.eq, is_comparison=True),
+    np.not_equal: Operation(operator.ne, is_comparison=True),
+    np.negative: Operation(operator.neg),
+    np.positive: Operation(operator.pos),
+    np.absolute: Operation(abs, is_logical_on_masks=True),
+    np.invert: Operation(operator.invert),
+}
+OPERATIONS |= {operation.function: operation for operation in OPERATIONS.values()}  # `a + b` has the row of `np.add`
+
+
+def operation_of(function: Callable[..., object]) -> Operation:
+    """The row of a function of elements. One that has none gets the defaults."""
+    return OPERATIONS.get(function) or Operation(function)
+
+
+def implements(numpy_function: Callable[..., object]) -> Callable[[_Function], _Function]:
+    """Adds the row of a NumPy function. The decorated function answers it, as one library call."""
+
+    def register(function: _Function) -> _Function:
+        OPERATIONS[numpy_function] = Operation(library_call(function))
+        return function
+
+    return register
