@@ -167,9 +167,7 @@ class Backend:
     name: str  # as in a device's spec
     language: str  # as `Target.language`
     suffixes: tuple[str, ...]  # of files in that language
-    adapters: Callable[
-        [], list[Adapter]
-    ]  # loads the driver, or raises `DeviceError` to say what to install
+    adapters: Callable[[], list[Adapter]]  # loads the driver, or raises `DeviceError` to say what to install
     emit: Callable[[Kernel, Target, bool], str]  # the source of a lowered kernel, given `Shader.inline_params`
     offline_target: Target  # for source that is generated without a device
     buffer_binding: Callable[[int], Binding]  # of the buffer at that position

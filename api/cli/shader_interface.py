@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from shoal.backends import reports
 from shoal.backends.build import Build
 from shoal.backends.interface import BUFFER_ALIGNMENT
 from shoal.backends.registry import BY_LANGUAGE
+from shoal.dsl.front.access_paths import Component, DescriptorField
 from shoal.dsl.front.entry import Compiled
 from shoal.dsl.front.guards import ArrayUse
 from shoal.dsl.ir.nodes import Var
@@ -17,9 +17,6 @@ from shoal.dsl.target import Target
 from shoal.dsl.types import leaves
 
 INTERFACE_VERSION = 1
-
-_ARRAY_WORD = re.compile(r"(\w+)_words\[(\d+)\]")
-_COMPONENT = re.compile(r"\w+\[(\d+)\]")
 
 
 def describe(compiled: Compiled, built: Build, target: Target, language: str) -> dict[str, Any]:
@@ -60,7 +57,7 @@ def describe(compiled: Compiled, built: Build, target: Target, language: str) ->
 
 
 def _array(use: ArrayUse) -> dict[str, Any]:
-    kind = use.described._array_type
+    kind = use.array_type
     return {
         "name": use.name,
         "element": str(kind.element),
@@ -78,17 +75,14 @@ def _meaning(var: Var, compiled: Compiled, built: Build) -> dict[str, Any]:
             return {"source": "threads" if var is axis.size else "first_group", "axis": position}
     if var not in compiled.guards.sources:
         return {"source": "zero"}
-    expression, label = compiled.guards.sources[var]
-    if word := _ARRAY_WORD.fullmatch(expression):
-        use = next(use for use in compiled.guards.arrays if use.path == word[1])
-        kind, number = use.described._array_type, int(word[2])
-        if not number:
-            return {"source": "offset", "array": use.name, "unit": kind.unit}
-        if number <= kind.ndim:
-            return {"source": "shape", "array": use.name, "axis": number - 1}
-        return {"source": "stride", "array": use.name, "axis": number - 1 - kind.ndim, "unit": kind.unit}
-    component = _COMPONENT.fullmatch(expression)
-    return {"source": "argument", "argument": label, **({"scalar": int(component[1])} if component else {})}
+    path, label = compiled.guards.sources[var]
+    if not isinstance(path, DescriptorField):
+        scalar = {"scalar": path.index} if isinstance(path, Component) else {}
+        return {"source": "argument", "argument": label, **scalar}
+    use = next(use for use in compiled.guards.arrays if use.path is path.array)
+    axis = {} if path.field == "offset" else {"axis": path.axis}
+    unit = {} if path.field == "shape" else {"unit": use.array_type.unit}
+    return {"source": path.field, "array": use.name, **axis, **unit}
 
 
 def _reports(known: reports.Reports) -> dict[str, Any]:

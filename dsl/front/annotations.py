@@ -16,7 +16,8 @@ import numpy as np
 
 from shoal.dsl.arguments import StoredArray
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.front.guards import GuardSet, Static
+from shoal.dsl.front.access_paths import Derived
+from shoal.dsl.front.guards import GuardSet, Predicate, Static
 from shoal.dsl.trust import is_trusted
 from shoal.dsl.types import COMPILE_TIME, ValueType, find_type
 
@@ -86,10 +87,9 @@ def read_annotations(guards: GuardSet, function: Static, strict: bool) -> dict[s
     declared, kept = declared_annotations(host), getattr(host, _SCOPE, None)
     if declared and function.path and "<locals>" in host.__qualname__:
         # Functions from one factory share their code, but not their annotations.
-        reader = guards.constant(declared_annotations)
-        guards.require(f"{reader}({function.path}) == {guards.constant(dict(declared))}")
+        guards.require(Derived(declared_annotations, (function.path,)), Predicate.EQUALS, dict(declared))
         if kept:
-            guards.require(f"{function.path}.{_SCOPE} == {guards.constant(kept)}")
+            guards.require(function.path.attribute(_SCOPE), Predicate.EQUALS, kept)
     scope = annotation_scope(host)
     for name, cell in zip(host.__code__.co_freevars, host.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):

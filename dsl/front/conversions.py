@@ -128,7 +128,7 @@ def _in_full(context: Context, value: Atom, to: Scalar, explicit: bool) -> Atom:
     if isinstance(value, Var):
         context.weak.widened.add((value, to))
         if number.role == "argument" and not is_cast:
-            return context.guards.param(to, number.path, context.guards.sources[value][1])
+            return context.guards.param(to, number.path, context.guards.sources[value].label)
     return convert_number(context, number, to, explicit=is_cast)
 
 

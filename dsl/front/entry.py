@@ -14,10 +14,11 @@ from shoal.dsl.analysis.uniformity import check_uniformity
 from shoal.dsl.builtins import folds, mathematics
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import calls, loops
+from shoal.dsl.front.access_paths import FUNCTION
 from shoal.dsl.front.captures import load
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import typed
-from shoal.dsl.front.guards import GuardSet, History, RestagedError, Stage, Static
+from shoal.dsl.front.guards import GuardSet, History, Predicate, RestagedError, Stage, Static
 from shoal.dsl.front.inlining import host_callee, inline
 from shoal.dsl.front.parameters import bind_parameters
 from shoal.dsl.front.values import Typed, Value, assemble, describe, find_value_type, is_none, scalars
@@ -91,8 +92,8 @@ def compile_kernel(
         context = Context(guards, target, group_shape, options.checked)
         context.axes = [_axis(size, str(k) if rank > 1 else "") for k, size in enumerate(group_shape)]
         context.is_cooperative = whole_groups
-        guards.require(f"f.__code__ is {guards.constant(function.__code__)}")
-        callee = host_callee(Static(function, "f", function.__code__, "capture"))
+        guards.require(FUNCTION.attribute("__code__"), Predicate.IS, function.__code__)
+        callee = host_callee(Static(function, FUNCTION, function.__code__, "capture"))
         callee.check_result = _refuse_result
         span = context.builder.span = callee.file.span(callee.node, callee.name, None)
         try:
@@ -137,7 +138,7 @@ def infer_result(
         context.axes = [_axis(DEFAULT_GROUP_SIZE, "")]
         callee = host_callee(Static(_apply))
         callee.arguments = {
-            "function": load(context, function, "f", "f", "capture"),
+            "function": load(context, function, FUNCTION, "function", "capture"),
             "args": tuple(_variables(of, "") for of in arg_types),
         }
         try:

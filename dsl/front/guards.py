@@ -1,193 +1,243 @@
-"""What a compilation read from the host, kept as Python source that reads and checks it all again at each launch.
+"""Guards: the facts about host objects that a compilation relies on, and that each launch checks again.
 
-Arguments, globals, closure variables and whatever is reached from them are treated alike. Each read is a line that
-binds a slot, and each fact that the compiled code relies on is a line that gives up if it no longer holds.
+A guard is an access path and a predicate, as in TorchDynamo. Arguments, globals, closure variables and whatever is
+reached from them are treated alike. `runtime/jit/guard_codegen.py` turns a `GuardSet` into Python.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shoal.dsl.arguments import ArrayType
+from shoal.dsl.arguments import ArrayType, StoredArray
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.access_paths import AccessPath, Derived, Fixed
 from shoal.dsl.ir.nodes import Memory, Var
 from shoal.dsl.scalars import Scalar
+
+_COMPARED_BY_VALUE = (tuple, list, float, np.generic, int, str, bytes, range, frozenset, np.dtype)
+
+
+class Predicate(Enum):
+    """What a guard asks of the object at its path."""
+
+    IS = auto()
+    IS_NOT = auto()
+    EQUALS = auto()
+    SAME_CONSTANT = auto()  # see `same_constant`
+    TYPE_IS = auto()
+    INSTANCE_OF = auto()
+    HAS_LENGTH = auto()
+    LACKS_KEY = auto()
+
+
+class Guard(NamedTuple):
+    path: AccessPath
+    predicate: Predicate
+    operand: object
 
 
 class Static:
     """A Python object known at compile time.
 
-    `slot` names it in the guard, unless it can never change. Reading `value` makes the compiled code depend on exactly
-    this object; `unguarded` is for questions that its type answers.
+    `path` leads to it at each launch, and is None if it can never change. Reading `value` guards on the value, so the
+    compiled code applies to exactly this object. `unguarded` is for questions that its type answers.
 
-    `role` says how the numbers reached from it are compiled. Under "argument" all are run-time, and under "constant"
-    none. Under "capture" each is compile-time until it is seen to change. Under "member" and "setting" typed ones are
-    run-time, and Python's are as under "capture" and "constant".
+    `origin` is equal wherever the same variable or attribute is read, in any compilation: it is the key in `History`.
+
+    `role` says which of the numbers reached from it are run-time parameters, and not compile-time constants:
+
+    ============  ==================  ====================
+    role          Python's numbers    typed values
+    ============  ==================  ====================
+    "argument"    all                 all
+    "member"      once seen to vary   all
+    "setting"     none                all
+    "capture"     once seen to vary   once seen to vary
+    "constant"    none                none
+    ============  ==================  ====================
     """
 
-    __slots__ = ("_unpinned", "origin", "path", "role", "unguarded")
+    __slots__ = ("_pending", "origin", "path", "role", "unguarded")
 
-    def __init__(self, value: Any, slot: str = "", origin: Hashable = None, role: str = "constant") -> None:
+    def __init__(
+        self, value: Any, path: AccessPath | None = None, origin: Hashable = None, role: str = "constant"
+    ) -> None:
         self.unguarded = value
-        self.path = slot
-        self.origin = origin  # the same wherever the same variable or attribute is read
+        self.path = path
+        self.origin = origin
         self.role = role
-        self._unpinned: GuardSet | None = None
+        self._pending: GuardSet | None = None  # the set that so far guards only its type
 
     @property
     def value(self) -> Any:
-        if self._unpinned:
-            self._unpinned.pin(self)
+        if self._pending:
+            self._pending.guard_value(self)
         return self.unguarded
 
     @property
     def is_guarded(self) -> bool:
-        return self._unpinned is None
+        return self._pending is None
+
+    @property
+    def reference(self) -> AccessPath:
+        """A path to the object, even if it can never change."""
+        return self.path or Fixed(self.unguarded)
 
     def __repr__(self) -> str:
         return f"Static({self.unguarded!r})"
 
 
-def same_constant(a: Any, b: Any) -> bool:
-    """Whether no kernel could tell them apart."""
+def same_constant(a: object, b: Any) -> bool:
+    """Equality as a kernel would see it: the types agree, and floats have the same bits."""
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, tuple | list):
         return len(a) == len(b) and all(map(same_constant, a, b))
     if isinstance(a, float | np.generic):
         return np.asarray(a).tobytes() == np.asarray(b).tobytes()
-    return isinstance(a, int | str | bytes | range | frozenset | np.dtype) and bool(a == b)
+    return isinstance(a, _COMPARED_BY_VALUE) and bool(a == b)
 
 
 @dataclass
 class History:
     """The captured numbers that earlier compilations of a kernel saw, and those that have since changed."""
 
-    values: dict[Hashable, Any] = field(default_factory=dict)
+    values: dict[Hashable, object] = field(default_factory=dict)
     changed: set[Hashable] = field(default_factory=set)
 
-    def has_changed(self, origin: Hashable, value: Any) -> bool:
+    def has_changed(self, origin: Hashable, value: object) -> bool:
         if not same_constant(self.values.setdefault(origin, value), value):
             self.changed.add(origin)
         return origin in self.changed
 
 
+class ParameterSource(NamedTuple):
+    path: AccessPath
+    label: str  # what errors call it
+
+
 @dataclass(eq=False)
 class ArrayUse:
-    """An array that the kernel reaches. `described` is the array itself, or what a NumPy array is staged as."""
+    """An array that the kernel reaches. A launch must find one of the same `array_type` at `path`."""
 
-    path: str
+    path: AccessPath
     name: str
-    given: Any
-    described: Any
+    array_type: ArrayType
+    is_numpy: bool
+    given: Any  # the array itself, until `GuardSet.release`
+    storage: object  # stands for its buffer, until then too
     written: bool = False
 
 
 class RestagedError(Exception):
     """A NumPy array overlaps one seen earlier, so compilation has to start again knowing both."""
 
-    def __init__(self, arrays: list[Any]) -> None:
+    def __init__(self, arrays: list[NDArray[Any]]) -> None:
         self.arrays = arrays
 
 
-Stage = Callable[[Sequence[Any]], Sequence[Any]]
+# Lays NumPy arrays out in buffers, without copying anything yet.
+Stage: TypeAlias = Callable[[Sequence[NDArray[Any]]], Sequence[StoredArray]]
 
 
 class GuardSet:
-    def __init__(self, history: History | None, stage: Stage | None, host_arrays: Sequence[Any] = ()) -> None:
+    """The record of all that one compilation read from the host."""
+
+    def __init__(self, history: History | None, stage: Stage | None, host_arrays: Sequence[NDArray[Any]] = ()) -> None:
         self.history = history  # None keeps every capture compile-time
-        self.stage = stage  # lays out NumPy arrays together, without copying anything yet
-        self.lines: list[str] = []
-        self.constants: dict[str, Any] = {}
+        self.steps: list[AccessPath | Guard] = []  # reads and guards in order, as each may rely on those before it
         self.known: dict[Hashable, Any] = {}  # what has been read, so that nothing is read twice
         self.arrays: list[ArrayUse] = []
-        self.buffers: dict[Memory, list[ArrayUse]] = {}
-        self.sources: dict[Var, tuple[str, str]] = {}  # each parameter's expression, and what to call it in errors
-        self._params: dict[tuple[str, Scalar], Var] = {}
+        self.buffers: dict[Memory, list[ArrayUse]] = {}  # a launch's arrays must share buffers in just this way
+        self.sources: dict[Var, ParameterSource] = {}
+        self._params: dict[tuple[AccessPath, Scalar], Var] = {}
+        self._stage = stage
         self._host_arrays = list(host_arrays)
 
-    def constant(self, value: Any) -> str:
-        name = f"c{len(self.constants)}"
-        self.constants[name] = value
-        return name
+    def read(self, path: AccessPath) -> AccessPath:
+        """Makes a launch follow the path once, at this point, and keep the object for later steps."""
+        self.steps.append(path)
+        return path
 
-    def reference(self, static: Static) -> str:
-        return static.path or self.constant(static.unguarded)
+    def require(self, path: AccessPath, predicate: Predicate, operand: object) -> None:
+        self.steps.append(Guard(path, predicate, operand))
 
-    def bind(self, expression: str) -> str:
-        slot = f"v{len(self.lines)}"
-        self.lines.append(f"{slot} = {expression}")
-        return slot
-
-    def require(self, condition: str) -> None:
-        self.lines.append(f"if not ({condition}): return None")
-
-    def unpinned(self, static: Static) -> Static:
-        """Holds the object to its type, until its `value` is read."""
-        self.require(f"type({static.path}) is {self.constant(type(static.unguarded))}")
-        static._unpinned = self
+    def guard_type(self, static: Static) -> Static:
+        """Guards on the object's type alone, until its `value` is read."""
+        self.require(static.reference, Predicate.TYPE_IS, type(static.unguarded))
+        static._pending = self
         return static
 
-    def pin(self, static: Static) -> Static:
-        static._unpinned = None
-        expected = self.constant(static.unguarded)
-        self.require(f"{static.path} is {expected} or {self.constant(same_constant)}({static.path}, {expected})")
+    def guard_value(self, static: Static) -> Static:
+        static._pending = None
+        by_value = isinstance(static.unguarded, _COMPARED_BY_VALUE)
+        self.require(static.reference, Predicate.SAME_CONSTANT if by_value else Predicate.IS, static.unguarded)
         return static
 
-    def derive(self, function: Callable[..., Any], *args: Static) -> Static:
+    def derive(self, function: Callable[..., object], *args: Static) -> Static:
         """`function` of compile-time values. If they may change, it is worked out again at each launch."""
-        for arg in args:
-            if arg._unpinned:
-                break
-        else:
-            return Static(_attempt(function, args))
-        call = ", ".join(arg.path if not arg.is_guarded else self.constant(arg.unguarded) for arg in args)
-        result = _attempt(function, args)
-        return self.unpinned(Static(result, self.bind(f"{self.constant(function)}({call})")))
+        result = evaluate(function, *[arg.unguarded for arg in args])
+        if not any(arg._pending for arg in args):
+            return Static(result)
+        paths = tuple(Fixed(arg.unguarded) if arg.is_guarded else arg.reference for arg in args)
+        return self.guard_type(Static(result, self.read(Derived(function, paths))))
 
-    def param(self, scalar: Scalar, expression: str, name: str, label: str = "") -> Var:
-        """The kernel parameter that carries the value of `expression`."""
-        if (expression, scalar) not in self._params:
-            var = self._params[expression, scalar] = Var(scalar, name)
-            self.sources[var] = expression, label or name
-        return self._params[expression, scalar]
+    def param(self, scalar: Scalar, path: AccessPath | None, name: str) -> Var:
+        """The kernel parameter that carries the number at the path."""
+        assert path, "what can never change is compiled as a constant"
+        if (path, scalar) not in self._params:
+            var = self._params[path, scalar] = Var(scalar, name)
+            self.sources[var] = ParameterSource(path, name)
+        return self._params[path, scalar]
 
-    def array(self, slot: str, name: str, given: Any) -> tuple[ArrayUse, ArrayType, Memory]:
+    def array(self, path: AccessPath, name: str, given: StoredArray | NDArray[Any]) -> tuple[ArrayUse, Memory]:
         """Registers an array. Those that share a buffer share its `Memory`."""
-        use = ArrayUse(slot, name, given, self._staged(given) if isinstance(given, np.ndarray) else given)
+        is_numpy = isinstance(given, np.ndarray)
+        self.require(path, Predicate.INSTANCE_OF, np.ndarray if is_numpy else StoredArray)
+        stored = self._staged(given) if isinstance(given, np.ndarray) else given
+        use = ArrayUse(path, name, stored._array_type, is_numpy, given, stored._storage)
         self.arrays.append(use)
-        storage = use.described._storage
-        shared = (memory for memory, users in self.buffers.items() if users[0].described._storage is storage)
+        shared = (memory for memory, uses in self.buffers.items() if uses[0].storage is use.storage)
         memory = next(shared, None) or Memory("buffer", name)
         self.buffers.setdefault(memory, []).append(use)
-        return use, use.described._array_type, memory
+        return use, memory
 
-    def _staged(self, array: Any) -> Any:
-        if self.stage is None:
+    def release(self) -> None:
+        """Drops the host objects that were read, which a cached kernel would keep alive through its `Static`s."""
+        for use in self.arrays:
+            use.given = use.storage = None
+        self.steps, self.known, self._host_arrays, self._stage = [], {}, [], None
+
+    def _staged(self, array: NDArray[Any]) -> StoredArray:
+        """Lays out all the NumPy arrays seen so far again, with this one, which must not disturb them."""
+        if self._stage is None:
             raise CompileError("this function can't reach arrays")
         if not any(array is known for known in self._host_arrays):
             self._host_arrays.append(array)
-        staged = dict(zip(map(id, self._host_arrays), self.stage(self._host_arrays), strict=True))
-        earlier = [use for use in self.arrays if isinstance(use.given, np.ndarray)]
-        if any(use.described._array_type is not staged[id(use.given)]._array_type for use in earlier):
-            raise RestagedError(self._host_arrays)
-        for use in earlier:
-            use.described = staged[id(use.given)]
-        if any(len({id(use.described._storage) for use in users}) > 1 for users in self.buffers.values()) or (
-            len({id(users[0].described._storage) for users in self.buffers.values()}) < len(self.buffers)
-        ):
+        staged = dict(zip(map(id, self._host_arrays), self._stage(self._host_arrays), strict=True))
+        for use in self.arrays:
+            if use.is_numpy:
+                if use.array_type is not staged[id(use.given)]._array_type:
+                    raise RestagedError(self._host_arrays)
+                use.storage = staged[id(use.given)]._storage
+        storages = [{id(use.storage) for use in uses} for uses in self.buffers.values()]
+        if any(len(shared) > 1 for shared in storages) or len(set().union(*storages)) < len(storages):
             raise RestagedError(self._host_arrays)
         return staged[id(array)]
 
 
-def _attempt(function: Callable[..., Any], args: Sequence[Static]) -> Any:
+def evaluate(function: Callable[..., object], *args: object) -> Any:
+    """Runs host code at compile time. Its error becomes a `CompileError`, which shows the kernel's line."""
     try:
-        return function(*[arg.unguarded for arg in args])
+        return function(*args)
     except CompileError:
         raise
-    except Exception as error:
-        raise CompileError(f"at compile time, this raised {type(error).__name__}: {error}") from None
+    except Exception as error:  # it may be the user's code, which can raise anything
+        is_missing = isinstance(error, AttributeError) and str(error)
+        raise CompileError(is_missing or f"at compile time, this raised {type(error).__name__}: {error}") from None

@@ -9,12 +9,13 @@ import numpy as np
 
 from shoal.dsl.arguments import LazyArray, StoredArray
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.access_paths import ARGUMENTS, AccessPath, Derived
 from shoal.dsl.front.annotations import ANYTHING, Annotation, read_annotations
 from shoal.dsl.front.attributes import attribute
 from shoal.dsl.front.buffers import stored_ref
 from shoal.dsl.front.captures import load, read_attribute, run_time_value
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.guards import Static
+from shoal.dsl.front.guards import Predicate, Static
 from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.front.syntax import parameters
 from shoal.dsl.front.values import NONE, ArrayRef, LazyRef, Value, named_type
@@ -30,29 +31,29 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
     bound: dict[str, Value] = {}
     generic = []
     for k, (parameter, value) in enumerate(zip(parameters(node), args, strict=True)):
-        name, slot = parameter.arg, guards.bind(f"args[{k}]")
+        name, path = parameter.arg, guards.read(ARGUMENTS.item(k))
         wanted = annotations.get(name, ANYTHING)
         if parameter is node.args.vararg and wanted.kind != "constant":
-            guards.require(f"len({slot}) == {len(value)}")
+            guards.require(path, Predicate.HAS_LENGTH, len(value))
             bound[name] = tuple(
-                _argument(context, f"{name}_{j}", item, guards.bind(f"{slot}[{j}]"), wanted)
+                _argument(context, f"{name}_{j}", item, guards.read(path.item(j)), wanted)
                 for j, item in enumerate(value)
             )
         elif wanted.kind == "any" and wanted.variable and type(value) in (int, float):
-            generic.append((name, value, slot, wanted.variable))
+            generic.append((name, value, path, wanted.variable))
         else:
-            bound[name] = _argument(context, name, value, slot, wanted)
+            bound[name] = _argument(context, name, value, path, wanted)
             if wanted.variable and isinstance(bound[name], ArrayRef | LazyRef):
                 context.type_variables.setdefault(wanted.variable, attribute(context, bound[name], "dtype"))
-    for name, number, slot, variable in generic:  # a Python number for a `T` takes the type of the `Array[T]`
-        guards.require(f"type({slot}) is {guards.constant(type(number))}")
+    for name, number, path, variable in generic:  # a Python number for a `T` takes the type of the `Array[T]`
+        guards.require(path, Predicate.TYPE_IS, type(number))
         of = named_type(context.type_variables.get(variable, NONE))
         takes = isinstance(of, Scalar) and (of.is_float or (of.is_int and type(number) is int))
-        bound[name] = _argument(context, name, number, slot, Annotation("value", of) if takes else ANYTHING)
+        bound[name] = _argument(context, name, number, path, Annotation("value", of) if takes else ANYTHING)
     return bound
 
 
-def _argument(context: Context, name: str, value: Any, slot: str, wanted: Annotation) -> Value:
+def _argument(context: Context, name: str, value: Any, path: AccessPath, wanted: Annotation) -> Value:
     guards = context.guards
     if wanted.kind == "constant":
         if isinstance(value, StoredArray | LazyArray | np.ndarray):
@@ -60,23 +61,23 @@ def _argument(context: Context, name: str, value: Any, slot: str, wanted: Annota
         if wanted.type and wanted.type.dtype.kind in "iu" and isinstance(value, float | np.floating):
             raise TypeError(f"{name} must be an integer, not {value!r}")
         if isinstance(value, np.number | np.bool_):  # a `Const` is weak, wherever it came from
-            guards.require(f"type({slot}) is {guards.constant(type(value))}")
-            value, slot = value.item(), guards.bind(f"{slot}.item()")
-        return load(context, value, slot, name, "constant", name)
+            guards.require(path, Predicate.TYPE_IS, type(value))
+            value, path = value.item(), guards.read(Derived(np.generic.item, (path,)))
+        return load(context, value, path, name, "constant", name)
     if value is None or wanted.type is None:
-        return load(context, value, slot, name, "argument", name)
+        return load(context, value, path, name, "argument", name)
     if wanted.kind == "value":
         try:
             host_leaves(value, wanted.type)
         except (TypeError, OverflowError) as error:
             raise type(error)(f"{name}: {error}") from None
-        guards.require(f"{slot} is not None")
-        return run_time_value(context, wanted.type, slot, name)
+        guards.require(path, Predicate.IS_NOT, None)
+        return run_time_value(context, wanted.type, path, name)
     if isinstance(value, StoredArray | np.ndarray):
-        return stored_ref(context, value, slot, name, wanted.type)
+        return stored_ref(context, value, path, name, wanted.type)
     if not isinstance(value, LazyArray):
         raise TypeError(f"{name} must be an array of {wanted.type}, not {type(value).__name__}; use shoal.asarray")
-    view = load(context, value, slot, name, "argument", name)
+    view = load(context, value, path, name, "argument", name)
     assert isinstance(view, LazyRef)
     if (given := named_type(read_attribute(context, view.source, "dtype"))) is not wanted.type:
         raise TypeError(f"{name} must be an array of {wanted.type}, not of {given}")

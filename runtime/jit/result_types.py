@@ -1,9 +1,9 @@
-"""The type that a function returns."""
+"""Type inference for the library: the type that a user's function returns, cached under guards as a kernel is."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import FunctionType
 from typing import Any
 
@@ -11,43 +11,42 @@ from shoal.dsl.front.guards import History
 from shoal.dsl.types import ValueType
 from shoal.runtime.array.dtypes import element_type
 from shoal.runtime.device.api import Device
-from shoal.runtime.jit.guard_codegen import define, guard_lines
+from shoal.runtime.jit.guard_codegen import GuardCode
 from shoal.runtime.jit.host_arrays import stage
 
-_MAX_ANSWERS = 128
+_MAX_RESULTS = 128
 
 
-class _Answers:
-    """Functions that each give a type if it applies, most recently used first."""
+class _GuardedResults:
+    """Generated functions that each return a type if their guards hold, most recently used first."""
 
     def __init__(self) -> None:
-        self.known: tuple[Callable[..., ValueType | None], ...] = ()
+        self.known: tuple[Callable[[object], ValueType | None], ...] = ()
         self.history = History()
 
 
 def result_type(function: Callable[..., Any], *types: Any, device: Device) -> ValueType:
-    """What `function` gives in a kernel for arguments of these types."""
-    # Callables with one key may well share answers, but each answer checks that for itself.
-    key: Any = (
-        id(function.__code__) if type(function) is FunctionType else getattr(function, "__name__", type(function))
-    )
+    """What `function` returns in a kernel for arguments of these types."""
+    # The key only narrows the search, as each result has its own guards. It holds nothing that could own an array.
+    is_function = type(function) is FunctionType
+    key = id(function.__code__) if is_function else getattr(function, "__name__", type(function).__qualname__)
     elements = [element_type(name) for name in types]
-    answers = _answers(key, device, *elements)
-    known = answers.known
-    for answer in known:
-        if found := answer(function, ()):
-            if answer is not known[0]:
-                answers.known = (answer, *(other for other in known if other is not answer))
+    results = _results(key, device, *elements)
+    known = results.known
+    for guarded in known:
+        if found := guarded(function):
+            if guarded is not known[0]:
+                results.known = (guarded, *(other for other in known if other is not guarded))
             return found
     from shoal.dsl.front.entry import infer_result
 
-    result, guards = infer_result(function, elements, device._target, stage, answers.history)
-    scope: dict[str, Any] = {"result": result}
-    lines = guard_lines(guards, None, scope)
-    answers.known = (define("answer(f, args)", [*lines, "return result"], scope), *known[:_MAX_ANSWERS])
+    result, guards = infer_result(function, elements, device._target, stage, results.history)
+    code = GuardCode(guards)
+    code.scope["result"] = result
+    results.known = (code.define("guarded(function)", ["return result"]), *known[:_MAX_RESULTS])
     return result
 
 
 @functools.lru_cache(4096)
-def _answers(*key: Any) -> _Answers:
-    return _Answers()
+def _results(*key: Hashable) -> _GuardedResults:
+    return _GuardedResults()

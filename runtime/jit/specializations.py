@@ -94,10 +94,10 @@ class Specializations:
                 _compiling.release()
 
     def _compile(self, function: FunctionType, args: tuple[Any, ...]) -> Callable[..., bool | None]:
-        from shoal.runtime.jit.launcher import make_plan
+        from shoal.runtime.jit.launcher import make_launcher
 
         compiled, where = self.cache.compile_for_arrays(function, args, self.rank, self.whole_groups)
-        return make_plan(
+        return make_launcher(
             compiled, where, group_shape(self.cache.settings.group_size, self.rank), _joins_shared(function)
         )
 
