@@ -1,4 +1,4 @@
-"""Attributes other than fields and components."""
+"""Attributes such as `shape`, `dtype` and `T`, and methods. Fields and vector components are in `lvalues`."""
 
 from __future__ import annotations
 
@@ -98,5 +98,5 @@ def _of_struct(context: Context, value: Composite, name: str) -> Value | None:
     declared = inspect.getattr_static(value.type.host, name, None)
     found = class_attribute(context, value.type.host, name)
     if isinstance(declared, property) and isinstance(found, Static):
-        return context.look(read_attribute(context, found, "fget"), value)
+        return context.call_accessor(read_attribute(context, found, "fget"), value)
     return Method(found, value) if isinstance(declared, FunctionType) and found is not None else found

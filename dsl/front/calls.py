@@ -18,7 +18,7 @@ from shoal.dsl.front.captures import class_attribute, load, read_attribute, read
 from shoal.dsl.front.constructors import construct
 from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.control_flow import branch
-from shoal.dsl.front.expressions import condition, evaluate_all, still_run_time
+from shoal.dsl.front.expressions import condition, evaluate_all, keep_run_time
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import evaluate_index
 from shoal.dsl.front.inlining import inline, prepare
@@ -75,11 +75,11 @@ def _call(context: Context, node: ast.Call) -> Value:
         args += evaluate_all(context, node.args[2:])
     else:
         args = evaluate_all(context, node.args)
-    named = _keywords(context, node.keywords)
+    named = _evaluate_keywords(context, node.keywords)
     span, context.builder.span = context.builder.span, context.span(node)
     if isinstance(callee, Method) and isinstance(callee.receiver, Composite):
         if isinstance(owner, LValue) and _has_calls([*node.args, *node.keywords]):
-            callee = Method(callee.function, owner.read())  # they may have changed it
+            callee = Method(callee.function, owner.read())  # evaluating the arguments may have changed it
         result = call_method(context, callee, args, named, owner)
     else:
         result = call(context, callee, args, named)
@@ -91,7 +91,7 @@ def _has_calls(nodes: list[ast.AST]) -> bool:
     return any(isinstance(inner, ast.Call) for node in nodes for inner in ast.walk(node))
 
 
-def _keywords(context: Context, keywords: list[ast.keyword]) -> dict[str, Value]:
+def _evaluate_keywords(context: Context, keywords: list[ast.keyword]) -> dict[str, Value]:
     named: dict[str, Value] = {}
     for keyword in keywords:
         value = context.evaluate(keyword.value)
@@ -111,6 +111,7 @@ def _mapping(context: Context, value: Value) -> dict[str, Value]:
 
 
 def _short_circuit(context: Context, node: ast.GeneratorExp, host: Any) -> Value:
+    """`any` or `all` of a generator expression, which stops evaluating at the item that decides it."""
     first, stops_at = context.evaluate(node.generators[0].iter), host is any
     if has_run_time_length(first):
         return call(context, Static(host), [generator(context, node, first)], {})
@@ -123,19 +124,20 @@ def _short_circuit(context: Context, node: ast.GeneratorExp, host: Any) -> Value
 
 
 def call(context: Context, callee: Value, args: list[Value], named: dict[str, Value]) -> Value:
+    """Calls any callable value. Python functions are inlined, and builtins compiled by their registered handlers."""
     if isinstance(callee, Closure):
         return inline(context, prepare(context, callee, args, named))
     if isinstance(callee, Method):
         return call(context, callee.function, [callee.receiver, *args], named)
     if isinstance(callee, Static) and (builtin := find_builtin(callee.unguarded)):
-        return still_run_time(context, _call_builtin(context, builtin, callee.unguarded, args, named), args)
+        return keep_run_time(context, _call_builtin(context, builtin, callee.unguarded, args, named), args)
     is_function = type(callee) is Static and type(callee.unguarded) is FunctionType
     if not is_function and (of := named_type(callee)):
         if len(args) == 1 and is_text(args[0]):
             number = context.guards.derive(float, args[0])  # as in float("inf")
             is_float = isinstance(callee, Static) and callee.unguarded is float
             return number if is_float else construct(context, of, [number], named)
-        return still_run_time(context, construct(context, of, args, named), args)
+        return keep_run_time(context, construct(context, of, args, named), args)
     if method := special_method(context, callee, "call"):
         return call(context, method, [callee, *args], named)
     if not (isinstance(callee, Static) and callable(callee.unguarded)):
@@ -151,11 +153,11 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
     if type(host) in (operator.itemgetter, operator.attrgetter) and args and not named:
         return _call_getter(context, callee, args[0] if len(args) == 1 else tuple(args))
     if isinstance(host, FunctionType):
-        _refuse_foreign(context, host)
+        _refuse_host_only(context, host)
         return inline(context, prepare(context, callee, args, named))
     if hasattr(host, "cover") and hasattr(host, "groups"):
         raise CompileError("a kernel can't call or launch a kernel", hint="remove @kernel: helpers are plain functions")
-    _refuse_foreign(context, host)
+    _refuse_host_only(context, host)
     if hasattr(host, "__wrapped__"):
         return call(context, read_attribute(context, callee, "__wrapped__"), args, named)
     if method := class_attribute(context, type(host), "__call__", functions_only=True):
@@ -176,7 +178,7 @@ def _call_builtin(context: Context, builtin: Builtin, host: Any, args: list[Valu
 
 
 def _call_getter(context: Context, getter: Static, owner: Value) -> Value:
-    """The library passes a tuple's items apart, so several arguments are taken as one tuple."""
+    """Applies an `itemgetter` or `attrgetter`. The library unpacks tuples, so the caller packs its arguments again."""
     found = []
     for key in context.guards.derive(lambda host: host.__reduce__()[1], getter).value:
         part: LValue | Value = owner
@@ -190,7 +192,7 @@ def _call_getter(context: Context, getter: Static, owner: Value) -> Value:
 
 
 def _is_pure(host: Any) -> bool:
-    """Whether this function, which kernels lack, can still be worked out for compile-time arguments."""
+    """Whether this host function may be evaluated at compile time, although kernels can't call it at run time."""
     if isinstance(host, BuiltinFunctionType):
         owner = host.__self__
         is_lookup = isinstance(owner, dict) and host.__name__ == "get"
@@ -200,6 +202,7 @@ def _is_pure(host: Any) -> bool:
 
 
 def call_on_host(context: Context, function: Static, args: list[Value], named: dict[str, Value]) -> Value:
+    """Calls a host function on compile-time arguments, and guards the result."""
     what = f"an argument of {getattr(function.unguarded, '__name__', 'this function')}"
     given = [arg if isinstance(arg, Static) else Static(compile_time(arg, what)) for arg in (*args, *named.values())]
 
@@ -210,8 +213,8 @@ def call_on_host(context: Context, function: Static, args: list[Value], named: d
     return load(context, result.unguarded, result.path)
 
 
-def _refuse_foreign(context: Context, host: Any) -> None:
-    """Refuses the functions of NumPy, of Python's library and of Shoal's that only work on the host."""
+def _refuse_host_only(context: Context, host: Any) -> None:
+    """Refuses those functions of NumPy, SciPy, the standard library and Shoal that work only on the host."""
     name = getattr(host, "__name__", type(host).__name__)
     module = str(defining_module(host) or type(getattr(host, "__self__", host)).__module__)
     package = module.partition(".")[0]
@@ -223,8 +226,8 @@ def _refuse_foreign(context: Context, host: Any) -> None:
                 f"shoal.{name} works on whole arrays from the host, so a kernel can't call it",
                 hint="call it before or after the launch; inside, use a loop, local(...) or the group collectives",
             )
-    elif package in ("numpy", "scipy") or (_is_standard(package) and not hasattr(host, "__wrapped__")):
-        raise CompileError(f"{_full_name(host, name)} isn't available in kernels", hint=_instead(module, name))
+    elif package in ("numpy", "scipy") or (_is_standard_library(package) and not hasattr(host, "__wrapped__")):
+        raise CompileError(f"{_full_name(host, name)} isn't available in kernels", hint=_replacement_hint(module, name))
 
 
 def _full_name(host: Any, name: str) -> str:
@@ -237,7 +240,7 @@ def _full_name(host: Any, name: str) -> str:
     return name
 
 
-def _instead(module: str, name: str) -> str:
+def _replacement_hint(module: str, name: str) -> str:
     """What to write in place of a function that kernels lack."""
     if hint := next((hint for prefix, hint in _HINTS.items() if module.lstrip("_").startswith(prefix)), ""):
         return hint
@@ -251,6 +254,6 @@ def _instead(module: str, name: str) -> str:
     )
 
 
-def _is_standard(package: str) -> bool:
+def _is_standard_library(package: str) -> bool:
     path = getattr(sys.modules.get(package), "__file__", None)
     return package in sys.stdlib_module_names and (path is None or path.startswith(sys.base_prefix))

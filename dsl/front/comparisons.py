@@ -1,4 +1,4 @@
-"""Comparisons. Between integers, and against Python numbers that fit no common type, they are exact."""
+"""Comparisons. They are exact between signed and unsigned integers, and against Python numbers of any size."""
 
 from __future__ import annotations
 
@@ -41,13 +41,13 @@ def compare(context: Context, name: str, a: Value, b: Value) -> Value:
     if is_weak(a) and is_weak(b):
         return context.guards.derive(getattr(operator, name), a, b)
     if is_number(a) and is_number(b):
-        return _on_numbers(context, name, a, b)
+        return _compare_numbers(context, name, a, b)
     if is_equality and (first := named_type(a)) and (second := named_type(b)):
         return Static((first is second) == (name == "eq"))
     if isinstance(a, Static) and isinstance(b, Static):
         return Static(context.guards.derive(lambda x, y: bool(getattr(operator, name)(x, y)), a, b).value)
     if isinstance(a, tuple) and isinstance(b, tuple):
-        return _in_order(context, name, a, b)
+        return _lexicographic(context, name, a, b)
     if method := special_method(context, a, name):
         return context.call(method, a, b)
     if method := special_method(context, b, _MIRRORED[name]):
@@ -55,23 +55,23 @@ def compare(context: Context, name: str, a: Value, b: Value) -> Value:
     if name == "ne" and (method := special_method(context, a, "eq")):
         return context.builder.op("not", truth(context, context.call(method, a, b)))
     if all(is_number(side) or is_shaped(side) for side in (a, b)):
-        return componentwise(context, lambda x, y: _on_numbers(context, name, x, y), a, b)
+        return componentwise(context, lambda x, y: _compare_numbers(context, name, x, y), a, b)
     if is_equality and isinstance(a, Composite) and isinstance(b, Composite) and a.type is b.type:
-        return _in_order(context, name, a.items, b.items)
+        return _lexicographic(context, name, a.items, b.items)
     if is_equality and (is_none(a) or is_none(b)):
         return Static(name == "ne")
     raise CompileError(f"{SYMBOLS[name]} doesn't work on {describe(a)} and {describe(b)}", hint=misuse_hint(a, b))
 
 
 def equal(context: Context, a: Value, b: Value) -> Atom:
-    """One answer for the whole of both values, vectors included."""
+    """Whether the values are equal as wholes. Unlike `==`, it gives one boolean for vectors."""
     if is_shaped(a) and is_shaped(b) and a.type.shape == b.type.shape:
-        return _in_order(context, "eq", parts(a), parts(b))
+        return _lexicographic(context, "eq", parts(a), parts(b))
     return truth(context, compare(context, "eq", a, b))
 
 
-def _in_order(context: Context, name: str, a: tuple[Value, ...], b: tuple[Value, ...]) -> Atom:
-    """As Python compares tuples: the first pair that differs decides."""
+def _lexicographic(context: Context, name: str, a: tuple[Value, ...], b: tuple[Value, ...]) -> Atom:
+    """Compares as Python compares tuples: the first pair that differs decides."""
     builder = context.builder
     result: Atom = TRUE if getattr(operator, name)(len(a), len(b)) else FALSE
     for x, y in reversed(list(zip(a, b, strict=False))):
@@ -80,18 +80,18 @@ def _in_order(context: Context, name: str, a: tuple[Value, ...], b: tuple[Value,
     return result
 
 
-def _on_numbers(context: Context, name: str, a: Value, b: Value) -> Atom:
-    a, b = _as_wide_as(context, a, b), _as_wide_as(context, b, a)
+def _compare_numbers(context: Context, name: str, a: Value, b: Value) -> Atom:
+    a, b = _widened_to_match(context, a, b), _widened_to_match(context, b, a)
     if is_weak(a):
         name, a, b = _MIRRORED[name], b, a
     if isinstance(b, Static):
         with_weak = _float_with_weak if as_atom(a).type.is_float else _integer_with_weak
         return weak.predicate(context, [as_atom(a)], partial(with_weak, context, name, b=b))
-    return weak.predicate(context, [as_atom(a), as_atom(b)], lambda x, y: _on_atoms(context, name, x, y))
+    return weak.predicate(context, [as_atom(a), as_atom(b)], lambda x, y: _compare_atoms(context, name, x, y))
 
 
-def _as_wide_as(context: Context, value: Value, other: Value) -> Value:
-    """`value` in full, if it is a weak atom and the other has 64 bits."""
+def _widened_to_match(context: Context, value: Value, other: Value) -> Value:
+    """`value` at full precision, if it is a weak atom and `other` has 64 bits."""
     if not (is_weak_atom(value) and is_atom(other) and other.type.bits == 64):
         return value
     if isinstance(number := value.weak, Static):
@@ -103,7 +103,7 @@ def _as_wide_as(context: Context, value: Value, other: Value) -> Value:
     return convert_number(context, value, I64) if value.type.is_int else value
 
 
-def _on_atoms(context: Context, name: str, a: Atom, b: Atom) -> Atom:
+def _compare_atoms(context: Context, name: str, a: Atom, b: Atom) -> Atom:
     builder = context.builder
     if a.type.is_int and b.type.is_int and a.type.kind != b.type.kind:
         if b.type.is_signed:
@@ -119,8 +119,8 @@ def _on_atoms(context: Context, name: str, a: Atom, b: Atom) -> Atom:
     return builder.op(name, builder.cast(a, of), builder.cast(b, of))
 
 
-def _outcome(name: str, number: float, of: Scalar) -> bool | None:
-    """The result for every integer of this type, if it is the same for all."""
+def _constant_outcome(name: str, number: float, of: Scalar) -> bool | None:
+    """The result of comparing any integer of type `of` with the number, or None if that depends on the integer."""
     if number != number or not of.lowest <= number <= of.highest:
         return bool(getattr(operator, name)(0, number))
     return name == "ne" if name in ("eq", "ne") and number != math.floor(number) else None
@@ -129,7 +129,7 @@ def _outcome(name: str, number: float, of: Scalar) -> bool | None:
 def _integer_with_weak(context: Context, name: str, a: Atom, b: Static) -> Atom:
     if a.type.bits < 32:
         a = context.builder.cast(a, I32)
-    outcome = context.guards.derive(_outcome, Static(name), b, Static(a.type)).value
+    outcome = context.guards.derive(_constant_outcome, Static(name), b, Static(a.type)).value
     if outcome is not None:
         return Const(BOOL, outcome)
     if isinstance(b.unguarded, float):
@@ -142,7 +142,7 @@ def _float_with_weak(context: Context, name: str, a: Atom, b: Static) -> Atom:
         return context.builder.op(name, a, convert_number(context, b, a.type))
     if name in ("eq", "ne"):
         return Const(BOOL, name == "ne")
-    # The number lies between the largest finite value and infinity, or mirrors that.
+    # The number lies between the largest finite value and infinity, or between their negatives.
     largest, is_below = np.finfo(a.type.dtype).max, name in ("lt", "le")
     if context.guards.derive(operator.gt, b, Static(0)).value:
         return context.builder.op("le" if is_below else "gt", a, Const(a.type, largest))

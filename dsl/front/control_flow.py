@@ -1,4 +1,4 @@
-"""Branching and jumping, and the variables on the far side."""
+"""Run-time branches and jumps, and the merging of variables after them."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from typing import Any
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import MAX_NESTING, Context
-from shoal.dsl.front.joins import Combine, by_assignment, by_selection, merge, readable
-from shoal.dsl.front.jumps import Jump, Label, resolve
+from shoal.dsl.front.joins import Phi, merge, phi_by_copies, phi_by_select, require_defined
+from shoal.dsl.front.jumps import Jump, Label, structurize
 from shoal.dsl.front.values import NONE, Undefined, Value, type_of
 from shoal.dsl.ir.builder import Mark
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, If, Op, Statement
 
-# Conditional expressions made of a few of these compute both sides, rather than branch.
+# If-conversion: a conditional expression made of a few of these computes both sides and selects, rather than branch.
 _CHEAP = {"add", "sub", "mul", "neg", "abs", "min", "max", "and", "or", "xor", "not", "shl", "shr"}
 _CHEAP |= {"eq", "ne", "lt", "le", "gt", "ge", "select", "bitcast", "cast"}
 _MAX_SPECULATED = 8
@@ -40,13 +40,13 @@ def nested(context: Context) -> Iterator[None]:
         frame.depth -= 1
 
 
-def merge_variables(context: Context, paths: Sequence[dict[str, Value]], combine: Combine) -> dict[str, Value]:
+def merge_variables(context: Context, paths: Sequence[dict[str, Value]], phi: Phi) -> dict[str, Value]:
     merged = dict(paths[0])
     changed = {name: None for path in paths[1:] for name, value in path.items() if merged.get(name) is not value}
     changed.update((name, None) for path in paths[1:] for name in merged.keys() - path.keys())
     for name in changed:
         if all(name in path for path in paths):
-            merged[name] = merge(context, [path[name] for path in paths], combine, name, promotes=False)
+            merged[name] = merge(context, [path[name] for path in paths], phi, name, promotes=False)
         else:
             merged[name] = unset(name)
     return merged
@@ -57,9 +57,13 @@ def _is_cheap(statements: list[Statement]) -> bool:
 
 
 def branch(
-    context: Context, condition: Atom, then: Callable[[], Value], otherwise: Callable[[], Value], selects: bool = True
+    context: Context,
+    condition: Atom,
+    then: Callable[[], Value],
+    otherwise: Callable[[], Value],
+    may_select: bool = True,
 ) -> Value:
-    """Runs one of two actions, and gives its value. Only if it `selects` may both be computed."""
+    """Emits `then() if condition else otherwise()`. If it `may_select`, cheap sides are both computed instead."""
     if isinstance(condition, Const):
         return then() if condition.value else otherwise()
     frame, builder = context.frame, context.builder
@@ -76,25 +80,25 @@ def branch(
     live = [path for path in paths if path is not None]
     frame.is_reachable = bool(live)
     if len(live) < 2:
-        # The side that carries on needs no nesting: the other never gets here.
+        # A side that jumps away never gets here, so the other can follow the `If` rather than nest in it.
         kept = [[] if path is not None else body for path, body in zip(paths, bodies, strict=True)]
         builder.body.append(If(condition, kept[0], kept[1], span))
         if live:
             builder.body += bodies[paths[0] is None]
             frame.variables = live[0]
         return NONE
-    if selects and _is_cheap(bodies[0] + bodies[1]):
+    if may_select and _is_cheap(bodies[0] + bodies[1]):
         builder.body += bodies[0] + bodies[1]
-        combine = by_selection(context, condition)
+        phi = phi_by_select(context, condition)
     else:
         builder.body.append(If(condition, bodies[0], bodies[1], span))
-        combine = by_assignment(context, bodies)
-    frame.variables = merge_variables(context, live, combine)
-    return readable(merge(context, values, combine, "", promotes=True))
+        phi = phi_by_copies(context, bodies)
+    frame.variables = merge_variables(context, live, phi)
+    return require_defined(merge(context, values, phi, "", promotes=True))
 
 
 def masked(context: Context, condition: Atom, action: Callable[[], Value]) -> Value:
-    """What the action gives if the condition holds. If not, it doesn't run, and this is zero."""
+    """Emits `action() if condition else zero`."""
     if condition == TRUE:
         return weak.materialize(context, action())
     with context.builder.block() as body:
@@ -102,10 +106,11 @@ def masked(context: Context, condition: Atom, action: Callable[[], Value]) -> Va
     otherwise: list[Statement] = []
     context.builder.body.append(If(condition, body, otherwise, context.builder.span))
     zero = weak.typed_zero(context, type_of(value))
-    return merge(context, (value, zero), by_assignment(context, (body, otherwise)), "", promotes=True)
+    return merge(context, (value, zero), phi_by_copies(context, (body, otherwise)), "", promotes=True)
 
 
 def jump(context: Context, label: Label, value: Value = NONE) -> None:
+    """Emits a jump to the label, with the present variables. What follows it is unreachable."""
     frame = context.frame
     statement: Any = Jump(label, frame.variables, value, context.builder.span)
     label.jumps.append(statement)
@@ -113,22 +118,22 @@ def jump(context: Context, label: Label, value: Value = NONE) -> None:
     frame.is_reachable = False
 
 
-def close(context: Context, label: Label, start: Mark) -> None:
-    """Places the label here, once its jumps have their moves. They all lie after `start`."""
+def place_label(context: Context, label: Label, start: Mark) -> None:
+    """Puts the label here, and structures its jumps. They must all lie after `start`, and have their copies."""
     builder = context.builder
     last: Any = builder.body[-1]
     if len(label.jumps) > 1 or last is not label.jumps[0]:
         builder.forget(start)
-    builder.body[start.statements :] = resolve(builder.body[start.statements :], label)
+    builder.body[start.statements :] = structurize(builder.body[start.statements :], label)
     context.frame.is_reachable = True
 
 
-def land(context: Context, label: Label, start: Mark) -> None:
-    """Places the label here, with the variables of all the paths that reach it."""
+def join_at(context: Context, label: Label, start: Mark) -> None:
+    """Puts the label here, and merges the variables of all the paths that reach it."""
     if not label.jumps:
         return
     if context.frame.is_reachable:
         jump(context, label)
-    combine = by_assignment(context, [arrival.moves for arrival in label.jumps])
-    context.frame.variables = merge_variables(context, [arrival.variables for arrival in label.jumps], combine)
-    close(context, label, start)
+    phi = phi_by_copies(context, [path.copies for path in label.jumps])
+    context.frame.variables = merge_variables(context, [path.variables for path in label.jumps], phi)
+    place_label(context, label, start)

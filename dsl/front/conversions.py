@@ -39,6 +39,7 @@ from shoal.dsl.types import ValueType, leaves
 
 
 def promote(context: Context, a: Scalar, b: Scalar) -> Scalar:
+    """The common type of two scalars. Floats win over integers; a signed type must be wider than an unsigned one."""
     if a is b:
         return a
     if a.is_float != b.is_float:
@@ -51,7 +52,7 @@ def promote(context: Context, a: Scalar, b: Scalar) -> Scalar:
     signed, unsigned = (a, b) if a.is_signed else (b, a)
     if signed.bits > unsigned.bits:
         return signed
-    if context.forgives():
+    if context.defer_type_error():
         return unsigned
     raise CompileError(f"{a} and {b} have no common type", hint=f"cast one of them: {signed}(...) or {unsigned}(...)")
 
@@ -64,7 +65,7 @@ def _is_never_negative(value: Value) -> bool:
 
 
 def common_type(context: Context, values: Sequence[Value]) -> Scalar:
-    """The type in which these numbers meet."""
+    """The type to which these numbers are promoted together. Python numbers adapt to the typed ones."""
     result: Scalar | None = None
     weak: Scalar | None = None
     has_u64 = any(is_atom(value) and value.type is U64 for value in values)
@@ -92,11 +93,11 @@ def fits(number: float, scalar: Scalar) -> bool:
     return scalar is F64 or abs(number) <= 65504 or bool(np.isfinite(Const(scalar, float(number)).value))
 
 
-def _weak_as(context: Context, weak: Static, to: Scalar) -> Atom:
+def _convert_weak(context: Context, weak: Static, to: Scalar) -> Atom:
     if to.is_int and weak.is_guarded and to.lowest <= weak.unguarded <= to.highest:
         return Const(to, weak.unguarded)  # the common case, kept quick
     if not context.guards.derive(fits, weak, Static(to)).value:
-        if context.forgives():
+        if context.defer_type_error():
             return Const(to, 0)
         wider = "f64" if to.is_float else "i64"
         raise CompileError(f"{describe(weak)} doesn't fit in {to}", hint=f"cast the other operand, as in {wider}(x)")
@@ -105,7 +106,7 @@ def _weak_as(context: Context, weak: Static, to: Scalar) -> Atom:
     return context.guards.param(to, weak.path, "captured")
 
 
-def _wrapped(number: float, to: Scalar) -> float:
+def _cast_on_host(number: float, to: Scalar) -> float:
     """What an explicit cast makes of a Python number."""
     if to.is_float:
         return float(Const(to, float(number) if fits(number, F64) else math.inf * (1 if number > 0 else -1)).value)
@@ -116,8 +117,8 @@ def _wrapped(number: float, to: Scalar) -> float:
     return to.wrap(number)
 
 
-def _in_full(context: Context, value: Atom, to: Scalar, explicit: bool) -> Atom:
-    """A weak atom as a 64-bit type, without the rounding or wrapping that its own type has done."""
+def _widen_weak_atom(context: Context, value: Atom, to: Scalar, explicit: bool) -> Atom:
+    """Converts a weak atom to a 64-bit type, without the rounding or wrapping of its 32-bit form."""
     if value.weak is COMPUTED:
         conversion = Op("cast", (Var(to),), (value,), context.builder.span)
         context.builder.body.append(conversion)
@@ -133,7 +134,7 @@ def _in_full(context: Context, value: Atom, to: Scalar, explicit: bool) -> Atom:
 
 
 def strong(context: Context, atom: Atom) -> Atom:
-    """The atom as a value of its own type, which no longer stands for a Python number."""
+    """The atom without its weak mark: from here on it is an ordinary `i32` or `f32`."""
     if atom.weak is None:
         return atom
     return (
@@ -144,12 +145,12 @@ def strong(context: Context, atom: Atom) -> Atom:
 def convert_number(context: Context, value: Value, to: Scalar, explicit: bool = False) -> Atom:
     if is_atom(value) and (value.type is to or explicit or not (value.type.is_float and to.is_int)):
         if value.weak and to.bits == 64:
-            return _in_full(context, value, to, explicit)
+            return _widen_weak_atom(context, value, to, explicit)
         return context.builder.cast(value, to)
     if is_weak(value) and explicit:
-        return _weak_as(context, context.guards.derive(_wrapped, value, Static(to)), to)
+        return _convert_weak(context, context.guards.derive(_cast_on_host, value, Static(to)), to)
     if is_weak(value) and not (isinstance(value.unguarded, float) and to.is_int):
-        return _weak_as(context, value, to)
+        return _convert_weak(context, value, to)
     if is_number(value):
         raise CompileError(
             f"{describe(value)} isn't converted to {to} implicitly", hint=f"truncate with {to}(...), or use round(...)"
@@ -190,6 +191,7 @@ def zero(of: ValueType) -> Typed:
 
 
 def truth(context: Context, value: Value) -> Atom:
+    """Python's `bool(value)`, as an atom."""
     if is_weak_atom(value):
         from shoal.dsl.front.weak import predicate
 

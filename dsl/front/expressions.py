@@ -40,7 +40,7 @@ OPERATORS: dict[type[ast.AST], str] = {
     ast.MatMult: "matmul",
 }
 _UNARY: dict[type[ast.AST], str] = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
-_ORDERS: dict[type[ast.AST], str] = {
+_COMPARISONS: dict[type[ast.AST], str] = {
     ast.Eq: "eq",
     ast.NotEq: "ne",
     ast.Lt: "lt",
@@ -50,8 +50,8 @@ _ORDERS: dict[type[ast.AST], str] = {
 }
 
 
-def still_run_time(context: Context, result: _Result, operands: Iterable[Value]) -> _Result | Var:
-    """Keeps a folded result from counting as compile-time, so that types never depend on what the optimiser sees."""
+def keep_run_time(context: Context, result: _Result, operands: Iterable[Value]) -> _Result | Var:
+    """Keeps a result that was folded from run-time operands a variable, so that types never depend on folding."""
     if isinstance(result, Const) and not context.frame.file.trusted and any(type(item) is Var for item in operands):
         return weak.copy(context, result)
     return result
@@ -70,7 +70,7 @@ def _name(context: Context, node: ast.Name) -> Value:
 
 
 @evaluates(ast.Attribute, ast.Subscript)
-def _part(context: Context, node: ast.expr) -> Value:
+def _attribute_or_subscript(context: Context, node: ast.expr) -> Value:
     return rvalue(locate(context, node))
 
 
@@ -91,7 +91,7 @@ def _tuple(context: Context, node: ast.Tuple | ast.List) -> Value:
 
 @evaluates(ast.BinOp)
 def _binary(context: Context, node: ast.BinOp) -> Value:
-    # A long sum leans left: walking it in a loop spares Python's stack.
+    # A long sum is a deep left-leaning tree. Walking it in a loop avoids Python's recursion limit.
     chain = [node]
     while isinstance(chain[-1].left, ast.BinOp):
         chain.append(chain[-1].left)
@@ -99,7 +99,7 @@ def _binary(context: Context, node: ast.BinOp) -> Value:
     for link in reversed(chain):
         operands = result, context.evaluate(link.right)
         try:
-            result = still_run_time(context, binary(context, OPERATORS[type(link.op)], *operands), operands)
+            result = keep_run_time(context, binary(context, OPERATORS[type(link.op)], *operands), operands)
         except CompileError as error:
             error._span = error._span or context.span(link)
             raise
@@ -117,15 +117,15 @@ def _unary(context: Context, node: ast.UnaryOp) -> Value:
 
 def negation(context: Context, value: Value) -> Value:
     result = context.builder.op("not", truth(context, value))
-    return Static(result == TRUE) if isinstance(value, Static | tuple) else still_run_time(context, result, [value])
+    return Static(result == TRUE) if isinstance(value, Static | tuple) else keep_run_time(context, result, [value])
 
 
 def condition(context: Context, node: ast.expr) -> Atom:
-    """An expression of which only the truth matters, so the operands of `and` and `or` may have any types."""
+    """Evaluates an expression for its truth alone, so the operands of `and` and `or` may differ in type."""
     if not isinstance(node, ast.BoolOp):
         value = context.evaluate(node)
         try:
-            result: Atom = still_run_time(context, truth(context, value), [value])
+            result: Atom = keep_run_time(context, truth(context, value), [value])
         except CompileError as error:
             error._span = error._span or context.span(node)
             raise
@@ -137,7 +137,7 @@ def condition(context: Context, node: ast.expr) -> Atom:
             return condition(context, operand)
 
         sides = (rest, lambda: FALSE) if isinstance(node.op, ast.And) else (lambda: TRUE, rest)
-        result = still_run_time(context, as_atom(branch(context, result, *sides)), [result])
+        result = keep_run_time(context, as_atom(branch(context, result, *sides)), [result])
     return result
 
 
@@ -146,15 +146,17 @@ def _boolean(context: Context, node: ast.BoolOp) -> Value:
     is_and = isinstance(node.op, ast.And)
     result = context.evaluate(node.values[0])
     for operand in node.values[1:]:
-        test = still_run_time(context, truth(context, result), [result])
+        test = keep_run_time(context, truth(context, result), [result])
 
         def rest(operand: ast.expr = operand) -> Value:
             return context.evaluate(operand)
 
-        def kept(result: Value = result, test: Atom = test) -> Value:
+        def decided(result: Value = result, test: Atom = test) -> Value:
             return Const(test.type, not is_and) if result is test else result
 
-        result = still_run_time(context, branch(context, test, *((rest, kept) if is_and else (kept, rest))), [test])
+        result = keep_run_time(
+            context, branch(context, test, *((rest, decided) if is_and else (decided, rest))), [test]
+        )
     return result
 
 
@@ -162,26 +164,26 @@ def _boolean(context: Context, node: ast.BoolOp) -> Value:
 def _conditional(context: Context, node: ast.IfExp) -> Value:
     test = condition(context, node.test)
     result = branch(context, test, lambda: context.evaluate(node.body), lambda: context.evaluate(node.orelse))
-    return still_run_time(context, result, [test])
+    return keep_run_time(context, result, [test])
 
 
 @evaluates(ast.Compare)
 def _comparison(context: Context, node: ast.Compare) -> Value:
     def from_link(k: int, left: Value) -> Value:
         right = context.evaluate(node.comparators[k])
-        result = still_run_time(context, _compared(context, node.ops[k], left, right), (left, right))
+        result = keep_run_time(context, _compared(context, node.ops[k], left, right), (left, right))
         if k + 1 == len(node.ops):
             return result
         test = truth(context, result)
         chained = branch(context, test, lambda: from_link(k + 1, right), lambda: Static(False))
-        return still_run_time(context, chained, [test])
+        return keep_run_time(context, chained, [test])
 
     return from_link(0, context.evaluate(node.left))
 
 
 def _compared(context: Context, op: ast.cmpop, a: Value, b: Value) -> Value:
-    if type(op) in _ORDERS:
-        return compare(context, _ORDERS[type(op)], a, b)
+    if type(op) in _COMPARISONS:
+        return compare(context, _COMPARISONS[type(op)], a, b)
     result = _identical(context, a, b) if isinstance(op, ast.Is | ast.IsNot) else _contains(context, b, a)
     return negation(context, result) if isinstance(op, ast.IsNot | ast.NotIn) else result
 

@@ -1,4 +1,4 @@
-"""Indices: their checks, and the views that they give."""
+"""Indexing arrays: bounds checks, address arithmetic, and the views that partial indices give."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def integer_index(context: Context, index: Value) -> Atom:
     raise CompileError(f"an index must be an integer, not {describe(index)}", hint=hint)
 
 
-def _is_inside(context: Context, index: Atom, size: Atom) -> Atom:
+def _in_bounds(context: Context, index: Atom, size: Atom) -> Atom:
     builder = context.builder
     if index.low >= 0 and index.high < size.low:
         return TRUE
@@ -57,29 +57,29 @@ def _is_inside(context: Context, index: Atom, size: Atom) -> Atom:
 def checked_positions(
     context: Context, name: str, indices: Sequence[Value], shape: Sequence[Atom], count: int = 1
 ) -> tuple[list[Atom], Atom]:
-    """The indices as `i32`, and whether they are all inside. The last has to leave room for `count` elements."""
+    """The indices as `i32`s, and whether all are in bounds. The last must leave room for `count` elements."""
     builder = context.builder
-    shown = [integer_index(context, index) for index in indices]
+    given = [integer_index(context, index) for index in indices]
     positions = [
         builder.op("add", size, builder.cast(atom, I32)) if is_weak(index) and index.role == _FROM_END else atom
-        for index, atom, size in zip(indices, shown, shape, strict=False)
+        for index, atom, size in zip(indices, given, shape, strict=False)
     ]
     ok: Atom = TRUE
     if context.checks_indices and positions:
         limits = list(shape[: len(positions)])
         if count > 1:
             limits[-1] = builder.with_number("max", builder.with_number("sub", limits[-1], count - 1), 0)
-        checks = [_is_inside(context, position, limit) for position, limit in zip(positions, limits, strict=True)]
+        checks = [_in_bounds(context, position, limit) for position, limit in zip(positions, limits, strict=True)]
         ok = reduce(lambda a, b: builder.op("and", a, b), checks)
         if ok != TRUE and builder.is_first(ok):
-            fields, sizes = ", ".join(["{}"] * len(shown)), ", ".join(["{}"] * len(shape)) + "," * (len(shape) == 1)
+            fields, sizes = ", ".join(["{}"] * len(given)), ", ".join(["{}"] * len(shape)) + "," * (len(shape) == 1)
             what = f"{count} elements from index {fields} are" if count > 1 else f"index {fields} is"
             site = Site("bounds", f"{what} out of bounds for {escaped(name)}, whose shape is ({sizes})")
-            builder.body.append(Report(ok, site, (*shown, *shape), builder.span))
+            builder.body.append(Report(ok, site, (*given, *shape), builder.span))
     return [builder.cast(position, I32) for position in positions], ok
 
 
-def _advanced(context: Context, array: ArrayRef | LazyRef, positions: Sequence[Atom], ok: Atom) -> ArrayRef | LazyRef:
+def _subview(context: Context, array: ArrayRef | LazyRef, positions: Sequence[Atom], ok: Atom) -> ArrayRef | LazyRef:
     builder, used = context.builder, len(positions)
     guard, shape = builder.op("and", array.guard, ok), array.shape[used:]
     if isinstance(array, LazyRef):
@@ -104,13 +104,13 @@ def size_of(context: Context, array: ArrayRef | LazyRef) -> Atom:
 
 
 def index_array(context: Context, array: Indexable, indices: Sequence[Value], count: int = 1) -> ArrayRef | LazyRef:
-    """What is left of an array after these indices."""
+    """The view that is left after indexing the leading axes. With no axes left, it is one element."""
     if isinstance(array, FlatRef):
         return _flat_view(context, array.array, indices, count)
     if len(indices) > len(array.shape):
         rank = len(array.shape)
         raise CompileError(f"{array.name} has {rank} {'axis' if rank == 1 else 'axes'}, but {len(indices)} indices")
-    return _advanced(context, array, *checked_positions(context, array.name, indices, array.shape, count))
+    return _subview(context, array, *checked_positions(context, array.name, indices, array.shape, count))
 
 
 def _flat_view(context: Context, array: ArrayRef | LazyRef, indices: Sequence[Value], count: int) -> ArrayRef | LazyRef:
@@ -120,18 +120,18 @@ def _flat_view(context: Context, array: ArrayRef | LazyRef, indices: Sequence[Va
     size = size_of(context, array)
     (position,), ok = checked_positions(context, f"{array.name}.flat", indices, (size,), count)
     if isinstance(array, ArrayRef) and array.contiguous and array.shape:
-        return _advanced(context, replace(array, shape=(size,), strides=array.strides[-1:]), [position], ok)
+        return _subview(context, replace(array, shape=(size,), strides=array.strides[-1:]), [position], ok)
     positions: list[Atom] = []
     rest = builder.cast(position, U32)
     for extent in reversed(array.shape[1:]):
         divisor = builder.with_number("max", builder.cast(extent, U32), 1)
         positions.insert(0, builder.cast(builder.op("mod", rest, divisor), I32))
         rest = builder.op("floordiv", rest, divisor)
-    return _advanced(context, array, [builder.cast(rest, I32), *positions][: len(array.shape)], ok)
+    return _subview(context, array, [builder.cast(rest, I32), *positions][: len(array.shape)], ok)
 
 
 def call_lazy(context: Context, indexed: LazyRef, method: str, *extra: Value) -> Value:
-    """Runs `_at` or `_run` of a lazy view whose every axis has been indexed."""
+    """Inlines `_at` or `_run` of a lazy view whose axes are all indexed. Out of bounds, the result is zero."""
     function = class_attribute(context, type(indexed.source.unguarded), method)
     assert function is not None
     args = indexed.whole or indexed, *indexed.leading, *extra

@@ -1,4 +1,4 @@
-"""Calling a Python function: its body is evaluated in place, and again until its variables' types settle."""
+"""Inlining: a call evaluates the function's body in place, and repeats that until its types reach a fixed point."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.annotations import read_annotations
 from shoal.dsl.front.captures import read_default
-from shoal.dsl.front.context import MAX_CALL_DEPTH, Context, Frame, Inference
-from shoal.dsl.front.control_flow import close, jump
+from shoal.dsl.front.context import MAX_CALL_DEPTH, Context, Frame, TypeInference
+from shoal.dsl.front.control_flow import jump, place_label
 from shoal.dsl.front.conversions import convert
 from shoal.dsl.front.guards import Static
-from shoal.dsl.front.joins import by_assignment, merge, readable, same
+from shoal.dsl.front.joins import is_same, merge, phi_by_copies, require_defined
 from shoal.dsl.front.jumps import Label
 from shoal.dsl.front.size_limits import bounded_tuple
 from shoal.dsl.front.source import FunctionNode, SourceFile, find_definition
 from shoal.dsl.front.statements import annotated_type
-from shoal.dsl.front.syntax import parameters, scope_of
+from shoal.dsl.front.syntax import local_names, parameters
 from shoal.dsl.front.values import (
     NONE,
     ArrayRef,
@@ -40,6 +40,8 @@ from shoal.dsl.types import ValueType
 
 @dataclass
 class Callee:
+    """A function that is about to be inlined, with its arguments by parameter name."""
+
     node: FunctionNode
     file: SourceFile
     function: Static
@@ -66,7 +68,7 @@ def prepare(context: Context, function: Static | Closure, args: list[Value], nam
     if isinstance(function, Closure):
         home = function.frame
         callee = Callee(function.node, home.file, home.function, home)
-        _match(callee, args, named, lambda name, _: function.defaults.get(name))
+        _bind_arguments(callee, args, named, lambda name, _: function.defaults.get(name))
         if not home.file.trusted and isinstance(node := function.node, ast.FunctionDef):
             context.frames.append(home)
             try:
@@ -76,7 +78,7 @@ def prepare(context: Context, function: Static | Closure, args: list[Value], nam
                 context.frames.pop()
     else:
         callee = host_callee(function)
-        _match(callee, args, named, lambda name, key: _host_default(context, function, name, key))
+        _bind_arguments(callee, args, named, lambda name, key: _host_default(context, function, name, key))
         if not callee.file.trusted:
             for name, wanted in read_annotations(context.guards, function, strict=False).items():
                 given = callee.arguments.get(name)
@@ -99,7 +101,7 @@ def _host_default(context: Context, function: Static, name: str, key: int | str)
     return read_default(context, function, key, name) if exists else None
 
 
-def _match(
+def _bind_arguments(
     callee: Callee, args: list[Value], named: dict[str, Value], default: Callable[[str, int | str], Value | None]
 ) -> None:
     spec, bound, title = callee.node.args, callee.arguments, callee.name
@@ -139,57 +141,57 @@ def _callables(arguments: dict[str, Value]) -> list[object]:
 
 def _refuse_recursion(context: Context, callee: Callee, identity: object) -> None:
     # Wrappers and higher-order helpers may nest, as long as they are given other functions.
-    if not callee.file.trusted and identity in context.active:
+    if not callee.file.trusted and identity in context.call_stack:
         raise CompileError(f"{callee.name} calls itself, and kernels have no recursion", hint="write it as a loop")
-    if len(context.active) >= MAX_CALL_DEPTH:
+    if len(context.call_stack) >= MAX_CALL_DEPTH:
         raise CompileError(f"calls nest more than {MAX_CALL_DEPTH} deep", hint="write recursion as a loop")
 
 
 def inline(context: Context, callee: Callee) -> Value:
-    """The function's result. With a `receiver`, a pair of that and the receiver's last value."""
+    """Evaluates the callee's body and gives its result. A pass that changes a provisional type is rolled back."""
     builder = context.builder
     identity = (callee.node, callee.parent, id(callee.function.unguarded), [*map(id, _callables(callee.arguments))])
     _refuse_recursion(context, callee, identity)
-    span, start, inference = builder.span, builder.mark(), Inference()
-    outer = [(frame.inference, frame.inference.forgave) for frame in context.frames]
-    scope, caller = scope_of(callee.node), span if context.frames else None
+    span, start, inference = builder.span, builder.mark(), TypeInference()
+    outer = [(frame.inference, frame.inference.deferred_error) for frame in context.frames]
+    scope, caller = local_names(callee.node), span if context.frames else None
     while True:
-        inference.widened = inference.forgave = False
+        inference.widened = inference.deferred_error = False
         frame = Frame(callee.name, callee.file, scope, callee.function, callee.parent, caller, inference, Label())
         frame.result_type = callee.result_type
         context.frames.append(frame)
-        context.active.append(identity)
+        context.call_stack.append(identity)
         try:
             result = _evaluate_body(context, callee)
-            if not (inference.widened or inference.forgave):
+            if not (inference.widened or inference.deferred_error):
                 return result
         except CompileError:
-            if not (inference.widened or inference.forgave):
+            if not (inference.widened or inference.deferred_error):
                 raise
         finally:
             context.frames.pop()
-            context.active.pop()
+            context.call_stack.pop()
             builder.span = span
         inference.is_final = not inference.widened
         builder.rewind(start)
-        for other, forgave in outer:
-            other.forgave = forgave
+        for other, deferred_error in outer:
+            other.deferred_error = deferred_error
 
 
-def _differ(given: Value, last: Value) -> bool:
+def _was_changed(given: Value, last: Value) -> bool:
     is_whole = isinstance(given, Composite | tuple) and find_value_type(last)
-    return bool(is_whole) and not all(map(same, scalars(given), scalars(last)))
+    return bool(is_whole) and not all(map(is_same, scalars(given), scalars(last)))
 
 
 def _refuse_lost_changes(context: Context, callee: Callee, start: Mark) -> None:
-    """A helper whose only effect is on its own copy of an argument was meant to change the caller's."""
+    """Refuses a helper whose only effect is on its own copy of an argument: it was meant to change the caller's."""
     frame = context.frame
     for name, given in callee.arguments.items():
         is_copy = find_value_type(given) and name not in frame.scope.repeated
-        if is_copy and any(_differ(given, arrival.variables[name]) for arrival in frame.returns.jumps):
+        if is_copy and any(_was_changed(given, path.variables[name]) for path in frame.returns.jumps):
             body = context.builder.body[start.statements :]
-            speaks = any(type(each) is Report and each.site.kind != "bounds" for each in walk(body))
-            if not (speaks or written(body)):
+            reports = any(type(each) is Report and each.site.kind != "bounds" for each in walk(body))
+            if not (reports or written(body)):
                 raise CompileError(
                     f"{callee.name} changes only its own copy of {name}: only arrays are passed by reference",
                     frame.caller,
@@ -198,6 +200,7 @@ def _refuse_lost_changes(context: Context, callee: Callee, start: Mark) -> None:
 
 
 def _evaluate_body(context: Context, callee: Callee) -> Value:
+    """One pass over the body. Each `return` is a jump, and the values that they carry are merged at the end."""
     frame, node, start = context.frame, callee.node, context.builder.mark()
     for name, value in callee.arguments.items():
         if name in frame.scope.repeated:
@@ -206,34 +209,34 @@ def _evaluate_body(context: Context, callee: Callee) -> Value:
             frame.variables[name] = value
     if isinstance(node, ast.Lambda):
         context.builder.span = context.span(node.body)
-        context.pass_over()
+        context.count_idle_step()
         jump(context, frame.returns, context.evaluate(node.body))
     else:
         context.run(node.body)
         if frame.is_reachable:
             jump(context, frame.returns)
-    arrivals = frame.returns.jumps
-    combine = by_assignment(context, [arrival.moves for arrival in arrivals])
-    for arrival in arrivals:
+    returns = frame.returns.jumps
+    phi = phi_by_copies(context, [path.copies for path in returns])
+    for path in returns:
         try:
             if callee.check_result:
-                callee.check_result(arrival.value)
-            elif is_none(arrival.value) != is_none(arrivals[0].value):
+                callee.check_result(path.value)
+            elif is_none(path.value) != is_none(returns[0].value):
                 raise CompileError(f"{callee.name} returns a value on some paths only", hint="end it with a return")
         except CompileError as error:
-            error._span = arrival.span
+            error._span = path.span
             raise
-    result = readable(merge(context, [arrival.value for arrival in arrivals], combine, "", promotes=True))
+    result = require_defined(merge(context, [path.value for path in returns], phi, "", promotes=True))
     if is_none(result) and frame.caller and not (callee.file.trusted or callee.receiver):
         _refuse_lost_changes(context, callee, start)
     if callee.receiver:
-        receivers = [arrival.variables[callee.receiver] for arrival in arrivals]
-        callee.final_receiver = readable(merge(context, receivers, combine, callee.receiver, promotes=False))
+        receivers = [path.variables[callee.receiver] for path in returns]
+        callee.final_receiver = require_defined(merge(context, receivers, phi, callee.receiver, promotes=False))
     # A closure that outlives the call may read only what all of its exits agree on.
-    frame.variables = arrivals[0].variables
-    for arrival in arrivals[1:]:
+    frame.variables = returns[0].variables
+    for path in returns[1:]:
         for name, value in frame.variables.items():
-            if not same(value, arrival.variables.get(name, NONE)):
+            if not is_same(value, path.variables.get(name, NONE)):
                 frame.variables[name] = Undefined(f"{name} depends on where {callee.name} returned", "")
-    close(context, frame.returns, start)
+    place_label(context, frame.returns, start)
     return result

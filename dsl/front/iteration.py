@@ -13,9 +13,9 @@ from shoal.dsl.front.conversions import convert_number, truth
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.lvalues import rvalue, subscript
 from shoal.dsl.front.messages import report
-from shoal.dsl.front.ranges import count_range
+from shoal.dsl.front.ranges import counted_loop
 from shoal.dsl.front.size_limits import bounded_tuple
-from shoal.dsl.front.syntax import Scope
+from shoal.dsl.front.syntax import LocalNames
 from shoal.dsl.front.values import (
     ArrayRef,
     DynamicSequence,
@@ -32,7 +32,7 @@ from shoal.dsl.front.variables import bind
 from shoal.dsl.ir.nodes import Atom, Const, Var
 from shoal.dsl.scalars import I32, unsigned
 
-_NO_NAMES = Scope(frozenset(), frozenset(), frozenset())
+_NO_NAMES = LocalNames(frozenset(), frozenset(), frozenset())
 
 
 def unrolled_range(bounds: Range) -> tuple[Value, ...]:
@@ -59,16 +59,16 @@ def _counted_range(context: Context, bounds: Range) -> DynamicSequence:
         # Outside a for statement, bounds that are known to fit give `i32`s, whatever their own types.
         start, stop = (_narrowed(context, bound) for bound in (bounds.start, bounds.stop))
         bounds = Range(start, stop, bounds.step)
-    counting = count_range(context, bounds)
-    of, first = counting.counter.type, counting.start
-    distance = builder.op("sub", builder.op("max", first, counting.stop), first)
+    loop = counted_loop(context, bounds)
+    of, first = loop.counter.type, loop.start
+    distance = builder.op("sub", builder.op("max", first, loop.stop), first)
     if of is not I32 and context.checked:
         fits = builder.with_number("le", builder.cast(distance, unsigned(of)), I32.highest)
         message = "this range has over 2**31 - 1 items: give it a for statement of its own"
-        report(context, fits, "value", FormatString(message, ()))
+        report(context, fits, "value", FormatString(message))
 
     def item(position: Value) -> Atom:
-        return counting.number(builder.op("add", first, builder.cast(convert_number(context, position, I32), of)))
+        return loop.item(builder.op("add", first, builder.cast(convert_number(context, position, I32), of)))
 
     return DynamicSequence(builder.cast(distance, I32), item)
 
@@ -91,6 +91,7 @@ def as_dynamic_sequence(context: Context, value: Value) -> DynamicSequence:
 
 
 def items_of(context: Context, value: Value) -> tuple[Value, ...]:
+    """The items of a sequence whose length is known at compile time."""
     if isinstance(value, tuple):
         return value
     if isinstance(value, Range) and not has_run_time_length(value):
@@ -140,7 +141,7 @@ def bind_loop_target(context: Context, target: ast.expr, value: Value) -> None:
 
 
 @contextmanager
-def _own_scope(context: Context, home: Frame) -> Iterator[None]:
+def _comprehension_scope(context: Context, home: Frame) -> Iterator[None]:
     context.frames.append(replace(home, scope=_NO_NAMES, parent=home, variables={}, declared={}))
     try:
         yield
@@ -150,7 +151,10 @@ def _own_scope(context: Context, home: Frame) -> Iterator[None]:
 
 @contextmanager
 def comprehension(context: Context, clauses: Sequence[ast.comprehension], first: Value) -> Iterator[Iterator[None]]:
-    """Opens its scope. `first` is what the first clause runs over. Each step of the iterator sets the variables."""
+    """Opens a comprehension's scope, and gives an iterator that binds its variables for each item in turn.
+
+    `first` is the value that the first clause iterates over.
+    """
 
     def steps(depth: int) -> Iterator[None]:
         if depth == len(clauses):
@@ -160,15 +164,15 @@ def comprehension(context: Context, clauses: Sequence[ast.comprehension], first:
         clause = clauses[depth]
         items = items_of(context, context.evaluate(clause.iter) if depth else first)
         if not items:
-            context.pass_over()
+            context.count_idle_step()
         for item in items:
             bind_loop_target(context, clause.target, item)
-            if all(_passes(context, test) for test in clause.ifs):
+            if all(_passes_filter(context, test) for test in clause.ifs):
                 yield from steps(depth + 1)
             else:
-                context.pass_over()
+                context.count_idle_step()
 
-    with _own_scope(context, context.frame):
+    with _comprehension_scope(context, context.frame):
         yield steps(0)
 
 
@@ -180,7 +184,7 @@ def generator(context: Context, node: ast.GeneratorExp, first: Value) -> Dynamic
 
     def item(position: Value) -> Value:
         span, given = context.builder.span, source.item(position)
-        with _own_scope(context, home):
+        with _comprehension_scope(context, home):
             bind_loop_target(context, clause.target, given)
             value = context.evaluate(node.elt)
         context.builder.span = span
@@ -189,7 +193,7 @@ def generator(context: Context, node: ast.GeneratorExp, first: Value) -> Dynamic
     return DynamicSequence(source.length, item)
 
 
-def _passes(context: Context, test: ast.expr) -> bool:
+def _passes_filter(context: Context, test: ast.expr) -> bool:
     result = truth(context, context.evaluate(test))
     if not isinstance(result, Const):
         raise CompileError("a comprehension's condition must be known at compile time", hint="write a for loop")

@@ -1,4 +1,7 @@
-"""One value from several, where paths meet."""
+"""Join points: merging the values that a variable has on the paths that meet, as phi nodes do in SSA form.
+
+The IR has no phi node. A `Phi` here makes one from a `select`, or from a mutable variable that each path assigns.
+"""
 
 from __future__ import annotations
 
@@ -30,45 +33,48 @@ from shoal.dsl.ir import value_ranges
 from shoal.dsl.ir.nodes import Atom, Const, Statement, Var
 from shoal.dsl.scalars import Scalar
 
-Combine = Callable[[Sequence[Value], Scalar, str], Atom]
+Phi = Callable[[Sequence[Value], Scalar, str], Atom]
 
 
-def same(a: Value, b: Value) -> bool:
+def is_same(a: Value, b: Value) -> bool:
+    """Whether the values are known to be identical, so that they need no phi."""
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, Static) and isinstance(b, Static):
         return a.is_guarded and b.is_guarded and same_constant(a.unguarded, b.unguarded)
     if isinstance(a, Closure) and isinstance(b, Closure):
         return a.node is b.node and a.frame is b.frame and not a.defaults
-    return isinstance(a, Const) and isinstance(b, Const) and a == b and (a.weak is b.weak or _in_full(a) == _in_full(b))
+    if isinstance(a, Const) and isinstance(b, Const):
+        return a == b and (a.weak is b.weak or _exact_value(a) == _exact_value(b))
+    return False
 
 
-def _in_full(constant: Const) -> object:
+def _exact_value(constant: Const) -> object:
     return constant.weak.unguarded if constant.weak else compile_time(constant, "a constant")
 
 
-def _pieces(value: Value) -> tuple[Value, ...] | None:
+def _parts(value: Value) -> tuple[Value, ...] | None:
     """The parts that may differ between paths."""
     if isinstance(value, ArrayRef):
         return value.offset, value.guard, *value.shape, *value.strides
     return value.items if isinstance(value, Composite) else value if isinstance(value, tuple) else None
 
 
-def _with_pieces(like: Value, pieces: tuple[Value, ...]) -> Value:
+def _with_parts(like: Value, parts: tuple[Value, ...]) -> Value:
     if isinstance(like, ArrayRef):
-        rank, atoms = len(like.shape), tuple(map(as_atom, pieces))
+        rank, atoms = len(like.shape), tuple(map(as_atom, parts))
         return replace(like, offset=atoms[0], guard=atoms[1], shape=atoms[2 : 2 + rank], strides=atoms[2 + rank :])
-    return Composite(like.type, cast("tuple[Typed, ...]", pieces)) if isinstance(like, Composite) else pieces
+    return Composite(like.type, cast("tuple[Typed, ...]", parts)) if isinstance(like, Composite) else parts
 
 
-def _form(value: Value) -> object:
-    """What has to be equal for values to be merged piece by piece."""
+def _structure(value: Value) -> object:
+    """What must be equal for two values to be merged part by part. None for a value that has no parts."""
     if isinstance(value, ArrayRef):
         return value.memories, value.use, value.element, len(value.shape), value.contiguous, value.steps
     return value.type if isinstance(value, Composite) else len(value) if isinstance(value, tuple) else None
 
 
-def disagreement(name: str, a: Value, b: Value) -> Undefined:
+def conflict(name: str, a: Value, b: Value) -> Undefined:
     if isinstance(a, ArrayRef) and isinstance(b, ArrayRef):
         return Undefined(
             f"{name} is the array {a.name} on one path and {b.name} on another",
@@ -80,40 +86,40 @@ def disagreement(name: str, a: Value, b: Value) -> Undefined:
     )
 
 
-def merge(context: Context, values: Sequence[Value], combine: Combine, name: str, promotes: bool) -> Value:
-    """The value after paths meet, or `Undefined`. Unless it `promotes`, typed numbers have to agree."""
+def merge(context: Context, values: Sequence[Value], phi: Phi, name: str, promotes: bool) -> Value:
+    """The value at a join point, or `Undefined` if the paths conflict. Unless it `promotes`, types must agree."""
     first = values[0]
-    other = next((value for value in values if not same(first, value)), first)
+    other = next((value for value in values if not is_same(first, value)), first)
     if other is first:
         return first
     for value in values:
         if isinstance(value, Undefined):
             return value
     if all(map(is_number, values)):
-        return _merge_numbers(context, values, combine, name, promotes)
-    form = _form(first)
+        return _merge_numbers(context, values, phi, name, promotes)
+    form = _structure(first)
     for value in values:
-        if value is not first and (form is None or _form(value) != form) and not same(first, value):
-            return disagreement(name or "the result", first, value)
-    columns = zip(*[_pieces(value) or () for value in values], strict=True)
-    pieces = tuple(merge(context, column, combine, name, promotes) for column in columns)
-    return next((piece for piece in pieces if isinstance(piece, Undefined)), None) or _with_pieces(first, pieces)
+        if value is not first and (form is None or _structure(value) != form) and not is_same(first, value):
+            return conflict(name or "the result", first, value)
+    columns = zip(*[_parts(value) or () for value in values], strict=True)
+    parts = tuple(merge(context, column, phi, name, promotes) for column in columns)
+    return next((part for part in parts if isinstance(part, Undefined)), None) or _with_parts(first, parts)
 
 
-def _merge_numbers(context: Context, values: Sequence[Value], combine: Combine, name: str, promotes: bool) -> Value:
+def _merge_numbers(context: Context, values: Sequence[Value], phi: Phi, name: str, promotes: bool) -> Value:
     atoms = sorted((value for value in values if is_atom(value)), key=is_weak_atom)
     if atoms and not promotes:
         for value in values:
-            if not takes(atoms[0].type, value):
-                return disagreement(name, atoms[0], value)
+            if not can_hold(atoms[0].type, value):
+                return conflict(name, atoms[0], value)
     try:
-        return combine(values, atoms[0].type if atoms and not promotes else common_type(context, values), name)
+        return phi(values, atoms[0].type if atoms and not promotes else common_type(context, values), name)
     except CompileError as error:
         return Undefined(f"where paths meet, {error.message}", error.hint)
 
 
-def takes(of: Scalar, value: Value) -> bool:
-    """Whether a variable of this type can hold the value without changing its kind."""
+def can_hold(of: Scalar, value: Value) -> bool:
+    """Whether a variable of type `of` can be given the value: a typed one of that type, or a suitable weak one."""
     if is_weak(value):
         return of.is_float or isinstance(value.unguarded, int if of.is_int else bool)
     if is_weak_atom(value) and of.bits == 64:
@@ -121,29 +127,29 @@ def takes(of: Scalar, value: Value) -> bool:
     return is_atom(value) and value.type is of
 
 
-def by_assignment(context: Context, blocks: Sequence[list[Statement]]) -> Combine:
-    """Combines through a new variable, assigned at the end of each path's block."""
+def phi_by_copies(context: Context, blocks: Sequence[list[Statement]]) -> Phi:
+    """A phi that assigns a new mutable variable at the end of each path's block."""
 
-    def combine(values: Sequence[Value], of: Scalar, name: str) -> Atom:
+    def phi(values: Sequence[Value], of: Scalar, name: str) -> Atom:
         var, atoms = Var(of, name, mutable=True), []
         for value, block in zip(values, blocks, strict=True):
             with context.builder.elsewhere(block):
-                atoms.append(weak.assign(context, var, value, among=values))
+                atoms.append(weak.assign(context, var, value, all_values=values))
         if of.is_int:
             value_ranges.apply(var, value_ranges.either(atoms))
         return var
 
-    return combine
+    return phi
 
 
-def by_selection(context: Context, condition: Atom) -> Combine:
-    def combine(values: Sequence[Value], of: Scalar, name: str) -> Atom:
+def phi_by_select(context: Context, condition: Atom) -> Phi:
+    def phi(values: Sequence[Value], of: Scalar, name: str) -> Atom:
         return weak.select(context, condition, values[0], values[1], of)
 
-    return combine
+    return phi
 
 
-def readable(value: Value) -> Value:
+def require_defined(value: Value) -> Value:
     if isinstance(value, Undefined):
         raise CompileError(value.reason, hint=value.hint)
     return value
@@ -151,39 +157,39 @@ def readable(value: Value) -> Value:
 
 def select(context: Context, condition: Atom, chosen: Value, other: Value) -> Value:
     """One of two values that are both already computed, in their common type."""
-    return readable(merge(context, (chosen, other), by_selection(context, condition), "", promotes=True))
+    return require_defined(merge(context, (chosen, other), phi_by_select(context, condition), "", promotes=True))
 
 
-def carried(context: Context, value: Value, name: str, only_composites: bool = False) -> Value:
-    """The value in variables of its own, which a loop can assign."""
+def loop_carried(context: Context, value: Value, name: str, only_composites: bool = False) -> Value:
+    """Copies the value into mutable variables, which a loop can assign: the phis at its header."""
     if only_composites and not isinstance(value, Composite):
-        return tuple(carried(context, item, name, True) for item in value) if type(value) is tuple else value
+        return tuple(loop_carried(context, item, name, True) for item in value) if type(value) is tuple else value
     if is_number(value):
         var = Var(common_type(context, [value]), name, mutable=True)
         weak.assign(context, var, value)
         return var
-    pieces = _pieces(value)
-    return value if pieces is None else _with_pieces(value, tuple(carried(context, item, name) for item in pieces))
+    parts = _parts(value)
+    return value if parts is None else _with_parts(value, tuple(loop_carried(context, item, name) for item in parts))
 
 
-def find_moves(head: Value, value: Value, moves: list[tuple[Var, Value]]) -> bool:
-    """Adds the assignments that put `value` in the variables of `head`. False if it doesn't fit them."""
-    if same(head, value) or isinstance(head, Undefined):
+def collect_copies(carried: Value, value: Value, copies: list[tuple[Var, Value]]) -> bool:
+    """Adds the copies that put `value` into the variables of `carried`. False if its type doesn't match theirs."""
+    if is_same(carried, value) or isinstance(carried, Undefined):
         return True
-    if isinstance(head, Var):
-        moves.append((head, value))
-        return head.mutable and takes(head.type, value)
-    if _form(head) is None or _form(head) != _form(value):
+    if isinstance(carried, Var):
+        copies.append((carried, value))
+        return carried.mutable and can_hold(carried.type, value)
+    if _structure(carried) is None or _structure(carried) != _structure(value):
         return False
-    return all(find_moves(a, b, moves) for a, b in zip(_pieces(head) or (), _pieces(value) or (), strict=True))
+    return all(collect_copies(a, b, copies) for a, b in zip(_parts(carried) or (), _parts(value) or (), strict=True))
 
 
-def move_together(context: Context, moves: Sequence[tuple[Var, Value]]) -> None:
-    """Makes the assignments as if all at once."""
+def parallel_copy(context: Context, copies: Sequence[tuple[Var, Value]]) -> None:
+    """Performs the copies as if simultaneously, saving any source that an earlier copy overwrites."""
     earlier, sources = set(), []
-    for target, value in moves:
+    for target, value in copies:
         atom = as_atom(weak.materialize(context, value, target.type))
         sources.append(weak.copy(context, atom) if atom in earlier else atom)
         earlier.add(target)
-    for (target, _), source in zip(moves, sources, strict=True):
+    for (target, _), source in zip(copies, sources, strict=True):
         weak.assign(context, target, source)

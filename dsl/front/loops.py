@@ -1,4 +1,4 @@
-"""`for` and `while`. The variables that a run-time loop changes are carried round it."""
+"""`for` and `while` loops, and their loop-carried variables. A `for` over a tuple is unrolled."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from collections.abc import Callable
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context, evaluates
-from shoal.dsl.front.control_flow import branch, close, jump, land, nested, unset
+from shoal.dsl.front.control_flow import branch, join_at, jump, nested, place_label, unset
 from shoal.dsl.front.expressions import condition
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.iteration import as_dynamic_sequence, bind_loop_target, items_of
-from shoal.dsl.front.joins import carried, disagreement, find_moves, move_together, takes
+from shoal.dsl.front.joins import can_hold, collect_copies, conflict, loop_carried, parallel_copy
 from shoal.dsl.front.jumps import Label
-from shoal.dsl.front.ranges import count_range
-from shoal.dsl.front.syntax import changes_in
+from shoal.dsl.front.ranges import counted_loop
+from shoal.dsl.front.syntax import loop_writes
 from shoal.dsl.front.values import (
     NONE,
     ArrayRef,
@@ -40,71 +40,74 @@ def _leave(context: Context, node: ast.Break | ast.Continue) -> None:
     jump(context, context.frame.loops[-1][isinstance(node, ast.Continue)])
 
 
-def _iteration(context: Context, body: list[ast.stmt], exit: Label) -> None:
-    start, following = context.builder.mark(), Label()
-    context.frame.loops.append((exit, following))
+def _iteration(context: Context, body: list[ast.stmt], broken: Label) -> None:
+    start, next_iteration = context.builder.mark(), Label()
+    context.frame.loops.append((broken, next_iteration))
     try:
         context.run(body)
     finally:
         context.frame.loops.pop()
-    land(context, following, start)
+    join_at(context, next_iteration, start)
 
 
-def _pass_on(context: Context, heads: Variables, variables: Variables) -> Variables:
-    """Assigns the carried variables their present values. Gives those values that don't fit."""
-    moves: list[tuple[Var, Value]] = []
-    misfits = {}
-    for name, head in heads.items():
+def _update_carried(context: Context, carried: Variables, variables: Variables) -> Variables:
+    """Copies the present values into the loop-carried variables. Gives those values whose types conflict."""
+    copies: list[tuple[Var, Value]] = []
+    conflicts = {}
+    for name, header in carried.items():
         own: list[tuple[Var, Value]] = []
-        if find_moves(head, variables[name], own):
-            moves += own
+        if collect_copies(header, variables[name], own):
+            copies += own
         else:
-            misfits[name] = variables[name]
-    move_together(context, moves)
-    return misfits
+            conflicts[name] = variables[name]
+    parallel_copy(context, copies)
+    return conflicts
 
 
-def _unreadable(name: str, head: Value, other: Value) -> Undefined:
-    return other if isinstance(other, Undefined) else disagreement(name, head, other)
+def _conflicting(name: str, header: Value, other: Value) -> Undefined:
+    return other if isinstance(other, Undefined) else conflict(name, header, other)
 
 
-def _adopts(first: Value, of: Scalar) -> bool:
+def _can_adopt(first: Value, of: Scalar) -> bool:
     """Whether a variable that enters a loop as this Python number can take the type that the loop gives it."""
     if is_weak(first):
         return of.is_float or isinstance(first.unguarded, int)
-    return is_weak_atom(first) and first.type is not of and takes(of, first)
+    return is_weak_atom(first) and first.type is not of and can_hold(of, first)
 
 
-def _repeat(
+def _loop_body(
     context: Context, node: ast.For | ast.While, labels: list[Label], iterate: Callable[[], None]
 ) -> tuple[list[Statement], Variables]:
-    """A loop's body, and its carried variables. Afterwards the variables are those at the top of an iteration."""
-    frame, builder, changes = context.frame, context.builder, changes_in(node)
+    """Evaluates a loop's body, repeatedly until the types of its carried variables are stable. Gives both.
+
+    It leaves the frame's variables as they are at the top of an iteration.
+    """
+    frame, builder, writes = context.frame, context.builder, loop_writes(node)
     entry, start, returns = dict(frame.variables), builder.mark(), len(frame.returns.jumps)
-    whole = changes.assigned | {name for name in changes.stored & entry.keys() if find_value_type(entry[name])}
+    whole = writes.assigned | {name for name in writes.stored & entry.keys() if find_value_type(entry[name])}
     while True:
-        heads = {
-            name: carried(context, entry[name], name, only_composites=name not in whole)
-            for name in sorted((changes.assigned | changes.modified) & entry.keys())
+        carried = {
+            name: loop_carried(context, entry[name], name, only_composites=name not in whole)
+            for name in sorted((writes.assigned | writes.modified) & entry.keys())
         }
-        top = {name: unset(name) for name in sorted(changes.assigned)} | entry | heads
+        top = {name: unset(name) for name in sorted(writes.assigned)} | entry | carried
         frame.variables, frame.is_reachable = dict(top), True
         with nested(context), builder.block() as body:
             iterate()
-            misfits = _pass_on(context, heads, frame.variables) if frame.is_reachable else {}
-        if not misfits or frame.inference.widened:  # if so, the whole function is about to be evaluated again
+            conflicts = _update_carried(context, carried, frame.variables) if frame.is_reachable else {}
+        if not conflicts or frame.inference.widened:  # widening re-evaluates the whole function anyway
             frame.variables, frame.is_reachable = top, True
-            return body, heads
+            return body, carried
         builder.rewind(start)
         del frame.returns.jumps[returns:]
         for label in labels:
             label.jumps.clear()
-        for name, value in misfits.items():
-            if is_atom(value) and _adopts(entry[name], value.type):
+        for name, value in conflicts.items():
+            if is_atom(value) and _can_adopt(entry[name], value.type):
                 entry[name] = weak.materialize(context, entry[name], value.type)
                 start = builder.mark()
             else:
-                entry[name] = _unreadable(name, heads[name], value)
+                entry[name] = _conflicting(name, carried[name], value)
 
 
 @evaluates(ast.While)
@@ -122,19 +125,19 @@ def _while(context: Context, node: ast.While) -> None:
         builder.span = span
         test = condition(context, node.test)
         builder.span = span
-        branch(context, test, lambda: NONE, finish, selects=False)
+        branch(context, test, lambda: NONE, finish, may_select=False)
         if test != FALSE:
             _iteration(context, node.body, broken)
 
-    body, _ = _repeat(context, node, [broken, finished], iterate)
+    body, _ = _loop_body(context, node, [broken, finished], iterate)
     if not (broken.jumps or finished.jumps or frame.returns.jumps[returns:]):
         raise CompileError("this loop never ends", hint="leave it with break or return")
     builder.body.append(Loop(body, span))
     frame.is_reachable = False
-    land(context, finished, start)
+    join_at(context, finished, start)
     if node.orelse:
         context.run(node.orelse)
-        land(context, broken, start)
+        join_at(context, broken, start)
 
 
 @evaluates(ast.For)
@@ -144,37 +147,37 @@ def _for(context: Context, node: ast.For) -> None:
     if isinstance(sequence, Static) and isinstance(known := sequence.unguarded, range):
         sequence = Range(Static(sequence.value.start), Static(known.stop), Static(known.step))
     if isinstance(sequence, Range):
-        _counted(context, node, sequence, lambda number: number, broken)
+        _counted_for(context, node, sequence, lambda number: number, broken)
     elif isinstance(sequence, DynamicSequence) or (isinstance(sequence, ArrayRef | LazyRef) and sequence.shape):
         counted = as_dynamic_sequence(context, sequence)
-        _counted(context, node, Range(Static(0), counted.length, Static(1)), counted.item, broken)
+        _counted_for(context, node, Range(Static(0), counted.length, Static(1)), counted.item, broken)
     else:
         for item in items_of(context, sequence):
             if context.frame.is_reachable:
                 bind_loop_target(context, node.target, item)
                 _iteration(context, node.body, broken)
     context.run(node.orelse)
-    land(context, broken, start)
+    join_at(context, broken, start)
 
 
-def _counted(context: Context, node: ast.For, bounds: Range, item: Callable[[Value], Value], broken: Label) -> None:
+def _counted_for(context: Context, node: ast.For, bounds: Range, item: Callable[[Value], Value], broken: Label) -> None:
     frame, builder = context.frame, context.builder
     span = builder.span = context.span(node.iter)
-    counting = count_range(context, bounds)
+    loop = counted_loop(context, bounds)
     start = builder.mark()
 
     def iterate() -> None:
         builder.span = span
-        bind_loop_target(context, node.target, item(counting.number(counting.counter)))
+        bind_loop_target(context, node.target, item(loop.item(loop.counter)))
         _iteration(context, node.body, broken)
 
-    body, heads = _repeat(context, node, [broken], iterate)
-    builder.body.append(For(counting.counter, counting.start, counting.stop, body, span))
+    body, carried = _loop_body(context, node, [broken], iterate)
+    builder.body.append(For(loop.counter, loop.start, loop.stop, body, span))
     if broken.jumps and not node.orelse:
-        # A break hands its values on as the end of an iteration does, so no flag has to tell the two exits apart.
-        for arrival in broken.jumps:
-            with builder.elsewhere(arrival.moves):
-                for name, value in _pass_on(context, heads, arrival.variables).items():
-                    frame.variables[name] = _unreadable(name, heads[name], value)
-        close(context, broken, start)
+        # A break updates the carried variables as the end of an iteration does, so no flag has to tell them apart.
+        for path in broken.jumps:
+            with builder.elsewhere(path.copies):
+                for name, value in _update_carried(context, carried, path.variables).items():
+                    frame.variables[name] = _conflicting(name, carried[name], value)
+        place_label(context, broken, start)
         broken.jumps.clear()

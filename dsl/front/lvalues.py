@@ -1,4 +1,4 @@
-"""Subscripts and attributes. Inside a vector or struct they give a place, so only that part is read or written."""
+"""Lvalues: subscripts and attributes that name part of an element or variable, so only that part is accessed."""
 
 from __future__ import annotations
 
@@ -44,82 +44,91 @@ from shoal.dsl.types import Aggregate, ValueType, leaves, shaped_type
 from shoal.dsl.vectors import swizzle
 
 
-class Root(Protocol):
-    def read(self, picks: Sequence[int]) -> list[Atom]: ...
+class ScalarStore(Protocol):
+    """What an lvalue is part of: an array's `Element`, or a local value. `leaf_ids` number its scalars."""
 
-    def write(self, picks: Sequence[int], values: Sequence[Atom], when: Atom) -> None: ...
+    def read(self, leaf_ids: Sequence[int]) -> list[Atom]: ...
+
+    def write(self, leaf_ids: Sequence[int], values: Sequence[Atom], when: Atom) -> None: ...
 
 
-def _chosen(context: Context, when: Atom, new: Atom, old: Atom) -> Atom:
+def _predicated(context: Context, when: Atom, new: Atom, old: Atom) -> Atom:
     if when == TRUE:
         return new if old.weak else strong(context, new)
     return weak.select(context, when, new, old, old.type)
 
 
 @dataclass(frozen=True)
-class _Held:
-    """A value, and the local variable that holds it, if one does."""
+class _LocalValue:
+    """A vector, struct or tuple in registers. `name` is the variable that holds it, or empty for a temporary."""
 
     context: Context
     value: Value
     name: str = ""
 
-    def read(self, picks: Sequence[int]) -> list[Atom]:
+    def read(self, leaf_ids: Sequence[int]) -> list[Atom]:
         current = self.context.frame.variables.get(self.name)  # a method may have changed it since
         if not (isinstance(current, Composite) and current.type is find_value_type(self.value)):
             current = self.value
         atoms = scalars(weak.materialize(self.context, current))
-        return [atoms[leaf] for leaf in picks]
+        return [atoms[leaf] for leaf in leaf_ids]
 
-    def write(self, picks: Sequence[int], values: Sequence[Atom], when: Atom) -> None:
+    def write(self, leaf_ids: Sequence[int], values: Sequence[Atom], when: Atom) -> None:
         variables = self.context.frame.variables
         if self.name not in variables:
             raise CompileError("only a local variable or an array's element can be changed", hint="copy it to a local")
         current = variables[self.name]
         atoms = scalars(weak.materialize(self.context, current))
-        for leaf, value in zip(picks, values, strict=True):
-            atoms[leaf] = _chosen(self.context, when, value, atoms[leaf])
+        for leaf, value in zip(leaf_ids, values, strict=True):
+            atoms[leaf] = _predicated(self.context, when, value, atoms[leaf])
         variables[self.name] = assemble(type_of(current), iter(atoms))
 
 
 @dataclass(frozen=True)
 class LValue:
-    """Some of a root's scalars. A run-time index makes several cases, each with its condition."""
+    """An assignable part of `root`, such as `particles[i].position.x`.
+
+    Each of the `cases` is a condition and the scalars that are meant when it holds. A run-time index into a vector
+    gives one case for each component, because registers can't be indexed.
+    """
 
     context: Context
-    root: Root
+    root: ScalarStore
     type: ValueType
     cases: tuple[tuple[Atom, tuple[int, ...]], ...]
 
     def read(self) -> Typed:
         atoms = scalars(weak.typed_zero(self.context, self.type)) if self.cases[0][0] != TRUE else []
-        for when, picks in self.cases:
-            found = self.root.read(picks)
+        for when, leaf_ids in self.cases:
+            found = self.root.read(leaf_ids)
             pairs = zip(found, atoms or found, strict=True)
-            atoms = found if when == TRUE else [_chosen(self.context, when, new, old) for new, old in pairs]
+            atoms = found if when == TRUE else [_predicated(self.context, when, new, old) for new, old in pairs]
         return assemble(self.type, iter(atoms))
 
     def write(self, value: Value) -> None:
-        is_in_tuple = isinstance(self.root, _Held) and isinstance(self.root.value, tuple)  # whose numbers may be weak
+        is_in_tuple = isinstance(self.root, _LocalValue) and isinstance(
+            self.root.value, tuple
+        )  # whose numbers may be weak
         context = self.context
         atoms = scalars(
             weak.materialize(context, value, self.type) if is_in_tuple else convert(context, value, self.type)
         )
-        for when, picks in self.cases:
-            if len(set(picks)) < len(picks):
+        for when, leaf_ids in self.cases:
+            if len(set(leaf_ids)) < len(leaf_ids):
                 raise CompileError("a swizzle that repeats a component can't be assigned")
-            self.root.write(picks, atoms, when)
+            self.root.write(leaf_ids, atoms, when)
 
     def narrowed(self, of: ValueType, options: Sequence[tuple[Atom, Sequence[int]]]) -> LValue:
+        """A part of this lvalue. `options` are its cases, with scalars numbered within this one."""
         cases = tuple(
-            (self.context.builder.op("and", outer, inner), tuple(picks[leaf] for leaf in chosen))
-            for outer, picks in self.cases
+            (self.context.builder.op("and", outer, inner), tuple(leaf_ids[leaf] for leaf in chosen))
+            for outer, leaf_ids in self.cases
             for inner, chosen in options
         )
         return replace(self, type=of, cases=cases)
 
 
-def _whole(context: Context, root: Root, of: ValueType) -> LValue:
+def _whole(context: Context, root: ScalarStore, of: ValueType) -> LValue:
     return LValue(context, root, of, ((TRUE, tuple(range(len(leaves(of))))),))
 
 
@@ -139,6 +148,7 @@ def _members(of: Aggregate) -> list[tuple[ValueType, range]]:
 
 
 def locate(context: Context, node: ast.expr, writing: bool = False) -> LValue | Value:
+    """Evaluates an expression as an lvalue where it is one, without loading it. `rvalue` does the load."""
     if isinstance(node, ast.Attribute):
         return member(context, locate(context, node.value, writing), node.attr)
     if isinstance(node, ast.Subscript):
@@ -151,17 +161,18 @@ def locate(context: Context, node: ast.expr, writing: bool = False) -> LValue | 
         return subscript(context, owner, index)
     value = context.evaluate(node)
     if isinstance(value, Composite) or (writing and type(value) is tuple and find_value_type(value)):
-        return _whole(context, _Held(context, value, node.id if isinstance(node, ast.Name) else ""), type_of(value))
+        name = node.id if isinstance(node, ast.Name) else ""
+        return _whole(context, _LocalValue(context, value, name), type_of(value))
     return value
 
 
 def member(context: Context, owner: LValue | Value, name: str) -> LValue | Value:
     if isinstance(owner, Composite):
-        owner = _whole(context, _Held(context, owner), owner.type)
+        owner = _whole(context, _LocalValue(context, owner), owner.type)
     if isinstance(owner, LValue) and isinstance(of := owner.type, Aggregate):
         if name in of.fields:
-            item, picks = _members(of)[of.fields.index(name)]
-            return owner.narrowed(item, [(TRUE, picks)])
+            item, leaf_ids = _members(of)[of.fields.index(name)]
+            return owner.narrowed(item, [(TRUE, leaf_ids)])
         scalar = of.items[0]
         if of.kind == "vec" and isinstance(scalar, Scalar) and (chosen := swizzle(name, of.shape[0])):
             return owner.narrowed(shaped_type((len(chosen),), scalar) if chosen[1:] else scalar, [(TRUE, chosen)])
@@ -171,8 +182,8 @@ def member(context: Context, owner: LValue | Value, name: str) -> LValue | Value
 def subscript(context: Context, owner: LValue | Value, index: Value) -> LValue | Value:
     if isinstance(owner, ArrayRef | LazyRef | FlatRef):
         indices = as_indices(index)
-        has_parts = isinstance(owner, ArrayRef) and isinstance(owner.element, Aggregate)
-        rank = len(owner.shape) if has_parts and isinstance(owner, ArrayRef) else len(indices)
+        # Indices past the array's axes go on into its elements, if those have parts.
+        rank = len(owner.shape) if isinstance(owner, ArrayRef) and type(owner.element) is Aggregate else len(indices)
         found = _element(context, index_array(context, owner, indices[:rank]))
         return subscript(context, found, indices[rank:]) if indices[rank:] else found
     if isinstance(owner, DynamicSequence) and context.frame.file.trusted:
@@ -184,7 +195,7 @@ def subscript(context: Context, owner: LValue | Value, index: Value) -> LValue |
     if isinstance(owner, Static) and hasattr(owner.unguarded, "__getitem__") and not isinstance(owner.unguarded, type):
         return read_item(context, owner, compile_time(index, "a key"))
     if isinstance(owner, Composite):
-        owner = _whole(context, _Held(context, owner), owner.type)
+        owner = _whole(context, _LocalValue(context, owner), owner.type)
     if isinstance(owner, LValue) and isinstance(owner.type, Aggregate) and owner.type.kind != "struct":
         if not as_indices(index):
             return owner
@@ -193,7 +204,7 @@ def subscript(context: Context, owner: LValue | Value, index: Value) -> LValue |
         return subscript(context, found, tuple(rest)) if rest else found
     value = rvalue(owner)
     if method := special_method(context, value, "getitem"):
-        return context.look(method, value, index)
+        return context.call_accessor(method, value, index)
     raise CompileError(f"{describe(value)} can't be indexed", hint=misuse_hint(value))
 
 
@@ -209,7 +220,7 @@ def _element(context: Context, indexed: ArrayRef | LazyRef) -> LValue | Value:
     return _whole(context, Element(context, indexed), indexed.element)
 
 
-def _fixed_position(index: Value, size: int, what: str) -> int | None:
+def _constant_index(index: Value, size: int, what: str) -> int | None:
     """The position that a compile-time index names, or None for a run-time one."""
     if isinstance(index, Const) and index.type.is_int and not 0 <= index.value < size:
         return None  # it may be on a path that is never taken
@@ -221,27 +232,27 @@ def _fixed_position(index: Value, size: int, what: str) -> int | None:
     return position % size
 
 
-def _conditions(context: Context, index: Value, size: int, what: str) -> list[Atom]:
+def _index_conditions(context: Context, index: Value, size: int, what: str) -> list[Atom]:
     (position,), ok = checked_positions(context, what, [index], [Const(I32, size)])
     builder = context.builder
     matches = [builder.with_number("eq", position, k) for k in range(size)]
     return [builder.op("and", match, ok) for match in matches] if as_atom(index).type.bits == 64 else matches
 
 
-def _item(context: Context, place: LValue, of: Aggregate, index: Value) -> LValue | Value:
+def _item(context: Context, lvalue: LValue, of: Aggregate, index: Value) -> LValue | Value:
     members = _members(of)
-    if (position := _fixed_position(index, len(members), str(of))) is not None:
-        return place.narrowed(members[position][0], [(TRUE, members[position][1])])
+    if (position := _constant_index(index, len(members), str(of))) is not None:
+        return lvalue.narrowed(members[position][0], [(TRUE, members[position][1])])
     if any(item is not members[0][0] for item, _ in members):
-        items = place.read()
+        items = lvalue.read()
         assert isinstance(items, tuple)
         return _tuple_item(context, items, index)
-    conditions = _conditions(context, index, len(members), f"a {of}")
-    return place.narrowed(members[0][0], [(when, picks) for when, (_, picks) in zip(conditions, members, strict=True)])
+    conditions = _index_conditions(context, index, len(members), f"a {of}")
+    return lvalue.narrowed(members[0][0], [(when, ids) for when, (_, ids) in zip(conditions, members, strict=True)])
 
 
 def _tuple_item(context: Context, items: tuple[Value, ...], index: Value) -> Value:
-    if (position := _fixed_position(index, len(items), describe(items))) is not None:
+    if (position := _constant_index(index, len(items), describe(items))) is not None:
         return items[position]
     if not items or not find_value_type(items):
         raise CompileError(
@@ -253,7 +264,7 @@ def _tuple_item(context: Context, items: tuple[Value, ...], index: Value) -> Val
             common = select(context, TRUE, common, item)
     of = type_of(common)
     result: Value = weak.typed_zero(context, of)
-    for when, item in zip(_conditions(context, index, len(items), "a tuple"), items, strict=True):
+    for when, item in zip(_index_conditions(context, index, len(items), "a tuple"), items, strict=True):
         result = select(context, when, weak.materialize(context, item, of), result)
     return result
 

@@ -1,4 +1,4 @@
-"""Loading and storing elements, in wide accesses where their alignment allows."""
+"""Loads and stores of array elements, vectorised into wide accesses where their alignment allows."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ from shoal.dsl.scalars import BOOL, I32, U8, U32, U64, Scalar, unsigned
 from shoal.dsl.types import Aggregate, leaves
 
 
-def note_write(array: ArrayRef) -> None:
+def mark_written(array: ArrayRef) -> None:
     if array.use:
         array.use.written = True
 
 
 @dataclass(frozen=True)
 class Element:
-    """One element of an array: a view with no axes left. A `leaf` numbers one of its scalars."""
+    """One element of an array: a view with no axes left. A `leaf` is the index of one of its scalars."""
 
     context: Context
     array: ArrayRef
@@ -36,7 +36,7 @@ class Element:
         scalar, offset = leaves(array.element)[leaf]
         guard, index = builder.op("and", array.guard, when), array.offset
         if kind not in ("load", "atomic_load"):
-            note_write(array)
+            mark_written(array)
         if guard == FALSE:
             return Const(scalar, 0)
         if array.memories[0].space != "buffer":
@@ -54,21 +54,21 @@ class Element:
             self.context.loaded_through[result] = array.use
         return result if kind.endswith("store") else builder.cast(result, scalar)
 
-    def read(self, picks: Sequence[int]) -> list[Atom]:
-        if self._is_wide(picks):
+    def read(self, leaf_ids: Sequence[int]) -> list[Atom]:
+        if self._can_vectorize(leaf_ids):
             return _load_wide(self.context, self.array, 1)
-        return [self.access("load", leaf) for leaf in picks]
+        return [self.access("load", leaf) for leaf in leaf_ids]
 
-    def write(self, picks: Sequence[int], values: Sequence[Atom], when: Atom) -> None:
-        if when == TRUE and self._is_wide(picks):
+    def write(self, leaf_ids: Sequence[int], values: Sequence[Atom], when: Atom) -> None:
+        if when == TRUE and self._can_vectorize(leaf_ids):
             _store_wide(self.context, self.array, 1, values)
             return
-        for leaf, value in zip(picks, values, strict=True):
+        for leaf, value in zip(leaf_ids, values, strict=True):
             self.access("store", leaf, value, when=when)
 
-    def _is_wide(self, picks: Sequence[int]) -> bool:
+    def _can_vectorize(self, leaf_ids: Sequence[int]) -> bool:
         array, layout = self.array, leaves(self.array.element)
-        if len(picks) < 2 or list(picks) != list(range(len(layout))):
+        if len(leaf_ids) < 2 or list(leaf_ids) != list(range(len(layout))):
             return False
         has_padding = sum(scalar.size for scalar, _ in layout) < array.element.size
         return not has_padding and _is_aligned(self.context, array, 1) == TRUE
@@ -81,7 +81,7 @@ def _width(array: ArrayRef, count: int) -> int:
 
 
 def _is_aligned(context: Context, first: ArrayRef, count: int) -> Atom:
-    """Whether wide accesses can move that many consecutive elements, and would be any fewer."""
+    """Whether `count` consecutive elements are aligned for wide accesses, and would need fewer of those."""
     width = _width(first, count)
     smallest = min(scalar.size for scalar, _ in leaves(first.element))
     if first.memories[0].space != "buffer" or first.steps or first.guard == FALSE or width < max(4, 2 * smallest):
@@ -123,7 +123,7 @@ def _load_wide(context: Context, array: ArrayRef, count: int) -> list[Atom]:
 def _store_wide(context: Context, array: ArrayRef, count: int, values: Sequence[Atom]) -> None:
     builder = context.builder
     layout, word = _layout(array, count)
-    note_write(array)
+    mark_written(array)
     if any(scalar is not word for scalar, _ in layout):
         parts: list[list[Atom]] = [[] for _ in range(count * array.element.size // 4)]
         for (_, offset), value in zip(layout, values, strict=True):
@@ -153,14 +153,14 @@ def _unpacked(builder: Builder, words: Sequence[Atom], of: Scalar, byte: int) ->
 
 @dataclass(frozen=True)
 class ElementRange:
-    """`count` elements, `stride` apart, from `first` on."""
+    """`count` elements, `stride` apart, from `first` on. Unknown alignment is tested at run time."""
 
     context: Context
     first: ArrayRef
     stride: Atom
     count: int
 
-    def _is_wide(self) -> Atom:
+    def _can_vectorize(self) -> Atom:
         if self.stride != Const(I32, self.first.element.size // max(1, self.first.unit)):
             return FALSE
         return _is_aligned(self.context, self.first, self.count)
@@ -173,12 +173,12 @@ class ElementRange:
         return [Element(self.context, first.at(offset)) for offset in offsets]
 
     def read(self) -> tuple[Atom, ...]:
-        picks = range(len(leaves(self.first.element)))
+        leaf_ids = range(len(leaves(self.first.element)))
         result = branch(
             self.context,
-            self._is_wide(),
+            self._can_vectorize(),
             lambda: tuple(_load_wide(self.context, self.first, self.count)),
-            lambda: tuple(atom for element in self._elements() for atom in element.read(picks)),
+            lambda: tuple(atom for element in self._elements() for atom in element.read(leaf_ids)),
         )
         return tuple(map(as_atom, scalars(result)))
 
@@ -194,4 +194,4 @@ class ElementRange:
                 element.write(range(each), values[k * each : (k + 1) * each], TRUE)
             return NONE
 
-        branch(self.context, self._is_wide(), wide, singly)
+        branch(self.context, self._can_vectorize(), wide, singly)

@@ -37,7 +37,7 @@ def as_text(value: Value, spec: str = "") -> FormatString:
     if isinstance(value, FormatString) and not spec:
         return value
     if isinstance(value, Static):
-        return FormatString(escaped(_formatted(value.value, spec)), ())
+        return FormatString(escaped(_formatted(value.value, spec)))
     if is_atom(value):
         if "{" in spec or "}" in spec:
             raise CompileError("a format can't fill with braces")
@@ -55,6 +55,7 @@ def as_text(value: Value, spec: str = "") -> FormatString:
 
 
 def report(context: Context, ok: Atom, kind: str, text: FormatString) -> None:
+    """Emits a message to the error buffer, for the threads in which `ok` is false."""
     if len(text.args) > MAX_VALUES:
         raise CompileError(f"a message is limited to {MAX_VALUES} numbers, and this has {len(text.args)}")
     if ok != TRUE:

@@ -8,9 +8,9 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.inlining import inline, prepare
-from shoal.dsl.front.joins import same
+from shoal.dsl.front.joins import is_same
 from shoal.dsl.front.lvalues import LValue
-from shoal.dsl.front.syntax import scope_of
+from shoal.dsl.front.syntax import local_names
 from shoal.dsl.front.values import Method, Value, as_atom, scalars
 
 
@@ -22,15 +22,15 @@ def call_method(
         return context.call(method, *args, **named)
     callee = prepare(context, method.function, [method.receiver, *args], named)
     first = [*callee.node.args.posonlyargs, *callee.node.args.args][:1]
-    if not first or first[0].arg in scope_of(callee.node).repeated:
+    if not first or first[0].arg in local_names(callee.node).repeated:
         return inline(context, callee)
     callee.receiver = first[0].arg
     result = inline(context, callee)
     pairs = zip(scalars(method.receiver), scalars(callee.final_receiver), strict=True)
-    if changed := {leaf: as_atom(new) for leaf, (old, new) in enumerate(pairs) if not same(old, new)}:
+    if changed := {leaf: as_atom(new) for leaf, (old, new) in enumerate(pairs) if not is_same(old, new)}:
         if not isinstance(owner, LValue):
             hint = "only a method that is called on a local variable or an array's element can change self"
             raise CompileError(f"{callee.name} changes a struct that can't be changed here", hint=hint)
-        for when, picks in owner.cases:
-            owner.root.write([picks[leaf] for leaf in changed], list(changed.values()), when)
+        for when, leaf_ids in owner.cases:
+            owner.root.write([leaf_ids[leaf] for leaf in changed], list(changed.values()), when)
     return result

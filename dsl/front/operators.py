@@ -1,16 +1,16 @@
-"""Arithmetic on values of any type."""
+"""Unary and binary operators: on Python numbers, scalars, vectors, matrices, tuples, strings and structs."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from shoal.dsl.diagnostics import CompileError, NegativePowerError
 from shoal.dsl.front import weak
 from shoal.dsl.front.captures import class_attribute
-from shoal.dsl.front.context import MAX_UNROLL, Context
+from shoal.dsl.front.context import MAX_UNROLL, Context, StepKind
 from shoal.dsl.front.conversions import common_type, convert
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.messages import report
@@ -38,9 +38,9 @@ from shoal.dsl.scalars import BOOL, F32, F64, I32, U32, U64, Scalar
 
 
 def _bounded(function: Callable[[Any, Any], Any], growth: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """`function`, but refusing results that would take Python forever."""
+    """Wraps `function` to refuse complex results, and integers whose estimated bits (`growth`) are too many."""
 
-    def guarded(a: Any, b: Any) -> Any:
+    def checked(a: Any, b: Any) -> Any:
         if isinstance(a, int) and isinstance(b, int) and growth(a, b) > MAX_CONSTANT_BITS:
             raise OverflowError("the result is too large")
         result = function(a, b)
@@ -48,24 +48,29 @@ def _bounded(function: Callable[[Any, Any], Any], growth: Callable[[Any, Any], A
             raise ValueError("the result is complex")
         return result
 
-    return guarded
+    return checked
 
 
-# For each operation: Python's own, its symbol, and the stem of its special methods.
-BINARY: dict[str, tuple[Callable[[Any, Any], Any], str, str]] = {
-    "add": (operator.add, "+", "add"),
-    "sub": (operator.sub, "-", "sub"),
-    "mul": (_bounded(operator.mul, lambda a, b: a.bit_length() + b.bit_length()), "*", "mul"),
-    "div": (operator.truediv, "/", "truediv"),
-    "floordiv": (operator.floordiv, "//", "floordiv"),
-    "mod": (operator.mod, "%", "mod"),
-    "pow": (_bounded(operator.pow, lambda a, b: (abs(a).bit_length() - 1) * max(b, 0)), "**", "pow"),
-    "shl": (_bounded(operator.lshift, lambda a, b: b), "<<", "lshift"),
-    "shr": (operator.rshift, ">>", "rshift"),
-    "and": (operator.and_, "&", "and"),
-    "or": (operator.or_, "|", "or"),
-    "xor": (operator.xor, "^", "xor"),
-    "matmul": (operator.matmul, "@", "matmul"),
+class BinaryOperator(NamedTuple):
+    on_host: Callable[[Any, Any], Any]
+    symbol: str
+    stem: str  # of its special methods, such as `__truediv__` and `__rtruediv__`
+
+
+BINARY = {
+    "add": BinaryOperator(operator.add, "+", "add"),
+    "sub": BinaryOperator(operator.sub, "-", "sub"),
+    "mul": BinaryOperator(_bounded(operator.mul, lambda a, b: a.bit_length() + b.bit_length()), "*", "mul"),
+    "div": BinaryOperator(operator.truediv, "/", "truediv"),
+    "floordiv": BinaryOperator(operator.floordiv, "//", "floordiv"),
+    "mod": BinaryOperator(operator.mod, "%", "mod"),
+    "pow": BinaryOperator(_bounded(operator.pow, lambda a, b: (abs(a).bit_length() - 1) * max(b, 0)), "**", "pow"),
+    "shl": BinaryOperator(_bounded(operator.lshift, lambda a, b: b), "<<", "lshift"),
+    "shr": BinaryOperator(operator.rshift, ">>", "rshift"),
+    "and": BinaryOperator(operator.and_, "&", "and"),
+    "or": BinaryOperator(operator.or_, "|", "or"),
+    "xor": BinaryOperator(operator.xor, "^", "xor"),
+    "matmul": BinaryOperator(operator.matmul, "@", "matmul"),
 }
 UNARY: dict[str, Callable[[Any], Any]] = {
     "neg": operator.neg,
@@ -76,7 +81,7 @@ UNARY: dict[str, Callable[[Any], Any]] = {
 
 
 def special_method(context: Context, value: Value, stem: str) -> Value | None:
-    """A struct's own `__add__` or the like."""
+    """The struct's `__add__` or the like, if the value is a struct that defines it."""
     if isinstance(value, Composite) and value.type.kind == "struct":
         return class_attribute(context, value.type.host, f"__{stem}__", functions_only=True)
     return None
@@ -99,7 +104,7 @@ def binary(context: Context, name: str, a: Value, b: Value) -> Value:
     if is_weak(a) and is_weak(b):
         return context.guards.derive(python, a, b)
     if name != "matmul" and is_number(a) and is_number(b):
-        return _on_numbers(context, name, a, b)
+        return _scalar_binary(context, name, a, b)
     if method := special_method(context, a, stem):
         return context.call(method, a, b)
     if method := special_method(context, b, f"r{stem}"):
@@ -108,7 +113,7 @@ def binary(context: Context, name: str, a: Value, b: Value) -> Value:
         if is_shaped(a) and is_shaped(b):
             return _matrix_product(context, a, b)
     elif all(is_number(side) or is_shaped(side) for side in (a, b)):
-        return componentwise(context, lambda x, y: _on_numbers(context, name, x, y), a, b)
+        return componentwise(context, lambda x, y: _scalar_binary(context, name, x, y), a, b)
     elif name == "add" and isinstance(a, tuple) and isinstance(b, tuple):
         return _within_limit(a + b)
     elif name == "add" and is_text(a) and is_text(b):
@@ -141,20 +146,18 @@ def float_type(context: Context, values: Sequence[Value]) -> Scalar:
     return F64 if any(scalar.bits == 64 for scalar in types) else F32
 
 
-def _on_numbers(context: Context, name: str, a: Value, b: Value) -> Atom:
+def _scalar_binary(context: Context, name: str, a: Value, b: Value) -> Atom:
     if name in ("shl", "shr"):
         return _shift(context, name, a, b)
-    if name in weak.MODULAR and any(is_atom(side) and side.type is U64 for side in (a, b)):  # so signs don't matter
+    if name in weak.MODULAR and any(is_atom(side) and side.type is U64 for side in (a, b)):  # these wrap alike
         a, b = (
             convert(context, side, U64, True) if is_weak_atom(side) and side.type is I32 else side for side in (a, b)
         )
     if name in ("and", "or", "xor"):
         of = common_type(context, (a, b))
         if of.is_float:
-            raise CompileError(
-                f"{BINARY[name][1]} needs integers or booleans, not {of}",
-                hint="put comparisons in parentheses, as in (x > 0) & (x < 1), or use bitcast",
-            )
+            hint = "put comparisons in parentheses, as in (x > 0) & (x < 1), or use bitcast"
+            raise CompileError(f"{BINARY[name].symbol} needs integers or booleans, not {of}", hint=hint)
     else:
         of = float_type(context, (a, b)) if name == "div" else arithmetic_type(context, (a, b))
     if name != "pow":
@@ -184,13 +187,14 @@ def _shift(context: Context, name: str, value: Value, count: Value) -> Atom:
     builder = context.builder
     of = arithmetic_type(context, (value,))
     if of.is_float or arithmetic_type(context, (count,)).is_float:
-        raise CompileError(f"{BINARY[name][1]} needs integers", hint="multiply or divide, or use bitcast")
+        raise CompileError(f"{BINARY[name].symbol} needs integers", hint="multiply or divide, or use bitcast")
     if is_weak(count):
         count = convert(context, context.guards.derive(lambda n: n if 0 <= n < 64 else 64, count), U32)
     elif is_atom(count) and count.type.bits == 64:
         count = builder.with_number("min", builder.cast(count, U64), 64)
-    places, kind = builder.cast(as_atom(count), U32), "modular" if name == "shl" else "arithmetic"
-    return weak.compute(context, of, [value], lambda atom: builder.op(name, atom, places), kind, places)
+    bits = builder.cast(as_atom(count), U32)
+    kind: StepKind = "modular" if name == "shl" else "arithmetic"
+    return weak.compute(context, of, [value], lambda atom: builder.op(name, atom, bits), kind, bits)
 
 
 def _matrix_product(context: Context, a: Composite, b: Composite) -> Value:

@@ -1,4 +1,4 @@
-"""Limits on compile-time values. A few lines can describe one that no memory holds, as `a = (a, a)` repeated does."""
+"""Limits on the size of compile-time values, which can grow exponentially, as when `a = (a, a)` is repeated."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _PADDING_METHODS = ("ljust", "rjust", "center", "zfill", "expandtabs", "to_bytes
 
 def bounded_tuple(value: _Value, name: str = "this tuple") -> _Value:
     """The value, unless it is a tuple or a list with too many parts."""
-    if isinstance(value, tuple | list) and _parts(value, {}) > MAX_PARTS:
+    if isinstance(value, tuple | list) and _count_parts(value, {}) > MAX_PARTS:
         raise CompileError(
             f"{name} has over {MAX_PARTS:,} items, counting those of the tuples and structs inside it",
             hint="use an array",
@@ -30,7 +30,7 @@ def bounded_tuple(value: _Value, name: str = "this tuple") -> _Value:
     return value
 
 
-def _parts(items: Sequence[Any], known: dict[int, int]) -> int:
+def _count_parts(items: Sequence[object], known: dict[int, int]) -> int:
     """Counts a tuple each time that it appears, but looks inside it only once."""
     if len(items) >= _MIN_TABLE and all(type(item) in (int, float, bool) for item in items):
         return len(items) // _MIN_TABLE
@@ -38,7 +38,7 @@ def _parts(items: Sequence[Any], known: dict[int, int]) -> int:
     for item in items:
         if isinstance(item, tuple | list):
             if id(item) not in known:
-                known[id(item)] = _parts(item, known)
+                known[id(item)] = _count_parts(item, known)
             total += known[id(item)]
         elif type(item) is Composite:
             total += item.type.parts
@@ -71,14 +71,14 @@ def bounded_call(function: Callable[..., Any], *args: Any, **named: Any) -> Any:
         _check_length(max(numbers, default=0))
     elif name == "replace" and len(args) == 2 and all(isinstance(arg, str) for arg in args):
         _check_length(getattr(function, "__self__", "").count(args[0]) * len(args[1]))
-    if _least_bits(function, numbers) > MAX_CONSTANT_BITS:
+    if _min_result_bits(function, numbers) > MAX_CONSTANT_BITS:
         raise OverflowError("the result is too large")
     result = function(*args, **named)
     return bounded_text(result) if isinstance(result, str) else result
 
 
-def _least_bits(function: Callable[..., Any], numbers: Sequence[int]) -> int:
-    """Roughly, of the result of a function that multiplies as many factors as an argument says."""
+def _min_result_bits(function: Callable[..., Any], numbers: Sequence[int]) -> int:
+    """A rough lower bound on the bits in the result of `comb`, `perm` or `factorial`. 0 for other functions."""
     if function is math.comb and len(numbers) == 2:
         return min(numbers[1], numbers[0] - numbers[1])
     if (function is math.factorial or function is math.perm) and numbers:

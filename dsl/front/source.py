@@ -1,6 +1,7 @@
-"""Finding a function's syntax tree."""
+"""Finding a function's source and syntax tree, and checking that they match the code that Python loaded."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import contextlib
@@ -13,13 +14,14 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FunctionType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from shoal.dsl.diagnostics import CompileError, Span
 from shoal.dsl.front.annotations import keep_annotation_scope
 from shoal.dsl.trust import is_trusted
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
+_Entry = TypeVar("_Entry")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +36,9 @@ class SourceFile:
         return Span(self.name, node.lineno, node.col_offset, end, line, function, self.trusted, caller)
 
 
-def defining_module(thing: object) -> str | None:
+def defining_module(definition: object) -> str | None:
     """The module whose source has a function or class. The `__module__` of a public one is its public path instead."""
-    return getattr(thing, "__dict__", {}).get("_shoal_module") or getattr(thing, "__module__", None)
+    return getattr(definition, "__dict__", {}).get("_shoal_module") or getattr(definition, "__module__", None)
 
 
 # Keyed by id, since equal code objects can come from different files.
@@ -44,13 +46,13 @@ _texts: dict[int, list[str]] = {}
 _definitions: dict[int, tuple[SourceFile, FunctionNode]] = {}
 
 
-def _remember(table: dict[int, Any], code: CodeType, value: Any) -> None:
+def _remember(table: dict[int, _Entry], code: CodeType, value: _Entry) -> None:
     table[id(code)] = value
     weakref.finalize(code, table.pop, id(code), None).atexit = False
 
 
 def keep_source(function: FunctionType) -> None:
-    """Notes the text now, before its file is edited or its doctest ends."""
+    """Saves the function's source text now, before its file can be edited or its doctest ends."""
     code = function.__code__
     keep_annotation_scope(function)
     if id(code) not in _texts and not is_trusted(function):
@@ -60,7 +62,7 @@ def keep_source(function: FunctionType) -> None:
 
 
 def register_source(filename: str, text: str) -> None:
-    """Makes text that is about to be compiled under this name findable."""
+    """Puts text in `linecache`, so that functions compiled from it under this file name have a source."""
     linecache.cache[filename] = (len(text), None, [line + "\n" for line in _split(text)], filename)
 
 
@@ -91,33 +93,30 @@ def _locate(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
     code, trusted = function.__code__, is_trusted(function)
     is_file = os.path.isfile(code.co_filename)
     # A file may have been replaced since Python read it, whatever its time stamp says. A notebook's cell can't be.
-    suspect = not trusted and (is_file or code.co_filename.startswith(("<string>", "<doctest")))
+    may_be_stale = not trusted and (is_file or code.co_filename.startswith(("<string>", "<doctest")))
     found_text = False
     for lines in _candidate_texts(function):
         found_text = True
         text = "".join(lines)
         with contextlib.suppress(SyntaxError, ValueError):
             node = _match(code, _functions_at(_tree(text), code.co_firstlineno))
-            if node and not (suspect and not _gives(text, code)):
+            if node and not (may_be_stale and not _compiles_to(text, code)):
                 return SourceFile(code.co_filename, _split(text), trusted), node
-    name, place = function.__name__, Span(code.co_filename, code.co_firstlineno)
+    name, span = function.__name__, Span(code.co_filename, code.co_firstlineno)
     if found_text and is_file:
-        raise CompileError(f"the source of {name} has changed since Python loaded it", place, "reload its module")
+        raise CompileError(f"the source of {name} has changed since Python loaded it", span, "reload its module")
     if code.co_filename == "<dynamic-code>":  # as cloudpickle names what it sends
-        raise CompileError(f"{name} was pickled without its source", place, "send it with shoal.dask.by_source")
-    if (
-        code.co_filename == function.__globals__.get("__file__")
-        and not code.co_filename.startswith("<")
-        and not is_file
-    ):
+        raise CompileError(f"{name} was pickled without its source", span, "send it with shoal.dask.by_source")
+    was_file = code.co_filename == function.__globals__.get("__file__") and not code.co_filename.startswith("<")
+    if was_file and not is_file:
         raise CompileError(
             f"{name} can't be compiled, because its file has been deleted or moved since Python loaded it",
-            place,
+            span,
             "put the file back, or import the module again from where it is now",
         )
     raise CompileError(
         f"Python kept no source for {name}, as happens with exec, piped input and prompts before 3.13",
-        place,
+        span,
         "put it in a file, or pass its text to shoal.from_source(text)",
     )
 
@@ -140,7 +139,7 @@ def _tree(text: str) -> Any:
     return _compile(text, ast.PyCF_ONLY_AST)
 
 
-def _first_line(node: Any) -> int:
+def _first_line(node: ast.stmt | ast.Lambda) -> int:
     return int((getattr(node, "decorator_list", None) or [node])[0].lineno)
 
 
@@ -162,22 +161,22 @@ def _match(code: CodeType, nodes: list[FunctionNode]) -> FunctionNode | None:
     if len(nodes) < 2:
         return nodes[0] if nodes else None
     # Several lambdas on a line: take the smallest whose body holds all of the code's instructions.
-    stretches = [
+    positions = [
         ((line, column), (end_line, end_column))
         for line, end_line, column, end_column in code.co_positions()
         if line and end_line and column is not None and end_column
     ]
-    if not stretches:
+    if not positions:
         return None
 
     def extent(node: Any) -> tuple[tuple[int, int], tuple[int, int]]:
         return (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
 
-    def held(node: Any) -> int:
+    def covered(node: Any) -> int:
         start, end = extent(node)
-        return sum(start <= first and last <= end for first, last in stretches)
+        return sum(start <= first and last <= end for first, last in positions)
 
-    return max(nodes, key=lambda node: (held(node), extent(node)[0]))
+    return max(nodes, key=lambda node: (covered(node), extent(node)[0]))
 
 
 def _code_objects(code: CodeType) -> Iterator[CodeType]:
@@ -187,7 +186,7 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
             yield from _code_objects(constant)
 
 
-def _essence(code: CodeType) -> list[Any]:
+def _bytecode(code: CodeType) -> list[tuple[object, ...]]:
     return [
         (
             inner.co_code,
@@ -205,11 +204,9 @@ def _compiled(text: str, flags: int) -> list[CodeType]:
     return list(_code_objects(_compile(text, flags)))
 
 
-def _gives(text: str, code: CodeType) -> bool:
-    """Whether compiling the text gives this code."""
-    import __future__
-
+def _compiles_to(text: str, code: CodeType) -> bool:
+    """Whether compiling the text gives this code object, so that it is not stale."""
     if any(name.startswith("@py") for inner in _code_objects(code) for name in inner.co_names):
         return True  # pytest rewrote its assertions
-    others = _compiled(text, code.co_flags & __future__.annotations.compiler_flag)
-    return any(other.co_firstlineno == code.co_firstlineno and _essence(other) == _essence(code) for other in others)
+    found = _compiled(text, code.co_flags & __future__.annotations.compiler_flag)
+    return any(each.co_firstlineno == code.co_firstlineno and _bytecode(each) == _bytecode(code) for each in found)

@@ -8,7 +8,7 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.control_flow import branch, jump
 from shoal.dsl.front.conversions import convert
-from shoal.dsl.front.expressions import OPERATORS, closure, condition, still_run_time
+from shoal.dsl.front.expressions import OPERATORS, closure, condition, keep_run_time
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.iteration import unpack
 from shoal.dsl.front.lvalues import LValue, locate
@@ -32,7 +32,7 @@ def _expression(context: Context, node: ast.Expr) -> None:
         raise CompileError("this names a function without calling it", hint=f"write {ast.unparse(node.value)}()")
 
 
-def _place(context: Context, target: ast.expr) -> LValue:
+def _target(context: Context, target: ast.expr) -> LValue:
     try:
         found = locate(context, target, writing=True)
         if isinstance(found, LValue):
@@ -55,7 +55,7 @@ def _store(context: Context, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         assign(context, target.id, value)
     else:
-        _place(context, target).write(value)
+        _target(context, target).write(value)
 
 
 @evaluates(ast.Assign)
@@ -71,18 +71,18 @@ def _augmented(context: Context, node: ast.AugAssign) -> None:
     def updated(old: Value) -> Value:
         operands = old, context.evaluate(node.value)
         name = OPERATORS[type(node.op)]
-        if method := special_method(context, old, f"i{BINARY[name][2]}"):
+        if method := special_method(context, old, f"i{BINARY[name].stem}"):
             return context.call(method, *operands)
-        return still_run_time(context, binary(context, name, *operands), operands)
+        return keep_run_time(context, binary(context, name, *operands), operands)
 
     if isinstance(node.target, ast.Name):
         assign(context, node.target.id, updated(read_variable(context, node.target.id)))
     else:
-        place = _place(context, node.target)
+        lvalue = _target(context, node.target)
         span = context.builder.span
-        value = updated(place.read())
+        value = updated(lvalue.read())
         context.builder.span = span
-        place.write(value)
+        lvalue.write(value)
 
 
 def annotated_type(context: Context, node: ast.expr | None) -> ValueType | None:
@@ -123,7 +123,7 @@ def _if(context: Context, node: ast.If) -> None:
 
     test = condition(context, node.test)
     context.builder.span = context.span(node.test)
-    branch(context, test, lambda: run(node.body), lambda: run(node.orelse), selects=False)
+    branch(context, test, lambda: run(node.body), lambda: run(node.orelse), may_select=False)
 
 
 @evaluates(ast.Return)
@@ -141,14 +141,14 @@ def _assert(context: Context, node: ast.Assert) -> None:
     ok = condition(context, node.test)
     if ok == TRUE:
         return
-    with builder.block() as needed:
-        text = as_text(context.evaluate(node.msg)) if node.msg else FormatString(escaped(ast.unparse(node.test)), ())
+    with builder.block() as message_code:
+        text = as_text(context.evaluate(node.msg)) if node.msg else FormatString(escaped(ast.unparse(node.test)))
     builder.span = span
-    if not needed:
+    if not message_code:
         report(context, ok, "assert", text)
         return
     with builder.when(builder.op("not", ok)):
-        builder.body += needed
+        builder.body += message_code
         report(context, FALSE, "assert", text)
 
 

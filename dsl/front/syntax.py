@@ -1,4 +1,4 @@
-"""Questions that syntax alone answers: which names a body binds, and what to write instead of what kernels lack."""
+"""Analyses of the syntax tree alone: the names that a function or loop assigns, and syntax that kernels lack."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _NO_TABLES = "dicts and sets can't be made in a kernel", "use a tuple, a @struct
 _NO_GENERATORS = "kernels can't yield or await", "write results into an array"
 _NO_IMPORTS = "kernels can't import", "import at the top of the file; the kernel sees the module from there"
 _NO_OUTER_WRITES = "kernels can't assign to outer variables", "return the value, or write it into an array"
-_REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
+_UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     **dict.fromkeys((ast.Try, ast.TryStar, ast.Raise), _NO_EXCEPTIONS),
     **dict.fromkeys((ast.Dict, ast.Set, ast.DictComp, ast.SetComp), _NO_TABLES),
     **dict.fromkeys((ast.Yield, ast.YieldFrom, ast.Await, ast.AsyncFunctionDef), _NO_GENERATORS),
@@ -31,30 +31,30 @@ _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
 }
 
 
-def refusal(node: ast.AST) -> CompileError:
-    message, hint = _REFUSALS.get(type(node), (f"kernels don't support {type(node).__name__}", ""))
+def unsupported_syntax(node: ast.AST) -> CompileError:
+    message, hint = _UNSUPPORTED.get(type(node), (f"kernels don't support {type(node).__name__}", ""))
     return CompileError(message, hint=hint)
 
 
 @dataclass(frozen=True)
-class Scope:
+class LocalNames:
     names: frozenset[str]  # every local
     repeated: frozenset[str]  # assigned twice on one path
     branched: frozenset[str]  # assigned in two places
 
 
 @dataclass(frozen=True)
-class Changes:
+class LoopWrites:
     """The variables that a loop may change."""
 
     assigned: frozenset[str]
-    modified: frozenset[str]  # through a field, an index or a call, which counts only for structs and vectors
-    stored: frozenset[str]  # those of `modified` to whose part something is assigned, which counts for tuples too
+    modified: frozenset[str]  # through a field, an index or a method call: matters only for structs and vectors
+    stored: frozenset[str]  # by assignment to a field or an item: matters for tuples too
 
 
 _NOT_ENTERED = (ast.Name, ast.Constant, ast.operator, ast.FunctionDef, ast.Lambda, ast.ClassDef)
-_scopes: weakref.WeakKeyDictionary[ast.AST, Scope] = weakref.WeakKeyDictionary()
-_changes: weakref.WeakKeyDictionary[ast.AST, Changes] = weakref.WeakKeyDictionary()
+_scopes: weakref.WeakKeyDictionary[ast.AST, LocalNames] = weakref.WeakKeyDictionary()
+_changes: weakref.WeakKeyDictionary[ast.AST, LoopWrites] = weakref.WeakKeyDictionary()
 
 
 def parameters(node: FunctionNode) -> list[ast.arg]:
@@ -62,7 +62,7 @@ def parameters(node: FunctionNode) -> list[ast.arg]:
     return [*spec.posonlyargs, *spec.args, *spec.kwonlyargs, *filter(None, (spec.vararg, spec.kwarg))]
 
 
-def _within(root: ast.AST) -> list[ast.AST]:
+def _nodes_in_scope(root: ast.AST) -> list[ast.AST]:
     """The nodes that belong to the same scope as `root`."""
     nodes = [root]
     for node in nodes:
@@ -73,46 +73,46 @@ def _within(root: ast.AST) -> list[ast.AST]:
     return nodes
 
 
-def _bound(root: ast.AST) -> Iterator[str]:
-    for node in _within(root):
+def _bound_names(root: ast.AST) -> Iterator[str]:
+    for node in _nodes_in_scope(root):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
         elif isinstance(node, ast.FunctionDef):
             yield node.name
 
 
-def _assignments(body: Sequence[ast.stmt], every: Counter[str]) -> Counter[str]:
-    """The most assignments to each name on one path. `every` counts those on all paths, and has loops' targets."""
-    most: Counter[str] = Counter()
+def _assignments(body: Sequence[ast.stmt], total: Counter[str]) -> Counter[str]:
+    """The most assignments to each name on any one path. Adds those on all paths, and loop targets, to `total`."""
+    per_path: Counter[str] = Counter()
     for statement in body:
         own: Counter[str]
         if isinstance(statement, ast.If):
-            own = Counter(_bound(statement.test))
-            most.update(_assignments(statement.body, every) | _assignments(statement.orelse, every))
+            own = Counter(_bound_names(statement.test))
+            per_path.update(_assignments(statement.body, total) | _assignments(statement.orelse, total))
         elif isinstance(statement, ast.For | ast.While):
-            own = Counter(_bound(statement.iter if isinstance(statement, ast.For) else statement.test))
-            most.update(_assignments([*statement.body, *statement.orelse], every))
+            own = Counter(_bound_names(statement.iter if isinstance(statement, ast.For) else statement.test))
+            per_path.update(_assignments([*statement.body, *statement.orelse], total))
             if isinstance(statement, ast.For):
-                every.update(dict.fromkeys(_bound(statement.target), 0))
+                total.update(dict.fromkeys(_bound_names(statement.target), 0))
         else:
-            own = Counter(_bound(statement))
+            own = Counter(_bound_names(statement))
             if isinstance(statement, ast.AugAssign):
                 own += own
-        most.update(own)
-        every.update(own)
-    return most
+        per_path.update(own)
+        total.update(own)
+    return per_path
 
 
-def scope_of(node: FunctionNode) -> Scope:
+def local_names(node: FunctionNode) -> LocalNames:
     if node not in _scopes:
         body = node.body if isinstance(node, ast.FunctionDef) else [ast.Expr(node.body)]
         given = Counter(parameter.arg for parameter in parameters(node))
-        every = given.copy()
-        most = given + _assignments(body, every)
-        _scopes[node] = Scope(
-            frozenset(every),
-            frozenset(name for name, count in most.items() if count > 1),
-            frozenset(name for name, count in every.items() if count > 1),
+        total = given.copy()
+        per_path = given + _assignments(body, total)
+        _scopes[node] = LocalNames(
+            frozenset(total),
+            frozenset(name for name, count in per_path.items() if count > 1),
+            frozenset(name for name, count in total.items() if count > 1),
         )
     return _scopes[node]
 
@@ -125,16 +125,16 @@ def _root(part: ast.AST) -> Iterator[str]:
         yield part.id
 
 
-def changes_in(loop: ast.For | ast.While) -> Changes:
+def loop_writes(loop: ast.For | ast.While) -> LoopWrites:
     if loop not in _changes:
         modified: set[str] = set()
         stored: set[str] = set()
-        for node in _within(loop):
+        for node in _nodes_in_scope(loop):
             if isinstance(node, ast.Call):
                 modified.update(_root(node.func))
             elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
                 stored.update(_root(node))
-        _changes[loop] = Changes(frozenset(_bound(loop)), frozenset(modified | stored), frozenset(stored))
+        _changes[loop] = LoopWrites(frozenset(_bound_names(loop)), frozenset(modified | stored), frozenset(stored))
     return _changes[loop]
 
 

@@ -1,7 +1,12 @@
-"""What an expression evaluates to.
+"""What an expression evaluates to: a `Value`.
 
-A value is a `Static`, a typed scalar (`Var` or `Const`), a Python tuple of values, or an instance of a class here.
-Values never change: assigning to a field makes a new one.
+- A Python object known at compile time is a `Static`. One that holds a number is *weak*: it has no type of its own,
+  and takes that of the value it meets, as Python scalars do in NumPy 2 (NEP 50).
+- A typed scalar is an `Atom` of the IR: a run-time `Var` or a `Const`.
+- Aggregates are split into scalars: a Python tuple of values, or a `Composite`.
+- Arrays are references (`Indexable`), and the `Opaque` classes exist only while compiling.
+
+Values are immutable: assigning to a field makes a new one.
 """
 
 from __future__ import annotations
@@ -30,7 +35,7 @@ Opaque: TypeAlias = "Range | DynamicSequence | Closure | Method | FormatString |
 Value: TypeAlias = "Atom | Static | Composite | tuple[Value, ...] | Indexable | Opaque | Undefined"
 
 NONE = Static(None)
-COMPUTED = "computed"  # marks a weak variable that statements define. Any other weak atom is marked with its `Static`.
+COMPUTED = "computed"  # `Atom.weak` of a weak result of run-time arithmetic. Other weak atoms have their `Static` there
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,7 +48,7 @@ class Composite:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ArrayRef:
-    """Elements in one buffer, or in one shared or local array for each of their scalars."""
+    """A strided view of an array. It has one buffer, or one shared or local array for each scalar of an element."""
 
     name: str
     element: ValueType
@@ -54,8 +59,8 @@ class ArrayRef:
     unit: int = 0  # in a buffer, the bytes in which offset and strides are counted
     contiguous: bool = True
     guard: Atom = TRUE  # false if the index that made this view was out of bounds
-    steps: tuple[Atom, ...] = ()  # how far apart an element's scalars lie, if they are axes of an array of scalars
-    use: ArrayUse | None = None
+    steps: tuple[Atom, ...] = ()  # strides within an element, if an array of scalars is seen as one of vectors
+    use: ArrayUse | None = None  # None for a shared or local array
 
     def at(self, offset: Atom) -> ArrayRef:
         return replace(self, offset=offset)
@@ -63,7 +68,7 @@ class ArrayRef:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class LazyRef:
-    """A `LazyArray`, less any leading axes that have been indexed."""
+    """A lazy view (`LazyArray`), with the indices that its `leading` axes have been given so far."""
 
     name: str
     source: Static
@@ -86,7 +91,7 @@ class NamedItems(tuple[Value, ...]):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class FlatRef:
-    """`x.flat`."""
+    """`x.flat`: an array indexed as if it had one axis."""
 
     array: ArrayRef | LazyRef
 
@@ -119,6 +124,8 @@ class Closure:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Method:
+    """A bound method."""
+
     function: Value
     receiver: Value
 
@@ -128,7 +135,7 @@ class FormatString:
     """An f-string with run-time values: a template for `str.format`, and its arguments."""
 
     template: str
-    args: tuple[Atom, ...]
+    args: tuple[Atom, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -148,7 +155,7 @@ class TileValue:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Undefined:
-    """What a variable holds where the paths that reach it leave it unset, or disagree."""
+    """The value of a variable that some path leaves unset, or on whose type paths disagree. Reading it is an error."""
 
     reason: str
     hint: str
@@ -170,7 +177,7 @@ def is_weak(value: Value) -> TypeGuard[Static]:
 
 
 def is_weak_atom(value: Value) -> TypeGuard[Atom]:
-    """Whether this is a Python number held as an `i32` or `f32`, which keeps all its digits for a 64-bit type."""
+    """Whether this is a Python number held as an `i32` or `f32`, which `widening` can recompute in 64 bits."""
     return is_atom(value) and value.weak is not None
 
 
@@ -200,7 +207,7 @@ def _tuple_of(items: list[ValueType | None]) -> ValueType | None:
 
 
 def find_value_type(value: Value) -> ValueType | None:
-    """The type, with Python numbers as they are when alone; None if this is not data."""
+    """The value's type, counting Python numbers as `bool`, `i32` or `f32`. None if it is not data."""
     if isinstance(value, (Var, Const, Composite)):
         return value.type
     if isinstance(value, tuple):
@@ -218,14 +225,14 @@ def type_of(value: Value) -> ValueType:
 
 
 def named_type(value: Value) -> ValueType | None:
-    """The type that this value names, if it names one."""
+    """The type that a value such as `f32` or `(i32, vec3)` stands for, if any."""
     if isinstance(value, tuple):
         return _tuple_of([named_type(item) for item in value])
     return find_type(value.unguarded) if isinstance(value, Static) else None
 
 
 def type_value(of: ValueType) -> Value:
-    """The value that names a type."""
+    """The inverse of `named_type`."""
     if isinstance(of, Aggregate) and of.kind == "tuple":
         return tuple(map(type_value, of.items))
     return Static(public_type(of))
@@ -246,7 +253,7 @@ def scalars(value: Value) -> Sequence[Value]:
 
 
 def assemble(of: ValueType, source: Iterator[Atom]) -> Typed:
-    """The value of that type which has these scalars."""
+    """Builds a value of that type from its scalars in layout order: the inverse of `scalars`."""
     if isinstance(of, Scalar):
         return next(source)
     items = tuple(assemble(item, source) for item in of.items)
@@ -260,7 +267,7 @@ def make_shaped(shape: tuple[int, ...], components: Iterable[Value]) -> Composit
 
 
 def compile_time(value: Value, what: str) -> Any:
-    """The Python object that `value` has to be."""
+    """The Python object behind a value that must be known at compile time. `what` names it in the error."""
     if isinstance(value, Static):
         return value.value
     if isinstance(value, Const):
@@ -298,7 +305,7 @@ _NOUNS: dict[type, str] = {
 
 
 def misuse_hint(*values: Value) -> str:
-    """What to write instead of treating an array or a tile among these as a number."""
+    """The hint for an error in which an array or a tile among these values was used as a number."""
     if any(isinstance(value, TileValue) for value in values):
         return "a tile's elements are spread over the group: work on each in matrix.store(..., epilogue=)"
     return "index it, as in x[i]" if any(isinstance(value, ArrayRef | LazyRef) for value in values) else ""

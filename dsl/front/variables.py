@@ -1,4 +1,4 @@
-"""Reading and assigning names."""
+"""Reading and assigning variables, and inferring the types of those that start as Python numbers."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import TypeVar
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.captures import read_outer
-from shoal.dsl.front.context import Context, Frame, Inference
+from shoal.dsl.front.context import Context, Frame, TypeInference
 from shoal.dsl.front.conversions import common_type, convert, promote
 from shoal.dsl.front.guards import Static
-from shoal.dsl.front.joins import readable
+from shoal.dsl.front.joins import require_defined
 from shoal.dsl.front.values import Value, default_type, is_number, is_shaped, is_weak, is_weak_atom
 from shoal.dsl.ir.nodes import Var
 from shoal.dsl.scalars import BOOL, F32, I32, Scalar
@@ -22,7 +22,7 @@ def read_variable(context: Context, name: str) -> Value:
     frame: Frame | None = context.frame
     while frame:
         if name in frame.variables:
-            return readable(frame.variables[name])
+            return require_defined(frame.variables[name])
         if name in frame.scope.names:
             raise CompileError(
                 f"{name} is read before it is assigned",
@@ -46,32 +46,34 @@ def bind(context: Context, name: str, value: Value) -> None:
 
 
 def assign(context: Context, name: str, value: Value) -> None:
+    """As `bind`, but a variable that is assigned more than once takes part in type inference."""
     frame = context.frame
     is_reassigned = name in frame.scope.repeated or (frame.depth > 0 and name in frame.scope.branched)
     if is_reassigned and name not in frame.declared:
-        value = _settled(context, frame.inference, name, value)
+        value = _with_inferred_type(context, frame.inference, name, value)
     bind(context, name, value)
 
 
-def _settled(context: Context, inference: Inference, key: Hashable, value: Value) -> Value:
-    """The value in the variable's own type, if it started as a Python number. This may widen that type."""
+def _with_inferred_type(context: Context, inference: TypeInference, key: Hashable, value: Value) -> Value:
+    """Converts the value to the variable's provisional type, if it has one, first widening that type as needed."""
     if type(value) is tuple:
-        return tuple(_settled(context, inference, (key, k), item) for k, item in enumerate(value))
+        return tuple(_with_inferred_type(context, inference, (key, k), item) for k, item in enumerate(value))
     if key not in inference.types:
         if not (is_number(value) or is_shaped(value)):
             return value
         inference.types[key] = default_type(value) if is_weak(value) else None
-        inference.is_guessing |= is_weak(value)
+        inference.has_provisional |= is_weak(value)
     current = inference.types[key]
     if current is None or not (is_number(value) or is_shaped(value)):
         return value
-    wider = _widened(context, current, value)
+    wider = _joined_type(context, current, value)
     if wider is not current:
         inference.types[key], inference.widened = wider, True
     return value if is_shaped(value) else weak.materialize(context, value, wider)
 
 
-def _widened(context: Context, current: ValueType, value: Value) -> ValueType:
+def _joined_type(context: Context, current: ValueType, value: Value) -> ValueType:
+    """The provisional type of a variable of type `current` once it is also assigned `value`."""
     if not isinstance(current, Scalar):
         return current
     if is_shaped(value):
@@ -86,5 +88,5 @@ def _widened(context: Context, current: ValueType, value: Value) -> ValueType:
             return current
         given = F32 if given.is_float else I32
     if current is BOOL or (current is I32 and given.kind == "u"):
-        return given  # `i32` was only a guess. If a real one is assigned too, the next pass finds the clash.
+        return given  # `i32` was provisional. If a typed `i32` is assigned too, the next pass reports the conflict.
     return promote(context, current, given)

@@ -1,7 +1,7 @@
-"""Python numbers whose value is known only at run time: arguments, choices between numbers, and arithmetic on those.
+"""Weak numbers at run time: Python numbers passed as arguments, choices between literals, and arithmetic on those.
 
-Each is an ordinary `i32` or `f32` atom, marked weak. The steps that made it are recorded, so that `widening` can take
-them again in 64 bits if it goes on to meet a 64-bit type. A kernel in which none does is compiled as if unmarked.
+Each is an ordinary `i32` or `f32` atom, marked weak. The steps that computed it are recorded, so that `widening` can
+replay them in 64 bits if it later meets a 64-bit type. Otherwise the mark has no effect on the kernel.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from functools import partial
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import conversions
-from shoal.dsl.front.context import Context, Step
+from shoal.dsl.front.context import Context, StepKind, WeakStep
 from shoal.dsl.front.conversions import convert, convert_number, strong
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.values import COMPUTED, Typed, Value, is_atom, is_weak, is_weak_atom, type_of
@@ -27,33 +27,33 @@ def _is_float(value: Value) -> bool:
     return value.type.is_float if is_atom(value) else is_weak(value) and isinstance(value.unguarded, float)
 
 
-def deciding(values: Sequence[Value]) -> Sequence[Value]:
-    """The operands that have to be weak for the result to be. An integer gives a float no precision of its own."""
+def governing(values: Sequence[Value]) -> Sequence[Value]:
+    """The operands that must be weak for the result to be: the floats if there are any, as they set the precision."""
     return [value for value in values if _is_float(value)] or values
 
 
 def _stays_weak(context: Context, of: Scalar, values: Sequence[Value]) -> bool:
     if of not in WIDE or not context.weak.is_tracked:
         return False
-    return all(is_weak(value) or is_weak_atom(value) for value in deciding(values))
+    return all(is_weak(value) or is_weak_atom(value) for value in governing(values))
 
 
 def _narrow(context: Context, value: Value, of: Scalar) -> Atom:
-    """A number that doesn't fit is an error only if it is still needed in 32 bits once the kernel is widened."""
+    """The number in 32 bits. If it overflows, a placeholder, which is an error only if still used after widening."""
     try:
         return convert_number(context, value, of)
     except CompileError as error:
         if not is_weak(value) or (of.is_int and _is_float(value)):
             raise
-        misfit = context.builder.assume(Const(of, 0), 0, 0)
+        placeholder = context.builder.assume(Const(of, 0), 0, 0)
         is_positive = value.is_guarded and value.unguarded > 0
-        misfit.low, misfit.high, misfit.zeros = 0 if is_positive else of.lowest, of.highest, 0
-        misfit.weak = value
-        context.weak.misfits[misfit] = CompileError(error.message, context.builder.span, error.hint)
-        return misfit
+        placeholder.low, placeholder.high, placeholder.zeros = 0 if is_positive else of.lowest, of.highest, 0
+        placeholder.weak = value
+        context.weak.overflows[placeholder] = CompileError(error.message, context.builder.span, error.hint)
+        return placeholder
 
 
-def _record(context: Context, step: Step) -> Var:
+def _record(context: Context, step: WeakStep) -> Var:
     """Notes how the latest statement's result is computed."""
     statement = context.builder.body[-1]
     assert isinstance(statement, Op)
@@ -64,8 +64,8 @@ def _record(context: Context, step: Step) -> Var:
     return result
 
 
-def _follow(context: Context, step: Step, narrow: Callable[[], Atom]) -> Atom:
-    """The narrow result, in a variable that stands for this step alone."""
+def _tracked(context: Context, step: WeakStep, narrow: Callable[[], Atom]) -> Atom:
+    """Emits the 32-bit operation and records the step. A folded or reused result gets a variable of its own."""
     builder = context.builder
     start = len(builder.body)
     result = narrow()
@@ -81,7 +81,7 @@ def _follow(context: Context, step: Step, narrow: Callable[[], Atom]) -> Atom:
     return _record(context, step)
 
 
-def _constant(narrow: Const, number: Static) -> Const:
+def _weak_constant(narrow: Const, number: Static) -> Const:
     marked = Const(narrow.type, narrow.value)
     marked.weak = number
     return marked
@@ -92,53 +92,56 @@ def compute(
     of: Scalar,
     values: Sequence[Value],
     function: Callable[..., Atom],
-    kind: str = "arithmetic",
-    also_reads: Atom | None = None,
+    kind: StepKind = "arithmetic",
+    extra_input: Atom | None = None,
 ) -> Atom:
-    """`function` of the values as type `of`. It has to work on wider atoms too. `kind` is as in `Step`."""
+    """Applies `function`, which must also accept 64-bit atoms, to the values converted to type `of`.
+
+    The result is weak if the operands are. `extra_input` is an atom that `function` reads besides its arguments.
+    """
     if not _stays_weak(context, of, values):
         return strong(context, function(*[convert_number(context, value, of) for value in values]))
     atoms = [_narrow(context, value, of) for value in values]
-    if any(isinstance(atom, Var) for atom in (*atoms, also_reads)):
-        return _follow(context, Step(of, tuple(values), function, kind), lambda: function(*atoms))
+    if any(isinstance(atom, Var) for atom in (*atoms, extra_input)):
+        return _tracked(context, WeakStep(of, tuple(values), function, kind), lambda: function(*atoms))
     narrow = function(*atoms)
     exact = function(*[convert_number(context, value, WIDE[of], explicit=True) for value in values])
     assert isinstance(narrow, Const) and isinstance(exact, Const)
-    return _constant(narrow, Static(float(exact.value) if exact.type.is_float else exact.value))
+    return _weak_constant(narrow, Static(float(exact.value) if exact.type.is_float else exact.value))
 
 
 def apply(context: Context, name: str, of: Scalar, *values: Value) -> Atom:
-    """One of the IR's operations, on the values as type `of`."""
-    kind = "modular" if name in MODULAR else "arithmetic"
+    """`compute` for one of the IR's operations."""
+    kind: StepKind = "modular" if name in MODULAR else "arithmetic"
     return compute(context, of, values, lambda *atoms: context.builder.op(name, *atoms), kind)
 
 
 def predicate(context: Context, atoms: Sequence[Atom], function: Callable[..., Atom]) -> Atom:
-    """A boolean `function` of the atoms, which is taken in 64 bits if they turn out to be."""
+    """Applies a boolean `function` to the atoms. It is replayed in 64 bits if they are widened."""
     of = F32 if any(map(_is_float, atoms)) else I32
     if any(isinstance(atom, Var) for atom in atoms) and _stays_weak(context, of, atoms):
-        return _follow(context, Step(of, tuple(atoms), function, "test"), lambda: function(*atoms))
+        return _tracked(context, WeakStep(of, tuple(atoms), function, "test"), lambda: function(*atoms))
     return function(*atoms)
 
 
-def _unchanged(atom: Atom) -> Atom:
+def _identity(atom: Atom) -> Atom:
     return atom
 
 
-def assign(context: Context, var: Var, value: Value, among: Sequence[Value] = ()) -> Atom:
-    """Assigns a variable, which is weak if all that it is ever given is. `among` are those values, if known."""
-    if not _stays_weak(context, var.type, among or [value]):
+def assign(context: Context, var: Var, value: Value, all_values: Sequence[Value] = ()) -> Atom:
+    """Assigns a mutable variable. It is weak if `all_values` that it ever gets are, or without them, if `value` is."""
+    if not _stays_weak(context, var.type, all_values or [value]):
         context.builder.assign(var, atom := convert_number(context, value, var.type))
         return atom
     context.builder.assign(var, atom := _narrow(context, value, var.type))
-    _record(context, Step(var.type, (value,), _unchanged, "choice", deciding(among)))
+    _record(context, WeakStep(var.type, (value,), _identity, "choice", governing(all_values)))
     return atom
 
 
 def copy(context: Context, atom: Atom) -> Var:
-    """The present value in a variable of its own, as weak as it was."""
+    """Copies the atom to a new variable, which is weak if the atom is."""
     copied = context.builder.assume(atom, atom.low, atom.high)
-    return _record(context, Step(atom.type, (atom,), _unchanged, "choice")) if atom.weak else copied
+    return _record(context, WeakStep(atom.type, (atom,), _identity, "choice")) if atom.weak else copied
 
 
 def select(context: Context, condition: Atom, chosen: Value, other: Value, of: Scalar) -> Atom:
@@ -157,7 +160,7 @@ def typed_zero(context: Context, of: ValueType) -> Typed:
 
 
 def materialize(context: Context, value: Value, of: ValueType | None = None) -> Typed:
-    """As `convert`, or as `typed` without a type, except that Python numbers held as `i32` or `f32` stay weak."""
+    """Converts to type `of`, or to the value's default type. Unlike `convert`, it keeps `i32`s and `f32`s weak."""
     of = of or type_of(value)
     if isinstance(of, Aggregate):
         if of.kind == "tuple" and isinstance(value, tuple) and len(value) == len(of.items):
@@ -167,9 +170,9 @@ def materialize(context: Context, value: Value, of: ValueType | None = None) -> 
     elif is_weak(value) and _stays_weak(context, of, [value]):
         atom = _narrow(context, value, of)
         if isinstance(atom, Const):
-            return _constant(atom, value)
+            return _weak_constant(atom, value)
         atom.weak = value
         return atom
     elif is_weak_atom(value) and of is F32:
-        return compute(context, of, [value], _unchanged)
+        return compute(context, of, [value], _identity)
     return convert(context, value, of)

@@ -1,7 +1,7 @@
-"""Computes again, in 64 bits, the run-time Python numbers that meet a 64-bit type.
+"""Widening: recomputes in 64 bits the weak run-time numbers that meet a 64-bit type.
 
-It works back from each such conversion through the steps that `weak` recorded, which makes a backward slice of the
-kernel. Each variable in the slice gets a 64-bit twin, defined beside it. Then what is no longer needed is removed.
+From each such conversion it takes a backward slice through the steps that `weak` recorded. Each variable in the slice
+gets a 64-bit counterpart, defined beside it. Dead code elimination then removes the unused 32-bit arithmetic.
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.front.context import Context, Step
+from shoal.dsl.front.context import Context, WeakStep
 from shoal.dsl.front.conversions import convert_number, fits
 from shoal.dsl.front.values import COMPUTED, Value, is_weak, is_weak_atom
-from shoal.dsl.front.weak import WIDE, deciding
+from shoal.dsl.front.weak import WIDE, governing
 from shoal.dsl.ir.nodes import Atom, For, If, Loop, Op, Statement, Var
 from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.ir.walk import operands, walk
@@ -27,11 +27,11 @@ _Node = TypeVar("_Node")
 def widen(context: Context) -> list[Statement]:
     """The kernel's finished body. Arguments that it now takes only in 64 bits lose their 32-bit parameters."""
     record, body = context.weak, context.builder.body
-    if not (record.conversions or record.widened or record.misfits):
+    if not (record.conversions or record.widened or record.overflows):
         return body
     body, needed = _without_dead(_Widener(context, body).run())
-    for misfit, error in record.misfits.items():
-        if misfit in needed:
+    for placeholder, error in record.overflows.items():
+        if placeholder in needed:
             raise error
     for var in {var for var, _ in record.widened} - needed:
         context.guards.sources.pop(var, None)
@@ -76,20 +76,22 @@ def _without_dead(body: list[Statement]) -> tuple[list[Statement], set[Atom]]:
 
 
 class _Widener:
+    """Builds the 64-bit slice with a worklist (`pending`) of variables whose counterparts lack definitions."""
+
     def __init__(self, context: Context, body: list[Statement]) -> None:
         self.context, self.body, self.record = context, body, context.weak
         self.ops = [statement for statement in walk(body) if isinstance(statement, Op) and statement.results]
         self.definitions: dict[Atom, list[Op]] = defaultdict(list)
-        self.dependants: dict[Atom, list[Atom]] = defaultdict(list)
+        self.users: dict[Atom, list[Atom]] = defaultdict(list)
         for op in self.ops:
             self.definitions[op.results[0]].append(op)
             if step := self.record.steps.get(op):
-                for operand in filter(is_weak_atom, step.deciding or deciding(step.operands)):
-                    self.dependants[operand].append(op.results[0])
+                for operand in filter(is_weak_atom, step.governing or governing(step.operands)):
+                    self.users[operand].append(op.results[0])
         # A loop's variable looks weak until the end of the body gives it a typed value.
         typed = (op.results[0] for op in self.ops if op.results[0].weak is COMPUTED and op not in self.record.steps)
-        self.typed: set[Atom] = _reachable(typed, self.dependants)
-        self.twins: dict[tuple[Var, Scalar], Var] = {}
+        self.typed: set[Atom] = _reachable(typed, self.users)
+        self.wide_vars: dict[tuple[Var, Scalar], Var] = {}
         self.pending: list[tuple[Var, Var]] = []
         self.before: dict[Op, list[Statement]] = defaultdict(list)
         self.replaced: set[Op] = set()
@@ -97,13 +99,13 @@ class _Widener:
     def run(self) -> list[Statement]:
         for op in self.ops:
             if op in self.record.conversions and op.args[0] not in self.typed:
-                self._replace(op, Step(op.args[0].type, op.args, lambda atom: atom, "choice"))
+                self._replace(op, WeakStep(op.args[0].type, op.args, lambda atom: atom, "choice"))
         while True:
             while self.pending:
-                var, twin = self.pending.pop()
+                var, wide_var = self.pending.pop()
                 for op in self.definitions[var]:
-                    self._define(twin, op, self.record.steps[op])
-            if not (tests := self._tests_of_wide_numbers()):
+                    self._define(wide_var, op, self.record.steps[op])
+            if not (tests := self._stale_tests()):
                 break
             for op in tests:
                 self._replace(op, self.record.steps[op])
@@ -112,12 +114,12 @@ class _Widener:
         }
         return _spliced(self.body, changes)
 
-    def _tests_of_wide_numbers(self) -> list[Op]:
-        """Those still in 32 bits. A loop that counts up in 64 bits has to stop when that count says so."""
-        widened = [*self.twins, *self.record.widened, *((var, WIDE[var.type]) for var in self._too_large())]
+    def _stale_tests(self) -> list[Op]:
+        """Tests of widened numbers that are still in 32 bits. A loop that counts in 64 bits must compare in 64."""
+        widened = [*self.wide_vars, *self.record.widened, *((var, WIDE[var.type]) for var in self._overflowing())]
         reached = {
-            I32: _reachable((var for var, _ in widened), self.dependants),
-            F32: _reachable((var for var, to in widened if to is F64), self.dependants),
+            I32: _reachable((var for var, _ in widened), self.users),
+            F32: _reachable((var for var, to in widened if to is F64), self.users),
         }
         tests = ((op, step) for op in self.ops if (step := self.record.steps.get(op)) and step.kind == "test")
         return [
@@ -126,19 +128,19 @@ class _Widener:
             if op.results[0] in reached[step.type] and op.results[0] not in self.typed and op not in self.replaced
         ]
 
-    def _too_large(self) -> Iterator[Var]:
+    def _overflowing(self) -> Iterator[Var]:
         """The variables that are made directly from a number that 32 bits can't hold."""
-        yield from self.record.misfits
+        yield from self.record.overflows
         for op, step in self.record.steps.items():
             if any(is_weak(operand) and not fits(operand.unguarded, step.type) for operand in step.operands):
                 yield op.results[0]
 
-    def _replace(self, op: Op, step: Step) -> None:
+    def _replace(self, op: Op, step: WeakStep) -> None:
         self.replaced.add(op)
         self._define(op.results[0], op, step)
 
-    def _define(self, result: Var, op: Op, step: Step) -> None:
-        """Takes the step in 64 bits, just before the operation that takes it in 32."""
+    def _define(self, result: Var, op: Op, step: WeakStep) -> None:
+        """Replays the step in 64 bits into `result`, just before its 32-bit operation."""
         builder, to = self.context.builder, result.type
         is_direct = step.kind == "choice" or (step.kind == "modular" and step.type is I32 and to is U64)
         of = to if is_direct else WIDE[step.type]
@@ -163,7 +165,7 @@ class _Widener:
             return convert_number(self.context, value, to, explicit=wraps)
         if value in self.typed:
             return self.context.builder.cast(value, to)
-        if (value, to) not in self.twins:
-            self.twins[value, to] = Var(to, value.name, value.mutable)
-            self.pending.append((value, self.twins[value, to]))
-        return self.twins[value, to]
+        if (value, to) not in self.wide_vars:
+            self.wide_vars[value, to] = Var(to, value.name, value.mutable)
+            self.pending.append((value, self.wide_vars[value, to]))
+        return self.wide_vars[value, to]
