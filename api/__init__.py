@@ -52,7 +52,7 @@ _MODULES = {
     "checking.api": "compare",
     "checking.report": "Report",
 }
-_NAMESPACES = ("atomic", "group", "matrix", "nn", "random", "subgroup", "view")
+_NAMESPACES = ("atomic", "group", "intrinsics", "matrix", "nn", "random", "subgroup", "view")
 _OPTIONAL_NAMESPACES = ("dask", "testing")  # these need extras, so nothing lists them
 _SHADOWING = ("all", "any", "max", "min", "profile", "random", "struct", "sum")  # Python's too: not for `import *`
 _LOADED_AT_ONCE = ("dsl.diagnostics", "dsl.structs", "dsl.types", "dsl.vectors")  # for pickles, which look here
@@ -84,6 +84,7 @@ for _module in _LOADED_AT_ONCE:
 _public_paths.publish_loaded(_HOMES)
 _public_paths.mirror(
     stdlib,
-    [name for name, home in _HOMES.items() if home.startswith("stdlib.")] + [n for n in _NAMESPACES if n != "atomic"],
+    [name for name, home in _HOMES.items() if home.startswith("stdlib.")]
+    + [n for n in _NAMESPACES if n not in ("atomic", "intrinsics")],
     __all__,
 )

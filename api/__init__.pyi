@@ -1,7 +1,9 @@
 # Written by scripts/write_public_stub.py, from the tables in __init__.py.
 # ruff: noqa
 # fmt: off
-from shoal import (atomic, group, matrix, nn, random as random, subgroup, view, dask as dask, testing as testing)
+from shoal import (
+    atomic, group, intrinsics, matrix, nn, random as random, subgroup, view, dask as dask, testing as testing,
+)
 from shoal.dsl.diagnostics import (BoundsError, CompileError, DeviceError, RaceError, ShoalError, UnsupportedError)
 from shoal.dsl.front.from_text import (from_source)
 from shoal.dsl.language import (
@@ -68,5 +70,5 @@ __all__ = [
     "unique_consecutive", "copy_if", "copy_where", "flatnonzero", "partition_if", "remove_if", "is_sorted",
     "lower_bound", "searchsorted", "upper_bound", "top_k", "unique", "argsort", "segmented_sort", "sort", "sort_by_key",
     "transform", "add", "and_", "maximum", "minimum", "mul", "or_", "sub", "xor", "compare", "Report", "atomic",
-    "group", "matrix", "nn", "subgroup", "view",
+    "group", "intrinsics", "matrix", "nn", "subgroup", "view",
 ]

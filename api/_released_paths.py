@@ -39,7 +39,7 @@ MOVED_MODULES = {
     "dsl.front.places": "dsl.front.lvalues",
     "dsl.front.sizes": "dsl.front.size_limits",
     "dsl.front.text": "dsl.front.from_text",
-    "dsl.front.trace": "dsl.front.guard_trace",
+    "dsl.front.trace": "dsl.front.guards",
     "dsl.garbage": "dsl.gc_pause",
     "dsl.ir.facts": "dsl.ir.value_ranges",
     "dsl.ir.references": "dsl.ir.numpy_semantics",

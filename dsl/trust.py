@@ -6,9 +6,11 @@ Trusted code ships with the compiler and is tested with it, so it goes without t
 - Its globals never change, so no guard watches them. The numbers in its closures are run-time parameters.
 - Its source file is taken to match its code object, and the scope of its annotations is not kept.
 - Its lines are hidden from errors (`Span.internal`), which blame the user's line that called it.
-- Its constants fold without the errors that Python would raise, and it may recurse on compile-time arguments.
+- Its constants fold without the errors that Python would raise, and it may recurse without `@recursive`.
 - Its kernels promise to read all inputs before they write, so a NumPy array that aliases an `Array` is copied.
 - `shoal compare` passes over its kernels.
+
+The marker is private. A user's kernel has the same powers through `shoal.intrinsics` and `checked=False`.
 """
 
 from __future__ import annotations

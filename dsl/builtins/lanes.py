@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from shoal.dsl.builtins.registry import compiles, outside_kernel
+from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import truth, typed
 from shoal.dsl.front.indexing import integer_index
 from shoal.dsl.front.memory import from_words, to_words
 from shoal.dsl.front.values import NONE, Value, assemble, scalars, type_of
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, Op, Var
-from shoal.dsl.scalars import I32, I64
+from shoal.dsl.scalars import I32, I64, U32
 
 _T = TypeVar("_T")
 
@@ -203,3 +204,41 @@ def all(vote: Any) -> bool:
 @compiles(all)
 def _all(context: Context, vote: Value) -> Value:
     return context.builder.with_number("eq", _ballot(context, context.builder.op("not", truth(context, vote))), 0)
+
+
+def ballot_equal(vote: object) -> int:
+    """A `u32` with a bit for each lane whose vote equals the caller's. Bits past the last lane are arbitrary."""
+    raise outside_kernel("ballot_equal")
+
+
+@compiles(ballot_equal)
+def _ballot_equal(context: Context, vote: Value) -> Value:
+    use_subgroups(context)
+    return context.builder.op("ballot_equal", truth(context, vote))
+
+
+def subgroup_sum(v: int) -> int:
+    """The wrapping sum over all lanes of an integer of up to 32 bits, by the hardware's own reduction."""
+    raise outside_kernel("subgroup_sum")
+
+
+def subgroup_inclusive_sum(v: int) -> int:
+    """As `subgroup_sum`, over the lanes up to and including this one."""
+    raise outside_kernel("subgroup_inclusive_sum")
+
+
+def _hardware_sum(context: Context, name: str, v: Value) -> Value:
+    use_subgroups(context)
+    builder = context.builder
+
+    def summed(atom: Atom) -> Atom:
+        if not atom.type.is_int or atom.type.bits > 32:
+            hint = "use subgroup.reduce or subgroup.inclusive_scan"
+            raise CompileError(f"{name} takes integers of up to 32 bits, not {atom.type}", hint=hint)
+        return builder.cast(builder.op(name, builder.cast(atom, U32)), atom.type)
+
+    return by_scalar(context, v, summed)
+
+
+compiles(subgroup_sum)(lambda context, v: _hardware_sum(context, "subgroup_sum", v))
+compiles(subgroup_inclusive_sum)(lambda context, v: _hardware_sum(context, "subgroup_inclusive_sum", v))

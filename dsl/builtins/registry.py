@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from shoal.dsl.diagnostics import ShoalError
 
 _Compile = TypeVar("_Compile", bound=Callable[..., Any])
-_KERNEL_CODE = ("shoal.dsl.builtins.", "shoal.dsl.intrinsics", "shoal.stdlib.")
+_KERNEL_CODE = ("shoal.dsl.builtins.", "shoal.stdlib.")
 _ON_THE_HOST = {
     **dict.fromkeys(
         ("popcount", "clz", "ctz", "mulhi", "byte_permute", "dot4"),

@@ -7,6 +7,7 @@ import math
 from shoal.dsl.builtins.registry import compiles, outside_kernel
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context, LaunchShapeError
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.values import NONE, Value, compile_time_int, is_none
 from shoal.dsl.ir.nodes import Const
 from shoal.dsl.scalars import I32
@@ -110,3 +111,25 @@ def _barrier(context: Context) -> Value:
     context.is_cooperative = True
     context.builder.effect("barrier")
     return NONE
+
+
+def local_index() -> int:
+    """The thread's linear position in its group, across all axes."""
+    raise outside_kernel("local_index")
+
+
+@compiles(local_index)
+def _local_index(context: Context) -> Value:
+    context.is_cooperative = True
+    return context.builder.op("local_index")
+
+
+def group_threads() -> int:
+    """The number of threads in a group, across all axes, known at compile time."""
+    raise outside_kernel("group_threads")
+
+
+@compiles(group_threads)
+def _group_threads(context: Context) -> Value:
+    context.is_cooperative = True
+    return Static(context.group_size)

@@ -1,37 +1,35 @@
-"""Private builtins under `matrix` and `matmul`: shared arrays of vectors, raw loads, and hardware tiles."""
+"""Tensor-core primitives under `matrix` and `matmul`: hardware tiles, and the shared vectors that feed them."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import reduce
 from typing import Any
 
+from shoal.dsl.builtins.alignment import assume_aligned as assume_aligned
+from shoal.dsl.builtins.alignment import is_aligned as is_aligned
+from shoal.dsl.builtins.alignment import load_words as load_words
+from shoal.dsl.builtins.alignment import unit_axis as unit_axis
 from shoal.dsl.builtins.lanes import use_subgroups
+from shoal.dsl.builtins.metaprogramming import type_argument
 from shoal.dsl.builtins.registry import compiles, outside_kernel
-from shoal.dsl.builtins.storage import indexed_fully
-from shoal.dsl.front.buffers import trailing_zeros
+from shoal.dsl.diagnostics import CompileError, UnsupportedError
 from shoal.dsl.front.context import Context
+from shoal.dsl.front.conversions import convert_number
 from shoal.dsl.front.guards import Static
-from shoal.dsl.front.indexing import integer_index
-from shoal.dsl.front.values import NONE, ArrayRef, TileValue, Value, as_atom, compile_time, named_type
+from shoal.dsl.front.indexing import checked_positions
+from shoal.dsl.front.iteration import items_of
+from shoal.dsl.front.values import NONE, TileValue, Value, compile_time, compile_time_int, describe
 from shoal.dsl.ir import matrices
-from shoal.dsl.ir.nodes import FALSE, Access, Atom, Const, Memory, Var
-from shoal.dsl.ir.operations import OPERATIONS
-from shoal.dsl.scalars import I32, U32, Scalar
+from shoal.dsl.ir.nodes import TRUE, Access, Atom, Const, Memory, Var
+from shoal.dsl.ir.operations import FIXED_TYPES, OPERATIONS
+from shoal.dsl.scalars import F32, I32, U32, scalar_named
 
 
-def _scalar(dtype: Value) -> Scalar:
-    found = named_type(dtype)
-    assert isinstance(found, Scalar)
-    return found
-
-
-def as_tile(shape: tuple[int, int], contents: Any) -> Any:
-    """A value that users' code can only pass around, and ask for its shape."""
+def as_tile(shape: tuple[int, int], contents: object) -> Any:
+    """Wraps `matrix`'s state in an opaque value, which a user's code can only pass around and ask for its shape."""
     raise outside_kernel("as_tile")
 
 
-def tile_contents(tile: Any) -> Any:
+def tile_contents(tile: object) -> Any:
     """What `as_tile` was given, or None if this is no tile."""
     raise outside_kernel("tile_contents")
 
@@ -40,145 +38,172 @@ compiles(as_tile)(lambda context, shape, contents: TileValue(compile_time(shape,
 compiles(tile_contents)(lambda context, tile: tile.contents if isinstance(tile, TileValue) else NONE)
 
 
-def shared_vectors(name: str, dtype: Any, count: int, width: int) -> Any:
-    """A shared array of vectors of 2 or 4 words, which only the functions here can access."""
+def shared_vectors(name: str, dtype: object, count: int, width: int) -> Any:
+    """An uninitialised shared array of `count` vectors of 2 or 4 32-bit scalars, which moves only whole vectors."""
     raise outside_kernel("shared_vectors")
 
 
 @compiles(shared_vectors)
 def _shared_vectors(context: Context, name: Value, dtype: Value, count: Value, width: Value) -> Value:
     context.is_cooperative = True
-    label, length, each = compile_time((name, count, width), "the size of a shared array")
-    memory = Memory("shared", label, _scalar(dtype), length * each, each)
-    return ArrayRef(label, _scalar(dtype), (memory,), Const(I32, 0), (Const(I32, length),), (Const(I32, 1),))
+    element, length, each = type_argument(dtype), compile_time_int(count, "count"), compile_time_int(width, "width")
+    if element not in (I32, U32, F32) or each not in (2, 4) or not 0 < length * each <= I32.highest:
+        raise CompileError(f"shared_vectors holds vectors of 2 or 4 i32, u32 or f32, not {length} of {each} {element}")
+    return Static(Memory("shared", str(compile_time(name, "the name")), element, length * each, each))
 
 
-def _on_vectors(
-    context: Context, kind: str, cells: ArrayRef, index: Value, args: tuple[Atom, ...] = (), form: str = ""
+def _memory_of(vectors: Value) -> Memory:
+    if not (isinstance(vectors, Static) and isinstance(vectors.unguarded, Memory)):
+        raise CompileError(f"expected the result of shared_vectors, not {describe(vectors)}")
+    return vectors.unguarded
+
+
+def _access(
+    context: Context,
+    kind: str,
+    memory: Memory,
+    index: Value,
+    args: tuple[Atom, ...] = (),
+    form: str = "",
+    size: int = 1,
 ) -> Value:
-    (memory,), element = cells.memories, _scalar(Static(cells.element))
-    results = () if args else tuple(Var(element) for _ in range(memory.width))
-    position, builder = integer_index(context, index), context.builder
-    builder.body.append(Access(kind, results, tuple(args), memory, element, position, span=builder.span, form=form))
+    """One access to the `size` vectors from `index` on. A load without arguments gives a vector."""
+    builder, length = context.builder, memory.length // memory.width
+    if size > length:
+        raise CompileError(f"this tile spans {size} vectors, but {memory.name} has {length}")
+    (position,), ok = checked_positions(context, memory.name, [index], [Const(I32, length)], size)
+    assert memory.element
+    results = () if args else tuple(Var(memory.element) for _ in range(memory.width))
+    if form:  # a whole subgroup makes this access together, so it can't be predicated: a bad index becomes 0
+        position, ok = builder.op("select", ok, position, Const(I32, 0)), TRUE
+    access = Access(kind, results, args, memory, memory.element, position, guard=ok, span=builder.span, form=form)
+    builder.body.append(access)
     return results or NONE
 
 
-def read_vector(cells: Any, index: int) -> tuple[Any, ...]:
+def read_vector(vectors: object, index: int) -> tuple[Any, ...]:
+    """One vector of a `shared_vectors` array, as a tuple."""
     raise outside_kernel("read_vector")
 
 
-def write_vector(cells: Any, index: int, values: tuple[Any, ...]) -> None:
+def write_vector(vectors: object, index: int, values: tuple[object, ...]) -> None:
+    """Stores one vector of a `shared_vectors` array."""
     raise outside_kernel("write_vector")
 
 
-compiles(read_vector)(lambda context, cells, index: _on_vectors(context, "load", cells, index))
-compiles(write_vector)(lambda context, cells, index, values: _on_vectors(context, "store", cells, index, values))
+compiles(read_vector)(lambda context, vectors, index: _access(context, "load", _memory_of(vectors), index))
 
 
-def unit_axis(x: Any) -> int:
-    """The last axis along which the elements of an array in a buffer are known to be adjacent, or -1."""
-    raise outside_kernel("unit_axis")
+@compiles(write_vector)
+def _write_vector(context: Context, vectors: Value, index: Value, values: Value) -> Value:
+    memory, items = _memory_of(vectors), items_of(context, values)
+    if len(items) != memory.width:
+        raise CompileError(f"a vector of {memory.name} has {memory.width} values, not {len(items)}")
+    assert memory.element
+    return _access(context, "store", memory, index, tuple(convert_number(context, v, memory.element) for v in items))
 
 
-@compiles(unit_axis)
-def _unit_axis(context: Context, x: Value) -> Static:
-    if not isinstance(x, ArrayRef) or x.unit != x.element.size:
-        return Static(-1)
-    return Static(max((axis for axis, stride in enumerate(x.strides) if stride == Const(I32, 1)), default=-1))
+def _use_tensor_cores(context: Context, name: str, is_ptx: bool) -> None:
+    """A device has PTX's instructions or cooperative matrices, never both."""
+    if not context.target.has("matrix") or context.target.has("ptx_80") != is_ptx:
+        wanted = "PTX's mma instructions" if is_ptx else "cooperative matrices"
+        raise UnsupportedError(f"{name} needs {wanted}, which this device lacks: shoal.matrix works everywhere")
+    use_subgroups(context)
 
 
-def is_aligned(x: Any, run: int) -> bool:
-    """Whether the last axis consists of whole runs of that many adjacent elements, each aligned to its size."""
-    raise outside_kernel("is_aligned")
-
-
-@compiles(is_aligned)
-def _is_aligned(context: Context, x: ArrayRef, run: Value) -> Value:
-    if _unit_axis(context, x).unguarded != len(x.shape) - 1:
-        return FALSE
-    builder = context.builder
-    bits = reduce(lambda a, b: builder.op("or", a, b), (x.offset, x.shape[-1], *x.strides[:-1]))
-    return builder.with_number("eq", builder.with_number("and", bits, compile_time(run, "the run") - 1), 0)
-
-
-def assume_aligned(x: Any, run: int) -> Any:
-    """`x`, for which the caller knows `is_aligned` to hold."""
-    return x
-
-
-@compiles(assume_aligned)
-def _aligned(context: Context, x: ArrayRef, run: Value) -> Value:
-    zeros = trailing_zeros(compile_time(run, "the run"))
-
-    def multiple(atom: Atom) -> Atom:
-        return atom if atom.zeros >= zeros else context.builder.assume(atom, atom.low, atom.high, zeros)
-
-    strides = (*map(multiple, x.strides[:-1]), Const(I32, 1))
-    return replace(x, offset=multiple(x.offset), shape=(*x.shape[:-1], multiple(x.shape[-1])), strides=strides)
-
-
-def load_words(x: Any, index: Any, count: int) -> tuple[Any, ...]:
-    """That many `u32`s from where an element starts, which the caller knows to be aligned for them."""
-    raise outside_kernel("load_words")
-
-
-@compiles(load_words)
-def _load_words(context: Context, x: Value, index: Value, count: Value) -> Value:
-    first, builder = indexed_fully(context, "load_words", x, index), context.builder
-    assert isinstance(first, ArrayRef)
-    words = tuple(Var(U32) for _ in range(compile_time(count, "the count")))
-    builder.body.append(Access("load", words, (), first.memories[0], U32, first.offset, first.unit, span=builder.span))
-    return words
-
-
-def load_fragments(cells: Any, index: int, transposed: bool) -> tuple[Any, ...]:
+def load_fragments(vectors: object, index: int, transposed: bool) -> tuple[Any, ...]:
     """PTX's `ldmatrix.x4`: each lane names one row of four 8 x 8 matrices of 16 bits, and gets a word of each."""
     raise outside_kernel("load_fragments")
 
 
 @compiles(load_fragments)
-def _load_fragments(context: Context, cells: ArrayRef, index: Value, transposed: Value) -> Value:
-    use_subgroups(context)
-    return _on_vectors(context, "load", cells, index, form=matrices.FRAGMENT_FORMS[compile_time(transposed, "a flag")])
+def _load_fragments(context: Context, vectors: Value, index: Value, transposed: Value) -> Value:
+    _use_tensor_cores(context, "load_fragments", is_ptx=True)
+    if ((memory := _memory_of(vectors)).element, memory.width) != (U32, 4):
+        raise CompileError(f"load_fragments reads vectors of 4 u32, not of {memory.width} {memory.element}")
+    form = matrices.FRAGMENT_FORMS[bool(compile_time(transposed, "transposed"))]
+    return _access(context, "load", memory, index, form=form)
 
 
-def new_tile(role: str, dtype: Any, rows: int, columns: int) -> Any:
-    """A new hardware tile: a "total", or a "left" or "right" operand."""
+def new_tile(role: str, dtype: object, rows: int, columns: int) -> Any:
+    """An uninitialised hardware tile: an accumulator ("total"), or a "left" or "right" operand."""
     raise outside_kernel("new_tile")
 
 
 @compiles(new_tile)
 def _new_tile(context: Context, role: Value, dtype: Value, rows: Value, columns: Value) -> Value:
-    context.count_operations(1)  # so that no two tiles get the same count
+    context.count_operations(1)  # so that no two tiles get the same serial number
     name, *shape = compile_time((role, rows, columns), "a tile's role and shape")
+    wanted, offered = (name, type_argument(dtype), *shape), []
+    for operand_name, m, n, k in context.target.tile_shapes:
+        operand = scalar_named(operand_name)
+        offered += ("total", matrices.SUM_TYPES[operand], m, n), ("left", operand, m, k), ("right", operand, k, n)
+    if wanted not in offered:
+        raise UnsupportedError(f"this device has no tile {wanted}, but only {offered or 'shoal.matrix'}")
     # As a number, its name could be merged with another's where paths meet. As an object it can't.
-    return Static(matrices.Tile(context.builder.count, name, _scalar(dtype), *shape).constant())
+    return Static(matrices.Tile(context.builder.count, *offered[offered.index(wanted)]).constant())
 
 
-def on_tile(name: str, tile: Any, *args: Any) -> Any:
-    """One of the IR's operations on hardware tiles. The arguments are tiles, or numbers of the right types."""
+def _tile_of(tile: Value, role: str = "") -> matrices.Tile:
+    if not (isinstance(tile, Static) and isinstance(tile.unguarded, Const)):
+        raise CompileError(f"expected the result of new_tile, not {describe(tile)}")
+    found = matrices.tile_of(tile.unguarded)
+    if role and found.role != role:
+        raise CompileError(f"expected a {role} tile, not a {found.role} one")
+    return found
+
+
+def on_tile(name: str, tile: object, *args: object) -> Any:
+    """An operation on an accumulator tile.
+
+    "tile_fill" takes a number. "tile_multiply" adds the product of a left and a right tile. "mma" is PTX's `mma.sync`,
+    on four words of A and two of B. "mma_element" gives one of the lane's four sums, numbered from 0.
+    """
     raise outside_kernel("on_tile")
 
 
 @compiles(on_tile)
-def _on_tile(context: Context, name: Static, tile: Static, *args: Value) -> Value:
-    use_subgroups(context)
-    atoms = [arg.unguarded if isinstance(arg, Static) else as_atom(arg) for arg in (tile, *args)]
-    if OPERATIONS[name.value].has_effect:
-        context.builder.effect(name.value, *atoms)
+def _on_tile(context: Context, name: Value, tile: Value, *args: Value) -> Value:
+    label, total = compile_time(name, "the operation"), _tile_of(tile, "total")
+    if label not in matrices.TILE_OPERATIONS:
+        raise CompileError(f"on_tile takes one of {', '.join(map(repr, matrices.TILE_OPERATIONS))}, not {label!r}")
+    letters = OPERATIONS[label].signature.partition(">")[0][1:]
+    if len(args) != len(letters):
+        raise CompileError(f"{label} takes {len(letters)} operands after the tile, not {len(args)}")
+    _use_tensor_cores(context, label, context.target.has("ptx_80") if label == "tile_fill" else label.startswith("mma"))
+    if label == "tile_multiply":
+        left, right = _tile_of(args[0], "left"), _tile_of(args[1], "right")
+        if left.element is not right.element or matrices.SUM_TYPES[left.element] is not total.element:
+            raise CompileError(f"tiles of {left.element} and {right.element} can't be summed in {total.element}")
+        atoms: list[Atom] = [left.constant(), right.constant()]
+    else:
+        types = FIXED_TYPES | {"T": total.element}
+        atoms = [convert_number(context, arg, types[letter]) for arg, letter in zip(args, letters, strict=True)]
+    if label != "mma_element":
+        context.builder.effect(label, total.constant(), *atoms)
         return NONE
-    return context.builder.op(name.value, *atoms, to=matrices.tile_of(tile.unguarded).element)
+    if not (isinstance(atoms[0], Const) and 0 <= atoms[0].value < 4):
+        raise CompileError("mma_element takes a number from 0 to 3 that is known at compile time")
+    return context.builder.op(label, total.constant(), *atoms, to=total.element)
 
 
-def move_tile(kind: str, tile: Any, cells: Any, index: int, pitch: int, by_columns: bool) -> None:
-    """A "load" or a "store" of a hardware tile whose rows, or columns, lie `pitch` vectors apart."""
+def move_tile(kind: str, tile: object, vectors: object, index: int, pitch: int, by_columns: bool) -> None:
+    """A "load" or a "store" of a cooperative matrix whose rows, or columns, lie `pitch` vectors apart."""
     raise outside_kernel("move_tile")
 
 
 @compiles(move_tile)
 def _move_tile(
-    context: Context, kind: Value, tile: Static, cells: ArrayRef, index: Value, pitch: Value, by_columns: Value
+    context: Context, kind: Value, tile: Value, vectors: Value, index: Value, pitch: Value, by_columns: Value
 ) -> Value:
-    use_subgroups(context)
-    name, step, order = compile_time((kind, pitch, by_columns), "a tile's layout")
-    return _on_vectors(context, name, cells, index, (tile.unguarded, Const(I32, step)), matrices.TILE_FORMS[order])
+    _use_tensor_cores(context, "move_tile", is_ptx=False)
+    moved, memory, step = _tile_of(tile), _memory_of(vectors), compile_time_int(pitch, "the pitch")
+    direction, is_transposed = compile_time((kind, by_columns), "a tile's layout")
+    if direction not in ("load", "store"):
+        raise CompileError(f'move_tile takes "load" or "store", not {direction!r}')
+    lines, line_length = (moved.columns, moved.rows) if is_transposed else (moved.rows, moved.columns)
+    line_vectors = -(-line_length * moved.element.size // (4 * memory.width))
+    if step < line_vectors:
+        raise CompileError(f"a line of this tile takes {line_vectors} vectors, so the pitch can't be {step}")
+    form, args = matrices.TILE_FORMS[bool(is_transposed)], (moved.constant(), Const(I32, step))
+    return _access(context, direction, memory, index, args, form, (lines - 1) * step + line_vectors)

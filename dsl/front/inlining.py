@@ -141,8 +141,10 @@ def _callables(arguments: dict[str, Value]) -> list[object]:
 
 def _refuse_recursion(context: Context, callee: Callee, identity: object) -> None:
     # Wrappers and higher-order helpers may nest, as long as they are given other functions.
-    if not callee.file.trusted and identity in context.call_stack:
-        raise CompileError(f"{callee.name} calls itself, and kernels have no recursion", hint="write it as a loop")
+    may_recurse = callee.file.trusted or hasattr(callee.function.unguarded, "_shoal_recursive")
+    if not may_recurse and identity in context.call_stack:
+        hint = "write it as a loop, or mark it @intrinsics.recursive if its depth is known at compile time"
+        raise CompileError(f"{callee.name} calls itself, and kernels have no recursion", hint=hint)
     if len(context.call_stack) >= MAX_CALL_DEPTH:
         raise CompileError(f"calls nest more than {MAX_CALL_DEPTH} deep", hint="write recursion as a loop")
 

@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 from shoal.dsl.diagnostics import NOWHERE, Span
 from shoal.dsl.ir import value_ranges
 from shoal.dsl.ir.nodes import TRUE, Access, Atom, Break, Const, If, Memory, Op, Statement, Var
-from shoal.dsl.ir.operations import OPERATIONS
+from shoal.dsl.ir.operations import FIXED_TYPES, OPERATIONS
 from shoal.dsl.ir.simplify import fold, simplify
-from shoal.dsl.scalars import BOOL, F32, I32, U32, Scalar
-
-_FIXED_TYPES = {"b": BOOL, "i": I32, "u": U32, "f": F32}
+from shoal.dsl.scalars import U32, Scalar
 
 
 class Mark(NamedTuple):
@@ -35,7 +33,7 @@ class Builder:
         self.count += 1
         operation = OPERATIONS[name]
         signature = operation.signature
-        result_type = to or _FIXED_TYPES.get(signature[-1]) or args[signature.index("T")].type
+        result_type = to or FIXED_TYPES.get(signature[-1]) or args[signature.index("T")].type
         is_pure = (operation.reference is not None and name != "opaque") or name == "local_index"
         is_constant = is_stable = is_pure
         for arg in args:

@@ -18,6 +18,14 @@ FRAGMENTS, TRANSPOSED_FRAGMENTS = "fragments", "transposed_fragments"  # PTX's `
 TILE_ROWS, TILE_COLUMNS = "tile_rows", "tile_columns"  # the arguments are a tile, and the vectors from line to line
 FRAGMENT_FORMS, TILE_FORMS = (FRAGMENTS, TRANSPOSED_FRAGMENTS), (TILE_ROWS, TILE_COLUMNS)
 
+# The operations on tiles, each with the roles of the tiles that its first operands name.
+TILE_OPERATIONS = {
+    "tile_fill": ("total",),
+    "tile_multiply": ("total", "left", "right"),
+    "mma": ("total",),
+    "mma_element": ("total",),
+}
+
 _KINDS = (("total", F32), ("total", I32), ("left", F16), ("right", F16), ("left", I8), ("right", I8))
 
 

@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.ir import numpy_semantics as ref
+from shoal.dsl.scalars import BOOL, F32, I32, U32
+
+FIXED_TYPES = {"b": BOOL, "i": I32, "u": U32, "f": F32}  # by their letters in a signature
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,14 +7,10 @@ from string import Formatter
 
 from shoal.dsl.ir import matrices
 from shoal.dsl.ir.nodes import ATOMICS, ORDERS, TRUE, Access, Atom, Call, Const, For, If, Op, Report, Statement
-from shoal.dsl.ir.operations import OPERATIONS
-from shoal.dsl.scalars import BOOL, F32, I32, U32, Scalar
+from shoal.dsl.ir.operations import FIXED_TYPES, OPERATIONS
+from shoal.dsl.scalars import BOOL, I32, Scalar
 
-_FIXED_TYPES = {"b": BOOL, "i": I32, "u": U32, "f": F32}
 _CONSTANT_BELOW = {"dispatch_id": 3, "fence": len(ORDERS), "mma_element": 4}  # their last operand is
-_TILE_ROLES = {"tile_multiply": ("total", "left", "right")} | dict.fromkeys(
-    ("tile_fill", "mma", "mma_element"), ("total",)
-)
 _SITE_KINDS = ("print", "bounds", "assert", "value", "device")
 # The numbers of results and of arguments.
 _ATOMIC_SHAPES = dict.fromkeys(ATOMICS, (1, 1)) | {"atomic_load": (1, 0), "atomic_store": (0, 1), "atomic_cas": (1, 2)}
@@ -66,7 +62,7 @@ def _check_op(op: Op) -> None:
             generic = generic or atom.type
             fits = atom.type is generic and generic.kind in declared.kinds
         else:
-            fits = letter == "R" or atom.type is _FIXED_TYPES[letter]
+            fits = letter == "R" or atom.type is FIXED_TYPES[letter]
         if not fits:
             raise Malformed(f"{op.name} can't have the types {_shape(op.args, op.results)}")
     if op.name == "bitcast":
@@ -77,7 +73,7 @@ def _check_op(op: Op) -> None:
     elif limit := _CONSTANT_BELOW.get(op.name):
         choice = op.args[-1]
         require(isinstance(choice, Const) and 0 <= choice.value < limit, f"{op.name} takes a constant below {limit}")
-    for atom, role in zip(op.args, _TILE_ROLES.get(op.name, ()), strict=False):
+    for atom, role in zip(op.args, matrices.TILE_OPERATIONS.get(op.name, ()), strict=False):
         require(matrices.is_tile(atom) and matrices.tile_of(atom).role == role, f"{op.name} needs a {role} tile")
 
 

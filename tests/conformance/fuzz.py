@@ -51,7 +51,8 @@ def _fault_on(case, device):
     try:
         return case.fault_on(device)
     finally:
-        specializations._kernel_cache.cache_clear()  # none is launched again, and thousands this long would fill the memory
+        # None is launched again, and thousands this long would fill the memory.
+        specializations._kernel_cache.cache_clear()
 
 
 def attempt(worker, case, device):

@@ -151,7 +151,7 @@ def test_the_whole_text_of_an_error():
           File "FILE", line 18, in mistaken
             x[i] = 1 + factorial(n)
                        ^^^^^^^^^^^^
-        hint: write it as a loop"""
+        hint: write it as a loop, or mark it @intrinsics.recursive if its depth is known at compile time"""
     )
 
 
