@@ -75,7 +75,7 @@ class Lowering(Rewriter):
         """Calls a function in the kernel language. Arguments other than atoms are compile-time."""
         atoms = tuple(arg for arg in args if isinstance(arg, _ATOMS))
         signature = tuple(arg.type if isinstance(arg, _ATOMS) else arg for arg in args)
-        function, is_short = _compiled(source, signature, self.target, fast_math)
+        function, is_short = _compiled(source, signature, self.target)
         if is_short:
             outer, self.fast_math = self.fast_math, fast_math
             (value,) = self.inline(function, atoms)
@@ -89,12 +89,10 @@ class Lowering(Rewriter):
 
 
 @functools.cache
-def _compiled(
-    source: Callable[..., Any], signature: tuple[object, ...], target: Target, fast_math: bool
-) -> tuple[Function, bool]:
+def _compiled(source: Callable[..., Any], signature: tuple[object, ...], target: Target) -> tuple[Function, bool]:
     from shoal.dsl.front.entry import compile_function
 
-    function = compile_function(cast(FunctionType, source), signature, target, fast_math)
+    function = compile_function(cast(FunctionType, source), signature, target)
     statements = list(walk(function.body))
     return function, len(statements) <= _MAX_INLINED and not any(isinstance(s, Loop | For) for s in statements)
 
@@ -103,4 +101,4 @@ def _compiled(
 def lowered_polyfill(
     by: type[Lowering], source: Callable[..., Any], signature: tuple[object, ...], target: Target, fast_math: bool
 ) -> Function:
-    return by(target, fast_math).function(_compiled(source, signature, target, fast_math)[0])
+    return by(target, fast_math).function(_compiled(source, signature, target)[0])

@@ -10,7 +10,7 @@ import sys
 import typing
 from collections.abc import Mapping
 from types import FrameType, FunctionType, ModuleType
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,9 @@ _SCOPE = "_shoal_annotation_scope"
 
 
 class Annotation(NamedTuple):
-    kind: str  # "array", "value", "constant", or "any"
+    """What an annotation asks of its parameter: `Array[f32]`, a value type, `Const[int]`, or nothing."""
+
+    kind: Literal["array", "value", "constant", "any"]
     type: ValueType | None = None
     variable: object = None  # the `T` of `Array[T]`, or `T` alone
 
@@ -34,9 +36,10 @@ ANYTHING = Annotation("any")
 
 
 def keep_annotation_scope(function: FunctionType) -> None:
-    """Notes the enclosing function's variables that postponed annotations may name, while it is still running.
+    """Saves the enclosing function's variables that postponed annotations may name, while it is still running.
 
-    Those in the body can't be seen from here, so every type is kept. From Python 3.14 no closure has them either.
+    Annotations inside the body aren't visible from here, so every variable that holds a type is saved. From Python 3.14
+    the closure doesn't hold those either.
     """
     if "<locals>" not in function.__qualname__:
         return
@@ -55,7 +58,7 @@ def keep_annotation_scope(function: FunctionType) -> None:
 
 
 def types_among(variables: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that an annotation in a body could start with."""
+    """The variables that an annotation could start with: types, type variables and modules."""
     return {
         name: value
         for name, value in variables.items()
@@ -64,13 +67,13 @@ def types_among(variables: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def annotation_scope(function: FunctionType) -> dict[str, Any]:
-    """The variables that only its annotations can see."""
+    """The variables that only the function's annotations can see: the saved ones, and its type parameters."""
     own = {variable.__name__: variable for variable in getattr(function, "__type_params__", ())}
     return {**getattr(function, _SCOPE, {}), **own}
 
 
 def declared_annotations(function: FunctionType) -> dict[str, Any]:
-    """Python 3.14 evaluates them now. If that fails, they are left as text, as postponed ones are."""
+    """The function's annotations. Python 3.14 evaluates them on access; if that fails, they are given as text."""
     try:
         return function.__annotations__
     except NameError:
@@ -80,7 +83,7 @@ def declared_annotations(function: FunctionType) -> dict[str, Any]:
 
 
 def read_annotations(guards: GuardSet, function: Static, strict: bool) -> dict[str, Annotation]:
-    """Unless `strict`, an annotation that can't be evaluated asks for nothing."""
+    """Evaluates the annotations, by parameter name. Unless `strict`, one that can't be evaluated is ignored."""
     host = function.unguarded
     if (function.path, _SCOPE) in guards.known:
         return dict(guards.known[function.path, _SCOPE])
@@ -104,18 +107,18 @@ def read_annotations(guards: GuardSet, function: Static, strict: bool) -> dict[s
             if strict and name != "return":
                 raise CompileError(f"the annotation of {name} can't be evaluated: {error}") from None
         else:
-            wanted[name] = _meaning(name, annotation)
+            wanted[name] = _interpret(name, annotation)
     if function.path:
         guards.known[function.path, _SCOPE] = wanted
     return dict(wanted)
 
 
-def _meaning(name: str, annotation: Any) -> Annotation:
+def _interpret(name: str, annotation: Any) -> Annotation:
     if type(annotation).__name__ == "TypeAliasType":  # from a `type` statement
-        return _meaning(name, annotation.__value__)
+        return _interpret(name, annotation.__value__)
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
-        return Annotation("constant", find_type(args[0])) if COMPILE_TIME in args[1:] else _meaning(name, args[0])
+        return Annotation("constant", find_type(args[0])) if COMPILE_TIME in args[1:] else _interpret(name, args[0])
     if isinstance(annotation, typing.TypeVar):
         return Annotation("any", None, annotation)
     base = origin or annotation

@@ -50,9 +50,8 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
         fields = owner.source.unguarded._fields
         found = owner[fields.index(name)] if name in fields else read_attribute(context, owner.source, name)
     elif is_atom(owner):
-        found = (
-            type_value(owner.type) if name == "dtype" else Method(Static(_astype), owner) if name == "astype" else None
-        )
+        astype = Method(Static(_astype), owner)
+        found = type_value(owner.type) if name == "dtype" else astype if name == "astype" else None
     elif is_shaped(owner):
         found = _of_shaped(owner, name)
     elif isinstance(owner, Composite):

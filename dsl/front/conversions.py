@@ -137,9 +137,9 @@ def strong(context: Context, atom: Atom) -> Atom:
     """The atom without its weak mark: from here on it is an ordinary `i32` or `f32`."""
     if atom.weak is None:
         return atom
-    return (
-        Const(atom.type, atom.value) if isinstance(atom, Const) else context.builder.assume(atom, atom.low, atom.high)
-    )
+    if isinstance(atom, Const):
+        return Const(atom.type, atom.value)
+    return context.builder.assume(atom, atom.low, atom.high)
 
 
 def convert_number(context: Context, value: Value, to: Scalar, explicit: bool = False) -> Atom:

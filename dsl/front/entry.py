@@ -1,9 +1,9 @@
-"""Compiling Python functions to IR."""
+"""The front end's entry points: compiling a kernel or a pure function to IR, and inferring a function's result type."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
@@ -21,7 +21,7 @@ from shoal.dsl.front.conversions import typed
 from shoal.dsl.front.guards import GuardSet, History, Predicate, RestagedError, Stage, Static
 from shoal.dsl.front.inlining import host_callee, inline
 from shoal.dsl.front.parameters import bind_parameters
-from shoal.dsl.front.values import Typed, Value, assemble, describe, find_value_type, is_none, scalars
+from shoal.dsl.front.values import Value, assemble, describe, find_value_type, is_none, scalars
 from shoal.dsl.front.widening import widen
 from shoal.dsl.gc_pause import collection_paused
 from shoal.dsl.ir.nodes import Axis, Function, Kernel, Var
@@ -42,12 +42,15 @@ class Options:
 
 
 class Compiled(NamedTuple):
+    """A kernel's IR, and the guards that a launch must pass to use it."""
+
     kernel: Kernel
     guards: GuardSet
 
 
 @collection_paused()
-def _attempts(action: Callable[[GuardSet], _Result], history: History | None, stage: Stage | None) -> _Result:
+def _with_restarts(action: Callable[[GuardSet], _Result], history: History | None, stage: Stage | None) -> _Result:
+    """Runs a compilation, and starts it again if host arrays overlap or a changing capture must be a constant."""
     host_arrays: list[Any] = []
     while True:
         try:
@@ -76,7 +79,7 @@ def _refuse_result(value: Value) -> None:
 
 def compile_kernel(
     function: FunctionType,
-    args: Sequence[Any],
+    args: Sequence[object],
     target: Target,
     options: Options,
     rank: int,
@@ -85,7 +88,7 @@ def compile_kernel(
     *,
     whole_groups: bool = False,
 ) -> Compiled:
-    """`args` has a value for each parameter, in the order of `co_varnames`."""
+    """Specialises a kernel for a launch on `rank` axes. `args` has each parameter's value, in `co_varnames` order."""
     group_shape = options.group_size or (*[1] * (rank - 1), DEFAULT_GROUP_SIZE)
 
     def attempt(guards: GuardSet) -> Compiled:
@@ -121,15 +124,15 @@ def compile_kernel(
             check_uniformity(kernel, unwritten, context.subgroup_ids)
         return Compiled(kernel, guards)
 
-    return _attempts(attempt, history, stage)
-
-
-def _variables(of: ValueType, name: str) -> Typed:
-    return assemble(of, (Var(scalar, name) for scalar, _ in leaves(of)))
+    return _with_restarts(attempt, history, stage)
 
 
 def infer_result(
-    function: Any, arg_types: Sequence[ValueType], target: Target, stage: Stage | None, history: History | None = None
+    function: object,
+    arg_types: Sequence[ValueType],
+    target: Target,
+    stage: Stage | None,
+    history: History | None = None,
 ) -> tuple[ValueType, GuardSet]:
     """The type that any callable gives for arguments of these types."""
 
@@ -139,7 +142,7 @@ def infer_result(
         callee = host_callee(Static(_apply))
         callee.arguments = {
             "function": load(context, function, FUNCTION, "function", "capture"),
-            "args": tuple(_variables(of, "") for of in arg_types),
+            "args": tuple(assemble(of, (Var(scalar) for scalar, _ in leaves(of))) for of in arg_types),
         }
         try:
             result = inline(context, callee)
@@ -154,20 +157,20 @@ def infer_result(
             raise
         return found, guards
 
-    return _attempts(attempt, history, stage)
+    return _with_restarts(attempt, history, stage)
 
 
-def _apply(function: Any, args: Any) -> Any:
+def _apply(function: Callable[..., _Result], args: Sequence[object]) -> _Result:
     return function(*args)
 
 
-def compile_function(function: Any, args: Sequence[Any], target: Target, fast_math: bool = False) -> Function:
+def compile_function(function: FunctionType, args: Sequence[Hashable], target: Target) -> Function:
     """A pure function as IR. Each `Scalar` among `args` becomes a parameter; the rest are compile-time."""
     return _compile_function(function, target, *args)
 
 
 @functools.lru_cache(maxsize=None, typed=True)
-def _compile_function(function: Any, target: Target, *args: Any) -> Function:
+def _compile_function(function: FunctionType, target: Target, *args: Hashable) -> Function:
     context = Context(GuardSet(None, None), target, (1,), checked=False)
     context.weak.is_tracked = False  # a polyfill means exactly the types that it is written in
     names = function.__code__.co_varnames[: function.__code__.co_argcount]

@@ -106,13 +106,9 @@ class LValue:
         return assemble(self.type, iter(atoms))
 
     def write(self, value: Value) -> None:
-        is_in_tuple = isinstance(self.root, _LocalValue) and isinstance(
-            self.root.value, tuple
-        )  # whose numbers may be weak
-        context = self.context
-        atoms = scalars(
-            weak.materialize(context, value, self.type) if is_in_tuple else convert(context, value, self.type)
-        )
+        context, root, of = self.context, self.root, self.type
+        is_in_tuple = isinstance(root, _LocalValue) and isinstance(root.value, tuple)  # whose numbers may be weak
+        atoms = scalars(weak.materialize(context, value, of) if is_in_tuple else convert(context, value, of))
         for when, leaf_ids in self.cases:
             if len(set(leaf_ids)) < len(leaf_ids):
                 raise CompileError("a swizzle that repeats a component can't be assigned")

@@ -149,7 +149,7 @@ def float_type(context: Context, values: Sequence[Value]) -> Scalar:
 def _scalar_binary(context: Context, name: str, a: Value, b: Value) -> Atom:
     if name in ("shl", "shr"):
         return _shift(context, name, a, b)
-    if name in weak.MODULAR and any(is_atom(side) and side.type is U64 for side in (a, b)):  # these wrap alike
+    if name in weak.MODULAR and any(is_atom(side) and side.type is U64 for side in (a, b)):  # sign is irrelevant
         a, b = (
             convert(context, side, U64, True) if is_weak_atom(side) and side.type is I32 else side for side in (a, b)
         )

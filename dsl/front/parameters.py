@@ -1,4 +1,4 @@
-"""A kernel's own arguments, taken as its annotations say."""
+"""Binding a kernel's parameters: each launch argument becomes a value, as its annotation asks."""
 
 from __future__ import annotations
 
@@ -48,8 +48,8 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
     for name, number, path, variable in generic:  # a Python number for a `T` takes the type of the `Array[T]`
         guards.require(path, Predicate.TYPE_IS, type(number))
         of = named_type(context.type_variables.get(variable, NONE))
-        takes = isinstance(of, Scalar) and (of.is_float or (of.is_int and type(number) is int))
-        bound[name] = _argument(context, name, number, path, Annotation("value", of) if takes else ANYTHING)
+        adapts = isinstance(of, Scalar) and (of.is_float or (of.is_int and type(number) is int))
+        bound[name] = _argument(context, name, number, path, Annotation("value", of) if adapts else ANYTHING)
     return bound
 
 

@@ -27,7 +27,7 @@ def instructions(expression, scalar, target, fast_math=False):
     source = shoal.from_source(
         f"def f(a, b):\n    return {expression}", {name: getattr(shoal, name) for name in _NAMES}
     )
-    function = compile_function(source, (scalar, scalar), target, fast_math)
+    function = compile_function(source, (scalar, scalar), target)
     out, (result,) = Memory("buffer", "out"), function.results
     store = Access("store", (), (result,), out, result.type, Const(I32, 0))
     kernel = Kernel("f", function.params, (out,), (), [*function.body, store], fast_math=fast_math)
