@@ -51,7 +51,7 @@ class _Watcher(CommandHook):
         self.written: set[Storage] = set()
         self.own: set[Storage] = set()
 
-    def admit(self, device: Device) -> None:
+    def check_device(self, device: Device) -> None:
         if device is not self._device:
             raise ValueError(
                 f"the target works on {device} while {self._device} is under test: it must not choose a device, or "

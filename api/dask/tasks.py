@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shoal import stdlib
+import shoal
 from shoal.dsl.types import Aggregate, ValueType
 from shoal.runtime.array.dtypes import dtype_of
 from shoal.stdlib.core.outputs import each
@@ -37,7 +37,7 @@ def run(step: Callable[..., Block], job: bytes, *args: Any) -> Block:
 
 
 def transformed(job: Job, block: Block) -> Block:
-    result = stdlib.transform(_framed(block, job.given), job.function, dtype=job.result)
+    result = shoal.transform(_framed(block, job.given), job.function, dtype=job.result)
     return _unframed(result)
 
 
@@ -54,24 +54,24 @@ def scanned(job: Job, block: Block, carry: Block | None, axis: int, exclusive: b
     """`carry` is everything before the block, `init` included, combined."""
     block = _framed(block, job.given)
     if carry is None:
-        scan = stdlib.exclusive_scan if exclusive else stdlib.inclusive_scan
+        scan = shoal.exclusive_scan if exclusive else shoal.inclusive_scan
         return _unframed(scan(block, job.function, init=job.init, axis=axis + 1, dtype=job.result))
     if job.given is not job.result:
-        block = stdlib.transform(block, _as_tuple if isinstance(block, tuple) else _same, dtype=job.result)
+        block = shoal.transform(block, _as_tuple if isinstance(block, tuple) else _same, dtype=job.result)
     block = _framed(_joined([carry, _unframed(block)], axis), job.result)
     kept = (0, *[slice(None)] * axis, slice(-1) if exclusive else slice(1, None))
-    return each(lambda column: column[kept], stdlib.inclusive_scan(block, job.function, axis=axis + 1))
+    return each(lambda column: column[kept], shoal.inclusive_scan(block, job.function, axis=axis + 1))
 
 
 def reduced_nothing(job: Job, shape: tuple[int, ...], axes: tuple[int, ...]) -> Block:
     """The reduction of an array with no elements."""
     block = _framed(_empty(shape, job.given), job.given)
     shifted = tuple(axis + 1 for axis in axes)
-    return _unframed(stdlib.reduce(block, job.function, init=job.init, axis=shifted, dtype=job.result))
+    return _unframed(shoal.reduce(block, job.function, init=job.init, axis=shifted, dtype=job.result))
 
 
 def _reduced(job: Job, block: Block, axis: int, init: Any) -> Block:
-    result = _unframed(stdlib.reduce(block, job.function, init=init, axis=axis + 1, dtype=job.result))
+    result = _unframed(shoal.reduce(block, job.function, init=init, axis=axis + 1, dtype=job.result))
     return each(lambda column: np.expand_dims(column, axis), result)
 
 

@@ -17,7 +17,7 @@ from shoal.dsl.ir.walk import param_offsets
 from shoal.dsl.target import Target
 from shoal.export.buffer_usage import Usage
 from shoal.export.messages import describe_messages
-from shoal.runtime.device.hooks import IssuedCommand, Launch
+from shoal.runtime.device.hooks import IssuedCommand, LaunchRequest
 from shoal.runtime.device.memory_pool import Storage
 
 _BROWSER = Target("wgsl", traits=BROWSER_QUIRKS).portable()
@@ -48,7 +48,7 @@ class Shaders:
             words = struct.unpack(f"<{len(data) // 4}I", data)
             yield {"do": "dispatch", "shader": number, "buffers": buffers, "groups": groups, "params": words}
 
-    def _build(self, launch: Launch) -> tuple[Build, int]:
+    def _build(self, launch: LaunchRequest) -> tuple[Build, int]:
         shapes = None if launch.kernel.cooperative else grid_class(launch.shape, _BROWSER)
         key = (launch.kernel, shapes, launch.group_size)
         if key not in self._builds:

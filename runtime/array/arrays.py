@@ -278,8 +278,8 @@ def _wrap(storage: Storage, layout: Layout) -> Array:
     array: Array = object.__new__(Array)
     array._storage = storage
     array._layout = layout
-    array._array_type = layout.kind
-    array._descriptor = layout.words
+    array._array_type = layout.array_type
+    array._descriptor = layout.descriptor
     return array
 
 

@@ -1,4 +1,4 @@
-"""Element types, and their values in NumPy's form."""
+"""Element types as NumPy dtypes, and host data converted to and from an element's memory layout."""
 
 from __future__ import annotations
 
@@ -27,20 +27,21 @@ HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 _SCALARS: dict[Any, ValueType] = {
     name: scalar for scalar in SCALARS for name in (scalar, scalar.dtype.type, type(scalar.dtype))
 }
-_handed_out: dict[int, ValueType] = {}  # by the id of its dtype: a tuple's looks just like a struct's
+_by_dtype_id: dict[int, ValueType] = {}  # a tuple's dtype is equal to a struct's, so only identity tells them apart
 
 
 def dtype_of(element: ValueType) -> np.dtype[Any]:
     """The dtype, which `element_type` turns back into this very type."""
-    _handed_out[id(element.dtype)] = element
+    _by_dtype_id[id(element.dtype)] = element
     return element.dtype
 
 
 def element_type(dtype: Any) -> ValueType:
+    """The type that a `dtype` argument names."""
     if type(dtype) is Scalar:
         return dtype
     if isinstance(dtype, np.dtype):
-        return _SCALARS.get(type(dtype)) or _handed_out.get(id(dtype)) or _supported(dtype)
+        return _SCALARS.get(type(dtype)) or _by_dtype_id.get(id(dtype)) or _supported(dtype)
     return (_SCALARS.get(dtype) if isinstance(dtype, type) else None) or value_type(dtype)
 
 

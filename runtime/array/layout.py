@@ -1,4 +1,7 @@
-"""Where an array's elements lie. Strides and offsets are in bytes, as NumPy's are."""
+"""Strided layouts, and the arithmetic of views: indexing, reshaping, transposing and broadcasting.
+
+Strides and offsets are in bytes, as NumPy's are.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +27,8 @@ class Layout(NamedTuple):
     strides: Shape
     offset: int
     size: int  # in elements
-    kind: ArrayType
-    words: tuple[int, ...]
+    array_type: ArrayType  # what a kernel is specialised on
+    descriptor: tuple[int, ...]  # the offset, shape and strides, as a kernel takes them at run time
 
     def extent(self) -> tuple[int, int]:
         """The first byte of any element, and the one after the last."""
@@ -42,7 +45,7 @@ class Layout(NamedTuple):
 
 @functools.lru_cache(4096)
 def strided(element: ValueType, shape: Shape, strides: Shape, offset: int) -> Layout:
-    """Strides and offsets that address nothing are made regular, so that they specialise no kernel and fit a word."""
+    """A layout. Strides and offsets that address nothing are normalised, to specialise no kernel and fit 32 bits."""
     size = math.prod(shape)
     if max((size, *shape)) > MAX_ELEMENTS:
         raise TooLargeError(f"an array holds at most {MAX_ELEMENTS:,} elements, and shape {shape} is beyond that")
@@ -146,7 +149,7 @@ def resolved_shape(shape: Shape, size: int) -> Shape:
 
 def reshaped(layout: Layout, shape: Shape) -> Layout | None:
     """The same elements in another shape, or None if strides can't express that."""
-    if layout.kind.layout == "contiguous":
+    if layout.array_type.layout == "contiguous":
         return contiguous(layout.element, shape, layout.offset)
     sizes, (steps,) = collapsed(layout.shape, [layout.strides])
     runs = list(zip(sizes, steps, strict=True))
@@ -162,7 +165,7 @@ def reshaped(layout: Layout, shape: Shape) -> Layout | None:
 
 
 def collapsed(shape: Shape, operands: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
-    """The fewest axes, at least one, that visit every operand's elements in the same order; and their strides."""
+    """Coalesces axes: the fewest, at least one, that visit every operand's elements in order; and the strides."""
     sizes: list[int] = []
     columns: list[list[int]] = []
     for axis, size in enumerate(shape):
@@ -179,6 +182,7 @@ def collapsed(shape: Shape, operands: Sequence[Shape]) -> tuple[Shape, list[Shap
 
 
 def broadcast_strides(layout: Layout, shape: Shape) -> Shape:
+    """The strides that read the layout as this shape: 0 along each axis that it is repeated on."""
     spare = len(shape) - len(layout.shape)
     if spare < 0 or any(own not in (1, size) for own, size in zip(layout.shape, shape[spare:], strict=True)):
         raise ValueError(f"could not broadcast an array of shape {layout.shape} to shape {shape}")
@@ -194,8 +198,8 @@ def field(layout: Layout, name: str) -> Layout:
     element = layout.element
     if not isinstance(element, Aggregate) or name not in (element.dtype.names or ()):
         raise ValueError(f"{element} has no field {name!r}")
-    place = (element.dtype.names or ()).index(name)
-    return strided(element.items[place], layout.shape, layout.strides, layout.offset + element.offsets[place])
+    position = (element.dtype.names or ()).index(name)
+    return strided(element.items[position], layout.shape, layout.strides, layout.offset + element.offsets[position])
 
 
 def reinterpreted(layout: Layout, element: ValueType) -> Layout:

@@ -1,4 +1,4 @@
-"""The check that the several outputs of one call are apart."""
+"""The check that the outputs of one call don't alias each other."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from shoal.runtime.array.dtypes import HostArray
 from shoal.runtime.array.interop.dlpack import Tensor
 from shoal.runtime.array.interop.external_memory import host_region
 
-_OVERLAP_WORK: Any = 1_000_000  # NumPy's exact test can take exponential time; past this, it assumes an overlap
+_MAX_OVERLAP_WORK: Any = 1_000_000  # NumPy's exact test can take exponential time; past this, it assumes an overlap
 _ANY_ADDRESS = 4096  # NumPy takes no null pointer
 
 
@@ -39,9 +39,9 @@ def _share_bytes(a: Array | HostArray, b: Array | HostArray) -> bool:
     if isinstance(a, Array) and isinstance(b, Array):
         if a._storage is not b._storage:
             return False
-        return bool(np.may_share_memory(_footprint(a, _ANY_ADDRESS), _footprint(b, _ANY_ADDRESS), _OVERLAP_WORK))
+        return bool(np.may_share_memory(_footprint(a, _ANY_ADDRESS), _footprint(b, _ANY_ADDRESS), _MAX_OVERLAP_WORK))
     first, second = _in_host_memory(a), _in_host_memory(b)
-    return first is not None and second is not None and bool(np.may_share_memory(first, second, _OVERLAP_WORK))
+    return first is not None and second is not None and bool(np.may_share_memory(first, second, _MAX_OVERLAP_WORK))
 
 
 def _in_host_memory(array: Array | HostArray) -> HostArray | None:

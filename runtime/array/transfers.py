@@ -1,4 +1,4 @@
-"""Moving bytes to, from and within a device."""
+"""Uploads, downloads, clears and copies, in the whole 32-bit words that drivers move."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from shoal.runtime.array.dtypes import HostArray
 from shoal.runtime.device.hooks import IssuedCommand, hook_stack, issue, refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
 
-WORD = 4  # drivers move whole words
+WORD = 4  # bytes
 
 
 def whole_words(size: int) -> int:
@@ -44,11 +44,11 @@ def download(storage: Storage, offset: int, into: HostArray) -> None:
         device.synchronize()
         return
     skipped = offset % WORD
-    is_ragged = skipped or size % WORD
-    words = np.empty(whole_words(skipped + size), np.uint8).data if is_ragged else bytes_of(into)
+    is_unaligned = skipped or size % WORD
+    words = np.empty(whole_words(skipped + size), np.uint8).data if is_unaligned else bytes_of(into)
     with device._context.lock:
         device._error_buffer.read(storage.buffer, offset - skipped, words)
-    if is_ragged:
+    if is_unaligned:
         bytes_of(into)[:] = words[skipped : skipped + size]
 
 

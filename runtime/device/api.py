@@ -9,14 +9,14 @@ import threading
 import warnings
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from shoal.backends.registry import BACKENDS
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import Limits, Target
 from shoal.runtime.device import discovery
 from shoal.runtime.device.context import FORKED, DeviceContext
-from shoal.runtime.device.discovery import Place
+from shoal.runtime.device.discovery import AdapterId
 from shoal.runtime.device.error_buffer import ErrorBuffer
 from shoal.runtime.device.hooks import active_hooks, hook_stack
 from shoal.runtime.device.memory_pool import Storage, size_class
@@ -56,7 +56,7 @@ class Device:
         """Waits for everything launched, and raises the first error that any of it found."""
         with self._context.lock:
             self._error_buffer.synchronize()
-            self._context.tidy()
+            self._context.release_deferred()
 
     def trim(self) -> None:
         """Gives the memory of dropped arrays back to the driver, rather than keep it for new ones. This waits."""
@@ -81,19 +81,19 @@ class Device:
     def __repr__(self) -> str:
         return f"<Device {self._spec}: {self._name}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return device, (self._spec,)
 
     def _require_room(self, size: int) -> None:
         """Refuses an array that no buffer could hold."""
-        if size > (most := self._target.limits.max_array_bytes):
-            raise MemoryError(f"an array of {size:,} bytes is above limits.max_array_bytes of {self}, {most:,}")
+        if size > (limit := self._target.limits.max_array_bytes):
+            raise MemoryError(f"an array of {size:,} bytes is above limits.max_array_bytes of {self}, {limit:,}")
 
     def _allocate(self, size: int) -> Storage:
-        rounded, most = size_class(size), self._target.limits.max_array_bytes
-        if rounded > most:
+        rounded, limit = size_class(size), self._target.limits.max_array_bytes
+        if rounded > limit:
             self._require_room(size)
-            rounded = most
+            rounded = limit
         storage = self._context.allocate(self, rounded)
         if hook_stack.get():
             for hook in active_hooks():
@@ -105,8 +105,8 @@ DeviceLike: TypeAlias = Device | str | None
 
 _entered: ContextVar[tuple[Device, ...]] = ContextVar("shoal_devices", default=())
 _opening = threading.RLock()
-_opened: dict[tuple[Place, str], Device] = {}
-_failures: dict[Place, str] = {}
+_opened: dict[tuple[AdapterId, str], Device] = {}
+_failures: dict[AdapterId, str] = {}
 _by_spec: dict[str, Device] = {}  # the best device is under ""
 
 
@@ -134,9 +134,9 @@ def devices() -> list[Device]:
     """Every usable device, best first."""
     usable = []
     with _opening:
-        for place in _all_places():
+        for adapter_id in _all_adapters():
             try:
-                usable.append(_open(place))
+                usable.append(_open(adapter_id))
             except DeviceError:
                 continue
     return usable
@@ -172,19 +172,19 @@ def simulator(
     )
 
 
-def _all_places() -> list[Place]:
-    found = [place for backend in BACKENDS for place in discovery.places(backend)]
-    return sorted(found, key=lambda place: discovery.rank(place.adapter))
+def _all_adapters() -> list[AdapterId]:
+    found = [adapter_id for backend in BACKENDS for adapter_id in discovery.adapter_ids(backend)]
+    return sorted(found, key=lambda adapter_id: discovery.rank(adapter_id.adapter))
 
 
 def _best() -> Device:
     if discovery.lost_to_fork():
         raise DeviceError(FORKED)
     try:  # nothing outranks a discrete GPU on the first backend, so the others need not load
-        unbeatable = [p for p in discovery.places(next(iter(BACKENDS))) if discovery.rank(p.adapter) == (0, False)]
+        unbeatable = [p for p in discovery.adapter_ids(next(iter(BACKENDS))) if discovery.rank(p.adapter) == (0, False)]
         return _first_usable(unbeatable)
     except DeviceError:
-        best = _first_usable(_all_places())
+        best = _first_usable(_all_adapters())
     if best.backend == "sim":
         reasons = "".join(f"\n  {reason}" for reason in missing_backends().values())
         warnings.warn(
@@ -195,27 +195,29 @@ def _best() -> Device:
     return best
 
 
-def _first_usable(places: list[Place], variant: str = "") -> Device:
+def _first_usable(candidates: list[AdapterId], variant: str = "") -> Device:
     reasons = []
-    for place in places:
+    for adapter_id in candidates:
         try:
-            return _open(place, variant)
+            return _open(adapter_id, variant)
         except DeviceError as error:
             reasons.append(str(error))
     raise DeviceError("; ".join(reasons))
 
 
-def _open(place: Place, variant: str = "") -> Device:
-    if (place, variant) not in _opened:
-        _opened[place, variant] = _variant(_open(place), variant) if variant else _start(place)
+def _open(adapter_id: AdapterId, variant: str = "") -> Device:
+    """The one `Device` for an adapter and a variant, opened on first use. The caller holds `_opening`."""
+    if (adapter_id, variant) not in _opened:
+        _opened[adapter_id, variant] = _variant(_open(adapter_id), variant) if variant else _open_driver(adapter_id)
         atexit.unregister(_drain)
         atexit.register(_drain)  # again, so that it runs before the exit handlers of the driver just loaded
-    if _opened[place, variant]._context.is_inherited:
+    if _opened[adapter_id, variant]._context.is_inherited:
         raise DeviceError(FORKED)
-    return _opened[place, variant]
+    return _opened[adapter_id, variant]
 
 
 def _variant(plain: Device, variant: str) -> Device:
+    """The same adapter with another target: "portable", or the simulator's "subgroups=N"."""
     width = variant.partition("=")[2]
     target = replace(plain._target, subgroup_size=int(width)) if width else plain._target.portable()
     # The simulator keeps pending errors in its driver, so its variants can't share one.
@@ -223,27 +225,27 @@ def _variant(plain: Device, variant: str) -> Device:
     return Device(plain.backend, plain.name, f"{plain}+{variant}", context, target)
 
 
-def _start(place: Place) -> Device:
-    adapter = place.adapter
-    if place not in _failures:
+def _open_driver(adapter_id: AdapterId) -> Device:
+    adapter = adapter_id.adapter
+    if adapter_id not in _failures:
         try:
             context = DeviceContext(adapter.open())
-            spec = f"{place.backend}:{place.number}" if place.number else place.backend
-            return Device(place.backend, adapter.name, spec, context, context.driver.target)
+            spec = f"{adapter_id.backend}:{adapter_id.number}" if adapter_id.number else adapter_id.backend
+            return Device(adapter_id.backend, adapter.name, spec, context, context.driver.target)
         except Exception as error:  # a broken driver can fail in any way
-            _failures[place] = f"{place.backend} can't open {adapter.name}: {discovery.explain(error)}"
-    raise DeviceError(_failures[place])
+            _failures[adapter_id] = f"{adapter_id.backend} can't open {adapter.name}: {discovery.explain(error)}"
+    raise DeviceError(_failures[adapter_id])
 
 
 def _drain() -> None:
-    """Some drivers crash if the process ends under them. This also shows what kernels printed last."""
+    """At exit, waits for every device, as some drivers crash otherwise, and shows what kernels last reported."""
     for opened in list(_opened.values()):
         if opened._context.is_inherited:
             continue
         try:
             opened._context.lock.acquire()  # for good, so that daemon threads launch nothing more
             errors = opened._error_buffer.drain()
-            opened._context.tidy()
+            opened._context.release_deferred()
         except KeyboardInterrupt:
             return
         except Exception as failure:

@@ -1,4 +1,4 @@
-"""An open driver, with what its plain and portable devices share: the lock, the pool and the programs."""
+"""The device context: an open driver, with the lock, memory pool and programs that its device's variants share."""
 
 from __future__ import annotations
 
@@ -22,13 +22,15 @@ FORKED = (
     "this process was forked from one that had already used a device, and drivers don't survive that: start it with "
     'multiprocessing.get_context("spawn"), or fork before the first use of Shoal'
 )
-_PATIENCE = 1.0  # seconds to wait for another driver's lock, whose holder may be waiting for ours
+_LOCK_TIMEOUT = 1.0  # seconds to wait for another driver's lock, whose holder may be waiting for ours
 
 _contexts: weakref.WeakSet[DeviceContext] = weakref.WeakSet()
 _inherited: list[DeviceContext] = []  # kept for ever, as releasing anything in a forked child can hang
 
 
-class Abandoned(Protocol):
+class Releasable(Protocol):
+    """A driver's resource whose owner has been garbage collected."""
+
     @property
     def release(self) -> Callable[[], object]: ...
 
@@ -39,13 +41,14 @@ class DeviceContext:
         self.lock: Any = threading.RLock()
         self.pool = Pool(driver)
         self.cuda_pool: Pool | None = None  # of buffers that CUDA can see, which are slower
-        self.moves = 0  # how often a storage has been given another buffer
-        self.is_inherited = False
-        self.abandoned: list[Abandoned] = []  # left here by finalizers, which may call no driver
+        self.relocations = 0  # how often a storage has been given another buffer, which outdates recordings
+        self.is_inherited = False  # from the parent of a forked process, and so unusable
+        self.deferred_releases: list[Releasable] = []  # queued by finalizers, which may call no driver
         self._programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
         _contexts.add(self)
 
     def allocate(self, device: Device, size: int, pool: Pool | None = None) -> Storage:
+        """Takes a buffer from the pool. If memory runs out, this frees all that is idle and tries once more."""
         pool = pool or self.pool
         try:
             with self.lock:
@@ -53,7 +56,7 @@ class DeviceContext:
         except MemoryError:
             gc.collect()
             for context in list(_contexts):  # several drivers may share one GPU's memory
-                context._trim()
+                context._try_trim()
         with self.lock:
             self.trim()
             return pool.take(device, size)
@@ -71,10 +74,10 @@ class DeviceContext:
                     self._programs[key] = program
             return program
 
-    def tidy(self) -> None:
-        """Releases what finalizers left. The caller holds the lock."""
-        while self.abandoned:
-            left = self.abandoned.pop()  # held, with all that it keeps, until it is released
+    def release_deferred(self) -> None:
+        """Releases what finalizers have queued. The caller holds the lock."""
+        while self.deferred_releases:
+            left = self.deferred_releases.pop()  # held, with all that it keeps, until it is released
             left.release()
             del left
         self.pool.collect()
@@ -83,7 +86,7 @@ class DeviceContext:
 
     def trim(self) -> None:
         """Frees every idle buffer. The caller holds the lock."""
-        self.tidy()
+        self.release_deferred()
         self.pool.trim()
         if self.cuda_pool:
             self.cuda_pool.trim()
@@ -93,8 +96,9 @@ class DeviceContext:
         if self.driver.target.kind != "sim":  # which is always done, and whose `synchronize` would raise them
             self.driver.synchronize()
 
-    def _trim(self) -> None:
-        if self.is_inherited or not self.lock.acquire(timeout=_PATIENCE):
+    def _try_trim(self) -> None:
+        """`trim`, for a caller that may hold another context's lock."""
+        if self.is_inherited or not self.lock.acquire(timeout=_LOCK_TIMEOUT):
             return
         try:
             self.trim()
@@ -104,8 +108,8 @@ class DeviceContext:
             self.lock.release()
 
 
-class _Refusal:
-    """Stands in for a driver's lock in a forked child."""
+class _ForkedLock:
+    """Stands in for a driver's lock in a forked child, and raises when it is taken."""
 
     def __enter__(self) -> NoReturn:
         raise DeviceError(FORKED)
@@ -116,7 +120,7 @@ class _Refusal:
 
 def _after_fork() -> None:
     for context in list(_contexts):
-        context.lock, context.is_inherited = _Refusal(), True
+        context.lock, context.is_inherited = _ForkedLock(), True
         _inherited.append(context)
     if any(context.driver.target.kind != "sim" for context in _inherited):
         _skip_exit_handlers()

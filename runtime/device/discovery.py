@@ -18,8 +18,8 @@ _WIDTHS = {f"subgroups={width}" for width in (1, 2, 4, 8, 16, 32)}
 _listed: dict[str, list[Adapter] | str] = {}  # a backend's adapters, or why it has none
 
 
-class Place(NamedTuple):
-    """Names one adapter."""
+class AdapterId(NamedTuple):
+    """An adapter, by its backend and its position among that backend's."""
 
     backend: str
     number: int
@@ -48,17 +48,18 @@ def explain(error: Exception) -> str:
 
 
 def rank(adapter: Adapter) -> tuple[int, bool]:
+    """A sort key that puts discrete GPUs first, then integrated ones, CPUs, software renderers and the simulator."""
     return _KINDS.index(adapter.kind), adapter.kind == "gpu" and not adapter.discrete
 
 
-def places(backend: str) -> list[Place]:
+def adapter_ids(backend: str) -> list[AdapterId]:
     try:
-        return [Place(backend, number) for number in range(len(adapters(backend)))]
+        return [AdapterId(backend, number) for number in range(len(adapters(backend)))]
     except DeviceError:
         return []
 
 
-def parse(spec: str) -> tuple[list[Place], str]:
+def parse(spec: str) -> tuple[list[AdapterId], str]:
     """The adapters that a spec could mean, best first, and the variant that follows its "+", if any."""
     match = _SPEC.fullmatch(spec.lower())
     if not match or match[1] not in BACKENDS:
@@ -77,10 +78,11 @@ def parse(spec: str) -> tuple[list[Place], str]:
     if not numbers:
         known = ", ".join(f"{backend}:{number} ({adapter.name})" for number, adapter in enumerate(listed))
         raise DeviceError(f"no device matches {spec!r}; there is {known}")
-    return [Place(backend, number) for number in numbers], "" if variant == "subgroups=32" else variant
+    return [AdapterId(backend, number) for number in numbers], "" if variant == "subgroups=32" else variant
 
 
 def lost_to_fork() -> bool:
+    """Whether this process was forked after a driver had loaded, and so can use none."""
     return FORKED in _listed.values()
 
 

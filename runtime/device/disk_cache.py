@@ -20,7 +20,7 @@ _MAGIC = b"shoal blob 1\n"
 _DIGEST_BYTES = 32
 _BLOCK_BYTES = 4096  # the least that a file takes on disk
 _OWN_FILE = re.compile(r"[0-9a-f]{64}(\.\d+\.\d+\.tmp)?")
-_SWEEPS_PER_FILL = 16
+_EVICTIONS_PER_FILL = 16  # an eviction reads the whole folder, so it waits until this fraction has been written
 
 
 def cache_folder() -> Path:
@@ -32,12 +32,12 @@ def cache_folder() -> Path:
 
 
 class DiskCache:
-    """A `BlobCache` in one section of the cache folder. A folder that others could write to is left unused."""
+    """An LRU `BlobCache` in one section of the cache folder. A folder that others could write to is left unused."""
 
-    def __init__(self, section: str, most_bytes: int = MAX_BYTES) -> None:
+    def __init__(self, section: str, max_bytes: int = MAX_BYTES) -> None:
         self._section = section
-        self._most_bytes = most_bytes
-        self._unswept = most_bytes  # so that each process sweeps at its first write
+        self._max_bytes = max_bytes
+        self._bytes_since_eviction = max_bytes  # so that each process evicts at its first write
 
     @property
     def folder(self) -> Path:
@@ -55,26 +55,26 @@ class DiskCache:
         if not content.startswith(_header(path, blob)):
             return None
         with contextlib.suppress(OSError):
-            os.utime(path)  # the sweep spares what was used last
+            os.utime(path)  # eviction takes the least recently used
         return blob
 
     def put(self, key: str, blob: bytes) -> None:
         path = self._path(key)
-        draft = path.with_name(f"{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
+        temporary = path.with_name(f"{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
         try:
             path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
             path.parent.mkdir(0o700, exist_ok=True)
             if not _is_private(path.parent):
                 return
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 file.write(_header(path, blob) + blob)
-            os.replace(draft, path)
+            os.replace(temporary, path)
         except OSError:
-            _remove(draft)
+            _remove(temporary)
             return
-        self._unswept += max(len(blob), _BLOCK_BYTES)
-        if self._unswept * _SWEEPS_PER_FILL >= self._most_bytes:
-            self._sweep()
+        self._bytes_since_eviction += max(len(blob), _BLOCK_BYTES)
+        if self._bytes_since_eviction * _EVICTIONS_PER_FILL >= self._max_bytes:
+            self._evict()
 
     def entries(self) -> list[tuple[float, int, Path]]:
         """When each file was last used, its size and its path, oldest first."""
@@ -91,9 +91,9 @@ class DiskCache:
         for _, _, path in self.entries():
             _remove(path)
 
-    def _sweep(self) -> None:
-        self._unswept = 0
-        room = self._most_bytes - self._most_bytes // _SWEEPS_PER_FILL
+    def _evict(self) -> None:
+        self._bytes_since_eviction = 0
+        room = self._max_bytes - self._max_bytes // _EVICTIONS_PER_FILL
         for _, size, path in reversed(self.entries()):
             room -= max(size, _BLOCK_BYTES)
             if room < 0:

@@ -1,4 +1,4 @@
-"""Collecting the errors and printed lines that a device's kernels report."""
+"""The host's side of the error and printf buffer, which kernels write and the next wait or read-back decodes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _SMALL_READ = 64 << 10  # bytes; a larger read takes a second round trip, rather
 
 
 class ErrorBuffer:
-    """A device has one report buffer, which callers take in turns, so that each error found there has a known owner.
+    """A device has one such buffer, which callers take in turns, so that each error found there has a known owner.
 
     All methods need the driver's lock.
     """
@@ -23,10 +23,10 @@ class ErrorBuffer:
         self._reports: Buffer = None
         self._header_bytes = 0
         self._errors: list[tuple[Caller, Exception]] = []  # collected but not yet raised, oldest first
-        self.owner: Caller | None = None  # of the launches since the last look that could have failed
-        self.is_awaited = False  # one of those could have written to the report buffer
+        self.owner: Caller | None = None  # of the launches that could have failed since the last read
+        self.is_awaited = False  # one of those could have written to the buffer
         self.is_simulated = context.driver.target.kind == "sim"  # then any launch can fail, with or without reports
-        self.is_muted = False
+        self.is_muted = False  # printed lines are dropped
 
     def buffer(self) -> Buffer:
         """The buffer that kernels report to."""
@@ -78,12 +78,12 @@ class ErrorBuffer:
     def _raise_due(self, is_call: bool) -> None:
         """Raises the caller's first error. Outside a call, any other that no call is waiting for will do."""
         caller = current.caller
-        due = [owner.heir for owner, _ in self._errors if owner.heir is caller]
+        due = [owner.recipient for owner, _ in self._errors if owner.recipient is caller]
         if not (is_call or caller.is_in_call):
-            due += [owner.heir for owner, _ in self._errors if not owner.heir.is_in_call]
+            due += [owner.recipient for owner, _ in self._errors if not owner.recipient.is_in_call]
         if due:
-            first = next(error for owner, error in self._errors if owner.heir is due[0])
-            self._errors = [(owner, error) for owner, error in self._errors if owner.heir is not due[0]]
+            first = next(error for owner, error in self._errors if owner.recipient is due[0])
+            self._errors = [(owner, error) for owner, error in self._errors if owner.recipient is not due[0]]
             raise first
 
     def _collect(self, *reads: Part) -> None:

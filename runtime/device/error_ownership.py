@@ -1,4 +1,4 @@
-"""Who launched a kernel, and so whose its errors are.
+"""Error ownership: kernels fail asynchronously, and each error must be raised to whoever made the launch.
 
 A launch belongs to its thread. A call on host data depends on no earlier launch, so it is a caller of its own.
 """
@@ -20,13 +20,13 @@ _SEQUENCES = (tuple, list)
 
 
 class Caller:
-    """While it is in a call, it gets its own errors only, and nobody else gets them."""
+    """A thread, or one call on host data. While in a call, it gets only its own errors, and nobody else does."""
 
-    __slots__ = ("heir", "is_in_call")
+    __slots__ = ("is_in_call", "recipient")
 
     def __init__(self) -> None:
         self.is_in_call = False
-        self.heir: Caller = self  # who has its errors: a call that has returned leaves them to its thread
+        self.recipient: Caller = self  # of its errors: a call that has returned leaves them to its thread
 
 
 class _Current(threading.local):
@@ -47,7 +47,7 @@ def run_as_call(is_on_host: bool, function: Callable[..., Any], /, *args: Any, *
         current.caller, caller.is_in_call = caller, True
         return function(*args, **named)
     finally:
-        current.caller, caller.heir, caller.is_in_call = thread, thread, False
+        current.caller, caller.recipient, caller.is_in_call = thread, thread, False
 
 
 def library_call(function: _Function) -> _Function:

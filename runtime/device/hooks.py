@@ -1,4 +1,4 @@
-"""Whatever watches the commands of this thread or task: recordings and profiles."""
+"""Command hooks: callbacks on each launch, copy and clear of this thread or task. `record` and `profile` use them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 from shoal.backends.interface import Buffer, Command, Copy, Dispatch
-from shoal.runtime.device.scoped_settings import Block, open_values
+from shoal.runtime.device.scoped_settings import Scope, open_values
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
@@ -21,23 +21,23 @@ if TYPE_CHECKING:
     from shoal.runtime.device.memory_pool import Storage
 
 
-class Launch(NamedTuple):
-    """What was asked for, before it was lowered for a device: enough to build it for another."""
+class LaunchRequest(NamedTuple):
+    """A launch as it was asked for, before lowering: enough to build it for another device."""
 
     kernel: Kernel
     group_size: tuple[int, ...] | None
     shape: tuple[int, ...]  # in threads
     storages: dict[Memory, Storage]
-    arrays: list[tuple[Memory, ArrayType, tuple[int, ...]]]  # each with its words
+    arrays: list[tuple[Memory, ArrayType, tuple[int, ...]]]  # each with its descriptor
 
 
 class IssuedCommand(NamedTuple):
-    """A command, with the storages of its buffers in order. A dispatch's report buffer is not among them."""
+    """A command, with the storages of its buffers in order. A dispatch's error buffer is not among them."""
 
     command: Command
     storages: tuple[Storage, ...]
     build: Build | None = None
-    launch: Launch | None = None  # the same for all its dispatches
+    launch: LaunchRequest | None = None  # the same for all its dispatches
 
     def written(self) -> tuple[Storage, ...]:
         if not self.build:
@@ -58,13 +58,15 @@ class IssuedCommand(NamedTuple):
 
 
 class CommandHook:
+    """Every callback does nothing by default."""
+
     is_recording = False
     wants_times = False
 
-    def admit(self, device: Device) -> None:
-        """Raises if a command on this device can't be observed, before it runs."""
+    def check_device(self, device: Device) -> None:
+        """Raises if a command on this device is not allowed, before it runs."""
 
-    def vet(self, issued: IssuedCommand) -> None:
+    def check_command(self, issued: IssuedCommand) -> None:
         """Raises if this command must not run."""
 
     def issued(self, device: Device, issued: IssuedCommand, clock: Callable[[], tuple[int, int]] | None) -> None:
@@ -74,25 +76,25 @@ class CommandHook:
         """Called for each new array, whether or not the pool had a buffer for it."""
 
     def discarded(self, array: StoredArray) -> None:
-        """Called when the commands that follow are certain to replace all of an array, without regard to it."""
+        """Called when the commands that follow are certain to replace all of an array, without reading it."""
 
 
 # Empty whenever there is no hook, which makes it the quick test on hot paths.
-hook_stack: ContextVar[tuple[Block[CommandHook], ...]] = ContextVar("shoal_observers", default=())
+hook_stack: ContextVar[tuple[Scope[CommandHook], ...]] = ContextVar("shoal_hooks", default=())
 
 
 def active_hooks() -> list[CommandHook]:
     return open_values(hook_stack)
 
 
-def attach(hook: CommandHook) -> Block[CommandHook]:
-    """The hook watches until the block ends."""
-    return Block(hook_stack, hook)
+def attach(hook: CommandHook) -> Scope[CommandHook]:
+    """Adds the hook, until the scope that this returns is ended."""
+    return Scope(hook_stack, hook)
 
 
 @contextlib.contextmanager
 def only_hooks(*chosen: CommandHook) -> Iterator[None]:
-    """Hides the block's commands from the present active_hooks."""
+    """Hides the block's commands from the present hooks."""
     with contextlib.ExitStack() as stack:
         stack.callback(hook_stack.reset, hook_stack.set(()))
         for hook in chosen:
@@ -110,16 +112,16 @@ def refuse_while_recording(what: str) -> None:
 
 
 def issue(device: Device, issued: IssuedCommand) -> None:
-    """Runs a command and tells the active_hooks. The caller holds the driver's lock."""
-    watchers, driver, command, clock = active_hooks(), device._context.driver, issued.command, None
-    for hook in watchers:
-        hook.admit(device)
-        hook.vet(issued)
+    """Runs a command and tells the hooks. The caller holds the driver's lock."""
+    hooks, driver, command, clock = active_hooks(), device._context.driver, issued.command, None
+    for hook in hooks:
+        hook.check_device(device)
+        hook.check_command(issued)
     if not isinstance(command, Dispatch):
         (driver.copy if len(issued.storages) == 2 else driver.clear)(*command)
-    elif any(hook.wants_times for hook in watchers):
+    elif any(hook.wants_times for hook in hooks):
         clock = driver.timed(command)
     else:
         command.program.launch(command.groups, command.buffers, command.params)
-    for hook in watchers:
+    for hook in hooks:
         hook.issued(device, issued, clock)

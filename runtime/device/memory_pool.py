@@ -1,4 +1,4 @@
-"""Device memory, kept for reuse. Each buffer backs one `Storage` at a time, whole."""
+"""The caching allocator: freed buffers are kept by size class for reuse. Each backs one `Storage` at a time, whole."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Storage:
     """The buffer that an array and its views share."""
 
     __slots__ = ("__weakref__", "_returns", "buffer", "device", "size")
-    buffer_to_write: Buffer  # `buffer`, as whatever writes to it asks for it
+    buffer_to_write: Buffer  # `buffer`, under the name that every writer uses
     is_foreign = False  # the memory is another library's
 
     def __init__(self, device: Device, buffer: Buffer, size: int, returns: list[tuple[int, Buffer]]) -> None:
@@ -35,14 +35,10 @@ class Storage:
         self.buffer = buffer
         self.size = size
 
-    def trade(self, other: Storage) -> None:
+    def swap_buffers(self, other: Storage) -> None:
         """Swaps buffers with a storage of the same size. Each buffer still goes back to its own pool."""
-        self.buffer, self._returns, other.buffer, other._returns = (
-            other.buffer,
-            other._returns,
-            self.buffer,
-            self._returns,
-        )
+        self.buffer, other.buffer = other.buffer, self.buffer
+        self._returns, other._returns = other._returns, self._returns
 
     def mark_written(self) -> None:
         """Tells the library that owns the memory, if any, that it is about to change."""
@@ -65,10 +61,10 @@ class Pool:
     def __init__(self, driver: Driver, allocate: Callable[[int], Buffer] | None = None) -> None:
         self._driver = driver
         self._allocate = allocate
-        self._returns: list[tuple[int, Buffer]] = []
+        self._returns: list[tuple[int, Buffer]] = []  # freed by storages, without the lock, and not yet counted
         self._idle: dict[int, list[Buffer]] = {}  # by size, least recently returned first
         self._idle_count = 0
-        self._most_idle_bytes = _MIN_IDLE_BYTES
+        self._max_idle_bytes = _MIN_IDLE_BYTES
         self.idle_bytes = 0
         self.used_bytes = 0
 
@@ -89,8 +85,8 @@ class Pool:
         else:
             buffer = (self._allocate or self._driver.allocate)(size)
         self.used_bytes += size
-        if self.used_bytes > self._most_idle_bytes:
-            self._most_idle_bytes = self.used_bytes
+        if self.used_bytes > self._max_idle_bytes:
+            self._max_idle_bytes = self.used_bytes
         return Storage(device, buffer, size, self._returns)
 
     def collect(self) -> None:
@@ -103,7 +99,7 @@ class Pool:
             self._idle_count += 1
             self.idle_bytes += size
             self.used_bytes -= size
-        while self.idle_bytes > self._most_idle_bytes or self._idle_count > _MAX_IDLE_BUFFERS:
+        while self.idle_bytes > self._max_idle_bytes or self._idle_count > _MAX_IDLE_BUFFERS:
             self._free_oldest()
 
     def trim(self) -> None:
@@ -111,7 +107,7 @@ class Pool:
         self.collect()
         while self._idle:
             self._free_oldest()
-        self._most_idle_bytes = max(_MIN_IDLE_BYTES, self.used_bytes)
+        self._max_idle_bytes = max(_MIN_IDLE_BYTES, self.used_bytes)
 
     def _free_oldest(self) -> None:
         size, buffers = next(iter(self._idle.items()))

@@ -1,1 +1,1 @@
-"""Captured device commands: recording them for replay, and timing them."""
+"""Command hooks for users: `recording` captures commands for replay, like a CUDA graph, and `profiling` times them."""

@@ -1,4 +1,4 @@
-"""`profile`: device time for each kernel."""
+"""`profile`: device time for each kernel, from the driver's timestamp queries."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import CommandHook, IssuedCommand, attach
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.device.scoped_settings import Block
+from shoal.runtime.device.scoped_settings import Scope
 
 _TRACE_VERSION = 1
 _COLUMNS = ("kernel", "launches", "total ms", "mean µs", "share")
@@ -55,7 +55,7 @@ class Profile:
 
     def __init__(self) -> None:
         self._timer = _Timer()
-        self._blocks: list[Block[CommandHook]] = []
+        self._scopes: list[Scope[CommandHook]] = []
         self._events: list[Event] = []
         self._origins: dict[Device, int] = {}
 
@@ -102,11 +102,11 @@ class Profile:
         Path(path).write_text(json.dumps(trace), encoding="utf-8")
 
     def __enter__(self) -> Profile:
-        self._blocks.append(attach(self._timer))
+        self._scopes.append(attach(self._timer))
         return self
 
-    def __exit__(self, error: type[BaseException] | None, *details: Any) -> None:
-        self._blocks.pop().end()
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        self._scopes.pop().end()
         if not error:
             self._resolve()
 
@@ -134,6 +134,7 @@ class Profile:
         ]
 
     def _resolve(self) -> None:
+        """Waits for the dispatches so far, and turns their timestamps into events."""
         pending = self._timer.dispatches
         for device in dict.fromkeys(device for _, device, _ in pending):
             device.synchronize()

@@ -1,4 +1,4 @@
-"""`record`: running commands once from Python, and then again at the least cost."""
+"""`record`: capturing a block's commands as they run, to replay them without Python, like a CUDA graph."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import operator
 import os
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from shoal.backends import interface
 from shoal.dsl.arguments import StoredArray
@@ -26,7 +25,7 @@ class _Recorder(CommandHook):
         self.device: Device | None = None
         self.commands: list[IssuedCommand] = []
         self.fresh: set[Storage] = set()  # allocated in the block
-        self.discards: dict[int, list[Array]] = {}  # by the number of commands before them
+        self.discards: dict[int, list[Array]] = {}  # arrays about to be overwritten, by the number of commands so far
 
     def discarded(self, array: StoredArray) -> None:
         assert isinstance(array, Array)
@@ -35,7 +34,7 @@ class _Recorder(CommandHook):
     def allocated(self, storage: Storage, size: int) -> None:
         self.fresh.add(storage)
 
-    def admit(self, device: Device) -> None:
+    def check_device(self, device: Device) -> None:
         if self.device not in (None, device):
             raise ValueError(f"a recording is for one device, and this one has {self.device}, not {device}")
 
@@ -53,8 +52,8 @@ class Recording:
         self._prepared: interface.Recording | None = None
         self._may_report = False
         self._foreign_outputs: set[Storage] = set()  # written by the commands, and owned by another library
-        self._moves = 0  # the context's, when the commands were last checked
-        self._finalizer: Any = None
+        self._relocations = 0  # the context's, when the commands were last checked
+        self._finalizer: weakref.finalize[..., Recording] | None = None
 
     @property
     def device(self) -> Device | None:
@@ -75,7 +74,7 @@ class Recording:
         if device is None or self._prepared is None or not times:
             return
         with device._context.lock:
-            if self._moves != device._context.moves:
+            if self._relocations != device._context.relocations:
                 self._prepare(device._context)
             device._error_buffer.expect(self._may_report)
             for storage in self._foreign_outputs:
@@ -113,11 +112,11 @@ class Recording:
         if self._state != "new":
             raise ValueError("a recording is made once: call record() again for another")
         self._state = "open"
-        self._block = attach(self._recorder)
+        self._scope = attach(self._recorder)
         return self
 
-    def __exit__(self, error: type[BaseException] | None, *details: Any) -> None:
-        self._block.end()
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        self._scope.end()
         self._state = "failed"
         device, commands = self._recorder.device, self._recorder.commands
         if error:
@@ -134,18 +133,18 @@ class Recording:
         self._state = "complete"
 
     def _prepare(self, context: DeviceContext) -> None:
-        """Prepares the commands, and does so again if an array has moved to another buffer since."""
+        """Has the driver record the commands, anew if an array has moved to another buffer since it last did."""
         commands = self._recorder.commands
         current = [issued.rebound() for issued in commands]
         if self._prepared is None or any(new is not old for new, old in zip(current, commands, strict=True)):
-            context.tidy()
+            context.release_deferred()
             prepared = context.driver.record([issued.command for issued in current])
             if self._finalizer:
                 self._finalizer()
             commands[:], self._prepared = current, prepared
-            self._finalizer = weakref.finalize(self, context.abandoned.append, prepared)
+            self._finalizer = weakref.finalize(self, context.deferred_releases.append, prepared)
             self._finalizer.atexit = False
-        self._moves = context.moves
+        self._relocations = context.relocations
 
     def __repr__(self) -> str:
         return f"<Recording of {self.launches} launches on {self.device or 'no device'}>"

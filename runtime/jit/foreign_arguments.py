@@ -64,7 +64,7 @@ class _Writes(CommandHook):
         self._immutable = immutable
         self.written: set[Storage] = set()
 
-    def vet(self, issued: IssuedCommand) -> None:
+    def check_command(self, issued: IssuedCommand) -> None:
         if isinstance(issued.command, Dispatch) and (build := issued.build):
             for memory, storage, is_written in zip(build.buffers, issued.storages, build.shader.writable, strict=False):
                 if is_written and storage in self._immutable:

@@ -39,7 +39,7 @@ class Staged(StoredArray):
     __slots__ = ("_array_type", "_descriptor", "_storage", "given", "is_entangled", "layout", "overlapped")
 
     def __init__(self, given: HostArray, block: Block | Storage, layout: Layout, is_entangled: bool = False) -> None:
-        self._storage, self._array_type, self._descriptor = block, layout.kind, layout.words
+        self._storage, self._array_type, self._descriptor = block, layout.array_type, layout.descriptor
         self.given = given
         self.layout = layout
         self.is_entangled = is_entangled  # it shares memory with another array, but can't share a buffer
@@ -53,7 +53,7 @@ class Staged(StoredArray):
     def is_own_image(self) -> bool:
         """Whether the given array's bytes are exactly its block's."""
         given, layout = self.given, self.layout
-        is_whole = layout.kind.layout == "contiguous" and given.nbytes == self._storage.size
+        is_whole = layout.array_type.layout == "contiguous" and given.nbytes == self._storage.size
         return bool(is_whole and given.flags.c_contiguous and given.dtype == layout.element.dtype)
 
 

@@ -25,7 +25,7 @@ from shoal.dsl.types import host_scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import current, run_as_call
-from shoal.runtime.device.hooks import IssuedCommand, Launch, hook_stack, issue
+from shoal.runtime.device.hooks import IssuedCommand, LaunchRequest, hook_stack, issue
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.jit.grids import LaunchGrid, threads_of
 from shoal.runtime.jit.guard_codegen import GuardCode, define, listed
@@ -127,11 +127,13 @@ class _Configurations:
         self.known[grid] = configuration
         return configuration
 
-    def describe(self, grid: LaunchGrid, storages: Sequence[Storage], descriptors: Sequence[tuple[int, ...]]) -> Launch:
+    def describe(
+        self, grid: LaunchGrid, storages: Sequence[Storage], descriptors: Sequence[tuple[int, ...]]
+    ) -> LaunchRequest:
         """The launch as command hooks see it."""
         arrays = [(*typed, descriptor) for typed, descriptor in zip(self._array_types, descriptors, strict=True)]
         bound = dict(zip(self._memories, storages, strict=True))
-        return Launch(self._kernel, self._group_size, threads_of(grid, self._kernel), bound, arrays)
+        return LaunchRequest(self._kernel, self._group_size, threads_of(grid, self._kernel), bound, arrays)
 
     def _build(self, shapes: Hashable) -> tuple[Build, _Stub]:
         if shapes not in self._builds:
@@ -165,7 +167,7 @@ class _Configurations:
         buffers = [f"{storage}.{field}" for storage, field in zip(storages, fields, strict=False)]
         buffers += ["report_buffer"] * bool(built.reports)
 
-        def launch_hooked(groups: Groups, buffers: tuple[Any, ...], params: bytes, launch: Launch) -> None:
+        def launch_hooked(groups: Groups, buffers: tuple[Any, ...], params: bytes, launch: LaunchRequest) -> None:
             bound = tuple(launch.storages[memory] for memory in built.buffers)
             issue(device, IssuedCommand(Dispatch(program, groups, buffers, params), bound, built, launch))
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from shoal.backends.interface import HOST, Place
 from shoal.runtime.array.interop.dlpack import Tensor, of_numpy
-from shoal.runtime.array.interop.external_memory import Loan, address_of, place_of
+from shoal.runtime.array.interop.external_memory import ExportedStorage, address_of, place_of
 from shoal.runtime.array.layout import reinterpreted
 from shoal.runtime.device.hooks import refuse_while_recording
 from shoal.runtime.device.pytorch import graph_break
@@ -35,13 +35,15 @@ def export(array: Array, has_stream: bool, max_version: Any, wanted: Place | Non
     is_reversed = any(stride < 0 for stride in array.strides)  # which PyTorch and JAX can't take
     if is_reversed and copy is False:
         raise BufferError("a reversed view can only be exported as a copy")
-    return _lent(array.copy() if copy or is_reversed else array, wanted).capsule(max_version)
+    return _exported(array.copy() if copy or is_reversed else array, wanted).capsule(max_version)
 
 
-def _lent(array: Array, place: Place) -> Tensor:
+def _exported(array: Array, place: Place) -> Tensor:
     layout, storage = array._layout, array._storage
     if layout.element.dtype.shape:
         layout = reinterpreted(layout, layout.element.items[0])  # type: ignore[union-attr]
     address = address_of(storage) + layout.offset
     array.device.synchronize()
-    return Tensor(place, address, layout.element.dtype, layout.shape, layout.strides, True, Loan(storage, place))
+    return Tensor(
+        place, address, layout.element.dtype, layout.shape, layout.strides, True, ExportedStorage(storage, place)
+    )

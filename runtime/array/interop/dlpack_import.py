@@ -10,7 +10,7 @@ from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.array.dtypes import element_type
 from shoal.runtime.array.interop.dlpack import Tensor, of_numpy
 from shoal.runtime.array.interop.external_memory import (
-    Borrowed,
+    BorrowedStorage,
     address_of,
     borrow,
     cuda_storage,
@@ -58,7 +58,7 @@ def own_view(tensor: Tensor, device: Device) -> Array | None:
 def shared_view(tensor: Tensor, device: Device) -> Array | None:
     """An array in the tensor's own memory, if there can be one. An `Array` is never read-only."""
     view = _shared_view(tensor, device)
-    if view is not None and tensor.versioned is not None and isinstance(view._storage, Borrowed):
+    if view is not None and tensor.versioned is not None and isinstance(view._storage, BorrowedStorage):
         view._storage.tensors[tensor.extent()] = tensor
     return view
 

@@ -22,18 +22,20 @@ if TYPE_CHECKING:
     from shoal.runtime.device.api import Device
 
 
-class Region(NamedTuple):
+class AddressRange(NamedTuple):
+    """Where a shared storage lies in the address space of the host or of CUDA."""
+
     origin: int  # the address of the storage's first byte
     low: int  # only the bytes from here up to `high` are the storage's own
     high: int
 
 
-class _Chore(NamedTuple):
+class _DeferredRelease(NamedTuple):
     release: Callable[[], object]
-    kept: object = None  # until then
+    kept: object = None  # alive until `release` has run
 
 
-class Borrowed(Storage):
+class BorrowedStorage(Storage):
     """Host memory that another library owns."""
 
     __slots__ = ("tensors",)
@@ -54,25 +56,25 @@ class Borrowed(Storage):
 
     def __del__(self) -> None:
         context, buffer = self.device._context, self.buffer
-        context.abandoned.append(_Chore(lambda: context.driver.free(buffer)))
+        context.deferred_releases.append(_DeferredRelease(lambda: context.driver.free(buffer)))
 
 
-class Loan:
+class ExportedStorage:
     """Keeps a storage for another library. That may drop it with CUDA kernels still queued, so reuse waits for them."""
 
     def __init__(self, storage: Storage, place: Place) -> None:
         self._storage = storage
         if place[0] == CUDA:
-            chore = _Chore(cuda.context(place[1]).synchronize, storage)
-            weakref.finalize(self, storage.device._context.abandoned.append, chore).atexit = False
+            release = _DeferredRelease(cuda.context(place[1]).synchronize, storage)
+            weakref.finalize(self, storage.device._context.deferred_releases.append, release).atexit = False
 
 
-_regions: weakref.WeakKeyDictionary[DeviceContext, weakref.WeakKeyDictionary[Storage, Region]] = (
+_regions: weakref.WeakKeyDictionary[DeviceContext, weakref.WeakKeyDictionary[Storage, AddressRange]] = (
     weakref.WeakKeyDictionary()
 )
 
 
-def _regions_of(context: DeviceContext) -> weakref.WeakKeyDictionary[Storage, Region]:
+def _regions_of(context: DeviceContext) -> weakref.WeakKeyDictionary[Storage, AddressRange]:
     """The caller holds the driver's lock."""
     return _regions.setdefault(context, weakref.WeakKeyDictionary())
 
@@ -83,7 +85,7 @@ def place_of(device: Device) -> Place | None:
     return sharing.place if sharing else None
 
 
-def host_region(storage: Storage) -> Region | None:
+def host_region(storage: Storage) -> AddressRange | None:
     """Where the storage lies in the host's memory, if another library can reach it there."""
     regions = _regions.get(storage.device._context)
     return regions.get(storage) if regions and place_of(storage.device) == HOST else None
@@ -93,7 +95,7 @@ def cuda_storage(device: Device, size: int) -> Storage:
     """A new storage of exactly that size, which CUDA can see. The device's place must be CUDA."""
     context = device._context
     with context.lock:
-        context.tidy()
+        context.release_deferred()
         context.cuda_pool = context.cuda_pool or Pool(
             context.driver, cast(SharingWithCuda, context.driver.sharing).allocate
         )
@@ -108,28 +110,31 @@ def address_of(storage: Storage) -> int:
         regions = _regions_of(context)
         if storage not in regions:
             if sharing.address(storage.buffer) is None:
-                _move(storage, cuda_storage(storage.device, storage.size))
+                _relocate(storage, cuda_storage(storage.device, storage.size))
             origin = sharing.address(storage.buffer)
             assert origin is not None
-            regions[storage] = Region(origin, origin, origin + storage.size)
+            regions[storage] = AddressRange(origin, origin, origin + storage.size)
         return regions[storage].origin
 
 
-def _move(storage: Storage, target: Storage) -> None:
+def _relocate(storage: Storage, target: Storage) -> None:
+    """Moves the storage's contents into the target's buffer, and takes that as its own."""
     context = storage.device._context
     context.driver.copy(storage.buffer, 0, target.buffer, 0, storage.size)
-    context.moves += 1
-    storage.trade(target)
+    context.relocations += 1
+    storage.swap_buffers(target)
 
 
-def overlapping(device: Device, low: int, high: int) -> list[tuple[Storage, Region]]:
+def overlapping(device: Device, low: int, high: int) -> list[tuple[Storage, AddressRange]]:
     """The shared storages of the device's driver that hold any of these addresses."""
     with device._context.lock:
         shared = list(_regions_of(device._context).items())
     return [(storage, region) for storage, region in shared if max(low, region.low) < min(high, region.high)]
 
 
-def borrow(device: Device, low: int, high: int, owner: object, is_listed: bool = True) -> tuple[Storage, Region] | None:
+def borrow(
+    device: Device, low: int, high: int, owner: object, is_listed: bool = True
+) -> tuple[Storage, AddressRange] | None:
     """A storage over host memory that `owner` keeps, unless the device can't have one or already has part of it.
 
     One that lasts for a single launch need not be listed.
@@ -140,13 +145,13 @@ def borrow(device: Device, low: int, high: int, owner: object, is_listed: bool =
     if not sharing or sharing.place != HOST or low == high or size > device.limits.max_array_bytes:
         return None
     with context.lock:
-        context.tidy()
+        context.release_deferred()
         if overlapping(device, low, high):
             return None
         memory = Tensor(HOST, origin, np.dtype("u1"), (size,), (1,), True, owner).numpy().data
         buffer = cast(SharingWithHost, sharing).borrow(memory)
-        storage = Borrowed(device, buffer, size)
-        region = Region(origin, low, high)
+        storage = BorrowedStorage(device, buffer, size)
+        region = AddressRange(origin, low, high)
         if is_listed:
             _regions_of(context)[storage] = region
     return storage, region

@@ -7,6 +7,7 @@ types of one size share a kernel.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ MAX_UPLOADED_BYTES = 64 << 10  # of regular data that is sent from the host, rat
 _MIN_KERNEL_COPY_BYTES, _MAX_KERNEL_COPY_BYTES = 4 << 20, 4 << 30
 
 
-def assign(target: Array, value: object, owns_storage: bool = False) -> None:
+def assign(target: Array, value: Any, owns_storage: bool = False) -> None:
     """`target[...] = value`. With `owns_storage`, no other array has the bytes that follow the target's."""
     element = target._layout.element
     if isinstance(value, LazyArray):
@@ -147,7 +148,7 @@ def _cast(given: ValueType, wanted: ValueType) -> Callable[..., object]:
     if len(leaves(given)) != len(leaves(wanted)):
         raise TypeError(f"can't convert {given} to {wanted}, which has another number of scalars")
     result, casts = public_type(wanted), tuple(public_type(scalar) for scalar, _ in leaves(wanted))
-    return lambda value: from_scalars(result, tuple(cast(part) for cast, part in zip(casts, scalars_of(value))))  # noqa: B905
+    return lambda value: from_scalars(result, tuple(to(part) for to, part in zip(casts, scalars_of(value))))  # noqa: B905
 
 
 def _f32_from_f64_bits(bits: int) -> object:

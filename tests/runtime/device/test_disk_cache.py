@@ -12,7 +12,7 @@ from shoal.runtime.device.disk_cache import DiskCache
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SHOAL_CACHE_DIR", str(tmp_path / "cache"))
-    return DiskCache("section", most_bytes=1 << 20)
+    return DiskCache("section", max_bytes=1 << 20)
 
 
 def test_blobs_come_back_under_their_own_keys(cache):

@@ -28,7 +28,7 @@ def test_a_replay_freezes_scalars_and_sees_live_arrays(shoal_device):
     assert set(total.tolist()) == {82}
     assert {value for array in bystanders for value in array.tolist()} == {9}
     shoal_device.synchronize()
-    assert not shoal_device._context.abandoned
+    assert not shoal_device._context.deferred_releases
 
 
 def test_errors_in_a_replay_are_raised(plain_device):

@@ -1,0 +1,56 @@
+"""Arrays and lazy views answer NumPy from one table of operations."""
+
+import numpy as np
+import pytest
+
+import shoal
+from shoal import asarray, f32, vec3, view
+
+X = np.arange(12, dtype=f32).reshape(3, 4)[::-1] - 5
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.shape(x), np.ndim(x), np.size(x, 1), np.result_type(x, np.int8).itemsize",
+        "np.reshape(x, (2, 6)), np.ravel(x), np.transpose(x), np.swapaxes(x, 0, 1), np.moveaxis(x, 0, 1)",
+        "np.flip(x, 1), np.expand_dims(x, 1), np.squeeze(x), np.copy(x), np.astype(x, np.int32), np.zeros_like(x)",
+        "np.clip(x, -1, 2), np.count_nonzero(x, 0), np.sum(x, 1), np.sort(x, 0, kind='stable'), np.roll(x, 1, 0)",
+    ],
+)
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_numpys_functions(on_sim, expression, is_lazy):
+    x = view.map(asarray(-X), lambda v: -v) if is_lazy else asarray(X)
+    for found, wanted in zip(*(eval(expression, {"np": np, "x": data}) for data in (x, X)), strict=True):
+        assert isinstance(found, shoal.Array) == isinstance(wanted, np.ndarray)
+        np.testing.assert_array_equal(np.asarray(found), wanted)
+
+
+def test_a_view_may_share_memory_with_what_its_function_reads(on_sim):
+    table = asarray(X[0])
+    assert np.may_share_memory(view.map(view.iota(4), lambda i: table[i]), table)
+    assert not np.may_share_memory(table, table.copy())
+
+
+def test_methods_take_numpys_arguments_and_shoals(on_sim):
+    x = asarray(X)
+    np.testing.assert_array_equal(x.argsort(0, "stable").numpy(), X.argsort(0))
+    np.testing.assert_array_equal(x.argsort(descending=True).numpy(), (-X).argsort())
+
+
+def test_the_geometric_functions_reach_the_library(on_sim):
+    assert shoal.length(asarray([[3, 4, 0], [0, 0, 2]], vec3)).tolist() == [5, 2]
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda x: np.vecdot(x, x), "no implementation of the ufunc vecdot"),
+        (lambda x: np.sort(x, order="name"), "takes no order"),
+        (lambda x: np.count_nonzero(x, keepdims=True), "numpy.count_nonzero takes fewer arguments"),
+        (lambda x: np.logical_or.at(x, [0], 1), "no implementation of logical_or.at"),
+    ],
+)
+def test_refusals(on_sim, call, words):
+    with pytest.raises(TypeError, match=words):
+        call(asarray(X))
