@@ -31,6 +31,7 @@ CAPABILITIES = frozenset(
 # A driver's faults and slow spots, which its portable target shares. `backends/workarounds/detection.py` sets them.
 QUIRKS = frozenset(
     {
+        "crashes_on_boolean_cycles",  # a `bool` that an unreachable loop carries overflows the compiler's stack
         "fences_as_barriers",  # a memory order or a fence counts as one of the group's barriers
         "fragile_optimizer",  # it has refused this kernel's usual form, so it gets nothing to optimise
         "group_wide_barriers",  # a subgroup's barrier counts as one of the group's; its lanes run in step anyway

@@ -45,6 +45,7 @@ def with_implied_quirks(target: Target) -> Target:
     """
     is_nvidia, is_cpu = target.vendor == "nvidia", target.kind == "cpu"
     applies = {
+        "crashes_on_boolean_cycles": is_nvidia,
         "miscompiles_clamps": is_nvidia,
         # The rest are assumed of every driver that isn't known to be free of them.
         "incoherent_volatile": not (is_nvidia or is_cpu),

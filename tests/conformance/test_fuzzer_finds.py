@@ -14,6 +14,7 @@ import shoal
 from shoal import f16, f64, i32, i64, u32, u64
 from shoal.dsl.ir.nodes import Const, Op
 from shoal.dsl.ir.walk import walk
+from shoal.dsl.scalars import BOOL
 from shoal.runtime.device.api import simulator
 
 FINDS = {
@@ -35,6 +36,9 @@ FINDS = {
     "m[1] = min(min(i32(a), -i32(b)), i32(c))\nm[2] = max(max(i32(c) * -1, i32(a)), i32(b))",
     "the same through a branch": "k = i32(b)\nif -i32(a) > k:\n    k = -i32(a)\nm[0] = max(k, i32(c))",
     "the same in an unrolled loop": "n = i32(b)\nfor k in range(2):\n    n = max(n, k - i32(a >> k))\nm[0] = n",
+    "NVIDIA crashes on an unreachable loop": "for j in (c >> 31 << 33, c >> 31 << 33):\n"
+    "    if u32(note(m, a)) == f16(0.1):\n        k = i32(0)\n        while k < 3 and k == 0:\n            k += 1\n"
+    "            note_integer(m, i8(note(m, u32(ctz(j)))) << 16)\n        return j\nnote(m, i8(b))",
 }
 
 
@@ -96,6 +100,20 @@ def test_nvidia_sees_no_infinity_in_arithmetic_and_no_long_conversion():
     constants = [arg for op in lowered for arg in op.args if type(arg) is Const and arg.type.is_float]
     assert constants and all(math.isfinite(constant.value) for constant in constants)
     assert {op.results[0].type.bits for op in lowered if op.name == "native_to_int"} == {32}
+
+
+def test_nvidia_sees_no_boolean_that_a_loop_computes_from_itself():
+    @shoal.kernel(checked=False)
+    def search(x):
+        found = x[0] == 0
+        for k in range(x[1]):
+            found = found | (x[k] == 7) | (x[k] == 9)
+        x[0] = i32(found)
+
+    lowered = operations_for_nvidia(lambda: search[1](shoal.zeros(4, i32)))
+    (found,) = {op.results[0] for op in lowered if op.results[0].mutable and op.results[0].type is BOOL}
+    first_reader = next(op for op in lowered if found in op.args)
+    assert first_reader.name != "or" and first_reader.results[0].type.is_int
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
