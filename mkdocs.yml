@@ -10,37 +10,38 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - Learning:
-      - tutorial.md
-      - growing-a-reduction.md
-      - coming-from.md
-      - debugging.md
+  - Tutorials:
+      - tutorials/ten-minutes.md
+      - tutorials/growing-a-reduction.md
+  - Guides:
+      - guides/drivers.md
+      - guides/coming-from-cuda.md
+      - guides/debugging.md
+      - guides/testing.md
+      - guides/tuning.md
+      - guides/interop.md
+      - guides/dask.md
+      - guides/browser.md
   - Reference:
-      - language.md
-      - cooperation.md
-      - matrices.md
-      - accuracy.md
-      - arrays.md
-      - devices.md
-      - drivers.md
-      - command-line.md
-      - testing.md
-  - The library:
-      - library.md
-      - sorting.md
-      - moving-and-counting.md
-      - random.md
-      - inference.md
-  - Speed:
-      - performance.md
-      - tuning.md
-  - Beyond one process:
-      - interop.md
-      - dask.md
-      - browser.md
+      - reference/language.md
+      - reference/cooperation.md
+      - reference/matrices.md
+      - reference/accuracy.md
+      - reference/arrays.md
+      - reference/devices.md
+      - reference/library.md
+      - reference/sorting.md
+      - reference/moving-and-counting.md
+      - reference/random.md
+      - reference/inference.md
+      - reference/command-line.md
+      - reference/performance.md
   - Internals:
-      - architecture.md
-      - ir.md
-      - backends.md
-      - conformance.md
-      - extending.md
+      - internals/architecture.md
+      - internals/a-launch.md
+      - internals/ir.md
+      - internals/backends.md
+      - internals/algorithms.md
+      - internals/driver-faults.md
+      - internals/conformance.md
+      - internals/extending.md

@@ -8,7 +8,7 @@ from support.processes import run_python
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
-    page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))) if "```python" in page.read_text()
+    page for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))) if "```python" in page.read_text()
 ]
 _QUIET = "import sys\nsys.stderr = sys.stdout  # on a slow machine, tuning shows its progress\n"
 
@@ -27,3 +27,10 @@ def test_the_samples_run_and_print_what_is_quoted(page, tmp_path):
     for quoted in blocks(page, "text"):
         if "GB/s" not in quoted:  # a table of one machine's devices
             assert without_places(quoted) in without_places(printed)
+
+
+def test_the_files_that_the_manual_names_exist():
+    text = "".join(page.read_text(encoding="utf-8") for page in (*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")))
+    named = set(re.findall(r"`((?:api|backends|dsl|runtime|scripts|stdlib|tests)/[a-z_0-9/.-]*)`", text))
+    assert len(named) > 30
+    assert [path for path in sorted(named) if not (ROOT / path).exists()] == []

@@ -1,4 +1,4 @@
-"""IR as text. `docs/ir.md` describes the format, and `parser.py` reads it back."""
+"""IR as text. `docs/internals/ir.md` describes the format, and `parser.py` reads it back."""
 
 from __future__ import annotations
 

@@ -50,5 +50,5 @@ def test_bad_arguments_are_named(argument, message, capsys):
 
 @pytest.mark.parametrize("name", ["by_atomics", "by_tree", "by_collective", "by_wide_loads"])
 def test_the_manual_shows_the_kernels_that_are_timed(name):
-    page = Path(__file__).parents[2] / "docs" / "growing-a-reduction.md"
+    page = Path(__file__).parents[2] / "docs/tutorials/growing-a-reduction.md"
     assert inspect.getsource(getattr(reduction_jobs, name)) in page.read_text(encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Random expressions on Arrays and on NumPy's: each agrees, raises, or differs as the table in docs/arrays.md lists.
+"""Random expressions on Arrays and on NumPy's: each agrees, raises, or differs as the table in docs/reference/arrays.md lists.
 
 `as_documented` is that table. It converts a step's operands, and NumPy then has to give Shoal's type and values.
 SHOAL_HOST_EXPRESSIONS sets the number of expressions, for a long run.

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import shoal
 
-PAGE = (Path(__file__).parents[2] / "docs" / "library.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/library.md").read_text(encoding="utf-8")
 SAMPLES = "\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL))
 
 

@@ -1,4 +1,4 @@
-"""The math library, in the kernel language. docs/accuracy.md gives its error bounds and methods."""
+"""The math library, in the kernel language. docs/reference/accuracy.md gives its error bounds and methods."""
 
 from __future__ import annotations
 

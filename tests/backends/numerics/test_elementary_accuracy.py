@@ -1,4 +1,4 @@
-"""The math functions against higher precision, within the bounds that docs/accuracy.md states."""
+"""The math functions against higher precision, within the bounds that docs/reference/accuracy.md states."""
 
 import dataclasses
 import functools
@@ -15,7 +15,7 @@ from shoal import global_id, kernel, unroll
 from shoal.dsl.ir.operations import OPERATIONS
 from shoal.runtime.device.api import simulator
 
-PAGE = (Path(__file__).parents[3] / "docs" / "accuracy.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/reference/accuracy.md").read_text()
 BOUNDS = {
     name: float(bound)
     for names, bound in re.findall(r"^\| (`.*?`) \| ([\d.]+) \|", PAGE, re.MULTILINE)

@@ -43,7 +43,7 @@ def test_other_line_endings_comments_and_a_byte_order_mark_are_read():
 
 
 def test_the_documented_sample_prints_as_it_was_written():
-    page = (Path(__file__).parents[3] / "docs" / "ir.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/internals/ir.md").read_text("utf-8")
     (sample,) = re.findall(r"```ir\n(.*?)```", page, re.DOTALL)
     assert print_kernel(parse_kernel(sample)) == sample
 
