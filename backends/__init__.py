@@ -1,3 +1,9 @@
-"""IR in, running program out. Internal."""
+"""The compiler's back end and the drivers: IR in, running program out. Internal.
+
+- `build`: the list of passes. `interface`: what a backend provides. `registry`: every backend.
+- `lower/` (meaning), `numerics/` (arithmetic), `optimize/` (speed), `workarounds/` (drivers' faults): the passes.
+- `clike/`: the emitters' shared base. `support/`: the drivers'. `reports`: the layout of the error and print buffer.
+- `vulkan/`, `opencl/`, `webgpu/`, `sim/`: one backend each.
+"""
 
 __shoal_trusted__ = True  # see `dsl/trust.py`

@@ -11,12 +11,12 @@ from shoal.backends.interface import Groups, Shader
 from shoal.backends.lower import limits
 from shoal.backends.lower.atomics import lower_atomics
 from shoal.backends.lower.bindings import lower_bindings
-from shoal.backends.lower.dispatch import GENERAL, Grid, grid_class
+from shoal.backends.lower.dispatch import GENERAL, DispatchGrid, grid_class
 from shoal.backends.lower.error_buffer import lower_reports
 from shoal.backends.lower.grid import lower_grid
 from shoal.backends.lower.loop_exit_on_error import end_loops_after_errors
 from shoal.backends.lower.params import lower_params
-from shoal.backends.lower.predication import lower_guards
+from shoal.backends.lower.predication import predicate_accesses
 from shoal.backends.lower.queries import accesses, writes
 from shoal.backends.lower.split_accesses import split_wide_accesses
 from shoal.backends.lower.subgroups import lower_subgroups
@@ -26,7 +26,7 @@ from shoal.backends.numerics.narrow import lower_narrow
 from shoal.backends.numerics.optimization_barrier import lower_opaque
 from shoal.backends.optimize.dead_code import remove_dead
 from shoal.backends.optimize.loop_rerolling import reroll
-from shoal.backends.optimize.propagation import clean_up
+from shoal.backends.optimize.propagation import simplify_kernel
 from shoal.backends.registry import BY_LANGUAGE
 from shoal.backends.reports import Reports
 from shoal.backends.workarounds.detection import with_implied_quirks
@@ -64,7 +64,7 @@ _FOR_HARDWARE = (  # The simulator goes without, unless it stands in for a porta
     lower_narrow,
     widen_shared_booleans,
     lower_subgroups,
-    lower_guards,
+    predicate_accesses,
     split_wide_accesses,
     lower_atomics,
     lower_bindings,
@@ -89,7 +89,7 @@ class Build:
     params: tuple[Var, ...]  # the front end's that are used, and lowering's; packed as `param_offsets` says
     buffers: tuple[Memory, ...]  # the front end's to bind, in order; the report buffer follows, if there are `reports`
     reports: Reports | None
-    _grid: Grid
+    _grid: DispatchGrid
     _zero: Var  # a parameter that is always 0, though no driver can know it
 
     def dispatches(self, shape: Sequence[int]) -> list[tuple[Groups, dict[Var, int]]]:
@@ -117,7 +117,7 @@ def build(
         target, grid_class = plain_target(target), GENERAL
     target, zero = with_implied_quirks(target), Var(U32, "zero")
 
-    kernel = _run([clean_up], _verified(kernel, "the front end"))
+    kernel = _run([simplify_kernel], _verified(kernel, "the front end"))
     limits.check_features(kernel, target)
     limits.check_buffers(kernel, target)
     kernel = _run([reroll], kernel, target)

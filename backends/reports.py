@@ -13,6 +13,7 @@ from string import Formatter
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shoal.dsl.diagnostics import NOWHERE, BoundsError, DeviceError, Span
 from shoal.dsl.ir.nodes import Const, Site
@@ -21,11 +22,7 @@ from shoal.dsl.scalars import Scalar
 REPORT_BYTES = 1 << 20
 HEADER_BYTES = 16  # all zero until something is reported
 
-FAILED, PRINTED, DROPPED = (
-    0,
-    1,
-    2,
-)  # the header: whether there is an error, the words printed, the lines that didn't fit
+FAILED, PRINTED, DROPPED = range(3)  # the header: whether there is an error, words printed, lines that didn't fit
 ERROR_START = HEADER_BYTES // 4
 PRINT_START = 1024
 PRINT_WORDS = REPORT_BYTES // 4 - PRINT_START
@@ -57,7 +54,7 @@ class Message:
         fields = (value for value in self.values if isinstance(value, Field))
         return max((field.word + word_count(field.type) for field in fields), default=0)
 
-    def text(self, words: np.ndarray[Any, Any]) -> str:
+    def text(self, words: NDArray[np.uint32]) -> str:
         values = iter(self.values)
         pieces = []
         for literal, name, spec, conversion in Formatter().parse(self.site.template):
@@ -74,7 +71,7 @@ class Message:
         calls = [f"\ncalled from\n{caller.show()}" for caller in callers if not caller.internal]
         return "".join([f"\n{blamed.show()}", *calls])
 
-    def error(self, words: np.ndarray[Any, Any]) -> Exception:
+    def error(self, words: NDArray[np.uint32]) -> Exception:
         return _ERRORS[self.site.kind](self.text(words) + self.place())
 
 
@@ -103,7 +100,7 @@ class Reports:
 _MESSAGES: dict[int, tuple[Message, ...]] = {}
 
 
-class Outcome(NamedTuple):
+class DecodedReports(NamedTuple):
     lines: list[str]  # without line ends
     error: Exception | None
 
@@ -114,7 +111,7 @@ def used_bytes(header: bytes | bytearray | memoryview) -> int:
     return 4 * (PRINT_START + min(int(printed), PRINT_WORDS)) if failed or printed or dropped else 0
 
 
-def decode(data: bytes | bytearray | memoryview) -> Outcome:
+def decode(data: bytes | bytearray | memoryview) -> DecodedReports:
     """What was reported, from at least the first `used_bytes` of the buffer."""
     words = np.frombuffer(data, "<u4")
     lines: list[str] = []
@@ -122,28 +119,28 @@ def decode(data: bytes | bytearray | memoryview) -> Outcome:
     while position + RECORD_HEAD <= end and words[position]:
         message = _message_at(words, position)
         if message is None:
-            return Outcome(lines, _damaged())
+            return DecodedReports(lines, _damaged())
         lines.append(message.text(words[position + RECORD_HEAD :]))
         position += RECORD_HEAD + message.words
     if dropped := int(words[DROPPED]):
         lines.append(f"... and {dropped:,} more that didn't fit: print less between one read-back and the next")
     if not words[FAILED]:
-        return Outcome(lines, None)
+        return DecodedReports(lines, None)
     message = _message_at(words, ERROR_START)
-    return Outcome(lines, message.error(words[ERROR_START + RECORD_HEAD :]) if message else _damaged())
+    return DecodedReports(lines, message.error(words[ERROR_START + RECORD_HEAD :]) if message else _damaged())
 
 
 def _damaged() -> DeviceError:
     return DeviceError("a kernel's report is damaged; an unchecked kernel may have written outside an array")
 
 
-def _message_at(words: np.ndarray[Any, Any], position: int) -> Message | None:
+def _message_at(words: NDArray[np.uint32], position: int) -> Message | None:
     low, high, number = words[position : position + RECORD_HEAD].tolist()
     messages = _MESSAGES.get(high << 32 | low, ())
     return messages[number - 1] if 0 < number <= len(messages) else None
 
 
-def _value(value: Field | Const, words: np.ndarray[Any, Any]) -> Any:
+def _value(value: Field | Const, words: NDArray[np.uint32]) -> Any:
     if isinstance(value, Const):
         return value.type.dtype.type(value.value)
     return words[value.word : value.word + word_count(value.type)].view(value.type.dtype)[0]

@@ -45,6 +45,7 @@ QUIRKS = frozenset(
         "miscompiles_sign_extension",  # a comparison of an i32 extended to 64 bits is narrowed wrongly
         "miscounts_loops",  # a loop whose counter starts at a constant may be unrolled to the wrong length
         "reassociates",  # the GLSL compiler regroups and factors any float arithmetic that isn't `precise`
+        "skips_narrowing",  # a float's rounding to a narrower type is cancelled against a conversion back
         "slow_accesses",  # compile time is quadratic in loads and stores
         "slow_conditional_barriers",  # compile time is exponential in barriers under conditions
         "slow_copies",  # its copy command reaches a fraction of a kernel's speed

@@ -167,7 +167,7 @@ def spelled(value: float, width: int) -> str:
 def main() -> None:
     mp.mp.prec = 300
     lines = [
-        '"""Written by scripts/derive_coefficients.py. `formats.Format` says what each table is."""',
+        '"""Written by scripts/derive_coefficients.py. `formats.FloatFormat` says what each table is."""',
         "",
         "from typing import Any",
         "",

@@ -1,1 +1,6 @@
-"""What the three emitters share."""
+"""The emitters' shared base. A C-like language is a `Dialect` and a table of spellings.
+
+- `writer` emits statements, `expressions` values, `addresses` byte offsets, `comments` the Python lines behind them.
+- `dialect` is what a language overrides, `forms` its templates and operator precedence, `names` its identifiers.
+- `variables` (liveness and expression folding) and `memory_usage` are the analyses that they need.
+"""

@@ -6,15 +6,15 @@ import re
 
 from shoal.dsl.diagnostics import Span
 
-_LONGEST = 140
+_MAX_LENGTH = 140
 
 
 def comment(text: str) -> str:
     """One line that stays a comment: nothing in it breaks the line, splices the next one on, or makes a trigraph."""
     if not text.isprintable():
         text = "".join(letter if letter.isprintable() else " " for letter in text)
-    if len(text) > _LONGEST:
-        text = f"{text[:_LONGEST]}..."
+    if len(text) > _MAX_LENGTH:
+        text = f"{text[:_MAX_LENGTH]}..."
     return "// " + re.sub(r"\?(?=\?)", "? ", text).rstrip("\\ ")
 
 

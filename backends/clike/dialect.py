@@ -12,7 +12,7 @@ import numpy as np
 
 from shoal.backends.clike.comments import comment
 from shoal.backends.clike.forms import PRIMARY, SUM, UNARY, Expression, Form, Table
-from shoal.backends.clike.memory_usage import Traffic
+from shoal.backends.clike.memory_usage import MemoryUsage
 from shoal.backends.clike.names import HELPER_PREFIX, Namer, Reserved, plain_identifier
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.ir.nodes import Access, Const, Function, Kernel, Memory, Op
@@ -46,10 +46,10 @@ class Dialect(ABC):
         self.kernel = kernel
         self.target = target
         self.inline_params = inline_params
-        self.traffic = Traffic(kernel)
+        self.memory_usage = MemoryUsage(kernel)
         self.namer = Namer(self.reserved)
-        self.memory_names = {memory: self.namer.claim(memory.name or "array") for memory in self.traffic.uses}
-        self.param_names = {param: self.namer.claim(param.name or "param") for param in kernel.params}
+        self.memory_names = {memory: self.namer.fresh(memory.name or "array") for memory in self.memory_usage.uses}
+        self.param_names = {param: self.namer.fresh(param.name or "param") for param in kernel.params}
         self.specials: dict[str, Special] = {}
         self.forms: dict[tuple[str, Scalar, Scalar], Form] = {}  # those in use
         self.used_types: set[Scalar] = set()
@@ -84,7 +84,7 @@ class Dialect(ABC):
         return text
 
     def name_function(self, function: Function) -> str:
-        name = f"{HELPER_PREFIX}fn_{self._function_namer.claim(plain_identifier(function.name)).rstrip('_')}"
+        name = f"{HELPER_PREFIX}fn_{self._function_namer.fresh(plain_identifier(function.name)).rstrip('_')}"
         while name in self.function_names.values():
             name += "x"
         self.function_names[function] = name
@@ -100,7 +100,7 @@ class Dialect(ABC):
         if scalar.is_float:
             return self._float_literal(constant, suffix)
         if value < 0:
-            # The lowest has no positive twin to negate.
+            # The lowest has no positive counterpart to negate.
             return (f"{value + 1}{suffix} - 1{suffix}", SUM) if value == scalar.lowest else (f"{value}{suffix}", UNARY)
         is_mask = value >= 0xFFFF and not scalar.is_signed and value % 10_000
         return f"{value:#x}{suffix}" if is_mask else f"{value}{suffix}", PRIMARY
@@ -122,7 +122,7 @@ class Dialect(ABC):
     def is_plain(self, access: Access) -> bool:
         """An atomic load is one too, if nothing writes to the buffer, which is then bound read-only."""
         if access.kind == "atomic_load":
-            return access.memory.space == "buffer" and not self.traffic.uses[access.memory].is_written
+            return access.memory.space == "buffer" and not self.memory_usage.uses[access.memory].is_written
         return access.kind in ("load", "store")
 
     def heading(self) -> str:
@@ -154,7 +154,7 @@ class Dialect(ABC):
         if odd := [param for param in self.kernel.params if param.type.size != 4]:
             raise self.unlowered(f"a parameter of {odd[0].type}")
         fields = [(self.type_name(param.type), name) for param, name in self.param_names.items()]
-        return fields or [(self.type_name(F32), self.namer.claim("unused"))]
+        return fields or [(self.type_name(F32), self.namer.fresh("unused"))]
 
     def param(self, name: str) -> str:
         return f"params.{name}"
@@ -164,16 +164,16 @@ class Dialect(ABC):
         """The name of a vector type."""
 
     @abstractmethod
-    def place(self, access: Access, index: Expression) -> Expression:
+    def lvalue(self, access: Access, index: Expression) -> Expression:
         """What a plain access reads or assigns: a scalar, or a vector if it is wide."""
 
     def load(self, access: Access, index: Expression) -> Expression:
         if access.form:
             raise self.unlowered(f"a load as {access.form}")
-        return self.place(access, index)
+        return self.lvalue(access, index)
 
     def store(self, access: Access, index: Expression, value: str) -> str:
-        return f"{self.place(access, index)[0]} = {value}"
+        return f"{self.lvalue(access, index)[0]} = {value}"
 
     def tile_statement(self, statement: Op | Access, values: Expressions) -> str:
         """Spells a statement that changes or stores a hardware tile."""

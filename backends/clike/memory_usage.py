@@ -29,35 +29,37 @@ class Use:
 
 
 @dataclass(slots=True)
-class _Stretch:
+class _Region:
     """Some statements: a run without barriers, one barrier, or a branch or loop that holds some."""
 
     accesses: int = 0
     barrier: int | None = None
-    arms: tuple[list[_Stretch], ...] = ()
+    arms: tuple[list[_Region], ...] = ()
     repeats: bool = False
 
 
-def _spread(stretches: Iterable[_Stretch], reaching: int, at_barriers: list[int], step: int) -> None:
+def _propagate(regions: Iterable[_Region], reaching: int, at_barriers: list[int], step: int) -> None:
     """Notes the accesses that reach each barrier, going forwards if `step` is 1 and backwards if it is -1."""
-    for stretch in stretches:
-        if stretch.barrier is not None:
-            at_barriers[stretch.barrier] = reaching
-        for arm in stretch.arms:
-            _spread(arm[::step], reaching | stretch.accesses if stretch.repeats else reaching, at_barriers, step)
-        reaching |= stretch.accesses
+    for region in regions:
+        if region.barrier is not None:
+            at_barriers[region.barrier] = reaching
+        for arm in region.arms:
+            _propagate(arm[::step], reaching | region.accesses if region.repeats else reaching, at_barriers, step)
+        reaching |= region.accesses
 
 
-class Traffic:
+class MemoryUsage:
+    """`uses` has each memory's `Use`, and `orders_buffers` says of each barrier whether it needs a buffer fence."""
+
     def __init__(self, kernel: Kernel) -> None:
         self.uses = {buffer: Use(_BITS * k) for k, buffer in enumerate(kernel.buffers)}
         self.has_orders = False
         self.calls = 0
         self._barriers = 0
-        stretches = self._visit(kernel.body)
+        regions = self._visit(kernel.body)
         before, after = [0] * self._barriers, [0] * self._barriers
-        _spread(stretches, 0, before, 1)
-        _spread(reversed(stretches), 0, after, -1)
+        _propagate(regions, 0, before, 1)
+        _propagate(reversed(regions), 0, after, -1)
         first_bits = sum(1 << _BITS * k for k in range(len(kernel.buffers)))
         exchanged = 0
         self.orders_buffers: list[bool] = []  # for each barrier, in program order
@@ -75,37 +77,37 @@ class Traffic:
     def arrays(self, space: str) -> list[Memory]:
         return [memory for memory in self.uses if memory.space == space]
 
-    def _visit(self, body: Sequence[Statement]) -> list[_Stretch]:
-        stretches = [_Stretch()]
+    def _visit(self, body: Sequence[Statement]) -> list[_Region]:
+        regions = [_Region()]
         for statement in body:
             if type(statement) is Op:
                 if statement.name in _BARRIERS:
-                    stretches += _Stretch(barrier=self._barriers), _Stretch()
+                    regions += _Region(barrier=self._barriers), _Region()
                     self._barriers += 1
                 elif statement.name == "fence":
                     self.has_orders = True
             elif type(statement) is Access:
-                stretches[-1].accesses |= self._access(statement)
+                regions[-1].accesses |= self._access(statement)
             elif type(statement) is If:
-                self._add_compound(stretches, (statement.then, statement.otherwise), repeats=False)
+                self._add_compound(regions, (statement.then, statement.otherwise), repeats=False)
             elif isinstance(statement, Loop | For):
-                self._add_compound(stretches, (statement.body,), repeats=True)
+                self._add_compound(regions, (statement.body,), repeats=True)
             elif type(statement) is Call:
                 self.calls += 1
             elif type(statement) is Break:
                 break
-        return stretches
+        return regions
 
-    def _add_compound(self, stretches: list[_Stretch], blocks: Sequence[list[Statement]], repeats: bool) -> None:
+    def _add_compound(self, regions: list[_Region], blocks: Sequence[list[Statement]], repeats: bool) -> None:
         barriers, accesses = self._barriers, 0
         arms = tuple(map(self._visit, blocks))
         for arm in arms:
-            for stretch in arm:
-                accesses |= stretch.accesses
+            for region in arm:
+                accesses |= region.accesses
         if self._barriers == barriers:
-            stretches[-1].accesses |= accesses
+            regions[-1].accesses |= accesses
         else:
-            stretches += _Stretch(accesses, None, arms, repeats), _Stretch()
+            regions += _Region(accesses, None, arms, repeats), _Region()
 
     def _access(self, access: Access) -> int:
         use = self.uses.get(access.memory) or self.uses.setdefault(access.memory, Use())

@@ -7,7 +7,7 @@ import unicodedata
 
 HELPER_PREFIX = "shoal_"
 
-_LONGEST = 64
+_MAX_LENGTH = 64
 _FORBIDDEN_START = re.compile(rf"\d|gl_|{HELPER_PREFIX}")
 _SEPARATORS = re.compile(r"[^A-Za-z0-9]+")
 
@@ -27,7 +27,7 @@ def plain_identifier(hint: str) -> str:
     """ASCII letters and digits, joined by single underscores: `Δt` gives `Delta_t`."""
     if not hint.isascii():
         hint = "".join(map(_spelled_out, unicodedata.normalize("NFKD", hint)))
-    return _SEPARATORS.sub("_", hint)[:_LONGEST].strip("_") or "unnamed"
+    return _SEPARATORS.sub("_", hint)[:_MAX_LENGTH].strip("_") or "unnamed"
 
 
 class Reserved:
@@ -51,7 +51,7 @@ class Namer:
         self._repeats: dict[str, int] = {}
         self._temporaries = 0
 
-    def claim(self, hint: str = "") -> str:
+    def fresh(self, hint: str = "") -> str:
         if not hint:
             self._temporaries += 1
             return f"_{self._temporaries}"

@@ -1,4 +1,4 @@
-"""Decides, in one pass, which temporaries fold back into expressions, and where the other variables are declared."""
+"""Liveness for the emitter, in one pass: which temporaries fold into expressions, and where the rest are declared."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ SIMPLE = (Op, Access, Call)
 
 _MAX_FOLDED = 10  # operations in an expression that is folded into another
 _MAX_SKIPPABLE = 3  # the same, where the language would branch round it
-_FURTHEST_LOAD = 16  # statements; a load that comes earlier than that may be meant to
+_MAX_LOAD_DISTANCE = 16  # statements; a load that comes earlier than that may be meant to
 _PURE = frozenset(name for name, operation in OPERATIONS.items() if operation.reference) | {
     "local_index",
     "dispatch_id",
@@ -28,10 +28,10 @@ class _Block:
         self.position = position  # of the statement that holds it
         self.outermost_loop: int = (parent.outermost_loop if parent else 0) or (position if is_loop else 0)
         self.is_open = True
-        self.assigned: list[_Life] = []  # on every path through it so far, and not before it
+        self.assigned: list[_Lifetime] = []  # on every path through it so far, and not before it
 
 
-class _Life:
+class _Lifetime:
     """What is known of one variable."""
 
     __slots__ = ("anchor", "assigned_at", "assigned_in", "inputs", "is_heavy", "may_be_stale", "scope", "size", "uses")
@@ -44,7 +44,7 @@ class _Life:
         self.may_be_stale = False  # it may be read unassigned, or as an earlier iteration left it
         self.uses = 0
         self.size = 0  # of its expression, or 0 if that can't be folded
-        self.inputs: tuple[_Life, ...] = ()  # the mutable variables, and the memory, that its expression reads
+        self.inputs: tuple[_Lifetime, ...] = ()  # the mutable variables, and the memory, that its expression reads
         self.is_heavy = False  # its expression loads or calls
 
 
@@ -57,8 +57,8 @@ class _Exits:
 
     def __init__(self, body: _Block) -> None:
         self._body = body
-        self._early: list[_Life] | None = None  # by the loop's own statements, before the first
-        self._branched: list[_Life] = []
+        self._early: list[_Lifetime] | None = None  # by the loop's own statements, before the first
+        self._branched: list[_Lifetime] = []
 
     def add(self, block: _Block) -> None:
         if self._early is not None:
@@ -69,7 +69,7 @@ class _Exits:
             self._branched += block.assigned
             block = block.parent
 
-    def assigned(self) -> list[_Life]:
+    def assigned(self) -> list[_Lifetime]:
         return (self._early or []) + self._branched
 
 
@@ -83,8 +83,8 @@ class Variables:
         self.declarations: dict[int, list[tuple[Var, bool]]] = {}  # by position, with whether each starts at zero
         self._position = 0
         self._block = root = _Block(None, 0)
-        self._lives: dict[Var, _Life] = {}
-        self._memory = _Life(root, 0)
+        self._lives: dict[Var, _Lifetime] = {}
+        self._memory = _Lifetime(root, 0)
         self._exits: list[_Exits] = []
         self._candidates: dict[Var, Op | Access | Call] = {}
         for param in params:
@@ -101,17 +101,17 @@ class Variables:
                 position = (life.may_be_stale and life.scope.outermost_loop) or life.anchor
                 self.declarations.setdefault(position, []).append((variable, life.may_be_stale))
 
-    def _use(self, atoms: Sequence[Atom], skippable_from: int = 1 << 30) -> tuple[int, tuple[_Life, ...], bool]:
+    def _use(self, atoms: Sequence[Atom], skippable_from: int = 1 << 30) -> tuple[int, tuple[_Lifetime, ...], bool]:
         """Notes reads. Gives the `size`, `inputs` and `is_heavy` of an expression of these operands."""
         block, size, is_heavy = self._block, 1, False
-        inputs: tuple[_Life, ...] = ()
+        inputs: tuple[_Lifetime, ...] = ()
         for atom in atoms:
             skippable_from -= 1
             if type(atom) is not Var:
                 continue
             life = self._lives.get(atom)
             if life is None:
-                life = self._lives[atom] = _Life(block, self._position)
+                life = self._lives[atom] = _Lifetime(block, self._position)
             life.uses += 1
             if life.assigned_in is not block or life.scope is not block:
                 life.size = 0
@@ -129,19 +129,19 @@ class Variables:
                     life.size = 0
         return size, inputs, is_heavy
 
-    def _can_move(self, life: _Life, is_skippable: bool) -> bool:
+    def _can_move(self, life: _Lifetime, is_skippable: bool) -> bool:
         if is_skippable and (life.is_heavy or life.size > _MAX_SKIPPABLE):
             return False
         for source in life.inputs:
             if source.assigned_at > life.assigned_at:
                 return False
-        return not life.is_heavy or self._position - life.assigned_at <= _FURTHEST_LOAD
+        return not life.is_heavy or self._position - life.assigned_at <= _MAX_LOAD_DISTANCE
 
-    def _define(self, variable: Var) -> _Life:
+    def _define(self, variable: Var) -> _Lifetime:
         block = self._block
         life = self._lives.get(variable)
         if life is None:
-            life = self._lives[variable] = _Life(block, 0)
+            life = self._lives[variable] = _Lifetime(block, 0)
         elif not life.scope.is_open:
             _widen(life)
         if not life.assigned_in.is_open:
@@ -223,12 +223,12 @@ class Variables:
         if isinstance(loop, Loop):
             self._promote(exits.assigned())
 
-    def _promote(self, lives: list[_Life]) -> None:
+    def _promote(self, lives: list[_Lifetime]) -> None:
         for life in lives:
             life.assigned_in = self._block
         self._block.assigned += lives
 
 
-def _widen(life: _Life) -> None:
+def _widen(life: _Lifetime) -> None:
     while not life.scope.is_open:
         life.anchor, life.scope = life.scope.position, life.scope.parent

@@ -72,7 +72,7 @@ class _Writer:
         self._indent = ""
 
     def name(self, variable: Var) -> str:
-        name = self._namer.claim(variable.name)
+        name = self._namer.fresh(variable.name)
         self.values.named[variable] = name, PRIMARY
         return name
 
@@ -107,7 +107,7 @@ class _Writer:
                 self._loop(statement)
             elif isinstance(statement, For):
                 self._cite(statement.span)
-                self._count(statement)
+                self._counted_loop(statement)
             elif isinstance(statement, Break):
                 self._line("break;")
                 break
@@ -161,7 +161,7 @@ class _Writer:
             self._line(self._dialect.declare(type_name, self.name(variable), value, variable.mutable))
 
     def _hold(self, type_name: str, statement: Access | Call) -> str:
-        name = self._namer.claim()
+        name = self._namer.fresh()
         self._line(self._dialect.declare(type_name, name, self.values.result(statement)[0], False))
         return name
 
@@ -184,7 +184,7 @@ class _Writer:
             if (order := ORDERS[op.args[0].low]) != "relaxed":
                 self._line(f"{self._dialect.fence(order)};")
             return
-        orders_buffers = self._dialect.traffic.orders_buffers[self._barriers]
+        orders_buffers = self._dialect.memory_usage.orders_buffers[self._barriers]
         self._barriers += 1
         for line in self._dialect.barrier(OPERATIONS[op.name].scope, orders_buffers):
             self._line(line)
@@ -204,14 +204,9 @@ class _Writer:
         values, keyword, note = self.values, "if", ""
         while True:
             then, otherwise = branch.then, branch.otherwise
-            if then:
-                test = self._dialect.condition.format(values.value(branch.condition)[0])
-            else:
-                test, then, otherwise = (
-                    self._dialect.condition.format(values.negation(branch.condition)[0]),
-                    otherwise,
-                    [],
-                )
+            test = self._dialect.condition.format((values.value if then else values.negation)(branch.condition)[0])
+            if not then:
+                then, otherwise = otherwise, []
             if keyword == "if" and not otherwise and _only_breaks(then):
                 self._position += 1
                 self._line(f"if {test} {{ break; }}")
@@ -241,10 +236,10 @@ class _Writer:
         self.block(body)
         self._line("}")
 
-    def _count(self, loop: For) -> None:
+    def _counted_loop(self, loop: For) -> None:
         values, counter = self.values, loop.counter
         outliving = values.named.get(counter)
-        name = self._namer.claim() if outliving else self.name(counter)
+        name = self._namer.fresh() if outliving else self.name(counter)
         start = self._dialect.counter(self._dialect.type_name(counter.type), name, values.value(loop.start)[0])
         self._line(f"for ({start}; {name} < {within(values.value(loop.stop), ARITHMETIC)}; {name}++) {{")
         if outliving:

@@ -12,7 +12,7 @@ from shoal.dsl.ir.nodes import Access, Atom, Kernel, Loop, Memory, Var
 from shoal.dsl.scalars import F32, Scalar, unsigned
 from shoal.dsl.target import Target
 
-_ORDERED = ("atomic_min", "atomic_max")
+_MIN_AND_MAX = ("atomic_min", "atomic_max")
 
 
 def lower_atomics(kernel: Kernel, target: Target) -> Kernel:
@@ -40,7 +40,7 @@ def _element(memory: Memory, found: Sequence[Access], target: Target) -> Scalar:
     if only_adds and _adds_floats(memory, target) and all(access.element is F32 for access in found):
         return F32
     integers = [access for access in atomics if access.element.is_int]
-    deciding = [access for access in integers if access.kind in _ORDERED] or integers
+    deciding = [access for access in integers if access.kind in _MIN_AND_MAX] or integers
     return deciding[0].element if deciding else unsigned(atomics[0].element)
 
 
@@ -71,37 +71,37 @@ class _Atomics(Rewriter):
         builder, stored = self.builder, self._stored_as(access)
         memory, args = self._retyped.get(access.memory, access.memory), self.atoms(access.args)
         place = replace(access, memory=memory, element=stored, index=self.atom(access.index))
-        is_arithmetic = access.kind in _ORDERED or (access.kind == "atomic_add" and access.element.is_float)
+        is_arithmetic = access.kind in _MIN_AND_MAX or (access.kind == "atomic_add" and access.element.is_float)
         if is_arithmetic and stored is not access.element:
-            values = [self._retry(place, args[0])]
+            values = [self._cas_loop(place, args[0])]
         elif is_atomic(access) or not self._is_typed:
-            values = self._write(place, access.kind, len(access.results), args)
+            values = self._emit(place, access.kind, len(access.results), args)
         else:
             values, place.uniform = [], False
             for k in range(width(access)):
                 part = replace(place, offset=place.offset + k * stored.size)
-                values += self._write(part, f"atomic_{access.kind}", 0 if args else 1, args[k : k + 1])
+                values += self._emit(part, f"atomic_{access.kind}", 0 if args else 1, args[k : k + 1])
         for result, value in zip(access.results, values, strict=True):
             self.bind(result, builder.cast(builder.bitcast(value, access.element), result.type))
 
-    def _write(self, place: Access, kind: str, results: int, args: Sequence[Atom]) -> list[Atom]:
+    def _emit(self, place: Access, kind: str, results: int, args: Sequence[Atom]) -> list[Atom]:
         builder, element = self.builder, place.element
         loaded = tuple(Var(element) for _ in range(results))
         bits = tuple(builder.bitcast(arg, element) if arg.type.size == element.size else arg for arg in args)
         builder.body.append(replace(place, kind=kind, results=loaded, args=bits))
         return list(loaded)
 
-    def _retry(self, place: Access, value: Atom) -> Atom:
+    def _cas_loop(self, place: Access, value: Atom) -> Atom:
         """Compares and swaps until no other thread gets in between. One of those that compete always succeeds."""
         builder = self.builder
-        old = builder.variable(self._write(replace(place, order="relaxed"), "atomic_load", 1, ())[0], "old")
+        old = builder.variable(self._emit(replace(place, order="relaxed"), "atomic_load", 1, ())[0], "old")
         with builder.block() as body:
             expected = builder.snapshot(old)
             new = builder.op(place.kind.removeprefix("atomic_"), builder.bitcast(expected, value.type), value)
             new = builder.bitcast(new, place.element)
             if place.order == "relaxed":
                 builder.break_if(builder.op("eq", new, expected))
-            (found,) = self._write(place, "atomic_cas", 1, (expected, new))
+            (found,) = self._emit(place, "atomic_cas", 1, (expected, new))
             builder.assign(old, found)
             builder.break_if(builder.op("eq", found, expected))
         builder.body.append(Loop(body, place.span))

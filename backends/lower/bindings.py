@@ -13,17 +13,17 @@ from shoal.dsl.ir.nodes import Access, Atom, Const, Kernel, Memory
 from shoal.dsl.scalars import I32, U32, unsigned
 from shoal.dsl.target import Target
 
-_LARGEST_OFFSET = 1 << 22  # what load instructions have room for
+_MAX_OFFSET = 1 << 22  # what load instructions have room for
 
 
 def lower_bindings(kernel: Kernel, target: Target) -> Kernel:
     if not target.has("typed_bindings"):
-        return _Offsets().kernel(kernel)
+        return _OffsetFolder().kernel(kernel)
     by_memory: dict[Memory, list[Access]] = defaultdict(list)
     for access in accesses(kernel.body):
         by_memory[access.memory].append(access)
     typed = {buffer: _typed(buffer, by_memory[buffer], target) for buffer in kernel.buffers}
-    return replace(_Typed(typed).kernel(kernel), buffers=tuple(typed.values()))
+    return replace(_TypedBindings(typed).kernel(kernel), buffers=tuple(typed.values()))
 
 
 def _typed(buffer: Memory, found: Sequence[Access], target: Target) -> Memory:
@@ -38,7 +38,7 @@ def _typed(buffer: Memory, found: Sequence[Access], target: Target) -> Memory:
     return replace(buffer, element=element, width=widest)
 
 
-class _Typed(Rewriter):
+class _TypedBindings(Rewriter):
     def __init__(self, typed: dict[Memory, Memory]) -> None:
         super().__init__()
         self._typed = typed
@@ -86,7 +86,7 @@ class _Typed(Rewriter):
                 self.bind(result, builder.cast(builder.bitcast(value, access.element), result.type))
 
 
-class _Offsets(Rewriter):
+class _OffsetFolder(Rewriter):
     """Moves a constant from an index to the offset, so that neighbouring accesses share one 64-bit address.
 
     Adding a positive constant either is exact or wraps to a negative index, which no access may have.
@@ -96,6 +96,6 @@ class _Offsets(Rewriter):
         if 0 <= access.offset < access.stride and not isinstance(access.index, Const):
             base, constant = self.builder.split_constant(access.index)
             shift = constant * access.stride
-            if base.type is I32 and 0 < shift < _LARGEST_OFFSET and shift % (width(access) * access.element.size) == 0:
+            if base.type is I32 and 0 < shift < _MAX_OFFSET and shift % (width(access) * access.element.size) == 0:
                 access = replace(access, index=base, offset=access.offset + shift)
         self.builder.body.append(access)

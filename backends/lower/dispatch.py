@@ -19,6 +19,7 @@ _LINE_BITS = 5  # threads along the last axis that fill a cache line
 
 
 def grid_class(shape: tuple[int, ...], target: Target) -> str:
+    """Which of a non-cooperative kernel's builds suits a launch of this shape."""
     policy = policy_for(target)
     if math.prod(shape) < policy.large_launch:
         return GENERAL
@@ -30,7 +31,7 @@ def grid_class(shape: tuple[int, ...], target: Target) -> str:
 
 
 @dataclass(frozen=True)
-class Grid:
+class DispatchGrid:
     """The last axis runs along x, and those before it along y and z."""
 
     axes: tuple[Axis, ...]
@@ -48,9 +49,9 @@ class Grid:
             common.update(zip(self.tile_bits, bits, strict=True))
         counts = [-(-size // step) for size, step in zip(shape, tile, strict=True)]
         steps, is_split = list[int](), False
-        for count, most in zip(reversed(counts), self.max_dispatch, strict=False):
-            steps.insert(0, 1 if is_split else most)  # so that groups still start in ascending order
-            is_split = is_split or count > most
+        for count, limit in zip(reversed(counts), self.max_dispatch, strict=False):
+            steps.insert(0, 1 if is_split else limit)  # so that groups still start in ascending order
+            is_split = is_split or count > limit
         dispatches = []
         for firsts in itertools.product(*map(range, [0] * len(counts), counts, steps)):
             sizes = [min(step, count - first) for step, count, first in zip(steps, counts, firsts, strict=True)]

@@ -1,4 +1,4 @@
-"""Turns reports into stores to the report buffer.
+"""Turns reports (failed checks and `print`) into stores to the buffer that `reports.py` lays out.
 
 A thread keeps its first error in variables and stores it as it ends, because a store at each check is slow.
 """
@@ -59,23 +59,23 @@ def _size(fields: dict[Atom, Field]) -> int:
 
 
 class _Reporter(Rewriter):
-    def __init__(self, statements: Sequence[Report], lasting: set[Var]) -> None:
-        """`lasting` variables can still be read when the thread ends, so errors needn't save them."""
+    def __init__(self, statements: Sequence[Report], live_at_exit: set[Var]) -> None:
+        """`live_at_exit` variables can still be read when the thread ends, so errors needn't save them."""
         super().__init__()
         self.buffer = Memory("buffer", "reports")
         errors = [report for report in statements if report.site.kind != "print"]
-        self._lasting = _fields((arg for report in errors for arg in report.args if arg in lasting), 0)
+        self._live_at_exit = _fields((arg for report in errors for arg in report.args if arg in live_at_exit), 0)
         self._plans: dict[Report, tuple[int, dict[Atom, Field]]] = {}
         numbers: dict[Message, int] = {}
         for report in statements:
-            given = {} if report.site.kind == "print" else self._lasting
+            given = {} if report.site.kind == "print" else self._live_at_exit
             own = _fields((arg for arg in report.args if arg not in given), _size(given))
             values = tuple(arg if isinstance(arg, Const) else own.get(arg) or given[arg] for arg in report.args)
             self._plans[report] = numbers.setdefault(Message(report.site, report.span, values), len(numbers) + 1), own
         self.reports = Reports(list(numbers))
 
         saved = max((_size(self._plans[report][1]) for report in errors), default=0)
-        if saved + _size(self._lasting) > _MAX_WORDS:
+        if saved + _size(self._live_at_exit) > _MAX_WORDS:
             raise UnsupportedError(f"a kernel's error messages can show at most {_MAX_WORDS} 32-bit values")
         self._error = self.builder.variable(_ZERO, "error") if errors else None
         self._saved = [self.builder.variable(_ZERO, "error_value") for _ in range(saved)]
@@ -113,7 +113,7 @@ class _Reporter(Rewriter):
             with builder.when(builder.op("ne", self._error, _ZERO)):
                 is_first = builder.op("eq", self._update("atomic_exchange", layout.FAILED, 1), _ZERO)
                 with builder.when(is_first):
-                    words = [*_words(builder, self._lasting), *self._saved]
+                    words = [*_words(builder, self._live_at_exit), *self._saved]
                     self._record(Const(I32, 0), layout.ERROR_START, self._error, words)
 
     def _update(self, kind: str, word: int, value: int) -> Atom:

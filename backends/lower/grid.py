@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from shoal.backends.lower import ids
-from shoal.backends.lower.dispatch import LONG, PLANE, Grid
+from shoal.backends.lower.dispatch import LONG, PLANE, DispatchGrid
 from shoal.backends.optimize.coarsening import coarsen
 from shoal.backends.optimize.launch_policy import policy_for
 from shoal.dsl.ir.nodes import TRUE, Kernel, Var
@@ -17,7 +17,8 @@ from shoal.dsl.target import Target
 
 def lower_grid(
     kernel: Kernel, target: Target, grid_class: Hashable, group_size: tuple[int, ...] | None = None
-) -> tuple[Kernel, Grid]:
+) -> tuple[Kernel, DispatchGrid]:
+    """The kernel with its ids computed from the hardware's, and how the host covers a launch with groups."""
     if kernel.cooperative:
         return _one_element_each(kernel, target, tuple(axis.group_size for axis in kernel.axes), fitted=False)
     kernel = replace(kernel, subgroup_size=1)
@@ -31,8 +32,10 @@ def lower_grid(
     return _one_element_each(kernel, target, (1,) * (rank - 1) + (threads,), fitted=rank > 1)
 
 
-def _one_element_each(kernel: Kernel, target: Target, group: tuple[int, ...], fitted: bool) -> tuple[Kernel, Grid]:
-    rewriter = ids.Placed(kernel.axes, math.prod(group))
+def _one_element_each(
+    kernel: Kernel, target: Target, group: tuple[int, ...], fitted: bool
+) -> tuple[Kernel, DispatchGrid]:
+    rewriter = ids.ThreadRewriter(kernel.axes, math.prod(group))
     builder = rewriter.builder
     builder.span = kernel.span
     axes = ids.new_axes(kernel.axes, group, [1] * len(group) if fitted else group)
@@ -50,4 +53,4 @@ def _one_element_each(kernel: Kernel, target: Target, group: tuple[int, ...], fi
     with builder.when(TRUE if kernel.cooperative else ids.inside(builder, axes, values)):
         rewriter.statements(kernel.body)
     lowered = replace(kernel, params=kernel.params + tile_bits, axes=axes, body=builder.body)
-    return lowered, Grid(axes, group, tile_bits, target.limits.max_dispatch)
+    return lowered, DispatchGrid(axes, group, tile_bits, target.limits.max_dispatch)

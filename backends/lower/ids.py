@@ -17,6 +17,7 @@ LAST_ID = I32.highest - 1
 
 
 def natural(name: str, high: int = LAST_ID) -> Var:
+    """A new non-negative `i32` variable."""
     var = Var(I32, name)
     var.low, var.high = 0, high
     return var
@@ -74,7 +75,7 @@ def inside(builder: Builder, axes: Sequence[Axis], ids: Sequence[Atom]) -> Atom:
     return result
 
 
-class Placed(Rewriter):
+class ThreadRewriter(Rewriter):
     """Rewrites a body for given ids, and has its errors say which thread they came from."""
 
     def __init__(self, axes: Sequence[Axis], group_size: int) -> None:

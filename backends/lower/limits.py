@@ -71,7 +71,7 @@ def check_length(kernel: Kernel, target: Target) -> None:
 
 
 def distinct_accesses(kernel: Kernel) -> int:
-    """To buffers, which are the costly ones. Compilers merge most of those that repeat."""
+    """Counts accesses to buffers, which are the costly ones. Repeats count once, as compilers merge most."""
     found = (each for each in accesses(kernel.body) if each.memory.space == "buffer")
     return len({(each.kind, each.memory, each.index, each.offset) for each in found})
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from shoal.backends.lower.limits import SHARED_GRANULE, shared_bytes
-from shoal.backends.lower.queries import MEETINGS, operation_names, structure
+from shoal.backends.lower.queries import COLLECTIVES, operation_names, structure
 from shoal.backends.lower.rewrite import Rewriter
 from shoal.backends.optimize.dead_code import Dependences
 from shoal.backends.reports import is_library
@@ -24,15 +24,15 @@ def end_loops_after_errors(kernel: Kernel, target: Target) -> Kernel:
     if not loops or not any(isinstance(report, Report) and report.site.kind != "print" for report in statements):
         return kernel
     room = target.limits.max_shared_bytes - sum(shared_bytes(kernel, target).values())
-    return _Escapes(kernel, loops, room >= 2 * SHARED_GRANULE).kernel(kernel)
+    return _LoopExits(kernel, loops, room >= 2 * SHARED_GRANULE).kernel(kernel)
 
 
-class _Escapes(Rewriter):
-    """Leaving a loop early must not make anything non-uniform, so the flag for it depends on who meets where.
+class _LoopExits(Rewriter):
+    """Adds an exit to each loop, on a flag that is chosen so that no barrier or collective becomes divergent.
 
-    A loop with barriers or collectives takes a vote. One whose results decide whether some run looks only at the
-    accesses on which its exits already depend. Any other ends after any error of its own thread, or of one that may
-    have misled it through shared memory.
+    A loop that holds one takes a vote. A loop whose results decide whether one runs is left only after a failure of the
+    accesses on which its exits already depend. Any other is left after any error of its own thread, or of a thread that
+    may have misled it through shared memory.
     """
 
     def __init__(self, kernel: Kernel, loops: list[Loop], has_room: bool) -> None:
@@ -40,70 +40,72 @@ class _Escapes(Rewriter):
         super().__init__(kernel.group_size)
         self._failed = self.builder.variable(FALSE, "failed")
         self._flags: dict[Loop, Var] = {}
-        self._watchers: dict[Access, list[Var]] = defaultdict(list)
+        self._flags_of_access: dict[Access, list[Var]] = defaultdict(list)
         self._votes: dict[Loop, bool] = {}  # whether the whole group takes part
-        self._listeners: set[Loop] = set()
-        self._news, self._verdict = Memory("shared", "any_failed", U32, 1), Memory("shared", "verdict", U32, 1)
-        if operation_names(kernel.body) & MEETINGS:
+        self._reads_any_failed: set[Loop] = set()
+        self._any_failed, self._verdict = Memory("shared", "any_failed", U32, 1), Memory("shared", "verdict", U32, 1)
+        if operation_names(kernel.body) & COLLECTIVES:
             self._plan(Dependences(kernel.body), loops, has_room)
         else:
             self._flags = dict.fromkeys(loops, self._failed)
-        if self._listeners or any(self._votes.values()):
+        if self._reads_any_failed or any(self._votes.values()):
             with self.builder.when(self._is_first_thread()):
-                self.builder.access("atomic_store", self._news, U32, _FIRST, Const(U32, 0))
+                self.builder.access("atomic_store", self._any_failed, U32, _FIRST, Const(U32, 0))
             self.builder.effect("barrier")
 
     def _plan(self, graph: Dependences, loops: list[Loop], has_room: bool) -> None:
-        meetings = [each for each in graph.parents if isinstance(each, Op) and each.name in MEETINGS]
+        collectives = [each for each in graph.parents if isinstance(each, Op) and each.name in COLLECTIVES]
         uniform = [each for each in graph.parents if isinstance(each, Access) and each.uniform]
-        agreed = [each.results[0] for each in meetings if each.results] + [each.results[0] for each in uniform]
-        steering, _ = graph.closure(filter(None, map(graph.parents.get, meetings)), agreed)
+        uniform_values = [each.results[0] for each in collectives if each.results] + [
+            each.results[0] for each in uniform
+        ]
+        controlling, _ = graph.closure(filter(None, map(graph.parents.get, collectives)), uniform_values)
 
         def causes(loop: Loop, known: Sequence[Atom] = ()) -> list[Access]:
             return [each for each in graph.closure([loop], known)[0] if isinstance(each, Access)]
 
         for loop in loops:
-            inside, found = operation_names(loop.body) & MEETINGS, causes(loop)
+            inside, found = operation_names(loop.body) & COLLECTIVES, causes(loop)
             can_fail = any(access.guard != TRUE for access in found)
             if inside:
                 if can_fail and (has_room or "barrier" not in inside):
                     self._votes[loop] = "barrier" in inside
-            elif loop in steering:
+            elif loop in controlling:
                 self._flags[loop] = self.builder.variable(FALSE, "misled")
-                for access in causes(loop, agreed):
-                    self._watchers[access].append(self._flags[loop])
+                for access in causes(loop, uniform_values):
+                    self._flags_of_access[access].append(self._flags[loop])
             else:
                 self._flags[loop] = self._failed
                 if can_fail and has_room and any(access.memory.space == "shared" for access in found):
-                    self._listeners.add(loop)
+                    self._reads_any_failed.add(loop)
 
     def op(self, op: Op) -> None:
-        if op.name == "barrier" and self._listeners:
-            self._tell_group()
+        if op.name == "barrier" and self._reads_any_failed:
+            self._publish_failure()
         super().op(op)
 
-    def _tell_group(self) -> None:
+    def _publish_failure(self) -> None:
         with self.builder.when(self._failed):
-            self.builder.access("atomic_store", self._news, U32, _FIRST, Const(U32, 1))
+            self.builder.access("atomic_store", self._any_failed, U32, _FIRST, Const(U32, 1))
 
-    def _raise(self, flag: Var, ok: Atom) -> None:
+    def _set_unless(self, flag: Var, ok: Atom) -> None:
         self.builder.assign(flag, self.builder.op("or", flag, self.builder.op("not", self.atom(ok))))
 
     def report(self, report: Report) -> None:
         super().report(report)
         if report.site.kind != "print":
-            self._raise(self._failed, report.ok)
+            self._set_unless(self._failed, report.ok)
 
     def access(self, access: Access) -> None:
         super().access(access)
-        for flag in self._watchers.get(access, ()):
-            self._raise(flag, access.guard)
+        for flag in self._flags_of_access.get(access, ()):
+            self._set_unless(flag, access.guard)
 
     def loop(self, loop: Loop) -> None:
         builder = self.builder
-        if loop in self._listeners:
-            self._raise(
-                self._failed, builder.with_number("eq", builder.access("atomic_load", self._news, U32, _FIRST), 0)
+        if loop in self._reads_any_failed:
+            self._set_unless(
+                self._failed, builder.with_number("eq", builder.access("atomic_load", self._any_failed, U32, _FIRST), 0)
             )
         with builder.block() as body:
             self.statements(loop.body)
@@ -119,11 +121,13 @@ class _Escapes(Rewriter):
 
     def _group_votes(self) -> Atom:
         builder = self.builder
-        self._tell_group()
+        self._publish_failure()
         builder.effect("barrier")
         # A uniform load can't be atomic, so one thread passes the result on.
         with builder.when(self._is_first_thread()):
-            builder.access("store", self._verdict, U32, _FIRST, builder.access("atomic_load", self._news, U32, _FIRST))
+            builder.access(
+                "store", self._verdict, U32, _FIRST, builder.access("atomic_load", self._any_failed, U32, _FIRST)
+            )
         builder.effect("barrier")
         votes = builder.access("load", self._verdict, U32, _FIRST, uniform=True)
         builder.effect("barrier")

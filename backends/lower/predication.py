@@ -1,4 +1,4 @@
-"""Removes the guards of accesses: a load is sent somewhere harmless where that is safe, and the rest branch."""
+"""Lowers guarded accesses: a load's index is clamped to 0 where that is safe, and the rest go under a branch."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from shoal.dsl.scalars import I32
 from shoal.dsl.target import Target
 
 
-def lower_guards(kernel: Kernel, target: Target) -> Kernel:
+def predicate_accesses(kernel: Kernel, target: Target) -> Kernel:
     found = accesses(kernel.body)
     if all(access.guard == TRUE for access in found):
         return kernel
     # A load of element 0 would race with its writer, and the simulator minds if nothing has written it.
     contested = {access.memory for access in found if writes(access) or target.kind == "sim"}
-    return _Guards(contested).kernel(kernel)
+    return _Predicator(contested).kernel(kernel)
 
 
-class _Guards(Rewriter):
+class _Predicator(Rewriter):
     def __init__(self, contested: set[Memory]) -> None:
         super().__init__()
         self._contested = contested

@@ -8,7 +8,7 @@ from shoal.dsl.ir.nodes import Access, Break, For, If, Loop, Op, Statement
 from shoal.dsl.ir.operations import OPERATIONS
 
 SUBGROUP_OPERATIONS = frozenset(name for name, operation in OPERATIONS.items() if operation.scope == "subgroup")
-MEETINGS = SUBGROUP_OPERATIONS | {"barrier"}  # where threads wait for one another
+COLLECTIVES = SUBGROUP_OPERATIONS | {"barrier"}  # where threads wait for one another
 
 
 def structure(body: Sequence[Statement]) -> list[Statement]:

@@ -31,7 +31,7 @@ from shoal.dsl.scalars import Scalar
 
 
 def like(var: Atom, scalar: Scalar | None = None, mutable: bool = False) -> Var:
-    """A new variable with the name and the facts of `var`, and perhaps another type."""
+    """A new variable with the name and the value range of `var`, and perhaps another type."""
     new = Var(scalar or var.type, var.name if isinstance(var, Var) else "", mutable)
     if var.type.is_int and new.type.is_int and new.low <= var.low and var.high <= new.high:
         new.low, new.high, new.zeros = var.low, var.high, var.zeros
@@ -53,11 +53,14 @@ class Rewriter:
     result to `bind`. What a pass leaves alone keeps its variables and costs little, unless `renames` is set.
     """
 
+    rewrites_callees = False  # the pass also applies to the functions that are called
+
     def __init__(self, group_size: int = 1) -> None:
         self.builder = Builder(group_size)
         self.values: dict[Atom, Atom] = {}  # old variables that have been replaced
         self.renames = False  # every definition gets a new variable, so that statements can be copied more than once
         self._ids: set[Var] = set()
+        self._callees: dict[Function, Function] = {}
 
     def kernel(self, kernel: Kernel) -> Kernel:
         """The kernel with its body rewritten, after anything already in `builder`. Its ids keep their variables."""
@@ -211,9 +214,10 @@ class Rewriter:
             self.builder.body.append(Report(ok, report.site, self.atoms(report.args), report.span))
 
     def call(self, call: Call) -> None:
-        """Leaves the function itself as it is."""
-        args = self.atoms(call.args)
-        self.builder.body.append(Call(call.function, tuple(map(self.define, call.results)), args, call.span))
+        if self.rewrites_callees and call.function not in self._callees:
+            self._callees[call.function] = self.function(call.function)
+        function, args = self._callees.get(call.function, call.function), self.atoms(call.args)
+        self.builder.body.append(Call(function, tuple(map(self.define, call.results)), args, call.span))
 
     def branch(self, branch: If) -> None:
         condition = self.atom(branch.condition)

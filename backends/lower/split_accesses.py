@@ -1,4 +1,4 @@
-"""Cuts unguarded accesses to buffers into the sizes that the hardware moves."""
+"""Splits unguarded buffer accesses into sizes that the hardware moves, and emulates those of 8, 16 and 64 bits."""
 
 from __future__ import annotations
 
@@ -24,21 +24,21 @@ def split_wide_accesses(kernel: Kernel, target: Target) -> Kernel:
         for access in found
         if not target.has("i64") or (target.has("typed_bindings") and access.element.size < 8)
     }
-    patched = {access.memory for access in found if access.kind == "store" and access.element.size < 4}
-    return _Pieces(target, halved, patched).kernel(kernel)
+    narrowly_stored = {access.memory for access in found if access.kind == "store" and access.element.size < 4}
+    return _AccessSplitter(target, halved, narrowly_stored).kernel(kernel)
 
 
 def _is_power_of_two(number: int) -> bool:
     return number & number - 1 == 0
 
 
-class _Pieces(Rewriter):
-    def __init__(self, target: Target, halved: set[Memory], patched: set[Memory]) -> None:
-        """The 64-bit elements of the `halved` buffers move as pairs of words. `patched` buffers have narrow stores."""
+class _AccessSplitter(Rewriter):
+    def __init__(self, target: Target, halved: set[Memory], narrowly_stored: set[Memory]) -> None:
+        """The 64-bit elements of the `halved` buffers move as two words each."""
         super().__init__()
         self._target = target
         self._halved = halved
-        self._patched = patched
+        self._narrowly_stored = narrowly_stored
 
     def access(self, access: Access) -> None:
         if access.memory.space != "buffer" or is_atomic(access):
@@ -54,66 +54,66 @@ class _Pieces(Rewriter):
         index, args = self.atom(access.index), self.atoms(access.args)
         for first in range(0, count, step):
             results = access.results[first : first + step]
-            piece = replace(
+            part = replace(
                 access,
                 results=tuple(map(like, results)),
                 args=args[first : first + step],
                 index=index,
                 offset=access.offset + first * size,
             )
-            for result, value in zip(results, self._piece(piece), strict=True):
+            for result, value in zip(results, self._emit_part(part), strict=True):
                 self.bind(result, self.builder.cast(value, result.type))
 
-    def _piece(self, piece: Access) -> Sequence[Atom]:
-        size = piece.element.size
-        if size == 8 and piece.memory in self._halved:
-            return self._as_halves(piece)
-        if size < 4 and width(piece) > 1:
-            return self._as_packed(piece)
+    def _emit_part(self, part: Access) -> Sequence[Atom]:
+        size = part.element.size
+        if size == 8 and part.memory in self._halved:
+            return self._as_halves(part)
+        if size < 4 and width(part) > 1:
+            return self._as_packed(part)
         if size < 4 and not self._target.has("narrow_storage"):
-            return self._within_word(piece)
-        self.builder.body.append(piece)
-        return piece.results
+            return self._within_word(part)
+        self.builder.body.append(part)
+        return part.results
 
-    def _move_words(self, piece: Access, stored: Sequence[Atom]) -> tuple[Var, ...]:
-        loaded = tuple(Var(U32) for _ in range(len(piece.results) * piece.element.size // 4))
-        self.builder.body.append(replace(piece, results=loaded, args=tuple(stored), element=U32))
+    def _move_words(self, part: Access, stored: Sequence[Atom]) -> tuple[Var, ...]:
+        loaded = tuple(Var(U32) for _ in range(len(part.results) * part.element.size // 4))
+        self.builder.body.append(replace(part, results=loaded, args=tuple(stored), element=U32))
         return loaded
 
-    def _as_halves(self, piece: Access) -> list[Atom]:
+    def _as_halves(self, part: Access) -> list[Atom]:
         builder = self.builder
-        loaded = self._move_words(piece, [half for arg in piece.args for half in words.halves(builder, arg)])
-        return [words.join_halves(builder, loaded[k], loaded[k + 1], piece.element) for k in range(0, len(loaded), 2)]
+        loaded = self._move_words(part, [half for arg in part.args for half in words.halves(builder, arg)])
+        return [words.join_halves(builder, loaded[k], loaded[k + 1], part.element) for k in range(0, len(loaded), 2)]
 
-    def _as_packed(self, piece: Access) -> list[Atom]:
-        builder, element, each = self.builder, piece.element, 4 // piece.element.size
-        stored = [words.packed(builder, piece.args[k : k + each], element) for k in range(0, len(piece.args), each)]
-        loaded = self._move_words(piece, stored)
+    def _as_packed(self, part: Access) -> list[Atom]:
+        builder, element, each = self.builder, part.element, 4 // part.element.size
+        stored = [words.packed(builder, part.args[k : k + each], element) for k in range(0, len(part.args), each)]
+        loaded = self._move_words(part, stored)
         return [
             words.field(builder, word, Const(U32, k * element.bits), element) for word in loaded for k in range(each)
         ]
 
-    def _within_word(self, piece: Access) -> list[Atom]:
+    def _within_word(self, part: Access) -> list[Atom]:
         """Other threads may be storing to the word's other bytes, so a store clears and sets its own atomically."""
-        builder, element = self.builder, piece.element
-        index, stride, offset, shift = self._locate(piece)
+        builder, element = self.builder, part.element
+        index, stride, offset, shift = self._locate(part)
 
         def on_word(kind: str, *args: Atom) -> Atom:
-            return builder.access(kind, piece.memory, U32, index, *args, stride=stride, offset=offset)
+            return builder.access(kind, part.memory, U32, index, *args, stride=stride, offset=offset)
 
-        if piece.kind == "load":
-            word = on_word("atomic_load" if piece.memory in self._patched else "load")
+        if part.kind == "load":
+            word = on_word("atomic_load" if part.memory in self._narrowly_stored else "load")
             return [words.field(builder, word, shift, element)]
         mask = words.placed(builder, Const(U32, U32.highest), shift, element)
         on_word("atomic_and", builder.op("not", mask))
-        on_word("atomic_or", words.placed(builder, piece.args[0], shift, element))
+        on_word("atomic_or", words.placed(builder, part.args[0], shift, element))
         return []
 
-    def _locate(self, piece: Access) -> tuple[Atom, int, int, Atom]:
+    def _locate(self, part: Access) -> tuple[Atom, int, int, Atom]:
         """The index, stride and offset of the word that holds an element, and the element's first bit."""
-        builder, index, stride, within = self.builder, piece.index, piece.stride, piece.offset % 4
+        builder, index, stride, within = self.builder, part.index, part.stride, part.offset % 4
         if stride % 4 == 0:
-            return index, stride, piece.offset - within, Const(U32, 8 * within)
+            return index, stride, part.offset - within, Const(U32, 8 * within)
         if stride <= 2 and within < stride:
             word = builder.with_number("native_shr", index, 2 // stride)
         else:  # in two parts, since the address in bytes may need more than 32 bits
@@ -125,7 +125,7 @@ class _Pieces(Rewriter):
             if stride > 4 and self._target.limits.max_array_bytes > 4 * (I32.highest + 1):
                 refuse(
                     f"this device can't address narrow fields of {stride}-byte elements: pad them to a multiple of 4",
-                    piece.span,
+                    part.span,
                 )
         byte = builder.with_number("add", builder.with_number("mul", builder.cast(index, U32), stride), within)
-        return word, 4, piece.offset - within, builder.with_number("mul", builder.with_number("and", byte, 3), 8)
+        return word, 4, part.offset - within, builder.with_number("mul", builder.with_number("and", byte, 3), 8)

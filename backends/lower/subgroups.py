@@ -1,4 +1,4 @@
-"""Subgroups of one thread need no hardware."""
+"""Folds away subgroup operations where subgroups have one thread, and checks the width where they have more."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ def lower_subgroups(kernel: Kernel, target: Target) -> Kernel:
     if not operation_names(kernel.body) & _OPERATIONS:
         return replace(kernel, subgroup_size=1)
     if kernel.subgroup_size == 1:
-        return _Alone().kernel(kernel)
+        return _SingleLane().kernel(kernel)
     if kernel.subgroup_size != target.subgroup_size:
         sizes = f"{kernel.subgroup_size} threads, and this device's have {target.subgroup_size}"
         refuse(f"the kernel '{kernel.name}' was compiled for subgroups of {sizes}", kernel.span)
     return kernel
 
 
-class _Alone(Rewriter):
+class _SingleLane(Rewriter):
     def op(self, op: Op) -> None:
         if op.name not in _OPERATIONS:
             super().op(op)

@@ -14,7 +14,7 @@ from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, U32, U64, Scalar, unsigned
 
 _INFINITIES = {F32: Const(U32, 0xFF << 23), F64: Const(U64, 0x7FF << 52)}
-_LARGEST_DIVISOR = 2.0**126
+_MAX_DIVISOR = 2.0**126
 _ALL_BUT_SIGN = {F32: Const(U32, I32.highest), F64: Const(U64, I64.highest)}
 
 
@@ -51,11 +51,11 @@ def _copysign(by: Lowering, size: Atom, sign: Atom) -> Atom:
 
 def _divide(by: Lowering, a: Atom, b: Atom) -> Atom | None:
     """The graphics APIs multiply by a reciprocal, which is inexact, and which vanishes for the largest divisors."""
-    is_power_of_two = isinstance(b, Const) and abs(math.frexp(b.value)[0]) == 0.5 and abs(b.value) <= _LARGEST_DIVISOR
+    is_power_of_two = isinstance(b, Const) and abs(math.frexp(b.value)[0]) == 0.5 and abs(b.value) <= _MAX_DIVISOR
     if a.type is F64 or by.fast_math or by.target.has("exact_division") or is_power_of_two:
         return None
     op, one = by.builder.op, Const(F32, 1)
-    is_huge = op("gt", _magnitude(by, b), _bits(by, Const(F32, _LARGEST_DIVISOR)))
+    is_huge = op("gt", _magnitude(by, b), _bits(by, Const(F32, _MAX_DIVISOR)))
     if is_huge != FALSE:
         scale = op("select", is_huge, Const(F32, 0.25), one)
         a, b = op("mul", a, scale), op("mul", b, scale)
@@ -87,15 +87,15 @@ def _extreme(name: str, by: Lowering, a: Atom, b: Atom) -> Atom:
     if by.fast_math:
         return by.do(f"native_{name}", a, b)
     # The test on bits also keeps a driver from seeing its own `min` here.
-    wins, is_nan = by.do("lt" if name == "min" else "gt", a, b), _isnan(by, a)
-    wins = _ordered(by, wins, b) if is_nan is FALSE else by.do("or", wins, is_nan)
-    return by.do("select", wins, a, b)
+    takes_a, is_nan = by.do("lt" if name == "min" else "gt", a, b), _isnan(by, a)
+    takes_a = _ordered(by, takes_a, b) if is_nan is FALSE else by.do("or", takes_a, is_nan)
+    return by.do("select", takes_a, a, b)
 
 
 def _cast(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
     if to is BOOL:
         return by.do("ne", _magnitude(by, value), 0)
-    if value.type is F32 and to is F64 and not (by.fast_math or by.target.has("ptx")):
+    if value.type is F32 and to is F64 and not by.fast_math and by.target.has("skips_narrowing"):
         return by.builder.cast(by.builder.op("opaque", value), to)  # Mesa would skip any rounding to f32 before it
     return None if to.is_float else by.polyfill(conversions.saturate, value, to.dtype.type, to.lowest, to.highest)
 
@@ -122,7 +122,7 @@ def _half_conversion(name: str, by: Lowering, value: Atom) -> Atom | None:
 
 
 def _float_to_half(by: Lowering, value: Atom) -> Atom | None:
-    if by.fast_math or by.target.has("ptx"):
+    if by.fast_math or not by.target.has("skips_narrowing"):
         return _half_conversion("float_to_half", by, value)
     # NVIDIA's shader compiler would cancel this against a conversion back.
     return _half_conversion("float_to_half", by, value) or by.builder.op(

@@ -54,7 +54,7 @@ def emulate_int64(kernel: Kernel, target: Target) -> Kernel:
     """Follows `lower_arithmetic`. Expects no 64-bit parameter and, without "i64", no 64-bit access to a buffer."""
     if target.has_i64_arithmetic or not any(map(_is_long, walk(kernel.body))):
         return kernel
-    return _Pairs(target).kernel(kernel)
+    return _WordSplitter(target).kernel(kernel)
 
 
 def _is_long(statement: Statement) -> bool:
@@ -70,11 +70,13 @@ def _has_longs(function: Function) -> bool:
 
 @functools.lru_cache(512)
 def _split_function(function: Function, target: Target) -> Function:
-    pairs = _Pairs(target)
-    return pairs.function(replace(function, params=pairs.split(function.params), results=pairs.split(function.results)))
+    splitter = _WordSplitter(target)
+    return splitter.function(
+        replace(function, params=splitter.split(function.params), results=splitter.split(function.results))
+    )
 
 
-class _Pairs(Rewriter):
+class _WordSplitter(Rewriter):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target

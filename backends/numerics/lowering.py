@@ -1,4 +1,4 @@
-"""What the rules for single operations write with, and how polyfills get into a kernel."""
+"""The base of the arithmetic pass: applies a rule to each operation, and inlines or calls polyfills."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _MAX_INLINED = 20  # statements
 class Lowering(Rewriter):
     """Replaces each operation that has a rule, in `for_integers` or `for_floats` by its first operand."""
 
+    rewrites_callees = True
     for_integers: Mapping[str, Rule] = {}
     for_floats: Mapping[str, Rule] = {}
 
@@ -31,7 +32,6 @@ class Lowering(Rewriter):
         super().__init__()
         self.target = target
         self.fast_math = fast_math
-        self._functions: dict[Function, Function] = {}
 
     def do(self, name: str, *args: Atom | float, to: Scalar | None = None) -> Atom:
         """An operation, lowered in its turn. A Python number takes the type of the operand before it."""
@@ -63,13 +63,8 @@ class Lowering(Rewriter):
             return super().op(op)
         if value is None:
             return self.rebuild(op, atoms)
-        # As a copy, the result keeps the facts that the front end knew.
+        # As a copy, the result keeps the value range that the front end knew.
         self.rebuild(Op("copy", op.results, (value,), op.span), (value,))
-
-    def call(self, call: Call) -> None:
-        if call.function not in self._functions:
-            self._functions[call.function] = self.function(call.function)
-        super().call(Call(self._functions[call.function], call.results, call.args, call.span))
 
     def polyfill(self, source: Callable[..., Any], *args: object, fast_math: bool = False) -> Atom:
         """Calls a function in the kernel language. Arguments other than atoms are compile-time."""

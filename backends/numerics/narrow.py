@@ -1,4 +1,4 @@
-"""Moves values of 8 and 16 bits into 32: integers sign- or zero-extended, and f16 as its bits in a u32."""
+"""Promotes values of 8 and 16 bits to 32: integers sign- or zero-extended, and f16 as its bits in a u32."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shoal.backends.lower.rewrite import Rewriter, like
-from shoal.dsl.ir.nodes import Access, Atom, Breakpoint, Call, Const, Function, Kernel, Memory, Op, Statement, Var
+from shoal.dsl.ir.nodes import Access, Atom, Breakpoint, Call, Const, Kernel, Memory, Op, Statement, Var
 from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.ir.walk import uses_any, walk
 from shoal.dsl.scalars import BOOL, F16, F32, F64, I8, I16, I32, U8, U16, U32, U64, Scalar, unsigned
 from shoal.dsl.target import Target
 
-_CARRIERS = {I8: I32, I16: I32, U8: U32, U16: U32, F16: U32}
+_PROMOTED = {I8: I32, I16: I32, U8: U32, U16: U32, F16: U32}
 # These only move their operand.
 _MOVES = {"copy", "opaque", "select", "shuffle", "shuffle_up", "shuffle_down", "shuffle_xor", "subgroup_uniform"}
 _OVERFLOWING = {"add", "sub", "mul", "neg", "abs", "pow", "floordiv", "not", "shl", "native_shl"}
@@ -30,39 +30,40 @@ def _is_narrow(statement: Statement) -> bool:
         return True
     if type(statement) is Call and any(map(_is_narrow, walk(statement.function.body))):
         return True
-    return uses_any(statement, _CARRIERS.keys())
+    return uses_any(statement, _PROMOTED.keys())
 
 
 class _Narrow(Rewriter):
+    rewrites_callees = True
+
     def __init__(self, target: Target) -> None:
         super().__init__()
         self._converts_halves = target.has("exact_half_conversions")
         fused = ("fma",) if target.has("fused_multiply_add") else ()
         self._native = ("add", "sub", "mul", *fused) if target.has("half_arithmetic") else ()
-        self._carriers: dict[Var, Var] = {}
+        self._promotions: dict[Var, Var] = {}
         self._memories: dict[Memory, Memory] = {}
-        self._functions: dict[Function, Function] = {}
 
-    def _carrier(self, old: Var) -> Var:
+    def _promoted(self, old: Var) -> Var:
         """The 32-bit variable that stands for `old` in the statements being read."""
-        if old.type in _CARRIERS and old not in self._carriers:
-            new = self._carriers[old] = like(old, _CARRIERS[old.type], old.mutable)
+        if old.type in _PROMOTED and old not in self._promotions:
+            new = self._promotions[old] = like(old, _PROMOTED[old.type], old.mutable)
             if old.type is F16:
                 new.high = U16.highest
-        return self._carriers.get(old, old)
+        return self._promotions.get(old, old)
 
     def atom(self, old: Atom) -> Atom:
         if isinstance(old, Var):
-            return super().atom(self._carrier(old))
-        if old.type not in _CARRIERS:
+            return super().atom(self._promoted(old))
+        if old.type not in _PROMOTED:
             return old
-        return Const(_CARRIERS[old.type], old.value.view(U16.dtype) if old.type is F16 else old.value)
+        return Const(_PROMOTED[old.type], old.value.view(U16.dtype) if old.type is F16 else old.value)
 
     def define(self, old: Var) -> Var:
-        return super().define(self._carrier(old))
+        return super().define(self._promoted(old))
 
     def bind(self, old: Var, value: Atom) -> None:
-        super().bind(self._carrier(old), value)
+        super().bind(self._promoted(old), value)
 
     def op(self, op: Op) -> None:
         if not _is_narrow(op):
@@ -70,7 +71,7 @@ class _Narrow(Rewriter):
         name, (result,), args = op.name, op.results, self.atoms(op.args)
         source = op.args[0].type
         if name in _MOVES:
-            return self.rebuild(replace(op, results=(self._carrier(result),)), args)
+            return self.rebuild(replace(op, results=(self._promoted(result),)), args)
         if name == "bitcast":
             value = self._wrapped(args[0], U16 if result.type is F16 else result.type)
         elif name in ("cast", "native_to_int"):
@@ -83,7 +84,7 @@ class _Narrow(Rewriter):
 
     def _wrapped(self, value: Atom, to: Scalar) -> Atom:
         builder = self.builder
-        value = builder.cast(value, _CARRIERS[to])
+        value = builder.cast(value, _PROMOTED[to])
         if to.lowest <= value.low and value.high <= to.highest:
             return value
         if not to.is_signed:
@@ -101,11 +102,11 @@ class _Narrow(Rewriter):
             return builder.op(
                 "float_to_half", builder.cast(self._with_sticky_bit(value) if source is F64 else value, F32)
             )
-        if to not in _CARRIERS:
+        if to not in _PROMOTED:
             return builder.cast(value, to)
         if not source.is_float:
             return self._wrapped(value, to)
-        whole = builder.with_number("max", builder.cast(value, _CARRIERS[to]), to.lowest)
+        whole = builder.with_number("max", builder.cast(value, _PROMOTED[to]), to.lowest)
         return builder.with_number("min", whole, to.highest)
 
     def _widened(self, half: Atom) -> Atom:
@@ -154,12 +155,12 @@ class _Narrow(Rewriter):
     def access(self, access: Access) -> None:
         element, memory, builder = access.element, access.memory, self.builder
         is_buffer = memory.space == "buffer"
-        if element not in _CARRIERS and not (element is BOOL and is_buffer):
+        if element not in _PROMOTED and not (element is BOOL and is_buffer):
             return super().access(access)
         if not is_buffer and memory not in self._memories:
-            self._memories[memory] = replace(memory, element=_CARRIERS[element])
+            self._memories[memory] = replace(memory, element=_PROMOTED[element])
         held = U8 if element is BOOL else element
-        stored = (U16 if held is F16 else held) if is_buffer else _CARRIERS[held]
+        stored = (U16 if held is F16 else held) if is_buffer else _PROMOTED[held]
         loaded = tuple(Var(held, result.name) for result in access.results)
         new = self.translated(replace(access, results=loaded))
         # Storing in a buffer truncates anyway.
@@ -170,11 +171,6 @@ class _Narrow(Rewriter):
         builder.body.append(replace(new, args=args, memory=self._memories.get(memory, memory), element=stored))
         for result, value in zip(access.results, new.results, strict=True):
             self.bind(result, self._converted(value, held, result.type))
-
-    def call(self, call: Call) -> None:
-        if call.function not in self._functions:
-            self._functions[call.function] = self.function(call.function)
-        super().call(replace(call, function=self._functions[call.function]))
 
     def breakpoint(self, stop: Breakpoint) -> None:
         """Its variables no longer have their types."""

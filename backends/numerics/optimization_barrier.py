@@ -1,4 +1,7 @@
-"""Hides values from a driver's optimiser, by OR with a zero that it can't know. Two XORs would cancel."""
+"""Lowers `opaque`, the optimisation barrier: a value that a driver's optimiser can't see through.
+
+It becomes an OR with a parameter that is always zero. Two XORs would cancel.
+"""
 
 from __future__ import annotations
 
@@ -43,8 +46,8 @@ class _Opaque(Rewriter):
             return super().op(op)
         builder, value = self.builder, self.atom(op.args[0])
         bits = builder.bitcast(value, unsigned(value.type)) if value.type.is_float else value
-        hidden = builder.op("or", bits, builder.cast(self.atom(self._zero), bits.type))
-        self.bind(op.results[0], builder.bitcast(hidden, value.type))
+        merged = builder.op("or", bits, builder.cast(self.atom(self._zero), bits.type))
+        self.bind(op.results[0], builder.bitcast(merged, value.type))
 
     def call(self, call: Call) -> None:
         function = _with_zero(call.function)

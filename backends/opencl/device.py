@@ -7,38 +7,38 @@ from functools import partial
 from typing import Any
 
 from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
-from shoal.backends.opencl.memory import Buffer, Slot, new_buffer
+from shoal.backends.opencl.memory import OpenCLBuffer, OpenCLSlot, new_buffer
 from shoal.backends.opencl.native import NULL, check, cl, ffi, lib, status_name
-from shoal.backends.opencl.physical import PhysicalDevice
-from shoal.backends.opencl.program import Program, ProgramBuilder
-from shoal.backends.opencl.sharing import HostSharing
-from shoal.backends.opencl.stream import Event, Stream
-from shoal.backends.support.emulated_replay import Reissue
-from shoal.backends.support.memory_budget import Budget
+from shoal.backends.opencl.physical import OpenCLPhysicalDevice
+from shoal.backends.opencl.program import OpenCLProgram, OpenCLProgramBuilder
+from shoal.backends.opencl.sharing import PoclHostSharing
+from shoal.backends.opencl.stream import OpenCLEvent, OpenCLStream
+from shoal.backends.support.emulated_replay import EmulatedReplay
+from shoal.backends.support.memory_budget import MemoryBudget
 from shoal.backends.support.staging import SMALL_BYTES, Staging
-from shoal.backends.support.timer_pool import Interval, Stopwatch
+from shoal.backends.support.timer_pool import Interval, TimerPool
 
 _ZERO = bytes(4)
-_LONGEST_FILL = 1 << 30  # keeps clear of drivers that count a fill's bytes in 32 bits
+_MAX_FILL_BYTES = 1 << 30  # keeps clear of drivers that count a fill's bytes in 32 bits
 
 
 class OpenCLDriver:
-    def __init__(self, physical: PhysicalDevice) -> None:
+    def __init__(self, physical: OpenCLPhysicalDevice) -> None:
         self.target = physical.target()
         self._on_host = physical.kind == "cpu"
-        self._stream = stream = Stream(physical)
-        self.sharing: Sharing | None = HostSharing(stream) if self._on_host and physical.is_pocl else None
-        self._budget = Budget(physical.memory_bytes, stream.synchronize)
-        self._programs = ProgramBuilder(physical, stream)
-        self._staging = Staging(partial(Slot, stream), partial(Slot, stream))
-        self._stopwatch = Stopwatch(self._read_timers)
-        self._timers: list[Event] = []
+        self._stream = stream = OpenCLStream(physical)
+        self.sharing: Sharing | None = PoclHostSharing(stream) if self._on_host and physical.is_pocl else None
+        self._budget = MemoryBudget(physical.memory_bytes, stream.synchronize)
+        self._programs = OpenCLProgramBuilder(physical, stream)
+        self._staging = Staging(partial(OpenCLSlot, stream), partial(OpenCLSlot, stream))
+        self._timer_pool = TimerPool(self._read_timers)
+        self._timers: list[OpenCLEvent] = []
         self._before_timer = stream.new_event()
 
-    def allocate(self, size: int) -> Buffer:
+    def allocate(self, size: int) -> OpenCLBuffer:
         return self._budget.allocate(size, self._new_buffer)
 
-    def _new_buffer(self, size: int) -> Buffer:
+    def _new_buffer(self, size: int) -> OpenCLBuffer:
         """Drivers put off allocating until first use, unless the memory is the host's; so use it, to fail now."""
         buffer = new_buffer(self._stream, size, self._on_host)
         if not self._on_host:
@@ -50,10 +50,10 @@ class OpenCLDriver:
             self._stream.transferred(len(_ZERO))
         return buffer
 
-    def recycle(self, buffer: Buffer) -> None:
+    def recycle(self, buffer: OpenCLBuffer) -> None:
         pass
 
-    def free(self, buffer: Buffer) -> None:
+    def free(self, buffer: OpenCLBuffer) -> None:
         if buffer.borrowed is None:
             self._budget.freed(buffer.size)
         else:
@@ -61,13 +61,13 @@ class OpenCLDriver:
             buffer.borrowed = None
         check(lib.clReleaseMemObject(buffer.handle), "free a buffer")
 
-    def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+    def write(self, buffer: OpenCLBuffer, offset: int, data: memoryview) -> None:
         if self._on_host and data.nbytes > SMALL_BYTES:
             self._transfer_directly(lib.clEnqueueWriteBuffer, buffer, offset, data)
         else:
             self._staging.write(buffer, offset, data)
 
-    def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
+    def read(self, buffer: OpenCLBuffer, offset: int, into: memoryview) -> None:
         self.read_all(((buffer, offset, into),))
 
     def read_all(self, parts: Sequence[Part]) -> None:
@@ -78,7 +78,7 @@ class OpenCLDriver:
             self._staging.read_all(parts)
             self._stream.drained()
 
-    def _transfer_directly(self, transfer: Any, buffer: Buffer, offset: int, data: memoryview) -> None:
+    def _transfer_directly(self, transfer: Any, buffer: OpenCLBuffer, offset: int, data: memoryview) -> None:
         self.synchronize()  # Ctrl-C can't interrupt the blocking call
         pointer = ffi.from_buffer(data)
         check(
@@ -86,39 +86,41 @@ class OpenCLDriver:
             "transfer data",
         )
 
-    def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, size: int) -> None:
+    def copy(
+        self, source: OpenCLBuffer, source_offset: int, target: OpenCLBuffer, target_offset: int, size: int
+    ) -> None:
         status = lib.clEnqueueCopyBuffer(
             self._stream.queue, source.handle, target.handle, source_offset, target_offset, size, 0, NULL, NULL
         )
         check(status, "copy a buffer")
         self._stream.transferred(size)
 
-    def clear(self, buffer: Buffer, offset: int, size: int) -> None:
-        for done in range(0, size, _LONGEST_FILL):
-            check(self._fill(buffer, offset + done, min(_LONGEST_FILL, size - done)), "clear a buffer")
+    def clear(self, buffer: OpenCLBuffer, offset: int, size: int) -> None:
+        for done in range(0, size, _MAX_FILL_BYTES):
+            check(self._fill(buffer, offset + done, min(_MAX_FILL_BYTES, size - done)), "clear a buffer")
         self._stream.transferred(size)
 
-    def _fill(self, buffer: Buffer, offset: int, size: int) -> int:
+    def _fill(self, buffer: OpenCLBuffer, offset: int, size: int) -> int:
         return int(
             lib.clEnqueueFillBuffer(self._stream.queue, buffer.handle, _ZERO, len(_ZERO), offset, size, 0, NULL, NULL)
         )
 
-    def compile(self, shader: Shader, cache: BlobCache) -> Program:
+    def compile(self, shader: Shader, cache: BlobCache) -> OpenCLProgram:
         return self._programs.build(shader, cache)
 
-    def record(self, commands: Sequence[Command]) -> Reissue:
-        return Reissue(self, commands)
+    def record(self, commands: Sequence[Command]) -> EmulatedReplay:
+        return EmulatedReplay(self, commands)
 
     def synchronize(self) -> None:
         self._stream.synchronize()
 
     def timed(self, dispatch: Dispatch) -> Callable[[], Interval]:
-        return self._stopwatch.time(partial(self._run_timed, dispatch))
+        return self._timer_pool.time(partial(self._run_timed, dispatch))
 
     def _run_timed(self, dispatch: Dispatch, timer: int) -> None:
         """Runs the dispatch on the side queue, with events holding its place in the main one."""
         stream, program = self._stream, dispatch.program
-        assert isinstance(program, Program)
+        assert isinstance(program, OpenCLProgram)
         if timer == len(self._timers):
             self._timers.append(stream.new_event())
         side, event = stream.side_queue(), self._timers[timer].renew()
@@ -135,7 +137,7 @@ class OpenCLDriver:
         self.synchronize()
         nanoseconds = ffi.new("uint64_t *")
 
-        def read(event: Event, moment: int) -> int:
+        def read(event: OpenCLEvent, moment: int) -> int:
             check(lib.clGetEventProfilingInfo(event.pointer[0], moment, 8, nanoseconds, NULL), "read a timer")
             return int(nanoseconds[0])
 

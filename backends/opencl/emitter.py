@@ -10,6 +10,7 @@ from shoal.backends.clike.expressions import Expressions
 from shoal.backends.clike.forms import PRIMARY, UNARY, Expression
 from shoal.backends.clike.writer import write_kernel
 from shoal.backends.interface import ENTRY_POINT
+from shoal.backends.lower.queries import width
 from shoal.backends.opencl import matrices, ptx, spellings
 from shoal.dsl.ir.nodes import Access, Atom, Const, Kernel, Memory, Op
 from shoal.dsl.scalars import BOOL, F64, U8, U32, Scalar, unsigned
@@ -108,7 +109,7 @@ class _OpenCL(Dialect):
         # A buffer is an array of the one type that it is accessed as, or else of bytes.
         self._elements: dict[Memory, Scalar] = {}
         for buffer in kernel.buffers:
-            elements = self.traffic.uses[buffer].elements
+            elements = self.memory_usage.uses[buffer].elements
             self._elements[buffer] = (next(iter(elements)) if len(elements) == 1 else None) or U8
 
     def struct(self, name: str, fields: Sequence[tuple[str, str]]) -> str:
@@ -116,7 +117,7 @@ class _OpenCL(Dialect):
 
     def signature(self, name: str, params: Sequence[tuple[str, str]], result: str) -> str:
         # PoCL can't vectorise across a call, but takes long to compile many copies.
-        inlines = self.target.kind == "cpu" and self.traffic.calls <= _MAX_INLINED_CALLS
+        inlines = self.target.kind == "cpu" and self.memory_usage.calls <= _MAX_INLINED_CALLS
         heading = super().signature(name, params, result).replace("()", "(void)")
         return f"{spellings.INLINE if inlines else 'static'} {heading}"
 
@@ -138,17 +139,17 @@ class _OpenCL(Dialect):
             )
         return f"{self.memory_names[memory]}[{index[0]}]"
 
-    def place(self, access: Access, index: Expression) -> Expression:
-        element, memory, count = self._element(access, index), access.memory, len(access.results) or len(access.args)
+    def lvalue(self, access: Access, index: Expression) -> Expression:
+        element, memory, count = self._element(access, index), access.memory, width(access)
         if memory.space != "buffer" or (count == 1 and access.element is self._elements[memory]):
             return element, PRIMARY
         type_name = self.with_helpers(f"shoal_any_{self.type_name(access.element)}{count if count > 1 else ''}")
-        return f"*(global {'' if self.traffic.uses[memory].is_written else 'const '}{type_name}*)&{element}", UNARY
+        return f"*(global {'' if self.memory_usage.uses[memory].is_written else 'const '}{type_name}*)&{element}", UNARY
 
     def load(self, access: Access, index: Expression) -> Expression:
         if access.form:
             return self._tensor_cores.load(access, self._element(access, index))
-        return self.place(access, index)
+        return self.lvalue(access, index)
 
     def tile_statement(self, statement: Op | Access, values: Expressions) -> str:
         if isinstance(statement, Op):
@@ -213,7 +214,7 @@ class _OpenCL(Dialect):
 
     def _pointer(self, buffer: Memory) -> str:
         """Compilers move accesses through a `restrict` pointer across barriers, so one that threads share isn't."""
-        use = self.traffic.uses[buffer]
+        use = self.memory_usage.uses[buffer]
         is_shared = use.is_exchanged or (use.has_atomics and use.is_written)
         type_name = f"global {'' if use.is_written else 'const '}{self.type_name(self._elements[buffer])}*"
         return f"{type_name} {'' if is_shared else 'restrict '}{self.memory_names[buffer]}"
@@ -229,7 +230,7 @@ class _OpenCL(Dialect):
 
     def assemble(self, body: list[str]) -> str:
         arguments = ",\n".join(INDENT + text for text in (*map(self._pointer, self.kernel.buffers), "Params params"))
-        arrays = [self._array(memory) for space in ("shared", "local") for memory in self.traffic.arrays(space)]
+        arrays = [self._array(memory) for space in ("shared", "local") for memory in self.memory_usage.arrays(space)]
         params = self.struct("Params", self.param_fields())
         extensions = ["fp64"] if F64 in self.used_types else []
         extensions += ["int64_base_atomics", "int64_extended_atomics"] if self._has_long_atomics else []

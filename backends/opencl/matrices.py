@@ -56,7 +56,7 @@ class TensorCores:
 
     def _name(self, tile: Atom) -> str:
         if tile not in self._names:
-            self._names[tile] = self._dialect.namer.claim("total")
+            self._names[tile] = self._dialect.namer.fresh("total")
         return self._names[tile]
 
     def declarations(self) -> list[str]:

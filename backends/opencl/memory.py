@@ -7,11 +7,11 @@ from typing import Any
 
 from shoal.backends.interface import Part
 from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib
-from shoal.backends.opencl.stream import Stream
-from shoal.backends.support.staging import copy_bytes, hand_over
+from shoal.backends.opencl.stream import OpenCLStream
+from shoal.backends.support.staging import copy_bytes, copy_out
 
 
-class Buffer:
+class OpenCLBuffer:
     """Compared by identity, since a freed buffer's handle may be given to a new one."""
 
     __slots__ = ("argument", "borrowed", "handle", "size")
@@ -23,36 +23,24 @@ class Buffer:
         self.argument = ffi.new("handle *", handle)
 
 
-def new_buffer(stream: Stream, size: int, on_host: bool) -> Buffer:
+def new_buffer(stream: OpenCLStream, size: int, on_host: bool) -> OpenCLBuffer:
     flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if on_host else 0)
-    return Buffer(create(lib.clCreateBuffer, f"allocate {size:,} bytes", stream.context, flags, size, NULL), size)
+    return OpenCLBuffer(create(lib.clCreateBuffer, f"allocate {size:,} bytes", stream.context, flags, size, NULL), size)
 
 
-class Slot:
+class OpenCLSlot:
     """Host memory that stays mapped. Drivers know that it is pinned, and transfer straight to and from it."""
 
-    def __init__(self, stream: Stream, size: int) -> None:
+    def __init__(self, stream: OpenCLStream, size: int) -> None:
         self._stream = stream
         self._done = stream.new_event()
         handle = new_buffer(stream, size, on_host=True).handle
         access = cl.map_flags.READ | cl.map_flags.WRITE
-        self._pointer = create(
-            lib.clEnqueueMapBuffer,
-            "map a staging buffer",
-            stream.side_queue(),
-            handle,
-            True,
-            access,
-            0,
-            size,
-            0,
-            NULL,
-            NULL,
-        )
-        self._pointer = ffi.cast("char *", self._pointer)
+        arguments = stream.side_queue(), handle, True, access, 0, size, 0, NULL, NULL
+        self._pointer = ffi.cast("char *", create(lib.clEnqueueMapBuffer, "map a staging buffer", *arguments))
         self._bytes = memoryview(ffi.buffer(self._pointer, size))
 
-    def send(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+    def send(self, buffer: OpenCLBuffer, offset: int, data: memoryview) -> None:
         stream = self._stream
         stream.flush()  # in case Ctrl-C came between the last transfer and its flush
         self._done.wait()
@@ -77,4 +65,4 @@ class Slot:
 
     def collect(self, parts: Sequence[Part]) -> None:
         self._done.wait()
-        hand_over(self._bytes, parts)
+        copy_out(self._bytes, parts)

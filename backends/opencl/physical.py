@@ -34,9 +34,9 @@ def _version(description: str, after: str) -> tuple[int, int]:
     return (int(found[1]), int(found[2])) if found else (0, 0)
 
 
-def physical_devices() -> list[PhysicalDevice]:
+def physical_devices() -> list[OpenCLPhysicalDevice]:
     """Each usable device once."""
-    distinct: dict[object, PhysicalDevice] = {}
+    distinct: dict[object, OpenCLPhysicalDevice] = {}
     reasons: list[str] = []
     try:
         platforms = cl.get_platforms()
@@ -47,7 +47,7 @@ def physical_devices() -> list[PhysicalDevice]:
             if _version(platform.version, "PoCL") >= (7, 0):
                 # Its default method miscompiles conditional updates between barriers.
                 os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
-            devices = [PhysicalDevice(device) for device in platform.get_devices()]
+            devices = [OpenCLPhysicalDevice(device) for device in platform.get_devices()]
         except cl.Error as error:
             reasons.append(str(error))
             continue
@@ -61,7 +61,7 @@ def physical_devices() -> list[PhysicalDevice]:
     return list(distinct.values())
 
 
-class PhysicalDevice:
+class OpenCLPhysicalDevice:
     def __init__(self, device: Any) -> None:
         self._device = device
         self._extensions = set(device.extensions.split())

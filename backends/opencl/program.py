@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal.backends.interface import ENTRY_POINT, BlobCache, Groups, Shader
-from shoal.backends.opencl.memory import Buffer
+from shoal.backends.opencl.memory import OpenCLBuffer
 from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib, query, status_name
-from shoal.backends.opencl.physical import PhysicalDevice
-from shoal.backends.opencl.stream import Stream
-from shoal.backends.support.deferred_release import Orphans
+from shoal.backends.opencl.physical import OpenCLPhysicalDevice
+from shoal.backends.opencl.stream import OpenCLStream
+from shoal.backends.support.deferred_release import DeferredRelease
 from shoal.backends.workarounds.detection import wants_build_logs
 from shoal.dsl.diagnostics import DeviceError, UnsupportedError
 
@@ -20,10 +20,10 @@ _set_argument = lib.clSetKernelArg
 _enqueue = lib.clEnqueueNDRangeKernel
 
 
-class Program:
+class OpenCLProgram:
     """A kernel, which remembers its arguments so that only changed ones are set again."""
 
-    def __init__(self, stream: Stream, kernel: Any, shader: Shader) -> None:
+    def __init__(self, stream: OpenCLStream, kernel: Any, shader: Shader) -> None:
         self._stream = stream
         self._kernel = kernel
         self._name = shader.name
@@ -32,15 +32,15 @@ class Program:
         self._global_size = ffi.new("size_t[3]")
         self._groups = (0, 0, 0)
         self._threads = 0
-        self._buffers: list[Buffer | None] = [None] * len(shader.writable)
+        self._buffers: list[OpenCLBuffer | None] = [None] * len(shader.writable)
         self._params: bytes | None = None
 
-    def launch(self, groups: Groups, buffers: Sequence[Buffer], params: bytes) -> None:
+    def launch(self, groups: Groups, buffers: Sequence[OpenCLBuffer], params: bytes) -> None:
         stream = self._stream
         self.enqueue(stream.queue, groups, buffers, params, NULL)
         stream.dispatched(self._threads, buffers)
 
-    def enqueue(self, queue: Any, groups: Groups, buffers: Sequence[Buffer], params: bytes, event: Any) -> None:
+    def enqueue(self, queue: Any, groups: Groups, buffers: Sequence[OpenCLBuffer], params: bytes, event: Any) -> None:
         kernel, current, index = self._kernel, self._buffers, 0
         for buffer in buffers:
             if buffer is not current[index]:
@@ -65,16 +65,16 @@ class Program:
         check(status, f"{doing} {self._name}")
 
 
-class ProgramBuilder:
-    def __init__(self, physical: PhysicalDevice, stream: Stream) -> None:
+class OpenCLProgramBuilder:
+    def __init__(self, physical: OpenCLPhysicalDevice, stream: OpenCLStream) -> None:
         self._physical = physical
         self._stream = stream
-        self._orphans = Orphans(lib.clReleaseKernel)
+        self._releases = DeferredRelease(lib.clReleaseKernel)
         # NVIDIA and PoCL keep caches of their own, and asking PoCL for a binary compiles the kernel a second time.
         self._keeps_binaries = not (physical.is_nvidia or physical.is_pocl)
 
-    def build(self, shader: Shader, cache: BlobCache) -> Program:
-        self._orphans.release()
+    def build(self, shader: Shader, cache: BlobCache) -> OpenCLProgram:
+        self._releases.release()
         verbose = wants_build_logs()
         options = self._options(shader, verbose)
         key = f"opencl binary 1\n{self._physical.versions}\n{options}\n{shader.source}"
@@ -88,8 +88,8 @@ class ProgramBuilder:
             kernel = create(lib.clCreateKernel, f"load {shader.name}", program, ENTRY_POINT.encode())
         finally:
             lib.clReleaseProgram(program)
-        built = Program(self._stream, kernel, shader)
-        self._orphans.watch(built, kernel)
+        built = OpenCLProgram(self._stream, kernel, shader)
+        self._releases.watch(built, kernel)
         return built
 
     def _options(self, shader: Shader, verbose: bool) -> str:

@@ -6,8 +6,8 @@ from collections import deque
 from typing import Any
 
 from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib, status_name
-from shoal.backends.opencl.physical import PhysicalDevice
-from shoal.backends.support.submission import PacedStream
+from shoal.backends.opencl.physical import OpenCLPhysicalDevice
+from shoal.backends.support.submission import BatchingStream
 from shoal.backends.support.waiting import spin_seconds, wait_until
 from shoal.dsl.diagnostics import DeviceError
 
@@ -16,7 +16,7 @@ _CHECKPOINTS = 4  # the host runs no further ahead than this, so that the queue'
 _EXECUTION_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 
 
-class Event:
+class OpenCLEvent:
     """Holds the event of one command at a time."""
 
     def __init__(self, spin: float) -> None:
@@ -45,8 +45,8 @@ class Event:
         return status <= 0  # complete, or an error
 
 
-class Stream(PacedStream):
-    def __init__(self, physical: PhysicalDevice) -> None:
+class OpenCLStream(BatchingStream):
+    def __init__(self, physical: OpenCLPhysicalDevice) -> None:
         super().__init__()
         self._device = physical.handle
         properties = [cl.context_properties.PLATFORM, physical.platform, 0]
@@ -66,10 +66,10 @@ class Stream(PacedStream):
     def _new_queue(self, properties: int) -> Any:
         return create(lib.clCreateCommandQueue, "create a queue", self.context, self._device, properties)
 
-    def new_event(self) -> Event:
-        return Event(self._spin)
+    def new_event(self) -> OpenCLEvent:
+        return OpenCLEvent(self._spin)
 
-    def mark(self, event: Event) -> None:
+    def mark(self, event: OpenCLEvent) -> None:
         """Makes `event` stand for all that is queued, and starts that."""
         check(lib.clEnqueueMarkerWithWaitList(self.queue, 0, NULL, event.renew()), "queue a marker")
         self.flush()
@@ -77,7 +77,7 @@ class Stream(PacedStream):
     def flush(self) -> None:
         check(lib.clFlush(self.queue), "submit commands")
 
-    def _hand_over(self) -> None:
+    def _submit_queued(self) -> None:
         self.flush()
         self._submissions += 1
         if self._submissions >= _SUBMISSIONS_PER_CHECKPOINT:

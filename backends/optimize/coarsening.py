@@ -1,4 +1,7 @@
-"""Large launches of free kernels: several elements for each thread, and an unchecked path that nearly all take."""
+"""Thread coarsening: in a large non-cooperative launch, a hardware thread runs several of the launch's, its "elements".
+
+The body is also versioned, so that nearly all threads take a path with no bounds checks.
+"""
 
 from __future__ import annotations
 
@@ -7,20 +10,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shoal.backends.lower import ids
-from shoal.backends.lower.dispatch import PLANE, Grid
+from shoal.backends.lower.dispatch import PLANE, DispatchGrid
 from shoal.backends.lower.queries import accesses, structure
-from shoal.backends.optimize.if_conversion import straighten, weight
-from shoal.backends.optimize.index_analysis import Foresight
+from shoal.backends.optimize.if_conversion import unroll_and_if_convert, weight
+from shoal.backends.optimize.index_analysis import IndexAnalysis
 from shoal.backends.optimize.launch_policy import Policy
-from shoal.backends.optimize.unroll_and_jam import Lockstep, run_length
-from shoal.backends.optimize.versioning import Bets
+from shoal.backends.optimize.unroll_and_jam import UnrollAndJam, run_length
+from shoal.backends.optimize.versioning import FastPath
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import TRUE, Access, Atom, Break, Const, For, If, Kernel, Loop, Report, Statement, Var
 from shoal.dsl.scalars import I32
 from shoal.dsl.target import Target
 
 
-class _Layout:
+class _ElementLayout:
     """A thread has `runs` runs of `run` neighbouring elements along one axis, a group's width apart."""
 
     def __init__(
@@ -33,7 +36,7 @@ class _Layout:
         self.builder = builder = Builder(math.prod(group))
         builder.span = kernel.span
         self.axes = ids.new_axes(kernel.axes, group, tile)
-        self.grid = Grid(self.axes, tuple(tile), (), target.limits.max_dispatch)
+        self.grid = DispatchGrid(self.axes, tuple(tile), (), target.limits.max_dispatch)
         ids.define_groups(builder, self.axes, target)
         offsets = ids.local_ids(builder, group)
         offsets[position] = builder.with_number("mul", offsets[position], run)
@@ -42,7 +45,7 @@ class _Layout:
             builder.assign(axis.thread, value)
 
     def element(self, number: Atom) -> dict[Atom, Atom]:
-        """The ids of one of the thread's elements."""
+        """The launch's ids for one of the thread's elements."""
         builder, values, offset = self.builder, list(self.first), number
         if self.count > self.run:
             runs, within = (builder.with_number(name, number, self.run) for name in ("floordiv", "mod"))
@@ -53,9 +56,9 @@ class _Layout:
     def inside(self, element: dict[Atom, Atom]) -> Atom:
         return ids.inside(self.builder, self.axes, list(element.values()))
 
-    def wins(self, bets: Bets, elements: Sequence[dict[Atom, Atom]]) -> Atom:
+    def takes_fast_path(self, fast_path: FastPath, elements: Sequence[dict[Atom, Atom]]) -> Atom:
         self.builder.span = self.kernel.span
-        return self.builder.op("and", self.inside(elements[-1]), bets.test(self.builder, elements))
+        return self.builder.op("and", self.inside(elements[-1]), fast_path.test(self.builder, elements))
 
     def one_by_one(self, body: Sequence[Statement], start: Atom, count: int, guarded: bool) -> list[Statement]:
         """A loop that runs the body for `count` elements."""
@@ -64,37 +67,37 @@ class _Layout:
         with builder.block() as inner:
             element = self.element(builder.op("add", start, counter) if count > 1 else start)
             with builder.when(self.inside(element) if guarded else TRUE):
-                rewriter = ids.Placed(self.kernel.axes, builder.group_size)
+                rewriter = ids.ThreadRewriter(self.kernel.axes, builder.group_size)
                 rewriter.builder = builder
-                with rewriter.renaming({old: self._known(old, value) for old, value in element.items()}):
+                with rewriter.renaming({old: self._in_range(old, value) for old, value in element.items()}):
                     rewriter.statements(body)
         return [For(counter, Const(I32, 0), Const(I32, count), inner, self.kernel.span)] if count > 1 else inner
 
-    def _known(self, old: Atom, value: Atom) -> Atom:
-        """An id that is inside the launch."""
+    def _in_range(self, old: Atom, value: Atom) -> Atom:
+        """The id, with the range that it has once it is known to be inside the launch."""
         if value.low >= 0:
             return value
         assert isinstance(old, Var)
         self.builder.assign(known := ids.natural(old.name), value)
         return known
 
-    def result(self) -> tuple[Kernel, Grid]:
+    def result(self) -> tuple[Kernel, DispatchGrid]:
         return replace(self.kernel, axes=self.axes, body=self.builder.body), self.grid
 
 
 def coarsen(
     kernel: Kernel, target: Target, policy: Policy, grid_class: str, group_size: tuple[int, ...] | None
-) -> tuple[Kernel, Grid] | None:
-    """None if there is nothing to gain."""
+) -> tuple[Kernel, DispatchGrid] | None:
+    """The coarsened kernel and its grid, or None if there is nothing to gain."""
     prints = any(isinstance(each, Report) and each.site.kind == "print" for each in structure(kernel.body))
     if prints or weight(kernel.body) > policy.most_statements:
         return None
-    straight = straighten(kernel, policy.most_statements)
+    flattened = unroll_and_if_convert(kernel, policy.most_statements)
     rank = len(kernel.axes)
     is_plane = grid_class == PLANE and rank > 1
     position = -2 if is_plane else -1
     if policy.chunk and group_size is None:
-        return _in_chunks(kernel, straight, target, policy, position)
+        return _in_chunks(kernel, flattened, target, policy, position)
 
     def group(plane: tuple[int, int]) -> tuple[int, ...]:
         sides = list(plane if is_plane else (policy.group_size,))
@@ -103,61 +106,68 @@ def coarsen(
         return group_size or (*[1] * (rank - len(sides)), *sides)
 
     stepping = kernel.axes[position].thread
-    bets = Bets(straight, Foresight(straight, stepping), lists_elements=True)
-    foresight = Foresight(bets.kernel, stepping)
+    fast_path = FastPath(flattened, IndexAnalysis(flattened, stepping), tests_each_element=True)
+    indices = IndexAnalysis(fast_path.kernel, stepping)
     if is_plane:
         run, runs = policy.plane_elements, 1
     else:
-        run = run_length(bets.kernel, foresight, policy.run_bytes)
+        run = run_length(fast_path.kernel, indices, policy.run_bytes)
         runs = policy.elements if run == 1 else policy.runs
-    while run * runs > 1 and not _fits(bets.kernel, foresight, policy, run * runs):
+    while run * runs > 1 and not _can_jam(fast_path.kernel, indices, policy, run * runs):
         run, runs = (run, runs // 2) if runs > 1 else (run // 2, 1)
     if run * runs == 1:
-        bets = Bets(straight, Foresight(straight, None), lists_elements=True)
-        if not bets.count:
+        fast_path = FastPath(flattened, IndexAnalysis(flattened, None), tests_each_element=True)
+        if not fast_path.assumption_count:
             return None
-    layout = _Layout(kernel, target, group(policy.plane if run > 1 else policy.single_plane), position, run, runs)
-    return _in_lockstep(layout, bets)
+    layout = _ElementLayout(
+        kernel, target, group(policy.plane if run > 1 else policy.single_plane), position, run, runs
+    )
+    return _jammed(layout, fast_path)
 
 
-def _fits(kernel: Kernel, foresight: Foresight, policy: Policy, count: int) -> bool:
-    """Elements whose loops differ in length would wait for one another, and local arrays would have to be copied."""
+def _can_jam(kernel: Kernel, indices: IndexAnalysis, policy: Policy, count: int) -> bool:
+    """Whether `count` elements can be jammed.
+
+    Elements whose loops differ in length would wait for one another, and local arrays would have to be copied.
+    """
     for statement in structure(kernel.body):
         if isinstance(statement, Loop | Break) or (isinstance(statement, Access) and statement.memory.space == "local"):
             return False
-        if isinstance(statement, For) and statement.counter not in foresight.loops:
+        if isinstance(statement, For) and statement.counter not in indices.loops:
             return False
-    size, moves = weight(kernel.body), len(accesses(kernel.body))
-    return size * count <= policy.most_statements and moves * count <= policy.most_accesses
+    size, access_count = weight(kernel.body), len(accesses(kernel.body))
+    return size * count <= policy.most_statements and access_count * count <= policy.most_accesses
 
 
-def _in_lockstep(layout: _Layout, bets: Bets) -> tuple[Kernel, Grid]:
+def _jammed(layout: _ElementLayout, fast_path: FastPath) -> tuple[Kernel, DispatchGrid]:
     builder, kernel = layout.builder, layout.kernel
     elements = [layout.element(Const(I32, number)) for number in range(layout.count)]
-    wins = layout.wins(bets, elements)
+    is_fast = layout.takes_fast_path(fast_path, elements)
     if layout.count == 1:
-        fast = layout.one_by_one(bets.kernel.body, Const(I32, 0), 1, guarded=False)
+        fast = layout.one_by_one(fast_path.kernel.body, Const(I32, 0), 1, guarded=False)
     else:
         with builder.block() as fast:
-            Lockstep(bets.kernel, builder, elements, layout.run).together(bets.kernel.body)
+            UnrollAndJam(fast_path.kernel, builder, elements, layout.run).jam(fast_path.kernel.body)
     slow = layout.one_by_one(kernel.body, Const(I32, 0), layout.count, guarded=True)
-    builder.body.append(If(wins, fast, slow, kernel.span))
+    builder.body.append(If(is_fast, fast, slow, kernel.span))
     return layout.result()
 
 
-def _in_chunks(kernel: Kernel, straight: Kernel, target: Target, policy: Policy, position: int) -> tuple[Kernel, Grid]:
-    """For a CPU, whose compiler vectorises a plain loop best."""
-    bets = Bets(straight, Foresight(straight, kernel.axes[position].thread), lists_elements=False)
-    layout = _Layout(kernel, target, [1] * len(kernel.axes), position, policy.chunk, 1)
+def _in_chunks(
+    kernel: Kernel, flattened: Kernel, target: Target, policy: Policy, position: int
+) -> tuple[Kernel, DispatchGrid]:
+    """Gives each thread a loop over a chunk of elements, which is what a CPU's compiler vectorises best."""
+    fast_path = FastPath(flattened, IndexAnalysis(flattened, kernel.axes[position].thread), tests_each_element=False)
+    layout = _ElementLayout(kernel, target, [1] * len(kernel.axes), position, policy.chunk, 1)
     builder, blocks = layout.builder, policy.chunk // policy.block
     block = ids.natural("block", blocks - 1)
     with builder.block() as body:
         start = builder.with_number("mul", block, policy.block)
         ends = [layout.element(builder.with_number("add", start, step)) for step in (0, policy.block - 1)]
         builder.break_if(builder.op("not", layout.inside(ends[0])))
-        wins = layout.wins(bets, ends)
-        fast = layout.one_by_one(bets.kernel.body, start, policy.block, guarded=False)
+        is_fast = layout.takes_fast_path(fast_path, ends)
+        fast = layout.one_by_one(fast_path.kernel.body, start, policy.block, guarded=False)
         slow = layout.one_by_one(kernel.body, start, policy.block, guarded=True)
-        builder.body.append(If(wins, fast, slow, kernel.span))
+        builder.body.append(If(is_fast, fast, slow, kernel.span))
     builder.body.append(For(block, Const(I32, 0), Const(I32, blocks), body, kernel.span))
     return layout.result()

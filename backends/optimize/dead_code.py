@@ -1,4 +1,4 @@
-"""Removes the statements, parameters and buffers on which no effect depends."""
+"""Dead code elimination, by mark and sweep: removes statements, parameters and buffers that no effect depends on."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from shoal.backends.lower.queries import writes
 from shoal.dsl.ir.nodes import Access, Atom, Axis, Break, Call, Const, For, If, Kernel, Loop, Memory, Op, Statement, Var
 from shoal.dsl.ir.walk import operands, walk
 
@@ -14,49 +15,48 @@ class Dependences:
     """What each statement needs: the definitions of its operands, the statements around it, and a loop its breaks."""
 
     def __init__(self, body: Sequence[Statement]) -> None:
-        self.makers: dict[Atom | Memory | Statement, list[Statement]] = defaultdict(list)
+        self.producers: dict[Atom | Memory | Statement, list[Statement]] = defaultdict(list)
         self.parents: dict[Statement, Statement | None] = {}
         self.effects: list[Statement] = []
         self._scan(body, None, None)
 
     def _scan(self, body: Sequence[Statement], parent: Statement | None, loop: Statement | None) -> None:
-        makers, parents, effects = self.makers, self.parents, self.effects
+        producers, parents, effects = self.producers, self.parents, self.effects
         for statement in body:
             parents[statement] = parent
             if type(statement) is Op:
-                (makers[statement.results[0]] if statement.results else effects).append(statement)
+                (producers[statement.results[0]] if statement.results else effects).append(statement)
             elif isinstance(statement, Access | Call):
                 for result in statement.results:
-                    makers[result].append(statement)
+                    producers[result].append(statement)
                 if isinstance(statement, Access):
                     self._scan_access(statement)
             elif isinstance(statement, If):
                 self._scan(statement.then, statement, loop)
                 self._scan(statement.otherwise, statement, loop)
             elif isinstance(statement, For):
-                makers[statement.counter].append(statement)
+                producers[statement.counter].append(statement)
                 self._scan(statement.body, statement, statement)
             elif isinstance(statement, Loop):
                 effects.append(statement)  # it may never end, which the simulator has to be able to say
                 self._scan(statement.body, statement, statement)
             elif isinstance(statement, Break):
                 assert loop
-                makers[loop].append(statement)
+                producers[loop].append(statement)
             else:
                 effects.append(statement)
 
     def _scan_access(self, access: Access) -> None:
-        writes = access.kind not in ("load", "atomic_load")
-        if writes:
-            self.makers[access.memory].append(access)
-        if (writes and access.memory.space != "local") or access.order != "relaxed" or access.form:
+        if writes(access):
+            self.producers[access.memory].append(access)
+        if (writes(access) and access.memory.space != "local") or access.order != "relaxed" or access.form:
             self.effects.append(access)
 
     def closure(
         self, roots: Iterable[Statement], known: Iterable[Atom] = ()
     ) -> tuple[set[Statement], set[Atom | Memory]]:
         """The statements that the roots need, given `known`, and the variables and memories that those use."""
-        makers, parents = self.makers, self.parents
+        producers, parents = self.producers, self.parents
         needed: set[Statement] = set()
         used: set[Atom | Memory] = set(known)
         pending = list(roots)
@@ -71,26 +71,26 @@ class Dependences:
                 inputs = statement.args
             else:
                 inputs = operands(statement)
-                pending += makers.get(statement, ())
+                pending += producers.get(statement, ())
                 if type(statement) is Access and statement.memory not in used:
                     used.add(statement.memory)
-                    pending += makers.get(statement.memory, ())
+                    pending += producers.get(statement.memory, ())
             for atom in inputs:
                 if type(atom) is Var and atom not in used:
                     used.add(atom)
-                    pending += makers.get(atom, ())
+                    pending += producers.get(atom, ())
         return needed, used
 
 
 def remove_dead(kernel: Kernel, kept: Iterable[Var] = ()) -> Kernel:
     """`kept` are parameters to leave in any case. So are the axes' own, and the definitions of the threads' ids."""
     graph = Dependences(kernel.body)
-    ids = [statement for axis in kernel.axes for statement in graph.makers.get(axis.thread, ())]
+    ids = [statement for axis in kernel.axes for statement in graph.producers.get(axis.thread, ())]
     needed, used = graph.closure(graph.effects + ids)
     used.update(kept, *((axis.size, axis.first_group) for axis in kernel.axes))
     body = kernel.body if len(needed) == len(graph.parents) else sweep(kernel.body, needed)
     # Folding may drop a definition and leave a use that is never reached.
-    if undefined := used.difference(graph.makers, kernel.params, kernel.buffers, *map(_ids, kernel.axes)):
+    if undefined := used.difference(graph.producers, kernel.params, kernel.buffers, *map(_ids, kernel.axes)):
         ordered = {atom: None for statement in walk(body) for atom in operands(statement) if atom in undefined}
         body = [*(Op("copy", (var,), (Const(var.type, var.low),)) for var in ordered if isinstance(var, Var)), *body]
     return replace(

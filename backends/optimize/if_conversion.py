@@ -1,4 +1,4 @@
-"""Unrolls short loops and turns small branches of arithmetic into selects, which shows more of a kernel's indices."""
+"""Full unrolling of short loops and if-conversion of small branches, which expose more indices to analysis."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from shoal.backends.lower.queries import breaks
 from shoal.backends.lower.rewrite import Rewriter, like
-from shoal.backends.optimize.propagation import clean_up
+from shoal.backends.optimize.propagation import simplify_kernel
 from shoal.dsl.ir.nodes import Const, For, If, Kernel, Op, Statement
 from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.ir.walk import walk
@@ -18,8 +18,8 @@ _PLAIN_FLOAT = frozenset({"div", "floor", "ceil", "trunc", "rint", "sqrt", "isna
 TRAPPING = frozenset({"native_div", "native_rem"})  # unsafe outside the conditions that they were written under
 
 
-def straighten(kernel: Kernel, max_statements: int) -> Kernel:
-    return clean_up(_Straightener(max_statements).kernel(kernel))
+def unroll_and_if_convert(kernel: Kernel, max_statements: int) -> Kernel:
+    return simplify_kernel(_Flattener(max_statements).kernel(kernel))
 
 
 def weight(body: Sequence[Statement]) -> int:
@@ -31,7 +31,7 @@ def _is_long(name: str) -> bool:
     return name == "pow" or (OPERATIONS[name].kinds == "f" and name not in _PLAIN_FLOAT and "native" not in name)
 
 
-def _can_run_anyway(statement: Statement) -> bool:
+def _can_speculate(statement: Statement) -> bool:
     if not isinstance(statement, Op):
         return isinstance(statement, If)
     if statement.name == "copy":  # unless it carries an assumption, which holds only in its branch
@@ -60,7 +60,7 @@ def _trips(loop: For) -> int:
     return trips if 0 < trips <= _MAX_TRIPS else 0
 
 
-class _Straightener(Rewriter):
+class _Flattener(Rewriter):
     def __init__(self, max_statements: int) -> None:
         super().__init__()
         self.renames = True
@@ -82,7 +82,7 @@ class _Straightener(Rewriter):
 
     def branch(self, branch: If) -> None:
         inside = branch.then + branch.otherwise
-        if weight(inside) > _MAX_SELECTED or not all(map(_can_run_anyway, walk(inside))):
+        if weight(inside) > _MAX_SELECTED or not all(map(_can_speculate, walk(inside))):
             super().branch(branch)
             return
         builder = self.builder

@@ -1,4 +1,4 @@
-"""The tunable numbers that shape the groups of a free kernel: one that uses no shared memory, barriers or group ids."""
+"""The tunable sizes for launches of a non-cooperative kernel: one with no shared memory, barriers or group ids."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from shoal.dsl.target import Target
 
 @dataclass(frozen=True)
 class Policy:
-    """Sizes are powers of two."""
+    """Sizes are powers of two. The fields' names are public, as `shoal bench` takes them."""
 
     group_size: int = 256  # for a small launch, and along a long last axis
     large_launch: int = 1 << 20  # threads from which a launch gets an unchecked path and several elements a thread

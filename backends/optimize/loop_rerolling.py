@@ -14,7 +14,7 @@ from itertools import islice
 from typing import Any, TypeAlias
 
 from shoal.backends.lower.limits import MAX_SLOW_ACCESSES, distinct_accesses
-from shoal.backends.lower.queries import MEETINGS, breaks
+from shoal.backends.lower.queries import COLLECTIVES, breaks
 from shoal.backends.workarounds.runtime_checks import LOOP_BUDGET, max_iterations
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import Access, Atom, Breakpoint, Call, Const, For, If, Kernel, Loop, Op, Report, Statement, Var
@@ -29,7 +29,7 @@ _MAX_UNLISTED_ACCESSES = 1024  # picking from lists slows a kernel down, so it i
 _LISTED_TRIPS = 32  # each constant costs this many selections, so such a loop has long trips, and few
 _MIN_TRIPS = 8
 _MIN_RUN = 128  # statements
-_EASY_PERIODS = 4  # that are tried at each place. Longer ones, as nested loops have, are tried while patience lasts.
+_EASY_PERIODS = 4  # that are tried at each place. Longer ones, as nested loops have, are tried within a budget.
 
 # "own" or "carried" and a position among the results, "fixed" and an atom, "stepping" and a step, or "listed"
 _Source: TypeAlias = tuple[str, Any]
@@ -52,11 +52,11 @@ def reroll(kernel: Kernel, target: Target) -> Kernel:
 def _is_pinned(statement: Statement) -> bool:
     """Whether it involves other threads, or hardware tiles, whose operands have to be constants."""
     if isinstance(statement, Op):
-        return statement.name in MEETINGS or not (statement.name == "copy" or OPERATIONS[statement.name].reference)
+        return statement.name in COLLECTIVES or not (statement.name == "copy" or OPERATIONS[statement.name].reference)
     return isinstance(statement, Breakpoint) or (isinstance(statement, Access) and bool(statement.form))
 
 
-def _shape(statement: Statement) -> Hashable:
+def _pattern_key(statement: Statement) -> Hashable:
     """All but its operands and results. A statement that has to stay where it is has a shape of its own."""
     if breaks(statement):
         return statement
@@ -104,14 +104,14 @@ class _Trip:
                 sources.append(("listed", None))
             elif atom == before:
                 sources.append(("fixed", atom))
-            elif (now := _whole(atom)) is not None and (then := _whole(before)) is not None and now != then:
+            elif (now := _as_integer(atom)) is not None and (then := _as_integer(before)) is not None and now != then:
                 sources.append(("stepping", now - then))
             else:
                 return None
         return sources
 
 
-def _whole(atom: Atom) -> int | None:
+def _as_integer(atom: Atom) -> int | None:
     """The constant as an integer, if an `i32` converts to it exactly."""
     if not isinstance(atom, Const) or atom.type is BOOL:
         return None
@@ -133,13 +133,15 @@ class _Run:
 class _Roller:
     def __init__(self, body: Sequence[Statement], lists: bool) -> None:
         self._lists = lists
-        self._patience = sum(1 for _ in walk(body))  # statements
+        self._search_budget = sum(1 for _ in walk(body))  # statements
         self._uses = Counter(atom for statement in walk(body) for atom in operands(statement))
         self._assignments = Counter(var for statement in walk(body) for var in defined(statement))
 
     def block(self, body: list[Statement]) -> list[Statement]:
         numbers: dict[Hashable, int] = {}
-        shapes = [numbers.setdefault(_shape(each), len(numbers)) for each in body] if len(body) >= _MIN_RUN else []
+        shapes = (
+            [numbers.setdefault(_pattern_key(each), len(numbers)) for each in body] if len(body) >= _MIN_RUN else []
+        )
         return self._stretch(body, shapes, 0, len(body))
 
     def _stretch(self, body: list[Statement], shapes: list[int], start: int, stop: int) -> list[Statement]:
@@ -152,8 +154,8 @@ class _Roller:
         best = None
         for tried, period in enumerate(periods):
             if tried >= _EASY_PERIODS:
-                self._patience -= period
-                if self._patience < 0:
+                self._search_budget -= period
+                if self._search_budget < 0:
                     break
             run = self._run(body, shapes, range(start, stop), middle, period)
             if run and (not best or run.stop - run.start > best.stop - best.start):
@@ -216,7 +218,7 @@ def _as_loop(run: _Run) -> list[Statement]:
         values: list[Atom] = []
         for place, ((kind, detail), atom) in enumerate(zip(run.sources, first.operands, strict=True)):
             if kind == "stepping":
-                number = builder.with_number("add", builder.with_number("mul", counter, detail), _whole(atom) or 0)
+                number = builder.with_number("add", builder.with_number("mul", counter, detail), _as_integer(atom) or 0)
                 values.append(builder.cast(number, atom.type))
             elif kind == "listed":
                 values.append(_picked(builder, counter, [trip.operands[place] for trip in trips]))
@@ -224,7 +226,7 @@ def _as_loop(run: _Run) -> list[Statement]:
                 values.append(builder.snapshot(carried[detail]))
             else:
                 values.append(results[detail] if kind == "own" else atom)
-        builder.body += _refilled(first.body, iter(values), dict(zip(first.results, results, strict=True)))
+        builder.body += _substituted(first.body, iter(values), dict(zip(first.results, results, strict=True)))
         for position, variable in carried.items():
             builder.assign(variable, results[position])
     builder.body.append(For(counter, Const(I32, 0), Const(I32, len(trips)), inner, builder.span))
@@ -242,20 +244,20 @@ def _picked(builder: Builder, counter: Var, constants: Sequence[Atom]) -> Atom:
 
 
 def _covering(variables: Sequence[Var]) -> Var:
-    """A variable whose facts hold for all of these."""
+    """A variable whose value range covers all of these."""
     new = Var(variables[0].type, variables[0].name, variables[0].mutable)
     new.low, new.high = min(var.low for var in variables), max(var.high for var in variables)
     new.zeros = min(var.zeros for var in variables)
     return new
 
 
-def _refilled(body: Sequence[Statement], values: Iterator[Atom], results: dict[Var, Var]) -> list[Statement]:
+def _substituted(body: Sequence[Statement], values: Iterator[Atom], results: dict[Var, Var]) -> list[Statement]:
     """The statements with new results, and with `values` for their operands in program order."""
     filled: list[Statement] = []
     for old in body:
         given = tuple(islice(values, len(operands(old))))
         made = tuple(results.get(var, var) for var in defined(old))
-        inner = [_refilled(block, values, results) for block in blocks(old)]
+        inner = [_substituted(block, values, results) for block in blocks(old)]
         if isinstance(old, Op | Call):
             filled.append(replace(old, results=made, args=given))
         elif isinstance(old, Access):

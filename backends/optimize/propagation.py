@@ -1,4 +1,4 @@
-"""Makes local arrays into variables, and carries known values forward so that conditions and guards fold."""
+"""Constant and copy propagation, with scalar replacement of local arrays, so that conditions and guards fold."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from shoal.dsl.ir.nodes import FALSE, TRUE, Access, Atom, Const, For, Kernel, Lo
 from shoal.dsl.ir.walk import walk
 
 
-def clean_up(kernel: Kernel) -> Kernel:
+def simplify_kernel(kernel: Kernel) -> Kernel:
     return remove_dead(Propagator(_promotable(kernel.body)).kernel(kernel))
 
 

@@ -1,6 +1,7 @@
-"""Runs several of a launch's threads in one, a statement at a time.
+"""Unroll-and-jam over a launch's threads: one hardware thread runs several, a statement at a time.
 
-That is one of the orders in which they might have run anyway, and it has all their loads in flight together.
+That is one of the orders in which they might have run anyway. It has all their loads in flight together, and merges
+neighbours' accesses into vector ones.
 """
 
 from __future__ import annotations
@@ -8,32 +9,32 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from shoal.backends.lower.ids import Placed
+from shoal.backends.lower.ids import ThreadRewriter
 from shoal.backends.lower.queries import accesses, is_atomic, width, writes
-from shoal.backends.optimize.index_analysis import Foresight
+from shoal.backends.optimize.index_analysis import IndexAnalysis
 from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import TRUE, Access, Atom, Const, For, If, Kernel, Op, Statement, Var
 from shoal.dsl.scalars import I32
 
 
-def run_length(kernel: Kernel, foresight: Foresight, run_bytes: int) -> int:
+def run_length(kernel: Kernel, indices: IndexAnalysis, run_bytes: int) -> int:
     """How many neighbouring elements a thread should take: 1, unless all that it streams would be wide accesses."""
     streams = [
         access
         for access in accesses(kernel.body)
-        if access.memory.space == "buffer" and foresight.stepping in foresight.sources(access.index)
+        if access.memory.space == "buffer" and indices.coarsened_id in indices.sources(access.index)
     ]
     length = max(1, run_bytes // max((access.element.size for access in streams), default=run_bytes))
-    return length if all(_widens(access, foresight, length) for access in streams) else 1
+    return length if all(_can_vectorize(access, indices, length) for access in streams) else 1
 
 
-def _widens(access: Access, foresight: Foresight, length: int) -> bool:
+def _can_vectorize(access: Access, indices: IndexAnalysis, length: int) -> bool:
     if not _is_dense(access):
         return False
-    terms, constant = foresight.linear(access.index)
-    others = {var: multiple for var, multiple in terms.items() if var is not foresight.stepping}
-    if any(foresight.stepping in foresight.sources(var) for var in others):
+    terms, constant = indices.affine(access.index)
+    others = {var: multiple for var, multiple in terms.items() if var is not indices.coarsened_id}
+    if any(indices.coarsened_id in indices.sources(var) for var in others):
         return False
     parts = [constant, *(multiple << var.zeros for var, multiple in others.items())]
     is_aligned = all(_is_aligned(access, part, length) for part in parts)
@@ -49,8 +50,8 @@ def _is_aligned(access: Access, index: int, length: int) -> bool:
     return index * access.stride % alignment == 0 and access.offset % alignment == 0
 
 
-class Lockstep(Placed):
-    """The body has no `Loop` and no `Break`. Where the elements' paths may part, each takes its turn."""
+class UnrollAndJam(ThreadRewriter):
+    """Interleaves copies of a body with no `Loop` or `Break`. Where their paths may diverge, they run in turn."""
 
     def __init__(self, kernel: Kernel, builder: Builder, elements: Sequence[dict[Atom, Atom]], run: int) -> None:
         """`elements` has the ids of each. Those in one `run` are neighbours."""
@@ -66,21 +67,21 @@ class Lockstep(Placed):
             self.values = values
             yield
 
-    def _shared(self, atom: Atom) -> Atom | None:
+    def _common(self, atom: Atom) -> Atom | None:
         values = {self.atom(atom) for _ in self._each()}
         return values.pop() if len(values) == 1 else None
 
-    def together(self, body: Sequence[Statement]) -> None:
+    def jam(self, body: Sequence[Statement]) -> None:
         builder = self.builder
         for statement in body:
             builder.span = statement.span
-            if isinstance(statement, If) and isinstance(condition := self._shared(statement.condition), Var):
+            if isinstance(statement, If) and isinstance(condition := self._common(statement.condition), Var):
                 then, otherwise = self._block(statement.then), self._block(statement.otherwise)
                 builder.body.append(If(condition, then, otherwise, statement.span))
             elif (
                 isinstance(statement, For)
-                and (start := self._shared(statement.start))
-                and (stop := self._shared(statement.stop))
+                and (start := self._common(statement.start))
+                and (stop := self._common(statement.stop))
             ):
                 counter = self.define(statement.counter)
                 for values in self._elements:
@@ -90,14 +91,14 @@ class Lockstep(Placed):
             else:
                 for first in range(0, len(self._elements), self._run):
                     run = self._elements[first : first + self._run]
-                    if not (isinstance(statement, Access) and self._wide(statement, run)):
+                    if not (isinstance(statement, Access) and self._vectorize(statement, run)):
                         for _ in self._each(run):
                             self.statements([statement])
 
     def _block(self, body: Sequence[Statement]) -> list[Statement]:
         outer = dict(self._loaded)
         with self.builder.block() as rewritten:
-            self.together(body)
+            self.jam(body)
         self._loaded = outer
         return rewritten
 
@@ -107,7 +108,7 @@ class Lockstep(Placed):
         self._loaded = outer
         return rewritten
 
-    def _wide(self, access: Access, run: Sequence[dict[Atom, Atom]]) -> bool:
+    def _vectorize(self, access: Access, run: Sequence[dict[Atom, Atom]]) -> bool:
         if len(run) == 1 or not _is_dense(access) or access.guard != TRUE:
             return False
         indices = [self.atom(access.index) for _ in self._each(run)]

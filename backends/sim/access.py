@@ -6,7 +6,7 @@ import numpy as np
 
 from shoal.backends.interface import BUFFER_ALIGNMENT
 from shoal.backends.sim.atomics import apply_atomic
-from shoal.backends.sim.batch import Batch, Frame, Lanes, Step
+from shoal.backends.sim.batch import Batch, Frame, LaneMask, Step
 from shoal.dsl.diagnostics import BoundsError
 from shoal.dsl.ir.nodes import Access
 from shoal.dsl.ir.numpy_semantics import Values
@@ -71,7 +71,7 @@ class _Addresses:
             access.memory.space
         ]
 
-    def _in_buffer(self, batch: Batch, lanes: Lanes, index: Values, length: int) -> Values:
+    def _in_buffer(self, batch: Batch, lanes: LaneMask, index: Values, length: int) -> Values:
         access = self._access
         elements = index.astype(np.int64)
         if self._is_aligned:
@@ -93,16 +93,16 @@ class _Addresses:
             raise self._error(batch, lanes, position_outside, problem)
         return elements
 
-    def _in_shared(self, batch: Batch, lanes: Lanes, index: Values, length: int) -> Values:
+    def _in_shared(self, batch: Batch, lanes: LaneMask, index: Values, length: int) -> Values:
         elements = self._in_array(batch, lanes, index)
         if len(batch.groups) == 1:
             return elements
         return lanes.pick(batch.group_index) * self._access.memory.length + elements
 
-    def _in_local(self, batch: Batch, lanes: Lanes, index: Values, length: int) -> Values:
+    def _in_local(self, batch: Batch, lanes: LaneMask, index: Values, length: int) -> Values:
         return self._in_array(batch, lanes, index) * batch.size + lanes.indices
 
-    def _in_array(self, batch: Batch, lanes: Lanes, index: Values) -> Values:
+    def _in_array(self, batch: Batch, lanes: LaneMask, index: Values) -> Values:
         elements, length = index.astype(np.int64), self._access.memory.length
         if self._width > 1:
             elements = elements * self._width
@@ -111,7 +111,7 @@ class _Addresses:
             raise self._error(batch, lanes, position, f"index {elements.flat[position]}, outside its {length} elements")
         return elements
 
-    def _error(self, batch: Batch, lanes: Lanes, position: int, problem: str) -> BoundsError:
+    def _error(self, batch: Batch, lanes: LaneMask, position: int, problem: str) -> BoundsError:
         access = self._access
         what = access.element.name if self._width == 1 else f"{self._width} x {access.element.name}"
         return BoundsError(

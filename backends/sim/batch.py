@@ -1,4 +1,4 @@
-"""The state of some groups that run in lockstep."""
+"""The state of a batch: some groups that run in lockstep, with a lane of every NumPy array for each thread."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from shoal.backends.interface import Groups
-from shoal.backends.sim.storage import Storage
+from shoal.backends.sim.storage import SimBuffer
 from shoal.dsl.ir.matrices import Tile
 from shoal.dsl.ir.nodes import Memory
 from shoal.dsl.ir.numpy_semantics import Values
@@ -25,7 +25,7 @@ Frame: TypeAlias = list[Any]
 Step: TypeAlias = Callable[[Frame], bool | None]
 
 
-class Lanes:
+class LaneMask:
     """A set of lanes, never empty. `mask` is None if it has them all."""
 
     __slots__ = ("_indices", "count", "mask", "whole")
@@ -42,7 +42,7 @@ class Lanes:
             self._indices = np.arange(self.count) if self.mask is None else self.mask.nonzero()[0]
         return self._indices
 
-    def where(self, condition: Values) -> Lanes | None:
+    def where(self, condition: Values) -> LaneMask | None:
         """The lanes in which `condition` holds: `self` if that is all of them, and None if it is none."""
         if not condition.ndim:
             return self if condition else None
@@ -50,7 +50,7 @@ class Lanes:
         count = int(np.count_nonzero(mask))
         if count == self.count:
             return self
-        return Lanes(mask, count) if count else None
+        return LaneMask(mask, count) if count else None
 
     def pick(self, value: Values) -> Values:
         """The elements of a value that belong to these lanes. A scalar stays one."""
@@ -75,8 +75,8 @@ class Batch:
         self.subgroup_size = subgroup_size
         self.names = names
         self.size = len(groups) * group_size
-        self.everyone = self.active = Lanes(None, self.size)
-        self.storage: dict[Memory, Storage] = {}
+        self.everyone = self.active = LaneMask(None, self.size)
+        self.storage: dict[Memory, SimBuffer] = {}
         self.tiles: dict[Tile, Values] = {}
         self.sanitizer: Sanitizer | None = None
 

@@ -1,4 +1,4 @@
-"""Which accesses of a launch are ordered before which.
+"""The happens-before order among a launch's accesses, from a logical clock.
 
 An access is remembered as a stamp: an integer whose high bits count the statements that have touched memory, and whose
 low bits are the thread's code in its batch. A code is the group's number above the thread's, so the XOR of two codes
@@ -11,7 +11,7 @@ from bisect import bisect_right
 
 import numpy as np
 
-from shoal.backends.sim.batch import Batch, Lanes
+from shoal.backends.sim.batch import Batch, LaneMask
 from shoal.dsl.ir.nodes import Access
 from shoal.dsl.ir.numpy_semantics import Values
 
@@ -49,13 +49,13 @@ class Clock:
         self.now += _TICK
         return self.now - _TICK
 
-    def group_barrier(self, lanes: Lanes) -> None:
+    def group_barrier(self, lanes: LaneMask) -> None:
         if lanes.mask is None:
             self._group_times[:] = self.shared_horizon = self.now
         else:
             self._group_times[lanes.mask[:: self._group_size]] = self.now
 
-    def subgroup_barrier(self, lanes: Lanes) -> None:
+    def subgroup_barrier(self, lanes: LaneMask) -> None:
         leaders = lanes.pick(self.codes)[:: self._subgroup_size]
         self._subgroup_times[leaders >> self._subgroup_bits] = self.now
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from shoal.backends.sim.batch import Frame, Lanes, Step
-from shoal.backends.sim.progress import PATIENCE, Watchdog
+from shoal.backends.sim.batch import Frame, LaneMask, Step
+from shoal.backends.sim.watchdog import FIRST_CHECK, Watchdog
 
 
 def _run(steps: list[Step], frame: Frame) -> bool:
@@ -32,14 +32,14 @@ def if_step(condition: int, then: list[Step], otherwise: list[Step]) -> Step:
         if first is taken and not otherwise:
             batch.active = before
             return False
-        others = Lanes(~taken.mask if before.mask is None else before.mask ^ taken.mask, before.count - taken.count)
+        others = LaneMask(~taken.mask if before.mask is None else before.mask ^ taken.mask, before.count - taken.count)
         batch.active = others
         second = None if _run(otherwise, frame) else batch.active
 
         if first is taken and second is others:
             batch.active = before
         elif first and second:
-            batch.active = Lanes(first.mask | second.mask, first.count + second.count)
+            batch.active = LaneMask(first.mask | second.mask, first.count + second.count)
         elif first or second:
             batch.active = first or second
         else:
@@ -53,7 +53,7 @@ def loop_step(body: list[Step], watchdog: Watchdog) -> Step:
     def step(frame: Frame) -> None:
         batch = frame[0]
         before = batch.active
-        wait, checks = PATIENCE, None
+        wait, checks = FIRST_CHECK, None
         while not _run(body, frame):
             wait -= 1
             if not wait:

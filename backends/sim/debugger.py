@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from shoal.backends.sim.batch import Batch, Frame, Lanes, Step
-from shoal.backends.sim.places import contents
+from shoal.backends.sim.batch import Batch, Frame, LaneMask, Step
+from shoal.backends.sim.element_names import contents
 from shoal.dsl.diagnostics import DeviceError, Span
 from shoal.dsl.ir.nodes import Breakpoint
 from shoal.dsl.ir.placements import Placement
@@ -39,7 +39,7 @@ def breakpoint_step(statement: Breakpoint, args: list[int]) -> Step:
     return step
 
 
-def _chosen(batch: Batch, choice: str) -> Lanes | None:
+def _chosen(batch: Batch, choice: str) -> LaneMask | None:
     ids = batch.names.global_ids(batch.groups) or [
         batch.groups[batch.group_index] * batch.group_size + batch.local_index
     ]

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shoal.backends.interface import BlobCache, Command, Copy, Dispatch, Part, Shader, Sharing
+from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
 from shoal.backends.sim.program import SimProgram
 from shoal.backends.sim.sharing import HostSharing
-from shoal.backends.sim.storage import Storage
+from shoal.backends.sim.storage import SimBuffer
+from shoal.backends.support.emulated_replay import EmulatedReplay
 from shoal.dsl.diagnostics import DeviceError, ShoalError
 from shoal.dsl.target import FEATURES, Limits, Target
 
@@ -44,22 +45,22 @@ class SimDriver:
         self._shuffler = None if shuffle_seed is None else np.random.default_rng(shuffle_seed)
         self._error: ShoalError | None = None
 
-    def allocate(self, size: int) -> Storage:
-        return Storage(size, tracked=self._sanitize)
+    def allocate(self, size: int) -> SimBuffer:
+        return SimBuffer(size, tracked=self._sanitize)
 
-    def recycle(self, buffer: Storage) -> None:
+    def recycle(self, buffer: SimBuffer) -> None:
         if self._sanitize:
             buffer.forget_writes()
 
-    def free(self, buffer: Storage) -> None:
+    def free(self, buffer: SimBuffer) -> None:
         """The memory goes with the last reference to it."""
 
-    def write(self, buffer: Storage, offset: int, data: memoryview) -> None:
+    def write(self, buffer: SimBuffer, offset: int, data: memoryview) -> None:
         _require_inside(buffer, offset, data.nbytes)
         buffer.data[offset : offset + data.nbytes] = np.frombuffer(data, np.uint8)
         buffer.mark_range(offset, data.nbytes)
 
-    def read(self, buffer: Storage, offset: int, into: memoryview) -> None:
+    def read(self, buffer: SimBuffer, offset: int, into: memoryview) -> None:
         self.synchronize()
         _require_inside(buffer, offset, into.nbytes)
         np.frombuffer(into, np.uint8)[:] = buffer.data[offset : offset + into.nbytes]
@@ -68,12 +69,12 @@ class SimDriver:
         for part in parts:
             self.read(*part)
 
-    def copy(self, source: Storage, source_offset: int, target: Storage, target_offset: int, size: int) -> None:
+    def copy(self, source: SimBuffer, source_offset: int, target: SimBuffer, target_offset: int, size: int) -> None:
         _require_inside(source, source_offset, size)
         _require_inside(target, target_offset, size)
         target.copy_from(source, source_offset, target_offset, size)
 
-    def clear(self, buffer: Storage, offset: int, size: int) -> None:
+    def clear(self, buffer: SimBuffer, offset: int, size: int) -> None:
         _require_inside(buffer, offset, size)
         buffer.data[offset : offset + size] = 0
         buffer.mark_range(offset, size)
@@ -81,8 +82,8 @@ class SimDriver:
     def compile(self, shader: Shader, cache: BlobCache | None = None) -> SimProgram:
         return SimProgram(shader, self.target, self._keep, self._sanitize, self._shuffler)
 
-    def record(self, commands: Sequence[Command]) -> _Recording:
-        return _Recording(self, commands)
+    def record(self, commands: Sequence[Command]) -> EmulatedReplay:
+        return EmulatedReplay(self, commands)
 
     def timed(self, dispatch: Dispatch) -> Callable[[], tuple[int, int]]:
         start = time.perf_counter_ns()
@@ -99,25 +100,6 @@ class SimDriver:
         self._error = self._error or error
 
 
-class _Recording:
-    def __init__(self, driver: SimDriver, commands: Sequence[Command]) -> None:
-        self._driver = driver
-        self._commands = list(commands)
-
-    def replay(self, times: int) -> None:
-        for _ in range(times):
-            for command in self._commands:
-                if isinstance(command, Dispatch):
-                    command.program.launch(command.groups, command.buffers, command.params)
-                elif isinstance(command, Copy):
-                    self._driver.copy(*command)
-                else:
-                    self._driver.clear(*command)
-
-    def release(self) -> None:
-        self._commands = []
-
-
-def _require_inside(buffer: Storage, offset: int, size: int) -> None:
+def _require_inside(buffer: SimBuffer, offset: int, size: int) -> None:
     if not 0 <= offset <= offset + size <= len(buffer.data):
         raise DeviceError(f"bytes {offset} to {offset + size} are outside a buffer of {len(buffer.data)}")

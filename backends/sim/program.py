@@ -9,15 +9,16 @@ from functools import cached_property
 import numpy as np
 
 from shoal.backends.interface import Groups, Shader
+from shoal.backends.lower import queries
 from shoal.backends.sim.batch import Batch
 from shoal.backends.sim.routine import Routine
-from shoal.backends.sim.sanitizer import Sanitizer, survey
-from shoal.backends.sim.storage import Storage
+from shoal.backends.sim.sanitizer import Sanitizer, summarize_accesses
+from shoal.backends.sim.storage import SimBuffer
 from shoal.backends.sim.threads import ThreadNames, id_function
 from shoal.dsl.diagnostics import ShoalError
 from shoal.dsl.ir.nodes import Access, Function, Memory
 from shoal.dsl.ir.numpy_semantics import Values
-from shoal.dsl.ir.walk import param_offsets, walk
+from shoal.dsl.ir.walk import param_offsets
 from shoal.dsl.scalars import BOOL
 from shoal.dsl.target import Target
 
@@ -46,9 +47,9 @@ class SimProgram:
         self._shuffler = shuffler
         self._routine = Routine(Function(kernel.name, kernel.params, (), kernel.body), {})
         self._offsets = param_offsets(kernel.params)[:-1]
-        accesses = [statement for statement in walk(kernel.body) if isinstance(statement, Access)]
-        self._usages = survey(accesses, packs_bytes=not target.has("narrow_storage")) if sanitize else None
-        self._written = {access.memory for access in accesses if access.kind not in ("load", "atomic_load")}
+        accesses = queries.accesses(kernel.body)
+        self._usages = summarize_accesses(accesses, packs_bytes=not target.has("narrow_storage")) if sanitize else None
+        self._written = {access.memory for access in accesses if queries.writes(access)}
         self._array_bytes = {
             memory: memory.length * memory.element.size * (self._group_size if memory.space == "local" else 1)
             for memory in (access.memory for access in accesses)
@@ -56,7 +57,7 @@ class SimProgram:
         }
         self._batch_groups = self._choose_batch_groups(accesses)
 
-    def launch(self, groups: Groups, buffers: Sequence[Storage], params: bytes) -> None:
+    def launch(self, groups: Groups, buffers: Sequence[SimBuffer], params: bytes) -> None:
         bound = dict(zip(self._kernel.buffers, buffers, strict=True))
         try:
             with np.errstate(all="ignore"):
@@ -67,7 +68,7 @@ class SimProgram:
                 if memory in self._written:  # what it didn't get to write is no second error
                     storage.written = None
 
-    def _run(self, grid: Groups, buffers: dict[Memory, Storage], args: list[Values]) -> None:
+    def _run(self, grid: Groups, buffers: dict[Memory, SimBuffer], args: list[Values]) -> None:
         def new_batch(groups: Values) -> Batch:
             return Batch(grid, groups, self._group_size, self._kernel.subgroup_size, names)
 
@@ -83,7 +84,7 @@ class SimProgram:
             for memory, size in self._array_bytes.items():
                 is_local = memory.space == "local"
                 tracked = self._usages is not None and not is_local
-                batch.storage[memory] = Storage(size * len(groups), tracked=tracked, zeroed=is_local)
+                batch.storage[memory] = SimBuffer(size * len(groups), tracked=tracked, zeroed=is_local)
             if self._usages is not None:
                 sanitizer = sanitizer or Sanitizer(
                     self._usages, batch, dict(zip(self._kernel.params, args, strict=True))

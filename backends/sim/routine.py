@@ -13,8 +13,8 @@ from shoal.backends.sim.batch import Batch, Frame, Step
 from shoal.backends.sim.cooperation import cooperation_step
 from shoal.backends.sim.debugger import breakpoint_step
 from shoal.backends.sim.matrices import TILE_OPERATIONS, fragments_step, tile_access_step, tile_operation_step
-from shoal.backends.sim.progress import Watchdog
-from shoal.backends.sim.slots import Scope, Slots
+from shoal.backends.sim.slots import BlockScope, Slots
+from shoal.backends.sim.watchdog import Watchdog
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.ir.matrices import FRAGMENT_FORMS, TILE_FORMS
 from shoal.dsl.ir.nodes import Access, Atom, Break, Breakpoint, Call, For, Function, If, Loop, Op, Statement, Var
@@ -46,9 +46,11 @@ class _Compiler:
         self._slots = slots
         self._callees = callees
         # For a merged variable, the slot that holds how many lanes were active at its birth. Only they can read it.
-        self._audiences: dict[Var, int] = {}
+        self._lanes_at_birth: dict[Var, int] = {}
 
-    def block(self, scope: Scope, entering: Sequence[Var], body: Sequence[Statement]) -> tuple[list[int], list[Step]]:
+    def block(
+        self, scope: BlockScope, entering: Sequence[Var], body: Sequence[Statement]
+    ) -> tuple[list[int], list[Step]]:
         """The slots in which to put the values of `entering`, and the steps to run then."""
         steps: list[Step] = []
         self._begin(scope.births.get(0, ()), steps)
@@ -70,15 +72,15 @@ class _Compiler:
             life = slots.lives[variable]
             slot = slots.variables[variable] = slots.take()
             if life.is_merged:
-                audience = self._audiences[variable] = slots.take()
-                steps.append(_birth(slot, audience, variable.type.dtype.type(0)))
+                lanes_at_birth = self._lanes_at_birth[variable] = slots.take()
+                steps.append(_birth(slot, lanes_at_birth, variable.type.dtype.type(0)))
 
     def _end(self, variables: Sequence[Var]) -> None:
         slots = self._slots
         for variable in variables:
             slots.give_back(slots.variables[variable])
-            if variable in self._audiences:
-                slots.give_back(self._audiences[variable])
+            if variable in self._lanes_at_birth:
+                slots.give_back(self._lanes_at_birth[variable])
 
     def _targets(self, variables: Sequence[Var]) -> tuple[list[int], list[Step]]:
         """Slots that a statement may overwrite whole, and the steps that take its results on from there."""
@@ -86,9 +88,9 @@ class _Compiler:
         merges: list[Step] = []
         for variable in variables:
             slot = self._slots.variables[variable]
-            if variable in self._audiences:
+            if variable in self._lanes_at_birth:
                 targets.append(self._slots.reserve())
-                merges.append(_merge(slot, self._audiences[variable], targets[-1]))
+                merges.append(_merge(slot, self._lanes_at_birth[variable], targets[-1]))
             else:
                 targets.append(slot)
         return targets, merges
@@ -96,12 +98,12 @@ class _Compiler:
     def _all(self, atoms: Sequence[Atom]) -> list[int]:
         return list(map(self._slots.of, atoms))
 
-    def _statement(self, statement: Statement, inner: Sequence[Scope], steps: list[Step]) -> None:
+    def _statement(self, statement: Statement, inner: Sequence[BlockScope], steps: list[Step]) -> None:
         slots = self._slots
         if isinstance(statement, Op | Access | Call):
             args, results = self._all(statement.args), statement.results
-            if isinstance(statement, Op) and statement.name == "copy" and results[0] in self._audiences:
-                steps.append(_merge(slots.of(results[0]), self._audiences[results[0]], args[0]))
+            if isinstance(statement, Op) and statement.name == "copy" and results[0] in self._lanes_at_birth:
+                steps.append(_merge(slots.of(results[0]), self._lanes_at_birth[results[0]], args[0]))
             else:
                 targets, merges = self._targets(results)
                 steps.append(self._computation(statement, targets, args))
@@ -142,18 +144,18 @@ class _Compiler:
         return _call(self._callees[statement.function], targets, args)
 
 
-def _birth(slot: int, audience: int, zero: Values) -> Step:
+def _birth(slot: int, lanes_at_birth: int, zero: Values) -> Step:
     def step(frame: Frame) -> None:
         frame[slot] = zero
-        frame[audience] = frame[0].active.count
+        frame[lanes_at_birth] = frame[0].active.count
 
     return step
 
 
-def _merge(slot: int, audience: int, source: int) -> Step:
+def _merge(slot: int, lanes_at_birth: int, source: int) -> Step:
     def step(frame: Frame) -> None:
         active = frame[0].active
-        if active.count == frame[audience]:
+        if active.count == frame[lanes_at_birth]:
             frame[slot] = frame[source]
         else:
             frame[slot] = np.where(active.mask, frame[source], frame[slot])

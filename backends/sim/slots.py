@@ -1,4 +1,4 @@
-"""Where each variable of a routine lives in its frame, and for how long.
+"""Register allocation for the interpreter: each variable's live range, and its slot in a routine's frame.
 
 A slot is handed on as soon as its variable is dead, which frees the old value at no cost while running.
 """
@@ -13,23 +13,23 @@ from shoal.dsl.ir.nodes import Atom, Const, For, If, Op, Statement, Var
 from shoal.dsl.ir.walk import blocks, defined, operands
 
 
-class Scope:
+class BlockScope:
     """One list of statements. They are numbered from 1; at 0 are the parameters or the loop's counter."""
 
     __slots__ = ("births", "current", "deaths", "in_loop", "inner", "open", "parent", "position")
 
-    def __init__(self, parent: Scope | None, is_loop: bool) -> None:
-        self.parent: Scope = parent or self
+    def __init__(self, parent: BlockScope | None, is_loop: bool) -> None:
+        self.parent: BlockScope = parent or self
         self.position: int = parent.current if parent else 0
         self.in_loop: bool = is_loop or (parent is not None and parent.in_loop)
         self.current: int = 0
         self.open = True
-        self.inner: dict[int, list[Scope]] = {}
+        self.inner: dict[int, list[BlockScope]] = {}
         self.births: dict[int, list[Var]] = {}
         self.deaths: dict[int, list[Var]] = {}
 
 
-class Life:
+class LiveRange:
     """A variable is mentioned only in statements `first` to `last` of `home`.
 
     It is `fresh` if the first of them is itself an assignment to it, so that no lane can see an older value.
@@ -37,7 +37,7 @@ class Life:
 
     __slots__ = ("assignments", "first", "fresh", "home", "is_read", "last")
 
-    def __init__(self, home: Scope, fresh: bool) -> None:
+    def __init__(self, home: BlockScope, fresh: bool) -> None:
         self.home = home
         self.first = self.last = home.current
         self.fresh = fresh
@@ -58,11 +58,11 @@ class Life:
 class Slots:
     def __init__(self, params: Sequence[Var], body: Sequence[Statement], results: Sequence[Atom]) -> None:
         self.template: Frame = [None]
-        self.lives: dict[Var, Life] = {}
+        self.lives: dict[Var, LiveRange] = {}
         self.variables: dict[Var, int] = {}  # in order of birth
         self._constants: dict[Const, int] = {}
         self._free: list[int] = []
-        self.root = Scope(None, is_loop=False)
+        self.root = BlockScope(None, is_loop=False)
         self._scan(self.root, params, body)
         self.root.current += 1
         self._mention(self.root, results, ())
@@ -94,7 +94,7 @@ class Slots:
         self.template.append(value)
         return len(self.template) - 1
 
-    def _scan(self, scope: Scope, entering: Sequence[Var], body: Sequence[Statement]) -> None:
+    def _scan(self, scope: BlockScope, entering: Sequence[Var], body: Sequence[Statement]) -> None:
         self._mention(scope, (), entering)
         for scope.current, statement in enumerate(body, 1):
             if type(statement) is Op:
@@ -103,22 +103,22 @@ class Slots:
             counters = (statement.counter,) if isinstance(statement, For) else ()
             self._mention(scope, operands(statement), () if counters else defined(statement))
             for block in blocks(statement):
-                inner = Scope(scope, is_loop=not isinstance(statement, If))
+                inner = BlockScope(scope, is_loop=not isinstance(statement, If))
                 scope.inner.setdefault(scope.current, []).append(inner)
                 self._scan(inner, counters, block)
                 inner.open = False
 
-    def _mention(self, scope: Scope, read: Sequence[Atom], assigned: Sequence[Var]) -> None:
+    def _mention(self, scope: BlockScope, read: Sequence[Atom], assigned: Sequence[Var]) -> None:
         for atom in read:
             if isinstance(atom, Var):
                 self._extend(scope, atom, False).is_read = True
         for variable in assigned:
             self._extend(scope, variable, True).assignments += 1
 
-    def _extend(self, scope: Scope, variable: Var, assigning: bool) -> Life:
+    def _extend(self, scope: BlockScope, variable: Var, assigning: bool) -> LiveRange:
         life = self.lives.get(variable)
         if life is None:
-            life = self.lives[variable] = Life(scope, assigning)
+            life = self.lives[variable] = LiveRange(scope, assigning)
         else:
             while not life.home.open:
                 life.move_out()

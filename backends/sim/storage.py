@@ -12,11 +12,11 @@ from shoal.dsl.ir.numpy_semantics import Values
 _JUNK = 0xCD
 _MAX_JUNK = 16 << 20  # past this, pages stay untouched until they are used
 
-# By element size: how an element whose every byte has been written looks in `Storage.written`.
+# By element size: how an element whose every byte has been written looks in `SimBuffer.written`.
 _ALL_WRITTEN = {size: np.ones(size, np.uint8).view(f"u{size}")[0] for size in (1, 2, 4, 8)}
 
 
-class Storage:
+class SimBuffer:
     """`written` has a 1 for each byte that has been written. It is None if all have, or if nobody is asking."""
 
     __slots__ = ("_views", "data", "written")
@@ -59,7 +59,7 @@ class Storage:
             return None if states[lowest] else int(lowest)
         return None if states[lowest] == ones else int((states != ones).argmax())
 
-    def copy_from(self, source: Storage, source_offset: int, offset: int, size: int) -> None:
+    def copy_from(self, source: SimBuffer, source_offset: int, offset: int, size: int) -> None:
         origin, target = slice(source_offset, source_offset + size), slice(offset, offset + size)
         self.data[target] = source.data[origin]
         if source.written is None:

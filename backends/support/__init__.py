@@ -1,1 +1,5 @@
-"""What the three real drivers share."""
+"""What the hardware drivers share.
+
+- Commands: `submission` (batching), `waiting`, `emulated_replay`, `timer_pool`.
+- Memory: `staging` (transfers), `memory_budget`, `deferred_release`, `cuda` (exchange with other libraries).
+"""

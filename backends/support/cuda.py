@@ -72,7 +72,7 @@ def find_ordinal(uuid: bytes) -> int | None:
     return None
 
 
-class Context:
+class PrimaryContext:
     """A GPU's primary context, which PyTorch, CuPy and JAX all use. Every method waits for what it starts."""
 
     def __init__(self, ordinal: int) -> None:
@@ -117,4 +117,4 @@ class Context:
         self._call("cuDestroyExternalMemory", memory)
 
 
-context = functools.cache(Context)
+context = functools.cache(PrimaryContext)

@@ -1,20 +1,22 @@
-"""Driver objects whose Python owners are gone."""
+"""Deferred release of driver objects whose Python owners have been collected."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Generic, TypeVar
+
+Handle = TypeVar("Handle")
 
 
-class Orphans:
-    """A finalizer may run in any thread, at exit or in a forked child, so it only leaves the handle here."""
+class DeferredRelease(Generic[Handle]):
+    """A finalizer may run in any thread, at exit or in a forked child, so it only queues the handle for `release`."""
 
-    def __init__(self, release: Callable[[Any], object]) -> None:
+    def __init__(self, release: Callable[[Handle], object]) -> None:
         self._release = release
-        self._handles: list[Any] = []
+        self._handles: list[Handle] = []
 
-    def watch(self, owner: object, handle: Any) -> None:
+    def watch(self, owner: object, handle: Handle) -> None:
         weakref.finalize(owner, self._handles.append, handle)
 
     def release(self) -> None:

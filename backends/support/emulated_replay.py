@@ -8,7 +8,7 @@ from typing import Any
 from shoal.backends.interface import Command, Copy, Dispatch, Driver
 
 
-class Reissue:
+class EmulatedReplay:
     """A recording that makes each call again."""
 
     def __init__(self, driver: Driver, commands: Sequence[Command]) -> None:

@@ -10,7 +10,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 UNKNOWN = sys.maxsize
-_MAX_LINGERING = 1 << 30
+_MAX_PENDING_FREE = 1 << 30
 
 
 def host_memory() -> int:
@@ -19,18 +19,18 @@ def host_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-class Budget:
+class MemoryBudget:
     def __init__(self, total: int, synchronize: Callable[[], None]) -> None:
         self._total = total
         self._synchronize = synchronize
         self._used = 0
-        self._lingering = 0  # freed, but perhaps still held by queued commands
+        self._pending_free = 0  # freed, but perhaps still held by queued commands
 
     def allocate(self, size: int, create: Callable[[int], T]) -> T:
         room = self._total - self._used
         if size > room:
             raise MemoryError(f"can't allocate {size:,} bytes: {self._used:,} of {self._total:,} are in use")
-        if self._lingering > min(_MAX_LINGERING, room - size):
+        if self._pending_free > min(_MAX_PENDING_FREE, room - size):
             self._reclaim()
         try:
             made = create(size)
@@ -42,8 +42,8 @@ class Budget:
 
     def freed(self, size: int) -> None:
         self._used -= size
-        self._lingering += size
+        self._pending_free += size
 
     def _reclaim(self) -> None:
         self._synchronize()
-        self._lingering = 0
+        self._pending_free = 0

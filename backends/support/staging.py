@@ -31,7 +31,7 @@ class DownloadSlot(Protocol):
         """Starts copying the parts here, end to end. An earlier request may have been abandoned by Ctrl-C."""
 
     def collect(self, parts: Sequence[Part]) -> None:
-        """Waits for those copies, and hands over their bytes."""
+        """Waits for those copies, and fills the parts with their bytes."""
 
 
 class Staging:
@@ -40,17 +40,17 @@ class Staging:
     def __init__(self, upload_slot: Callable[[int], UploadSlot], download_slot: Callable[[int], DownloadSlot]) -> None:
         self._upload_slot = cache(lambda size, index: upload_slot(size))
         self._download_slot = cache(lambda size, index: download_slot(size))
-        self._small_turn = self._chunk_turn = 0
+        self._small_slot = self._chunk_slot = 0
 
     def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
         data = data.cast("B")
         if len(data) <= SMALL_BYTES:
-            self._small_turn = (self._small_turn + 1) % _SMALL_UPLOADS
-            self._upload_slot(SMALL_BYTES, self._small_turn).send(buffer, offset, data)
+            self._small_slot = (self._small_slot + 1) % _SMALL_UPLOADS
+            self._upload_slot(SMALL_BYTES, self._small_slot).send(buffer, offset, data)
             return
         for start in range(0, len(data), _CHUNK_BYTES):
-            self._chunk_turn = (self._chunk_turn + 1) % _CHUNKS
-            slot = self._upload_slot(_CHUNK_BYTES, self._chunk_turn)
+            self._chunk_slot = (self._chunk_slot + 1) % _CHUNKS
+            slot = self._upload_slot(_CHUNK_BYTES, self._chunk_slot)
             slot.send(buffer, offset + start, data[start : start + _CHUNK_BYTES])
 
     def read_all(self, parts: Sequence[Part]) -> None:
@@ -62,24 +62,24 @@ class Staging:
             slot.request(parts)
             slot.collect(parts)
             return
-        pieces = (
+        chunks = (
             [(buffer, offset + start, into.cast("B")[start : start + _CHUNK_BYTES])]
             for buffer, offset, into in parts
             for start in range(0, into.nbytes, _CHUNK_BYTES)
         )
         requested: deque[tuple[DownloadSlot, list[Part]]] = deque()
-        for index, piece in enumerate(pieces):
+        for index, chunk in enumerate(chunks):
             if len(requested) == _CHUNKS:
                 slot, earlier = requested.popleft()
                 slot.collect(earlier)
             slot = self._download_slot(_CHUNK_BYTES, index % _CHUNKS)
-            slot.request(piece)
-            requested.append((slot, piece))
-        for slot, piece in requested:
-            slot.collect(piece)
+            slot.request(chunk)
+            requested.append((slot, chunk))
+        for slot, chunk in requested:
+            slot.collect(chunk)
 
 
-def hand_over(staged: memoryview, parts: Sequence[Part]) -> None:
+def copy_out(staged: memoryview, parts: Sequence[Part]) -> None:
     """Fills the parts from bytes that lie end to end."""
     start = 0
     for _, _, into in parts:
@@ -102,11 +102,11 @@ def copy_bytes(target: memoryview, source: memoryview) -> None:
     targets, sources = (np.array_split(np.frombuffer(view, np.uint8), count) for view in (target, source))
     started: list[Future[None]] = []
     try:
-        for to, piece in zip(targets[1:], sources[1:], strict=True):
+        for to, chunk in zip(targets[1:], sources[1:], strict=True):
             try:
-                started.append(_copiers().submit(np.copyto, to, piece))
+                started.append(_copiers().submit(np.copyto, to, chunk))
             except RuntimeError:  # the interpreter is exiting, or has no thread to spare
-                np.copyto(to, piece)
+                np.copyto(to, chunk)
         np.copyto(targets[0], sources[0])
     finally:
         wait(started)

@@ -1,4 +1,4 @@
-"""When to hand queued commands to the device.
+"""The submission policy: when a stream's queued commands go to the device.
 
 A submission costs as much as several launches, so small launches go in batches; but work that would keep the device
 busy for longer than that goes at once.
@@ -29,22 +29,24 @@ def dispatch_bytes(threads: int, buffers: Sequence[Buffer]) -> int:
     return max(threads * _BYTES_PER_THREAD, sum([buffer.size for buffer in buffers]))
 
 
-class PacedStream(ABC):
+class BatchingStream(ABC):
+    """The base of each backend's stream. It counts what is queued, and submits when that is enough."""
+
     def __init__(self) -> None:
         self._commands = 0
         self._bytes = 0
         self._submitted_at = 0.0
 
     @abstractmethod
-    def _hand_over(self) -> None:
+    def _submit_queued(self) -> None:
         """Starts what is queued, if anything, without waiting for it."""
 
     def submit(self) -> None:
-        self._hand_over()
+        self._submit_queued()
         self.restart_batch()
 
     def restart_batch(self) -> None:
-        """Notes that all that was queued has been handed over."""
+        """Notes that all that was queued has been submitted."""
         self._commands = self._bytes = 0
         self._submitted_at = perf_counter()
 

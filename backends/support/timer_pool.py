@@ -9,7 +9,7 @@ TIMERS = 1024
 Interval = tuple[int, int]
 
 
-class Stopwatch:
+class TimerPool:
     def __init__(self, collect: Callable[[int], list[Interval]]) -> None:
         """`collect(count)` waits for the device, and reads the first `count` timers."""
         self._collect = collect

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from time import perf_counter, sleep
 
 _OVERSLEEP = 1 / 64  # of the time waited so far
-_LONGEST_NAP = 0.005
+_MAX_NAP = 0.005
 
 
 def spin_seconds(kind: str) -> float:
@@ -19,4 +19,4 @@ def wait_until(is_done: Callable[[], object], spin: float, nap: Callable[[float]
     start = perf_counter()
     while not is_done():
         if (waited := perf_counter() - start) > spin:
-            nap(min(waited * _OVERSLEEP, _LONGEST_NAP))
+            nap(min(waited * _OVERSLEEP, _MAX_NAP))

@@ -8,16 +8,16 @@ from typing import Any
 
 from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
 from shoal.backends.support.staging import Staging
-from shoal.backends.support.timer_pool import TIMERS, Interval, Stopwatch
+from shoal.backends.support.timer_pool import TIMERS, Interval, TimerPool
 from shoal.backends.vulkan.glslang import compile_glsl
-from shoal.backends.vulkan.memory import Allocator, Buffer
+from shoal.backends.vulkan.memory import Allocator, VulkanBuffer
 from shoal.backends.vulkan.native import check, create, ffi, lib
-from shoal.backends.vulkan.physical import PhysicalDevice
-from shoal.backends.vulkan.program import Program, ProgramBuilder
-from shoal.backends.vulkan.recording import Recording
+from shoal.backends.vulkan.physical import VulkanPhysicalDevice
+from shoal.backends.vulkan.program import VulkanProgram, VulkanProgramBuilder
+from shoal.backends.vulkan.recording import VulkanRecording
 from shoal.backends.vulkan.sharing import CudaSharing
-from shoal.backends.vulkan.stream import Stream
-from shoal.backends.vulkan.transfers import Slot, encode_clear, encode_copy, encode_update
+from shoal.backends.vulkan.stream import VulkanStream
+from shoal.backends.vulkan.transfers import VulkanSlot, encode_clear, encode_copy, encode_update
 from shoal.dsl.diagnostics import UnsupportedError
 
 _MAX_INLINE_UPLOAD = 4096  # command buffers keep the memory that their largest batch took
@@ -25,30 +25,30 @@ _MAX_DIRECT_READ = 128  # each 16 bytes or so cross the bus alone
 
 
 class VulkanDriver:
-    def __init__(self, physical: PhysicalDevice) -> None:
+    def __init__(self, physical: VulkanPhysicalDevice) -> None:
         self._physical = physical
-        self._stream = stream = Stream(physical, physical.open())
+        self._stream = stream = VulkanStream(physical, physical.open())
         self._allocator = Allocator(physical, stream)
         self.sharing: Sharing | None = None
         if physical.may_share_with_cuda():
             self.sharing = CudaSharing(stream.device, physical.uuid, self._allocator)
-        self._programs = ProgramBuilder(physical, stream, self._allocator)
-        slot = partial(Slot, stream, self._allocator)
+        self._programs = VulkanProgramBuilder(physical, stream, self._allocator)
+        slot = partial(VulkanSlot, stream, self._allocator)
         self._staging = Staging(slot, slot)
-        self._stopwatch = Stopwatch(self._read_timers)
+        self._timer_pool = TimerPool(self._read_timers)
         self._timestamps: Any = None
         self.target = physical.target(self._allocator.heap_bytes)
 
-    def allocate(self, size: int) -> Buffer:
+    def allocate(self, size: int) -> VulkanBuffer:
         return self._allocator.allocate(size)
 
-    def recycle(self, buffer: Buffer) -> None:
+    def recycle(self, buffer: VulkanBuffer) -> None:
         pass
 
-    def free(self, buffer: Buffer) -> None:
+    def free(self, buffer: VulkanBuffer) -> None:
         self._allocator.free(buffer)
 
-    def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+    def write(self, buffer: VulkanBuffer, offset: int, data: memoryview) -> None:
         if data.nbytes > _MAX_INLINE_UPLOAD:
             self._staging.write(buffer, offset, data)
             return
@@ -56,7 +56,7 @@ class VulkanDriver:
         encode_update(stream.commands or stream.begin(), buffer, offset, data)
         stream.transferred(data.nbytes)
 
-    def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
+    def read(self, buffer: VulkanBuffer, offset: int, into: memoryview) -> None:
         self.read_all(((buffer, offset, into),))
 
     def read_all(self, parts: Sequence[Part]) -> None:
@@ -69,21 +69,23 @@ class VulkanDriver:
             start = buffer.start + offset
             into.cast("B")[:] = buffer.slab.window[start : start + into.nbytes]
 
-    def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, size: int) -> None:
+    def copy(
+        self, source: VulkanBuffer, source_offset: int, target: VulkanBuffer, target_offset: int, size: int
+    ) -> None:
         stream = self._stream
         encode_copy(stream.commands or stream.begin(), source, source_offset, target, target_offset, size)
         stream.transferred(size)
 
-    def clear(self, buffer: Buffer, offset: int, size: int) -> None:
+    def clear(self, buffer: VulkanBuffer, offset: int, size: int) -> None:
         stream = self._stream
         encode_clear(stream.commands or stream.begin(), buffer, offset, size)
         stream.transferred(size)
 
-    def compile(self, shader: Shader, cache: BlobCache) -> Program:
+    def compile(self, shader: Shader, cache: BlobCache) -> VulkanProgram:
         return self._programs.build(shader, compile_glsl(shader.source, cache))
 
-    def record(self, commands: Sequence[Command]) -> Recording:
-        return Recording(self, self._stream, commands)
+    def record(self, commands: Sequence[Command]) -> VulkanRecording:
+        return VulkanRecording(self, self._stream, commands)
 
     def synchronize(self) -> None:
         self._stream.synchronize()
@@ -94,11 +96,11 @@ class VulkanDriver:
         self._timestamps = self._timestamps or create(
             "QueryPool", self._stream.device, queryType=lib.VK_QUERY_TYPE_TIMESTAMP, queryCount=2 * TIMERS
         )
-        return self._stopwatch.time(partial(self._run_timed, dispatch))
+        return self._timer_pool.time(partial(self._run_timed, dispatch))
 
     def _run_timed(self, dispatch: Dispatch, timer: int) -> None:
         stream, program, finished = self._stream, dispatch.program, lib.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
-        assert isinstance(program, Program)
+        assert isinstance(program, VulkanProgram)
         commands = stream.commands or stream.begin()
         stream.bound = None
         program.bind(commands)

@@ -9,6 +9,7 @@ from shoal.backends.clike.dialect import INDENT, Dialect
 from shoal.backends.clike.expressions import Expressions
 from shoal.backends.clike.forms import PRIMARY, SOFTWARE, Expression
 from shoal.backends.clike.writer import write_kernel
+from shoal.backends.lower.queries import width
 from shoal.backends.vulkan import spellings
 from shoal.backends.vulkan.matrices import CooperativeMatrices
 from shoal.dsl.ir.nodes import Access, Atom, Kernel, Op, Var
@@ -45,20 +46,14 @@ def _origin(atom: Atom, values: Expressions) -> str:
     return "add" if atom.mutable else ""
 
 
-def _sum(op: Op, values: Expressions) -> Expression | None:
-    """Drivers reassociate sums of sums unless they are `precise`. One with a product is left free to fuse."""
-    scalar = op.results[0].type
-    if scalar.is_float:
-        origins = {_origin(arg, values) for arg in op.args}
-        if "mul" not in origins and origins & {"add", "sub"}:
-            return values.spell(f"exact_{op.name}", scalar, scalar, *map(values.value, op.args))
-    return None
+def _chained(op: Op, values: Expressions) -> Expression | None:
+    """Drivers reassociate sums of sums, and products of products, unless they are `precise`.
 
-
-def _product(op: Op, values: Expressions) -> Expression | None:
-    """Likewise products of products."""
-    scalar = op.results[0].type
-    if scalar.is_float and {_origin(arg, values) for arg in op.args} & {"mul", "div"}:
+    A sum with a product is left free to fuse.
+    """
+    scalar, origins = op.results[0].type, {_origin(arg, values) for arg in op.args}
+    is_chain = origins & {"mul", "div"} if op.name == "mul" else "mul" not in origins and origins & {"add", "sub"}
+    if scalar.is_float and is_chain:
         return values.spell(f"exact_{op.name}", scalar, scalar, *map(values.value, op.args))
     return None
 
@@ -79,7 +74,7 @@ def _exact(op: Op, values: Expressions) -> Expression | None:
     return values.spell(f"exact_{op.name}", scalar, scalar, values.value(left), values.value(right))
 
 
-def _in_short_blocks(lines: list[str]) -> list[str]:
+def _split_basic_blocks(lines: list[str]) -> list[str]:
     """Mesa copies a whole basic block to inline each call in it. An empty branch ends the block, and costs nothing."""
     if sum(line.count("shoal_") for line in lines) <= _MAX_QUICK_CALLS:
         return lines
@@ -107,8 +102,7 @@ class _Glsl(Dialect):
         self._matrices = CooperativeMatrices(self)
         self.specials["select"] = _select
         if not kernel.fast_math:
-            self.specials["add"] = self.specials["sub"] = _sum
-            self.specials["mul"] = _product
+            self.specials |= dict.fromkeys(("add", "sub", "mul"), _chained)
             if target.has("reassociates"):
                 self.specials |= dict.fromkeys(spellings.FLOAT_OPERATORS, _exact)
 
@@ -120,7 +114,7 @@ class _Glsl(Dialect):
             raise self.unlowered(f"a wide access to {element}")
         return f"{spellings.VECTORS[element]}{count}"
 
-    def place(self, access: Access, index: Expression) -> Expression:
+    def lvalue(self, access: Access, index: Expression) -> Expression:
         name = self.memory_names[access.memory]
         if access.memory.space != "buffer":
             return f"{name}[{index[0]}]", PRIMARY
@@ -137,9 +131,9 @@ class _Glsl(Dialect):
 
     def _reference(self, access: Access) -> str:
         """References into a written buffer aren't `restrict`, since any two of them may meet."""
-        use, element, is_plain = self.traffic.uses[access.memory], access.element, self.is_plain(access)
+        use, element, is_plain = self.memory_usage.uses[access.memory], access.element, self.is_plain(access)
         role = "Coherent" if use.is_exchanged or not is_plain else "Out" if use.is_written else "In"
-        count = len(access.results) or len(access.args) if is_plain else 1
+        count = width(access)
         type_name = self.vector(element, count) if count > 1 else self.type_name(element)
         name = f"{role}_{type_name}"
         if name not in self._references:
@@ -164,7 +158,7 @@ class _Glsl(Dialect):
             self._extensions.add("GL_EXT_shader_atomic_float")
         elif access.element.bits == 64:
             self._extensions.add("GL_EXT_shader_atomic_int64")
-        arguments = [self.place(access, index)[0], *values]
+        arguments = [self.lvalue(access, index)[0], *values]
         if order != "relaxed" or kind in ("load", "store"):
             reading, writing = _READING_PART.get(order, order), _WRITING_PART.get(order, order)
             orders = {"load": [reading], "store": [writing], "cas": [order, reading]}.get(kind, [order])
@@ -200,24 +194,26 @@ class _Glsl(Dialect):
         return declarations, [f"{INDENT}{kind} {name} = launch.params.{name};" for kind, name in fields]
 
     def _arrays(self, space: str, before: str) -> list[str]:
-        arrays = sorted(self.traffic.arrays(space), key=lambda memory: -(memory.element or BOOL).size * memory.width)
+        arrays = sorted(
+            self.memory_usage.arrays(space), key=lambda memory: -(memory.element or BOOL).size * memory.width
+        )
         return [f"{before}{self.array(memory)};" for memory in arrays]
 
     def assemble(self, body: list[str]) -> str:
         if self.target.has("slow_long_shaders"):
-            body = _in_short_blocks(body)
+            body = _split_basic_blocks(body)
         arguments, fetches = self._arguments()
         extensions = self._extensions | {spellings.EXTENSIONS.get(name, "") for name, _, _ in self.forms}
         extensions |= self._matrices.extensions()
         tiles = self._matrices.declarations()
-        if self.traffic.has_orders:
+        if self.memory_usage.has_orders:
             extensions.add(_SCOPES)
         sections = [
             [
                 "#version 460",
                 self.heading(),
                 *(f"#extension {name} : require" for name in sorted(extensions) if name),
-                *(["#pragma use_vulkan_memory_model"] if self.traffic.has_orders or tiles else []),
+                *(["#pragma use_vulkan_memory_model"] if self.memory_usage.has_orders or tiles else []),
             ],
             [f"layout(local_size_x = {self.kernel.group_size}) in;"],
             list(self._references.values()),

@@ -31,7 +31,7 @@ class CooperativeMatrices:
 
     def _name(self, tile: Atom) -> str:
         if tile not in self._names:
-            self._names[tile] = self._dialect.namer.claim(matrices.tile_of(tile).role)
+            self._names[tile] = self._dialect.namer.fresh(matrices.tile_of(tile).role)
         return self._names[tile]
 
     def declarations(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Vulkan buffers. Small ones share slabs, as allocations are slow and some drivers allow only 4,096.
+"""Vulkan buffers. Small ones are sub-allocated from slabs, as allocations are slow and some drivers allow only 4,096.
 
 The first slabs are in device memory that the host can see, if any, so that reading a few bytes takes no copy.
 """
@@ -12,15 +12,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from shoal.backends.support.memory_budget import UNKNOWN, Budget, host_memory
+from shoal.backends.support.memory_budget import UNKNOWN, MemoryBudget, host_memory
 from shoal.backends.vulkan.native import NULL, check, create, ffi, lib, struct
-from shoal.backends.vulkan.physical import PhysicalDevice
-from shoal.backends.vulkan.stream import Stream
+from shoal.backends.vulkan.physical import VulkanPhysicalDevice
+from shoal.backends.vulkan.stream import VulkanStream
 from shoal.dsl.diagnostics import DeviceError
 
-_SMALLEST_BLOCK = 256
-_LARGEST_BLOCK = 1 << 20
-_SMALLEST_SLAB = 2 << 20
+_MIN_BLOCK_BYTES = 256
+_MAX_BLOCK_BYTES = 1 << 20
+_MIN_SLAB_BYTES = 2 << 20
 _MIN_BLOCKS = 16
 _MAX_WINDOW_BYTES = 64 << 20  # many cards show the host only 256 MiB, to share among all programs
 
@@ -44,12 +44,12 @@ class _Slab:
     is_exportable: bool
     window: memoryview | None = None  # its bytes, if they are mapped
     block_size: int = 0
-    vacant: list[int] = field(default_factory=list)
+    free_blocks: list[int] = field(default_factory=list)
     cuda_address: int = 0  # once it is mapped there
     unmap: Callable[[], None] | None = None
 
 
-class Buffer:
+class VulkanBuffer:
     __slots__ = ("address", "handle", "size", "slab", "start")
 
     def __init__(self, slab: _Slab, start: int, size: int) -> None:
@@ -61,44 +61,44 @@ class Buffer:
 
 
 class Allocator:
-    def __init__(self, physical: PhysicalDevice, stream: Stream) -> None:
+    def __init__(self, physical: VulkanPhysicalDevice, stream: VulkanStream) -> None:
         self._device = stream.device
         self._stream = stream
         self._memory = physical.memory
-        self._budget = Budget(host_memory() if physical.kind == "software" else UNKNOWN, stream.synchronize)
-        # Slabs with a vacant block, by its size and by whether they are exportable.
-        self._roomy: defaultdict[tuple[int, bool], list[_Slab]] = defaultdict(list)
-        probe = create("Buffer", self._device, size=_SMALLEST_BLOCK, usage=_STORAGE)
+        self._budget = MemoryBudget(host_memory() if physical.kind == "software" else UNKNOWN, stream.synchronize)
+        # Slabs with a free block, by its size and by whether they are exportable.
+        self._partial_slabs: defaultdict[tuple[int, bool], list[_Slab]] = defaultdict(list)
+        probe = create("Buffer", self._device, size=_MIN_BLOCK_BYTES, usage=_STORAGE)
         storage_type = self._memory_type(self._requirements(probe), (_LOCAL, 0))
         self._window_room = _MAX_WINDOW_BYTES
         lib.vkDestroyBuffer(self._device, probe, NULL)
         self.heap_bytes: int = self._memory.memoryHeaps[self._memory.memoryTypes[storage_type].heapIndex].size
 
-    def allocate(self, size: int, exportable: bool = False) -> Buffer:
+    def allocate(self, size: int, exportable: bool = False) -> VulkanBuffer:
         """NVIDIA's exportable memory is slower to scatter to, and the host can't see it, so it is only on request."""
-        if size > _LARGEST_BLOCK:
-            return Buffer(self._budget.allocate(size, partial(self._new_slab, exportable=exportable)), 0, size)
-        block_size = max(_SMALLEST_BLOCK, 1 << (size - 1).bit_length())
-        roomy = self._roomy[block_size, exportable]
-        if not roomy:
+        if size > _MAX_BLOCK_BYTES:
+            return VulkanBuffer(self._budget.allocate(size, partial(self._new_slab, exportable=exportable)), 0, size)
+        block_size = max(_MIN_BLOCK_BYTES, 1 << (size - 1).bit_length())
+        partial_slabs = self._partial_slabs[block_size, exportable]
+        if not partial_slabs:
             new_slab = partial(self._new_slab, exportable=True) if exportable else self._new_shared_slab
-            slab = self._budget.allocate(max(_SMALLEST_SLAB, _MIN_BLOCKS * block_size), new_slab)
-            slab.block_size, slab.vacant = block_size, list(range(slab.size - block_size, -1, -block_size))
-            roomy.append(slab)
-        slab = roomy.pop() if len(roomy[-1].vacant) == 1 else roomy[-1]
-        return Buffer(slab, slab.vacant.pop(), size)
+            slab = self._budget.allocate(max(_MIN_SLAB_BYTES, _MIN_BLOCKS * block_size), new_slab)
+            slab.block_size, slab.free_blocks = block_size, list(range(slab.size - block_size, -1, -block_size))
+            partial_slabs.append(slab)
+        slab = partial_slabs.pop() if len(partial_slabs[-1].free_blocks) == 1 else partial_slabs[-1]
+        return VulkanBuffer(slab, slab.free_blocks.pop(), size)
 
-    def free(self, buffer: Buffer) -> None:
+    def free(self, buffer: VulkanBuffer) -> None:
         """A block can be reused at once, since its next user's commands come after those now queued."""
         slab = buffer.slab
         if slab.block_size:
-            roomy = self._roomy[slab.block_size, slab.is_exportable]
-            slab.vacant.append(buffer.start)
-            if len(slab.vacant) == 1:
-                roomy.append(slab)
-            if len(slab.vacant) * slab.block_size < slab.size or len(roomy) == 1:
+            partial_slabs = self._partial_slabs[slab.block_size, slab.is_exportable]
+            slab.free_blocks.append(buffer.start)
+            if len(slab.free_blocks) == 1:
+                partial_slabs.append(slab)
+            if len(slab.free_blocks) * slab.block_size < slab.size or len(partial_slabs) == 1:
                 return
-            roomy.remove(slab)
+            partial_slabs.remove(slab)
         if slab.window is not None:
             slab.window = None
             self._window_room += slab.size

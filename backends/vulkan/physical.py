@@ -77,21 +77,21 @@ def best_family(families: Any, computing: list[int], vendor: str) -> int:
     return computing[0]
 
 
-def physical_devices() -> list[PhysicalDevice]:
+def physical_devices() -> list[VulkanPhysicalDevice]:
     """Each device once, whether or not Shoal can use it."""
     try:
         with quiet_vulkan_layers():
             handles = listed(lib.vkEnumeratePhysicalDevices, "VkPhysicalDevice", shared_instance()[0])
     except (DeviceError, MemoryError) as error:
         raise DeviceError(f"{error}. {INSTALL_HINT}") from None
-    distinct: dict[object, PhysicalDevice] = {}
-    for device in map(PhysicalDevice, handles):
+    distinct: dict[object, VulkanPhysicalDevice] = {}
+    for device in map(VulkanPhysicalDevice, handles):
         if device.identity not in distinct or distinct[device.identity].lacks:
             distinct[device.identity] = device
     return list(distinct.values())
 
 
-class PhysicalDevice:
+class VulkanPhysicalDevice:
     def __init__(self, handle: Any) -> None:
         self._handle = handle
         self._properties = properties = ffi.new("VkPhysicalDeviceProperties *")

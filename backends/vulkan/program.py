@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from shoal.backends.interface import BUFFER_ADDRESS_BYTES, Groups, Shader
-from shoal.backends.support.deferred_release import Orphans
+from shoal.backends.support.deferred_release import DeferredRelease
 from shoal.backends.vulkan import statistics
 from shoal.backends.vulkan.barriers import BEFORE_DISPATCH
-from shoal.backends.vulkan.memory import Allocator, Buffer
+from shoal.backends.vulkan.memory import Allocator, VulkanBuffer
 from shoal.backends.vulkan.native import NULL, check, create, ffi, lib, struct
-from shoal.backends.vulkan.physical import PhysicalDevice
-from shoal.backends.vulkan.stream import Stream
+from shoal.backends.vulkan.physical import VulkanPhysicalDevice
+from shoal.backends.vulkan.stream import VulkanStream
 from shoal.backends.vulkan.transfers import MAX_UPDATE_BYTES, encode_update
 from shoal.dsl.diagnostics import UnsupportedError
 
@@ -26,17 +26,19 @@ _push = lib.vkCmdPushConstants
 _dispatch = lib.vkCmdDispatch
 
 
-class Program:
+class VulkanProgram:
     """A pipeline whose addresses and parameters go as push constants, or else through the buffer `overflow`."""
 
-    def __init__(self, stream: Stream, pipeline: Any, layout: Any, shader: Shader, overflow: Buffer | None) -> None:
+    def __init__(
+        self, stream: VulkanStream, pipeline: Any, layout: Any, shader: Shader, overflow: VulkanBuffer | None
+    ) -> None:
         self._stream = stream
         self._pipeline = pipeline
         self._layout = layout
         self.group_size = shader.group_size
         self._overflow = overflow
 
-    def launch(self, groups: Groups, buffers: Sequence[Buffer], params: bytes) -> None:
+    def launch(self, groups: Groups, buffers: Sequence[VulkanBuffer], params: bytes) -> None:
         stream = self._stream
         commands = stream.commands or stream.begin()
         if stream.bound is not self._pipeline:
@@ -48,7 +50,7 @@ class Program:
     def bind(self, commands: Any) -> None:
         _bind(commands, _COMPUTE_POINT, self._pipeline)
 
-    def encode(self, commands: Any, groups: Groups, buffers: Sequence[Buffer], params: bytes) -> None:
+    def encode(self, commands: Any, groups: Groups, buffers: Sequence[VulkanBuffer], params: bytes) -> None:
         block = b""
         for buffer in buffers:
             block += buffer.address
@@ -62,13 +64,13 @@ class Program:
         _dispatch(commands, x, y, z)
 
 
-class _LabelledProgram(Program):
+class _LabelledProgram(VulkanProgram):
     def set_label(self, name: str, functions: tuple[Any, Any]) -> None:
         self._name = ffi.new("char[]", name.encode(errors="replace"))
         self._label = struct("DebugUtilsLabelEXT", pLabelName=self._name)
         self._begin_label, self._end_label = functions
 
-    def encode(self, commands: Any, groups: Groups, buffers: Sequence[Buffer], params: bytes) -> None:
+    def encode(self, commands: Any, groups: Groups, buffers: Sequence[VulkanBuffer], params: bytes) -> None:
         try:
             self._begin_label(commands, self._label)
             super().encode(commands, groups, buffers, params)
@@ -76,21 +78,21 @@ class _LabelledProgram(Program):
             self._end_label(commands)
 
 
-class ProgramBuilder:
-    def __init__(self, physical: PhysicalDevice, stream: Stream, allocator: Allocator) -> None:
+class VulkanProgramBuilder:
+    def __init__(self, physical: VulkanPhysicalDevice, stream: VulkanStream, allocator: Allocator) -> None:
         self._physical = physical
         self._stream = stream
         self._device = stream.device
         self._allocator = allocator
         self._label_functions = physical.label_functions()
         self._layouts: dict[int, Any] = {}
-        self._overflow: Buffer | None = None
-        self._orphans = Orphans(
+        self._overflow: VulkanBuffer | None = None
+        self._releases = DeferredRelease(
             lambda pipeline: stream.defer(partial(lib.vkDestroyPipeline, stream.device, pipeline, NULL))
         )
 
-    def build(self, shader: Shader, spirv: bytes) -> Program:
-        self._orphans.release()
+    def build(self, shader: Shader, spirv: bytes) -> VulkanProgram:
+        self._releases.release()
         push_bytes = BUFFER_ADDRESS_BYTES * len(shader.writable) + shader.param_bytes
         if push_bytes > MAX_UPDATE_BYTES:
             raise UnsupportedError(
@@ -102,12 +104,12 @@ class ProgramBuilder:
             push_bytes = BUFFER_ADDRESS_BYTES
         layout = self._layout(push_bytes)
         pipeline = self._pipeline(shader, spirv, layout)
-        program = (_LabelledProgram if self._label_functions else Program)(
+        program = (_LabelledProgram if self._label_functions else VulkanProgram)(
             self._stream, pipeline, layout, shader, overflow
         )
         if self._label_functions and isinstance(program, _LabelledProgram):
             program.set_label(shader.name, self._label_functions)
-        self._orphans.watch(program, pipeline)
+        self._releases.watch(program, pipeline)
         return program
 
     def _layout(self, push_bytes: int) -> Any:

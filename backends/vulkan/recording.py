@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal.backends.interface import Command, Copy, Dispatch, Driver
-from shoal.backends.support.emulated_replay import Reissue
+from shoal.backends.support.emulated_replay import EmulatedReplay
 from shoal.backends.vulkan.barriers import BEFORE_HOST
 from shoal.backends.vulkan.native import check, lib, struct
-from shoal.backends.vulkan.program import Program
-from shoal.backends.vulkan.stream import Stream
+from shoal.backends.vulkan.program import VulkanProgram
+from shoal.backends.vulkan.stream import VulkanStream
 from shoal.backends.vulkan.transfers import encode_clear, encode_copy
 
 _MIN_WORTH_A_SUBMISSION = 5  # commands
@@ -19,20 +19,20 @@ _UNROLLED_COMMANDS = 128
 _BUFFERS_PER_SUBMISSION = 16
 
 
-class Recording:
-    def __init__(self, driver: Driver, stream: Stream, commands: Sequence[Command]) -> None:
+class VulkanRecording:
+    def __init__(self, driver: Driver, stream: VulkanStream, commands: Sequence[Command]) -> None:
         self._stream = stream
         self._commands = [
             command._replace(buffers=tuple(command.buffers)) if isinstance(command, Dispatch) else command
             for command in commands
         ]
-        self._reissue = Reissue(driver, commands)
+        self._emulated = EmulatedReplay(driver, commands)
         self._encoded: dict[int, Any] = {}  # by how many times each holds the commands
 
     def replay(self, times: int) -> None:
         count = len(self._commands)
         if count * times < _MIN_WORTH_A_SUBMISSION:
-            self._reissue.replay(times)
+            self._emulated.replay(times)
             return
         unrolled = max(1, _UNROLLED_COMMANDS // count)
         for repeats, uses in ((unrolled, times // unrolled), (1, times % unrolled)):
@@ -43,7 +43,7 @@ class Recording:
         while self._encoded:
             self._stream.free_commands(self._encoded.popitem()[1])
         self._commands = []
-        self._reissue.release()
+        self._emulated.release()
 
     def _buffer(self, repeats: int) -> Any:
         if repeats not in self._encoded:
@@ -58,7 +58,7 @@ class Recording:
         for command in self._commands * repeats:
             if isinstance(command, Dispatch):
                 program = command.program
-                assert isinstance(program, Program)
+                assert isinstance(program, VulkanProgram)
                 if program is not bound:
                     program.bind(buffer)
                     bound = program

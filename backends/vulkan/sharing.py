@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from shoal.backends.interface import CUDA, Place
-from shoal.backends.vulkan.memory import OPAQUE_FD, Allocator, Buffer
+from shoal.backends.vulkan.memory import OPAQUE_FD, Allocator, VulkanBuffer
 from shoal.backends.vulkan.native import check, ffi, lib, struct
 
 
@@ -24,7 +24,7 @@ class CudaSharing:
         ordinal = find_ordinal(self._uuid)
         return None if ordinal is None else (CUDA, ordinal)
 
-    def address(self, buffer: Buffer) -> int | None:
+    def address(self, buffer: VulkanBuffer) -> int | None:
         from shoal.backends.support.cuda import context
 
         slab = buffer.slab
@@ -39,5 +39,5 @@ class CudaSharing:
             slab.unmap = functools.partial(cuda.unmap, memory, slab.cuda_address)
         return slab.cuda_address + buffer.start
 
-    def allocate(self, size: int) -> Buffer:
+    def allocate(self, size: int) -> VulkanBuffer:
         return self._allocator.allocate(size, exportable=True)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from shoal.backends.support.submission import PacedStream
+from shoal.backends.support.submission import BatchingStream
 from shoal.backends.support.waiting import spin_seconds, wait_until
 from shoal.backends.vulkan.barriers import BEFORE_HOST
 from shoal.backends.vulkan.native import check, create, ffi, lib, struct
-from shoal.backends.vulkan.physical import PhysicalDevice
+from shoal.backends.vulkan.physical import VulkanPhysicalDevice
 from shoal.dsl.diagnostics import DeviceError
 
 _MAX_IN_FLIGHT = 64
@@ -42,8 +42,8 @@ class _Batch:
         self._block()
 
 
-class Stream(PacedStream):
-    def __init__(self, physical: PhysicalDevice, device: Any) -> None:
+class VulkanStream(BatchingStream):
+    def __init__(self, physical: VulkanPhysicalDevice, device: Any) -> None:
         super().__init__()
         self.device = device
         self.commands: Any = None  # the open command buffer, if any
@@ -88,7 +88,7 @@ class Stream(PacedStream):
         check(lib.vkBeginCommandBuffer(batch.commands, self._once), "begin a command buffer")
         return batch
 
-    def _hand_over(self) -> None:
+    def _submit_queued(self) -> None:
         if self._open:
             self._send(self._open, self._open.submission)
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal.backends.interface import Part
-from shoal.backends.support.staging import copy_bytes, hand_over
+from shoal.backends.support.staging import copy_bytes, copy_out
 from shoal.backends.vulkan.barriers import AFTER_TRANSFER, BEFORE_TRANSFER
-from shoal.backends.vulkan.memory import Allocator, Buffer
+from shoal.backends.vulkan.memory import Allocator, VulkanBuffer
 from shoal.backends.vulkan.native import ffi, lib
-from shoal.backends.vulkan.stream import Stream
+from shoal.backends.vulkan.stream import VulkanStream
 
 MAX_UPDATE_BYTES = 65536  # of vkCmdUpdateBuffer
 
@@ -24,31 +24,31 @@ def _encode(command: Any, commands: Any, *arguments: Any) -> None:
 
 
 def encode_copy(
-    commands: Any, source: Buffer, source_offset: int, target: Buffer, target_offset: int, size: int
+    commands: Any, source: VulkanBuffer, source_offset: int, target: VulkanBuffer, target_offset: int, size: int
 ) -> None:
     region = ffi.new("VkBufferCopy *", (source.start + source_offset, target.start + target_offset, size))
     _encode(lib.vkCmdCopyBuffer, commands, source.handle, target.handle, 1, region)
 
 
-def encode_clear(commands: Any, buffer: Buffer, offset: int, size: int) -> None:
+def encode_clear(commands: Any, buffer: VulkanBuffer, offset: int, size: int) -> None:
     _encode(lib.vkCmdFillBuffer, commands, buffer.handle, buffer.start + offset, size, 0)
 
 
-def encode_update(commands: Any, buffer: Buffer, offset: int, data: bytes | memoryview) -> None:
+def encode_update(commands: Any, buffer: VulkanBuffer, offset: int, data: bytes | memoryview) -> None:
     """The bytes travel in the command buffer."""
     source = ffi.from_buffer(data)
     _encode(lib.vkCmdUpdateBuffer, commands, buffer.handle, buffer.start + offset, len(source), source)
 
 
-class Slot:
+class VulkanSlot:
     """A mapped staging buffer, for either direction."""
 
-    def __init__(self, stream: Stream, allocator: Allocator, size: int) -> None:
+    def __init__(self, stream: VulkanStream, allocator: Allocator, size: int) -> None:
         self._stream = stream
         self._handle, self._bytes = allocator.mapped(size)
         self._serial = 0  # of the last batch to use it
 
-    def send(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+    def send(self, buffer: VulkanBuffer, offset: int, data: memoryview) -> None:
         self._stream.wait(self._serial)
         copy_bytes(self._bytes[: len(data)], data)
         region = ffi.new("VkBufferCopy *", (0, buffer.start + offset, len(data)))
@@ -66,7 +66,7 @@ class Slot:
 
     def collect(self, parts: Sequence[Part]) -> None:
         self._stream.wait(self._serial)
-        hand_over(self._bytes, parts)
+        copy_out(self._bytes, parts)
 
     def _start(self, command: Any, *arguments: Any) -> None:
         stream = self._stream

@@ -1,1 +1,5 @@
-"""WGSL, run through wgpu."""
+"""WGSL, run through wgpu. `backend` is the way in.
+
+- Code: `emitter` and its `spellings`.
+- Driver: `native` (bindings), `physical` and `probe` (discovery), `device`, `stream`, `memory`, `program`, `recording`.
+"""

@@ -8,16 +8,16 @@ from functools import partial
 from typing import Any
 
 from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
-from shoal.backends.support.memory_budget import UNKNOWN, Budget, host_memory
+from shoal.backends.support.memory_budget import UNKNOWN, MemoryBudget, host_memory
 from shoal.backends.support.staging import SMALL_BYTES, Staging
-from shoal.backends.support.timer_pool import TIMERS, Interval, Stopwatch
-from shoal.backends.webgpu.memory import Buffer, DownloadSlot, UploadSlot
+from shoal.backends.support.timer_pool import TIMERS, Interval, TimerPool
+from shoal.backends.webgpu.memory import WebGPUBuffer, WebGPUDownloadSlot, WebGPUUploadSlot
 from shoal.backends.webgpu.native import lib, struct
-from shoal.backends.webgpu.physical import PhysicalDevice
+from shoal.backends.webgpu.physical import WebGPUPhysicalDevice
 from shoal.backends.webgpu.probe import probe_subgroups
-from shoal.backends.webgpu.program import Program, ProgramBuilder
-from shoal.backends.webgpu.recording import Recording
-from shoal.backends.webgpu.stream import Stream
+from shoal.backends.webgpu.program import WebGPUProgram, WebGPUProgramBuilder
+from shoal.backends.webgpu.recording import WebGPURecording
+from shoal.backends.webgpu.stream import WebGPUStream
 from shoal.dsl.diagnostics import DeviceError, UnsupportedError
 
 _STORAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
@@ -25,61 +25,63 @@ _TIMER_BYTES = 16
 
 
 class WebGPUDriver:
-    def __init__(self, physical: PhysicalDevice) -> None:
+    def __init__(self, physical: WebGPUPhysicalDevice) -> None:
         self.target = physical.target(1)
         self.sharing: Sharing | None = None
         self._physical = physical
-        self._stream = stream = Stream(physical)
-        self._budget = Budget(UNKNOWN if physical.discrete else host_memory(), stream.synchronize)
-        self._programs = ProgramBuilder(stream)
-        self._staging = Staging(partial(UploadSlot, stream), partial(DownloadSlot, stream))
-        self._stopwatch = Stopwatch(self._read_timers)
+        self._stream = stream = WebGPUStream(physical)
+        self._budget = MemoryBudget(UNKNOWN if physical.discrete else host_memory(), stream.synchronize)
+        self._programs = WebGPUProgramBuilder(stream)
+        self._staging = Staging(partial(WebGPUUploadSlot, stream), partial(WebGPUDownloadSlot, stream))
+        self._timer_pool = TimerPool(self._read_timers)
         self._timestamps: Any = None
         if physical.has_steady_subgroups():
             with suppress(DeviceError):  # a driver that can't compile the probe can still do without subgroups
                 self.target = physical.target(probe_subgroups(self, self._programs.build))
 
-    def allocate(self, size: int) -> Buffer:
-        if size > (most := self._physical.limits.maxBufferSize):
-            raise MemoryError(f"can't allocate {size:,} bytes: a WebGPU buffer here holds at most {most:,}")
-        return Buffer(self._budget.allocate(size, partial(self._stream.new_buffer, usage=_STORAGE)), size)
+    def allocate(self, size: int) -> WebGPUBuffer:
+        if size > (limit := self._physical.limits.maxBufferSize):
+            raise MemoryError(f"can't allocate {size:,} bytes: a WebGPU buffer here holds at most {limit:,}")
+        return WebGPUBuffer(self._budget.allocate(size, partial(self._stream.new_buffer, usage=_STORAGE)), size)
 
-    def recycle(self, buffer: Buffer) -> None:
+    def recycle(self, buffer: WebGPUBuffer) -> None:
         pass
 
-    def free(self, buffer: Buffer) -> None:
+    def free(self, buffer: WebGPUBuffer) -> None:
         self._budget.freed(buffer.size)
         buffer.release()
 
-    def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+    def write(self, buffer: WebGPUBuffer, offset: int, data: memoryview) -> None:
         if data.nbytes <= SMALL_BYTES:
             self._stream.write(buffer.handle, offset, data)
         else:
             self._staging.write(buffer, offset, data)
 
-    def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
+    def read(self, buffer: WebGPUBuffer, offset: int, into: memoryview) -> None:
         self.read_all(((buffer, offset, into),))
 
     def read_all(self, parts: Sequence[Part]) -> None:
         self._staging.read_all(parts)
         self._stream.drained()
 
-    def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, size: int) -> None:
+    def copy(
+        self, source: WebGPUBuffer, source_offset: int, target: WebGPUBuffer, target_offset: int, size: int
+    ) -> None:
         encoder = self._stream.encoder()
         lib.wgpuCommandEncoderCopyBufferToBuffer(
             encoder, source.handle, source_offset, target.handle, target_offset, size
         )
         self._stream.transferred(size)
 
-    def clear(self, buffer: Buffer, offset: int, size: int) -> None:
+    def clear(self, buffer: WebGPUBuffer, offset: int, size: int) -> None:
         lib.wgpuCommandEncoderClearBuffer(self._stream.encoder(), buffer.handle, offset, size)
         self._stream.transferred(size)
 
-    def compile(self, shader: Shader, cache: BlobCache) -> Program:
+    def compile(self, shader: Shader, cache: BlobCache) -> WebGPUProgram:
         return self._programs.build(shader)
 
-    def record(self, commands: Sequence[Command]) -> Recording:
-        return Recording(self, self._stream, commands)
+    def record(self, commands: Sequence[Command]) -> WebGPURecording:
+        return WebGPURecording(self, self._stream, commands)
 
     def synchronize(self) -> None:
         self._stream.synchronize()
@@ -91,11 +93,11 @@ class WebGPUDriver:
             descriptor = struct("QuerySetDescriptor", type=lib.WGPUQueryType_Timestamp, count=2 * TIMERS)
             queries = lib.wgpuDeviceCreateQuerySet(self._stream.device, descriptor)
             self._timestamps = self._stream.checked(queries, lib.wgpuQuerySetRelease, "create timers")
-        return self._stopwatch.time(partial(self._run_timed, dispatch))
+        return self._timer_pool.time(partial(self._run_timed, dispatch))
 
     def _run_timed(self, dispatch: Dispatch, timer: int) -> None:
         program = dispatch.program
-        assert isinstance(program, Program)
+        assert isinstance(program, WebGPUProgram)
         writes = struct(
             "PassTimestampWrites",
             querySet=self._timestamps,
@@ -109,7 +111,9 @@ class WebGPUDriver:
     def _read_timers(self, count: int) -> list[Interval]:
         stream, size = self._stream, count * _TIMER_BYTES
         stream.synchronize()  # Metal may otherwise resolve a timestamp before it is written
-        resolved = Buffer(stream.new_buffer(size, lib.WGPUBufferUsage_QueryResolve | lib.WGPUBufferUsage_CopySrc), size)
+        resolved = WebGPUBuffer(
+            stream.new_buffer(size, lib.WGPUBufferUsage_QueryResolve | lib.WGPUBufferUsage_CopySrc), size
+        )
         ticks = memoryview(bytearray(size)).cast("Q")
         try:
             lib.wgpuCommandEncoderResolveQuerySet(stream.encoder(), self._timestamps, 0, 2 * count, resolved.handle, 0)

@@ -10,6 +10,7 @@ from shoal.backends.clike.expressions import Expressions
 from shoal.backends.clike.forms import PRIMARY, SOFTWARE, TIGHT, Expression, within
 from shoal.backends.clike.writer import write_kernel
 from shoal.backends.interface import ENTRY_POINT
+from shoal.backends.lower.queries import width
 from shoal.backends.webgpu import spellings
 from shoal.dsl.ir.nodes import Access, Const, Kernel, Memory, Op
 from shoal.dsl.scalars import I32, U32, Scalar, scalar_of
@@ -82,7 +83,7 @@ class _Wgsl(Dialect):
         return f"vec{count}<{self.type_name(element)}>"
 
     def _is_atomic(self, memory: Memory) -> bool:
-        use = self.traffic.uses[memory]
+        use = self.memory_usage.uses[memory]
         return use.has_atomics and (use.is_written or memory.space != "buffer")
 
     def _subscript(self, access: Access, index: Expression, unit: int) -> Expression:
@@ -94,12 +95,12 @@ class _Wgsl(Dialect):
         size = access.element.size
         return f"({within(self._subscript(access, index, size), TIGHT)} >> {(unit // size).bit_length() - 1}u)", PRIMARY
 
-    def place(self, access: Access, index: Expression) -> Expression:
+    def lvalue(self, access: Access, index: Expression) -> Expression:
         memory, size = access.memory, access.element.size
         name = self.memory_names[memory]
         if memory.space != "buffer":
             return f"{name}[{index[0]}]", PRIMARY
-        count = len(access.results) or len(access.args) if access.kind in ("load", "store") else 1
+        count = width(access)
         if access.element is not memory.element or count not in (1, memory.width) or None in self._elements(memory):
             raise self.unlowered(f"an access to {memory.name} that doesn't suit its binding")
         unit = size * memory.width
@@ -111,23 +112,23 @@ class _Wgsl(Dialect):
         return f"{vector}[{within(self._subscript(access, index, size), TIGHT)} & {memory.width - 1}]", PRIMARY
 
     def _elements(self, memory: Memory) -> set[Scalar | None]:
-        return self.traffic.uses[memory].elements
+        return self.memory_usage.uses[memory].elements
 
     def load(self, access: Access, index: Expression) -> Expression:
-        place = self.place(access, index)
+        place = self.lvalue(access, index)
         if access.uniform and not self.target.has("loose_uniformity"):
             return f"workgroupUniformLoad(&{place[0]})", PRIMARY
         return (f"atomicLoad(&{place[0]})", PRIMARY) if self._is_atomic(access.memory) else place
 
     def store(self, access: Access, index: Expression, value: str) -> str:
         if self._is_atomic(access.memory):
-            return f"atomicStore(&{self.place(access, index)[0]}, {value})"
+            return f"atomicStore(&{self.lvalue(access, index)[0]}, {value})"
         return super().store(access, index, value)
 
     def atomic(self, access: Access, index: Expression, values: Sequence[str]) -> str:
         if access.order != "relaxed" or (access.element.is_float and not self.target.has("atomic_f32_add")):
             raise self.unlowered(f"{access.kind} of {access.element} with the order {access.order}")
-        place = self.place(access, index)[0]
+        place = self.lvalue(access, index)[0]
         if access.kind != "atomic_cas":
             return f"atomic{access.kind.removeprefix('atomic_').title()}({', '.join([f'&{place}', *values])})"
         # A function can't take a pointer into a buffer, so each array gets its own.
@@ -156,8 +157,9 @@ class _Wgsl(Dialect):
         return f"{self.memory_names[memory]}: {self._array_type(memory)};"
 
     def assemble(self, body: list[str]) -> str:
+        uses = self.memory_usage.uses
         bindings = [
-            f"@group(0) @binding({k}) var<storage, {'read_write' if self.traffic.uses[buffer].is_written else 'read'}> "
+            f"@group(0) @binding({k}) var<storage, {'read_write' if uses[buffer].is_written else 'read'}> "
             + self._variable(buffer)
             for k, buffer in enumerate(self.kernel.buffers)
         ]
@@ -169,12 +171,12 @@ class _Wgsl(Dialect):
             [self.heading()],
             [self.struct("Params", self.param_fields())],
             [*bindings, f"{params} params: Params;"],
-            [f"var<workgroup> {self._variable(memory)}" for memory in self.traffic.arrays("shared")],
+            [f"var<workgroup> {self._variable(memory)}" for memory in self.memory_usage.arrays("shared")],
             *([definition] for definition in self.definitions.values()),
             [
                 f"@compute @workgroup_size({self.kernel.group_size})",
                 f"fn {ENTRY_POINT}({', '.join(inputs)}) {{",
-                *(f"{INDENT}var {self._variable(memory)}" for memory in self.traffic.arrays("local")),
+                *(f"{INDENT}var {self._variable(memory)}" for memory in self.memory_usage.arrays("local")),
                 *body,
                 "}",
             ],

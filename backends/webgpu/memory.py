@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal.backends.interface import Part
-from shoal.backends.support.staging import copy_bytes, hand_over
+from shoal.backends.support.staging import copy_bytes, copy_out
 from shoal.backends.webgpu.native import Signal, ffi, lib, struct
-from shoal.backends.webgpu.stream import Stream
+from shoal.backends.webgpu.stream import WebGPUStream
 from shoal.dsl.diagnostics import DeviceError
 
 _MAX_BIND_GROUPS = 1024  # for each layout
 
 
-class Buffer:
+class WebGPUBuffer:
     __slots__ = ("handle", "size", "uses")
 
     def __init__(self, handle: Any, size: int) -> None:
         self.handle = handle
         self.size = size
-        self.uses: set[tuple[Bindings, tuple[Buffer, ...]]] = set()  # the bind groups that keep it alive
+        self.uses: set[tuple[Bindings, tuple[WebGPUBuffer, ...]]] = set()  # the bind groups that keep it alive
 
     def release(self) -> None:
         """wgpu keeps the memory until queued commands are done with it."""
@@ -29,7 +29,7 @@ class Buffer:
         lib.wgpuBufferRelease(self.handle)
 
 
-def new_layout(stream: Stream, bindings: list[dict[str, int]]) -> Any:
+def new_layout(stream: WebGPUStream, bindings: list[dict[str, int]]) -> Any:
     entries = ffi.new(
         "WGPUBindGroupLayoutEntry[]",
         [
@@ -42,7 +42,7 @@ def new_layout(stream: Stream, bindings: list[dict[str, int]]) -> Any:
     return stream.checked(layout, lib.wgpuBindGroupLayoutRelease, "lay out buffers")
 
 
-def new_group(stream: Stream, layout: Any, ranges: list[tuple[Any, int]]) -> Any:
+def new_group(stream: WebGPUStream, layout: Any, ranges: list[tuple[Any, int]]) -> Any:
     """Binds each buffer's first so many bytes."""
     entries = ffi.new(
         "WGPUBindGroupEntry[]",
@@ -57,13 +57,13 @@ def new_group(stream: Stream, layout: Any, ranges: list[tuple[Any, int]]) -> Any
 class Bindings:
     """A layout of storage buffers, and its bind groups."""
 
-    def __init__(self, stream: Stream, writable: tuple[bool, ...]) -> None:
+    def __init__(self, stream: WebGPUStream, writable: tuple[bool, ...]) -> None:
         self._stream = stream
         kinds = (lib.WGPUBufferBindingType_ReadOnlyStorage, lib.WGPUBufferBindingType_Storage)
         self.layout = new_layout(stream, [{"type": kinds[written]} for written in writable])
-        self.groups: dict[tuple[Buffer, ...], Any] = {}
+        self.groups: dict[tuple[WebGPUBuffer, ...], Any] = {}
 
-    def add(self, buffers: tuple[Buffer, ...]) -> Any:
+    def add(self, buffers: tuple[WebGPUBuffer, ...]) -> Any:
         if len(self.groups) >= _MAX_BIND_GROUPS:
             self.evict(next(iter(self.groups)))
         group = new_group(self._stream, self.layout, [(buffer.handle, buffer.size) for buffer in buffers])
@@ -72,7 +72,7 @@ class Bindings:
         self.groups[buffers] = group
         return group
 
-    def evict(self, buffers: tuple[Buffer, ...]) -> None:
+    def evict(self, buffers: tuple[WebGPUBuffer, ...]) -> None:
         if group := self.groups.pop(buffers, None):
             lib.wgpuBindGroupRelease(group)
         for buffer in buffers:
@@ -82,7 +82,7 @@ class Bindings:
 class _Mappable:
     """A staging buffer. wgpu aborts if one is read while unmapped, or submitted while mapped."""
 
-    def __init__(self, stream: Stream, size: int, usage: int, mode: int) -> None:
+    def __init__(self, stream: WebGPUStream, size: int, usage: int, mode: int) -> None:
         self._stream = stream
         self._size = size
         self._mode = mode
@@ -109,13 +109,13 @@ class _Mappable:
         lib.wgpuBufferUnmap(self._handle)
 
 
-class UploadSlot(_Mappable):
-    def __init__(self, stream: Stream, size: int) -> None:
+class WebGPUUploadSlot(_Mappable):
+    def __init__(self, stream: WebGPUStream, size: int) -> None:
         super().__init__(
             stream, size, lib.WGPUBufferUsage_MapWrite | lib.WGPUBufferUsage_CopySrc, lib.WGPUMapMode_Write
         )
 
-    def send(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+    def send(self, buffer: WebGPUBuffer, offset: int, data: memoryview) -> None:
         stream = self._stream
         if not self._is_requested:
             stream.submit()  # Ctrl-C may have left a copy from here unsubmitted
@@ -127,8 +127,8 @@ class UploadSlot(_Mappable):
         self._map(self._size)
 
 
-class DownloadSlot(_Mappable):
-    def __init__(self, stream: Stream, size: int) -> None:
+class WebGPUDownloadSlot(_Mappable):
+    def __init__(self, stream: WebGPUStream, size: int) -> None:
         super().__init__(stream, size, lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst, lib.WGPUMapMode_Read)
         self._requested_bytes = 0
 
@@ -146,5 +146,5 @@ class DownloadSlot(_Mappable):
         self._map(size)
 
     def collect(self, parts: Sequence[Part]) -> None:
-        hand_over(self._mapped(self._requested_bytes), parts)
+        copy_out(self._mapped(self._requested_bytes), parts)
         self._unmap()

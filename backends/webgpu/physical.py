@@ -52,14 +52,14 @@ def _instance() -> Any:
 
 
 @cache
-def physical_devices() -> list[PhysicalDevice]:
+def physical_devices() -> list[WebGPUPhysicalDevice]:
     """Each device once."""
     with quiet_log(), quiet_vulkan_layers():
         handles = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(_instance(), NULL, NULL))
         if len(handles):
             lib.wgpuInstanceEnumerateAdapters(_instance(), NULL, handles)
-    models: defaultdict[tuple[int, int], list[PhysicalDevice]] = defaultdict(list)
-    for device in map(PhysicalDevice, handles):
+    models: defaultdict[tuple[int, int], list[WebGPUPhysicalDevice]] = defaultdict(list)
+    for device in map(WebGPUPhysicalDevice, handles):
         if device.backend in _BACKENDS:
             models[device.model].append(device)
     if not models:
@@ -67,7 +67,7 @@ def physical_devices() -> list[PhysicalDevice]:
     return [device for alike in models.values() for device in _distinct(alike)]
 
 
-def _distinct(alike: list[PhysicalDevice]) -> list[PhysicalDevice]:
+def _distinct(alike: list[WebGPUPhysicalDevice]) -> list[WebGPUPhysicalDevice]:
     """Drops repeats among adapters of one model. wgpu can't tell twin cards from one listed twice, but Vulkan can."""
     backend = min((device.backend for device in alike), key=_BACKENDS.index)
     alike = [device for device in alike if device.backend == backend]
@@ -87,7 +87,7 @@ def _distinct(alike: list[PhysicalDevice]) -> list[PhysicalDevice]:
     return kept or alike
 
 
-class PhysicalDevice:
+class WebGPUPhysicalDevice:
     def __init__(self, handle: Any) -> None:
         self._handle = handle
         info = struct("AdapterInfo")

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal.backends.interface import ENTRY_POINT, Groups, Shader
-from shoal.backends.support.deferred_release import Orphans
-from shoal.backends.webgpu.memory import Bindings, Buffer, new_group, new_layout
+from shoal.backends.support.deferred_release import DeferredRelease
+from shoal.backends.webgpu.memory import Bindings, WebGPUBuffer, new_group, new_layout
 from shoal.backends.webgpu.native import NULL, ffi, lib, string_view, struct
-from shoal.backends.webgpu.stream import Stream
+from shoal.backends.webgpu.stream import WebGPUStream
 from shoal.dsl.diagnostics import UnsupportedError
 
 _MAX_UNIFORM_BYTES = 65536
@@ -20,10 +20,10 @@ _set_immediates = lib.wgpuComputePassEncoderSetImmediates
 _dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
 
 
-class Program:
+class WebGPUProgram:
     """A pipeline whose parameters go as immediates, or else through the bind group `uniforms`."""
 
-    def __init__(self, stream: Stream, pipeline: Any, shader: Shader, bindings: Bindings, uniforms: Any) -> None:
+    def __init__(self, stream: WebGPUStream, pipeline: Any, shader: Shader, bindings: Bindings, uniforms: Any) -> None:
         self._stream = stream
         self._pipeline = pipeline
         self.group_size = shader.group_size
@@ -31,7 +31,7 @@ class Program:
         self._uniforms = uniforms
         self._offset = ffi.new("uint32_t[1]")
 
-    def launch(self, groups: Groups, buffers: Sequence[Buffer], params: bytes, new_pass: Any = None) -> None:
+    def launch(self, groups: Groups, buffers: Sequence[WebGPUBuffer], params: bytes, new_pass: Any = None) -> None:
         """With `new_pass`, a descriptor, the dispatch starts a pass of its own."""
         stream, key = self._stream, tuple(buffers)
         group = self._bindings.groups.get(key) or self._bindings.add(key)
@@ -57,7 +57,7 @@ class Program:
     def has_immediates(self) -> bool:
         return self._uniforms is None
 
-    def new_group(self, buffers: Sequence[Buffer]) -> Any:
+    def new_group(self, buffers: Sequence[WebGPUBuffer]) -> Any:
         """A bind group for the caller to release."""
         return new_group(self._stream, self._bindings.layout, [(buffer.handle, buffer.size) for buffer in buffers])
 
@@ -71,18 +71,18 @@ class Program:
         ]
 
 
-class ProgramBuilder:
-    def __init__(self, stream: Stream) -> None:
+class WebGPUProgramBuilder:
+    def __init__(self, stream: WebGPUStream) -> None:
         self._stream = stream
         self._bindings: dict[tuple[bool, ...], Bindings] = {}
         self._uniform_layout = new_layout(
             stream, [{"type": lib.WGPUBufferBindingType_Uniform, "hasDynamicOffset": True}]
         )
         self._uniform_groups: dict[int, Any] = {}
-        self._orphans = Orphans(lib.wgpuComputePipelineRelease)
+        self._releases = DeferredRelease(lib.wgpuComputePipelineRelease)
 
-    def build(self, shader: Shader) -> Program:
-        self._orphans.release()
+    def build(self, shader: Shader) -> WebGPUProgram:
+        self._releases.release()
         if shader.writable not in self._bindings:
             self._bindings[shader.writable] = Bindings(self._stream, shader.writable)
         bindings = self._bindings[shader.writable]
@@ -92,8 +92,8 @@ class ProgramBuilder:
             pipeline = self._pipeline(shader, module, bindings)
         finally:
             lib.wgpuShaderModuleRelease(module)
-        program = Program(self._stream, pipeline, shader, bindings, uniforms)
-        self._orphans.watch(program, pipeline)
+        program = WebGPUProgram(self._stream, pipeline, shader, bindings, uniforms)
+        self._releases.watch(program, pipeline)
         return program
 
     def _uniform_group(self, shader: Shader) -> Any:

@@ -1,4 +1,4 @@
-"""Replay. Command buffers can't be reused, so stretches of dispatches become lists of calls with nothing to decide."""
+"""Replay. Command buffers can't be reused, so runs of dispatches become lists of calls with nothing to decide."""
 
 from __future__ import annotations
 
@@ -7,25 +7,27 @@ from itertools import groupby
 from typing import Any
 
 from shoal.backends.interface import Command, Dispatch, Driver
-from shoal.backends.support.emulated_replay import Reissue
+from shoal.backends.support.emulated_replay import EmulatedReplay
 from shoal.backends.support.submission import dispatch_bytes
 from shoal.backends.webgpu.native import lib
-from shoal.backends.webgpu.program import Program
-from shoal.backends.webgpu.stream import Stream
+from shoal.backends.webgpu.program import WebGPUProgram
+from shoal.backends.webgpu.stream import WebGPUStream
 
-_SHORTEST_STRETCH = 4  # a shorter one is quicker launch by launch, which skips whatever is still bound
-_LONGEST_STRETCH = 16  # dispatches between chances to submit
+_MIN_RUN = 4  # a shorter one is quicker launch by launch, which skips whatever is still bound
+_MAX_RUN = 16  # dispatches between chances to submit
 
 
 def _is_fixed(command: Command) -> bool:
     """Whether its calls are the same each time, as they aren't if its parameters need a place among the uniforms."""
-    return isinstance(command, Dispatch) and isinstance(command.program, Program) and command.program.has_immediates
+    return (
+        isinstance(command, Dispatch) and isinstance(command.program, WebGPUProgram) and command.program.has_immediates
+    )
 
 
-class _Stretch:
-    """It has bind groups of its own, since cached ones may be evicted."""
+class _DispatchRun:
+    """Consecutive dispatches, as calls. It has bind groups of its own, since cached ones may be evicted."""
 
-    def __init__(self, stream: Stream, dispatches: Sequence[Any]) -> None:
+    def __init__(self, stream: WebGPUStream, dispatches: Sequence[Any]) -> None:
         self._stream = stream
         self._programs = [dispatch.program for dispatch in dispatches]  # they own the pipelines
         self._groups: list[Any] = []
@@ -52,16 +54,16 @@ class _Stretch:
             lib.wgpuBindGroupRelease(self._groups.pop())
 
 
-class Recording:
-    def __init__(self, driver: Driver, stream: Stream, commands: Sequence[Command]) -> None:
-        self._parts: list[Reissue | _Stretch] = []
+class WebGPURecording:
+    def __init__(self, driver: Driver, stream: WebGPUStream, commands: Sequence[Command]) -> None:
+        self._parts: list[EmulatedReplay | _DispatchRun] = []
         for is_fixed, neighbours in groupby(commands, _is_fixed):
             run = list(neighbours)
-            if is_fixed and len(run) >= _SHORTEST_STRETCH:
-                starts = range(0, len(run), _LONGEST_STRETCH)
-                self._parts += [_Stretch(stream, run[start : start + _LONGEST_STRETCH]) for start in starts]
+            if is_fixed and len(run) >= _MIN_RUN:
+                starts = range(0, len(run), _MAX_RUN)
+                self._parts += [_DispatchRun(stream, run[start : start + _MAX_RUN]) for start in starts]
             else:
-                self._parts.append(Reissue(driver, run))
+                self._parts.append(EmulatedReplay(driver, run))
 
     def replay(self, times: int) -> None:
         if len(self._parts) == 1:

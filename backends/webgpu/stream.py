@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from shoal.backends.support.submission import PacedStream
+from shoal.backends.support.submission import BatchingStream
 from shoal.backends.support.waiting import spin_seconds, wait_until
 from shoal.backends.webgpu.native import NULL, Errors, Signal, ffi, lib, struct
-from shoal.backends.webgpu.physical import PhysicalDevice
+from shoal.backends.webgpu.physical import WebGPUPhysicalDevice
 from shoal.dsl.diagnostics import DeviceError
 
 UNIFORM_BYTES = 256 << 10
@@ -17,8 +17,8 @@ _SUBMISSIONS_PER_CHECKPOINT = 16
 _CHECKPOINTS = 3  # the host runs no further ahead than this, so that the queue's memory is bounded
 
 
-class Stream(PacedStream):
-    def __init__(self, physical: PhysicalDevice) -> None:
+class WebGPUStream(BatchingStream):
+    def __init__(self, physical: WebGPUPhysicalDevice) -> None:
         super().__init__()
         self.errors = Errors()
         self.device = physical.open(self.errors)
@@ -95,7 +95,7 @@ class Stream(PacedStream):
         self.errors.check("upload data")
         self.transferred(data.nbytes)
 
-    def _hand_over(self) -> None:
+    def _submit_queued(self) -> None:
         if self._encoder is None and not self._has_writes:
             return
         self._submissions += 1

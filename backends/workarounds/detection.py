@@ -52,6 +52,7 @@ def with_implied_quirks(target: Target) -> Target:
         "miscompiles_infinity": not target.has("ptx"),
         "miscompiles_shared_bool": True,
         "miscompiles_sign_extension": not (is_nvidia or is_cpu),
+        "skips_narrowing": not target.has("ptx"),
     }
     return replace(target, traits=target.traits | {quirk for quirk, has_it in applies.items() if has_it})
 

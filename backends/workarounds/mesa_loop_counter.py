@@ -1,7 +1,7 @@
 """Works round a fault of Mesa 22's loop analysis.
 
 Given `k = 0` and a loop of `k += 1; if k == 0: break`, it tests the counter's first value rather than the stepped one,
-and unrolls the loop to a single trip. It counts only loops whose first values it can see.
+and unrolls the loop to a single trip. It counts only loops whose first values it can see, so those are made `opaque`.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from shoal.dsl.target import Target
 def avoid_miscounted_loops(kernel: Kernel, target: Target) -> Kernel:
     if not target.has("miscounts_loops") or not any(type(each) is Break for each in structure(kernel.body)):
         return kernel
-    return _InsertOpaque().kernel(kernel)
+    return _OpaqueCounters().kernel(kernel)
 
 
 def _carried(loop: Loop | For) -> list[Var]:
@@ -33,16 +33,16 @@ def _carried(loop: Loop | For) -> list[Var]:
     return list(assigned)
 
 
-class _InsertOpaque(Rewriter):
+class _OpaqueCounters(Rewriter):
     def loop(self, loop: Loop) -> None:
-        self._hide(loop)
+        self._make_carried_opaque(loop)
         super().loop(loop)
 
     def counted(self, loop: For) -> None:
-        self._hide(loop)
+        self._make_carried_opaque(loop)
         super().counted(loop)
 
-    def _hide(self, loop: Loop | For) -> None:
+    def _make_carried_opaque(self, loop: Loop | For) -> None:
         for var in _carried(loop) if any(map(breaks, loop.body)) else ():
             if var.type is not BOOL:
                 self.builder.assign(var, self.builder.op("opaque", var))

@@ -31,11 +31,11 @@ _MAY_MOVE = (*_MOVES, "add", "sub", "mul", "or", "xor", "native_shl", "native_sh
 def avoid_fused_clamps(kernel: Kernel, target: Target) -> Kernel:
     if not target.has("miscompiles_clamps") or not (suspects := _suspects(kernel.body, ())):
         return kernel
-    return _InsertOpaque(suspects).kernel(kernel)
+    return _OpaqueClampOperands(suspects).kernel(kernel)
 
 
 def _suspects(body: list[Statement], unknown: Sequence[Var]) -> dict[Statement, set[Atom]]:
-    """The operands to hide in each statement. The `unknown` variables may hold anything, such as a negation."""
+    """The operands to make opaque in each statement. The `unknown` variables may hold anything, such as a negation."""
     statements = list(walk(body))
     ops = [statement for statement in statements if type(statement) is Op]
     choices = [op for op in ops if op.name in (*_EXTREMES, *_ORDERS) and op.args[0].type is I32]
@@ -50,7 +50,7 @@ def _suspects(body: list[Statement], unknown: Sequence[Var]) -> dict[Statement, 
             if arg in negations and (op.name in _EXTREMES or arg in selectable):
                 found[op].add(arg)
     calls = [statement for statement in statements if type(statement) is Call]
-    return {**found, **{call: set() for call in calls if _hidden(call.function) is not call.function}}
+    return {**found, **{call: set() for call in calls if _protected(call.function) is not call.function}}
 
 
 def _reached(starts: Iterable[Atom], edges: dict[Atom | Memory, list[Atom | Memory]]) -> set[Atom | Memory]:
@@ -103,12 +103,12 @@ def _selectable(ops: list[Op]) -> set[Atom | Memory]:
 
 
 @functools.lru_cache(512)
-def _hidden(function: Function) -> Function:
+def _protected(function: Function) -> Function:
     suspects = _suspects(function.body, function.params)
-    return _InsertOpaque(suspects).function(function) if suspects else function
+    return _OpaqueClampOperands(suspects).function(function) if suspects else function
 
 
-class _InsertOpaque(Rewriter):
+class _OpaqueClampOperands(Rewriter):
     def __init__(self, suspects: dict[Statement, set[Atom]]) -> None:
         super().__init__()
         self._suspects = suspects
@@ -116,8 +116,8 @@ class _InsertOpaque(Rewriter):
     def op(self, op: Op) -> None:
         if op not in self._suspects:
             return super().op(op)
-        hidden = {arg: self.builder.op("opaque", self.atom(arg)) for arg in op.args if arg in self._suspects[op]}
-        self.rebuild(op, [hidden.get(arg) or self.atom(arg) for arg in op.args])
+        opaque = {arg: self.builder.op("opaque", self.atom(arg)) for arg in op.args if arg in self._suspects[op]}
+        self.rebuild(op, [opaque.get(arg) or self.atom(arg) for arg in op.args])
 
     def call(self, call: Call) -> None:
-        super().call(replace(call, function=_hidden(call.function)))
+        super().call(replace(call, function=_protected(call.function)))

@@ -1,6 +1,6 @@
 """Works round a fault of NVIDIA's shader compiler: arithmetic on a constant infinity can give 0.
 
-A driver follows constants through variables and choices, so one that isn't finite is hidden wherever it could flow on.
+A driver follows constants through variables and selects, so one that isn't finite is `opaque` wherever it could flow.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from shoal.dsl.target import Target
 def avoid_constant_infinities(kernel: Kernel, target: Target) -> Kernel:
     if kernel.fast_math or not target.has("miscompiles_infinity") or not any(map(_passes_one_on, walk(kernel.body))):
         return kernel
-    return _InsertOpaque().kernel(kernel)
+    return _OpaqueInfinities().kernel(kernel)
 
 
 def _is_unbounded(atom: Atom) -> bool:
@@ -33,7 +33,7 @@ def _passes_one_on(statement: Statement) -> bool:
     )
 
 
-class _InsertOpaque(Rewriter):
+class _OpaqueInfinities(Rewriter):
     def atom(self, old: Atom) -> Atom:
         return self.builder.op("opaque", old) if _is_unbounded(old) else super().atom(old)
 

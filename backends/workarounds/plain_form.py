@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from shoal.backends.lower.rewrite import Rewriter
-from shoal.dsl.ir.nodes import Call, Function, Kernel, Op
+from shoal.dsl.ir.nodes import Kernel, Op
 from shoal.dsl.target import Target
 
 _ARITHMETIC = {"add", "sub", "mul", "mulhi", "min", "max", "native_div", "native_rem", "native_shl", "native_shr"}
@@ -22,20 +22,13 @@ def plain_target(target: Target) -> Target:
 
 
 def make_integers_opaque(kernel: Kernel, target: Target) -> Kernel:
-    return _InsertOpaque().kernel(kernel) if target.has("fragile_optimizer") else kernel
+    return _OpaqueIntegers().kernel(kernel) if target.has("fragile_optimizer") else kernel
 
 
-class _InsertOpaque(Rewriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self._functions: dict[Function, Function] = {}
+class _OpaqueIntegers(Rewriter):
+    rewrites_callees = True
 
     def op(self, op: Op) -> None:
         if op.name not in _ARITHMETIC or op.args[0].type.is_float or op.args[0].type.bits == 64:
             return super().op(op)
         self.rebuild(op, [self.builder.op("opaque", arg) for arg in self.atoms(op.args)])
-
-    def call(self, call: Call) -> None:
-        if call.function not in self._functions:
-            self._functions[call.function] = self.function(call.function)
-        super().call(replace(call, function=self._functions[call.function]))

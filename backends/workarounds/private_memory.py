@@ -20,32 +20,32 @@ from shoal.dsl.target import Target
 
 _STACK_RESERVE = 128 << 10  # for the driver's own frames, and for spills
 _STACK_SHARE = 4  # where Shoal chooses the group, it plans for this fraction of the stack
-_LONGEST_QUICK_ARRAY = 256  # elements; lavapipe compiles one in a second
-_LONGEST_BEARABLE_ARRAY = 1024
+_MAX_QUICK_LENGTH = 256  # elements; lavapipe compiles one in a second
+_MAX_BEARABLE_LENGTH = 1024
 
 
 def fit_group(
     kernel: Kernel, target: Target, group_size: tuple[int, ...] | None
 ) -> tuple[Target, tuple[int, ...] | None]:
-    """The target and group size to lay a launch out for. A free kernel can't tell if its groups are made smaller."""
-    most = target.limits.max_group_size
-    if kernel.cooperative or math.prod(group_size or ()) > most:
+    """The target and group size to lay a launch out for. A non-cooperative kernel can't tell if its groups shrink."""
+    max_size = target.limits.max_group_size
+    if kernel.cooperative or math.prod(group_size or ()) > max_size:
         return target, group_size
     if target.stack_bytes:
-        # PoCL runs the threads of a free kernel's loop in step, as if each trip had a barrier.
-        needed = _local_bytes(kernel.body) + _waiting_bytes(kernel.body, waits_at_loops=True)
-        most = min(most, target.stack_bytes // _STACK_SHARE // max(1, needed))
+        # PoCL runs the threads of a non-cooperative kernel's loop in step, as if each trip had a barrier.
+        needed = _local_bytes(kernel.body) + _live_across_barriers(kernel.body, waits_at_loops=True)
+        max_size = min(max_size, target.stack_bytes // _STACK_SHARE // max(1, needed))
     if slow := _slow_arrays(kernel, target):
-        most = min(most, target.limits.max_shared_bytes // sum(_row_bytes(array) for array in slow))
-    if most == target.limits.max_group_size or (group_size and math.prod(group_size) <= most):
+        max_size = min(max_size, target.limits.max_shared_bytes // sum(_row_bytes(array) for array in slow))
+    if max_size == target.limits.max_group_size or (group_size and math.prod(group_size) <= max_size):
         return target, group_size
-    return replace(target, limits=replace(target.limits, max_group_size=1 << max(1, most).bit_length() - 1)), None
+    return replace(target, limits=replace(target.limits, max_group_size=1 << max(1, max_size).bit_length() - 1)), None
 
 
 def check_stack(kernel: Kernel, target: Target) -> None:
     if not target.stack_bytes:
         return
-    arrays, values = _local_bytes(kernel.body), _waiting_bytes(kernel.body, waits_at_loops=False)
+    arrays, values = _local_bytes(kernel.body), _live_across_barriers(kernel.body, waits_at_loops=False)
     room = target.stack_bytes - _STACK_RESERVE
     if (arrays + values) * kernel.group_size > room:
         fitting = room // (arrays + values)
@@ -68,10 +68,10 @@ def move_locals_to_shared(kernel: Kernel, target: Target) -> Kernel:
         rows = Memory("shared", array.name, array.element, array.length * kernel.group_size)
         if (size := _row_bytes(rows)) <= room:
             moved[array], room = rows, room - size
-        elif array.length > _LONGEST_BEARABLE_ARRAY:
+        elif array.length > _MAX_BEARABLE_LENGTH:
             refuse(
                 f"the local array '{array.name}' of the kernel '{kernel.name}' has {array.length:,} elements. This"
-                f" driver's compiler is too slow for one of over {_LONGEST_BEARABLE_ARRAY:,} unless it goes in shared"
+                f" driver's compiler is too slow for one of over {_MAX_BEARABLE_LENGTH:,} unless it goes in shared"
                 f" memory, where groups of {kernel.group_size} need {size:,} bytes and {max(0, room):,} are free:"
                 " pass an array with a row for each thread, or use another backend",
                 kernel.span,
@@ -99,7 +99,7 @@ def _local_arrays(body: Sequence[Statement]) -> list[Memory]:
 def _slow_arrays(kernel: Kernel, target: Target) -> list[Memory]:
     if not target.has("slow_local_arrays"):
         return []
-    return [array for array in _local_arrays(kernel.body) if array.length > _LONGEST_QUICK_ARRAY]
+    return [array for array in _local_arrays(kernel.body) if array.length > _MAX_QUICK_LENGTH]
 
 
 def _row_bytes(array: Memory) -> int:
@@ -111,8 +111,8 @@ def _local_bytes(body: Sequence[Statement]) -> int:
     return sum(map(array_bytes, _local_arrays(body)))
 
 
-def _waiting_bytes(body: Sequence[Statement], waits_at_loops: bool) -> int:
-    """Of the values that a thread keeps while the others catch up. Each has a place of its own for the whole kernel."""
+def _live_across_barriers(body: Sequence[Statement], waits_at_loops: bool) -> int:
+    """The size of the values that are live across a barrier. Each has its own place for the whole kernel."""
     first_seen: dict[Atom, int] = {}
     kept: set[Atom] = set()
     waits = 0

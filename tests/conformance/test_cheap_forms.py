@@ -7,6 +7,7 @@ from shoal.backends.numerics.arithmetic import lower_arithmetic
 from shoal.backends.numerics.int64_emulation import emulate_int64
 from shoal.backends.numerics.narrow import lower_narrow
 from shoal.backends.optimize.dead_code import remove_dead
+from shoal.backends.workarounds.detection import with_implied_quirks
 from shoal.dsl.front.entry import compile_function
 from shoal.dsl.ir.nodes import Access, Call, Const, If, Kernel, Memory, Op
 from shoal.dsl.ir.walk import walk
@@ -24,6 +25,7 @@ GPU = Target(
 
 def instructions(expression, scalar, target, fast_math=False):
     """The operations that are left, less those that only rename bits."""
+    target = with_implied_quirks(target)
     source = shoal.from_source(
         f"def f(a, b):\n    return {expression}", {name: getattr(shoal, name) for name in _NAMES}
     )

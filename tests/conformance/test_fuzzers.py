@@ -42,7 +42,7 @@ def test_launches_match_the_oracle(shoal_device, seed):
 
 def test_what_nvidia_is_given_matches_the_oracle():
     device = simulator(NVIDIA_GLSL)
-    with mock.patch.object(coarsening, "Lockstep", wraps=coarsening.Lockstep) as rewritten:
+    with mock.patch.object(coarsening, "UnrollAndJam", wraps=coarsening.UnrollAndJam) as rewritten:
         for case in (sample(20), *map(launch, range(10))):
             check(case, device)
     assert rewritten.call_count > 5

@@ -57,4 +57,4 @@ def launch(built, target, shape, *, sanitize=True, **values):
     for buffer, array in zip(buffers, arrays, strict=True):
         driver.read(buffer, 0, memoryview(array))
     size = reports.used_bytes(arrays[-1][: reports.HEADER_BYTES].tobytes()) if built.reports else 0
-    return reports.decode(arrays[-1][:size].tobytes()) if size else reports.Outcome([], None)
+    return reports.decode(arrays[-1][:size].tobytes()) if size else reports.DecodedReports([], None)

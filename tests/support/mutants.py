@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from shoal.backends.sim.driver import SimDriver
-from shoal.backends.sim.storage import Storage
+from shoal.backends.sim.storage import SimBuffer
 from shoal.dsl.diagnostics import ShoalError
 from shoal.dsl.ir.nodes import ATOMICS, Access, For, If, Loop, Op, Var
 from shoal.dsl.ir.walk import walk
@@ -102,7 +102,7 @@ def _plain(atomic):
 def simulate(driver, shader, groups, buffers, params):
     """The error, if any, and the buffers' bytes, from a launch on copies."""
     own = SimDriver(driver.target, shuffle_seed=None if driver._shuffler is None else 0)
-    copies = [Storage(len(buffer.data), tracked=True) for buffer in buffers]
+    copies = [SimBuffer(len(buffer.data), tracked=True) for buffer in buffers]
     for copy, buffer in zip(copies, buffers, strict=True):
         copy.copy_from(buffer, 0, 0, len(buffer.data))
     _compile(own, shader).launch(groups, copies, params)

@@ -1,4 +1,8 @@
-"""The math library, in the kernel language. docs/reference/accuracy.md gives its error bounds and methods."""
+"""The math library, in the kernel language. docs/reference/accuracy.md gives its error bounds and methods.
+
+- The functions: `exponentials`, `logarithms`, `powers`, `trigonometry`, `error_functions`, and `fast` for `fast_math`.
+- What they share: `floats` (bit manipulation), `angles` (range reduction), `formats` and its `tables` of coefficients.
+"""
 
 from __future__ import annotations
 

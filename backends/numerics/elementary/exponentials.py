@@ -7,6 +7,7 @@ from shoal.backends.numerics.elementary.floats import (
     below,
     capped,
     clamped,
+    fast_two_sum,
     flipped,
     format_of,
     is_nan,
@@ -19,7 +20,6 @@ from shoal.backends.numerics.elementary.floats import (
     power_of_two,
     scaled,
     sign_bit,
-    sum_and_error,
     unless,
 )
 from shoal.backends.numerics.elementary.formats import LOG2_E
@@ -42,7 +42,7 @@ def exp_of_sum(high: Real, low: Real) -> tuple[Real, i32]:
     rest_high = opaque(mul_add(octaves, -form.ln2[0], high))
     rest_low = opaque(mul_add(octaves, -form.ln2[1], low))
     rest = rest_high + rest_low
-    total, error = sum_and_error(form.real(1), rest_high)
+    total, error = fast_two_sum(form.real(1), rest_high)
     return total + opaque(error + mul_add(rest * rest, polynomial(rest, form.exp), rest_low)), exponent
 
 

@@ -1,7 +1,7 @@
 """Kernel-language helpers that take floats apart and put them together.
 
 Drivers may assume that there is no NaN or infinity and may flush denormals, so every test and every special result
-is made on bits. They may also fuse and reassociate, so `opaque` fences each step that has to round as written.
+is made on bits. They may also fuse and reassociate, so each step that has to round as written is `opaque`.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any, TypeAlias
 
-from shoal.backends.numerics.elementary.formats import DOUBLE, SINGLE, Format, Table
+from shoal.backends.numerics.elementary.formats import DOUBLE, SINGLE, FloatFormat, Table
 from shoal.dsl.intrinsics import operation, type_of
 from shoal.dsl.language import bitcast, opaque
 from shoal.dsl.types import f32, i32
@@ -18,7 +18,7 @@ Real: TypeAlias = Any  # f32 or f64
 Word: TypeAlias = Any  # u32 or u64, to match
 
 
-def format_of(x: Real) -> Format:
+def format_of(x: Real) -> FloatFormat:
     return SINGLE if type_of(x) == f32 else DOUBLE
 
 
@@ -26,7 +26,7 @@ def bits(x: Real) -> Word:
     return bitcast(x, format_of(x).word)
 
 
-def pattern(form: Format, constant: float) -> Word:
+def pattern(form: FloatFormat, constant: float) -> Word:
     return bitcast(form.real(constant), form.word)
 
 
@@ -94,6 +94,7 @@ def mul_add(a: Real, b: Real, c: Real) -> Real:
 
 
 def polynomial(x: Real, coefficients: Table) -> Real:
+    """By Horner's rule."""
     total = type_of(x)(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = mul_add(total, x, coefficient)
@@ -119,7 +120,7 @@ def halves(x: Real) -> tuple[Real, Real]:
     return high, opaque(whole - high)
 
 
-def sum_and_error(larger: Real, smaller: Real) -> tuple[Real, Real]:
+def fast_two_sum(larger: Real, smaller: Real) -> tuple[Real, Real]:
     """The rounded sum and what it lost (Dekker). Neither operand may be an inexact product, which could be fused."""
     total = opaque(larger + smaller)
     return total, opaque(opaque(larger - total) + smaller)
@@ -133,7 +134,7 @@ def nearest_integer(x: Real, factor: float) -> tuple[Real, i32]:
     return opaque(shifted - shifter), i32(bits(shifted) - pattern(form, shifter))
 
 
-def power_of_two(form: Format, exponent: i32) -> Real:
+def power_of_two(form: FloatFormat, exponent: i32) -> Real:
     """For the exponents of normal numbers."""
     return bitcast(form.word(exponent + form.bias) << form.fraction_bits, form.real)
 

@@ -13,7 +13,7 @@ Table: TypeAlias = tuple[float, ...]
 
 
 @dataclass(frozen=True)
-class Format:
+class FloatFormat:
     real: Any
     word: Any  # the unsigned integer type of the same width
     width: int
@@ -51,5 +51,5 @@ class Format:
 
 
 LOG2_E = 1 / math.log(2)
-SINGLE = Format(f32, u32, 32, 23, 127, 105.0, 6400.0, 4.0, 10.5, **F32_TABLES)
-DOUBLE = Format(f64, u64, 64, 52, 1023, 746.0, 1.6e6, 6.0, 27.5, **F64_TABLES)
+SINGLE = FloatFormat(f32, u32, 32, 23, 127, 105.0, 6400.0, 4.0, 10.5, **F32_TABLES)
+DOUBLE = FloatFormat(f64, u64, 64, 52, 1023, 746.0, 1.6e6, 6.0, 27.5, **F64_TABLES)

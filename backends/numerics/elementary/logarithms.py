@@ -12,6 +12,7 @@ from shoal.backends.numerics.elementary.floats import (
     bits,
     capped,
     decomposed,
+    fast_two_sum,
     flipped,
     format_of,
     halves,
@@ -22,7 +23,6 @@ from shoal.backends.numerics.elementary.floats import (
     pattern,
     polynomial,
     sign_bit,
-    sum_and_error,
     unless,
 )
 from shoal.backends.numerics.elementary.formats import Table
@@ -67,7 +67,7 @@ def _to_base(x: Real, log_2: Table, log_e: Table) -> Real:
     """Rounds little but the last sum, so that powers of the base give whole numbers."""
     f, octaves = near_one(x)
     high, low = halves(f)
-    total, error = sum_and_error(octaves * log_2[0], high * log_e[0])
+    total, error = fast_two_sum(octaves * log_2[0], high * log_e[0])
     whole_log_e = format_of(x).real(log_e[0]) + log_e[1]
     rest = mul_add(low + _tail(f), whole_log_e, mul_add(high, log_e[1], mul_add(octaves, log_2[1], error)))
     return _within_domain(x, total + opaque(rest))

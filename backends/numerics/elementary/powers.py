@@ -13,6 +13,7 @@ from shoal.backends.numerics.elementary.floats import (
     below,
     clamped,
     decomposed,
+    fast_two_sum,
     flipped,
     format_of,
     halves,
@@ -26,7 +27,6 @@ from shoal.backends.numerics.elementary.floats import (
     power_of_two,
     scaled,
     sign_bit,
-    sum_and_error,
     unless,
 )
 from shoal.backends.numerics.elementary.logarithms import near_one
@@ -60,10 +60,10 @@ def _long_log(x: Real) -> tuple[Real, Real]:
     cube = opaque(s * square_high)
     third, _ = halves(cube * (1 / 3))
     third_low = (opaque(cube - 3 * third) + s * square_low) * (1 / 3)
-    series, series_error = sum_and_error(s, third)
+    series, series_error = fast_two_sum(s, third)
     later_terms = s * square * square * polynomial(square, form.atanh_tail)
     rest = later_terms + (s_low / (1 - s * (s + s_low)) + (third_low + series_error))
-    total, error = sum_and_error(octaves * form.ln2[0], 2 * series)
+    total, error = fast_two_sum(octaves * form.ln2[0], 2 * series)
     rest = opaque(mul_add(rest, 2.0, mul_add(octaves, form.ln2[1], error)))
     high, _ = halves(total + rest)
     return high, opaque(opaque(total - high) + rest)

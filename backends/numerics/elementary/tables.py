@@ -1,4 +1,4 @@
-"""Written by scripts/derive_coefficients.py. `formats.Format` says what each table is."""
+"""Written by scripts/derive_coefficients.py. `formats.FloatFormat` says what each table is."""
 
 from typing import Any
 

@@ -25,14 +25,14 @@ from shoal.backends.numerics.elementary.floats import (
     sign_bit,
     unless,
 )
-from shoal.backends.numerics.elementary.formats import Format
+from shoal.backends.numerics.elementary.formats import FloatFormat
 from shoal.backends.numerics.elementary.powers import by_magnitude
 from shoal.dsl.intrinsics import operation
 from shoal.dsl.language import opaque
 from shoal.dsl.types import i32
 
 
-def _sign_of_odd(form: Format, count: i32) -> Word:
+def _sign_of_odd(form: FloatFormat, count: i32) -> Word:
     return form.word(count) << form.width - 1
 
 

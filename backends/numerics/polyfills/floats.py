@@ -45,7 +45,7 @@ def _halves(x: float, U: Any, digits: int) -> tuple[Any, Any]:
     return high, opaque(x - high)
 
 
-def _exact_sum(a: float, b: float) -> tuple[Any, Any]:
+def _two_sum(a: float, b: float) -> tuple[Any, Any]:
     """The rounded sum and its error."""
     total = opaque(a + b)
     from_b = opaque(total - a)
@@ -76,8 +76,8 @@ def fma(a: float, b: float, c: float, U: Any, digits: int, huge: float) -> Any:
     b_high, b_low = _halves(b, U, digits)
     error = opaque(opaque(a_high * b_high - product) + a_high * b_low)
     error = opaque(opaque(error + a_low * b_high) + a_low * b_low)
-    total, lost = _exact_sum(product, c)
-    tail, rest = _exact_sum(lost, error)
+    total, lost = _two_sum(product, c)
+    tail, rest = _two_sum(lost, error)
     if (tail != 0) & operation("isfinite", tail):
         bits = bitcast(tail, U)
         if rest != 0:

@@ -132,7 +132,7 @@ def test_any_text_stays_a_comment(text):
 )
 def test_names_are_distinct_and_safe(spellings, hints):
     namer = Namer(spellings.RESERVED)
-    names = [namer.claim(hint) for hint in hints * 2]
+    names = [namer.fresh(hint) for hint in hints * 2]
     assert len(set(names)) == len(names)
     for name in names:
         assert re.fullmatch(r"_\d+|[A-Za-z]\w*", name, re.ASCII) and "__" not in name
@@ -142,7 +142,7 @@ def test_names_are_distinct_and_safe(spellings, hints):
 def test_names_change_as_little_as_they_can():
     namer = Namer(glsl.RESERVED)
     hints = ["total", "total", "Δt", "café", "half", "gl_x", "__a", "M"]
-    assert list(map(namer.claim, hints)) == ["total", "total_2", "Delta_t", "cafe", "half_", "v_gl_x", "a", "M"]
+    assert list(map(namer.fresh, hints)) == ["total", "total_2", "Delta_t", "cafe", "half_", "v_gl_x", "a", "M"]
 
 
 @pytest.mark.parametrize(

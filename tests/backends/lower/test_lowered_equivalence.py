@@ -10,7 +10,7 @@ from support.random_ir import POSITIONS, RandomProgram
 from shoal.backends import build as building
 from shoal.backends.lower.dispatch import GENERAL, LONG, PLANE
 from shoal.backends.lower.queries import accesses, breaks, operation_names, structure
-from shoal.backends.optimize.propagation import clean_up
+from shoal.backends.optimize.propagation import simplify_kernel
 from shoal.dsl.ir.nodes import For, If, Loop
 
 SEEDS = range(400 if os.environ.get("SHOAL_TEST_THOROUGH") else 30)
@@ -19,7 +19,7 @@ DATA = np.random.default_rng(0).integers(-1000, 1000, 3000, np.int32)
 
 def untouched(kernel, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(building, "clean_up", lambda kernel: kernel)
+        patch.setattr(building, "simplify_kernel", lambda kernel: kernel)
         patch.setattr(building, "remove_dead", lambda kernel, kept: kernel)
         return building.build(kernel, SIM, GENERAL)
 
@@ -61,7 +61,7 @@ def test_hoisted_barriers(seed, monkeypatch):
 
 
 def test_clean_up_leaves_only_what_matters():
-    kernel = clean_up(
+    kernel = simplify_kernel(
         kernel_from("""
             param %unused: f32
             buffer $x

@@ -32,9 +32,12 @@ CLAMP = """
     ("target", "added"),
     [
         (NVIDIA_OPENCL, {"miscompiles_clamps"}),
-        (NVIDIA_GLSL, {"miscompiles_clamps", "miscompiles_infinity"}),
-        (Target("opencl", "cpu"), {"miscompiles_infinity"}),
-        (PLAIN_OPENCL, {"miscompiles_infinity", "miscompiles_sign_extension", "incoherent_volatile"}),
+        (NVIDIA_GLSL, {"miscompiles_clamps", "miscompiles_infinity", "skips_narrowing"}),
+        (Target("opencl", "cpu"), {"miscompiles_infinity", "skips_narrowing"}),
+        (
+            PLAIN_OPENCL,
+            {"miscompiles_infinity", "skips_narrowing", "miscompiles_sign_extension", "incoherent_volatile"},
+        ),
     ],
 )
 def test_quirks_follow_from_the_vendor_and_kind(target, added):

@@ -10,11 +10,11 @@ from shoal.dsl.ir.numpy_semantics import Values
 _MAX_PENDING = 1 << 18  # cells
 
 
-class History:
+class ShadowMemory:
     """Of accesses that may be concurrent with each other, two for each cell are enough to keep.
 
-    They are the latest, and its rival: the one furthest from it that isn't ordered before it. Whatever is ordered after
-    both is ordered after all. They are filed only when somebody asks, and by then a barrier has made most irrelevant.
+    They are the latest, and the one furthest from it that isn't ordered before it. Whatever is ordered after both is
+    ordered after all. They are recorded lazily, when a check asks, and by then a barrier has made most irrelevant.
     """
 
     def __init__(self, clock: Clock, cells: int, is_shared: bool) -> None:
@@ -22,7 +22,7 @@ class History:
         self._cells = cells
         self._is_shared = is_shared
         self._latest: Values | None = None
-        self._rivals: Values | None = None
+        self._furthest: Values | None = None
         self._newest = 0
         self._pending: list[tuple[Values, Values, int]] = []
         self._pending_cells = 0
@@ -36,8 +36,8 @@ class History:
         horizon = self._horizon
         if self._newest < horizon:
             return None
-        self.file_pending()
-        for shadow in (self._latest, self._rivals):
+        self.flush_pending()
+        for shadow in (self._latest, self._furthest):
             if shadow is not None:
                 stamps = shadow[cells]
                 if (apart := self._clock.distances(stamps, codes, horizon)) is not None:
@@ -60,14 +60,14 @@ class History:
         self._pending.append((cells, codes, time))
         self._pending_cells += len(cells) + 64
         if self._pending_cells > _MAX_PENDING:
-            self.file_pending()
+            self.flush_pending()
 
-    def file_pending(self) -> None:
+    def flush_pending(self) -> None:
         if self._pending:
             horizon = self._horizon
             for cells, codes, time in self._pending:
                 if time >= horizon:
-                    self._file(cells, codes, time, horizon)
+                    self._record(cells, codes, time, horizon)
             self._pending, self._pending_cells = [], 0
 
     def _overwrite(self, cells: Values, stamps: Values) -> Values:
@@ -76,21 +76,21 @@ class History:
         self._latest[cells] = stamps
         return self._latest[cells]
 
-    def _file(self, cells: Values, codes: Values, time: int, horizon: int) -> None:
+    def _record(self, cells: Values, codes: Values, time: int, horizon: int) -> None:
         displaced = None if self._latest is None else self._latest[cells]
         stamps = codes + time
         kept = self._overwrite(cells, stamps)
         if np.count_nonzero(kept != stamps):
             codes = Clock.codes_of(kept)
-            self._challenge(cells, stamps, codes, kept ^ stamps, horizon)
+            self._update_furthest(cells, stamps, codes, kept ^ stamps, horizon)
         if displaced is not None and (apart := self._clock.distances(displaced, codes, horizon)) is not None:
-            self._challenge(cells, displaced, codes, apart, horizon)
+            self._update_furthest(cells, displaced, codes, apart, horizon)
 
-    def _challenge(self, cells: Values, stamps: Values, codes: Values, apart: Values, horizon: int) -> None:
-        """Makes `stamps` the rivals, where they are further than the present ones from the threads in `codes`."""
-        if self._rivals is None:
-            self._rivals = np.zeros(self._cells, np.int64)
-        present = self._clock.distances(self._rivals[cells], codes, horizon)
+    def _update_furthest(self, cells: Values, stamps: Values, codes: Values, apart: Values, horizon: int) -> None:
+        """Keeps `stamps` where they are further than the present ones from the threads in `codes`."""
+        if self._furthest is None:
+            self._furthest = np.zeros(self._cells, np.int64)
+        present = self._clock.distances(self._furthest[cells], codes, horizon)
         # Backwards, so that of several lanes the lowest stays: it is the furthest from the highest.
         further = (apart > (0 if present is None else present)).nonzero()[0][::-1].copy()
-        self._rivals[cells[further]] = stamps[further]
+        self._furthest[cells[further]] = stamps[further]

@@ -1,4 +1,4 @@
-"""Finds loops that can never end: those in which everything that decides when they end comes round again."""
+"""Finds loops that can never end: those in which all the state that decides their exit repeats."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
+from shoal.backends.lower.queries import writes
 from shoal.backends.sim.batch import Batch, Frame
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.ir.nodes import Access, Break, For, If, Loop, Memory, Statement, Var
 from shoal.dsl.ir.walk import blocks, defined, operands
 
-PATIENCE = 128  # iterations before the first check; the wait doubles after each
+FIRST_CHECK = 128  # iterations before the first check; the wait doubles after each
 _PERIOD = 24  # iterations between the states compared, so a cycle is found if its length divides this
 
 
@@ -36,7 +37,7 @@ class Watchdog:
         def contents() -> list[bytes]:
             return [batch.storage[memory].data.tobytes() for memory in memories]
 
-        wait = PATIENCE
+        wait = FIRST_CHECK
         while True:
             earlier = values()
             yield _PERIOD
@@ -78,7 +79,7 @@ def _find_causes(
         effects: list[object] = [*defined(statement)]
         if isinstance(statement, Access):
             inputs.append(statement.memory)
-            if statement.kind not in ("load", "atomic_load"):
+            if writes(statement):
                 effects.append(statement.memory)
         elif isinstance(statement, Break):
             effects.append(loop)
