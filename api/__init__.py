@@ -7,7 +7,6 @@ Most names are imported on first use, which keeps `import shoal` quick. Type che
 import importlib as _importlib
 
 from shoal import _public_paths, _released_paths, _upcalls, stdlib  # noqa: F401
-from shoal.runtime.array import upcalls as _seam
 
 # Every public name, under the module that defines it.
 _MODULES = {
@@ -77,7 +76,6 @@ def __dir__() -> list[str]:
     return sorted({*_HOMES, *_NAMESPACES})
 
 
-_seam.upcalls = _upcalls.LibraryUpcalls()
 for _module in _LOADED_AT_ONCE:
     for _name in _MODULES[_module].split():
         globals()[_name] = getattr(_importlib.import_module(f"shoal.{_module}"), _name)

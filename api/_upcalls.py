@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from shoal.runtime.array import upcalls as seam
 
 if TYPE_CHECKING:
     import os
@@ -19,11 +22,19 @@ if TYPE_CHECKING:
 __shoal_trusted__ = True  # so that a warning names the user's line, and not one of these
 
 
-class LibraryUpcalls:
-    def operate(self, function: Callable[..., object], operands: tuple[object, ...], out: object = None) -> Any:
+class _LibraryUpcalls:
+    # These two are on every operator's and method's path, where even a repeated import statement would show.
+    @cached_property
+    def operate(self) -> Callable[..., Any]:
         from shoal.stdlib.algorithms.elementwise.array_operators import operate
 
-        return operate(function, *operands, out=out)
+        return operate
+
+    @cached_property
+    def array_function(self) -> Callable[..., Any]:
+        from shoal.stdlib.numpy.dispatch import array_function
+
+        return array_function
 
     def apply(self, function: Callable[..., object], operands: tuple[object, ...]) -> Any:
         from shoal.stdlib.algorithms.elementwise.ufuncs import apply
@@ -38,13 +49,6 @@ class LibraryUpcalls:
         from shoal.stdlib.numpy.dispatch import ufunc_method
 
         return ufunc_method(ufunc, method, inputs, named)
-
-    def array_function(
-        self, function: Callable[..., object], types: Collection[type], args: tuple[object, ...], named: dict[str, Any]
-    ) -> Any:
-        from shoal.stdlib.numpy.dispatch import array_function
-
-        return array_function(function, types, args, named)
 
     def convert(self, array: Array, element: ValueType) -> Array:
         from shoal.stdlib.algorithms.elementwise.assignment import converted_copy
@@ -90,3 +94,6 @@ class LibraryUpcalls:
         from shoal.export.steps import steps_of
 
         export_steps(device, list(steps_of(commands, discards)), fresh, folder, inputs, outputs)
+
+
+seam.upcalls = _LibraryUpcalls()

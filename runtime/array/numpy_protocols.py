@@ -15,20 +15,20 @@ from shoal.runtime.array.upcalls import upcalls
 
 
 def _binary(function: Callable[..., object]) -> Callable[[object, object], Any]:
-    return lambda self, other: upcalls.operate(function, (self, other))
+    return lambda self, other: upcalls.operate(function, self, other)
 
 
 def _reflected(function: Callable[..., object]) -> Callable[[object, object], Any]:
-    return lambda self, other: upcalls.operate(function, (other, self))
+    return lambda self, other: upcalls.operate(function, other, self)
 
 
 def _with_variants(function: Callable[..., object]) -> tuple[Callable[[object, object], Any], ...]:
     """The plain, reflected and in-place methods."""
-    return _binary(function), _reflected(function), lambda self, other: upcalls.operate(function, (self, other), self)
+    return _binary(function), _reflected(function), lambda self, other: upcalls.operate(function, self, other, out=self)
 
 
 def _unary(function: Callable[..., object]) -> Callable[[object], Any]:
-    return lambda self: upcalls.operate(function, (self,))
+    return lambda self: upcalls.operate(function, self)
 
 
 def _method(function: Callable[..., object]) -> Callable[..., Any]:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Upcalls(Protocol):
-    def operate(self, function: Callable[..., object], operands: tuple[object, ...], out: object = None) -> Any:
+    def operate(self, function: Callable[..., object], *operands: object, out: object = None) -> Any:
         """One of Python's operators on each element, or `NotImplemented` for operands that aren't data."""
 
     def apply(self, function: Callable[..., object], operands: tuple[object, ...]) -> Any:
