@@ -20,7 +20,7 @@ MOVED_NAMES: dict[str, str] = {}
 MOVED_MODULES = {
     "checking.comparison": "checking.api",
     "checking.differences": "checking.mismatches",
-    "checking.members": "checking.object_inspection",
+    "checking.members": "dsl.front.reachability",
     "checking.reach": "checking.reachable_arrays",
     "checking.runs": "checking.isolated_run",
     "checking.snapshots": "checking.array_snapshots",

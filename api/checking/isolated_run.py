@@ -15,9 +15,9 @@ import numpy as np
 from shoal.backends.interface import Dispatch
 from shoal.checking.array_snapshots import CapturedCopy, Copies, Snapshot
 from shoal.checking.mismatches import settled
-from shoal.checking.object_inspection import Variable
-from shoal.checking.reachable_arrays import Reach, is_array
+from shoal.checking.reachable_arrays import ReachableArrays, is_array
 from shoal.dsl.arguments import LazyArray
+from shoal.dsl.front.reachability import Reference
 from shoal.dsl.ir.nodes import Access
 from shoal.dsl.ir.walk import walk
 from shoal.runtime.array.arrays import Array
@@ -43,7 +43,7 @@ class Outcome:
     bytes_moved: int = 0
 
 
-class _Watcher(CommandHook):
+class _DeviceHook(CommandHook):
     """Keeps a run on its own device, and notes what it writes to."""
 
     def __init__(self, device: Device) -> None:
@@ -76,12 +76,12 @@ class IsolatedCall:
         self._keywords = {key: key if key not in self._positions else f"{key}=" for key in named}
         self._roots = dict(zip([*self._positions, *self._keywords.values()], [*args, *named.values()], strict=True))
         self._roots[_TARGET] = target
-        self._reach = Reach(getattr(function, "__module__", None))
-        self._variables = self._reach.add(self._roots)
-        self._found = list(self._reach.arrays)
+        self._reachable = ReachableArrays(getattr(function, "__module__", None))
+        self._variables = self._reachable.add(self._roots)
+        self._found = list(self._reachable.arrays)
         self._reference = reference
-        self._reference_variables = self._reach.add({_REFERENCE: reference})
-        self._snapshot = Snapshot([found.array for found in self._reach.arrays])
+        self._reference_variables = self._reachable.add({_REFERENCE: reference})
+        self._snapshot = Snapshot([found.array for found in self._reachable.arrays])
         self.names = [found.path.name for found in self._found]
         self.originals = [self._snapshot.original(found.array) for found in self._found]
 
@@ -103,17 +103,15 @@ class IsolatedCall:
         return outcome
 
     def run(self, device: Device) -> Outcome:
-        watcher = _Watcher(device)
-        with self._on(device, watcher) as (own, copies):
+        hook = _DeviceHook(device)
+        with self._on(device, hook) as (own, copies):
             arrays = [copies.of(found.array) for found in self._found]
-            watcher.own = {array._storage for array in arrays if isinstance(array, Array)}
+            hook.own = {array._storage for array in arrays if isinstance(array, Array)}
             with profile() as times:
                 returned = settled(self._invoke(own, _TARGET))
             device.synchronize()
             outcome = self._collect(returned, own, copies)
-            outcome.written |= {
-                k for k, x in enumerate(arrays) if isinstance(x, Array) and x._storage in watcher.written
-            }
+            outcome.written |= {k for k, x in enumerate(arrays) if isinstance(x, Array) and x._storage in hook.written}
             outcome.launches = times.launches
             if times.launches:
                 outcome.seconds = times.seconds
@@ -128,7 +126,7 @@ class IsolatedCall:
         was_muted, device._error_buffer.is_muted = device._error_buffer.is_muted, True
         try:
             while len(seconds) < _TIMED_RUNS and (not seconds or time.perf_counter() < deadline):
-                with self._on(device, _Watcher(device)) as (own, _), profile() as times:
+                with self._on(device, _DeviceHook(device)) as (own, _), profile() as times:
                     self._invoke(own, _TARGET)
                 seconds.append(times.seconds)
         finally:
@@ -136,22 +134,22 @@ class IsolatedCall:
         return min(seconds)
 
     @contextlib.contextmanager
-    def _on(self, device: Device, watcher: _Watcher) -> Iterator[tuple[dict[str, Any], Copies]]:
+    def _on(self, device: Device, hook: _DeviceHook) -> Iterator[tuple[dict[str, Any], Copies]]:
         copies = Copies(self._snapshot, device)
 
         def substitute(array: Any, is_captured: bool) -> Any:
             return None if isinstance(array, LazyArray) else copies.of(array)
 
         with contextlib.ExitStack() as stack:
-            stack.enter_context(only_hooks(watcher))
+            stack.enter_context(only_hooks(hook))
             stack.enter_context(device)
             yield stack.enter_context(self._replaced(self._roots, self._variables, substitute)), copies
 
     @contextlib.contextmanager
     def _replaced(
-        self, roots: dict[str, Any], variables: list[Variable], substitute: Callable[[Any, bool], Any]
+        self, roots: dict[str, Any], variables: list[Reference], substitute: Callable[[Any, bool], Any]
     ) -> Iterator[dict[str, Any]]:
-        with self._reach.replaced(roots, variables, substitute) as own:
+        with self._reachable.replaced(roots, variables, substitute) as own:
             for name, value in own.items():  # a list of numbers is data too
                 if type(value) in (list, dict, bytearray) and value is roots[name]:
                     own[name] = value.copy()

@@ -9,26 +9,33 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import os
 import random
-from collections import deque
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from types import MethodType, ModuleType
+from types import MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal.checking.object_inspection import Inspector, Variable, attributes
 from shoal.dsl.arguments import LazyArray
+from shoal.dsl.front.reachability import ObjectWalker, Reference, attributes, is_users_module
 from shoal.runtime.array.arrays import Array
+from shoal.runtime.jit.autotuner import TunedKernel
+from shoal.runtime.jit.kernels import Kernel, Launch
+from shoal.stdlib.algorithms.elementwise.ufuncs import Elementwise
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_HOLDERS = (LazyArray, SimpleNamespace, Kernel, Launch, TunedKernel, Elementwise)  # looked into, though not the user's
+_INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
 class Path(NamedTuple):
     """The way to an object: from a variable, or from the root of that name, through keys and attribute names."""
 
     name: str
-    start: Variable | str
+    start: Reference | str
     steps: tuple[Any, ...] = ()
 
     def then(self, holder: Any, key: Any) -> Path:
@@ -43,7 +50,7 @@ class Path(NamedTuple):
     def follow(self, roots: dict[str, Any]) -> Any:
         """What is there now, or None."""
         try:
-            value = roots[self.start] if isinstance(self.start, str) else self.start.get()
+            value = roots[self.start] if isinstance(self.start, str) else self.start.current()
             for key in self.steps:
                 value = value[key] if isinstance(value, tuple | list | dict) else getattr(value, key)
         except (LookupError, AttributeError, ValueError):
@@ -51,7 +58,7 @@ class Path(NamedTuple):
         return value
 
 
-class Found(NamedTuple):
+class FoundArray(NamedTuple):
     array: Any
     path: Path
 
@@ -63,42 +70,52 @@ def is_array(value: Any) -> bool:
 
 
 def _is_copied_whole(value: Any) -> bool:
-    """Generators, so that each device draws the same numbers, and other libraries' arrays."""
+    """Generators, so that each device draws the same numbers, and arrays of every library."""
     is_foreign = hasattr(type(value), "__array__") and not hasattr(type(value), "_shoal_type")
     return isinstance(value, _GENERATORS) or (is_foreign and not isinstance(value, np.generic | LazyArray))
 
 
-class Reach:
-    """All that some roots lead to."""
+class ReachableArrays:
+    """All the arrays that some roots lead to.
+
+    Only the user's code is looked into. That includes the installed package, if any, that the module `home` is in.
+    """
 
     def __init__(self, home: str | None) -> None:
-        self.arrays: list[Found] = []
-        self._inspector = Inspector(home)
-        self._objects: dict[int, Any] = {}  # held, so that their ids stay their own
-        self._contents: dict[int, dict[Any, Any]] = {}
-        self._holders: dict[int, list[int]] = {}
+        self.arrays: list[FoundArray] = []
+        self._home = (home or "").partition(".")[0]
+        self._walker = ObjectWalker(self._enters_object, self._enters_module)
+        self._paths: dict[int, Path] = {}  # by the object's id, as are the next three
+        self._parts: dict[int, dict[object, object]] = defaultdict(dict)
+        self._holders: dict[int, list[int]] = defaultdict(list)
         self._private: set[int] = set()  # what each call needs its own copy of
-        self._scopes: list[Any] = []  # classes and modules, whose attributes count once some function names them
-        self._variables: dict[tuple[int, str], tuple[Variable, Any]] = {}
+        self._variables: list[Reference] = []
 
-    def add(self, roots: dict[str, Any]) -> list[Variable]:
+    def add(self, roots: dict[str, Any]) -> list[Reference]:
         """Returns the variables that lead to arrays, of these roots and all earlier ones."""
-        pending = deque((value, Path(name, name)) for name, value in roots.items())
-        while pending:
-            while pending:
-                pending += self._visit(*pending.popleft())
-            for scope in self._scopes:
-                pending += self._new_variables(scope)
-        unsettled = list(self._private)
-        while unsettled:
-            holders = set(self._holders.get(unsettled.pop(), ())) - self._private
+        for name, value in roots.items():
+            self._note(value, Path(name, name))
+        for reference in self._walker.walk(roots.values()):
+            kind, holder, key, value, name = reference
+            if kind == "variable":
+                self._variables.append(reference)
+                self._note(value, Path(name, reference))
+            elif kind == "part":
+                self._parts[id(holder)][key] = value
+                self._holders[id(value)].append(id(holder))
+                self._note(value, self._paths[id(holder)].then(holder, key))
+            else:
+                self._paths.setdefault(id(value), self._paths[id(holder)])
+        pending = list(self._private)
+        while pending:  # whatever holds a private object is private too
+            holders = set(self._holders[pending.pop()]) - self._private
             self._private |= holders
-            unsettled += holders
-        return [variable for variable, value in self._variables.values() if id(value) in self._private]
+            pending += holders
+        return [variable for variable in self._variables if id(variable.value) in self._private]
 
     @contextlib.contextmanager
     def replaced(
-        self, roots: dict[str, Any], variables: list[Variable], substitute: Callable[[Any, bool], Any]
+        self, roots: dict[str, Any], variables: list[Reference], substitute: Callable[[Any, bool], Any]
     ) -> Iterator[dict[str, Any]]:
         """Gives copies of the roots, and meanwhile rebinds the variables to copies.
 
@@ -109,43 +126,27 @@ class Reach:
         copies = {
             name: self._copy(value, made, lambda array: substitute(array, False)) for name, value in roots.items()
         }
-        originals = [self._variables[variable.key][1] for variable in variables]
-        values = [self._copy(value, made, lambda array: substitute(array, True)) for value in originals]
+        values = [self._copy(variable.value, made, lambda array: substitute(array, True)) for variable in variables]
         with contextlib.ExitStack() as stack:
-            for variable, original, value in zip(variables, originals, values, strict=True):
-                stack.callback(variable.set, original)
-                variable.set(value)
+            for variable, value in zip(variables, values, strict=True):
+                stack.callback(variable.assign, variable.value)
+                variable.assign(value)
             yield copies
 
-    def _visit(self, value: Any, path: Path) -> list[tuple[Any, Path]]:
-        if id(value) in self._objects:
-            return []
-        self._objects[id(value)] = value
-        if is_array(value):
-            self.arrays.append(Found(value, path))
-        if is_array(value) or _is_copied_whole(value):
-            self._private.add(id(value))
-            return []
-        if isinstance(value, LazyArray):
-            self._private.add(id(value))
-        if isinstance(value, type | ModuleType):
-            self._scopes.append(value)
-            return []
-        contents = self._contents[id(value)] = self._inspector.contents(value)
-        for item in contents.values():
-            self._holders.setdefault(id(item), []).append(id(value))
-        inside = [(item, path.then(value, key)) for key, item in contents.items()]
-        return inside + [(code, path) for code in self._inspector.code_of(value)] + self._new_variables(value)
+    def _enters_module(self, name: str | None) -> bool:
+        package = (name or "").partition(".")[0]
+        folders = (getattr(sys.modules.get(package), "__file__", None) or "").split(os.sep)
+        return is_users_module(name) and (package == self._home or _INSTALL_FOLDERS.isdisjoint(folders))
 
-    def _new_variables(self, owner: Any) -> list[tuple[Any, Path]]:
-        found = []
-        for variable in self._inspector.variables(owner):
-            if variable.key not in self._variables:
-                with contextlib.suppress(ValueError):  # a closure variable that has no value yet
-                    value = variable.get()
-                    self._variables[variable.key] = variable, value
-                    found.append((value, Path(variable.name, variable)))
-        return found
+    def _enters_object(self, value: object) -> bool:
+        is_users = isinstance(value, _HOLDERS) or self._enters_module(type(value).__module__)
+        return is_users and not _is_copied_whole(value)
+
+    def _note(self, value: object, path: Path) -> None:
+        self._paths.setdefault(id(value), path)
+        if id(value) not in self._private and (isinstance(value, Array | LazyArray) or _is_copied_whole(value)):
+            self._private.add(id(value))
+            self.arrays += [FoundArray(value, path)] if is_array(value) else []
 
     def _copy(self, value: Any, made: dict[int, Any], substitute: Callable[[Any], Any]) -> Any:
         key = id(value)
@@ -153,12 +154,12 @@ class Reach:
             return made.get(key, value)
         if (is_array(value) or isinstance(value, LazyArray)) and (other := substitute(value)) is not None:
             return made.setdefault(key, other)
-        if key not in self._contents:
+        if _is_copied_whole(value):
             return made.setdefault(key, copy.deepcopy(value))
         is_filled_later = not isinstance(value, tuple | MethodType | functools.partial)
         if is_filled_later:  # it may be inside itself
             made[key] = _shallow_copy(value)
-        parts = {name: self._copy(item, made, substitute) for name, item in self._contents[key].items()}
+        parts = {name: self._copy(item, made, substitute) for name, item in self._parts[key].items()}
         if not is_filled_later:
             return made.setdefault(key, _rebuilt(value, parts))
         for name, part in parts.items():

@@ -108,6 +108,7 @@ def read_annotations(guards: GuardSet, function: Static, strict: bool) -> dict[s
                 raise CompileError(f"the annotation of {name} can't be evaluated: {error}") from None
         else:
             wanted[name] = _interpret(name, annotation)
+    guards.assumed.append(wanted)
     if function.path:
         guards.known[function.path, _SCOPE] = wanted
     return dict(wanted)

@@ -206,8 +206,10 @@ def call_on_host(context: Context, function: Static, args: list[Value], named: d
     what = f"an argument of {getattr(function.unguarded, '__name__', 'this function')}"
     given = [arg if isinstance(arg, Static) else Static(compile_time(arg, what)) for arg in (*args, *named.values())]
 
+    count, names = len(args), tuple(named)  # all that the guard keeps
+
     def apply(host: Any, *values: Any) -> Any:
-        return bounded_call(host, *values[: len(args)], **dict(zip(named, values[len(args) :], strict=True)))
+        return bounded_call(host, *values[:count], **dict(zip(names, values[count:], strict=True)))
 
     result = context.guards.derive(apply, function, *given)
     return load(context, result.unguarded, result.path)

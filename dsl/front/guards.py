@@ -153,6 +153,7 @@ class GuardSet:
         self.history = history  # None keeps every capture compile-time
         self.steps: list[AccessPath | Guard] = []  # reads and guards in order, as each may rely on those before it
         self.known: dict[Hashable, Any] = {}  # what has been read, so that nothing is read twice
+        self.assumed: list[object] = []  # what no launch checks again, but another process might see differently
         self.arrays: list[ArrayUse] = []
         self.buffers: dict[Memory, list[ArrayUse]] = {}  # a launch's arrays must share buffers in just this way
         self.sources: dict[Var, ParameterSource] = {}
@@ -212,7 +213,7 @@ class GuardSet:
         """Drops the host objects that were read, which a cached kernel would keep alive through its `Static`s."""
         for use in self.arrays:
             use.given = use.storage = None
-        self.steps, self.known, self._host_arrays, self._stage = [], {}, [], None
+        self.steps, self.known, self.assumed, self._host_arrays, self._stage = [], {}, [], [], None
 
     def _staged(self, array: NDArray[Any]) -> StoredArray:
         """Lays out all the NumPy arrays seen so far again, with this one, which must not disturb them."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import gc
 import operator
+import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -59,15 +60,26 @@ def outer_variables(function: FunctionType, global_names: Iterable[str] | None =
             yield Reference("variable", table, name, table[name], name)
 
 
+def is_users_module(name: str | None) -> bool:
+    """Whether it is no part of Shoal, NumPy or Python's standard library, whose names a user's file may shadow."""
+    package = (name or "").partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return package not in ("shoal", "numpy")
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return bool(file and not file.startswith(os.path.dirname(os.__file__)))
+
+
 class ObjectWalker:
     """A breadth-first walk, which enters each object once however often `walk` is called.
 
-    `enters_module` says by a module's name whether its globals and classes are followed. `enters_object` says whether
-    the attributes of an instance are. Containers, closures, bound methods and partial functions always are.
+    `enters_object` says whether the attributes of an instance are followed. Containers, closures, bound methods and
+    partial functions always are. `enters_module` says by a module's name whether its globals and classes are.
     """
 
-    def __init__(self, enters_module: Callable[[str | None], bool], enters_object: Callable[[object], bool]) -> None:
-        self._enters_module, self._enters_object = enters_module, enters_object
+    def __init__(
+        self, enters_object: Callable[[object], bool], enters_module: Callable[[str | None], bool] = is_users_module
+    ) -> None:
+        self._enters_object, self._enters_module = enters_object, enters_module
         self._entered: dict[int, object] = {}  # held, so that their ids stay their own
         self._names: set[str] = set()  # every global and attribute that the code found so far mentions
         self._namespaces: list[type | ModuleType | FunctionType] = []
@@ -124,7 +136,8 @@ class ObjectWalker:
     def _contents(self, value: Any) -> tuple[Iterable[tuple[object, object]], Iterable[object]]:
         """The object's parts, each with its key, and what else it leads to."""
         if isinstance(value, tuple | list | dict):
-            return value.items() if isinstance(value, dict) else enumerate(value), attributes(value).values()
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            return items, getattr(value, "__dict__", {}).values()
         if isinstance(value, type):
             return (), value.__bases__
         if isinstance(value, MethodType):
@@ -147,16 +160,17 @@ class ObjectWalker:
     def _mentioned(self, owner: type | ModuleType | FunctionType) -> Iterator[Reference]:
         """The attributes that the code may read. Operators call a class's special methods without naming them."""
         members, is_class = vars(owner), isinstance(owner, type)
-        reads_any = not self._names.isdisjoint(_DYNAMIC_LOOKUPS)
-        for name, value in list(members.items()):
-            if name.startswith("__"):
-                is_read = name in self._names or (is_class and (callable(value) or isinstance(value, classmethod)))
+        names = members.keys() & self._names
+        if not self._names.isdisjoint(_DYNAMIC_LOOKUPS):
+            names.update(name for name in members if not name.startswith("__"))
+        if is_class:
+            special = (name for name in members if name.startswith("__"))
+            names.update(name for name in special if callable(members[name]) or isinstance(members[name], classmethod))
+        for name in sorted(names):
+            if isinstance(owner, ModuleType):
+                yield Reference("variable", members, name, members[name], name)
             else:
-                is_read = reads_any or name in self._names
-            if is_read and isinstance(owner, ModuleType):
-                yield Reference("variable", members, name, value, name)
-            elif is_read:
-                yield Reference("variable", owner, name, value, f"{owner.__name__}.{name}")
+                yield Reference("variable", owner, name, members[name], f"{owner.__name__}.{name}")
 
 
 def attributes(value: object) -> dict[str, Any]:

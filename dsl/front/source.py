@@ -73,6 +73,11 @@ def find_definition(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
     return _definitions[id(code)]
 
 
+def known_definition(code: CodeType) -> FunctionNode | None:
+    """The syntax tree that `find_definition` has found for this code, if it has been asked."""
+    return _definitions[id(code)][1] if id(code) in _definitions else None
+
+
 def _split(text: str) -> list[str]:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
 

@@ -147,4 +147,4 @@ def _is_transient(value: object) -> bool:
     """Whether it is a class, function or module that no import keeps alive, or an instance of such a class."""
     if isinstance(value, type | FunctionType | ModuleType):
         return not is_importable(value)
-    return hasattr(value, "__weakref__") and not is_importable(type(value))
+    return bool(type(value).__weakrefoffset__) and not is_importable(type(value))

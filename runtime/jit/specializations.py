@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shoal.dsl.arguments import LazyArray, StoredArray
 from shoal.dsl.diagnostics import CompileError, Span
+from shoal.dsl.front.reachability import outer_variables
 from shoal.dsl.target import Target
 from shoal.dsl.trust import is_trusted
 from shoal.runtime.array.arrays import Array
@@ -169,18 +170,12 @@ def _joins_shared(function: FunctionType) -> bool:
 
 
 def _likely_device(function: FunctionType, args: tuple[Any, ...]) -> Device:
-    return common_device(devices_in(args)) or common_device(devices_in(captures(function))) or device()
+    return common_device(devices_in(args)) or common_device(devices_in(first_captured_array(function))) or device()
 
 
-def captures(function: FunctionType) -> list[Any]:
-    """The one array, if any, that the function most plainly captures: a guess at where it will run."""
-    values = [function.__globals__.get(name) for name in function.__code__.co_names]
-    for cell in function.__closure__ or ():
-        try:
-            values.insert(0, cell.cell_contents)
-        except ValueError:
-            continue
-    return [value for value in values if isinstance(value, StoredArray)][:1]
+def first_captured_array(function: FunctionType) -> list[StoredArray]:
+    """The first array, if any, among the function's closure variables and globals: a guess at where it will run."""
+    return [variable.value for variable in outer_variables(function) if isinstance(variable.value, StoredArray)][:1]
 
 
 def devices_in(values: Iterable[Any]) -> Iterator[Device]:

@@ -16,6 +16,7 @@ from typing import Any
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.annotations import annotation_scope, declared_annotations, types_among
+from shoal.dsl.front.reachability import outer_variables
 from shoal.dsl.front.source import find_definition, register_source
 from shoal.runtime.serialization.formats import VERSION, require_version
 
@@ -40,15 +41,10 @@ def _references(function: FunctionType, node: ast.AST) -> dict[str, Any]:
     """Globals and closure variables together. The syntax has names that the code lacks: those in annotations."""
     code = function.__code__
     names = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
-    names -= {*code.co_varnames, *code.co_cellvars}
-    found = {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
-    found.update({name: value for name, value in annotation_scope(function).items() if name in names})
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            found[name] = cell.cell_contents
-        except ValueError:
-            found.pop(name, None)
-    return found
+    names -= {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+    variables = {variable.name: variable.value for variable in outer_variables(function, sorted(names))}
+    scope = {name: value for name, value in annotation_scope(function).items() if name in names}
+    return variables | scope
 
 
 def _annotations(function: FunctionType, references: dict[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.api import device as default_device
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.result_types import result_type
-from shoal.runtime.jit.specializations import captures, common_device, devices_in
+from shoal.runtime.jit.specializations import common_device, devices_in, first_captured_array
 from shoal.runtime.serialization.formats import reduce_elementwise
 from shoal.stdlib.algorithms.elementwise.broadcast_map import as_operand, is_weak, launch_over, map_into
 from shoal.stdlib.algorithms.elementwise.creation import asarray
@@ -132,7 +132,9 @@ def _input(arg: object, device: Device, *others: object) -> object:
 
 
 def _device_of(function: object) -> Device:
-    return (inspect.isfunction(function) and common_device(devices_in(captures(function)))) or default_device()
+    return (
+        inspect.isfunction(function) and common_device(devices_in(first_captured_array(function)))
+    ) or default_device()
 
 
 def _is_value(arg: object) -> bool:
