@@ -14,7 +14,10 @@ from types import ModuleType
 from typing import Any
 
 # Functions and classes that were renamed, or that left the rest of their module: "module.name" to "module.name".
-MOVED_NAMES: dict[str, str] = {}
+MOVED_NAMES: dict[str, str] = {
+    "runtime.pickling.restore_elementwise": "runtime.serialization.callables.restore_elementwise",
+    "runtime.pickling.restore_kernel": "runtime.serialization.callables.restore_kernel",
+}
 
 # Whole modules. No pickle names one of the backends'.
 MOVED_MODULES = {

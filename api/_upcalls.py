@@ -80,6 +80,11 @@ class _LibraryUpcalls:
 
         return reduce_array(array)
 
+    def reduce_kernel(self, kernel: Any) -> tuple[Any, ...]:
+        from shoal.runtime.serialization.callables import reduce_kernel
+
+        return reduce_kernel(kernel)
+
     def export(
         self,
         device: Device,

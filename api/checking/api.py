@@ -64,9 +64,9 @@ def compare_call(
         chosen = [device for device in chosen if device is not simulator]
     else:
         first, expected = _attempt_reference(call, reference)
-    judge = _Judge(call, expected, Tolerance(rtol, atol), isinstance(target, Launch))
-    rows = [device if isinstance(device, Row) else judge.verdict(*_attempt(call, device)) for device in chosen]
-    return Report(title_of(target), first, rows, judge.tolerances)
+    comparison = _Comparison(call, expected, Tolerance(rtol, atol), isinstance(target, Launch))
+    rows = [device if isinstance(device, Row) else comparison.verdict(*_attempt(call, device)) for device in chosen]
+    return Report(title_of(target), first, rows, comparison.tolerances)
 
 
 def _check_arguments(target: Any, reference: Any, rtol: Any, atol: Any) -> None:
@@ -117,7 +117,7 @@ def _attempt_reference(call: IsolatedCall, reference: Any) -> tuple[Row, Outcome
     return replace(row, seconds=outcome.seconds), outcome
 
 
-class _Judge:
+class _Comparison:
     def __init__(self, call: IsolatedCall, expected: Outcome | None, tolerance: Tolerance, is_launch: bool) -> None:
         self._call, self._expected, self._tolerance, self._is_launch = call, expected, tolerance, is_launch
         self.tolerances: dict[str, tuple[float, float]] = {}

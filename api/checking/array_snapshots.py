@@ -17,24 +17,24 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.memory_pool import Storage
 
 
-class _Place(NamedTuple):
+class _Location(NamedTuple):
     image: int  # which one
     offset: int
 
 
 class Snapshot:
-    """An image is one stretch of memory. It is aligned for the widest access, so copies keep their alignment."""
+    """Arrays that overlap lie in one *image*: a copy of their memory, aligned for the widest access as that was."""
 
     def __init__(self, arrays: Sequence[Any]) -> None:
         self.images: list[HostArray] = []
-        self.places: dict[int, _Place] = {}
+        self.locations: dict[int, _Location] = {}
         sharing: dict[Storage, list[Array]] = {}
         for array in arrays:
             if isinstance(array, Array):
                 sharing.setdefault(array._storage, []).append(array)
         for storage, views in sharing.items():
             image = self._add(views, [view._layout.extent() for view in views], [v._layout.offset for v in views])
-            download(storage, views[0]._layout.offset - self.places[id(views[0])].offset, image)
+            download(storage, views[0]._layout.offset - self.locations[id(views[0])].offset, image)
         for group in _overlapping([array for array in arrays if isinstance(array, np.ndarray)]):
             self._add(group, [byte_bounds(array) for array in group], [array.ctypes.data for array in group])
             for array in group:
@@ -42,19 +42,19 @@ class Snapshot:
 
     def original(self, array: Any) -> HostArray:
         """What the array held, not to be changed."""
-        return self.within(self.images[self.places[id(array)].image], array)
+        return self.within(self.images[self.locations[id(array)].image], array)
 
     def within(self, image: HostArray, array: Any) -> HostArray:
         dtype = dtype_of(array._layout.element) if isinstance(array, Array) else array.dtype
         if not array.size:
             return np.empty(array.shape, dtype)
-        return np.ndarray(array.shape, dtype, image, self.places[id(array)].offset, array.strides)
+        return np.ndarray(array.shape, dtype, image, self.locations[id(array)].offset, array.strides)
 
     def _add(self, arrays: Sequence[Any], bounds: list[tuple[int, int]], starts: list[int]) -> HostArray:
         low, high = min(low for low, _ in bounds), max(high for _, high in bounds)
         low -= low % WIDEST_ACCESS
         for array, start in zip(arrays, starts, strict=True):
-            self.places[id(array)] = _Place(len(self.images), start - low)
+            self.locations[id(array)] = _Location(len(self.images), start - low)
         self.images.append(np.zeros(max(0, high - low), np.uint8))
         return self.images[-1]
 
@@ -75,7 +75,7 @@ class Copies:
 
     def _on_device(self, array: Array) -> Array:
         assert self._device is not None
-        number, offset = self._snapshot.places[id(array)]
+        number, offset = self._snapshot.locations[id(array)]
         if number not in self._memories:
             image = self._snapshot.images[number]
             self._memories[number] = self._device._allocate(len(image))
@@ -83,7 +83,7 @@ class Copies:
         return _wrap(self._memories[number], strided(array._layout.element, array.shape, array.strides, offset))
 
     def _on_host(self, array: Any) -> HostArray:
-        number = self._snapshot.places[id(array)].image
+        number = self._snapshot.locations[id(array)].image
         if number not in self._memories:
             self._memories[number] = self._snapshot.images[number].copy()
         made = self._snapshot.within(self._memories[number], array)

@@ -14,7 +14,7 @@ import numpy as np
 
 from shoal.backends.interface import Dispatch
 from shoal.checking.array_snapshots import CapturedCopy, Copies, Snapshot
-from shoal.checking.mismatches import settled
+from shoal.checking.mismatches import host_copy
 from shoal.checking.reachable_arrays import ReachableArrays, is_array
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.front.reachability import Reference
@@ -108,7 +108,7 @@ class IsolatedCall:
             arrays = [copies.of(found.array) for found in self._found]
             hook.own = {array._storage for array in arrays if isinstance(array, Array)}
             with profile() as times:
-                returned = settled(self._invoke(own, _TARGET))
+                returned = host_copy(self._invoke(own, _TARGET))
             device.synchronize()
             outcome = self._collect(returned, own, copies)
             outcome.written |= {k for k, x in enumerate(arrays) if isinstance(x, Array) and x._storage in hook.written}
@@ -163,10 +163,10 @@ class IsolatedCall:
         return own[which](*args, **named)
 
     def _collect(self, returned: Any, own: dict[str, Any], copies: Copies) -> Outcome:
-        outcome = Outcome(settled(returned), [])
+        outcome = Outcome(host_copy(returned), [])
         for number, (array, path) in enumerate(self._found):
             present = path.follow(own)  # the call may have put another array in its place
-            after, before = settled(present if is_array(present) else copies.of(array)), self.originals[number]
+            after, before = host_copy(present if is_array(present) else copies.of(array)), self.originals[number]
             if _same_bits(after, before):
                 after = before  # which saves keeping a copy of each input
             else:

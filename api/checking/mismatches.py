@@ -52,20 +52,20 @@ class Tolerance(NamedTuple):
         return rtol, max(min(rtol, usual) * typical, float(np.finfo(dtype).smallest_normal))
 
 
-def settled(value: Any) -> Any:
+def host_copy(value: Any) -> Any:
     """A result as host data that nothing will change: arrays, Python numbers, and lists and dicts of them."""
     if hasattr(type(value), "_shoal_type") and (of := type_of_host(value)):
         return from_host_value(value, of)
     if hasattr(type(value), "__array__"):
         return np.array(value.numpy() if type(value).__module__.startswith("shoal") else value)
     if isinstance(value, tuple | list | range):
-        return [settled(item) for item in value]
+        return [host_copy(item) for item in value]
     if isinstance(value, Mapping):
-        return {key: settled(item) for key, item in value.items()}
+        return {key: host_copy(item) for key, item in value.items()}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: settled(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {field.name: host_copy(getattr(value, field.name)) for field in dataclasses.fields(value)}
     is_record = isinstance(value, SimpleNamespace) or (_has_no_equality(value) and not callable(value))
-    return settled(vars(value)) if is_record and hasattr(value, "__dict__") else value
+    return host_copy(vars(value)) if is_record and hasattr(value, "__dict__") else value
 
 
 def _has_no_equality(value: Any) -> bool:
@@ -83,7 +83,7 @@ class Differences:
         self.tolerances: dict[str, tuple[float, float]] = {}  # for each float type, the widest that was applied
 
     def add(self, name: str, actual: Any, expected: Any, before: HostArray | None = None) -> None:
-        """Both have been `settled`. `before` is what a written array held at first."""
+        """Both have been `host_copy`. `before` is what a written array held at first."""
         if isinstance(actual, dict) and isinstance(expected, dict):
             if self._same(f"{name}.keys()", sorted(actual, key=repr), sorted(expected, key=repr)):
                 for key in actual:

@@ -19,7 +19,7 @@ REPORT_VERSION = 1
 _COLUMNS = ("device", "name", "status", "time", "GB/s", "worst error", "first mismatch")
 _NUMERIC = ("time", "GB/s", "worst error")
 _FAILURES = ("mismatch", "error", "unavailable")
-_LONGEST_NAME = 32
+_MAX_NAME_LENGTH = 32
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ def _devices(count: int) -> str:
 def _cells(row: Row) -> tuple[str, ...]:
     return (
         row.device,
-        row.name if len(row.name) <= _LONGEST_NAME else f"{row.name[: _LONGEST_NAME - 3]}...",
+        row.name if len(row.name) <= _MAX_NAME_LENGTH else f"{row.name[: _MAX_NAME_LENGTH - 3]}...",
         row.status,
         "" if row.seconds is None else _duration(row.seconds),
         "" if row.bytes_per_second is None else _figure(row.bytes_per_second / 1e9),

@@ -54,6 +54,9 @@ class Upcalls(Protocol):
     def reduce_array(self, array: Array) -> tuple[Any, ...]:
         """What `__reduce__` gives pickle."""
 
+    def reduce_kernel(self, kernel: Any) -> tuple[Any, ...]:
+        """The same for a `Kernel`."""
+
     def export(
         self,
         device: Device,

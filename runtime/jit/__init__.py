@@ -1,1 +1,10 @@
-"""From `@kernel` to a launch: specialisations, their guards, the generated launcher and the autotuner."""
+"""Just-in-time compilation: from `@kernel` to a launch.
+
+- `kernels`: `Kernel` and `Launch`, with `grids` for their shapes and `argument_binding` for keywords and defaults.
+- `specializations`: each kernel's cache, which tries its launchers in turn and compiles when none applies.
+- `launcher`: the generated Python that launches one specialisation, after the checks that `guard_codegen` writes.
+- `host_arrays` and `foreign_arguments`: NumPy's arrays, and other libraries', as arguments.
+- `result_types`: what a function returns, for the library.
+- `generated_source`: `Kernel.source`.
+- `autotuner` and `autotune_timing`: choosing options by timing them.
+"""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
 from types import CodeType, FunctionType
-from typing import Any
 
-from shoal.runtime.jit.guard_codegen import define
+from shoal.dsl.front.annotations import read_annotations
+from shoal.dsl.front.guards import GuardSet, Static
+from shoal.runtime.jit.guard_codegen import define, listed
 
 
 def plain_arity(code: CodeType) -> int:
@@ -20,7 +20,13 @@ def parameter_names(code: CodeType) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARARGS)]
 
 
-def binder(function: FunctionType) -> Callable[..., tuple[Any, ...]]:
+def const_parameters(function: FunctionType) -> set[str]:
+    """The names of those that are annotated `Const`."""
+    annotations = read_annotations(GuardSet(None, None), Static(function), strict=False)
+    return {name for name, annotation in annotations.items() if annotation.kind == "constant"}
+
+
+def binder(function: FunctionType) -> FunctionType:
     """A function with the same parameters and defaults that returns their values, so Python does the binding."""
     code = function.__code__
     made = FunctionType(
@@ -41,4 +47,4 @@ def _binding_code(names: tuple[str, ...], unnamed: int, positional: int, named: 
     elif named:
         parameters.append("*")
     parameters += names[positional : positional + named]
-    return define(f"bind({', '.join(parameters)})", [f"return ({''.join(f'{name}, ' for name in names)})"], {}).__code__
+    return define(f"bind({', '.join(parameters)})", [f"return ({listed(names)})"], {}).__code__

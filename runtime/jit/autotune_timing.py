@@ -1,4 +1,4 @@
-"""Timing launches against each other, leaving their arrays as they were."""
+"""The autotuner's benchmark: times candidate launches against each other, and restores the arrays that they write."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from shoal.runtime.jit.specializations import KernelCache
 _QUIET_SECONDS = 2.0
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 200
 _SECONDS = {"gpu": 1.0, "cpu": 0.1, "software": 0.1, "sim": 0.0}  # a GPU takes about a second to reach its full clock
-_HOPELESS = 4.0  # times the best so far
+_PRUNING_RATIO = 4.0  # a candidate this many times slower than the best is timed no further
 
 
 class BoundLaunch(NamedTuple):
@@ -36,51 +36,51 @@ class BoundLaunch(NamedTuple):
 
     def compile(self) -> tuple[Compiled, Device]:
         """The front end's result, with its arrays still attached, and the device that it is for."""
-        shelf = self.launch._specializations
-        fresh = KernelCache(shelf.cache.code, shelf.cache.settings)
-        return fresh.compile_for_arrays(self.launch._kernel._function, self.args, shelf.rank, shelf.whole_groups)
+        function, known = self.launch._kernel._function, self.launch._specializations
+        fresh = KernelCache(function.__code__, known.cache.settings)
+        return fresh.compile_for_arrays(function, self.args, known.rank, known.whole_groups)
 
 
-def rank_trials(name: str, trials: list[BoundLaunch]) -> list[int]:
-    """The trials' numbers, fastest first. Those that can't run come last; if none can, the first's error is raised."""
+def rank_candidates(name: str, candidates: list[BoundLaunch]) -> list[int]:
+    """Their numbers, fastest first. Those that can't run come last; if none can, the first's error is raised."""
     progress = _Progress(name)
-    best = [math.inf] * len(trials)
+    best = [math.inf] * len(candidates)
     errors: list[Exception] = []
     with contextlib.ExitStack() as stack:
-        stack.enter_context(only_hooks())  # trials are no part of a recording or a profile
+        stack.enter_context(only_hooks())  # these runs are no part of a recording or a profile
         stack.callback(progress.end)
         originals = stack.enter_context(_preserved())
-        for number, trial in enumerate(trials):
-            progress.show(f"compiling {number + 1} of {len(trials)}")
+        for number, candidate in enumerate(candidates):
+            progress.show(f"compiling {number + 1} of {len(candidates)}")
             try:
-                compiled, device = trial.compile()
+                compiled, device = candidate.compile()
                 originals.keep(compiled, device)
-                best[number] = _seconds(trial, originals)
+                best[number] = _seconds(candidate, originals)
             except (RaggedLaunchError, UnsupportedError, CompileError) as error:
                 errors.append(error)
-        if len(errors) == len(trials):
+        if len(errors) == len(candidates):
             raise errors[0]
         deadline = time.perf_counter() + _SECONDS[device._target.kind]
         for done in range(_MAX_ROUNDS):
-            limit = math.inf if done < _MIN_ROUNDS - 1 else _HOPELESS * min(best)
+            limit = math.inf if done < _MIN_ROUNDS - 1 else _PRUNING_RATIO * min(best)
             alive = [number for number, seconds in enumerate(best) if seconds < math.inf and seconds <= limit]
             if len(alive) < 2 or (done >= _MIN_ROUNDS and time.perf_counter() > deadline):
                 break
             for number in alive:  # in turn, so that a change of clock speed favours none
-                progress.show(f"timing {number + 1} of {len(trials)}, round {done + 1}")
-                best[number] = min(best[number], _seconds(trials[number], originals))
-    return sorted(range(len(trials)), key=best.__getitem__)
+                progress.show(f"timing {number + 1} of {len(candidates)}, round {done + 1}")
+                best[number] = min(best[number], _seconds(candidates[number], originals))
+    return sorted(range(len(candidates)), key=best.__getitem__)
 
 
-def _seconds(trial: BoundLaunch, originals: _Originals) -> float:
+def _seconds(candidate: BoundLaunch, originals: _Originals) -> float:
     originals.restore()
     with profile() as times:
-        trial.run()
+        candidate.run()
     return times.seconds
 
 
 class _Originals:
-    """Copies of whatever the trials write to."""
+    """Copies of whatever the candidates write to."""
 
     def __init__(self) -> None:
         self._restorers: dict[int, Callable[[], None]] = {}
@@ -88,7 +88,7 @@ class _Originals:
 
     def keep(self, compiled: Compiled, device: Device) -> None:
         if device not in self.devices:
-            device.synchronize()  # what earlier launches reported is not the trials' to discard
+            device.synchronize()  # what earlier launches reported is not the autotuner's to discard
             device._error_buffer.is_muted = True
             self.devices.add(device)
         self.restore()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 from collections.abc import Callable, Hashable, Iterable
@@ -18,8 +19,8 @@ from shoal.runtime.device.api import Device, device
 from shoal.runtime.device.disk_cache import TUNING
 from shoal.runtime.device.error_ownership import any_on_device, run_as_call
 from shoal.runtime.device.pytorch import graph_break
-from shoal.runtime.jit.argument_binding import parameter_names
-from shoal.runtime.jit.autotune_timing import BoundLaunch, rank_trials
+from shoal.runtime.jit.argument_binding import const_parameters, parameter_names
+from shoal.runtime.jit.autotune_timing import BoundLaunch, rank_candidates
 from shoal.runtime.jit.foreign_arguments import foreign_tensors, launch_with
 from shoal.runtime.jit.grids import LaunchGrid, RaggedLaunchError, as_grid, as_group_size
 from shoal.runtime.jit.kernels import Kernel, launch_of
@@ -46,9 +47,11 @@ class TunedKernel:
         self._latest: Choice | None = None
         function = kernel._function
         self._positional = function.__code__.co_varnames[len(kernel._leading) : function.__code__.co_argcount]
-        self._is_constant = [
-            "Const" in str(function.__annotations__.get(name)) for name in parameter_names(function.__code__)
-        ]
+
+    @functools.cached_property
+    def _is_const(self) -> list[bool]:
+        function = self._kernel._function
+        return [name in const_parameters(function) for name in parameter_names(function.__code__)]
 
     @property
     def choice(self) -> Choice | None:
@@ -56,15 +59,15 @@ class TunedKernel:
         return self._latest and dict(self._latest)
 
     def __getitem__(self, threads: Sizes) -> Callable[..., None]:
-        return _Form(self, "threads")[threads]
+        return _TunedLaunches(self, "threads")[threads]
 
     @property
-    def groups(self) -> _Form:
-        return _Form(self, "groups")
+    def groups(self) -> _TunedLaunches:
+        return _TunedLaunches(self, "groups")
 
     @property
-    def cover(self) -> _Form:
-        return _Form(self, "cover")
+    def cover(self) -> _TunedLaunches:
+        return _TunedLaunches(self, "cover")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TunedKernel, (self._kernel, self._candidates)
@@ -77,16 +80,16 @@ class TunedKernel:
         if given := named.keys() & self._candidates.keys():
             raise TypeError(f"autotune chooses {', '.join(sorted(given))}: leave it out of the call")
 
-        def trial(number: int) -> BoundLaunch:
+        def bound(number: int) -> BoundLaunch:
             choice = self._choices[number]
             grid = as_grid(form, sizes(dict(choice)) if callable(sizes) else sizes)
             kernel = self._kernel.options(group_size=choice["group_size"]) if "group_size" in choice else self._kernel
             return BoundLaunch(launch_of(kernel, grid), self._bind(choice, args, named))
 
-        first = trial(0)
+        first = bound(0)
         if 0 in first.launch._grid:
             return
-        key = self._situation(first.launch._grid, first.args)
+        key = self._tuning_key(first.launch._grid, first.args)
         if key not in self._rankings:
             if tensors := foreign_tensors(self._kernel._function, first.args):
 
@@ -95,12 +98,12 @@ class TunedKernel:
 
                 where = common_device(devices_in(first.args)) or device()
                 return launch_with(again, (args, tuple(named.values())), tensors, where)
-            trials = [trial(number) for number in range(len(self._choices))]
-            self._rankings[key] = run_as_call(not any_on_device(first.args), self._ranking, trials)
+            launches = [bound(number) for number in range(len(self._choices))]
+            self._rankings[key] = run_as_call(not any_on_device(first.args), self._ranking, launches)
         errors: list[Exception] = []
         for number in self._rankings[key]:
             try:
-                (trial(number) if number else first).run()
+                (bound(number) if number else first).run()
             except (RaggedLaunchError, UnsupportedError, CompileError) as error:  # all come before anything runs
                 errors.append(error)
             else:
@@ -116,36 +119,36 @@ class TunedKernel:
                 positional.insert(place, tuned.pop(name))
         return self._kernel._bind(tuple(positional), named | tuned)
 
-    def _situation(self, grid: LaunchGrid, args: tuple[Any, ...]) -> Hashable:
-        """Launches that agree in this share a choice."""
+    def _tuning_key(self, grid: LaunchGrid, args: tuple[Any, ...]) -> Hashable:
+        """Launches with one key share a choice: it has the device, the constants, and each size to a power of two."""
         where = common_device(devices_in(args)) or device()
-        summaries = [repr(arg) if fixed else _summary(arg) for arg, fixed in zip(args, self._is_constant, strict=True)]
+        summaries = [repr(arg) if fixed else _summary(arg) for arg, fixed in zip(args, self._is_const, strict=True)]
         return where, grid[0], *map(_magnitude, grid[1:]), *summaries
 
-    def _ranking(self, trials: list[BoundLaunch]) -> list[int]:
+    def _ranking(self, launches: list[BoundLaunch]) -> list[int]:
         """The choices, best first, from the disk if they have been timed before."""
-        key = self._record_key(trials)
+        key = self._record_key(launches)
         try:
             record = json.loads(TUNING.get(key) or "")
-            if record["version"] == RECORD_VERSION and sorted(record["ranking"]) == list(range(len(trials))):
+            if record["version"] == RECORD_VERSION and sorted(record["ranking"]) == list(range(len(launches))):
                 return [int(number) for number in record["ranking"]]
         except (ValueError, KeyError, TypeError):
             pass
-        ranking = rank_trials(self._kernel.__name__, trials)
+        ranking = rank_candidates(self._kernel.__name__, launches)
         record = {"version": RECORD_VERSION, "kernel": self._kernel.__qualname__, "ranking": ranking}
         TUNING.put(key, json.dumps(record | {"best": repr(self._choices[ranking[0]])}).encode())
         return ranking
 
-    def _record_key(self, trials: list[BoundLaunch]) -> str:
+    def _record_key(self, launches: list[BoundLaunch]) -> str:
         """The compiled kernel stands for its source, its helpers, its captures and its arguments' types."""
         errors = []
-        for trial in trials:
+        for bound in launches:
             try:
-                compiled, where = trial.compile()
+                compiled, where = bound.compile()
             except (UnsupportedError, CompileError) as error:
                 errors.append(error)
                 continue
-            form, *sizes = trial.launch._grid
+            form, *sizes = bound.launch._grid
             sizes += [use.given.size for use in compiled.guards.arrays]
             candidates = {
                 name: [getattr(v, "__qualname__", v) for v in values] for name, values in self._candidates.items()
@@ -161,7 +164,7 @@ class TunedKernel:
         raise errors[0]
 
 
-class _Form:
+class _TunedLaunches:
     def __init__(self, tuned: TunedKernel, form: str) -> None:
         self._tuned = tuned
         self._form = form
@@ -187,7 +190,9 @@ def _summary(arg: Any) -> Hashable:
         return type(arg), *map(_magnitude, arg.shape)
     if isinstance(arg, tuple):
         return tuple(map(_summary, arg))
-    return arg.__code__ if isinstance(arg, FunctionType) else arg if isinstance(arg, type) else type(arg)
+    if isinstance(arg, FunctionType):
+        return arg.__code__
+    return (arg if isinstance(arg, type) else type(arg)).__qualname__  # not the class, which may own arrays
 
 
 def autotune(kernel: Kernel, /, **candidates: Iterable[Any]) -> TunedKernel:

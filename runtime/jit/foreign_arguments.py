@@ -7,7 +7,6 @@ from types import FunctionType
 from typing import Any
 
 from shoal.backends.interface import CUDA, HOST, Dispatch
-from shoal.dsl.front.annotations import declared_annotations
 from shoal.runtime.array.interop.dlpack import Tensor
 from shoal.runtime.array.interop.dlpack_import import Mirror, own_view, view_in
 from shoal.runtime.array.interop.foreign_arrays import as_tensor, is_foreign, on_host
@@ -15,7 +14,7 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import any_on_device, run_as_call
 from shoal.runtime.device.hooks import CommandHook, IssuedCommand, attach, refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.jit.argument_binding import parameter_names
+from shoal.runtime.jit.argument_binding import const_parameters, parameter_names
 
 
 def on_the_host(values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -30,7 +29,7 @@ def foreign_tensors(function: FunctionType, args: tuple[Any, ...]) -> dict[int, 
     tensors = {}
     for name, arg in zip(parameter_names(function.__code__), args, strict=True):
         for value in _foreign_in(arg):
-            if isinstance(value, bytes) and "Const" in str(declared_annotations(function).get(name)):
+            if isinstance(value, bytes) and name in const_parameters(function):
                 continue
             try:
                 tensors[id(value)] = as_tensor(value)
@@ -57,7 +56,7 @@ def _replaced(value: Any, arrays: dict[int, Any]) -> Any:
     return value._make(items) if hasattr(value, "_make") else tuple(items)
 
 
-class _Writes(CommandHook):
+class _WriteHook(CommandHook):
     """Learns which storages a launch writes to, and stops it if one of them stands for an immutable tensor."""
 
     def __init__(self, immutable: set[Storage]) -> None:
@@ -88,12 +87,12 @@ def _launch_with(
     others = {key: tensor for key, tensor in tensors.items() if key not in own}
     arrays: dict[int, Any] = own | {key: on_host(tensor) for key, tensor in others.items() if tensor.place == HOST}
     mirrors = []
-    for keys, low, high in _runs({key: tensor for key, tensor in others.items() if tensor.place[0] == CUDA}):
+    for keys, low, high in _overlapping({key: tensor for key, tensor in others.items() if tensor.place[0] == CUDA}):
         mirror = Mirror(device, tensors[keys[0]].place[1], low, high)
         arrays.update({key: view_in(mirror.storage, mirror.origin, tensors[key]) for key in keys})
         mirrors.append((mirror, low, high))
     on_device = [key for key in arrays if key in own or tensors[key].place != HOST]
-    writes = _Writes({arrays[key]._storage for key in on_device if not tensors[key].is_writable})
+    writes = _WriteHook({arrays[key]._storage for key in on_device if not tensors[key].is_writable})
     if not on_device:
         launch(_replaced(args, arrays))
         return
@@ -111,13 +110,13 @@ def _launch_with(
             mirror.copy_back(low, high)
 
 
-def _runs(tensors: dict[int, Tensor]) -> list[tuple[list[int], int, int]]:
+def _overlapping(tensors: dict[int, Tensor]) -> list[tuple[list[int], int, int]]:
     """The tensors in groups that overlap, each with the range of addresses that it covers."""
-    runs: list[tuple[list[int], int, int]] = []
+    groups: list[tuple[list[int], int, int]] = []
     for (low, high), key in sorted((tensor.extent(), key) for key, tensor in tensors.items()):
-        if runs and low < runs[-1][2]:
-            keys, start, end = runs.pop()
-            runs.append(([*keys, key], start, max(end, high)))
+        if groups and low < groups[-1][2]:
+            keys, start, end = groups.pop()
+            groups.append(([*keys, key], start, max(end, high)))
         else:
-            runs.append(([key], low, high))
-    return runs
+            groups.append(([key], low, high))
+    return groups

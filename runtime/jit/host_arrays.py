@@ -1,4 +1,4 @@
-"""NumPy arrays as kernel arguments: laid out in buffers, and lent, or else copied in and, if written, back."""
+"""NumPy arrays as kernel arguments: laid out in buffers, then used in place or copied in and, if written, back."""
 
 from __future__ import annotations
 
@@ -21,37 +21,41 @@ from shoal.runtime.device.hooks import refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
 
 _OVERLAP_WORK: Any = 10_000  # NumPy's exact test of overlap can take exponential time
-_MIN_LENT = 256 << 10  # bytes; fewer are quicker to copy than to wait for
+_MIN_ZERO_COPY_BYTES = 256 << 10  # fewer are quicker to copy than to wait for
 
 
-class Block:
+class StagingBuffer:
     """The buffer that some overlapping arrays will share."""
 
-    __slots__ = ("is_lent", "size", "storage")
+    __slots__ = ("is_zero_copy", "size", "storage")
     storage: Storage
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.is_lent = False  # the buffer is the array's own memory
+        self.is_zero_copy = False  # the buffer is the array's own memory
 
 
 class Staged(StoredArray):
-    __slots__ = ("_array_type", "_descriptor", "_storage", "given", "is_entangled", "layout", "overlapped")
+    """A NumPy array with its layout in a buffer, as the compiler and the guards see it."""
 
-    def __init__(self, given: HostArray, block: Block | Storage, layout: Layout, is_entangled: bool = False) -> None:
-        self._storage, self._array_type, self._descriptor = block, layout.array_type, layout.descriptor
+    __slots__ = ("_array_type", "_descriptor", "_storage", "given", "has_split_alias", "layout", "overlapped")
+
+    def __init__(
+        self, given: HostArray, buffer: StagingBuffer | Storage, layout: Layout, has_split_alias: bool = False
+    ) -> None:
+        self._storage, self._array_type, self._descriptor = buffer, layout.array_type, layout.descriptor
         self.given = given
         self.layout = layout
-        self.is_entangled = is_entangled  # it shares memory with another array, but can't share a buffer
+        self.has_split_alias = has_split_alias  # it overlaps an array whose buffer it can't share
         self.overlapped: Sequence[Storage] = ()  # the storages of any such arrays that are `Array`s
 
     def within(self, image: HostArray) -> HostArray:
-        """This array's elements, in a host copy of its block."""
+        """This array's elements, in a host copy of its buffer."""
         layout, dtype = self.layout, self.layout.element.dtype
         return np.ndarray(layout.shape, dtype, image, layout.offset, layout.strides)
 
     def is_own_image(self) -> bool:
-        """Whether the given array's bytes are exactly its block's."""
+        """Whether the given array's bytes are exactly its buffer's."""
         given, layout = self.given, self.layout
         is_whole = layout.array_type.layout == "contiguous" and given.nbytes == self._storage.size
         return bool(is_whole and given.flags.c_contiguous and given.dtype == layout.element.dtype)
@@ -79,60 +83,62 @@ def copy_in(device: Device, staged: Sequence[Staged], written: Sequence[str | No
                 "the kernel writes to memory that a NumPy array and an Array share only in part, or with another byte "
                 "order or alignment; pass a copy of one of them"
             )
-        if name and array.is_entangled:
+        if name and array.has_split_alias:
             raise ValueError(
                 f"the kernel writes to {name}, which overlaps a NumPy array of another byte order or alignment; "
                 "pass a copy of one of them"
             )
         if name and (tensor := tensor_behind(array.given)):
             tensor.mark_written()
-    for block, members in _by_block(staged).items():
-        if block.size >= _MIN_LENT and _lend(device, block, members[0]):
+    for buffer, members in _by_buffer(staged).items():
+        if buffer.size >= _MIN_ZERO_COPY_BYTES and _share_with_device(device, buffer, members[0]):
             continue
-        block.storage = device._allocate(block.size)
+        buffer.storage = device._allocate(buffer.size)
         if members[0].is_own_image():
             image = members[0].given
         else:
-            image = np.zeros(block.size, np.uint8)
+            image = np.zeros(buffer.size, np.uint8)
             for array in members:
                 array.within(image)[...] = array.given
-        upload(block.storage, 0, image)
+        upload(buffer.storage, 0, image)
 
 
-def _lend(device: Device, block: Block, array: Staged) -> bool:
+def _share_with_device(device: Device, buffer: StagingBuffer, array: Staged) -> bool:
     """Lets a device that shares the host's memory work on the array where it is."""
     start = _address(array.given)
     if device._target.kind == "gpu" or not array.is_own_image() or array.given.dtype.names or start % BUFFER_ALIGNMENT:
         return False
-    if found := borrow(device, start, start + block.size, array.given, is_listed=False):
-        block.storage, block.is_lent = found[0], True
-    return block.is_lent
+    if found := borrow(device, start, start + buffer.size, array.given, is_listed=False):
+        buffer.storage, buffer.is_zero_copy = found[0], True
+    return buffer.is_zero_copy
 
 
 def copy_back(device: Device, staged: Sequence[Staged], written: Sequence[str | None]) -> None:
-    lent = {array._storage for array in staged if isinstance(array._storage, Block) and array._storage.is_lent}
-    for block in lent:
-        del block.storage  # so that the wait releases it
-    if lent or any(isinstance(array._storage, Storage) for array in staged):
+    zero_copy = {
+        array._storage for array in staged if isinstance(array._storage, StagingBuffer) and array._storage.is_zero_copy
+    }
+    for buffer in zero_copy:
+        del buffer.storage  # so that the wait releases it
+    if zero_copy or any(isinstance(array._storage, Storage) for array in staged):
         device.synchronize()
-    for block, members in _by_block([array for array, name in zip(staged, written, strict=True) if name]).items():
-        if block.is_lent:
+    for buffer, members in _by_buffer([array for array, name in zip(staged, written, strict=True) if name]).items():
+        if buffer.is_zero_copy:
             continue
         if members[0].is_own_image() and not members[0].given.dtype.names:
-            download(block.storage, 0, members[0].given)
+            download(buffer.storage, 0, members[0].given)
             continue
-        image = np.empty(block.size, np.uint8)
-        download(block.storage, 0, image)
+        image = np.empty(buffer.size, np.uint8)
+        download(buffer.storage, 0, image)
         for array in members:
             array.given[...] = array.within(image)  # by element and by field, so that the gaps keep their bytes
 
 
-def _by_block(staged: Sequence[Staged]) -> dict[Block, list[Staged]]:
-    blocks: dict[Block, list[Staged]] = {}
+def _by_buffer(staged: Sequence[Staged]) -> dict[StagingBuffer, list[Staged]]:
+    buffers: dict[StagingBuffer, list[Staged]] = {}
     for array in staged:
-        if isinstance(array._storage, Block):
-            blocks.setdefault(array._storage, []).append(array)
-    return blocks
+        if isinstance(array._storage, StagingBuffer):
+            buffers.setdefault(array._storage, []).append(array)
+    return buffers
 
 
 def _overlapping(arrays: Sequence[HostArray]) -> list[list[int]]:
@@ -174,14 +180,14 @@ def _lay_out(arrays: list[HostArray]) -> list[Staged]:
         return [Staged(array, compact._storage, compact.layout) for array in arrays]
     layouts = _common_layouts(arrays)
     if layouts is None:
-        return [_compact(array, is_entangled=True) for array in arrays]
-    block = Block(max(layout.extent()[1] for layout in layouts))
-    return [Staged(array, block, layout) for array, layout in zip(arrays, layouts, strict=True)]
+        return [_compact(array, has_split_alias=True) for array in arrays]
+    buffer = StagingBuffer(max(layout.extent()[1] for layout in layouts))
+    return [Staged(array, buffer, layout) for array, layout in zip(arrays, layouts, strict=True)]
 
 
-def _compact(array: HostArray, is_entangled: bool = False) -> Staged:
+def _compact(array: HostArray, has_split_alias: bool = False) -> Staged:
     layout = contiguous(element_type(array.dtype), array.shape)
-    return Staged(array, Block(layout.size * layout.element.size), layout, is_entangled)
+    return Staged(array, StagingBuffer(layout.size * layout.element.size), layout, has_split_alias)
 
 
 def _address(array: HostArray) -> int:

@@ -1,4 +1,4 @@
-"""`@kernel`, and the forms of launch."""
+"""`@kernel`, and the three forms of launch: by threads, by groups, and by groups that cover some threads."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from types import FunctionType, MethodType
 from typing import Any, NoReturn, overload
 
 from shoal.dsl.front.source import keep_source
+from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.pytorch import DYNAMO, untraced
 from shoal.runtime.jit.argument_binding import binder, plain_arity
@@ -40,12 +41,11 @@ class Kernel:
         functools.update_wrapper(self, function, updated=())
         self._function: FunctionType = function
         self._leading = leading
-        self._arity = -1 if leading else plain_arity(function.__code__)
+        self._read_signature()
         self._cache = kernel_cache(
             function.__code__, Settings(as_group_size(group_size), bool(checked), bool(fast_math))
         )
         self._one_axis = self._cache.exact[1]
-        self._binder: Any = None
         self._variants: dict[tuple[Any, ...], Kernel] = {}
         keep_source(function)
 
@@ -81,9 +81,7 @@ class Kernel:
 
         It is the portable form, which needs no driver, unless a `device` is given.
         """
-        from shoal.runtime.jit.generated_source import generate
-
-        return generate(self, target, self._bind(args, named), device, None)
+        return self._source(target, self._bind(args, named), device, None)
 
     def __call__(self, *args: Any, **named: Any) -> NoReturn:
         name = self.__name__
@@ -100,9 +98,7 @@ class Kernel:
         return Kernel(MethodType(self._function, instance), *self._cache.settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from shoal.runtime.serialization.formats import reduce_kernel
-
-        return reduce_kernel(self)
+        return upcalls.reduce_kernel(self)
 
     def __copy__(self) -> Kernel:
         return self
@@ -110,9 +106,22 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<kernel {self.__qualname__}>"
 
+    def _source(self, target: str, args: tuple[Any, ...], device: DeviceLike, grid: LaunchGrid | None) -> str:
+        from shoal.runtime.jit.generated_source import generate  # here, as it loads the compiler
+
+        return generate(self._function, self._cache.settings, target, args, device, grid)
+
+    def _read_signature(self) -> None:
+        self._code = self._function.__code__
+        self._arity = -1 if self._leading else plain_arity(self._code)
+        self._binder: FunctionType | None = None
+
     def _bind(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         """A value for each parameter, in the order of the code's variables."""
-        bind, function = self._binder, self._function
+        function = self._function
+        if function.__code__ is not self._code:  # replaced in place, as IPython's autoreload does
+            self._read_signature()
+        bind = self._binder
         if (
             not bind
             or bind.__defaults__ is not function.__defaults__
@@ -128,9 +137,9 @@ class Launch:
 
     __slots__ = ("_grid", "_kernel", "_specializations")
 
-    def __init__(self, kernel: Kernel, shelf: Specializations, grid: LaunchGrid) -> None:
+    def __init__(self, kernel: Kernel, specializations: Specializations, grid: LaunchGrid) -> None:
         self._kernel = kernel
-        self._specializations = shelf
+        self._specializations = specializations
         self._grid = grid
 
     def __call__(self, /, *args: Any, **named: Any) -> None:
@@ -138,17 +147,21 @@ class Launch:
         if named or len(args) != kernel._arity:
             args = kernel._bind(args, named)
         if DYNAMO in modules:
-            untraced(Specializations.search)(self._specializations, kernel._function, args, self._grid)
+            untraced(Launch._search)(self, args, None)
             return
-        latest = self._specializations.plans[0]
+        latest = self._specializations.launchers[0]
         if not latest(kernel._function, args, self._grid):
-            self._specializations.search(kernel._function, args, self._grid, latest)
+            self._search(args, latest)
+
+    def _search(self, args: tuple[Any, ...], tried: object) -> None:
+        kernel = self._kernel
+        if kernel._code is not kernel._function.__code__:  # so the arguments were counted against an old signature
+            args = kernel._bind(args, {})
+        self._specializations.search(kernel._function, args, self._grid, tried)
 
     def source(self, target: str, /, *args: Any, device: DeviceLike = None, **named: Any) -> str:
         """As `Kernel.source`, for exactly this launch."""
-        from shoal.runtime.jit.generated_source import generate
-
-        return generate(self._kernel, target, self._kernel._bind(args, named), device, self._grid)
+        return self._kernel._source(target, self._kernel._bind(args, named), device, self._grid)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return launch_of, (self._kernel, self._grid)

@@ -1,11 +1,14 @@
-"""The specialisations of a kernel. Functions that share their code, such as closures, share these too."""
+"""The kernel cache: a kernel's specialisations, each a compilation behind its guards, and the choice of device.
+
+Functions that share their code, such as closures, share one cache. The compiler is imported when it is first needed.
+"""
 
 from __future__ import annotations
 
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,9 +26,10 @@ from shoal.runtime.jit.grids import LaunchGrid, group_shape
 if TYPE_CHECKING:
     from shoal.dsl.front.entry import Compiled
     from shoal.dsl.front.guards import History
+    from shoal.runtime.jit.launcher import Launcher
 
-_MAX_PLANS = 512
-_MAX_FAMILIES = 2048
+_MAX_LAUNCHERS = 512
+_MAX_KERNEL_CACHES = 2048
 
 _compiling = threading.RLock()
 
@@ -37,35 +41,35 @@ class Settings(NamedTuple):
 
 
 class Specializations:
-    """The plans for one rank and form of launch, most recently used first.
+    """The launchers for one rank and form of launch, most recently used first.
 
-    `plans` is replaced and never changed, so that threads can search it without a lock.
+    `launchers` is replaced and never changed, so that threads can search it without a lock.
     """
 
-    __slots__ = ("additions", "cache", "plans", "rank", "whole_groups")
+    __slots__ = ("additions", "cache", "launchers", "rank", "whole_groups")
 
     def __init__(self, cache: KernelCache, rank: int, whole_groups: bool) -> None:
         self.cache, self.rank, self.whole_groups = cache, rank, whole_groups
-        self.plans: tuple[Callable[..., bool | None], ...] = (_never,)
+        self.launchers: tuple[Launcher, ...] = (_never,)
         self.additions = 0
 
     def search(self, function: FunctionType, args: tuple[Any, ...], grid: LaunchGrid, tried: object = None) -> None:
-        """Launches through any plan that applies, or through a new one."""
+        """Launches through any launcher that applies, or through a new one."""
         while True:
             additions = self.additions
-            for plan in self.plans:
-                if plan is not tried and plan(function, args, grid):
-                    self._promote(plan)
+            for launcher in self.launchers:
+                if launcher is not tried and launcher(function, args, grid):
+                    self._promote(launcher)
                     return
             if self._launched_with_foreign(function, args, grid):
                 return
             with _compiling:
                 if additions == self.additions:  # else another thread may just have compiled this
-                    plan = self._compile(function, args)
-                    self.plans = (plan, *self.plans[:_MAX_PLANS])
+                    launcher = self._compile(function, args)
+                    self.launchers = (launcher, *self.launchers[:_MAX_LAUNCHERS])
                     self.additions += 1
                     break
-        if not plan(function, args, grid):
+        if not launcher(function, args, grid):
             raise CompileError(
                 f"something that {function.__name__} reads is different each time that it is read",
                 Span(function.__code__.co_filename, function.__code__.co_firstlineno),
@@ -73,7 +77,7 @@ class Specializations:
             )
 
     def _launched_with_foreign(self, function: FunctionType, args: tuple[Any, ...], grid: LaunchGrid) -> bool:
-        """No plan takes other libraries' arrays, so they are looked for only once all plans have declined."""
+        """No launcher takes other libraries' arrays, so they are looked for only once all have declined."""
         from shoal.dsl.front.size_limits import bounded_tuple
         from shoal.runtime.jit.foreign_arguments import foreign_tensors, launch_with
 
@@ -84,17 +88,17 @@ class Specializations:
             )
         return bool(tensors)
 
-    def _promote(self, plan: Callable[..., bool | None]) -> None:
+    def _promote(self, launcher: Launcher) -> None:
         if _compiling.acquire(blocking=False):
             try:
-                plans = self.plans
-                if plan in plans:
-                    place = plans.index(plan)
-                    self.plans = (plan, *plans[:place], *plans[place + 1 :])
+                launchers = self.launchers
+                if launcher in launchers:
+                    position = launchers.index(launcher)
+                    self.launchers = (launcher, *launchers[:position], *launchers[position + 1 :])
             finally:
                 _compiling.release()
 
-    def _compile(self, function: FunctionType, args: tuple[Any, ...]) -> Callable[..., bool | None]:
+    def _compile(self, function: FunctionType, args: tuple[Any, ...]) -> Launcher:
         from shoal.runtime.jit.launcher import make_launcher
 
         compiled, where = self.cache.compile_for_arrays(function, args, self.rank, self.whole_groups)
@@ -104,6 +108,8 @@ class Specializations:
 
 
 class KernelCache:
+    """`exact` has the specialisations for launches by threads, and `whole` those for whole groups, each by rank."""
+
     def __init__(self, code: CodeType, settings: Settings) -> None:
         self.code = code  # held so that its id stays its own
         self.settings = settings
@@ -151,7 +157,7 @@ class KernelCache:
             )
 
 
-@functools.lru_cache(_MAX_FAMILIES)
+@functools.lru_cache(_MAX_KERNEL_CACHES)
 def _kernel_cache(identity: int, code: CodeType, settings: Settings) -> KernelCache:
     return KernelCache(code, settings)
 
@@ -200,7 +206,7 @@ def common_device(found: Iterable[Device]) -> Device | None:
 
 
 def _never(function: FunctionType, args: tuple[Any, ...], grid: LaunchGrid) -> None:
-    """The plan of an empty shelf."""
+    """The launcher that a list starts with, so that a launch can always try the first."""
 
 
 def _after_fork() -> None:

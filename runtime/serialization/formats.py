@@ -1,4 +1,4 @@
-"""Pickled arrays and kernels. Pickles name the `restore_` functions, so those keep their names and old formats."""
+"""The version of Shoal's pickles, pickled arrays, and objects that are pickled by name."""
 
 from __future__ import annotations
 
@@ -14,9 +14,7 @@ from shoal.dsl.types import Aggregate, ValueType, find_type, shaped_type, tuple_
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.layout import contiguous
 from shoal.runtime.array.transfers import upload
-from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import device
-from shoal.runtime.jit.kernels import Kernel
 
 VERSION = 1
 
@@ -97,33 +95,6 @@ def published(thing: Any) -> Any:
         return restore_global(str(module), name)
     except AttributeError:
         return None
-
-
-def reduce_kernel(kernel: Kernel) -> tuple[Any, ...]:
-    from shoal.runtime.serialization.pickler import Parcel
-
-    leading = kernel._leading and Parcel(kernel._leading)
-    return restore_kernel, (VERSION, Parcel(kernel._function), leading, *kernel._cache.settings)
-
-
-def restore_kernel(version: int, *fields: Any) -> Kernel:
-    require_version(version)
-    function, leading, *settings = fields
-    named = published(function)
-    if isinstance(named, Kernel) and named._function is function and list(named._cache.settings) == settings:
-        return named.__get__(leading[0]) if leading else named
-    return Kernel(function.__get__(leading[0]) if leading else function, *settings)
-
-
-def reduce_elementwise(wrapper: Any) -> tuple[Any, ...]:
-    from shoal.runtime.serialization.pickler import Parcel
-
-    return restore_elementwise, (VERSION, Parcel(wrapper._function))
-
-
-def restore_elementwise(version: int, *fields: Any) -> Any:
-    require_version(version)
-    return upcalls.elementwise(*fields)
 
 
 def restore_wrapped(module: str, name: str) -> Any:

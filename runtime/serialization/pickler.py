@@ -25,8 +25,11 @@ _sent: weakref.WeakSet[type] = weakref.WeakSet()  # classes that this process de
 _received: weakref.WeakSet[type] = weakref.WeakSet()
 
 
-class Parcel:
-    """Unpickles as its contents, under any pickler. Arrays are left to that pickler, which keeps their identity."""
+class BySource:
+    """A wrapper that makes any pickler send its contents by source, as a nested pickle. It unpickles as the contents.
+
+    Arrays are left to the outer pickler, which keeps their identity.
+    """
 
     def __init__(self, contents: Any) -> None:
         self._contents = contents
@@ -39,11 +42,11 @@ class Parcel:
 def packed(value: Any, arrays: list[Any] | None = None) -> bytes:
     """A pickle of the value. With `arrays`, those that it holds are added to that list and not written."""
     file = io.BytesIO()
-    _Packer(file, arrays).dump(value)
+    _SourcePickler(file, arrays).dump(value)
     return file.getvalue()
 
 
-class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+class _SourcePickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, arrays: list[Any] | None) -> None:
         super().__init__(file, protocol=5)
         self._arrays = arrays
@@ -55,7 +58,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         return len(self._arrays) - 1
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Parcel):
+        if isinstance(value, BySource):
             return restore_same, (value._contents,)
         if isinstance(value, FunctionType | ModuleType) and (name := _public_name(value)):
             return restore_global, ("shoal", name)
@@ -90,11 +93,11 @@ def restore_parcel(version: int, *fields: Any) -> Any:
     require_version(version)
     data, arrays = fields
 
-    class Opener(pickle.Unpickler):
+    class ArrayUnpickler(pickle.Unpickler):
         def persistent_load(self, number: int) -> Any:
             return arrays[number]
 
-    return Opener(io.BytesIO(data)).load()
+    return ArrayUnpickler(io.BytesIO(data)).load()
 
 
 def restore_same(value: Any) -> Any:
@@ -102,7 +105,7 @@ def restore_same(value: Any) -> Any:
 
 
 def restore_class(cls: type, state: tuple[Callable[[type, Any], object], Any]) -> None:
-    """A class that comes home keeps its methods, as they see live globals and their copies don't."""
+    """A class that returns to the process that defined it keeps its methods, as only those see live globals."""
     if cls not in _sent:
         _received.add(cls)
         setter, members = state

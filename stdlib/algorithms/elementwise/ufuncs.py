@@ -24,7 +24,7 @@ from shoal.runtime.device.api import device as default_device
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.result_types import result_type
 from shoal.runtime.jit.specializations import common_device, devices_in, first_captured_array
-from shoal.runtime.serialization.formats import reduce_elementwise
+from shoal.runtime.serialization.callables import reduce_elementwise
 from shoal.stdlib.algorithms.elementwise.broadcast_map import as_operand, is_weak, launch_over, map_into
 from shoal.stdlib.algorithms.elementwise.creation import asarray
 from shoal.stdlib.algorithms.elementwise.python_numbers import is_literal_sequence, meeting
@@ -56,7 +56,7 @@ class Elementwise:
         return apply(function, args, out)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return reduce_elementwise(self)
+        return reduce_elementwise(self._function)
 
     def __repr__(self) -> str:
         return f"<elementwise {getattr(self, '__qualname__', self._function)}>"
@@ -132,9 +132,8 @@ def _input(arg: object, device: Device, *others: object) -> object:
 
 
 def _device_of(function: object) -> Device:
-    return (
-        inspect.isfunction(function) and common_device(devices_in(first_captured_array(function)))
-    ) or default_device()
+    captured = first_captured_array(function) if inspect.isfunction(function) else []
+    return common_device(devices_in(captured)) or default_device()
 
 
 def _is_value(arg: object) -> bool:
