@@ -60,6 +60,7 @@ def outer_variables(function: FunctionType, global_names: Iterable[str] | None =
             yield Reference("variable", table, name, table[name], name)
 
 
+@functools.lru_cache(maxsize=1024)
 def is_users_module(name: str | None) -> bool:
     """Whether it is no part of Shoal, NumPy or Python's standard library, whose names a user's file may shadow."""
     package = (name or "").partition(".")[0]
@@ -67,6 +68,13 @@ def is_users_module(name: str | None) -> bool:
         return package not in ("shoal", "numpy")
     file = getattr(sys.modules.get(package), "__file__", None)
     return bool(file and not file.startswith(os.path.dirname(os.__file__)))
+
+
+def is_self_contained(value: object) -> bool:
+    """Whether it is a function that mentions nothing but its parameters, like most lambdas, and so needs no walk."""
+    if type(value) is not FunctionType:
+        return False
+    return not (value.__closure__ or value.__defaults__ or value.__kwdefaults__ or _names_in(value.__code__))
 
 
 class ObjectWalker:
@@ -111,6 +119,9 @@ class ObjectWalker:
     def _references(self, value: Any) -> Iterator[Reference]:
         if isinstance(value, FunctionType):
             yield from self._function_variables(value)
+        elif isinstance(value, StoredArray):
+            if isinstance(element := value._array_type.element, Aggregate):  # a struct's methods may capture something
+                yield Reference("implied", value, None, element)
         elif isinstance(value, ModuleType):
             self._namespaces += [value] if self._enters_module(value.__name__) else []
         else:
@@ -146,8 +157,6 @@ class ObjectWalker:
             return [("func", value.func), ("args", value.args), ("keywords", value.keywords)], ()
         if isinstance(value, staticmethod | classmethod | property):
             return (), [value.fget if isinstance(value, property) else value.__func__]
-        if isinstance(value, StoredArray):  # the methods of its structs may capture something
-            return (), [element] if isinstance(element := value._array_type.element, Aggregate) else ()
         if isinstance(value, Aggregate):
             return (), [value.host, *value.items] if not value.shape else ()
         if isinstance(value, operator.attrgetter):

@@ -87,7 +87,7 @@ class GuardCode:
             case paths.Attribute(owner, name):
                 return f"getattr({self.expression(owner)}, {self._constant(name)})"
             case paths.Item(owner, key):
-                return f"{self.expression(owner)}[{self._constant(key)}]"
+                return f"{self.expression(owner)}[{key if type(key) is int else self._constant(key)}]"
             case paths.Component(owner, index):
                 return f"{self.expression(owner)}[{index}]"
             case paths.Derived(function, args):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from shoal.dsl.front.reachability import ObjectWalker
+from shoal.dsl.front.reachability import ObjectWalker, is_self_contained
 from shoal.dsl.scalars import Scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
@@ -17,9 +17,12 @@ _HOLD_NO_ARRAYS = (np.generic, np.ndarray, np.ufunc, np.dtype, Scalar, Device)
 
 def reachable_arrays(functions: Iterable[object]) -> list[Array] | None:
     """Every `Array` that the functions could read, and perhaps a few more. None if they reach too far to tell."""
+    roots = [function for function in functions if not is_self_contained(function)]
+    if not roots:
+        return []
     found: dict[int, Array] = {}
     walker = ObjectWalker(enters_object=lambda value: not isinstance(value, _HOLD_NO_ARRAYS))
-    for count, reference in enumerate(walker.walk(functions)):
+    for count, reference in enumerate(walker.walk(roots)):
         if count > _MAX_REFERENCES:
             return None
         if isinstance(reference.value, Array):

@@ -148,7 +148,8 @@ class LibraryCall:
         for source in self.inputs:
             if isinstance(source, View):
                 functions += source._functions()
-        return reachable_arrays(functions) if functions else []
+        elements = [of for array in self._read if isinstance(of := array._array_type.element, Aggregate)]
+        return reachable_arrays([*functions, *elements]) if functions or elements else []  # structs have methods
 
     def _captured_device(self) -> Device:
         captured = self._captured()
