@@ -17,6 +17,7 @@ from typing import Any
 MOVED_NAMES: dict[str, str] = {
     "runtime.pickling.restore_elementwise": "runtime.serialization.callables.restore_elementwise",
     "runtime.pickling.restore_kernel": "runtime.serialization.callables.restore_kernel",
+    "runtime.tuning._Form": "runtime.jit.autotuner._TunedLaunches",
 }
 
 # Whole modules. No pickle names one of the backends'.
