@@ -1,6 +1,7 @@
-"""Random expressions on Arrays and on NumPy's: each agrees, raises, or differs as the table in docs/reference/arrays.md lists.
+"""Random expressions on Arrays and on NumPy's: each agrees, raises, or differs as the manual's table lists.
 
-`as_documented` is that table. It converts a step's operands, and NumPy then has to give Shoal's type and values.
+`as_documented` is that table, from docs/reference/arrays.md. It converts a step's operands, and NumPy then has to give
+Shoal's type and values.
 SHOAL_HOST_EXPRESSIONS sets the number of expressions, for a long run.
 """
 
