@@ -18,5 +18,7 @@ How a function becomes IR:
    - Subscripts and attributes: `lvalues`, `attributes` and `indexing`. `memory` emits the loads and stores.
 4. `widening` recomputes in 64 bits the Python numbers that met a 64-bit type, and `dsl/analysis/` checks the result.
 
-`size_limits` bounds the compile-time values that a program can build.
+Beside these, `size_limits` bounds the compile-time values that a program can build. Guards name what they check by
+`access_paths`, and `fingerprints` identifies them across processes. `reachability` finds what a function can read
+without compiling it.
 """
