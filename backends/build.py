@@ -42,7 +42,7 @@ from shoal.backends.workarounds.pocl_barriers import hoist_barriers
 from shoal.backends.workarounds.private_memory import check_stack, fit_group, move_locals_to_shared
 from shoal.backends.workarounds.runtime_checks import add_driver_checks
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.gc_pause import collection_paused
+from shoal.dsl.gc_pause import gc_paused
 from shoal.dsl.ir.nodes import Kernel, Memory, Var
 from shoal.dsl.ir.verify import verify
 from shoal.dsl.ir.walk import param_offsets
@@ -100,7 +100,7 @@ class Build:
         return dispatches
 
 
-@collection_paused()
+@gc_paused()
 def build(
     kernel: Kernel,
     target: Target,

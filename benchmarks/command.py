@@ -16,14 +16,14 @@ import shoal
 from shoal import Device
 from shoal.bench import kernel_jobs, latency_jobs, library_jobs, matmul_jobs, nn_jobs, reduction_jobs
 from shoal.bench.jobs import JOBS, Job
-from shoal.bench.measuring import Pace, Row, measure, size_on
+from shoal.bench.measuring import Durations, Row, measure, size_on
 from shoal.bench.tables import markdown, progress_line
 from shoal.bench.variants import Variant, describe_policies, parse_sweep
 
 FORMAT_VERSION = 1
 _REGISTERED = kernel_jobs, library_jobs, latency_jobs, matmul_jobs, nn_jobs, reduction_jobs
 _DEFAULT_GROUPS = ("kernels", "core")
-_REHEARSAL_SIZE = 1 << 23  # large enough to take the same kernels as any larger one
+_PRECOMPILE_SIZE = 1 << 23  # large enough to take the same kernels as any larger one
 
 Plan = list[tuple[Job, list[Variant]]]
 
@@ -77,11 +77,11 @@ def _default_size(devices: Sequence[Device]) -> int:
     return 1 << {"gpu": 28, "cpu": 24, "software": 20, "sim": 16}[devices[0]._target.kind]
 
 
-def _rehearse(name: str, spec: str, variant: Variant, size: int) -> None:
+def _precompile(name: str, spec: str, variant: Variant, size: int) -> None:
     """Runs a job once, so that what it compiles is on disk. The real run reports any failure."""
     with contextlib.suppress(Exception), variant.applied():
         device, job = shoal.device(spec), JOBS[name]
-        contender = job.ours(device, *job.inputs(size_on(device, job, min(size, _REHEARSAL_SIZE))))
+        contender = job.ours(device, *job.inputs(size_on(device, job, min(size, _PRECOMPILE_SIZE))))
         contender.run()
         contender.wait()
 
@@ -89,7 +89,7 @@ def _rehearse(name: str, spec: str, variant: Variant, size: int) -> None:
 def _fill_caches(plan: Plan, devices: Sequence[Device], size: int, processes: int) -> None:
     tasks = [(job.name, str(device), variant, size) for job, own in plan for variant in own for device in devices]
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(_rehearse, *zip(*tasks, strict=True)))
+        list(pool.map(_precompile, *zip(*tasks, strict=True)))
 
 
 def _as_json(rows: Sequence[Row], devices: Sequence[Device]) -> str:
@@ -110,12 +110,12 @@ def run(argv: Sequence[str] | None) -> int:
             options.save.touch()
     except (ValueError, OSError, shoal.DeviceError) as error:
         parser.error(str(error))
-    sizes, pace, rows = options.size or [_default_size(devices)], Pace(options.warm, options.seconds), []
+    sizes, durations, rows = options.size or [_default_size(devices)], Durations(options.warm, options.seconds), []
     if options.processes > 0:
         _fill_caches(plan, devices, max(sizes), options.processes)
     for job, variants in plan:
         for size in sizes[:1] if job.size else sizes:
-            for row in measure(job, size, devices, variants, pace):
+            for row in measure(job, size, devices, variants, durations):
                 print(progress_line(row, options.kernels), file=sys.stderr, flush=True)
                 rows.append(row)
         if options.save:

@@ -1,4 +1,4 @@
-"""What a job of the benchmark is."""
+"""The registry of benchmark jobs, and the seeded inputs that they share."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class NoPeerError(Exception):
 
 @dataclass(frozen=True)
 class Contender:
-    """One way to do a job, with its data in place."""
+    """One implementation of a job, ours or a peer's, with its inputs already on its device."""
 
     run: Callable[[], object]
     wait: Callable[[], object]
@@ -28,7 +28,7 @@ class Contender:
 
 @dataclass(frozen=True)
 class Job:
-    """`ours` takes a device and the inputs; `peer` and `numpy` take the inputs. The inputs are NumPy arrays."""
+    """One benchmark. `inputs` gives NumPy arrays. `ours` takes a device and those; `peer` and `numpy` take those."""
 
     name: str
     inputs: Callable[[int], Arrays]
@@ -38,12 +38,12 @@ class Job:
     peer_name: str = "CUB"
     group: str = "library"
     traffic: float = 0  # the bytes for each element that have to cross the memory bus
-    widest: int = 4  # the bytes for each element in its largest array
+    max_element_bytes: int = 4  # in its largest array
     size: int = 0  # of a job that has only one
     tolerance: float = 0  # as a share of the largest expected value
-    waits_each: bool = False  # it is timed from call to finish, rather than back to back
+    measures_latency: bool = False  # it is timed from call to finish, rather than back to back
     accumulates: bool = False  # only its first run gives the expected results
-    operations: Callable[[int], float] | None = None  # floating-point ones, for a job that they bound
+    operations: Callable[[int], float] | None = None  # the FLOPs at a size, for a compute-bound job
 
 
 JOBS: dict[str, Job] = {}

@@ -35,7 +35,7 @@ def _launching(chosen: shoal.Kernel, *scalars: float, **options: Any) -> Any:
     def ours(device: Device, *inputs: Any) -> Contender:
         arrays = [shoal.asarray(data, device=device) for data in inputs]
         arrays += [shoal.zeros_like(arrays[0])] * (len(arrays) == 1)
-        variant, shape = shoal.Kernel(chosen, **options), inputs[0].shape  # anew, for sweeps
+        variant, shape = shoal.Kernel(chosen, **options), inputs[0].shape  # a new kernel sees a swept policy
         return Contender(lambda: variant[shape](*scalars, *arrays), device.synchronize, lambda: [arrays[-1].numpy()])
 
     return ours

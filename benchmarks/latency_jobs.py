@@ -60,7 +60,7 @@ for _name, _ours in (("launch", _launch), ("replayed_launch", _replay)):
 
 
 def _small(name: str, call: Callable[[Any], Any], like_numpy: Callable[[Any, Any], Any]) -> None:
-    """Both sides allocate their result, and a sum comes back to the host."""
+    """A job on small arrays. Both sides allocate their result, and a sum comes back to the host."""
 
     def ours(device: Device, data: Any) -> Contender:
         x, latest = shoal.asarray(data, device=device), [None]
@@ -76,7 +76,7 @@ def _small(name: str, call: Callable[[Any], Any], like_numpy: Callable[[Any, Any
     def numpy(x: Any) -> Arrays:
         return [np.asarray(like_numpy(np, x))]
 
-    register(Job(name, lambda n: [words(n)], ours, numpy, peer, "CuPy", "latency", size=1 << 20, waits_each=True))
+    register(Job(name, lambda n: [words(n)], ours, numpy, peer, "CuPy", "latency", size=1 << 20, measures_latency=True))
 
 
 _small("small_reduce", lambda x: shoal.reduce(x, add), lambda xp, x: u32(x.sum(dtype=u32).item()))
@@ -113,4 +113,6 @@ def _cupy_download(data: Any) -> Contender:
 
 
 for _name, _ours, _peer in (("upload", _upload, _cupy_upload), ("download", _download, _cupy_download)):
-    register(Job(_name, lambda n: [words(n)], _ours, lambda x: [x.copy()], _peer, "CuPy", "transfers", waits_each=True))
+    register(
+        Job(_name, lambda n: [words(n)], _ours, lambda x: [x.copy()], _peer, "CuPy", "transfers", measures_latency=True)
+    )

@@ -1,4 +1,4 @@
-"""The library's algorithms, beside their twins in CUB, Thrust and torch. Results stay on the device on both sides."""
+"""The library's algorithms, beside their counterparts in CUB, Thrust and torch. Results stay on the device."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _blank(shape: Any, dtype: Any) -> Any:
     return np.zeros(shape, dtype)
 
 
-def _alike(*inputs: Any) -> Arrays:
+def _blanks_like(*inputs: Any) -> Arrays:
     return [_blank(data.shape, data.dtype) for data in inputs]
 
 
@@ -53,7 +53,7 @@ def _algorithm(
     sizes: Callable[..., Any] = _lengths,
     **details: Any,
 ) -> None:
-    """`call` takes the inputs and then the outputs, as the peer does."""
+    """Registers a job. `call` takes the inputs and then the outputs, as the peer does."""
 
     def ours(device: Device, *given: Any) -> Contender:
         arrays = [shoal.asarray(data, device=device) for data in given]
@@ -79,7 +79,7 @@ def _maps(n: int) -> Arrays:
 
 
 def _composed(maps: Any) -> Arrays:
-    """Every scale is odd, so it has an inverse modulo 2**32, and the scan becomes a product and a sum."""
+    """The scan of affine maps in NumPy: odd scales are invertible modulo 2**32, so it is a product and a sum."""
     out = np.empty_like(maps)
     out["scale"] = inverse = scale = np.cumprod(maps["scale"], dtype=u32)
     for _ in range(4):
@@ -127,7 +127,9 @@ def _segment_sizes(x: Any, offsets: Any) -> Any:
 
 def _stable_order(keys: Any) -> Contender:
     positions = np.arange(len(keys), dtype=i32)
-    return compiled("sort_by_key", [keys, positions], _alike(keys, positions), keys.shape, lambda _, order: [order])
+    return compiled(
+        "sort_by_key", [keys, positions], _blanks_like(keys, positions), keys.shape, lambda _, order: [order]
+    )
 
 
 _core = functools.partial(_algorithm, group="core")
@@ -142,12 +144,12 @@ _core(
 _core(
     "inclusive_scan",
     _keys,
-    _alike,
+    _blanks_like,
     lambda x, out: shoal.inclusive_scan(x, add, out=out),
     lambda x: [np.cumsum(x, dtype=u32)],
     traffic=8,
 )
-_core("sort", _keys, _alike, lambda x, out: shoal.sort(x, out=out), lambda x: [np.sort(x)], traffic=36)
+_core("sort", _keys, _blanks_like, lambda x, out: shoal.sort(x, out=out), lambda x: [np.sort(x)], traffic=36)
 _algorithm(
     "transform_reduce",
     lambda n: [reals(n)],
@@ -160,16 +162,16 @@ _algorithm(
 _algorithm(
     "affine_scan",
     _maps,
-    _alike,
+    _blanks_like,
     lambda x, out: shoal.inclusive_scan(x, compose, out=out),
     _composed,
     traffic=16,
-    widest=8,
+    max_element_bytes=8,
 )
 _algorithm(
     "copy_if",
     _keys,
-    lambda x: [*_alike(x), _blank((), i32)],
+    lambda x: [*_blanks_like(x), _blank((), i32)],
     lambda x, out, count: shoal.copy_if(x, lambda v: v & 1, out=out, count_out=count),
     lambda x: [x[x & 1 == 1]],
     finish=_counted,
@@ -178,7 +180,7 @@ _algorithm(
 _algorithm(
     "reduce_by_key",
     _runs,
-    lambda keys, values: [*_alike(keys, values), _blank((), i32)],
+    lambda keys, values: [*_blanks_like(keys, values), _blank((), i32)],
     lambda keys, values, *out: shoal.reduce_by_key(keys, values, add, out=out[:2], count_out=out[2]),
     _run_totals,
     finish=_counted,
@@ -204,7 +206,7 @@ _algorithm(
 _algorithm(
     "sort_by_key",
     _pairs,
-    _alike,
+    _blanks_like,
     lambda keys, values, *out: shoal.sort_by_key(keys, values, out=out),
     _by_key,
     traffic=68,
@@ -220,16 +222,16 @@ _algorithm(
 _algorithm(
     "sort_u64",
     lambda n: [words(2 * n).view(np.uint64)],
-    _alike,
+    _blanks_like,
     lambda x, out: shoal.sort(x, out=out),
     lambda x: [np.sort(x)],
     traffic=136,
-    widest=8,
+    max_element_bytes=8,
 )
 _algorithm(
     "merge_sort",
     _keys,
-    _alike,
+    _blanks_like,
     lambda x, out: shoal.sort(x, less=lambda a, b: a < b, out=out),
     lambda x: [np.sort(x, kind="stable")],
 )
@@ -244,7 +246,7 @@ _algorithm(
 _algorithm(
     "segmented_sort",
     _segments,
-    lambda x, offsets: _alike(x),
+    lambda x, offsets: _blanks_like(x),
     lambda x, offsets, out: shoal.segmented_sort(x, offsets, out=out),
     _segments_sorted,
     sizes=_segment_sizes,

@@ -17,7 +17,7 @@ _MAX_SIDE = 4096
 
 
 def _side(n: int) -> int:
-    """Of a square that has up to `n` elements."""
+    """The side of a square that has up to `n` elements."""
     return 1 << (n.bit_length() - 1) // 2
 
 
@@ -84,7 +84,7 @@ def _square_job(name: str, dtype: Any, transposes: bool, tolerance: float, **fie
         lambda a, b: (a, b.T if transposes else b),
         tolerance=tolerance,
         operations=lambda n: 2 * _product_side(n) ** 3,
-        widest=1,
+        max_element_bytes=1,
         **fields,
     )
 
@@ -113,5 +113,5 @@ _square_job("matmul_f16", np.float16, False, 2e-3)
 _square_job("matmul_f16_transposed", np.float16, True, 2e-3)
 _square_job("matmul_i8_transposed", np.int8, True, 0)
 _square_job("matrix_tiles_f16", np.float16, False, 2e-3, ours=_with_tiles)
-_job("matvec_f16", _matrix_and_vector, lambda w, x: (w, x), tolerance=2e-3, traffic=2, widest=2)
-_job("vecmat_f16", _matrix_and_vector, lambda w, x: (x, w), tolerance=2e-3, traffic=2, widest=2)
+_job("matvec_f16", _matrix_and_vector, lambda w, x: (w, x), tolerance=2e-3, traffic=2, max_element_bytes=2)
+_job("vecmat_f16", _matrix_and_vector, lambda w, x: (x, w), tolerance=2e-3, traffic=2, max_element_bytes=2)

@@ -18,11 +18,11 @@ from shoal.bench.jobs import Arrays, Contender, Job, NoPeerError, on_host
 from shoal.bench.variants import Variant
 
 _ROUNDS = 5
-_PIECE = 1 << 22  # elements that one thread compares at a time
+_CHUNK = 1 << 22  # elements that one thread compares at a time
 
 
 @dataclass(frozen=True)
-class Pace:
+class Durations:
     warm: float  # seconds of work before timing: some drivers leave an idle GPU at a low clock
     timed: float
 
@@ -45,14 +45,14 @@ class Row:
         return self.peer_seconds / self.seconds if self.peer_seconds and self.seconds else None
 
 
-def time_of(contender: Contender, job: Job, pace: Pace) -> float:
+def time_of(contender: Contender, job: Job, durations: Durations) -> float:
     """The median over several rounds of the seconds that one run takes."""
 
     def batch(runs: int) -> float:
         start = time.perf_counter()
         for _ in range(runs):
             contender.run()
-            if job.waits_each:
+            if job.measures_latency:
                 contender.wait()
         contender.wait()
         return time.perf_counter() - start
@@ -61,11 +61,11 @@ def time_of(contender: Contender, job: Job, pace: Pace) -> float:
     while True:
         taken = batch(runs)
         spent += taken
-        if taken < pace.timed / _ROUNDS / 2:
+        if taken < durations.timed / _ROUNDS / 2:
             runs *= 2
-        elif spent >= pace.warm:
+        elif spent >= durations.warm:
             break
-    rounds = _ROUNDS if taken < pace.timed else 3
+    rounds = _ROUNDS if taken < durations.timed else 3
     return statistics.median(batch(runs) for _ in range(rounds)) / runs / contender.launches
 
 
@@ -77,59 +77,61 @@ def mismatch(found: Arrays, expected: Arrays, tolerance: float) -> str | None:
             ours, theirs = ours.view(np.uint32), theirs.view(np.uint32)
 
         def first_fault(start: int, ours: Any = ours, theirs: Any = theirs) -> int | None:
-            a, b = ours[start : start + _PIECE], theirs[start : start + _PIECE]
+            a, b = ours[start : start + _CHUNK], theirs[start : start + _CHUNK]
             agrees = np.abs(a.astype(np.float32) - b) <= tolerance * np.abs(b).max() if tolerance else a == b
             return None if agrees.all() else start + int(agrees.argmin())
 
         with ThreadPoolExecutor(8) as pool:
-            for at in pool.map(first_fault, range(0, len(ours), _PIECE)):
+            for at in pool.map(first_fault, range(0, len(ours), _CHUNK)):
                 if at is not None:
                     return f"element {at} is {ours[at]}, not {theirs[at]}"
     return None
 
 
-def _results_and_time(contender: Contender, job: Job, pace: Pace) -> tuple[Arrays, float]:
+def _results_and_time(contender: Contender, job: Job, durations: Durations) -> tuple[Arrays, float]:
     contender.run()
     contender.wait()
     first = contender.results() if job.accumulates else None
-    seconds = time_of(contender, job, pace)
+    seconds = time_of(contender, job, durations)
     return first or contender.results(), seconds
 
 
-def _peer(job: Job, inputs: Arrays, on_gpu: bool, pace: Pace) -> tuple[str, Arrays, float]:
+def _peer(job: Job, inputs: Arrays, on_gpu: bool, durations: Durations) -> tuple[str, Arrays, float]:
     if on_gpu and job.peer:
         with contextlib.suppress(NoPeerError):
-            return job.peer_name, *_results_and_time(job.peer(*inputs), job, pace)
-    return "NumPy", *_results_and_time(on_host(job.numpy, inputs), job, Pace(0, pace.timed))
+            return job.peer_name, *_results_and_time(job.peer(*inputs), job, durations)
+    return "NumPy", *_results_and_time(on_host(job.numpy, inputs), job, Durations(0, durations.timed))
 
 
 def size_on(device: Device, job: Job, size: int) -> int:
     """The size asked for, halved until the job's arrays fit the device's limit."""
     size = job.size or size
-    while size * job.widest > device.limits.max_array_bytes and not job.size:
+    while size * job.max_element_bytes > device.limits.max_array_bytes and not job.size:
         size //= 2
     return size
 
 
-def measure(job: Job, size: int, devices: Sequence[Device], variants: Sequence[Variant], pace: Pace) -> Iterator[Row]:
+def measure(
+    job: Job, size: int, devices: Sequence[Device], variants: Sequence[Variant], durations: Durations
+) -> Iterator[Row]:
     def setting(device: Device) -> tuple[int, bool]:
         return size_on(device, job, size), device._target.kind == "gpu"
 
     for n, on_gpu in dict.fromkeys(map(setting, devices)):
         inputs = job.inputs(n)
-        peer, expected, peer_seconds = _peer(job, inputs, on_gpu, pace)
+        peer, expected, peer_seconds = _peer(job, inputs, on_gpu, durations)
         for device in devices:
             for variant in variants if setting(device) == (n, on_gpu) else ():
                 row = Row(job.name, n, str(device), variant.label, peer=peer, peer_seconds=peer_seconds)
                 with variant.applied():
-                    _fill(row, job, lambda: job.ours(device, *inputs), expected, pace)  # noqa: B023 - it runs at once
+                    _fill(row, job, lambda: job.ours(device, *inputs), expected, durations)  # noqa: B023 - it runs at once
                 yield row
 
 
-def _fill(row: Row, job: Job, prepare: Callable[[], Contender], expected: Arrays, pace: Pace) -> None:
+def _fill(row: Row, job: Job, prepare: Callable[[], Contender], expected: Arrays, durations: Durations) -> None:
     try:
         contender = prepare()
-        results, seconds = _results_and_time(contender, job, pace)
+        results, seconds = _results_and_time(contender, job, durations)
         if fault := mismatch(results, expected, job.tolerance):
             row.status = f"wrong: {fault}"
             return

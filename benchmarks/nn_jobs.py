@@ -52,7 +52,7 @@ def _layer(function: Callable[..., Any], prepare: Callable[..., Arrays] = lambda
 
 
 def _job(name: str, inputs: Callable[[int], Arrays], ours: Any, numpy: Any, torch: Any, **fields: Any) -> None:
-    """`numpy` takes the inputs in `f32`, and `torch` takes `torch.nn.functional` first."""
+    """Registers a job. `numpy` takes the inputs in `f32`, and `torch` takes `torch.nn.functional` first."""
 
     def on_host(*data: Any) -> Arrays:
         return [numpy(*(each.astype(np.float32, copy=False) for each in data))]
@@ -72,7 +72,7 @@ def _linear_job(name: str, bits: int) -> None:
         lambda functional, x, w: functional.linear(x, w),
         peer_name="cuBLAS f16",
         traffic=bits / 8 + (0 if bits == 16 else 2 / _BLOCK),
-        widest=2,
+        max_element_bytes=2,
         tolerance=2e-3,
     )
 
@@ -95,7 +95,7 @@ def _row_jobs(suffix: str, dtype: Any, tolerance: float) -> None:
         ]
 
     size = np.dtype(dtype).itemsize
-    fields = {"traffic": 2 * size, "widest": size, "tolerance": tolerance}
+    fields = {"traffic": 2 * size, "max_element_bytes": size, "tolerance": tolerance}
     _job(
         f"softmax{suffix}",
         functools.partial(rows, 0),
@@ -139,7 +139,7 @@ def _attention_job(name: str, lengths: Callable[[int], tuple[int, int]], is_caus
         return functional.scaled_dot_product_attention(*tensors, is_causal=is_causal, enable_gqa=True)
 
     ours = _layer(functools.partial(nn.attention, is_causal=is_causal))
-    _job(name, inputs, ours, on_host, in_torch, widest=1, tolerance=5e-3, **fields)
+    _job(name, inputs, ours, on_host, in_torch, max_element_bytes=1, tolerance=5e-3, **fields)
 
 
 def _prompt_length(n: int) -> int:

@@ -37,7 +37,7 @@ def import_seconds(statement: str) -> float:
 
 
 def kernel_seconds(lines: int, threads: int = 1000) -> float:
-    """From Python to shader text, for a kernel of loops, branches and checked loads."""
+    """The compile time from Python to shader text, for a kernel of loops, branches and checked loads."""
     body = "".join(_BLOCK.format(k=k) for k in range(lines // _BLOCK.count("\n")))
     times, x = [], np.zeros(4, np.float32)
     for attempt in range(_TRIES):
@@ -50,7 +50,7 @@ def kernel_seconds(lines: int, threads: int = 1000) -> float:
 
 
 def sort_seconds() -> float:
-    """The same for the kernels of a radix sort on a GPU. The simulator stands in for it, and its time is left out."""
+    """The compile time of a GPU's radix sort. The simulator stands in for the GPU, and its own time is left out."""
     spent = [0.0]
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:

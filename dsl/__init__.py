@@ -1,3 +1,10 @@
-"""The kernel language: types, front end, IR and analyses. Internal; it knows no driver."""
+"""The kernel language, from Python source to IR. It knows no driver.
+
+- `front/` compiles a function's syntax tree, `builtins/` the calls that have no source; `ir/` is what they give, and
+  `analysis/` checks it.
+- `scalars`, `types`, `vectors`, `structs`: value types. `arguments`: array types. `target`: what a device can do.
+- `language` and `intrinsics` gather the public builtins. `trust` marks Shoal's own kernel code.
+- `diagnostics`: errors and source positions. `gc_pause`: a speed-up for compiling.
+"""
 
 __shoal_trusted__ = True  # see `dsl/trust.py`

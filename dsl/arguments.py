@@ -1,4 +1,4 @@
-"""All that the compiler knows about the arrays and lazy views that it is passed."""
+"""The compiler's interface to array arguments: array types, stored arrays and lazy views."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ WIDEST_ACCESS = 16  # bytes
 
 @dataclass(frozen=True, eq=False)
 class ArrayType:
-    """What a kernel is specialised on. There is one instance of each, so compare with `is`."""
+    """An array's specialisation key. There is one instance of each, so compare with `is`."""
 
     element: ValueType
     ndim: int
@@ -29,7 +29,7 @@ _array_type = functools.cache(ArrayType)
 def describe(
     element: ValueType, shape: Sequence[int], strides: Sequence[int], offset: int
 ) -> tuple[ArrayType, tuple[int, ...]]:
-    """The kind and the words of an array whose strides and offset are given in bytes."""
+    """An array's type and its descriptor (offset, shape, strides), from strides and an offset in bytes."""
     unit, contiguous, span = element.size, True, element.size
     if 0 in shape:
         offset = 0
@@ -44,12 +44,12 @@ def describe(
         unit = element.dtype.alignment
     layout = "contiguous" if contiguous else "rows" if strides[-1] == element.size else "strided"
     start = "zero" if offset == 0 else "any" if offset % WIDEST_ACCESS else "aligned"
-    words = (offset // unit, *shape, *[stride // unit for stride in strides])
-    return _array_type(element, len(shape), unit, layout, start), words
+    descriptor = (offset // unit, *shape, *[stride // unit for stride in strides])
+    return _array_type(element, len(shape), unit, layout, start), descriptor
 
 
 class StoredArray:
-    """Elements in a buffer."""
+    """The base of `Array`: an array whose elements are in a device buffer."""
 
     __slots__ = ()
     _array_type: ArrayType
@@ -62,7 +62,7 @@ class StoredArray:
 
 
 class LazyArray:
-    """Elements that methods compute. The compiler checks indices, and then inlines the methods.
+    """The base of lazy views, whose methods compute their elements. The compiler checks indices, and inlines those.
 
     Among its attributes, arrays and typed scalars are run-time values; the rest are compile-time.
     """

@@ -1,4 +1,4 @@
-"""Compiling makes many small objects and almost no cycles, so Python's collector only slows it, and ever more so."""
+"""Pauses Python's garbage collector. Compiling makes many small objects and few cycles, so collecting only slows it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def collection_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     was_enabled = gc.isenabled()
     gc.disable()
     try:

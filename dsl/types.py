@@ -116,8 +116,8 @@ def restore_struct_type(cls: Any, fields: dict[str, ValueType]) -> Aggregate:
     return found
 
 
-def are_twins(a: ValueType | None, b: ValueType) -> bool:
-    """Whether two structs are as alike as one declaration that was run twice, or sent to another process."""
+def are_equivalent_structs(a: ValueType | None, b: ValueType) -> bool:
+    """Whether two structs have one name and layout, as when a declaration is run twice or sent to another process."""
     if not (isinstance(a, Aggregate) and isinstance(b, Aggregate) and a.kind == b.kind == "struct"):
         return False
     return a.name in (b.name, "record") and a.dtype == b.dtype
@@ -223,7 +223,7 @@ def host_leaves(value: Any, of: ValueType) -> list[Any]:
     if of.shape:
         given = np.asarray(value, object) if isinstance(value, tuple | list) else np.asarray(value)
         parts = list(given.flat) if given.shape == of.shape else []
-    elif of.kind == "struct" and (isinstance(value, of.host) or are_twins(find_type(type(value)), of)):
+    elif of.kind == "struct" and (isinstance(value, of.host) or are_equivalent_structs(find_type(type(value)), of)):
         parts = [getattr(value, field) for field in of.fields]
     else:
         parts = list(value.item() if isinstance(value, np.void) else value if isinstance(value, tuple) else ())

@@ -12,7 +12,7 @@ SOFTENING = 0.05
 
 @kernel(fast_math=True)
 def kick(bodies: Array[vec4], velocities: Array[vec3], dt: f32) -> None:
-    """A body is its position and, in `w`, its mass."""
+    """Updates the velocities. A body is its position and, in `w`, its mass."""
     i, n = global_id(), len(bodies)
     tile = shared(vec4, group_size())
     here, pull = bodies[min(i, n - 1)].xyz, vec3(0)

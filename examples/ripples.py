@@ -15,7 +15,7 @@ PERIOD = 30  # steps
 
 @kernel
 def advance(now: Array[f32], other: Array[f32], walls: Array[bool_], clock: Array[i32]) -> None:
-    """`other` holds the step before, and takes the step after."""
+    """One leapfrog step of the wave equation. `other` holds the step before, and takes the step after."""
     i, j = global_id(0), global_id(1)
     if i == 0:
         other[i, j] = math.sin(2 * math.pi / PERIOD * (clock[0] % PERIOD))

@@ -128,7 +128,7 @@ def polynomial(fit: Fit, precision: int) -> tuple[list[float], float]:
 
 
 def pieces(value: Number, *sizes: int) -> list[float]:
-    """Floats with these numbers of significant bits, whose sum is `value`."""
+    """A Cody-Waite split: floats with these numbers of significant bits, whose sum is `value`."""
     result: list[float] = []
     for size in sizes:
         result.append(rounded(value - mp.fsum(result), size))

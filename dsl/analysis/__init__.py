@@ -1,1 +1,1 @@
-"""Questions about IR that leave it unchanged."""
+"""Checks on finished IR: `uniformity` of control flow at barriers, and the optional `features` that it needs."""

@@ -1,4 +1,4 @@
-"""Proves that all the threads which a barrier or collective waits for will reach it."""
+"""Uniformity analysis, as in WGSL: proves that all the threads which a barrier or collective waits for reach it."""
 
 from __future__ import annotations
 

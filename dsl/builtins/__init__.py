@@ -1,1 +1,6 @@
-"""What kernels can call without source."""
+"""Functions that the compiler implements itself. Each is a host stub, and a rule registered with `registry.compiles`.
+
+- Python's and NumPy's: `python`, `mathematics`, `reductions`, `geometry`.
+- The language's: `threads` (ids, barrier), `lanes` (subgroups), `storage` (shared, local), `atomic`, `bits`.
+- `shoal.intrinsics`: `metaprogramming`, `assumptions`, `alignment`, `native` (instructions), `tiles` (tensor cores).
+"""

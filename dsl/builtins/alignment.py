@@ -7,7 +7,7 @@ from functools import partial, reduce
 from typing import Any, TypeVar
 
 from shoal.dsl.builtins.registry import compiles, outside_kernel
-from shoal.dsl.builtins.storage import indexed_fully
+from shoal.dsl.builtins.storage import element_at
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.buffers import trailing_zeros
 from shoal.dsl.front.context import Context
@@ -91,7 +91,7 @@ def _load_words(context: Context, x: Value, index: Value, count: Value) -> Value
     if 4 * length % x.element.size or (context.checks_indices and not _has_contiguous_rows(x)):
         raise CompileError(f"load_words needs contiguous rows, and a whole number of elements in {length} words")
     elements = 4 * length // x.element.size
-    first = indexed_fully(context, "load_words", x, index, elements)
+    first = element_at(context, "load_words", x, index, elements)
     assert isinstance(first, ArrayRef)
     ok: Atom = TRUE
     if context.checks_indices:

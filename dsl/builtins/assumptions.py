@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial, reduce
 from typing import Any, TypeVar
 
-from shoal.dsl.builtins.lanes import by_scalar, use_subgroups
+from shoal.dsl.builtins.lanes import map_scalars, use_subgroups
 from shoal.dsl.builtins.registry import compiles, outside_kernel
-from shoal.dsl.builtins.storage import indexed_fully
+from shoal.dsl.builtins.storage import element_at
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.buffers import trailing_zeros
 from shoal.dsl.front.context import Context
@@ -107,7 +107,7 @@ def uniform_load(array: Any, index: int | tuple[int, ...]) -> Any:
 
 @compiles(uniform_load, takes_index=True)
 def _uniform_load(context: Context, array: Value, index: Value) -> Value:
-    found = indexed_fully(context, "uniform_load", array, index)
+    found = element_at(context, "uniform_load", array, index)
     if not (isinstance(found, ArrayRef) and found.memories[0].space == "shared"):
         raise CompileError(f"uniform_load reads a shared array, and {found.name} isn't one")
     if not (isinstance(found.offset, Const) and isinstance(found.guard, Const)):
@@ -124,4 +124,4 @@ def subgroup_uniform(v: _T) -> _T:
 @compiles(subgroup_uniform)
 def _subgroup_uniform(context: Context, v: Value) -> Value:
     use_subgroups(context)
-    return by_scalar(context, v, lambda atom: context.builder.op("subgroup_uniform", atom))
+    return map_scalars(context, v, lambda atom: context.builder.op("subgroup_uniform", atom))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from shoal.dsl.builtins.registry import compiles, outside_kernel
-from shoal.dsl.builtins.storage import indexed_fully
+from shoal.dsl.builtins.storage import element_at
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert
@@ -30,7 +30,7 @@ def _order(name: str, order: Value) -> str:
 
 
 def _atomic(context: Context, name: str, array: Value, index: Value, values: list[Value], order: Value) -> Value:
-    element = indexed_fully(context, f"atomic.{name}", array, index)
+    element = element_at(context, f"atomic.{name}", array, index)
     if not isinstance(element, ArrayRef) or element.memories[0].space == "local":
         raise CompileError(f"atomic.{name} works on global and shared arrays, and {element.name} is neither")
     of, kind = element.element, name.rstrip("_")

@@ -1,10 +1,10 @@
-"""What Python lacks: bit patterns, bit counts and fused products."""
+"""Bit casts, bit counts, fused and packed products, and the optimisation barrier `opaque`."""
 
 from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from shoal.dsl.builtins.lanes import by_scalar
+from shoal.dsl.builtins.lanes import map_scalars
 from shoal.dsl.builtins.registry import compiles, outside_kernel
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
@@ -60,7 +60,7 @@ def opaque(v: _T) -> _T:
 
 @compiles(opaque)
 def _opaque(context: Context, v: Value) -> Value:
-    return by_scalar(context, v, lambda atom: context.builder.op("opaque", atom))
+    return map_scalars(context, v, lambda atom: context.builder.op("opaque", atom))
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Functions of vectors, as they are on the host: of vectors, or of each element of arrays of them."""
+"""The host versions of `dot`, `cross`, `length` and `normalize`: of vectors, or of each element of arrays of them."""
 
 from __future__ import annotations
 

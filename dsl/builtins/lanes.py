@@ -1,4 +1,4 @@
-"""The threads of a subgroup, and what they exchange directly."""
+"""Subgroup (warp) builtins: lane ids, shuffles, ballots and hardware sums."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def _barrier(context: Context) -> Value:
     return NONE
 
 
-def by_scalar(context: Context, value: Value, function: Callable[[Atom], Atom]) -> Value:
+def map_scalars(context: Context, value: Value, function: Callable[[Atom], Atom]) -> Value:
     return assemble(type_of(value), map(function, scalars(typed(context, value))))
 
 
@@ -92,7 +92,7 @@ def _exchange(context: Context, value: Value, operation: str, operand: Atom, ins
             other = from_words(builder, [builder.op(operation, w, operand) for w in to_words(builder, atom)], atom.type)
         return builder.op("select", inside, other, atom)
 
-    return by_scalar(context, value, moved)
+    return map_scalars(context, value, moved)
 
 
 def _own_lane(context: Context) -> Atom:
@@ -237,7 +237,7 @@ def _hardware_sum(context: Context, name: str, v: Value) -> Value:
             raise CompileError(f"{name} takes integers of up to 32 bits, not {atom.type}", hint=hint)
         return builder.cast(builder.op(name, builder.cast(atom, U32)), atom.type)
 
-    return by_scalar(context, v, summed)
+    return map_scalars(context, v, summed)
 
 
 compiles(subgroup_sum)(lambda context, v: _hardware_sum(context, "subgroup_sum", v))

@@ -292,12 +292,12 @@ _operator(binary, "matmul", operator.matmul, np.matmul)
 for _name in ("and", "or", "xor"):
     _operator(binary, _name, getattr(operator, f"__{_name}__"), getattr(np, f"bitwise_{_name}"))
     _operator(_logical, _name, getattr(np, f"logical_{_name}"))
-for _name, _twin in zip(
+for _name, _ufunc in zip(
     ("eq", "ne", "lt", "le", "gt", "ge"),
     (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
     strict=True,
 ):
-    _operator(compare, _name, getattr(operator, _name), _twin)
+    _operator(compare, _name, getattr(operator, _name), _ufunc)
 _operator(unary, "neg", operator.neg, np.negative)
 _operator(unary, "pos", operator.pos, np.positive)
 _operator(unary, "abs", operator.abs, np.absolute, abs)

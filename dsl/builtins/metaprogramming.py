@@ -14,7 +14,7 @@ from shoal.dsl.front.context import Context
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.iteration import items_of
 from shoal.dsl.front.values import NONE, Value, compile_time
-from shoal.dsl.target import Target
+from shoal.dsl.target import CAPABILITIES, FEATURES, QUIRKS, Target
 from shoal.dsl.types import ValueType, leaves
 
 _T = TypeVar("_T")
@@ -34,15 +34,25 @@ def target() -> Target:
 
 
 compiles(target)(lambda context: Static(context.target))
-compiles(Target.has)(lambda context, own, name: Static(own.unguarded.has(compile_time(name, "a feature"))))
+
+
+@compiles(Target.has)
+def _has(context: Context, own: Static, name: Value) -> Value:
+    if (feature := compile_time(name, "a feature")) not in FEATURES | CAPABILITIES | QUIRKS:
+        raise CompileError(f"there is no feature {feature!r}", hint=f"the features are {', '.join(sorted(FEATURES))}")
+    return Static(own.unguarded.has(feature))
 
 
 def static(function: Callable[..., _T], *args: object, **named: object) -> _T:
-    """Calls a host function at compile time, like C++'s `consteval`. Its result must depend only on its arguments."""
+    """Calls a pure host function on compile-time values. A launch may call it again, to see if the result changed."""
     return function(*args, **named)
 
 
-compiles(static)(lambda context, function, *args, **named: call_on_host(context, function, list(args), named))
+@compiles(static)
+def _static(context: Context, function: Value, /, *args: Value, **named: Value) -> Value:
+    if not isinstance(function, Static):
+        raise CompileError("static takes a function that is defined outside the kernel, and then its arguments")
+    return call_on_host(context, function, list(args), named)
 
 
 def recursive(helper: _Helper) -> _Helper:

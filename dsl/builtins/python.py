@@ -209,7 +209,7 @@ def _print(context: Context, *values: Value, sep: Value = _SPACE, end: Value = _
     return NONE
 
 
-def _rebuilder(of: ValueType, start: int) -> Callable[[Sequence[Any]], Any]:
+def _value_decoder(of: ValueType, start: int) -> Callable[[Sequence[Any]], Any]:
     def rebuild(values: Sequence[Any]) -> Any:
         own = values[start : start + len(leaves(of))]
         if isinstance(of, Scalar) or np.ndim(own[0]) == 0:
@@ -219,12 +219,12 @@ def _rebuilder(of: ValueType, start: int) -> Callable[[Sequence[Any]], Any]:
     return rebuild
 
 
-def _placer(array: ArrayRef, start: int) -> Callable[[Sequence[Any]], Placement]:
+def _array_decoder(array: ArrayRef, start: int) -> Callable[[Sequence[Any]], Placement]:
     rank, known = len(array.shape), (array.name, array.element, array.memories, array.unit)
 
     def place(values: Sequence[Any]) -> Placement:
-        offset, *words = values[start : start + 1 + 2 * rank]
-        return Placement(*known, offset, tuple(words[:rank]), tuple(words[rank:]))
+        offset, *layout = values[start : start + 1 + 2 * rank]
+        return Placement(*known, offset, tuple(layout[:rank]), tuple(layout[rank:]))
 
     return place
 
@@ -240,10 +240,10 @@ def _breakpoint(context: Context) -> Value:
             variables[name] = lambda _, known=value.value: known
         elif isinstance(value, ArrayRef):
             if value.memories[0].space != "local" and not value.steps:
-                variables[name] = _placer(value, len(atoms))
+                variables[name] = _array_decoder(value, len(atoms))
                 atoms += value.offset, *value.shape, *value.strides
         elif of := find_value_type(value):
-            variables[name] = _rebuilder(of, len(atoms))
+            variables[name] = _value_decoder(of, len(atoms))
             atoms += scalars(typed(context, value))
     context.builder.body.append(Breakpoint(tuple(atoms), variables, context.builder.span))
     return NONE

@@ -1,4 +1,4 @@
-"""The table of functions that the compiler knows by identity."""
+"""The registry of builtins: host functions, known by identity, each with the rule that compiles a call to it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from shoal.dsl.diagnostics import ShoalError
 
 _Compile = TypeVar("_Compile", bound=Callable[..., Any])
 _KERNEL_CODE = ("shoal.dsl.builtins.", "shoal.stdlib.")
-_ON_THE_HOST = {
+_HOST_ADVICE = {
     **dict.fromkeys(
         ("popcount", "clz", "ctz", "mulhi", "byte_permute", "dot4"),
         "to apply it to numbers or arrays, write shoal.elementwise(shoal.{name})(...)",
@@ -57,5 +57,5 @@ def outside_kernel(name: str) -> ShoalError:
         if module.startswith("shoal.stdlib."):
             name = f"{namespace}.{frame.f_code.co_name}" if package == "shoal.stdlib" else frame.f_code.co_name
         frame = frame.f_back
-    advice = _ON_THE_HOST.get(name) or _ON_THE_HOST.get(name.partition(".")[0]) or "launch one with k[n](...)"
+    advice = _HOST_ADVICE.get(name) or _HOST_ADVICE.get(name.partition(".")[0]) or "launch one with k[n](...)"
     return ShoalError(f"{name} works only inside a kernel; {advice.format(name=name)}")

@@ -1,4 +1,4 @@
-"""Arrays that live as long as a group or a thread, and moving several elements at once."""
+"""Shared and local arrays, and vectorised loads and stores."""
 
 from __future__ import annotations
 
@@ -35,8 +35,8 @@ from shoal.dsl.scalars import I32
 from shoal.dsl.types import leaves
 
 MAX_LOCAL_BYTES = 16 << 10
-MAX_RUN = 256
-_LONGEST_UNROLLED_CLEAR = 128
+_MAX_ELEMENTS_MOVED = 256
+_MAX_UNROLLED_CLEAR = 128
 
 
 def _allocate(context: Context, space: str, dtype: Value, shape: Value) -> ArrayRef:
@@ -87,7 +87,7 @@ def _local(context: Context, dtype: Value, shape: Value) -> Value:
         for memory, (scalar, _) in zip(array.memories, leaves(array.element), strict=True):
             builder.access("store", memory, scalar, index, Const(scalar, 0))
 
-    if length <= _LONGEST_UNROLLED_CLEAR:
+    if length <= _MAX_UNROLLED_CLEAR:
         context.count_operations(length)
         for k in range(length):
             clear(Const(I32, k))
@@ -100,7 +100,8 @@ def _local(context: Context, dtype: Value, shape: Value) -> Value:
     return array
 
 
-def indexed_fully(context: Context, name: str, array: Value, index: Value, count: int = 1) -> ArrayRef | LazyRef:
+def element_at(context: Context, name: str, array: Value, index: Value, count: int = 1) -> ArrayRef | LazyRef:
+    """The element that the builtin `name` is given as an array and an index, with room for `count` from there on."""
     if not isinstance(array, ArrayRef | LazyRef | FlatRef):
         raise CompileError(
             f"{name} takes an array and an index, not {describe(array)}", hint=f"write {name}(x, i, ...), not x[i]"
@@ -112,7 +113,7 @@ def indexed_fully(context: Context, name: str, array: Value, index: Value, count
 
 
 def _is_scattered(array: Value) -> bool:
-    """Whether the elements of a run aren't evenly spaced in memory, or in a view's own order."""
+    """Whether consecutive elements have to be indexed one by one, since no single stride separates them."""
     if isinstance(array, FlatRef):
         inner = array.array
         return len(inner.shape) != 1 and not (isinstance(inner, ArrayRef) and inner.contiguous and inner.shape)
@@ -124,7 +125,7 @@ def _positions(context: Context, index: Value, count: int) -> list[Value]:
     return [(*outer, binary(context, "add", last, Static(k))) for k in range(count)]
 
 
-def _run(context: Context, array: Value, first: ArrayRef, count: int) -> ElementRange:
+def _element_range(context: Context, array: Value, first: ArrayRef, count: int) -> ElementRange:
     whole = array.array if isinstance(array, FlatRef) else array
     assert isinstance(whole, ArrayRef)
     return ElementRange(context, first, whole.strides[-1], count)
@@ -133,8 +134,8 @@ def _run(context: Context, array: Value, first: ArrayRef, count: int) -> Element
 def _checked_count(name: str, index: Value, count: int) -> int:
     if not as_indices(index):
         raise CompileError(f"{name} needs an index")
-    if not 1 <= count <= MAX_RUN:
-        raise CompileError(f"{name} moves from 1 to {MAX_RUN} elements, not {count}")
+    if not 1 <= count <= _MAX_ELEMENTS_MOVED:
+        raise CompileError(f"{name} moves from 1 to {_MAX_ELEMENTS_MOVED} elements, not {count}")
     return count
 
 
@@ -146,12 +147,12 @@ def load(x: Any, i: int | tuple[int, ...], n: int) -> tuple[Any, ...]:
 @compiles(load, takes_index=True)
 def _load(context: Context, x: Value, i: Value, n: Value) -> Value:
     count = _checked_count("load", i, compile_time_int(n, "the number of elements"))
-    first = indexed_fully(context, "load", x, i, 1 if _is_scattered(x) else count)
+    first = element_at(context, "load", x, i, 1 if _is_scattered(x) else count)
     if _is_scattered(x):
         return tuple(rvalue(subscript(context, x, position)) for position in _positions(context, i, count))
     if isinstance(first, LazyRef):
         return call_lazy(context, first, "_run", Static(count))
-    atoms = iter(_run(context, x, first, count).read())
+    atoms = iter(_element_range(context, x, first, count).read())
     return tuple(assemble(first.element, atoms) for _ in range(count))
 
 
@@ -164,7 +165,7 @@ def store(x: Any, i: int | tuple[int, ...], values: Sequence[Any]) -> None:
 def _store(context: Context, x: Value, i: Value, values: Value) -> Value:
     items = items_of(context, values)
     count = _checked_count("store", i, len(items))
-    first = indexed_fully(context, "store", x, i, 1 if _is_scattered(x) else count)
+    first = element_at(context, "store", x, i, 1 if _is_scattered(x) else count)
     if isinstance(first, LazyRef):
         raise CompileError(f"{first.name} is a lazy view, which is read-only")
     if _is_scattered(x):
@@ -173,5 +174,7 @@ def _store(context: Context, x: Value, i: Value, values: Value) -> Value:
             assert isinstance(element, LValue)
             element.write(item)
     else:
-        _run(context, x, first, count).write(scalars(tuple(convert(context, item, first.element) for item in items)))
+        _element_range(context, x, first, count).write(
+            scalars(tuple(convert(context, item, first.element) for item in items))
+        )
     return NONE

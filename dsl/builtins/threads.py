@@ -1,4 +1,4 @@
-"""Where a thread is in its launch, and waiting for its group."""
+"""Thread and group ids, the sizes of the launch, and the group barrier."""
 
 from __future__ import annotations
 

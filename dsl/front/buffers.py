@@ -13,7 +13,7 @@ from shoal.dsl.front.values import ArrayRef, LazyRef
 from shoal.dsl.ir.nodes import Atom, Const, Var
 from shoal.dsl.ir.placements import Placement
 from shoal.dsl.scalars import I32
-from shoal.dsl.types import Aggregate, ValueType, are_twins
+from shoal.dsl.types import Aggregate, ValueType, are_equivalent_structs
 
 
 def trailing_zeros(number: int) -> int:
@@ -32,7 +32,7 @@ def stored_ref(context: Context, array: Any, path: AccessPath, name: str, wanted
     use, memory = guards.array(path, name, array)
     stored, rank, inner = use.array_type, use.array_type.ndim, 0
     field = functools.partial(DescriptorField, path, rank)
-    if wanted is not None and wanted is not stored.element and not are_twins(stored.element, wanted):
+    if wanted is not None and wanted is not stored.element and not are_equivalent_structs(stored.element, wanted):
         if not (isinstance(wanted, Aggregate) and wanted.shape and wanted.items[0] is stored.element):
             raise TypeError(f"{name} must be an array of {wanted}, not of {stored.element}; convert it with astype")
         inner = len(wanted.shape)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from shoal.dsl import language
 from shoal.dsl.analysis.features import require_features
 from shoal.dsl.analysis.uniformity import check_uniformity
-from shoal.dsl.builtins import folds, mathematics
+from shoal.dsl.builtins import mathematics, reductions
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import calls, loops
 from shoal.dsl.front.access_paths import FUNCTION
@@ -23,13 +23,19 @@ from shoal.dsl.front.inlining import host_callee, inline
 from shoal.dsl.front.parameters import bind_parameters
 from shoal.dsl.front.values import Value, assemble, describe, find_value_type, is_none, scalars
 from shoal.dsl.front.widening import widen
-from shoal.dsl.gc_pause import collection_paused
+from shoal.dsl.gc_pause import gc_paused
 from shoal.dsl.ir.nodes import Axis, Function, Kernel, Var
 from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.target import Target
 from shoal.dsl.types import ValueType, leaves
 
-_REGISTERED = calls, loops, folds, mathematics, language  # importing these fills the tables of syntax and of builtins
+_REGISTERED = (
+    calls,
+    loops,
+    reductions,
+    mathematics,
+    language,
+)  # importing these fills the tables of syntax and of builtins
 DEFAULT_GROUP_SIZE = 256
 _Result = TypeVar("_Result")
 
@@ -48,7 +54,7 @@ class Compiled(NamedTuple):
     guards: GuardSet
 
 
-@collection_paused()
+@gc_paused()
 def _with_restarts(action: Callable[[GuardSet], _Result], history: History | None, stage: Stage | None) -> _Result:
     """Runs a compilation, and starts it again if host arrays overlap or a changing capture must be a constant."""
     host_arrays: list[Any] = []

@@ -136,7 +136,7 @@ def phi_by_copies(context: Context, blocks: Sequence[list[Statement]]) -> Phi:
             with context.builder.elsewhere(block):
                 atoms.append(weak.assign(context, var, value, all_values=values))
         if of.is_int:
-            value_ranges.apply(var, value_ranges.either(atoms))
+            value_ranges.apply(var, value_ranges.join(atoms))
         return var
 
     return phi

@@ -1,4 +1,4 @@
-"""Writing IR. Operations are folded, simplified and shared as they are added."""
+"""The IR builder. It does constant folding, simplification and value numbering (CSE) as each operation is added."""
 
 from __future__ import annotations
 
@@ -15,8 +15,10 @@ from shoal.dsl.scalars import U32, Scalar
 
 
 class Mark(NamedTuple):
+    """A checkpoint: how many statements there are, and how many results available for reuse."""
+
     statements: int
-    shared: int
+    available: int
 
 
 class Builder:
@@ -92,7 +94,7 @@ class Builder:
         self.body.append(Op("copy", (var,), (value,), self.span))
 
     def snapshot(self, value: Atom) -> Atom:
-        """The present value, safe from later assignments."""
+        """A copy of the present value, safe from later assignments."""
         if not value.mutable:
             return value
         frozen = Var(value.type)
@@ -101,7 +103,7 @@ class Builder:
         return frozen
 
     def assume(self, value: Atom, low: int, high: int, zeros: int = 0) -> Var:
-        """A copy of the value, of which the caller knows more."""
+        """A copy of the value, with a narrower range and that many trailing zero bits."""
         known = Var(value.type)
         if not value.type.is_float:
             low, high = max(low, value.low), min(high, value.high)
@@ -110,7 +112,7 @@ class Builder:
         return known
 
     def is_first(self, value: Atom) -> bool:
-        """Whether no earlier call, on every path to here, asked about this value."""
+        """Whether no dominating call has asked about this value. It keeps a check from being emitted twice."""
         key = ("asked", value)
         if key in self._available or not isinstance(value, Var) or value.mutable:
             return key not in self._available
@@ -160,8 +162,8 @@ class Builder:
         return Mark(len(self.body), len(self._available))
 
     def forget(self, mark: Mark) -> None:
-        """Stops sharing the results computed since the mark."""
-        while len(self._available) > mark.shared:
+        """Stops reusing the results computed since the mark."""
+        while len(self._available) > mark.available:
             self._available.popitem()
 
     def rewind(self, mark: Mark) -> None:

@@ -1,4 +1,4 @@
-"""What the IR has for tensor cores.
+"""Tensor cores in the IR: hardware tiles (cooperative matrices, or MMA fragments) and the accesses that move them.
 
 A hardware tile is a matrix spread over the registers of a subgroup. It is no value: statements change it in place, and
 name it by an `i32` constant whose decimal digits are a serial number, its kind, and the base-2 logarithms of its sizes.

@@ -49,7 +49,7 @@ def _same(value: Any) -> Any:
 
 
 # The language's own operations. They mean the same for every input on every device.
-_declare("T>T", "biuf", copy=_same, opaque=_same)
+_declare("T>T", "biuf", copy=_same, opaque=_same)  # `opaque` is an optimisation barrier
 _declare("T>R", "biuf", cast=ref.cast)
 _declare("T>R", "iuf", bitcast=ref.bitcast)
 _declare("bTT>T", "biuf", select=np.where)
@@ -81,7 +81,7 @@ _declare("T>T", "f", "", **_WIDENED)
 _declare("T>T", "f", erf=ref.widened(np.vectorize(math.erf, "d")), erfc=ref.widened(np.vectorize(math.erfc, "d")))
 _declare("TT>T", "f", atan2=ref.widened(np.arctan2), hypot=ref.widened(np.hypot))
 
-# The hardware's own, for lowering to build on. Outside the domain given, a result is arbitrary.
+# Native instructions, for lowering to build on. Outside the domain given, a result is arbitrary.
 _declare("TT>T", "u", native_div=np.floor_divide, native_rem=np.remainder)  # the divisor isn't zero
 _declare("Tu>T", "iu", native_shl=ref.shift_left, native_shr=ref.shift_right)  # the count is below the width
 _declare("T>R", "f", native_to_int=ref.cast)  # the truncated value fits
@@ -100,7 +100,7 @@ _declare("uu>u", "", half_add=ref.on_halves(np.add), half_sub=ref.on_halves(np.s
 _declare("uu>u", "", half_mul=ref.on_halves(np.multiply))
 _declare("uuu>u", "", half_fma=ref.on_halves(ref.fma))
 
-# Where a thread is. Every group is one row of threads; `dispatch_id` takes a constant 0, 1 or 2 for x, y or z.
+# Thread ids. Every group is one row of threads; `dispatch_id` takes a constant 0, 1 or 2 for x, y or z.
 _declare(">i", "", local_index=None, hardware_lane=None, hardware_width=None)
 _declare("i>i", "", dispatch_id=None)
 

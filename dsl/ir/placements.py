@@ -1,4 +1,4 @@
-"""How the arrays that a user sees lie in the IR's memories. Only the simulator's messages and debugger ask."""
+"""Debug information: how the user's arrays lie in the IR's memories, for the simulator's messages and debugger."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The part of verification that looks at one statement alone: the counts and types of its operands and results."""
+"""Type checking of single statements, for `verify`: the counts and types of their operands and results."""
 
 from __future__ import annotations
 

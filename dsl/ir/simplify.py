@@ -50,7 +50,7 @@ def _add(builder: Builder, a: Atom, b: Atom) -> Atom | None:
     return builder.op("add", base, Const(a.type, constant + b.value)) if constant else None
 
 
-def _sub(builder: Builder, a: Atom, b: Atom) -> Atom | None:
+def _zero_is_identity(builder: Builder, a: Atom, b: Atom) -> Atom | None:
     return a if b.low == b.high == 0 else None
 
 
@@ -125,7 +125,7 @@ _FOR_INTEGERS: dict[str, Callable[..., Atom | None]] = {
     "floordiv": _quotient("shr"),
     "native_div": _quotient("native_shr"),
     **dict.fromkeys(("mod", "native_rem"), _mod),
-    **dict.fromkeys(("sub", "xor", "shl", "shr", "native_shl", "native_shr"), _sub),
+    **dict.fromkeys(("sub", "xor", "shl", "shr", "native_shl", "native_shr"), _zero_is_identity),
 }
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "ne"})
 

@@ -1,4 +1,4 @@
-"""What the single tokens of IR text mean, and where they are."""
+"""The values and source positions of the tokens of IR text: strings, numbers and labels."""
 
 from __future__ import annotations
 

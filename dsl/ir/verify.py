@@ -67,8 +67,8 @@ class _Variables:
                     raise Malformed(f"{_label(variable)} changes inside the loop that it bounds")
         scalar = variable.type
         if not (scalar.lowest <= variable.low <= variable.high <= scalar.highest and variable.zeros >= 0):
-            facts = f"{variable.low}..{variable.high} with {variable.zeros} zeros"
-            raise Malformed(f"{_label(variable)} can't be in {facts} as {scalar}")
+            known_range = f"{variable.low}..{variable.high} with {variable.zeros} zeros"
+            raise Malformed(f"{_label(variable)} can't be in {known_range} as {scalar}")
         self.known.add(variable)
 
     def use(self, atom: Atom) -> None:

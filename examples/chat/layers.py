@@ -1,4 +1,4 @@
-"""A Llama layer for one token, in five launches. Norms, rotation, gating and residuals ride along with the products."""
+"""A Llama layer for one token, in five launches. Norms, rotation, gating and residuals are fused into the products."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def upload(matrix: Any, precision: str) -> Array | nn.Quantized:
 
 
 def outer_precision(precision: str) -> str:
-    """That of the embedding and the output layer, where four bits would cost the most quality."""
+    """The precision of the embedding and the output layer, where four bits would cost the most quality."""
     return "int8" if precision == "int4" else precision
 
 
@@ -40,7 +40,7 @@ def as_held(tensors: Tensors, precision: str) -> Tensors:
 
 @dataclass
 class Activations:
-    """What the layers share. All of it is on the device, so that a recorded step serves every position."""
+    """The buffers that the layers share. They are on the device, so that a recorded step serves every position."""
 
     length: Array  # the tokens so far, the present one included
     rotations: Array  # for each position: the cosine and sine for each pair of a head's features

@@ -77,11 +77,11 @@ class Llama:
 
     @property
     def launches(self) -> int:
-        """For each token that is generated."""
+        """The number of kernel launches for each generated token."""
         return self._absorb.launches + self._choose.launches
 
     def _scores(self, temperature: Any, seed: Any) -> Any:
-        """The largest of the logits plus Gumbel noise is a sample from their softmax."""
+        """The Gumbel-max trick: the largest of the logits plus Gumbel noise is a sample from their softmax."""
         if not temperature:
             return self._logits
         length = self._live.length
@@ -108,7 +108,7 @@ class Llama:
             self.tokens.append(token)
 
     def logits(self) -> Any:
-        """Those for the token after the sequence."""
+        """The logits of the token after the sequence."""
         self._prepare_to_choose()
         self._choose.replay()
         return self._logits.numpy()

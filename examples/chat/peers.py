@@ -26,7 +26,7 @@ def in_transformers(settings: dict[str, Any], tensors: Tensors, device: str) -> 
 
 
 def halved(model: Any) -> Any:
-    """As if it had been loaded in f16, which leaves the rotary frequencies in f32."""
+    """The model as if it had been loaded in f16, which leaves the rotary frequencies in f32."""
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each length of the cache, which isn't decoding time
     for parameter in model.parameters():
         parameter.data = parameter.data.half()
@@ -35,7 +35,7 @@ def halved(model: Any) -> Any:
 
 @torch.no_grad()
 def eager_logits(model: Any, tokens: Sequence[int]) -> Any:
-    """For the token after each of these."""
+    """The logits of the token after each of these."""
     return model(torch.tensor([tokens], device=model.device)).logits[0].float().cpu().numpy()
 
 
@@ -105,7 +105,7 @@ class Graphed:
         return self._logits[0].float().cpu().numpy()
 
     def tokens(self, prompt: Sequence[int], count: int) -> Iterator[int]:
-        """After the first, they are read back in bursts, as Shoal's are."""
+        """Yields tokens. After the first, they are read back in bursts, as Shoal's are."""
         self._position.zero_()
         for token in prompt:
             self._token.fill_(token)

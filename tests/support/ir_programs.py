@@ -1,4 +1,4 @@
-"""Lowered IR that between them uses everything that an emitter spells."""
+"""Programs in lowered IR that together use every construct that an emitter can write."""
 
 from itertools import product
 

@@ -1,4 +1,4 @@
-"""Breaking one barrier or atomic at a time, to see whether the sanitizer notices.
+"""Mutation testing of the sanitizer: breaks one barrier or atomic at a time, to see whether it notices.
 
 A site is a call in the source. Its mutant is any kernel with every statement that came from there broken: a barrier is
 removed, and an atomic becomes plain loads and stores. Mutants run on copies of the buffers of real launches, so any
@@ -114,7 +114,7 @@ def simulate(driver, shader, groups, buffers, params):
 
 
 class Hunt:
-    """`witness(site, mutant, groups, buffers, params, error)` is told of each mutant's run."""
+    """A mutation run. `witness(site, mutant, groups, buffers, params, error)` is told of each mutant's run."""
 
     def __init__(self, sites, witness=None):
         self.sites = sites

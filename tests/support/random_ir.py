@@ -11,7 +11,7 @@ class RandomProgram:
         self.random = random.Random(seed)
         self.numbers = itertools.count()
         self.barriers = barriers
-        self.plain = not barriers and seed % 2  # nothing that keeps elements from running in lockstep
+        self.plain = not barriers and seed % 2  # nothing that prevents unroll-and-jam
         self.ids = ["%i", "%j"][:rank]
         self.lines = ["param %n: i32 in 0..2147483647", "param %a: i32", "param %b: i32", "buffer $x", "buffer $y"]
         self.lines += ["local $own: i32[3]", "shared $tile: i32[8]"]

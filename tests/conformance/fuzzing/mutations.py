@@ -1,4 +1,4 @@
-"""Damages well-typed programs. Whatever still parses has to compile, or raise `CompileError`."""
+"""Mutation fuzzing: damages well-typed programs. Whatever still parses has to compile, or raise `CompileError`."""
 
 import ast
 import copy

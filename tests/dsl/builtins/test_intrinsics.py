@@ -191,6 +191,8 @@ MISTAKES = {
     "has 4 values, not 2": lambda x: si.write_vector(si.shared_vectors("v", i32, 8, 4), 0, (1, 2)),
     "the result of new_tile": lambda x: si.on_tile("tile_fill", 3, 0),
     "calls nest more than": lambda x: countdown(x[0]),
+    "no feature 'f46'": lambda x: si.target().has("f46"),
+    "defined outside the kernel": lambda x: si.static(lambda: 1),
     "too narrow": lambda x: si.compile_error("too narrow"),
 }
 

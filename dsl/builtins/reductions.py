@@ -1,4 +1,4 @@
-"""`sum`, `min`, `any` and the like: written out for a tuple, and a loop for a sequence of run-time length."""
+"""`sum`, `min`, `any` and the like in a kernel: unrolled for a tuple, and a loop for a run-time length."""
 
 from __future__ import annotations
 
@@ -40,33 +40,34 @@ from shoal.dsl.scalars import BOOL, F32, I32
 _ZERO, _ONE = Static(0), Static(1)
 
 
-def _total(items: Any, total: Any) -> Any:
+def _sum_loop(items: Any, total: Any) -> Any:
     for item in items:
         total = total + item
     return total
 
 
-def _product(items: Any, product: Any) -> Any:
+def _product_loop(items: Any, product: Any) -> Any:
     for item in items:
         product = product * item
     return product
 
 
-def _decided(items: Any, stops_at: bool) -> bool:
+def _short_circuit_loop(items: Any, stops_at: bool) -> bool:
     for item in items:
         if bool(item) == stops_at:
             return stops_at
     return not stops_at
 
 
-def _winner(items: Any, choose: Any, key: Any) -> Any:
+def _extreme_loop(items: Any, choose: Any, key: Any) -> Any:
     best = items[0]
     for k in range(1, len(items)):
         best = choose(best, items[k], key=key)
     return best
 
 
-def _in_a_loop(context: Context, loop: Any, items: Value, *args: Value) -> Value:
+def _in_a_loop(context: Context, loop: Callable[..., object], items: Value, *args: Value) -> Value:
+    """Inlines one of the loops above, which are kernel code."""
     return context.call(Static(loop), as_dynamic_sequence(context, items), *args)
 
 
@@ -82,9 +83,11 @@ def _widened(context: Context, value: Value) -> Value:
     return value
 
 
-def _fold(context: Context, name: str, items: Value, start: Value | None, empty: Value) -> Value:
+def _sum_or_product(context: Context, name: str, items: Value, start: Value | None, empty: Value) -> Value:
     if has_run_time_length(items):
-        return _in_a_loop(context, _total if name == "add" else _product, items, empty if start is None else start)
+        return _in_a_loop(
+            context, _sum_loop if name == "add" else _product_loop, items, empty if start is None else start
+        )
     values = [*([start] if start is not None else []), *items_of(context, items)]
     if not (context.frame.file.trusted or isinstance(start, Atom)):  # at least 32 bits, as in the loop
         values = [_widened(context, value) for value in values]
@@ -93,27 +96,27 @@ def _fold(context: Context, name: str, items: Value, start: Value | None, empty:
     return reduce(partial(binary, context, name), values)
 
 
-compiles(sum)(lambda context, items, start=None: _fold(context, "add", items, start, _ZERO))
-compiles(math.prod)(lambda context, items, start=None: _fold(context, "mul", items, start, _ONE))
+compiles(sum)(lambda context, items, start=None: _sum_or_product(context, "add", items, start, _ZERO))
+compiles(math.prod)(lambda context, items, start=None: _sum_or_product(context, "mul", items, start, _ONE))
 
 
-def _vote(context: Context, name: str, items: Value) -> Value:
+def _any_or_all(context: Context, name: str, items: Value) -> Value:
     if has_run_time_length(items):
-        return _in_a_loop(context, _decided, items, Static(name == "or"))
+        return _in_a_loop(context, _short_circuit_loop, items, Static(name == "or"))
     votes = [truth(context, item) for item in _elements(context, items)]
     return reduce(partial(context.builder.op, name), [Const(BOOL, name == "and"), *votes])
 
 
-compiles(any)(lambda context, items: _vote(context, "or", items))
-compiles(all)(lambda context, items: _vote(context, "and", items))
+compiles(any)(lambda context, items: _any_or_all(context, "or", items))
+compiles(all)(lambda context, items: _any_or_all(context, "and", items))
 
 
-def _best(context: Context, name: str, args: Sequence[Value], key: Value) -> Value:
+def _min_or_max(context: Context, name: str, args: Sequence[Value], key: Value) -> Value:
     if len(args) == 1 and has_run_time_length(args[0]):
         counted, message = as_dynamic_sequence(context, args[0]), FormatString(f"{name} of an empty sequence", ())
         choose, has_any = Static(min if name == "min" else max), context.builder.with_number("gt", counted.length, 0)
         report(context, has_any, "value", message)
-        return masked(context, has_any, lambda: _in_a_loop(context, _winner, counted, choose, key))
+        return masked(context, has_any, lambda: _in_a_loop(context, _extreme_loop, counted, choose, key))
     items = (_elements if is_none(key) else items_of)(context, args[0]) if len(args) == 1 else args
     if not items:
         raise CompileError(f"{name} needs at least one value")
@@ -127,8 +130,8 @@ def _best(context: Context, name: str, args: Sequence[Value], key: Value) -> Val
     return best[1]
 
 
-compiles(min)(lambda context, *args, key=NONE: _best(context, "min", args, key))
-compiles(max)(lambda context, *args, key=NONE: _best(context, "max", args, key))
+compiles(min)(lambda context, *args, key=NONE: _min_or_max(context, "min", args, key))
+compiles(max)(lambda context, *args, key=NONE: _min_or_max(context, "max", args, key))
 
 
 def _numbers(value: Value) -> Value:
@@ -158,12 +161,12 @@ def _as_in_numpy(fold: Callable[[Context, Value], Value]) -> Callable[..., Value
     return compile
 
 
-compiles(np.sum)(_as_in_numpy(lambda context, a: _fold(context, "add", a, None, _ZERO)))
-compiles(np.prod)(_as_in_numpy(lambda context, a: _fold(context, "mul", a, None, _ONE)))
-compiles(np.any)(_as_in_numpy(lambda context, a: _vote(context, "or", a)))
-compiles(np.all)(_as_in_numpy(lambda context, a: _vote(context, "and", a)))
-compiles(np.min, np.amin)(_as_in_numpy(lambda context, a: _best(context, "min", [a], NONE)))
-compiles(np.max, np.amax)(_as_in_numpy(lambda context, a: _best(context, "max", [a], NONE)))
+compiles(np.sum)(_as_in_numpy(lambda context, a: _sum_or_product(context, "add", a, None, _ZERO)))
+compiles(np.prod)(_as_in_numpy(lambda context, a: _sum_or_product(context, "mul", a, None, _ONE)))
+compiles(np.any)(_as_in_numpy(lambda context, a: _any_or_all(context, "or", a)))
+compiles(np.all)(_as_in_numpy(lambda context, a: _any_or_all(context, "and", a)))
+compiles(np.min, np.amin)(_as_in_numpy(lambda context, a: _min_or_max(context, "min", [a], NONE)))
+compiles(np.max, np.amax)(_as_in_numpy(lambda context, a: _min_or_max(context, "max", [a], NONE)))
 
 
 @compiles(reduce)
