@@ -11,7 +11,7 @@ from shoal.dsl.types import i32, u32
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.collectives.merge_path import merge_items, merge_serially, staging_for
 from shoal.stdlib.collectives.merge_segments import locate_tile
-from shoal.stdlib.collectives.radix_digits import steps
+from shoal.stdlib.collectives.tile_policy import item_range
 from shoal.stdlib.core.element_ops import put
 from shoal.stdlib.core.ordering import is_before, key_of, require_ordered
 
@@ -28,7 +28,7 @@ _ONE_ITEM = _OneItem()
 def _pad_with_greatest(held: Any, count: Any, precedes: Any, policy: Any) -> None:
     """A stable sort leaves this padding at the end."""
     greatest = held[0]
-    for k in steps(policy.items, policy):
+    for k in item_range(policy.items, policy):
         if k >= count:
             held[k] = greatest
         elif precedes(greatest, held[k]):
@@ -37,8 +37,8 @@ def _pad_with_greatest(held: Any, count: Any, precedes: Any, policy: Any) -> Non
 
 def _sort_items(held: Any, tags: Any, joined: Any, precedes: Any, policy: Any) -> None:
     """Odd-even transposition. Bit k of `joined`, if there is one, says whether items k and k + 1 may swap."""
-    for turn in steps(policy.items, policy):
-        for pair in steps(policy.items // 2, policy):
+    for turn in item_range(policy.items, policy):
+        for pair in item_range(policy.items // 2, policy):
             k = 2 * pair + turn % 2
             if k + 1 < policy.items:
                 a, b = held[k], held[k + 1]
@@ -60,7 +60,7 @@ def _merge_threads(
 
     def stage() -> None:
         barrier()
-        for k in steps(items, policy):
+        for k in item_range(items, policy):
             staged[t * items + k] = held[k]
             if tags is not None:
                 staged_tags[t * items + k] = tags[k]
@@ -129,14 +129,14 @@ def sort_tiles(
     staged_tags = None if values is None else shared(i32, size)
     bounds = None if segments is None else shared((i32, i32), threads)
 
-    for k in steps(items, policy):
+    for k in item_range(items, policy):
         held[k] = keys[start + min(k * threads + t, count - 1)]
     staged = staging_for(held[0], policy)
-    for k in steps(items, policy):
+    for k in item_range(items, policy):
         staged[k * threads + t] = held[k]
     joined = None if segments is None else _own_segments(segments, start, count, bounds, items)
     barrier()
-    for k in steps(items, policy):
+    for k in item_range(items, policy):
         held[k] = staged[t * items + k]
         if tags is not None:
             tags[k] = min(t * items + k, count - 1)
@@ -144,7 +144,7 @@ def sort_tiles(
         _pad_with_greatest(held, count - t * items, order.precedes, policy)
     _sort_items(held, tags, joined, order.precedes, policy)
     _merge_threads(held, tags, staged, staged_tags, count, bounds, order.precedes, policy)
-    for k in steps(items, policy):
+    for k in item_range(items, policy):
         i = k * threads + t
         if i < count:
             put(keys_out, start + i, staged[i])

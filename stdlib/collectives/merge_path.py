@@ -11,7 +11,7 @@ from typing import Any
 from shoal.dsl.intrinsics import group_threads, local_index, type_of
 from shoal.dsl.language import shared, unroll
 from shoal.dsl.types import i32
-from shoal.stdlib.collectives.radix_digits import steps
+from shoal.stdlib.collectives.tile_policy import item_range
 
 
 def first_failing(low: Any, high: Any, holds: Any) -> Any:
@@ -68,7 +68,7 @@ def merge_items(
     """
     i, j = split(start, middle, middle, stop, outputs, lambda j, i: overtakes(staged[j], staged[i], j, i))
     a, b = staged[i], staged[j]
-    for k in steps(policy.items, policy):
+    for k in item_range(policy.items, policy):
         takes_b = (j < stop) & ((i >= middle) | overtakes(b, a, j, i))
         emit(k, b if takes_b else a, j if takes_b else i)
         if takes_b:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,25 +12,27 @@ from shoal.dsl.language import bitcast
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import f16, f32, public_type, value_type
 from shoal.stdlib.core.element_ops import apply
+from shoal.stdlib.core.hints import DTypeLike, Number, Readable
+from shoal.stdlib.core.operator_traits import Function, Operator
 
 
-def _kind(of: Any) -> str:
+def _kind(of: DTypeLike) -> str:
     return value_type(of).dtype.kind
 
 
-def size_of(of: Any) -> int:
+def size_of(of: DTypeLike) -> int:
     return value_type(of).size
 
 
-def unsigned_twin(of: Any) -> Any:
+def unsigned_type(of: DTypeLike) -> type:
     return np.dtype(f"u{size_of(of)}").type
 
 
-def _infinity_bits(of: Any) -> int:
-    return int(np.array(np.inf, f"f{size_of(of)}").view(unsigned_twin(of)))
+def _infinity_bits(of: DTypeLike) -> int:
+    return int(np.array(np.inf, f"f{size_of(of)}").view(unsigned_type(of)))
 
 
-def require_ordered(of: Any, name: str) -> bool:
+def require_ordered(of: DTypeLike, name: str) -> bool:
     """Raises `TypeError` unless the type is a scalar, or a tuple of such types."""
     public = public_type(value_type(of))
     if isinstance(public, tuple):
@@ -44,32 +45,32 @@ def require_ordered(of: Any, name: str) -> bool:
     return True
 
 
-def rank_of_float(bits: Any) -> Any:
-    """An unsigned integer that orders as the float with these bits does."""
+def twiddle_float(bits: int) -> int:
+    """`twiddle` for the float that has these bits."""
     word = type_of(bits)
     sign = 1 << 8 * static(size_of, word) - 1
     magnitude = bits & word(sign - 1)
-    rank = word(sign) + (word(0) - magnitude if bits >= word(sign) else magnitude)
-    return word(2 * sign - 1) if magnitude > word(static(_infinity_bits, word)) else rank
+    twiddled = word(sign) + (word(0) - magnitude if bits >= word(sign) else magnitude)
+    return word(2 * sign - 1) if magnitude > word(static(_infinity_bits, word)) else twiddled
 
 
-def rank_of(value: Any) -> Any:
-    """An unsigned integer of the same width that orders as this scalar does."""
+def twiddle(value: Number) -> int:
+    """Key twiddling, as in CUB: an unsigned integer of the same width that orders as this scalar does."""
     of = type_of(value)
-    word = static(unsigned_twin, of)
+    word = static(unsigned_type, of)
     if static(_kind, of) == "f":
-        return rank_of_float(bitcast(value, word))
+        return twiddle_float(bitcast(value, word))
     if static(_kind, of) == "i":
         return word(value) ^ word(1 << 8 * static(size_of, of) - 1)
     return word(value)
 
 
-def _integer_against_float(integer: Any, number: Any) -> tuple[Any, Any]:
+def _integer_against_float(integer: int, number: Number) -> tuple[bool, bool]:
     """Whether `integer < number`, and whether `number < integer`. Both are exact, though the conversion rounds."""
     wide = f32(number) if type_of(number) == f16 else number
     rounded, whole = type_of(wide)(integer), type_of(integer)(wide)
     bits = 8 * static(size_of, type_of(integer)) - (static(_kind, type_of(integer)) == "i")
-    mine, other = rank_of(rounded), rank_of(wide)
+    mine, other = twiddle(rounded), twiddle(wide)
     is_below = mine < other or (mine == other and (integer < whole or wide >= 2.0**bits))
     return is_below, other < mine or (mine == other and whole < integer)
 
@@ -83,7 +84,7 @@ def is_less(a: Any, b: Any) -> Any:
     first, second = static(_kind, type_of(a)), static(_kind, type_of(b))
     if first == "f" and second == "f":
         wider = type_of(a + b)
-        return rank_of(wider(a)) < rank_of(wider(b))
+        return twiddle(wider(a)) < twiddle(wider(b))
     if second == "f" and first != "b":
         return _integer_against_float(a, b)[0]
     if first == "f" and second != "b":
@@ -93,23 +94,31 @@ def is_less(a: Any, b: Any) -> Any:
     return a < b
 
 
-def key_of(element: Any, key: Any) -> Any:
+def key_of(element: object, key: Function | None) -> object:
     return element if key is None else apply(key, element)
 
 
-def is_before(a: Any, b: Any, less: Any, descending: bool) -> Any:
+def is_before(a: object, b: object, less: Operator | None, descending: bool) -> bool:
     """Whether key `a` has to come before key `b`."""
     first, second = (b, a) if descending else (a, b)
     return is_less(first, second) if less is None else bool(less(first, second))
 
 
+class Ordering(Protocol):
+    """In kernel code: a strict weak order."""
+
+    def precedes(self, a: Any, b: Any) -> bool: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Order:
-    key: Callable[..., Any] | None = None
-    less: Callable[[Any, Any], Any] | None = None
+    """The order that a call's `key`, `less` and `descending` ask for."""
+
+    key: Function | None = None
+    less: Operator | None = None
     descending: bool = False
 
-    def precedes(self, a: Any, b: Any) -> Any:
+    def precedes(self, a: Any, b: Any) -> bool:
         return is_before(key_of(a, self.key), key_of(b, self.key), self.less, self.descending)
 
 
@@ -117,8 +126,8 @@ class Order:
 class IndirectOrder:
     """Orders indices as `order` does the keys that they point to."""
 
-    keys: Any
+    keys: Readable[object]
     order: Order
 
-    def precedes(self, a: Any, b: Any) -> Any:
+    def precedes(self, a: Any, b: Any) -> bool:
         return self.order.precedes(self.keys[a], self.keys[b])

@@ -1,14 +1,20 @@
 """Data to sort, and a model of the order, for the tests of sorts, merges and searches."""
 
+import contextlib
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from shoal import atomic
+from shoal.dsl.intrinsics import local_index
 from shoal.dsl.types import value_type
-from shoal.stdlib.algorithms.sort_common.policies import MERGE_SORT, RADIX, fit_merging, fit_radix
+from shoal.stdlib.algorithms.radix_sort import onesweep_look_back
+from shoal.stdlib.algorithms.sort_common.policies import MERGE_SORT, RADIX, fit_merge, fit_radix
+from shoal.stdlib.collectives.radix_digits import BINS
 
 THOROUGH = os.environ.get("SHOAL_TEST_THOROUGH") == "1"
 SCALARS = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
@@ -87,8 +93,21 @@ def radix_tile(device, cell_bytes=4, has_values=False):
     return 1 << 15 if policy.form == "chunks" else policy.threads * policy.items
 
 
+@contextlib.contextmanager
+def stalled_tiles(every):
+    """Onesweep's look-back finds one tile in `every` unready for good, and threads differ on which."""
+
+    def stalling(tile_status, status, tile, epoch):
+        word = atomic.load(tile_status, status + tile * BINS) ^ epoch
+        return -1 if (tile + local_index() // 3) % every == 0 else word
+
+    # The library's functions aren't guarded, so the patched kernel gets a policy that no other has.
+    with mock.patch.object(onesweep_look_back, "read_status", stalling), RADIX.override(long_tiles_from=2**24 + every):
+        yield
+
+
 def merge_tile(device, dtype="i4", has_values=False, has_segments=False, policies=MERGE_SORT):
-    policy = fit_merging(policies.pick(device._target), device, value_type(dtype), has_values, has_segments)
+    policy = fit_merge(policies.pick(device._target), device, value_type(dtype), has_values, has_segments)
     return policy.threads * policy.items
 
 

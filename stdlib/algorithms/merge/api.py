@@ -13,7 +13,7 @@ from shoal.stdlib.algorithms.elementwise.python_numbers import together
 from shoal.stdlib.algorithms.merge.kernels import JOB_WORDS, merge_tiles, plan_merge
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, of_one_type, pair_of, total_length
 from shoal.stdlib.algorithms.sort_common.columns import can_bind, gather_into, positions
-from shoal.stdlib.algorithms.sort_common.policies import MERGE, fit_merging
+from shoal.stdlib.algorithms.sort_common.policies import MERGE, fit_merge
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.operands import LibraryCall, Output
 from shoal.stdlib.core.operator_traits import Function, Operator
@@ -105,7 +105,7 @@ def _merge_into(
     order: Order,
 ) -> None:
     device = call.device
-    policy = fit_merging(MERGE.pick(device._target), device, element_of(keys[0]), values is not None, False)
+    policy = fit_merge(MERGE.pick(device._target), device, element_of(keys[0]), values is not None, False)
     size = policy.threads * policy.items
     if tiles := ceil_div(len(keys[0]) + len(keys[1]), size):
         jobs = empty(tiles * JOB_WORDS, I32, device=device)

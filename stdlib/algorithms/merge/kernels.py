@@ -10,7 +10,7 @@ from shoal.dsl.types import Const, i32
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.collectives.merge_path import merge_items, merge_serially, split_far, staging_for
 from shoal.stdlib.collectives.merge_segments import locate_runs, locate_tile
-from shoal.stdlib.collectives.radix_digits import steps
+from shoal.stdlib.collectives.tile_policy import item_range
 from shoal.stdlib.core.element_ops import put
 
 # A job's first four words are where its two runs continue, and the start and length of its output.
@@ -117,23 +117,23 @@ def merge_tiles(
     def overtakes_in_tile(y: Any, x: Any, j: Any, i: Any) -> Any:
         return overtakes(y, x, b + (j - from_a), a + i)
 
-    for k in steps(items, policy):
+    for k in item_range(items, policy):
         held[k] = fetch(keys, min(k * threads + t, count - 1))
     staged = staging_for(held[0], policy)
-    for k in steps(items, policy):
+    for k in item_range(items, policy):
         staged[k * threads + t] = held[k]
     barrier()
     merge_items(staged, 0, from_a, count, min(t * items, count), overtakes_in_tile, emit, policy)
     barrier()
-    for k in steps(items, policy):
+    for k in item_range(items, policy):
         staged[t * items + k] = held[k]
     barrier()
     moved = None if values is None else local(values[0].dtype, items)
-    for k in steps(items, policy):
+    for k in item_range(items, policy):
         held[k] = staged[k * threads + t]
         if origins is not None and moved is not None:
             moved[k] = fetch(values, origins[min(k * threads + t, count - 1)])
-    for k in steps(items, policy):
+    for k in item_range(items, policy):
         if k * threads < count - t:
             place = start + t + k * threads
             put(keys_out, place, held[k])

@@ -9,7 +9,7 @@ import numpy as np
 from shoal.dsl.scalars import I32
 from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.algorithms.merge.kernels import JOB_WORDS, merge_tiles, plan_pass
-from shoal.stdlib.algorithms.sort_common.policies import MERGE_SORT, fit_merging
+from shoal.stdlib.algorithms.sort_common.policies import MERGE_SORT, fit_merge
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.collectives.group_merge_sort import sort_tiles, sort_tiles_serially
 from shoal.stdlib.collectives.merge_segments import Offsets, Rows
@@ -29,7 +29,7 @@ def merge_sort(
     """Sorts keys, and values if there are any, in each row of `length`, or else in each segment of `offsets`."""
     device, n, has_values = call.device, sources[0].shape[0], sources[1] is not None
     is_divided = offsets is not None or length < n
-    policy = fit_merging(MERGE_SORT.pick(device._target), device, element_of(sources[0]), has_values, is_divided)
+    policy = fit_merge(MERGE_SORT.pick(device._target), device, element_of(sources[0]), has_values, is_divided)
     size = policy.threads * policy.items
     segments: Any = None if offsets is None else Offsets(offsets)
     block = length

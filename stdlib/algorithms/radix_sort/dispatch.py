@@ -1,4 +1,4 @@
-"""The radix sort, from the host: a pass for each digit, back and forth between the outputs and one spare copy."""
+"""The radix sort's host side: a pass for each digit, double-buffered between the outputs and one spare copy."""
 
 from __future__ import annotations
 
@@ -10,22 +10,23 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.stdlib.algorithms.elementwise.creation import empty, zeros
 from shoal.stdlib.algorithms.radix_sort import cpu, onesweep, upsweep_downsweep
-from shoal.stdlib.algorithms.sort_common.policies import RADIX, Radix, compute_units, fit_radix, with_long_tiles
+from shoal.stdlib.algorithms.radix_sort.digit_histogram import COUNTS, count_digits
+from shoal.stdlib.algorithms.sort_common.policies import RADIX, RadixPolicy, compute_units, fit_radix, with_long_tiles
 from shoal.stdlib.algorithms.transform.kernels import assign
-from shoal.stdlib.collectives.radix_digits import BINS, COUNTS, count_digits, pack_flips
+from shoal.stdlib.collectives.radix_digits import BINS, pack_bin_masks
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.views import Input
 
 _WORDS = {1: U8, 2: U16, 4: U32, 8: U64}
 _MAX_HISTOGRAM_ITEMS = 8192  # for each thread, which keeps within a software driver's budget for loops
 _SPANS, _MAX_SPAN_TILES = 1024, 32
-_SHORTEST_CHUNK, _MAX_CHUNKS = 1 << 15, 256
+_MIN_CHUNK, _MAX_CHUNKS = 1 << 15, 256
 
-Columns: TypeAlias = tuple[Array, ...]
-Pass: TypeAlias = Callable[[Columns, Columns, int], None]
+Pass: TypeAlias = Callable[[tuple[Array, ...], tuple[Array, ...], int], None]  # sources, targets, pass_index
 
 
-def most_columns(device: Device) -> int:
+def max_columns(device: Device) -> int:
+    """How many columns a pass can move: each takes two bindings, beside those of the histogram and the tile status."""
     return min(3, (device.limits.max_buffers - 2) // 2)
 
 
@@ -42,29 +43,29 @@ def radix_sort(sources: Sequence[Input], targets: Sequence[Array], key_count: in
     passes = sum(sizes[:key_count])
 
     # The last pass has to write the targets. A source that the first can't read goes to the copy that it doesn't write.
-    current, here, there = [], [], []
+    current, front, back = [], [], []
     for source, target, element in zip(sources, targets, elements, strict=True):
         words = _as_words(target)
-        is_ready = (
+        is_readable = (
             isinstance(source, Array)
             and source._is_contiguous
             and (passes % 2 == 0 or source._storage is not target._storage)
         )
-        spare = words if is_ready and passes == 1 else empty(shape, _WORDS[element.size], device=device)
-        here.append(spare if passes % 2 else words)
-        there.append(words if passes % 2 else spare)
-        if is_ready:
+        spare = words if is_readable and passes == 1 else empty(shape, _WORDS[element.size], device=device)
+        front.append(spare if passes % 2 else words)
+        back.append(words if passes % 2 else spare)
+        if is_readable:
             current.append(_as_words(cast(Array, source)))
         else:
-            assign(here[-1].view(element), source, device)
-            current.append(here[-1])
+            assign(front[-1].view(element), source, device)
+            current.append(front[-1])
 
     for key in reversed(range(key_count)):
         kind = elements[key].dtype.kind
-        run_pass = _FORMS[policy.form](current[key], kind == "f", pack_flips(kind == "i", descending), policy)
-        for turn in range(sizes[key]):
-            run_pass(_starting_with(current, key), _starting_with(there, key), turn)
-            current, here, there = there, there, here
+        run_pass = _FORMS[policy.form](current[key], kind == "f", pack_bin_masks(kind == "i", descending), policy)
+        for pass_index in range(sizes[key]):
+            run_pass(_starting_with(current, key), _starting_with(back, key), pass_index)
+            current, front, back = back, back, front
 
 
 def _as_words(array: Array) -> Array:
@@ -72,52 +73,56 @@ def _as_words(array: Array) -> Array:
     return array if array._array_type.element is word else array.view(word)
 
 
-def _starting_with(columns: list[Array], first: int) -> Columns:
+def _starting_with(columns: list[Array], first: int) -> tuple[Array, ...]:
     return (*columns[first:], *columns[:first]) if first else tuple(columns)
 
 
-def _ledger(keys: Array, board: Array | None, is_float: bool, policy: Radix) -> Array:
+def _digit_histogram(keys: Array, tile_status: Array | None, is_float: bool, policy: RadixPolicy) -> Array:
     n, digits = keys.size, keys._array_type.element.size
-    ledger = zeros(COUNTS + digits * BINS, I32, device=keys.device)
+    histogram = zeros(COUNTS + digits * BINS, I32, device=keys.device)
     groups = min(policy.groups_per_unit * compute_units(keys.device), ceil_div(n, 32 * BINS))
-    count_digits.groups[max(groups, n // (BINS * _MAX_HISTOGRAM_ITEMS))](keys, ledger, board, is_float, policy)
-    return ledger
+    count_digits.groups[max(groups, n // (BINS * _MAX_HISTOGRAM_ITEMS))](keys, histogram, tile_status, is_float, policy)
+    return histogram
 
 
-def _by_onesweep(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
+def _plan_onesweep(keys: Array, is_float: bool, bin_masks: int, policy: RadixPolicy) -> Pass:
     tiles = ceil_div(keys.size, policy.threads * policy.items)
-    board = empty((tiles + 1) * BINS, I32, device=keys.device)
-    ledger = _ledger(keys, board, is_float, policy)
-    launch = onesweep.sweep.options(group_size=policy.threads).groups[tiles]
-    return lambda sources, targets, turn: launch(sources, targets, ledger, board, turn, flips, is_float, policy)
+    tile_status = empty((tiles + 1) * BINS, I32, device=keys.device)
+    histogram = _digit_histogram(keys, tile_status, is_float, policy)
+    launch = onesweep.onesweep_pass.options(group_size=policy.threads).groups[tiles]
+    return lambda sources, targets, pass_index: launch(
+        sources, targets, histogram, tile_status, pass_index, bin_masks, is_float, policy
+    )
 
 
-def _by_spans(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
+def _plan_upsweep_downsweep(keys: Array, is_float: bool, bin_masks: int, policy: RadixPolicy) -> Pass:
     tile, digits = BINS * policy.items, keys._array_type.element.size
     span = tile * min(max(ceil_div(keys.size, tile * _SPANS), 2), _MAX_SPAN_TILES)
     spans = ceil_div(keys.size, span)
-    ledger, table = _ledger(keys, None, is_float, policy), empty(spans * BINS, I32, device=keys.device)
+    histogram, table = _digit_histogram(keys, None, is_float, policy), empty(spans * BINS, I32, device=keys.device)
 
-    def run_pass(sources: Columns, targets: Columns, turn: int) -> None:
-        upsweep_downsweep.count_spans.groups[spans](sources[0], ledger, table, turn, span, is_float)
-        upsweep_downsweep.scan_spans.groups[BINS](ledger, table, turn, flips, digits)
-        upsweep_downsweep.scatter_spans.groups[spans](sources, targets, ledger, table, turn, span, is_float, policy)
+    def run_pass(sources: tuple[Array, ...], targets: tuple[Array, ...], pass_index: int) -> None:
+        upsweep_downsweep.upsweep.groups[spans](sources[0], histogram, table, pass_index, span, is_float)
+        upsweep_downsweep.scan_counts.groups[BINS](histogram, table, pass_index, bin_masks, digits)
+        upsweep_downsweep.downsweep.groups[spans](
+            sources, targets, histogram, table, pass_index, span, is_float, policy
+        )
 
     return run_pass
 
 
-def _by_chunks(keys: Array, is_float: bool, flips: int, policy: Radix) -> Pass:
+def _plan_cpu(keys: Array, is_float: bool, bin_masks: int, policy: RadixPolicy) -> Pass:
     wanted = min(policy.groups_per_unit * compute_units(keys.device), _MAX_CHUNKS)
-    chunk = max(ceil_div(keys.size, wanted), _SHORTEST_CHUNK)
+    chunk = max(ceil_div(keys.size, wanted), _MIN_CHUNK)
     chunks = ceil_div(keys.size, chunk)
     table = empty(chunks * (BINS + 1), I32, device=keys.device)
-    cpu.survey_chunks.groups[chunks](keys, table, chunk, is_float)
+    cpu.find_varying_digits.groups[chunks](keys, table, chunk, is_float)
 
-    def run_pass(sources: Columns, targets: Columns, turn: int) -> None:
-        cpu.count_chunks.groups[chunks](sources[0], table, turn, chunk, is_float)
-        cpu.scatter_chunks.groups[chunks](sources, targets, table, turn, chunk, flips, is_float)
+    def run_pass(sources: tuple[Array, ...], targets: tuple[Array, ...], pass_index: int) -> None:
+        cpu.count_chunks.groups[chunks](sources[0], table, pass_index, chunk, is_float)
+        cpu.scatter_chunks.groups[chunks](sources, targets, table, pass_index, chunk, bin_masks, is_float)
 
     return run_pass
 
 
-_FORMS = {"onesweep": _by_onesweep, "spans": _by_spans, "chunks": _by_chunks}
+_FORMS = {"onesweep": _plan_onesweep, "spans": _plan_upsweep_downsweep, "chunks": _plan_cpu}

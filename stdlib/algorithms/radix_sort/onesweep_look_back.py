@@ -1,59 +1,70 @@
-"""How a Onesweep tile learns how many keys of each bin the tiles before it hold.
+"""Onesweep's decoupled look-back: how a tile learns how many keys of each bin the tiles before it hold.
 
-A tile has one status word for each bin. The top bit is the pass's stamp, which alternates, so the words are zeroed
-only once. The other bits are a running total through that tile if below TOTAL_LIMIT, and otherwise TOTAL_LIMIT plus the
-tile's own count. Nothing relies on other tiles making progress: one that stays silent is counted again.
+`tile_status` has a row of BINS words for the passes' ticket counters, and then a row for each tile, with a word for
+each bin. A word's top bit is the epoch, which alternates from pass to pass, so the words are zeroed only once. The
+other bits are the inclusive prefix if below PREFIX_LIMIT, and otherwise PREFIX_LIMIT plus the tile's own count, its
+aggregate.
+
+Nothing relies on other groups making progress: a tile that stays unready is counted again (decoupled fallback).
 """
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
-from shoal.dsl.intrinsics import local_index
 from shoal.dsl.language import atomic, ctz, unroll
 from shoal.stdlib import subgroup
+from shoal.stdlib.algorithms.sort_common.policies import RadixPolicy
 from shoal.stdlib.collectives.radix_digits import BINS
+from shoal.stdlib.core.hints import Writable
 
-TOTAL_LIMIT = 2**31 - 2**16
-
-
-def stamp_of(turn: Any) -> Any:
-    return (turn + 1) << 31
+PREFIX_LIMIT = 2**31 - 2**16
 
 
-def publish_count(board: Any, status: Any, tile: Any, count: Any, stamp: Any) -> None:
+def epoch_of(pass_index: int) -> int:
+    return (pass_index + 1) << 31
+
+
+def publish_aggregate(tile_status: Writable[int], status: int, tile: int, count: int, epoch: int) -> None:
     """`status` is the index of this bin's word in the first tile."""
-    atomic.store(board, status + tile * BINS, (count if tile == 0 else TOTAL_LIMIT + count) ^ stamp)
+    atomic.store(tile_status, status + tile * BINS, (count if tile == 0 else PREFIX_LIMIT + count) ^ epoch)
 
 
-def publish_total(board: Any, status: Any, tile: Any, total: Any, stamp: Any) -> None:
-    # The padding of the last tile can make the total wrap.
-    if 0 <= total < TOTAL_LIMIT:
-        atomic.store(board, status + tile * BINS, total ^ stamp)
+def publish_prefix(tile_status: Writable[int], status: int, tile: int, prefix: int, epoch: int) -> None:
+    # The padding of the last tile can make the prefix wrap.
+    if 0 <= prefix < PREFIX_LIMIT:
+        atomic.store(tile_status, status + tile * BINS, prefix ^ epoch)
 
 
-def _poll(board: Any, status: Any, total: Any, unread: Any, stamp: Any, policy: Any) -> tuple[Any, Any]:
-    """Adds up the first `unread` tiles from the last backwards, until there are none left or one stays silent."""
-    patience = policy.polls
-    while unread > 0 and patience > 0:
+def read_status(tile_status: Writable[int], status: int, tile: int, epoch: int) -> int:
+    """A tile's word for a bin, which is negative if the tile hasn't published it in this pass."""
+    return atomic.load(tile_status, status + tile * BINS) ^ epoch
+
+
+def _poll(
+    tile_status: Writable[int], status: int, prefix: int, unread: int, epoch: int, policy: RadixPolicy
+) -> tuple[int, int]:
+    """Adds the first `unread` tiles to `prefix`, last first, until there are none left or one stays unready."""
+    polls_left = policy.polls
+    while unread > 0 and polls_left > 0:
         tiles = [max(unread - 1 - k, 0) for k in unroll(policy.window)]
-        words = [atomic.load(board, status + tile * BINS) ^ stamp for tile in tiles]
+        words = [read_status(tile_status, status, tile, epoch) for tile in tiles]
         is_reading, before = True, unread
-        for word, tile in zip(words, tiles, strict=True):
+        for word in words:
             is_reading = is_reading & (word >= 0)
-            if policy.stall_every:
-                is_reading = is_reading & ((tile + local_index() // 3) % policy.stall_every != 0)
             if is_reading:
-                is_reading = word >= TOTAL_LIMIT
-                total += word - TOTAL_LIMIT if is_reading else word
+                is_reading = word >= PREFIX_LIMIT
+                prefix += word - PREFIX_LIMIT if is_reading else word
                 unread = unread - 1 if is_reading else 0
         if unread == before:
-            patience -= 1
-    return total, unread
+            polls_left -= 1
+    return prefix, unread
 
 
-def _recount(digit_at: Any, tile: Any, counters: Any, value: Any, policy: Any) -> Any:
-    """How many keys of a whole tile have the digit `value`. The subgroup counts them in its own counters."""
+def _recount(
+    digit_at: Callable[[int], int], tile: int, counters: Writable[int], digit: int, policy: RadixPolicy
+) -> int:
+    """The fallback: how many keys of a whole tile have `digit`. The subgroup counts them in its own counters."""
     size, width, first = policy.threads * policy.items, subgroup.size(), subgroup.id() * BINS
     for i in range(subgroup.lane(), BINS, width):
         counters[first + i] = 0
@@ -61,27 +72,33 @@ def _recount(digit_at: Any, tile: Any, counters: Any, value: Any, policy: Any) -
     # Fewer iterations suit a software driver's budget for loops. On a GPU, this rare path must cost no registers.
     loads = 2 if not policy.unrolled and size % (2 * width) == 0 else 1
     for i in range(subgroup.lane(), size, loads * width):
-        for digit in [digit_at(tile * size + i + k * width) for k in unroll(loads)]:
-            atomic.add(counters, first + digit, 1)
+        for found in [digit_at(tile * size + i + k * width) for k in unroll(loads)]:
+            atomic.add(counters, first + found, 1)
     subgroup.barrier()
-    count = counters[first + value]
+    count = counters[first + digit]
     subgroup.barrier()
     return count
 
 
-def keys_before(
-    board: Any, statuses: Any, tile: Any, value: Any, stamp: Any, digit_at: Any, counters: Any, policy: Any
-) -> Any:
-    """How many keys in earlier tiles have the digit `value`. Every round accounts for at least one more tile."""
-    total, unread = 0, tile
+def look_back(
+    tile_status: Writable[int],
+    tile: int,
+    digit: int,
+    epoch: int,
+    digit_at: Callable[[int], int],
+    counters: Writable[int],
+    policy: RadixPolicy,
+) -> int:
+    """The exclusive prefix: the keys with `digit` in earlier tiles. Every round accounts for at least one more tile."""
+    prefix, unread = 0, tile
     while True:
-        total, unread = _poll(board, statuses + value, total, unread, stamp, policy)
+        prefix, unread = _poll(tile_status, BINS + digit, prefix, unread, epoch, policy)
         waiting = subgroup.ballot(unread > 0)
         if waiting == 0:
             break
-        silent = subgroup.shuffle(unread, ctz(waiting)) - 1
-        count = _recount(digit_at, silent, counters, value, policy)
-        if unread - 1 == silent:
-            total += count
+        stalled = subgroup.shuffle(unread, ctz(waiting)) - 1
+        count = _recount(digit_at, stalled, counters, digit, policy)
+        if unread - 1 == stalled:
+            prefix += count
             unread -= 1
-    return total
+    return prefix

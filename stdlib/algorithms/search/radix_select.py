@@ -1,4 +1,4 @@
-"""Radix select: finds the k best of each row by fixing the k-th one's digits, the most significant first.
+"""RadixPolicy select: finds the k best of each row by fixing the k-th one's digits, the most significant first.
 
 An element's code is a tuple of words: its key's ranks and then its index, so that no two are equal and the least is the
 best. A row is done as soon as the digits so far separate exactly k elements, and later passes then return at once.
@@ -18,10 +18,10 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.elementwise.creation import empty, zeros
-from shoal.stdlib.algorithms.sort_common.policies import Selecting
+from shoal.stdlib.algorithms.sort_common.policies import SelectPolicy
 from shoal.stdlib.collectives.radix_digits import BINS
 from shoal.stdlib.collectives.tile_load import ceil_div
-from shoal.stdlib.core.ordering import rank_of
+from shoal.stdlib.core.ordering import twiddle
 from shoal.stdlib.core.views import Input, element_of
 
 # A row's state has how many elements are known to be among the best, and then the code of the k-th so far.
@@ -30,7 +30,7 @@ _LOADS = 4  # in flight in each thread
 
 
 def _words_of(scalar: Any, flip: Any) -> tuple[Any, ...]:
-    rank = rank_of(scalar)
+    rank = twiddle(scalar)
     flipped = rank ^ type_of(rank)(flip)
     return (u32(flipped >> 32), u32(flipped)) if type_of(rank) == u64 else (u32(flipped),)
 
@@ -123,7 +123,7 @@ def _collect(
     _visit_codes(keys, length, flip, take, policy)
 
 
-def select_best(device: Device, keys: Input, length: int, k: int, largest: bool, policy: Selecting) -> Array:
+def select_best(device: Device, keys: Input, length: int, k: int, largest: bool, policy: SelectPolicy) -> Array:
     """The positions in `keys` of the `k` best of each row, in no order. The keys must be stored, not computed."""
     rows = len(keys) // length
     digits = [min(4, scalar.size) for scalar, _ in leaves(element_of(keys)) for _ in range(ceil_div(scalar.size, 4))]

@@ -11,7 +11,7 @@ from shoal.dsl.types import ValueType
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.algorithms.search.radix_select import select_best
-from shoal.stdlib.algorithms.sort.dispatch import Arrangement
+from shoal.stdlib.algorithms.sort.dispatch import SortDispatch
 from shoal.stdlib.algorithms.sort_common.checks import along, checked_order, make_order, pair_of
 from shoal.stdlib.algorithms.sort_common.columns import (
     PlacesInRows,
@@ -84,14 +84,14 @@ def _best_positions(call: LibraryCall, rows: Input, order: Order, key_type: Valu
     device, policy = call.device, TOP_K.pick(call.device._target)
     if order.less is not None or length < max(policy.shortest, _SORTED_SHARE * k):
         ranking = empty(len(rows), I32, device=device)
-        Arrangement(call, order, key_type, length).run(rows, None, positions(len(rows)), ranking)
+        SortDispatch(call, order, key_type, length).run(rows, None, positions(len(rows)), ranking)
         return _Leading(ranking, length, k)
     keys = stored(call, rows if order.key is None else Map(rows, order.key, key_type))
     best = select_best(device, keys, length, k, order.descending, policy)
     if k > 1:
         by_index = empty(len(best), I32, device=device)
-        Arrangement(call, Order(), I32, k).run(best, by_index)
-        Arrangement(call, Order(descending=order.descending), key_type, k).run(
+        SortDispatch(call, Order(), I32, k).run(best, by_index)
+        SortDispatch(call, Order(descending=order.descending), key_type, k).run(
             Take(keys, by_index), None, by_index, best
         )
     return best

@@ -17,7 +17,7 @@ from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.algorithms.scan.api import inclusive_scan
 from shoal.stdlib.algorithms.scan.select import flatnonzero
-from shoal.stdlib.algorithms.sort.dispatch import Arrangement
+from shoal.stdlib.algorithms.sort.dispatch import SortDispatch
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
 from shoal.stdlib.algorithms.sort_common.columns import gather_into, positions, stored
 from shoal.stdlib.core.operands import LibraryCall, each, reading
@@ -115,12 +115,12 @@ def unique(
         axes = (axis, *(other for other in range(len(source.shape)) if other != axis))
         runs = _Rows(stored(call, Flat(source, axes)), np.int32(source.size // max(n, 1)), ranking)
         if n:
-            Arrangement(call, Order(None, runs.is_less, order.descending), I32, n).run(positions(n), ranking)
+            SortDispatch(call, Order(None, runs.is_less, order.descending), I32, n).run(positions(n), ranking)
     else:
         ordered = call.allocate((n,), element)
         if n:
             values = (positions(n), ranking) if ranking.size else ()
-            Arrangement(call, order, key_type, n).run(flattened(source), ordered, *values)
+            SortDispatch(call, order, key_type, n).run(flattened(source), ordered, *values)
         runs = _Elements(reading(ordered), order, bool(equal_nan))
 
     heads = empty(n, BOOL, device=device)

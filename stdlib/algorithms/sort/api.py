@@ -12,7 +12,7 @@ from shoal.dsl.scalars import I32
 from shoal.dsl.types import i32
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.sort.dispatch import Arrangement
+from shoal.stdlib.algorithms.sort.dispatch import SortDispatch
 from shoal.stdlib.algorithms.sort_common.checks import along, checked_order, make_order, pair_of
 from shoal.stdlib.algorithms.sort_common.columns import PlacesInRows, RowSink, positions, rows_along
 from shoal.stdlib.core.call_cache import cached_call
@@ -36,7 +36,7 @@ def sort(
     call, order = LibraryCall({"x": x}, out, (key, less)), make_order(key, less, descending)
     source, axis = along(call.inputs[0], axis)
     element = element_of(source)
-    arrangement = Arrangement(call, order, checked_order(call, element, "x", order), source.shape[axis])
+    arrangement = SortDispatch(call, order, checked_order(call, element, "x", order), source.shape[axis])
     sink = call.output(out, source.shape, element, in_place=source)
     if source.size and len(source.shape) == 1:
         arrangement.run(source, sink)
@@ -61,7 +61,7 @@ def argsort(
     call, order = LibraryCall({"x": x}, out, (key, less)), make_order(key, less, descending)
     source, axis = along(call.inputs[0], axis)
     length = source.shape[axis]
-    arrangement = Arrangement(call, order, checked_order(call, element_of(source), "x", order), length)
+    arrangement = SortDispatch(call, order, checked_order(call, element_of(source), "x", order), length)
     sink = call.output(out, source.shape, I32)
     if source.size:
         result, indices = RowSink(call, sink, axis), positions(source.size)
@@ -86,7 +86,7 @@ def sort_by_key(
     key_source, value_source = call.inputs
     n = require_one_axis(key_source, "keys")
     require_same_length(key_source, value_source, "keys", "values")
-    arrangement = Arrangement(call, order, checked_order(call, element_of(key_source), "keys", order), n)
+    arrangement = SortDispatch(call, order, checked_order(call, element_of(key_source), "keys", order), n)
     keys_out, values_out = (
         call.output(given, source.shape, element_of(source), name, in_place=source)
         for given, source, name in zip(pair_of(out, "(keys, values)"), call.inputs, ("out[0]", "out[1]"), strict=True)
@@ -112,7 +112,7 @@ def segmented_sort(
     n, element = require_one_axis(source, "x"), element_of(source)
     if not require_one_axis(bounds, "offsets"):
         raise ValueError("offsets needs one more entry than there are segments, so it can't be empty")
-    arrangement = Arrangement(call, order, checked_order(call, element, "x", order), n, bounds)
+    arrangement = SortDispatch(call, order, checked_order(call, element, "x", order), n, bounds)
     sink = call.output(out, source.shape, element, in_place=source)
     _check_offsets[len(bounds)](bounds, n)
     if isinstance(offsets, np.ndarray | list | tuple):

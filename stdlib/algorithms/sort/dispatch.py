@@ -10,7 +10,7 @@ from shoal.dsl.types import ValueType
 from shoal.runtime.array.arrays import Array
 from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.algorithms.merge.merge_sort import merge_sort
-from shoal.stdlib.algorithms.radix_sort.dispatch import most_columns, radix_sort
+from shoal.stdlib.algorithms.radix_sort.dispatch import max_columns, radix_sort
 from shoal.stdlib.algorithms.sort_common.columns import can_bind, gather_into, positions, source_columns, stored
 from shoal.stdlib.algorithms.sort_common.policies import RADIX
 from shoal.stdlib.collectives.tile_load import registers_for
@@ -24,7 +24,7 @@ _MAX_ROW_BYTES = 16
 
 
 @dataclass(slots=True)
-class Arrangement:
+class SortDispatch:
     """One sort of each row of `length` keys, or else of each segment of `offsets`."""
 
     call: LibraryCall
@@ -38,7 +38,7 @@ class Arrangement:
         order = self.order
         if order.key is not None:  # computed once, and the elements become values
             computed = Map(keys, order.key, self.key_type)
-            plain = Arrangement(
+            plain = SortDispatch(
                 self.call, Order(None, order.less, order.descending), self.key_type, self.length, self.offsets
             )
             if keys_out is None:
@@ -69,7 +69,7 @@ class Arrangement:
         key_columns = source_columns(call, keys)
         sources = key_columns if values is None else key_columns + source_columns(call, values)
         if len(sources) <= 2 or (
-            len(sources) <= most_columns(call.device) and sum(element_of(s).size for s in sources) <= _MAX_ROW_BYTES
+            len(sources) <= max_columns(call.device) and sum(element_of(s).size for s in sources) <= _MAX_ROW_BYTES
         ):
             targets = columns_of(call.allocate((n,), self.key_type) if keys_out is None else keys_out)
             self._sort_rows(sources, targets if values is None else targets + columns_of(values_out), len(key_columns))

@@ -1,4 +1,4 @@
-"""The sorts' policies, and how they are cut down to what a device and an element type allow."""
+"""Tuning policies of the sorts, merges and `top_k`, and their fitting to a device's limits and an element type."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from shoal.stdlib.collectives.radix_digits import BINS
 from shoal.stdlib.collectives.tile_load import ceil_div, registers_for
 from shoal.stdlib.core.policies import Policies
 
-_SPARE_SHARED_BYTES = 256  # for a group's scans and notes
+_SPARE_SHARED_BYTES = 256  # for a group's scans and broadcasts
 
 
 @dataclass(frozen=True, slots=True)
-class Radix:
-    form: str  # "onesweep", which becomes "spans" where there are no subgroups; or "chunks", for CPUs
+class RadixPolicy:
+    form: str  # "onesweep", which becomes "spans" (upsweep and downsweep) without subgroups; or "chunks", for CPUs
     shortest: int  # a shorter input is merge sorted, in fewer launches
     shortest_row: int  # rows this long are sorted one after the other
     threads: int = 256
@@ -30,21 +30,20 @@ class Radix:
     unrolled: bool = True
     window: int = 4  # earlier tiles that a look-back reads at once
     polls: int = 32  # fruitless reads before it counts a tile itself
-    stall_every: int = 0  # for tests: one tile in this many looks silent
     histogram_columns: int = 32  # counters for each bin, shared out among the digits
     histogram_loads: int = 4  # wide loads in flight in each thread
     groups_per_unit: int = 6  # of the histogram, or chunks for each core
 
 
 @dataclass(frozen=True, slots=True)
-class Merging:
+class MergePolicy:
     threads: int  # 1 for a CPU
     items: int  # for each thread, if keys have 32 bits. Odd numbers avoid bank conflicts; 31 at most, if threads > 1
     unrolled: bool = True
 
 
 @dataclass(frozen=True, slots=True)
-class Selecting:
+class SelectPolicy:
     threads: int
     items: int
     shortest: int  # `top_k` sorts shorter rows
@@ -53,9 +52,9 @@ class Selecting:
 
 RADIX = Policies(
     "radix_sort",
-    gpu=Radix("onesweep", shortest=5889, shortest_row=1 << 21),
-    cpu=Radix("chunks", shortest=1025, shortest_row=1 << 12, groups_per_unit=2),
-    emulated=Radix(
+    gpu=RadixPolicy("onesweep", shortest=5889, shortest_row=1 << 21),
+    cpu=RadixPolicy("chunks", shortest=1025, shortest_row=1 << 12, groups_per_unit=2),
+    emulated=RadixPolicy(
         "onesweep",
         shortest=449,
         shortest_row=1 << 14,
@@ -75,24 +74,28 @@ RADIX = Policies(
 # these `items`, `pair_items` and `wide_items`.
 _LONG_TILES = {("nvidia", "opencl"): (60, 52, 38), ("nvidia", "wgsl"): (76, 48, 38), ("nvidia", "glsl"): (38, 48, 19)}
 
-MERGE_SORT = Policies("merge_sort", gpu=Merging(256, 23), cpu=Merging(1, 4096), emulated=Merging(64, 7, unrolled=False))
-MERGE = Policies("merge", gpu=Merging(256, 23), cpu=Merging(1, 1 << 14), emulated=Merging(64, 7, unrolled=False))
+MERGE_SORT = Policies(
+    "merge_sort", gpu=MergePolicy(256, 23), cpu=MergePolicy(1, 4096), emulated=MergePolicy(64, 7, unrolled=False)
+)
+MERGE = Policies(
+    "merge", gpu=MergePolicy(256, 23), cpu=MergePolicy(1, 1 << 14), emulated=MergePolicy(64, 7, unrolled=False)
+)
 TOP_K = Policies(
     "top_k",
-    gpu=Selecting(256, 64, 8192),
-    cpu=Selecting(1, 1 << 16, 1024, copies=1),
-    emulated=Selecting(64, 16, 1024, 2),
+    gpu=SelectPolicy(256, 64, 8192),
+    cpu=SelectPolicy(1, 1 << 16, 1024, copies=1),
+    emulated=SelectPolicy(64, 16, 1024, 2),
 )
 
 
 def compute_units(device: Device) -> int:
-    """A generous guess, where the API doesn't say."""
+    """The device's number of multiprocessors or cores, or a generous guess where its API doesn't say."""
     target = device._target
     return target.compute_units or (128 if target.kind == "gpu" else 8)
 
 
 @functools.lru_cache(256)
-def with_long_tiles(policy: Radix, device: Device) -> Radix:
+def with_long_tiles(policy: RadixPolicy, device: Device) -> RadixPolicy:
     target = device._target
     if (found := _LONG_TILES.get((target.vendor, target.language))) is None or policy.form != "onesweep":
         return policy
@@ -100,16 +103,15 @@ def with_long_tiles(policy: Radix, device: Device) -> Radix:
 
 
 @functools.lru_cache(256)
-def fit_radix(policy: Radix, device: Device, cell_bytes: int, has_values: bool) -> Radix:
+def fit_radix(policy: RadixPolicy, device: Device, cell_bytes: int, has_values: bool) -> RadixPolicy:
     """The policy with the `form`, `threads`, `items` and `rounds` to use."""
     if policy.form == "chunks":
         return policy
     width, limits = device._target.subgroup_size, device.limits
     choices = (policy.items, policy.pair_items, policy.wide_items, policy.wide_pair_items)
     items = choices[2 * (cell_bytes == 8) + has_values]
-    policy = replace(
-        policy, histogram_columns=min(policy.histogram_columns, _power_below(limits.max_shared_bytes >> 10))
-    )
+    max_columns = 1 << (limits.max_shared_bytes // (4 * BINS)).bit_length() - 1
+    policy = replace(policy, histogram_columns=min(policy.histogram_columns, max_columns))
     if policy.form == "spans" or width < 4:
         return replace(policy, form="spans", threads=BINS, items=min(policy.items, 15))
     # Each subgroup has a counter for each bin, so narrow subgroups mean small groups.
@@ -121,14 +123,11 @@ def fit_radix(policy: Radix, device: Device, cell_bytes: int, has_values: bool) 
 
 
 @functools.lru_cache(256)
-def fit_merging(policy: Merging, device: Device, key: ValueType, has_values: bool, has_segments: bool) -> Merging:
+def fit_merge(policy: MergePolicy, device: Device, key: ValueType, has_values: bool, has_segments: bool) -> MergePolicy:
+    """The policy with as many `items` as fit in registers and shared memory; one thread, if none do."""
     words = registers_for(key)
     room = device.limits.max_shared_bytes // 4 - 2 * policy.threads * has_segments - 32 * words
     if policy.threads == 1:
         return replace(policy, items=max(1, min(policy.items // words, room // (2 * (words + has_values)))))
     items = min(policy.items // words | 1, room // (policy.threads * (words + has_values)), 31)
-    return replace(policy, items=items - 1 | 1) if items else Merging(1, 32)
-
-
-def _power_below(number: int) -> int:
-    return 1 << number.bit_length() - 1
+    return replace(policy, items=items - 1 | 1) if items else MergePolicy(1, 32)

@@ -9,7 +9,7 @@ PROGRAM = """
     import numpy as np
     import shoal
     from shoal import f32, f64, i32, local_id, subgroup
-    from shoal.stdlib.algorithms.sort_common.policies import RADIX
+    from support.orders import stalled_tiles
 
     @shoal.kernel(group_size=16)
     def uneven(out):
@@ -27,7 +27,7 @@ PROGRAM = """
     print(out.tolist() == list(range(16))[::-1])
 
     x = np.random.default_rng(0).integers(0, 2**32, 30_000, np.uint32)
-    with RADIX.override(stall_every=7):
+    with stalled_tiles(7):
         print(np.array_equal(shoal.sort(x), np.sort(x)))
     for inexact in np.array([0.1]), np.array([2**30 + 1], i32):
         print(shoal.transform(inexact, lambda v: f64(f32(v)))[0] == f32(inexact[0]))

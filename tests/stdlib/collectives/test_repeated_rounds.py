@@ -25,7 +25,7 @@ def test_collectives_in_loops(sim_device):
     assert np.array_equal(x, expected)
 
 
-def test_a_radix_sort_whose_threads_each_count_several_bins_of_a_silent_tile(sim_device):
+def test_a_radix_sort_whose_threads_each_count_several_bins_of_a_stalled_tile(sim_device):
     x = np.random.default_rng(0).integers(256, size=1500, dtype=np.uint8)
-    with RADIX.override(threads=128, items=3, shortest=1, stall_every=1, polls=1):
+    with RADIX.override(threads=128, items=3, shortest=1, polls=0):
         assert np.array_equal(shoal.sort(x), np.sort(x))

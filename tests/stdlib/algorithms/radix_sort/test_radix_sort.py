@@ -16,6 +16,7 @@ from support.orders import (
     ordering,
     radix_tile,
     skip_unless_supported,
+    stalled_tiles,
     taken,
 )
 
@@ -129,10 +130,10 @@ def test_the_tiles_of_a_gpu(dtype, has_values):
 
 
 @pytest.mark.parametrize("stall_every", [1, 3])
-def test_silent_tiles_are_counted_again(shoal_device, stall_every):
+def test_stalled_tiles_are_counted_again(shoal_device, stall_every):
     if shoal_device._target.subgroup_size < 4 or shoal_device._target.kind == "cpu":
         pytest.skip("only Onesweep looks back")
-    with RADIX.override(stall_every=stall_every, polls=1, unrolled=stall_every == 3, **SMALL_TILES):
+    with stalled_tiles(stall_every), RADIX.override(polls=1, unrolled=stall_every == 3, **SMALL_TILES):
         x = make("u2", 7 * radix_tile(shoal_device) + 5)
         assert_same(shoal.sort(x), np.sort(x))
 
@@ -143,9 +144,9 @@ def test_tiles_without_tickets_may_start_in_any_order():
         check_pairs(make("u2", 6000), make("u4", 6000))
 
 
-def test_totals_too_large_to_publish(monkeypatch):
+def test_prefixes_too_large_to_publish(monkeypatch):
     """Near 2**31 keys the last tiles publish only their own counts."""
-    monkeypatch.setattr(onesweep_look_back, "TOTAL_LIMIT", 1000)
+    monkeypatch.setattr(onesweep_look_back, "PREFIX_LIMIT", 1000)
     with simulator(shuffle_seed=1), RADIX.override(polls=5, **SMALL_TILES):  # a policy of its own compiles afresh
         x = make("u2", 6000) & np.uint16(0x0101)
         assert_same(shoal.sort(x), np.sort(x))
