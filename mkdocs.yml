@@ -25,6 +25,7 @@ nav:
   - Reference:
       - reference/language.md
       - reference/cooperation.md
+      - reference/intrinsics.md
       - reference/matrices.md
       - reference/accuracy.md
       - reference/arrays.md
