@@ -51,10 +51,12 @@ _MODULES = {
     "checking.api": "compare",
     "checking.report": "Report",
 }
-_NAMESPACES = ("atomic", "group", "intrinsics", "matrix", "nn", "random", "subgroup", "view")
+_LIBRARY_NAMESPACES = ("group", "matrix", "nn", "random", "subgroup", "view")
+_NAMESPACES = ("atomic", "intrinsics", *_LIBRARY_NAMESPACES)
 _OPTIONAL_NAMESPACES = ("dask", "testing")  # these need extras, so nothing lists them
 _SHADOWING = ("all", "any", "max", "min", "profile", "random", "struct", "sum")  # Python's too: not for `import *`
-_LOADED_AT_ONCE = ("dsl.diagnostics", "dsl.structs", "dsl.types", "dsl.vectors")  # for pickles, which look here
+# The pickler finds a type's public name among this module's globals, so these are not left until their first use.
+_LOADED_AT_ONCE = ("dsl.diagnostics", "dsl.structs", "dsl.types", "dsl.vectors")
 
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = [name for name in (*_HOMES, *_NAMESPACES) if name not in _SHADOWING]
@@ -80,9 +82,4 @@ for _module in _LOADED_AT_ONCE:
     for _name in _MODULES[_module].split():
         globals()[_name] = getattr(_importlib.import_module(f"shoal.{_module}"), _name)
 _public_paths.publish_loaded(_HOMES)
-_public_paths.mirror(
-    stdlib,
-    [name for name, home in _HOMES.items() if home.startswith("stdlib.")]
-    + [n for n in _NAMESPACES if n not in ("atomic", "intrinsics")],
-    __all__,
-)
+_public_paths.mirror(stdlib, [*_LIBRARY_NAMESPACES, *(n for n in _HOMES if _HOMES[n].startswith("stdlib."))], __all__)

@@ -2,7 +2,7 @@
 # ruff: noqa
 # fmt: off
 from shoal import (
-    atomic, group, intrinsics, matrix, nn, random as random, subgroup, view, dask as dask, testing as testing,
+    atomic, intrinsics, group, matrix, nn, random as random, subgroup, view, dask as dask, testing as testing,
 )
 from shoal.dsl.diagnostics import (BoundsError, CompileError, DeviceError, RaceError, ShoalError, UnsupportedError)
 from shoal.dsl.front.from_text import (from_source)
@@ -70,5 +70,5 @@ __all__ = [
     "unique_consecutive", "copy_if", "copy_where", "flatnonzero", "partition_if", "remove_if", "is_sorted",
     "lower_bound", "searchsorted", "upper_bound", "top_k", "unique", "argsort", "segmented_sort", "sort", "sort_by_key",
     "transform", "add", "and_", "maximum", "minimum", "mul", "or_", "sub", "xor", "compare", "Report", "atomic",
-    "group", "intrinsics", "matrix", "nn", "subgroup", "view",
+    "intrinsics", "group", "matrix", "nn", "subgroup", "view",
 ]
