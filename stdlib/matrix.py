@@ -7,78 +7,88 @@ arguments. `at` is the row and column of an array at which a tile starts.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from shoal.dsl.builtins.tiles import as_tile, assume_aligned, is_aligned, unit_axis
 from shoal.dsl.intrinsics import assume, convert, group_threads, static, target
 from shoal.dsl.language import barrier
-from shoal.dsl.language import store as store_run
+from shoal.dsl.language import store as store_vector
 from shoal.dsl.types import u32
 from shoal.stdlib.collectives.mma import accumulators, checks, tile_loads
-from shoal.stdlib.collectives.mma.layouts import QUAD
+from shoal.stdlib.collectives.mma.layouts import QUAD, Vector
+from shoal.stdlib.collectives.mma.tile_loads import ZERO_FILL
+from shoal.stdlib.core.hints import DTypeLike, Number, Writable
 
 __all__ = ["accumulator", "fill", "load", "multiply_add", "store"]
 
 
-def accumulator(dtype: Any, shape: tuple[int, int]) -> Any:
+class _Tile(Protocol):
+    """An accumulator or an operand. A kernel can only pass it around, and ask for its shape."""
+
+    shape: tuple[int, int]
+
+
+def accumulator(dtype: DTypeLike, shape: tuple[int, int]) -> _Tile:
     """A tile of `f32` or `i32` sums, all zero, in the threads' registers."""
-    total = static(checks.accumulator, target(), group_threads(), dtype, shape)
-    return as_tile(shape, (total, accumulators.zeroed(total)))
+    layout = static(checks.accumulator, target(), group_threads(), dtype, shape)
+    tile: _Tile = as_tile(shape, (layout, accumulators.zeroed(layout)))
+    return tile
 
 
-def fill(total: Any, value: Any) -> None:
+def fill(total: _Tile, value: Number) -> None:
     """Sets every sum of an accumulator."""
-    form, sums = checks.as_accumulator(total, "matrix.fill")
-    accumulators.fill(form, sums, convert(value, form.engine.sums))
+    layout, acc = checks.as_accumulator(total, "matrix.fill")
+    accumulators.fill(layout, acc, convert(value, layout.atom.accumulator))
 
 
-def load(x: Any, at: tuple[int, int], shape: tuple[int, int]) -> Any:
+def load(x: Any, at: tuple[int, int], shape: tuple[int, int]) -> _Tile:
     """An operand, in shared memory, from a two-dimensional array of `f16` or `i8`. Outside the array it is zero."""
     corner = checks.as_corner(x, at, "matrix.load")
-    panel = static(checks.operand, target(), group_threads(), x.dtype, shape, unit_axis(x) == 0)
-    source, (line, first) = (x.T, corner[::-1]) if panel.is_transposed else (x, corner)
-    cells, run = tile_loads.allocate(panel, "tile"), panel.engine.run
+    layout = static(checks.operand, target(), group_threads(), x.dtype, shape, unit_axis(x) == 0)
+    source, (line, first) = (x.T, corner[::-1]) if layout.is_column_major else (x, corner)
+    smem, width = tile_loads.allocate(layout, "tile"), layout.atom.vector_width
     lines, length = source.shape
-    if not (-panel.lines < line < lines and -panel.across * run < first < length and lines > 0 and length > 0):
-        blank = (0,) * panel.engine.words
-        tile_loads.write_all(panel, cells, 0, tuple(blank for _ in tile_loads.shares(panel)))
-    elif is_aligned(source, run) and first % run == 0:
-        place, edges = (line, assume(first, multiple_of=run)), (tile_loads.ZERO, tile_loads.ZERO)
-        tile_loads.write_all(
-            panel, cells, 0, tile_loads.fetch_all(panel, assume_aligned(source, run), place, edges, True)
-        )
+    if not (
+        -layout.lines < line < lines and -layout.line_vectors * width < first < length and lines > 0 and length > 0
+    ):
+        zeros = (0,) * layout.atom.vector_words
+        tile_loads.write(layout, smem, 0, tuple(zeros for _ in tile_loads.thread_slots(layout)))
+    elif is_aligned(source, width) and first % width == 0:
+        start, edges = (line, assume(first, multiple_of=width)), (ZERO_FILL, ZERO_FILL)
+        tile_loads.write(layout, smem, 0, tile_loads.fetch(layout, assume_aligned(source, width), start, edges, True))
     else:
-        tile_loads.gather_all(panel, cells, source, (line, first))
-    return as_tile(shape, (panel, cells))
+        tile_loads.copy_unaligned(layout, smem, source, (line, first))
+    tile: _Tile = as_tile(shape, (layout, smem))
+    return tile
 
 
-def multiply_add(total: Any, a: Any, b: Any) -> None:
+def multiply_add(total: _Tile, a: _Tile, b: _Tile) -> None:
     """Adds the product of two operands to an accumulator."""
-    form, sums = checks.as_accumulator(total, "matrix.multiply_add")
+    layout, acc = checks.as_accumulator(total, "matrix.multiply_add")
     left, right = checks.as_operand(a), checks.as_operand(b)
-    static(checks.check_product, form, left[0], right[0])
+    static(checks.check_product, layout, left[0], right[0])
     barrier()
-    accumulators.multiply_add(form, sums, (*left, 0), (*right, 0))
+    accumulators.multiply_add(layout, acc, (*left, 0), (*right, 0))
     barrier()  # in a loop, the next loads write the operands again
 
 
-def store(out: Any, at: tuple[int, int], total: Any, epilogue: Callable[..., Any] | None = None) -> None:
+def store(out: Writable[Any], at: tuple[int, int], total: _Tile, epilogue: Callable[..., Number] | None = None) -> None:
     """Writes the part of an accumulator that is inside a two-dimensional array, or `epilogue(sum, row, column)`."""
     row, column = checks.as_corner(out, at, "matrix.store")
-    form, sums = checks.as_accumulator(total, "matrix.store")
+    layout, acc = checks.as_accumulator(total, "matrix.store")
 
-    def result(value: Any, i: int, j: int) -> Any:
+    def result(value: Number, i: int, j: int) -> Number:
         return value if epilogue is None else epilogue(value, i, j)
 
-    def take_run(i: int, j: int, values: tuple[Any, ...]) -> None:
+    def store_whole(i: int, j: int, sums: Vector) -> None:
         if u32(row + i) < u32(out.shape[0]) and u32(column + j) < u32(out.shape[1]):
-            results = tuple(result(value, row + i, column + j + k) for k, value in enumerate(values))
-            store_run(assume_aligned(out, QUAD), (row + i, assume(column + j, multiple_of=len(values))), results)
+            results = tuple(result(value, row + i, column + j + k) for k, value in enumerate(sums))
+            store_vector(assume_aligned(out, QUAD), (row + i, assume(column + j, multiple_of=len(sums))), results)
 
-    def take_each(i: int, j: int, values: tuple[Any, ...]) -> None:
-        for k, value in enumerate(values):
+    def store_each(i: int, j: int, sums: Vector) -> None:
+        for k, value in enumerate(sums):
             if u32(row + i) < u32(out.shape[0]) and u32(column + j + k) < u32(out.shape[1]):
                 out[row + i, column + j + k] = result(value, row + i, column + j + k)
 
-    is_wide = is_aligned(out, QUAD) and column % QUAD == 0
-    accumulators.visit(form, sums, lambda i, j, values: take_run(i, j, values) if is_wide else take_each(i, j, values))
+    is_whole = is_aligned(out, QUAD) and column % QUAD == 0
+    accumulators.visit(layout, acc, lambda i, j, sums: store_whole(i, j, sums) if is_whole else store_each(i, j, sums))

@@ -12,7 +12,7 @@ from shoal.stdlib.core.element_ops import tree_reduce
 from shoal.stdlib.core.operator_traits import Operator
 
 
-def power_of_two_above(n: int) -> int:
+def next_power_of_two(n: int) -> int:
     """The least that is at least `n`."""
     return 1 << max(n - 1, 0).bit_length()
 

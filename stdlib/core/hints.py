@@ -55,6 +55,14 @@ else:
     Number = numbers.Real  # which, unlike `float`, doesn't make a kernel convert its argument
 
 
+class ScalarType(Protocol):
+    """In kernel code: a type such as `f32`, which converts a number when it is called."""
+
+    itemsize: int
+
+    def __call__(self, value: float, /) -> float: ...
+
+
 class Readable(Protocol[_T_co]):
     """In kernel code: an array in global, shared or local memory, or a lazy view."""
 

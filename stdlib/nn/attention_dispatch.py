@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from shoal.dsl.target import Target
-from shoal.stdlib.collectives.all_reduce import power_of_two_above
+from shoal.stdlib.collectives.all_reduce import next_power_of_two
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.nn.attention_kernels import Shape
@@ -61,7 +61,7 @@ def plan_attention(
     threads = min(policy.lone_threads if is_lone else policy.threads, target.limits.max_group_size)
     items, depth = (policy.lone_items, policy.lone_depth) if is_lone else (policy.items, policy.depth)
     width = 1 if threads % target.subgroup_size else target.subgroup_size
-    sharers = math.gcd(width, power_of_two_above(ceil_div(max(features), items)), *[count // run for count in features])
+    sharers = math.gcd(width, next_power_of_two(ceil_div(max(features), items)), *[count // run for count in features])
     while (
         is_lone and threads > width and threads // width * (features[1] + 4) * itemsize > target.limits.max_shared_bytes
     ):

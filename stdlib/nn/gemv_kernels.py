@@ -14,7 +14,7 @@ from shoal.dsl.target import Target
 from shoal.dsl.types import public_type
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.collectives.all_reduce import fold_across_lanes, lanes_among, power_of_two_above, team_and_member
+from shoal.stdlib.collectives.all_reduce import fold_across_lanes, lanes_among, next_power_of_two, team_and_member
 from shoal.stdlib.collectives.tile_load import ceil_div, load_vector
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.core.views import Input, element_of, flattened
@@ -184,10 +184,10 @@ def _pooled(sums: Any, batch: int, columns: int, team: int) -> Any:
 def _tile(
     policy: ProductPolicy, target: Target, count: int, outputs: int, chunks: int, fewest_rows: int, itemsize: int
 ) -> _Tiling:
-    batch = min(policy.batch, power_of_two_above(count))
+    batch = min(policy.batch, next_power_of_two(count))
     rows = policy.quantized_rows if fewest_rows == BAND else policy.rows
     threads = min(policy.threads, target.limits.max_group_size)
-    widest = min(threads, power_of_two_above(chunks))
+    widest = min(threads, next_power_of_two(chunks))
 
     def teams() -> int:
         return ceil_div(outputs, rows) * ceil_div(count, batch)
@@ -196,8 +196,8 @@ def _tile(
         teams() * widest < policy.busy or (target.kind == "gpu" and rows * batch * itemsize > 128)
     ):
         rows //= 2
-    team = min(max(policy.narrowest, power_of_two_above(ceil_div(policy.busy, teams()))), widest)
-    team = min(max(team, power_of_two_above(ceil_div(chunks, _LONGEST_SUM))), 64 if team < 64 else team)
+    team = min(max(policy.narrowest, next_power_of_two(ceil_div(policy.busy, teams()))), widest)
+    team = min(max(team, next_power_of_two(ceil_div(chunks, _LONGEST_SUM))), 64 if team < 64 else team)
     depth = 1 if batch > 1 else min(policy.depth, ceil_div(chunks, team))
     return _Tiling(max(threads, team), team, rows, batch, depth)
 

@@ -11,7 +11,7 @@ from shoal.dsl.language import unroll
 from shoal.dsl.types import Const
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.collectives.all_reduce import fold_across_team, power_of_two_above, team_and_member
+from shoal.stdlib.collectives.all_reduce import fold_across_team, next_power_of_two, team_and_member
 from shoal.stdlib.collectives.tile_load import ceil_div, load_vector, max_vector_width
 from shoal.stdlib.core.element_ops import put_vector, tree_reduce
 from shoal.stdlib.core.operator_traits import Operator
@@ -92,7 +92,7 @@ def normalize(rule: Any, source: Any, out: Any, length: int, inner: int, device:
     policy, lines = LINES.pick(device._target), source.shape[0] // length
     run = 1 if inner > 1 else min(max_vector_width(source), length & -length)
     widest = min(policy.widest, device.limits.max_group_size)
-    team = min(power_of_two_above(ceil_div(length, max(policy.items, run))), widest)
+    team = min(next_power_of_two(ceil_div(length, max(policy.items, run))), widest)
     if inner > 1 and length <= _LONGEST_COLUMN and lines >= policy.columns:
         team = 1
     threads, loads = max(team, min(policy.threads, widest)), ceil_div(length, team * run)

@@ -1,80 +1,75 @@
-"""The product of large matrices on a CPU: one thread for each tile, in plain loops that its compiler vectorises."""
+"""The GEMM for CPUs, blocked as in GotoBLAS: a thread packs panels for its tile, in loops that vectorise."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from shoal.dsl.intrinsics import assume
 from shoal.dsl.language import group_id, shared, unroll
 from shoal.dsl.types import Const
+from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.matmul.epilogue import Delivery, deliver, matrices_of, split
+from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, store_sums
+from shoal.stdlib.algorithms.matmul.indexing import outer_and_k, split_and_matrices, unsigned_divmod
 from shoal.stdlib.collectives.mma.simt import dot
+from shoal.stdlib.core.hints import ScalarType
 
 
 @dataclass(frozen=True)
-class Caching:
-    tile: tuple[int, int, int]  # the rows, columns and products that stay in the cache
-    held: tuple[int, int]  # the rows and products of the left operand that stay in registers
-    a_is_deep: bool  # the summed axis is its last
-    b_is_deep: bool
-    sums: Any
-    delivery: Delivery
+class CpuConfig:
+    cache_block: tuple[int, int, int]  # M, N, K
+    register_block: tuple[int, int]  # M and K, of A
+    a_is_k_major: bool
+    b_is_k_major: bool
+    accumulator: ScalarType
+    epilogue: EpilogueConfig
 
 
-def _rounded_up(count: int, step: int) -> int:
+def _round_up(count: int, step: int) -> int:
     return (count + step - 1) // step * step
 
 
-def _pack(panel: Any, x: Any, at: tuple[int, int], counts: tuple[int, int], padded: tuple[int, int]) -> None:
-    """Copies a rectangle in the order of the source, and extends it with zeros."""
+def _pack(panel: Array, x: Array, is_transposed: bool, *rectangle: tuple[int, int]) -> None:
+    """Copies in the order of the source, and pads with zeros. `rectangle` is a corner, a shape and a padded shape."""
+    target = panel.T if is_transposed else panel
+    at, shape, padded = [pair[::-1] if is_transposed else pair for pair in rectangle]
     for i in range(padded[0]):
-        copied = counts[1] if i < counts[0] else 0
+        copied = shape[1] if i < shape[0] else 0
         for j in range(copied):
-            panel[i, j] = panel.dtype(x[at[0] + i, at[1] + j])
+            target[i, j] = target.dtype(x[at[0] + i, at[1] + j])
         for j in range(copied, padded[1]):
-            panel[i, j] = panel.dtype(0)
-
-
-def _pack_along(panel: Any, x: Any, is_transposed: bool, *pairs: tuple[int, int]) -> None:
-    if is_transposed:
-        _pack(panel.T, x, *(pair[::-1] for pair in pairs))
-    else:
-        _pack(panel, x, *pairs)
+            target[i, j] = target.dtype(0)
 
 
 @kernel(group_size=1)
-def multiply_serially(a: Any, b: Any, out: Any, finish: Any, piece: int, plan: Const[Caching]) -> None:
-    """Each layer sums `piece` products."""
-    (tall, wide, deep), (few, short) = plan.tile, plan.held
-    rows, depth = a.shape[-2:] if plan.a_is_deep else (a.shape[-1], a.shape[-2])
-    columns = b.shape[-2] if plan.b_is_deep else b.shape[-1]
-    rest, across = split(group_id(), (columns - 1) // wide + 1)
-    layer, down = split(rest, (rows - 1) // tall + 1)
-    number, x, y = matrices_of(a, b, layer)
-    row, column = down * tall, across * wide
-    height, width = assume(min(tall, rows - row), 1, tall), assume(min(wide, columns - column), 1, wide)
-    padded_height = _rounded_up(height, few)
+def gemm_cpu(a: Array, b: Array, out: Array, op: EpilogueOp, k_per_split: int, config: Const[CpuConfig]) -> None:
+    (mc, nc, kc), (mr, kr) = config.cache_block, config.register_block
+    (m, k), n = outer_and_k(a, config.a_is_k_major), outer_and_k(b, config.b_is_k_major)[0]
+    rest, across = unsigned_divmod(group_id(), (n - 1) // nc + 1)
+    z, down = unsigned_divmod(rest, (m - 1) // mc + 1)
+    split, x, y = split_and_matrices(a, b, z)
+    row, column = down * mc, across * nc
+    height, width = assume(min(mc, m - row), 1, mc), assume(min(nc, n - column), 1, nc)
+    padded_height = _round_up(height, mr)
 
-    sums = shared(plan.sums, (tall, wide))
-    lefts, rights = shared(plan.sums, (tall, deep)), shared(plan.sums, (deep, wide))
+    acc = shared(config.accumulator, (mc, nc))
+    a_panel, b_panel = shared(config.accumulator, (mc, kc)), shared(config.accumulator, (kc, nc))
     for i in range(padded_height):
         for j in range(width):
-            sums[i, j] = 0
-    length = min(piece, depth - number * piece)
-    for done in range(0, length, deep):
-        first, count = number * piece + done, assume(min(deep, length - done), 1, deep)
-        padded = _rounded_up(count, short)
-        _pack_along(lefts, x, not plan.a_is_deep, (row, first), (height, count), (padded_height, padded))
-        _pack_along(rights, y, plan.b_is_deep, (first, column), (count, width), (padded, width))
-        for i in range(0, padded_height, few):
-            for k in range(0, padded, short):
-                factors = [[lefts[i + r, k + s] for s in range(short)] for r in range(few)]
+            acc[i, j] = 0
+    length = min(k_per_split, k - split * k_per_split)
+    for done in range(0, length, kc):
+        first_k, count = split * k_per_split + done, assume(min(kc, length - done), 1, kc)
+        padded = _round_up(count, kr)
+        _pack(a_panel, x, not config.a_is_k_major, (row, first_k), (height, count), (padded_height, padded))
+        _pack(b_panel, y, config.b_is_k_major, (first_k, column), (count, width), (padded, width))
+        for i in range(0, padded_height, mr):
+            for p in range(0, padded, kr):
+                a_rows = [[a_panel[i + r, p + s] for s in range(kr)] for r in range(mr)]
                 for j in range(width):
-                    others = [rights[k + s, j] for s in range(short)]
-                    for r in unroll(few):
-                        sums[i + r, j] = dot(factors[r], others, sums[i + r, j])
+                    b_column = [b_panel[p + s, j] for s in range(kr)]
+                    for r in unroll(mr):
+                        acc[i + r, j] = dot(a_rows[r], b_column, acc[i + r, j])
     for i in range(height):
         for j in range(width):
-            deliver(plan.delivery, finish, out, layer * rows + row + i, column + j, columns, (sums[i, j],))
+            store_sums(config.epilogue, op, out, z * m + row + i, column + j, n, (acc[i, j],))

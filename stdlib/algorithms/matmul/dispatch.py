@@ -1,193 +1,165 @@
-"""Chooses a product's kernel and its shape. Operands have batch axes, then rows or columns, then the summed axis."""
+"""Chooses a GEMM's kernel, tile sizes and split-K. Both operands come with the axes (batch..., M or N, K)."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeAlias
 
 from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.target import Target
-from shoal.dsl.types import public_type, value_type
-from shoal.runtime.array.layout import MAX_ELEMENTS, Layout, transposed
-from shoal.stdlib.algorithms.matmul.cpu import Caching, multiply_serially
-from shoal.stdlib.algorithms.matmul.epilogue import Delivery
-from shoal.stdlib.algorithms.matmul.policies import DirectPolicy, SerialPolicy, TilePolicy
-from shoal.stdlib.algorithms.matmul.skinny import Blocking, Lines, multiply_directly
-from shoal.stdlib.algorithms.matmul.tiled import Side, Tiling, multiply_tiles
-from shoal.stdlib.collectives.mma.layouts import QUAD, Engine, engine_for, panel_for, sum_type, total_for
+from shoal.dsl.types import public_type
+from shoal.runtime.array.layout import MAX_ELEMENTS, Layout
+from shoal.stdlib.algorithms.matmul.cpu import CpuConfig, gemm_cpu
+from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig
+from shoal.stdlib.algorithms.matmul.policies import CpuPolicy, SkinnyPolicy, TiledPolicy
+from shoal.stdlib.algorithms.matmul.shapes import contiguous_last, is_aligned
+from shoal.stdlib.algorithms.matmul.skinny import SkinnyConfig, SkinnyOperand, gemm_skinny
+from shoal.stdlib.algorithms.matmul.tiled import TiledConfig, TiledOperand, gemm_tiled
+from shoal.stdlib.collectives.all_reduce import next_power_of_two
+from shoal.stdlib.collectives.mma import layouts
+from shoal.stdlib.collectives.mma.layouts import QUAD, MmaAtom, accumulator_type
 from shoal.stdlib.collectives.tile_load import MAX_VECTOR_WIDTH, ceil_div
 
-_USUAL_UNITS = 64  # where a GPU doesn't say how many it has
-_SMALLEST_TILE = 16
-_ROOM_FOR_LARGE_TILES = 32 << 10  # bytes of shared memory, on tensor cores
-_SHORTEST_PIECE = 256
-_MAX_TEAM_BYTES = 16 << 10  # of sums that a group passes through shared memory
-_WORTH_COPYING = 1 << 27  # products, from which tensor cores gain more from aligned operands than a copy costs
+_DEFAULT_COMPUTE_UNITS = 64  # where a GPU doesn't say how many it has
+_MIN_TILE = 16
+_LARGE_MMA_TILE_BYTES = 32 << 10  # of shared memory
+_MIN_K_PER_SPLIT = 256
+_MAX_REDUCTION_BYTES = 16 << 10  # of sums that a skinny group passes through shared memory
+_MIN_FMAS_TO_PAD = 1 << 27  # from here, tensor cores gain more from aligned operands than a copy costs
+
+GemmPolicies: TypeAlias = tuple[TiledPolicy, TiledPolicy, SkinnyPolicy, CpuPolicy]  # SIMT, MMA, SKINNY, CPU
 
 
 @dataclass(frozen=True)
-class Problem:
+class GemmProblem:
     a: Layout
     b: Layout
     element: Scalar  # to which both operands convert
     target: Target
-    delivery: Delivery
+    epilogue: EpilogueConfig
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
-        """The matrices in the batch, the rows, the columns, and the length of the summed axis."""
+        """The matrices in the batch, M, N and K."""
         batches = math.prod(map(max, self.a.shape[:-2], self.b.shape[:-2]))
         return batches, self.a.shape[-2], self.b.shape[-2], self.a.shape[-1]
 
 
 @dataclass(frozen=True)
-class Launch:
-    """The kernel takes the operands in these layouts, the output, the epilogue, and then `settings`."""
+class GemmPlan:
+    """`launch` takes the operands in these layouts, the output, the `EpilogueOp`, and then `arguments`."""
 
-    kernel: Any
+    launch: Callable[..., None]
     a: Layout
     b: Layout
-    settings: tuple[Any, ...]
-    pieces: int  # of the summed axis; with several, the output is their sums, one whole result after another
-    is_swapped: bool = False  # it takes the right operand first
-    wants_alignment: int = 0  # if positive, copying the operands to lines of a multiple of this length would pay
+    arguments: tuple[int | TiledConfig | SkinnyConfig | CpuConfig, ...]
+    splits: int  # of K; with several, the output is their raw sums, one whole result after another
+    is_swapped: bool = False  # it takes B first
+    pad_to: int = 0  # if positive, it would pay to copy the operands with K padded to a multiple of this
 
 
-def flipped(layout: Layout) -> Layout:
-    rank = len(layout.shape)
-    return transposed(layout, (*range(rank - 2), rank - 1, rank - 2))
-
-
-def oriented(layout: Layout) -> tuple[Layout, bool]:
-    """The layout with the axis along which elements lie closest last, and whether that is the summed one."""
-    (outer, depth), (outer_stride, depth_stride) = layout.shape[-2:], map(abs, layout.strides[-2:])
-    is_deep = outer == 1 or (depth > 1 and depth_stride <= outer_stride)
-    return layout if is_deep else flipped(layout), is_deep
-
-
-def is_aligned(layout: Layout, run: int) -> bool:
-    size = layout.element.size
-    steps = [stride for stride, count in zip(layout.strides[:-1], layout.shape, strict=False) if count > 1]
-    is_whole = layout.strides[-1] == size and layout.shape[-1] % run == 0
-    return is_whole and not any(step % (run * size) for step in (layout.offset, *steps))
-
-
-def _pieces(problem: Problem, wanted: int, step: int, shortest: int, longest: int) -> tuple[int, int]:
-    """How many pieces the summed axis has, and their length."""
-    batches, rows, columns, depth = problem.sizes
-    room = min(MAX_ELEMENTS, problem.target.limits.max_array_bytes // 8) // (batches * rows * columns)
-    count = max(1, min(max(min(wanted, depth // shortest), ceil_div(depth, longest)), room))
-    piece = min(ceil_div(ceil_div(depth, count), step) * step, MAX_ELEMENTS)
-    return ceil_div(depth, piece), piece
-
-
-def choose(
-    problem: Problem, tiles: TilePolicy, cores: TilePolicy, direct: DirectPolicy, serial: SerialPolicy
-) -> Launch:
-    _, rows, columns, depth = problem.sizes
-    is_thin = min(rows, columns) <= direct.thin
-    if max(rows, columns) <= _SMALLEST_TILE or depth < QUAD:
-        return _direct(problem, direct)
-    if serial.is_used and (not is_thin or (columns > rows and not oriented(problem.b)[1])):
-        return _serial(problem, serial)
+def plan_gemm(problem: GemmProblem, policies: GemmPolicies) -> GemmPlan:
+    (_, m, n, k), (simt, mma, skinny, cpu) = problem.sizes, policies
+    is_thin = min(m, n) <= skinny.max_thin
+    if max(m, n) <= _MIN_TILE or k < QUAD:
+        return _plan_skinny(problem, skinny)
+    if cpu.is_used and (not is_thin or (n > m and not contiguous_last(problem.b)[1])):
+        return _plan_cpu(problem, cpu)
     if is_thin:
-        return _direct(problem, direct)
+        return _plan_skinny(problem, skinny)
     is_uniform = problem.a.element is problem.b.element is problem.element
-    engine = engine_for(problem.target, problem.element, cores.threads, is_uniform)
-    if engine.name == "threads":
-        return _tiled(problem, replace(engine, unrolls=tiles.unrolls), tiles, direct.longest_piece)
-    return _tiled(problem, engine, replace(cores, depth=cores.depth * 2 // problem.element.size), direct.longest_piece)
+    atom = layouts.atom_for(problem.target, problem.element, mma.threads, is_uniform)
+    if atom.kind == "simt":
+        return _plan_tiled(problem, replace(atom, unrolls=simt.unrolls), simt, skinny.max_k_per_split)
+    mma = replace(mma, tile_k=mma.tile_k * 2 // problem.element.size)
+    return _plan_tiled(problem, atom, mma, skinny.max_k_per_split)
 
 
-def _tiled(problem: Problem, engine: Engine, policy: TilePolicy, longest_piece: int) -> Launch:
-    (batches, rows, columns, depth), target = problem.sizes, problem.target
-    units = target.compute_units or _USUAL_UNITS if target.kind == "gpu" else 1
-    word = value_type(engine.held).size
-    threads, height, width = policy.threads, policy.rows, policy.columns
-    is_idle = batches * ceil_div(rows, height) * ceil_div(columns, width) < units
-    is_cramped = engine.name != "threads" and target.limits.max_shared_bytes < _ROOM_FOR_LARGE_TILES
-    if is_idle or min(rows, columns) <= policy.small[1] or word == 8 or is_cramped:
-        threads, height, width = policy.small
-    (a, a_is_deep), (b, b_is_deep) = oriented(problem.a), oriented(problem.b)
+def _split_k(problem: GemmProblem, wanted: int, step: int, shortest: int, longest: int) -> tuple[int, int]:
+    """The number of splits of K, and their length, which is a multiple of `step`."""
+    batches, m, n, k = problem.sizes
+    room = min(MAX_ELEMENTS, problem.target.limits.max_array_bytes // 8) // (batches * m * n)
+    splits = max(1, min(max(min(wanted, k // shortest), ceil_div(k, longest)), room))
+    k_per_split = min(ceil_div(ceil_div(k, splits), step) * step, MAX_ELEMENTS)
+    return ceil_div(k, k_per_split), k_per_split
 
-    # Where shared memory is short, the second stage goes first, and then the depth of a step.
-    passage = threads // engine.width * engine.shape[0] * engine.shape[1] * word * (engine.name == "cooperative")
-    for stages, step in ((policy.stages, policy.depth), (1, policy.depth), (1, policy.depth // 2)):
-        left = panel_for(engine, public_type(a.element), (height, step), not a_is_deep)
-        right = panel_for(engine, public_type(b.element), (step, width), b_is_deep)
-        if stages * (left.size + right.size) * engine.words * word + passage <= target.limits.max_shared_bytes:
+
+def _plan_tiled(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, max_k_per_split: int) -> GemmPlan:
+    (batches, m, n, k), target = problem.sizes, problem.target
+    units = target.compute_units or _DEFAULT_COMPUTE_UNITS if target.kind == "gpu" else 1
+    word = accumulator_type(problem.element).size
+    threads, tile_m, tile_n = policy.threads, policy.tile_m, policy.tile_n
+    is_idle = batches * ceil_div(m, tile_m) * ceil_div(n, tile_n) < units
+    is_cramped = atom.kind != "simt" and target.limits.max_shared_bytes < _LARGE_MMA_TILE_BYTES
+    if is_idle or min(m, n) <= policy.small[1] or word == 8 or is_cramped:
+        threads, tile_m, tile_n = policy.small
+    (a, a_is_k_major), (b, b_is_k_major) = contiguous_last(problem.a), contiguous_last(problem.b)
+
+    # Where shared memory is short, the second stage goes first, and then half of a step.
+    staging = threads // atom.threads * atom.shape[0] * atom.shape[1] * word * (atom.kind == "cooperative")
+    for stages, tile_k in ((policy.stages, policy.tile_k), (1, policy.tile_k), (1, policy.tile_k // 2)):
+        a_tile = layouts.operand_layout(atom, public_type(a.element), (tile_m, tile_k), not a_is_k_major)
+        b_tile = layouts.operand_layout(atom, public_type(b.element), (tile_k, tile_n), b_is_k_major)
+        if stages * (a_tile.size + b_tile.size) * atom.vector_words * word + staging <= target.limits.max_shared_bytes:
             break
-    sides = Side(left, a_is_deep, is_aligned(a, engine.run)), Side(right, b_is_deep, is_aligned(b, engine.run))
+    left = TiledOperand(a_tile, a_is_k_major, is_aligned(a, atom.vector_width))
+    right = TiledOperand(b_tile, b_is_k_major, is_aligned(b, atom.vector_width))
 
-    tiles = batches * ceil_div(rows, height) * ceil_div(columns, width)
-    pieces, piece = _pieces(problem, 2 * units // tiles, step, _SHORTEST_PIECE, longest_piece)
-    delivery = problem.delivery if pieces == 1 else Delivery(is_wide=columns % QUAD == 0)
-    plan = Tiling(total_for(engine, (height, width), threads), *sides, stages, policy.band, delivery)
-    is_slowed = engine.name != "threads" and not all(side.is_wide for side in sides)
-    alignment = engine.run if is_slowed and batches * rows * columns * depth >= _WORTH_COPYING else 0
-    launch = multiply_tiles.options(group_size=threads).groups[tiles * pieces]
-    return Launch(launch, a, b, (piece, plan), pieces, wants_alignment=alignment)
-
-
-def _serial(problem: Problem, policy: SerialPolicy) -> Launch:
-    (batches, rows, columns, _), sums = problem.sizes, sum_type(problem.element)
-    tall, wide, deep = policy.rows, policy.columns, policy.depth
-    while (tall * wide + (tall + wide) * deep) * sums.size > problem.target.limits.max_shared_bytes:
-        tall, wide, deep = tall // 2, wide // 2, max(deep // 2, policy.held[1])
-    tiles = batches * ceil_div(rows, tall) * ceil_div(columns, wide)
-    pieces, piece = _pieces(problem, problem.target.compute_units // tiles, deep, _SHORTEST_PIECE, MAX_ELEMENTS)
-    (a, a_is_deep), (b, b_is_deep) = oriented(problem.a), oriented(problem.b)
-    delivery = replace(problem.delivery, is_wide=False) if pieces == 1 else Delivery()
-    held = _block_lines(rows, policy.held[0]), policy.held[1]
-    plan = Caching((tall, wide, deep), held, a_is_deep, b_is_deep, public_type(sums), delivery)
-    return Launch(multiply_serially.groups[tiles * pieces], a, b, (piece, plan), pieces)
+    tiles = batches * ceil_div(m, tile_m) * ceil_div(n, tile_n)
+    splits, k_per_split = _split_k(problem, 2 * units // tiles, tile_k, _MIN_K_PER_SPLIT, max_k_per_split)
+    epilogue = problem.epilogue if splits == 1 else EpilogueConfig(is_aligned=n % QUAD == 0)
+    acc = layouts.accumulator_layout(atom, (tile_m, tile_n), threads)
+    config = TiledConfig(acc, left, right, stages, policy.swizzle, epilogue)
+    is_slowed = atom.kind != "simt" and not (left.is_aligned and right.is_aligned)
+    pad_to = atom.vector_width if is_slowed and batches * m * n * k >= _MIN_FMAS_TO_PAD else 0
+    launch = gemm_tiled.options(group_size=threads).groups[tiles * splits]
+    return GemmPlan(launch, a, b, (k_per_split, config), splits, pad_to=pad_to)
 
 
-def _block_lines(size: int, most: int) -> int:
-    return min(most, 1 << (size - 1).bit_length())
+def _plan_cpu(problem: GemmProblem, policy: CpuPolicy) -> GemmPlan:
+    (batches, m, n, _), sums = problem.sizes, accumulator_type(problem.element)
+    (mc, nc, kc), (mr, kr) = policy.cache_block, policy.register_block
+    while (mc * nc + (mc + nc) * kc) * sums.size > problem.target.limits.max_shared_bytes:
+        mc, nc, kc = mc // 2, nc // 2, max(kc // 2, kr)
+    tiles = batches * ceil_div(m, mc) * ceil_div(n, nc)
+    splits, k_per_split = _split_k(problem, problem.target.compute_units // tiles, kc, _MIN_K_PER_SPLIT, MAX_ELEMENTS)
+    (a, a_is_k_major), (b, b_is_k_major) = contiguous_last(problem.a), contiguous_last(problem.b)
+    epilogue = EpilogueConfig(problem.epilogue.takes_column and splits == 1)
+    registers = min(mr, next_power_of_two(m)), kr
+    config = CpuConfig((mc, nc, kc), registers, a_is_k_major, b_is_k_major, public_type(sums), epilogue)
+    return GemmPlan(gemm_cpu.groups[tiles * splits], a, b, (k_per_split, config), splits)
 
 
-def _direct(problem: Problem, policy: DirectPolicy) -> Launch:
-    batches, rows, columns, depth = problem.sizes
-    sums = sum_type(problem.element)
-    is_swapped = (
-        columns > rows if min(rows, columns) <= policy.thin_lines else not oriented(problem.b)[1] or columns > rows
-    )
-    (large, is_deep), (thin, thin_is_deep) = map(
-        oriented, (problem.b, problem.a) if is_swapped else (problem.a, problem.b)
-    )
-    many, few = (columns, rows) if is_swapped else (rows, columns)
-    size = large.element.size
-    if is_deep:
-        count, run = _block_lines(many, policy.deep_lines), min(WIDEST_ACCESS // size, MAX_VECTOR_WIDTH)
-        is_wide = is_aligned(large, run)
-    else:
-        count, run = _block_lines(many, policy.flat_bytes // max(2, size)), policy.flat_run
-        is_wide = is_aligned(large, count)
-    if is_deep and not is_wide and policy.threads > 1:
-        run = 1  # so that neighbouring threads still read neighbouring elements
-    beside = _block_lines(few, policy.thin_lines)
-    blocks = batches * ceil_div(many, count) * ceil_div(few, beside)
+def _plan_skinny(problem: GemmProblem, policy: SkinnyPolicy) -> GemmPlan:
+    (batches, m, n, k), sums, threads = problem.sizes, accumulator_type(problem.element), policy.threads
+    is_swapped = n > m or (min(m, n) > policy.thin_lines and not contiguous_last(problem.b)[1])
+    a, is_k_major = contiguous_last(problem.b if is_swapped else problem.a)
+    b, thin_is_k_major = contiguous_last(problem.a if is_swapped else problem.b)
+    many, few = (n, m) if is_swapped else (m, n)
+    max_lines = policy.k_major_lines if is_k_major else policy.mn_major_bytes // max(2, a.element.size)
+    lines, thin_lines = min(max_lines, next_power_of_two(many)), min(policy.thin_lines, next_power_of_two(few))
+    k_step = min(WIDEST_ACCESS // a.element.size, MAX_VECTOR_WIDTH) if is_k_major else policy.mn_major_k_step
+    large = SkinnyOperand(lines, is_k_major, is_aligned(a, k_step if is_k_major else lines))
+    if is_k_major and not large.is_aligned and threads > 1:
+        k_step = 1  # so that the loads still coalesce
+    thin = SkinnyOperand(thin_lines, thin_is_k_major, is_aligned(b, k_step if thin_is_k_major else thin_lines))
+    blocks = batches * ceil_div(many, lines) * ceil_div(few, thin_lines)
 
-    # A team across lines leaves fewer threads side by side, so it is no larger than the work needs.
-    most = depth // (run * policy.turns)
-    if not is_deep:
-        most = min(most, max(policy.threads // 32, policy.threads // blocks))
-    fits = count * beside * sums.size * policy.threads <= _MAX_TEAM_BYTES
-    team = max(size for size in policy.teams if size == 1 or (size <= most and fits))
-    if not is_deep and fits and team < policy.threads // 32 <= most:
-        team = policy.threads // 32
-    wanted = policy.wanted_threads // (blocks * team)
-    pieces, piece = _pieces(problem, wanted, run, team * run * policy.turns * 4, policy.longest_piece)
+    # Unless the operand is K-major, threads along K leave fewer to coalesce, so there are no more than the work needs.
+    limit = k // (k_step * policy.min_steps)
+    if not is_k_major:
+        limit = min(limit, max(threads // 32, threads // blocks))
+    fits = lines * thin_lines * sums.size * threads <= _MAX_REDUCTION_BYTES
+    k_threads = max(count for count in policy.k_threads if count == 1 or (count <= limit and fits))
+    if not is_k_major and fits and k_threads < threads // 32 <= limit:
+        k_threads = threads // 32
+    wanted, shortest = policy.wanted_threads // (blocks * k_threads), k_threads * k_step * policy.min_steps * 4
+    splits, k_per_split = _split_k(problem, wanted, k_step, shortest, policy.max_k_per_split)
 
-    thin_lines = Lines(beside, thin_is_deep, is_aligned(thin, run if thin_is_deep else beside))
-    delivery = replace(problem.delivery, is_wide=False) if pieces == 1 else Delivery()
-    plan = Blocking(
-        policy.threads, team, run, Lines(count, is_deep, is_wide), thin_lines, is_swapped, public_type(sums), delivery
-    )
-    launch = multiply_directly.options(group_size=policy.threads).groups[
-        ceil_div(blocks * pieces * team, policy.threads)
-    ]
-    return Launch(launch, large, thin, (piece, blocks * pieces, plan), pieces, is_swapped)
+    epilogue = EpilogueConfig(problem.epilogue.takes_column and splits == 1)
+    config = SkinnyConfig(threads, k_threads, k_step, large, thin, is_swapped, public_type(sums), epilogue)
+    launch = gemm_skinny.options(group_size=threads).groups[ceil_div(blocks * splits * k_threads, threads)]
+    return GemmPlan(launch, a, b, (k_per_split, blocks * splits, config), splits, is_swapped)

@@ -8,56 +8,52 @@ from shoal.stdlib.core.policies import Policies
 
 
 @dataclass(frozen=True)
-class TilePolicy:
+class TiledPolicy:
     threads: int
-    rows: int
-    columns: int
-    depth: int  # of one step: in elements of 4 bytes for plain threads, and of 2 for tensor cores
+    tile_m: int
+    tile_n: int
+    tile_k: int  # in elements of 4 bytes for SIMT, and of 2 for tensor cores
     stages: int = 2
-    band: int = 8
-    unrolls: bool = True  # plain threads have no loop within a step
-    small: tuple[int, int, int] = (128, 64, 64)  # threads, rows and columns where large tiles leave the device idle
+    swizzle: int = 8
+    unrolls: bool = True  # SIMT unrolls its loop over `tile_k`
+    small: tuple[int, int, int] = (128, 64, 64)  # threads, M and N where large tiles leave the device idle
 
 
 @dataclass(frozen=True)
-class DirectPolicy:
+class SkinnyPolicy:
     threads: int
-    teams: tuple[int, ...]  # the sizes to choose from, in rising order
-    deep_lines: int  # of the large operand in a block, if each runs along the summed axis
-    flat_bytes: int  # or else of one line across it
-    flat_run: int  # and then the number of those lines that are read at a time
-    thin_lines: int
-    thin: int  # operands of up to this many rows or columns are thin
-    turns: int = 4  # that a thread should have, at least
+    k_threads: tuple[int, ...]  # the choices, in rising order
+    k_major_lines: int  # of the large operand in a block, if it is K-major
+    mn_major_bytes: int  # or else the bytes of one load across its lines,
+    mn_major_k_step: int  # and the number of such loads at a time
+    thin_lines: int  # of the thin operand in a block
+    max_thin: int  # operands of up to this many rows or columns are thin
+    min_steps: int = 4  # that a thread should take along K
     wanted_threads: int = 1 << 17  # to keep the device busy
-    longest_piece: int = 1 << 30  # of the summed axis
+    max_k_per_split: int = 1 << 30
 
 
 @dataclass(frozen=True)
-class SerialPolicy:
+class CpuPolicy:
     is_used: bool
-    rows: int = 128
-    columns: int = 256
-    depth: int = 32
-    held: tuple[int, int] = (4, 4)
+    cache_block: tuple[int, int, int] = (128, 256, 32)  # M, N, K
+    register_block: tuple[int, int] = (4, 4)  # M, K
 
 
-SERIAL = Policies("matmul_serial", gpu=SerialPolicy(False), cpu=SerialPolicy(True), emulated=SerialPolicy(False))
+CPU = Policies("matmul_cpu", gpu=CpuPolicy(False), cpu=CpuPolicy(True), emulated=CpuPolicy(False))
 
-_EMULATED = TilePolicy(64, 32, 32, 8, unrolls=False, small=(64, 32, 32))
-TILES = Policies("matmul", gpu=TilePolicy(256, 128, 128, 16), cpu=_EMULATED, emulated=_EMULATED)
+_SMALL = TiledPolicy(64, 32, 32, 8, unrolls=False, small=(64, 32, 32))
+SIMT = Policies("matmul", gpu=TiledPolicy(256, 128, 128, 16), cpu=_SMALL, emulated=_SMALL)
 
-_EMULATED_CORES = TilePolicy(64, 32, 32, 32, small=(64, 32, 32))
-CORES = Policies(
-    "matmul_cores", gpu=TilePolicy(128, 128, 128, 64, stages=1), cpu=_EMULATED_CORES, emulated=_EMULATED_CORES
-)
+_SMALL_MMA = TiledPolicy(64, 32, 32, 32, small=(64, 32, 32))
+MMA = Policies("matmul_mma", gpu=TiledPolicy(128, 128, 128, 64, stages=1), cpu=_SMALL_MMA, emulated=_SMALL_MMA)
 
-_DIRECT = DirectPolicy(128, (1, 8, 32, 128), 4, 16, 4, 4, thin=8)
-DIRECT = Policies(
-    "matmul_direct",
-    gpu=_DIRECT,
-    plain_gpu=replace(_DIRECT, teams=(1, 8, 32)),
-    cpu=DirectPolicy(1, (1,), 4, 32, 1, 2, thin=4, wanted_threads=64),
+_SKINNY = SkinnyPolicy(128, (1, 8, 32, 128), 4, 16, 4, 4, max_thin=8)
+SKINNY = Policies(
+    "matmul_skinny",
+    gpu=_SKINNY,
+    plain_gpu=replace(_SKINNY, k_threads=(1, 8, 32)),
+    cpu=SkinnyPolicy(1, (1,), 4, 32, 1, 2, max_thin=4, wanted_threads=64),
     # lavapipe cuts loops short after 65,535 iterations.
-    emulated=DirectPolicy(32, (1, 8), 2, 16, 1, 2, thin=4, wanted_threads=1 << 9, longest_piece=1 << 14),
+    emulated=SkinnyPolicy(32, (1, 8), 2, 16, 1, 2, max_thin=4, wanted_threads=1 << 9, max_k_per_split=1 << 14),
 )

@@ -1,28 +1,27 @@
-"""NumPy's rules for the shapes and types of `matmul`."""
+"""NumPy's rules for the shapes and types of `matmul`, and the layouts in which its kernels take operands."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 
 from shoal.dsl.scalars import F64, Scalar
 from shoal.dsl.types import ValueType, value_type
-from shoal.runtime.array.layout import Layout, Shape, indexed, reshaped
-from shoal.stdlib.algorithms.matmul.dispatch import flipped
+from shoal.runtime.array.layout import Layout, Shape, indexed, reshaped, transposed
+from shoal.stdlib.core.hints import DTypeLike
 
-_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2}
+_KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2}
 
 
 def result_shape(a: Shape, b: Shape) -> Shape:
     for name, shape in (("a", a), ("b", b)):
         if not shape:
             raise ValueError(f"matmul needs at least one axis, and {name} has none; to scale an array, use *")
-    depth = b[-2] if len(b) > 1 else b[0]
-    if a[-1] != depth:
+    k = b[-2] if len(b) > 1 else b[0]
+    if a[-1] != k:
         axis = "its second to last" if len(b) > 1 else "its only one"
-        raise ValueError(f"matmul of shapes {a} and {b}: a has {a[-1]} on its last axis, but b has {depth} on {axis}")
+        raise ValueError(f"matmul of shapes {a} and {b}: a has {a[-1]} on its last axis, but b has {k} on {axis}")
     try:
         batch = np.broadcast_shapes(a[:-2], b[:-2])
     except ValueError:
@@ -45,22 +44,42 @@ def common_type(a: ValueType, b: ValueType) -> Scalar:
     return common
 
 
-def requested_type(dtype: Any, a: ValueType, b: ValueType) -> Scalar:
+def requested_type(dtype: DTypeLike, a: ValueType, b: ValueType) -> Scalar:
     element = value_type(dtype)
     if not isinstance(element, Scalar):
         raise TypeError(f"dtype must be a type of number, not {element}")
     for name, given in (("a", a), ("b", b)):
-        if not isinstance(given, Scalar) or _RANKS[given.kind] > _RANKS[element.kind]:
+        if not isinstance(given, Scalar) or _KIND_ORDER[given.kind] > _KIND_ORDER[element.kind]:
             raise TypeError(f"{name} holds {given}, which doesn't convert to dtype={element}; use astype")
     return element
 
 
 def canonical(a: Layout, b: Layout) -> tuple[Layout, Layout]:
-    """Both with the same number of batch axes, at least one; then their rows or columns; and last the summed axis."""
+    """Both with the axes (batch..., M or N, K), and the same number of batch axes, at least one."""
     if len(b.shape) > 1:
-        b = flipped(b)
+        b = _matrix_transpose(b)
     is_one_matrix = all(size == 1 for size in b.shape[:-2])  # then the batch is just more rows
     if len(a.shape) > 2 and is_one_matrix and (rows := reshaped(a, (a.size // a.shape[-1], a.shape[-1]))):
         a, b = rows, indexed(b, (0,) * (len(b.shape) - 2))
     rank = max(3, len(a.shape), len(b.shape))
     return indexed(a, (None,) * (rank - len(a.shape))), indexed(b, (None,) * (rank - len(b.shape)))
+
+
+def _matrix_transpose(layout: Layout) -> Layout:
+    rank = len(layout.shape)
+    return transposed(layout, (*range(rank - 2), rank - 1, rank - 2))
+
+
+def contiguous_last(layout: Layout) -> tuple[Layout, bool]:
+    """A canonical layout with the axis of the smaller stride last, and whether that is K."""
+    (outer, k), (outer_stride, k_stride) = layout.shape[-2:], map(abs, layout.strides[-2:])
+    is_k_major = outer == 1 or (k > 1 and k_stride <= outer_stride)
+    return layout if is_k_major else _matrix_transpose(layout), is_k_major
+
+
+def is_aligned(layout: Layout, width: int) -> bool:
+    """Whether the last axis consists of whole, aligned vectors of that width."""
+    size = layout.element.size
+    steps = [stride for stride, count in zip(layout.strides[:-1], layout.shape, strict=False) if count > 1]
+    is_whole = layout.strides[-1] == size and layout.shape[-1] % width == 0
+    return is_whole and not any(step % (width * size) for step in (layout.offset, *steps))

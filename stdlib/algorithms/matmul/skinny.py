@@ -1,120 +1,118 @@
-"""Products that gain nothing from shared tiles: with a thin operand, of tiny matrices, or on a CPU.
+"""The GEMM for shapes that gain nothing from shared tiles: GEMV, a thin operand, or batches of tiny matrices.
 
-A team of threads makes one block of the result, from a few lines of each operand. Its members take turns along the
-summed axis. One operand is read in wide loads whichever way it lies; the other is small enough to stay in the cache.
+`k_threads` threads compute one block of the output from a few lines (rows of A, columns of B), striding along K. The
+large operand is read in vectors whichever way it lies; the thin one is small enough to stay in the cache.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.builtins.tiles import assume_aligned
 from shoal.dsl.intrinsics import assume, local_index, type_of
 from shoal.dsl.language import barrier, group_id, load, shared
 from shoal.dsl.types import Const
+from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.matmul.epilogue import Delivery, deliver, matrices_of, split
+from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, store_sums
+from shoal.stdlib.algorithms.matmul.indexing import outer_and_k, split_and_matrices, unsigned_divmod
+from shoal.stdlib.collectives.mma.layouts import Vector
 from shoal.stdlib.collectives.mma.simt import dot
+from shoal.stdlib.core.hints import Number, ScalarType
 
 
 @dataclass(frozen=True)
-class Lines:
-    """One operand. It is passed with the axis along which its elements are adjacent last."""
-
-    count: int  # of rows or columns in a block
-    is_deep: bool  # that axis is the summed one
-    is_wide: bool  # it is aligned for whole runs
+class SkinnyOperand:
+    lines: int  # in a block
+    is_k_major: bool
+    is_aligned: bool  # for whole vectors
 
 
 @dataclass(frozen=True)
-class Blocking:
+class SkinnyConfig:
     threads: int
-    team: int
-    run: int  # the products that a thread takes at a time
-    large: Lines
-    thin: Lines
-    is_swapped: bool  # the large operand is the right one
-    sums: Any
-    delivery: Delivery
+    k_threads: int
+    k_step: int  # the values of K that a thread takes at a time
+    large: SkinnyOperand
+    thin: SkinnyOperand
+    is_swapped: bool  # the large operand is B
+    accumulator: ScalarType
+    epilogue: EpilogueConfig
 
 
-def _sizes(lines: Lines, x: Any) -> tuple[int, int]:
-    """The number of rows or columns, and the length of the summed axis."""
-    return x.shape[-2:] if lines.is_deep else (x.shape[-1], x.shape[-2])
-
-
-def _factors(lines: Lines, x: Any, first: int, depth: int, run: int, sums: Any) -> Any:
-    """For each row or column of the block, `run` elements. Those past the last one repeat it."""
-    places = tuple(min(first + k, _sizes(lines, x)[0] - 1) if k else first for k in range(lines.count))
-    found: Any
-    if not lines.is_wide:
-        found = [
-            [x[(place, depth + k) if lines.is_deep else (depth + k, place)] for k in range(run)] for place in places
-        ]
-    elif lines.is_deep:
-        found = [load(assume_aligned(x, run), (place, depth), run) for place in places]
+def _load(operand: SkinnyOperand, x: Array, first: int, k: int, count: int, to: ScalarType) -> list[list[Number]]:
+    """`count` elements of each of the block's lines. Lines past the last one repeat it."""
+    is_k_major, height = operand.is_k_major, operand.lines
+    lines = tuple(min(first + i, outer_and_k(x, is_k_major)[0] - 1) if i else first for i in range(height))
+    found: Sequence[Sequence[Number]]
+    if not operand.is_aligned:
+        found = [[x[(line, k + j) if is_k_major else (k + j, line)] for j in range(count)] for line in lines]
+    elif is_k_major:
+        found = [load(assume_aligned(x, count), (line, k), count) for line in lines]
     else:
-        across = [load(assume_aligned(x, lines.count), (depth + k, first), lines.count) for k in range(run)]
-        found = [[line[k] for line in across] for k in range(lines.count)]
-    return [[sums(value) for value in line] for line in found]
+        across = [load(assume_aligned(x, height), (k + j, first), height) for j in range(count)]
+        found = [[vector[i] for vector in across] for i in range(height)]
+    return [[to(value) for value in line] for line in found]
 
 
-def _shuffled_sum(value: Any, width: int) -> Any:
-    return value if width == 1 else _shuffled_sum(value + lanes.shuffle_xor(value, width // 2), width // 2)
+def _butterfly_sum(value: Number, width: int) -> Number:
+    return value if width == 1 else _butterfly_sum(value + lanes.shuffle_xor(value, width // 2), width // 2)
 
 
-def _team_sums(plan: Blocking, sums: tuple[Any, ...], member: int, slot: int) -> tuple[Any, ...]:
-    """Only the first member gets the whole team's."""
-    if plan.team == 1:
-        return sums
-    width = min(plan.team, lanes.size()) if plan.large.is_deep else 1
-    own = tuple(_shuffled_sum(value, width) for value in sums)
-    if width == plan.team:
+def _reduce_over_k(config: SkinnyConfig, acc: Vector, rank: int, slot: int) -> Vector:
+    """The sums of the block's `k_threads`, in the one of rank 0: by shuffles, and then through shared memory."""
+    if config.k_threads == 1:
+        return acc
+    width = min(config.k_threads, lanes.size()) if config.large.is_k_major else 1
+    own = tuple(_butterfly_sum(value, width) for value in acc)
+    if width == config.k_threads:
         return own
-    parts = shared(type_of(own), (plan.team // width, plan.threads // plan.team))
-    if member % width == 0:
-        parts[member // width, slot] = own
+    partials = shared(type_of(own), (config.k_threads // width, config.threads // config.k_threads))
+    if rank % width == 0:
+        partials[rank // width, slot] = own
     barrier()
-    if member == 0:
-        for part in range(1, plan.team // width):
-            other = parts[part, slot]
-            own = tuple(own[k] + other[k] for k in range(len(own)))
+    if rank == 0:
+        for part in range(1, config.k_threads // width):
+            other = partials[part, slot]
+            own = tuple(own[i] + other[i] for i in range(len(own)))
     return own
 
 
 @kernel
-def multiply_directly(a: Any, b: Any, out: Any, finish: Any, piece: int, blocks: int, plan: Const[Blocking]) -> None:
-    """`a` is the large operand. Each layer sums `piece` products, a whole number of runs."""
-    large, thin, team, run = plan.large, plan.thin, plan.team, plan.run
-    (many, depth), few = _sizes(large, a), _sizes(thin, b)[0]
-    # Neighbouring threads read neighbouring elements of the large operand.
-    slots, thread = plan.threads // team, local_index()
-    slot, member = (thread // team, thread % team) if large.is_deep else (thread % slots, thread // slots)
+def gemm_skinny(
+    a: Array, b: Array, out: Array, op: EpilogueOp, k_per_split: int, blocks: int, config: Const[SkinnyConfig]
+) -> None:
+    """`a` is the large operand. `k_per_split` is a multiple of `k_step`."""
+    large, thin, k_threads, k_step = config.large, config.thin, config.k_threads, config.k_step
+    (many, k), few = outer_and_k(a, large.is_k_major), outer_and_k(b, thin.is_k_major)[0]
+    # Coalescing: neighbouring threads read neighbouring elements of the large operand.
+    slots, thread = config.threads // k_threads, local_index()
+    slot, rank = (thread // k_threads, thread % k_threads) if large.is_k_major else (thread % slots, thread // slots)
     block = group_id() * slots + slot
-    rest, along = split(min(block, blocks - 1), (many - 1) // large.count + 1)
-    layer, beside = split(rest, (few - 1) // thin.count + 1)
-    number, x, y = matrices_of(a, b, layer)
-    i, j = along * large.count, beside * thin.count
+    rest, large_block = unsigned_divmod(min(block, blocks - 1), (many - 1) // large.lines + 1)
+    z, thin_block = unsigned_divmod(rest, (few - 1) // thin.lines + 1)
+    split, x, y = split_and_matrices(a, b, z)
+    i, j = large_block * large.lines, thin_block * thin.lines
 
-    def added(sums: tuple[Any, ...], position: int, count: int) -> tuple[Any, ...]:
-        xs, ys = _factors(large, x, i, position, count, plan.sums), _factors(thin, y, j, position, count, plan.sums)
-        return tuple(dot(xs[k % large.count], ys[k // large.count], sums[k]) for k in range(len(sums)))
+    def accumulate(acc: Vector, at: int, count: int) -> Vector:
+        xs, ys = _load(large, x, i, at, count, config.accumulator), _load(thin, y, j, at, count, config.accumulator)
+        return tuple(dot(xs[c % large.lines], ys[c // large.lines], acc[c]) for c in range(len(acc)))
 
-    first = assume(number * piece, low=0, multiple_of=run)
-    length = min(piece, depth - first)
-    sums = (plan.sums(0),) * (large.count * thin.count)
-    for turn in range(member, length // run, team):
-        sums = added(sums, first + turn * run, run)
-    if run > 1 and not (large.is_deep and large.is_wide):
-        for position in range(length // run * run + member, length, team):
-            sums = added(sums, first + position, 1)
-    sums = _team_sums(plan, sums, member, slot)
+    first_k = assume(split * k_per_split, low=0, multiple_of=k_step)
+    length = min(k_per_split, k - first_k)
+    acc = (config.accumulator(0),) * (large.lines * thin.lines)
+    for step in range(rank, length // k_step, k_threads):
+        acc = accumulate(acc, first_k + step * k_step, k_step)
+    if k_step > 1 and not (large.is_k_major and large.is_aligned):
+        for tail in range(length // k_step * k_step + rank, length, k_threads):
+            acc = accumulate(acc, first_k + tail, 1)
+    acc = _reduce_over_k(config, acc, rank, slot)
 
-    if member == 0 and block < blocks:
-        for k, value in enumerate(sums):
-            own, other = i + k % large.count, j + k // large.count
-            row, rows, column, columns = (other, few, own, many) if plan.is_swapped else (own, many, other, few)
-            if row < rows:
-                deliver(plan.delivery, finish, out, layer * rows + row, column, columns, (value,))
+    if rank == 0 and block < blocks:
+        for c, value in enumerate(acc):
+            own, other = i + c % large.lines, j + c // large.lines
+            row, m, column, n = (other, few, own, many) if config.is_swapped else (own, many, other, few)
+            if row < m:
+                store_sums(config.epilogue, op, out, z * m + row, column, n, (value,))

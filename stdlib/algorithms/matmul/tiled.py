@@ -1,104 +1,131 @@
-"""The product of large matrices: a group for each tile of the result, with its operands staged in shared memory."""
+"""The tiled GEMM, software-pipelined as in CUTLASS: a prologue, a main loop over K, and an epilogue.
+
+A group computes one tile of the output. While it multiplies one step's operands from shared memory, the next step's
+are on their way from global memory to registers.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 from shoal.dsl.builtins.tiles import assume_aligned
 from shoal.dsl.intrinsics import assume
 from shoal.dsl.language import barrier, group_id
 from shoal.dsl.types import Const
+from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.matmul.epilogue import Delivery, deliver, matrices_of, split
+from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, store_sums
+from shoal.stdlib.algorithms.matmul.indexing import outer_and_k, split_and_matrices, unsigned_divmod
 from shoal.stdlib.collectives.mma import accumulators, tile_loads
-from shoal.stdlib.collectives.mma.layouts import Panel, Total
-from shoal.stdlib.collectives.mma.tile_loads import INSIDE, NEAREST, ZERO
+from shoal.stdlib.collectives.mma.accumulators import Accumulator
+from shoal.stdlib.collectives.mma.layouts import AccumulatorLayout, OperandLayout, SharedTile, SharedVectors, Vector
+from shoal.stdlib.collectives.mma.tile_loads import CLAMP, UNCHECKED, ZERO_FILL, Fetched
 
 
 @dataclass(frozen=True)
-class Side:
-    """One operand. It is passed with the axis along which its panel's lines run last."""
-
-    panel: Panel
-    is_deep: bool  # that axis is the summed one
-    is_wide: bool  # it is aligned for whole vectors
+class TiledOperand:
+    layout: OperandLayout
+    is_k_major: bool
+    is_aligned: bool  # for whole vectors
 
 
 @dataclass(frozen=True)
-class Tiling:
-    total: Total
-    left: Side
-    right: Side
-    stages: int  # 2 saves a barrier at each step
-    band: int  # the rows of tiles that are worked on together, so that their operands stay in the cache
-    delivery: Delivery
+class TiledConfig:
+    acc: AccumulatorLayout
+    a: TiledOperand
+    b: TiledOperand
+    stages: int  # of shared memory: double buffering saves a barrier at each step
+    swizzle: int  # see `_rasterize`
+    epilogue: EpilogueConfig
 
 
-def _oriented(side: Side, outer: Any, deep: Any) -> tuple[Any, Any]:
-    return (outer, deep) if side.is_deep else (deep, outer)
-
-
-def _fetch(side: Side, x: Any, outer: int, depth: int, edge: int) -> tuple[Any, ...]:
-    return tile_loads.fetch_all(
-        side.panel, x, _oriented(side, outer, depth), _oriented(side, NEAREST, edge), side.is_wide
-    )
-
-
-def _tile(rows: int, columns: int, plan: Tiling) -> tuple[int, int, int]:
-    """The group's layer, and its first row and column."""
-    height, width = plan.total.shape
-    down, across = (rows - 1) // height + 1, (columns - 1) // width + 1
-    layer, number = split(group_id(), down * across)
-    band, place = split(number, plan.band * across)
-    column, row = split(place, min(plan.band, down - band * plan.band))
-    return layer, (band * plan.band + row) * height, column * width
+# One operand's way to the MMA: its description, its matrix, the tile's first row or column, and its shared stages.
+_Pipe: TypeAlias = tuple[TiledOperand, Array, int, SharedVectors]
 
 
 @kernel
-def multiply_tiles(a: Any, b: Any, out: Any, finish: Any, piece: int, plan: Const[Tiling]) -> None:
-    """Each layer sums `piece` products, a whole number of steps. The last step goes first, as only it may be ragged."""
-    left, right, total = plan.left, plan.right, plan.total
-    rows, depth = _oriented(left, *a.shape[-2:])
-    columns = _oriented(right, *b.shape[-2:])[0]
-    layer, row, column = _tile(rows, columns, plan)
-    number, some_a, some_b = matrices_of(a, b, layer)
-    x = assume_aligned(some_a, total.engine.run) if left.is_wide else some_a
-    y = assume_aligned(some_b, total.engine.run) if right.is_wide else some_b
-    step = left.panel.shape[1]
-    first = assume(number * piece, low=0, multiple_of=step)
-    whole_steps = (min(piece, depth - first) - 1) // step
+def gemm_tiled(a: Array, b: Array, out: Array, op: EpilogueOp, k_per_split: int, config: Const[TiledConfig]) -> None:
+    """`k_per_split` is a whole number of steps."""
+    (m, k), n = outer_and_k(a, config.a.is_k_major), outer_and_k(b, config.b.is_k_major)[0]
+    z, row, column = _rasterize(m, n, config)
+    split, a_matrix, b_matrix = split_and_matrices(a, b, z)
+    a_pipe = _pipe(config.a, a_matrix, row, "a_tiles", config.stages)
+    b_pipe = _pipe(config.b, b_matrix, column, "b_tiles", config.stages)
+    tile_k = config.a.layout.shape[1]
+    first_k = assume(split * k_per_split, low=0, multiple_of=tile_k)
+    full_steps = (min(k_per_split, k - first_k) - 1) // tile_k
 
-    lefts, rights = (
-        tile_loads.allocate(left.panel, "lefts", plan.stages),
-        tile_loads.allocate(right.panel, "rights", plan.stages),
-    )
-    sums = accumulators.zeroed(total)
-    last = first + whole_steps * step
-    from_x = _fetch(left, x, row, last, ZERO)
-    tile_loads.write_all(left.panel, lefts, 0, from_x)
-    from_y = _fetch(right, y, column, last, ZERO)
-    tile_loads.write_all(right.panel, rights, 0, from_y)
-    done = 0
+    acc = accumulators.zeroed(config.acc)
+    fetched = _prologue(a_pipe, b_pipe, first_k + full_steps * tile_k)
+    _main_loop(config, acc, a_pipe, b_pipe, fetched, first_k, full_steps)
+
+    def epilogue(i: int, j: int, sums: Vector) -> None:
+        if i < m - row:
+            store_sums(config.epilogue, op, out, z * m + row + i, column + j, n, sums)
+
+    accumulators.visit(config.acc, acc, epilogue)
+
+
+def _rasterize(m: int, n: int, config: TiledConfig) -> tuple[int, int, int]:
+    """The group's `z`, first row and first column. Groups go down bands of `swizzle` tiles, to share operands in L2."""
+    height, width = config.acc.shape
+    down, across = (m - 1) // height + 1, (n - 1) // width + 1
+    z, tile = unsigned_divmod(group_id(), down * across)
+    band, in_band = unsigned_divmod(tile, config.swizzle * across)
+    column, row = unsigned_divmod(in_band, min(config.swizzle, down - band * config.swizzle))
+    return z, (band * config.swizzle + row) * height, column * width
+
+
+def _prologue(a: _Pipe, b: _Pipe, last_k: int) -> tuple[Fetched, Fetched]:
+    """Fills the first stage with the last step. Only that one can be ragged, so the main loop needs no checks on K."""
+    from_a = _fetch(a, last_k, ZERO_FILL)
+    tile_loads.write(*_stage(a, 0), from_a)
+    from_b = _fetch(b, last_k, ZERO_FILL)
+    tile_loads.write(*_stage(b, 0), from_b)
+    return from_a, from_b
+
+
+def _main_loop(
+    config: TiledConfig,
+    acc: Accumulator,
+    a: _Pipe,
+    b: _Pipe,
+    fetched: tuple[Fetched, Fetched],
+    first_k: int,
+    steps: int,
+) -> None:
+    """Multiplies the prologue's step and `steps` more. It leaves from the middle, so the MMA's code is there once."""
+    (from_a, from_b), tile_k = fetched, config.a.layout.shape[1]
+    step = 0
     while True:
         barrier()
-        now, following = done % plan.stages, (done + 1) % plan.stages
-        has_more = done < whole_steps
-        if has_more:  # these loads are under way while the products are worked out
-            from_x = _fetch(left, x, row, first + done * step, INSIDE)
-            from_y = _fetch(right, y, column, first + done * step, INSIDE)
-        operands = (left.panel, lefts, now * left.panel.size), (right.panel, rights, now * right.panel.size)
-        accumulators.multiply_add(total, sums, *operands)
+        read_stage, write_stage = step % config.stages, (step + 1) % config.stages
+        has_more = step < steps
+        if has_more:  # the MMA hides the latency of these loads
+            from_a = _fetch(a, first_k + step * tile_k, UNCHECKED)
+            from_b = _fetch(b, first_k + step * tile_k, UNCHECKED)
+        accumulators.multiply_add(config.acc, acc, _stage(a, read_stage), _stage(b, read_stage))
         if not has_more:
             break
-        if plan.stages == 1:
+        if config.stages == 1:
             barrier()
-        tile_loads.write_all(left.panel, lefts, following * left.panel.size, from_x)
-        tile_loads.write_all(right.panel, rights, following * right.panel.size, from_y)
-        done += 1
+        tile_loads.write(*_stage(a, write_stage), from_a)
+        tile_loads.write(*_stage(b, write_stage), from_b)
+        step += 1
 
-    def take(i: int, j: int, values: tuple[Any, ...]) -> None:
-        if i < rows - row:
-            deliver(plan.delivery, finish, out, layer * rows + row + i, column + j, columns, values)
 
-    accumulators.visit(total, sums, take)
+def _pipe(operand: TiledOperand, x: Array, first: int, name: str, stages: int) -> _Pipe:
+    matrix = assume_aligned(x, operand.layout.atom.vector_width) if operand.is_aligned else x
+    return operand, matrix, first, tile_loads.allocate(operand.layout, name, stages)
+
+
+def _fetch(pipe: _Pipe, k: int, k_edge: int) -> Fetched:
+    operand, x, first, _ = pipe
+    at, edges = ((first, k), (CLAMP, k_edge)) if operand.is_k_major else ((k, first), (k_edge, CLAMP))
+    return tile_loads.fetch(operand.layout, x, at, edges, operand.is_aligned)
+
+
+def _stage(pipe: _Pipe, stage: int) -> SharedTile:
+    operand, _, _, smem = pipe
+    return operand.layout, smem, stage * operand.layout.size

@@ -1,39 +1,31 @@
-"""Kernel code for a group's sums, on whichever engine has them.
-
-An operand is a panel, its shared array, and the index at which it starts there.
-"""
+"""Kernel code for an accumulator tile, which picks the implementation by its MMA atom."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
-from shoal.dsl.builtins.tiles import on_tile
 from shoal.stdlib.collectives.mma import cooperative_matrix, ptx_mma, simt
-from shoal.stdlib.collectives.mma.layouts import Panel, Total
+from shoal.stdlib.collectives.mma.layouts import AccumulatorLayout, SharedTile, Visitor
+from shoal.stdlib.core.hints import Number, Writable
 
-_ENGINES: dict[str, Any] = {"threads": simt, "ptx": ptx_mma, "cooperative": cooperative_matrix}
-
-
-def zeroed(total: Total) -> Any:
-    sums = _ENGINES[total.engine.name].allocate(total)
-    fill(total, sums, total.engine.sums(0))
-    return sums
+Accumulator: TypeAlias = Writable[Number] | ptx_mma.Fragments
+_IMPLEMENTATIONS = {"simt": simt, "ptx": ptx_mma, "cooperative": cooperative_matrix}
 
 
-def fill(total: Total, sums: Any, value: Any) -> None:
-    if total.engine.name == "threads":
-        simt.fill(total, sums, value)
-    else:
-        for tiles in sums:
-            for tile in tiles:
-                on_tile("tile_fill", tile, value)
+def zeroed(layout: AccumulatorLayout) -> Accumulator:
+    acc: Accumulator = _IMPLEMENTATIONS[layout.atom.kind].allocate(layout)
+    fill(layout, acc, layout.atom.accumulator(0))
+    return acc
 
 
-def multiply_add(total: Total, sums: Any, left: tuple[Panel, Any, int], right: tuple[Panel, Any, int]) -> None:
-    _ENGINES[total.engine.name].multiply_add(total, sums, left, right)
+def fill(layout: AccumulatorLayout, acc: Accumulator, value: Number) -> None:
+    _IMPLEMENTATIONS[layout.atom.kind].fill(layout, acc, value)
 
 
-def visit(total: Total, sums: Any, take: Callable[[int, int, tuple[Any, ...]], None]) -> None:
-    """Calls `take` with the row, the first column and the values of each run of up to four that the thread holds."""
-    _ENGINES[total.engine.name].visit(total, sums, take)
+def multiply_add(layout: AccumulatorLayout, acc: Accumulator, a: SharedTile, b: SharedTile) -> None:
+    _IMPLEMENTATIONS[layout.atom.kind].multiply_add(layout, acc, a, b)
+
+
+def visit(layout: AccumulatorLayout, acc: Accumulator, visitor: Visitor) -> None:
+    """Calls `visitor` for each vector of sums that this thread holds."""
+    _IMPLEMENTATIONS[layout.atom.kind].visit(layout, acc, visitor)

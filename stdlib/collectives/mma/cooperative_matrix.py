@@ -1,61 +1,58 @@
-"""Kernel code: a group's sums in cooperative matrices, whose layout only the driver knows."""
+"""Kernel code: MMA by cooperative matrices (`VK_KHR_cooperative_matrix`), whose layout only the driver knows."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
-from typing import Any
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.builtins.tiles import move_tile, new_tile, on_tile, read_vector, shared_vectors
 from shoal.dsl.language import bitcast, unroll
 from shoal.dsl.types import u32
-from shoal.stdlib.collectives.mma.layouts import QUAD, Panel, Total
-from shoal.stdlib.collectives.mma.ptx_mma import subgroup_place
+from shoal.stdlib.collectives.mma import ptx_mma
+from shoal.stdlib.collectives.mma.layouts import QUAD, AccumulatorLayout, SharedTile, Visitor
+from shoal.stdlib.collectives.mma.ptx_mma import Fragment, Fragments, subgroup_corner
+
+fill = ptx_mma.fill
 
 
-def allocate(total: Total) -> Any:
-    (down, across), (m, n, _) = total.blocks, total.engine.shape
-    return [[new_tile("total", total.engine.sums, m, n) for _ in range(across)] for _ in range(down)]
+def allocate(layout: AccumulatorLayout) -> Fragments:
+    (down, across), (m, n, _) = layout.blocks, layout.atom.shape
+    return [[new_tile("total", layout.atom.accumulator, m, n) for _ in range(across)] for _ in range(down)]
 
 
-def _operand(role: str, panel: Panel, cells: Any, base: int, at: tuple[int, int], shape: tuple[int, int]) -> Any:
-    tile = new_tile(role, panel.engine.operand, *shape)
-    line, first = at[::-1] if panel.is_transposed else at
-    move_tile(
-        "load", tile, cells, base + line * panel.pitch + first // panel.engine.run, panel.pitch, panel.is_transposed
-    )
-    return tile
+def _load_fragment(role: str, tile: SharedTile, at: tuple[int, int], shape: tuple[int, int]) -> Fragment:
+    layout, smem, base = tile
+    fragment: Fragment = new_tile(role, layout.atom.operand, *shape)
+    line, first = at[::-1] if layout.is_column_major else at
+    index = base + line * layout.pitch + first // layout.atom.vector_width
+    move_tile("load", fragment, smem, index, layout.pitch, layout.is_column_major)
+    return fragment
 
 
-def multiply_add(total: Total, tiles: Any, left: tuple[Panel, Any, int], right: tuple[Panel, Any, int]) -> None:
-    row, column, is_active = subgroup_place(total)
-    (down, across), (m, n, k) = total.blocks, total.engine.shape
+def multiply_add(layout: AccumulatorLayout, acc: Fragments, a: SharedTile, b: SharedTile) -> None:
+    row, column, is_active = subgroup_corner(layout)
+    (down, across), (m, n, k) = layout.blocks, layout.atom.shape
     if is_active:
-        for depth in unroll(0, left[0].shape[1], k):
-            rights = [_operand("right", *right, (depth, column + j * n), (k, n)) for j in range(across)]
+        for first_k in unroll(0, a[0].shape[1], k):
+            b_fragments = [_load_fragment("right", b, (first_k, column + j * n), (k, n)) for j in range(across)]
             for i in unroll(down):
-                factor = _operand("left", *left, (row + i * m, depth), (m, k))
+                a_fragment = _load_fragment("left", a, (row + i * m, first_k), (m, k))
                 for j in unroll(across):
-                    on_tile("tile_multiply", tiles[i][j], factor, rights[j])
+                    on_tile("tile_multiply", acc[i][j], a_fragment, b_fragments[j])
 
 
-def visit(total: Total, tiles: Any, take: Callable[[int, int, tuple[Any, ...]], None]) -> None:
-    """One tile at a time goes through shared memory, where its layout is known."""
-    row, column, is_active = subgroup_place(total)
-    m, n, _ = total.engine.shape
+def visit(layout: AccumulatorLayout, acc: Fragments, visitor: Visitor) -> None:
+    """One fragment at a time is staged in shared memory, where its layout is known."""
+    row, column, is_active = subgroup_corner(layout)
+    atom, (m, n, _) = layout.atom, layout.atom.shape
     across, size = n // QUAD, m * n // QUAD
-    passage = shared_vectors("passage", u32, total.teams[0] * total.teams[1] * size, QUAD)
+    staging = shared_vectors("staging", u32, layout.grid[0] * layout.grid[1] * size, QUAD)
     base, lane = lanes.id() * size, lanes.lane()
     if is_active:
-        for i in unroll(total.blocks[0]):
-            for j in unroll(total.blocks[1]):
+        for i in unroll(layout.blocks[0]):
+            for j in unroll(layout.blocks[1]):
                 lanes.barrier()
-                move_tile("store", tiles[i][j], passage, base, across, False)
+                move_tile("store", acc[i][j], staging, base, across, False)
                 lanes.barrier()
-                for first in unroll(0, size, total.engine.width):
-                    values = tuple(
-                        bitcast(word, total.engine.sums) for word in read_vector(passage, base + lane + first)
-                    )
-                    take(
-                        row + lane // across + (i * m + first // across), column + lane % across * QUAD + j * n, values
-                    )
+                for first in unroll(0, size, atom.threads):
+                    sums = tuple(bitcast(word, atom.accumulator) for word in read_vector(staging, base + lane + first))
+                    own_row = row + lane // across + (i * m + first // across)
+                    visitor(own_row, column + lane % across * QUAD + j * n, sums)

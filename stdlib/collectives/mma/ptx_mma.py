@@ -1,80 +1,96 @@
-"""Kernel code: a group's sums on PTX's `mma.sync`. Each subgroup holds a rectangle of 16 x 16 blocks.
+"""Kernel code: MMA by PTX's `mma.sync` and `ldmatrix`. Each subgroup holds a rectangle of 16 x 16 blocks.
 
-An operand's block is 16 rows or columns by 32 bytes of the summed axis, in four registers: one for each half of either.
-The halves of 16 rows or columns are the first and last eight for `f16`. For `i8` they are the even and the odd ones,
-because `ldmatrix` transposes only pairs of bytes.
+An operand's block is 16 rows or columns by 32 bytes of K, in four registers: one for each half of either. The halves
+of 16 rows or columns are the first and last eight for `f16`. For `i8` they are the even and the odd ones, because
+`ldmatrix` transposes only pairs of bytes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import NewType, TypeAlias
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.builtins.tiles import load_fragments, new_tile, on_tile
 from shoal.dsl.language import byte_permute, unroll
 from shoal.dsl.types import i32
-from shoal.stdlib.collectives.mma.layouts import BLOCK, Panel, Total
+from shoal.stdlib.collectives.mma.layouts import BLOCK, AccumulatorLayout, SharedTile, Visitor
+from shoal.stdlib.core.hints import Number
+
+Fragment = NewType("Fragment", object)  # a tensor core's matrix, spread over a subgroup's registers
+Fragments: TypeAlias = list[list[Fragment]]
 
 _HALF = BLOCK // 2
 _EVEN_BYTES, _ODD_BYTES = 0x6420, 0x7531
 
 
-def subgroup_place(total: Total) -> tuple[int, int, bool]:
-    """The subgroup's first row and column, and whether it holds anything."""
-    (rows, columns), own = total.teams, lanes.id()
-    return own // columns * (total.shape[0] // rows), own % columns * (total.shape[1] // columns), own < rows * columns
+def subgroup_corner(layout: AccumulatorLayout) -> tuple[int, int, bool]:
+    """The subgroup's first row and column in the accumulator, and whether it holds anything."""
+    (rows, columns), (height, width), own = layout.grid, layout.shape, lanes.id()
+    return own // columns * (height // rows), own % columns * (width // columns), own < rows * columns
 
 
-def allocate(total: Total) -> Any:
-    down, across = total.blocks
-    return [[new_tile("total", total.engine.sums, BLOCK, _HALF) for _ in range(2 * across)] for _ in range(down)]
+def allocate(layout: AccumulatorLayout) -> Fragments:
+    down, across = layout.blocks
+    return [[new_tile("total", layout.atom.accumulator, BLOCK, _HALF) for _ in range(2 * across)] for _ in range(down)]
 
 
-def _block(panel: Panel, cells: Any, base: int, is_deep: bool, first: int, block: int, step: int, is_left: bool) -> Any:
-    """A block's registers, by half of its rows or columns and then by half of the summed axis."""
-    lane, pitch = lanes.lane(), panel.pitch
+def fill(layout: AccumulatorLayout, acc: Fragments, value: Number) -> None:
+    for fragments in acc:
+        for fragment in fragments:
+            on_tile("tile_fill", fragment, value)
+
+
+def _load_block(tile: SharedTile, is_a: bool, first: int, block: int, step: int) -> Sequence[Sequence[int]]:
+    """A block's registers, by half of its rows or columns and then by half of K.
+
+    `block` and `step` are constants. Added last, they become offsets in the instruction, so all blocks share the one
+    register that holds `own`.
+    """
+    layout, smem, base = tile
+    lane, pitch = lanes.lane(), layout.pitch
     row, low, high = lane & 7, lane >> 3 & 1, lane >> 4
-    # `mma` wants consecutive registers, which for A go through the rows first and for B through the summed axis.
-    half, depth = (low, high) if is_left else (high, low)
-    is_bytes = panel.engine.operand.itemsize == 1
-    if is_deep:
-        own = (first + (2 * row + half if is_bytes else row + _HALF * half)) * pitch + depth
-        found = load_fragments(cells, base + own + (block * BLOCK * pitch + 2 * step), False)
+    # `mma` wants consecutive registers, which for A go through the rows first and for B through K.
+    half, k_half = (low, high) if is_a else (high, low)
+    is_k_major, is_bytes = layout.is_column_major != is_a, layout.atom.operand.itemsize == 1
+    if is_k_major:
+        own = (first + (2 * row + half if is_bytes else row + _HALF * half)) * pitch + k_half
+        words = load_fragments(smem, base + own + (block * BLOCK * pitch + 2 * step), False)
     elif not is_bytes:
-        own = (row + _HALF * depth) * pitch + first // _HALF + half
-        found = load_fragments(cells, base + own + (step * BLOCK * pitch + 2 * block), True)
+        own = (row + _HALF * k_half) * pitch + first // _HALF + half
+        words = load_fragments(smem, base + own + (step * BLOCK * pitch + 2 * block), True)
     else:
         own = (high * BLOCK + (row >> 1) * 4 + low * 2 + (row & 1)) * pitch + first // BLOCK
-        pairs = load_fragments(cells, base + own + (step * 2 * BLOCK * pitch + block), True)
+        pairs = load_fragments(smem, base + own + (step * 2 * BLOCK * pitch + block), True)
         return [[byte_permute(pairs[k], pairs[k + 1], picks) for k in (0, 2)] for picks in (_EVEN_BYTES, _ODD_BYTES)]
-    return (found[::2], found[1::2]) if is_left else (found[:2], found[2:])
+    return (words[::2], words[1::2]) if is_a else (words[:2], words[2:])
 
 
-def multiply_add(total: Total, tiles: Any, left: tuple[Panel, Any, int], right: tuple[Panel, Any, int]) -> None:
-    row, column, is_active = subgroup_place(total)
-    down, across = total.blocks
+def multiply_add(layout: AccumulatorLayout, acc: Fragments, a: SharedTile, b: SharedTile) -> None:
+    row, column, is_active = subgroup_corner(layout)
+    down, across = layout.blocks
     if is_active:
-        for step in unroll(left[0].shape[1] // total.engine.shape[2]):
-            rights = [_block(*right, right[0].is_transposed, column, j, step, False) for j in range(across)]
+        for step in unroll(a[0].shape[1] // layout.atom.shape[2]):
+            b_blocks = [_load_block(b, False, column, j, step) for j in range(across)]
             for i in unroll(down):
-                upper, lower = _block(*left, not left[0].is_transposed, row, i, step, True)
+                upper, lower = _load_block(a, True, row, i, step)
                 for j in unroll(2 * across):
-                    on_tile("mma", tiles[i][j], upper[0], lower[0], upper[1], lower[1], *rights[j // 2][j % 2])
+                    on_tile("mma", acc[i][j], upper[0], lower[0], upper[1], lower[1], *b_blocks[j // 2][j % 2])
 
 
-def visit(total: Total, tiles: Any, take: Callable[[int, int, tuple[Any, ...]], None]) -> None:
-    row, column, is_active = subgroup_place(total)
-    group, member = lanes.lane() >> 2, lanes.lane() & 3
+def visit(layout: AccumulatorLayout, acc: Fragments, visitor: Visitor) -> None:
+    """In an accumulator fragment, each quad of lanes holds a row of either half, two columns to a lane."""
+    row, column, is_active = subgroup_corner(layout)
+    quad, member = lanes.lane() >> 2, lanes.lane() & 3
     if is_active:
-        for i in unroll(total.blocks[0]):
+        for i in unroll(layout.blocks[0]):
             for half in unroll(2):
-                pairs = [[on_tile("mma_element", tile, i32(2 * half + k)) for k in (0, 1)] for tile in tiles[i]]
-                if total.engine.operand.itemsize == 1:
-                    for j in unroll(total.blocks[1]):
+                pairs = [[on_tile("mma_element", fragment, i32(2 * half + k)) for k in (0, 1)] for fragment in acc[i]]
+                if layout.atom.operand.itemsize == 1:
+                    for j in unroll(layout.blocks[1]):
                         even, odd = pairs[2 * j : 2 * j + 2]
-                        values = even[0], odd[0], even[1], odd[1]
-                        take(row + 2 * group + (i * BLOCK + half), column + 4 * member + j * BLOCK, values)
+                        sums = even[0], odd[0], even[1], odd[1]
+                        visitor(row + 2 * quad + (i * BLOCK + half), column + 4 * member + j * BLOCK, sums)
                 else:
                     for j, pair in enumerate(pairs):
-                        take(row + group + (i * BLOCK + half * _HALF), column + 2 * member + j * _HALF, tuple(pair))
+                        visitor(row + quad + (i * BLOCK + half * _HALF), column + 2 * member + j * _HALF, tuple(pair))

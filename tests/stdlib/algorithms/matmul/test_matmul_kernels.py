@@ -12,7 +12,7 @@ from shoal import f16, f32, i8, i32
 from shoal.backends.sim.driver import SimDriver
 from shoal.runtime.device.api import simulator
 from shoal.stdlib.algorithms.matmul import dispatch
-from shoal.stdlib.algorithms.matmul.policies import SERIAL
+from shoal.stdlib.algorithms.matmul.policies import CPU
 
 ORIENTATIONS = list(itertools.product(["rows", "columns"], repeat=2))
 
@@ -20,7 +20,7 @@ ORIENTATIONS = list(itertools.product(["rows", "columns"], repeat=2))
 def kernels_of(*product, **options):
     with shoal.profile() as profile:
         check_product(*product, **options)
-    return {name for name in profile.kernels if name.startswith(("multiply", "add_pieces"))}
+    return {name for name in profile.kernels if name.startswith(("gemm", "reduce_split_k"))}
 
 
 def test_a_ragged_product_with_an_epilogue(shoal_device):
@@ -52,7 +52,7 @@ def test_fragments_lie_as_the_hardware_wants(name, dtype, layouts):
 def test_tensor_cores_on_unaligned_operands(name, monkeypatch):
     with model(name):
         check_product((33, 75), (75, 19), f16, ("odd", "reversed"))
-        monkeypatch.setattr(dispatch, "_WORTH_COPYING", 1)
+        monkeypatch.setattr(dispatch, "_MIN_FMAS_TO_PAD", 1)
         check_product((2, 40, 75), (2, 75, 24), f16, ("odd", "rows"))
         check_product((48, 75), (75, 19), i8, ("columns", "odd"))
 
@@ -60,13 +60,13 @@ def test_tensor_cores_on_unaligned_operands(name, monkeypatch):
 @pytest.mark.parametrize(("name", "layouts"), [("ptx", ORIENTATIONS[0]), ("browser", ORIENTATIONS[3])])
 def test_register_tiles(name, layouts):
     with model(name):
-        assert kernels_of((132, 52), (52, 72), f32, layouts) == {"multiply_tiles"}
+        assert kernels_of((132, 52), (52, 72), f32, layouts) == {"gemm_tiled"}
 
 
 @pytest.mark.parametrize("layouts", [*ORIENTATIONS[::3], ("reversed", "odd")], ids="-".join)
 def test_tiles_in_a_cache(layouts):
-    with model("cpu"), SERIAL.override(rows=4, columns=16, depth=4):
-        assert kernels_of((5, 6), (6, 18), f32, layouts) == {"multiply_serially"}
+    with model("cpu"), CPU.override(cache_block=(4, 16, 4)):
+        assert kernels_of((5, 6), (6, 18), f32, layouts) == {"gemm_cpu"}
 
 
 @pytest.mark.parametrize("name", ["ptx", "browser", "cpu"])
@@ -81,8 +81,8 @@ def test_thin_operands(name):
 
 def test_a_small_result_splits_its_long_sums():
     with model("ptx"):
-        assert kernels_of((32, 1000), (1000, 32), f16, result=f32) == {"multiply_tiles", "add_pieces"}
-        assert kernels_of((5001,), (5001, 8), f32) == {"multiply_directly", "add_pieces"}
+        assert kernels_of((32, 1000), (1000, 32), f16, result=f32) == {"gemm_tiled", "reduce_split_k"}
+        assert kernels_of((5001,), (5001, 8), f32) == {"gemm_skinny", "reduce_split_k"}
 
 
 def test_the_ptx_assembles(monkeypatch):
