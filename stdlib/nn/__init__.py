@@ -1,4 +1,8 @@
-"""The layers of neural networks, for inference. Names and arguments follow `torch.nn.functional`."""
+"""The layers of neural networks, for inference. Names and arguments follow `torch.nn.functional`.
+
+Each `_api` file checks a layer's arguments, for the kernels in `attention_kernels`, `norm_kernels` and `gemv_kernels`.
+`quantization` makes 8- and 4-bit weights, in the format of `quantized_layout`.
+"""
 
 from shoal.stdlib.nn.activations import gelu
 from shoal.stdlib.nn.attention_api import attention

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import BOOL, Scalar
-from shoal.dsl.types import public_type
+from shoal.dsl.types import i32, public_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import MAX_ELEMENTS, broadcast_strides, contiguous, strided
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.elementwise.creation import asarray, empty
+from shoal.stdlib.algorithms.elementwise.creation import asarray
+from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall, flat_output
 from shoal.stdlib.core.shapes import checked_length
 from shoal.stdlib.core.views import Input, element_of
-from shoal.stdlib.nn.attention_dispatch import ATTENTION, plan_attention
-from shoal.stdlib.nn.attention_kernels import Problem, Strided, attend, merge_pieces
-from shoal.stdlib.nn.floats import float_element, real_number, working_type
+from shoal.stdlib.nn.attention_dispatch import launch_attention
+from shoal.stdlib.nn.attention_kernels import AttentionProblem, Strided
+from shoal.stdlib.nn.floats import compute_type, float_element, real_number
 
 _MAX_FEATURES = 512
 
@@ -85,16 +86,16 @@ def _checked_lengths(lengths: Input, batch: tuple[int, ...]) -> Array:
 
 @library_call
 def attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    attn_mask: ArrayLike | None = None,
     *,
     is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = True,
-    key_length: Any = None,
-    out: Any = None,
+    key_length: ArrayLike | None = None,
+    out: OutLike | None = None,
 ) -> Any:
     """`softmax(query @ key.mT * scale + attn_mask) @ value`, on the axes `(..., head, position, feature)`.
 
@@ -108,47 +109,31 @@ def attention(
     given = {name: asarray(source, device=call.device) for name, source in zip(named, call.inputs, strict=True)}
     q, k, v = given["query"], given["key"], given["value"]
     element, key_element, value_element = (float_element(given[name], name) for name in ("query", "key", "value"))
-    working, leading = working_type(element, key_element, value_element), _checked_shapes(q, k, v, enable_gqa)
+    compute, leading = compute_type(element, key_element, value_element), _checked_shapes(q, k, v, enable_gqa)
     batch, heads, queries, keys = leading[:-1], (1, *leading)[-1], q.shape[-2], k.shape[-2]
-    factor = real_number(q.shape[-1] ** -0.5 if scale is None else scale, "scale", working)
+    factor = real_number(q.shape[-1] ** -0.5 if scale is None else scale, "scale", compute)
     if (mask := given.get("attn_mask")) is not None:
         _check_mask(mask, (*leading, queries, keys))
     lengths = _checked_lengths(given["key_length"], batch) if "key_length" in given else None
-    live = checked_length(key_length, "key_length") if is_counted else keys
-    if live > keys:
-        raise ValueError(f"key_length is {live}, but there is room for {keys} keys")
-    sink = call.output(out, (*leading, queries, v.shape[-1]), element)
-    if not (live and sink.size):
-        sink[...] = 0
-        return call.finish(sink)
+    in_use = checked_length(key_length, "key_length") if is_counted else keys
+    if in_use > keys:
+        raise ValueError(f"key_length is {in_use}, but there is room for {keys} keys")
+    output = call.output(out, (*leading, queries, v.shape[-1]), element)
+    if not (in_use and output.size):
+        output[...] = 0
+        return call.finish(output)
 
-    job = Problem(
+    problem = AttentionProblem(
         _strided(q, batch, (heads, *q.shape[-2:])),
         _strided(k, batch, (_heads(k), *k.shape[-2:])),
         _strided(v, batch, (_heads(v), *v.shape[-2:])),
         None if mask is None else _strided(mask, batch, (heads, queries, keys), is_mask=True),
         lengths,
         bool(is_causal),
-        public_type(working),
-        np.finfo(working.dtype).min,
+        public_type(compute),
+        np.finfo(compute.dtype).min,
         factor,
-        *map(np.int32, (heads, _heads(k), _heads(v), queries, live, live - queries if is_counted else 0)),
+        *map(i32, (heads, _heads(k), _heads(v), queries, in_use, in_use - queries if is_counted else 0)),
     )
-    _launch(job, flat_output(sink), math.prod(leading), (q.shape[-1], v.shape[-1]), working)
-    return call.finish(sink)
-
-
-def _launch(job: Problem, out: Array, heads: int, features: tuple[int, int], working: Scalar) -> None:
-    target = out.device._target
-    strides = [int(step) for array in (job.query, job.key, job.value) for step in array.strides[:3]]
-    run = math.gcd(16 // job.key.flat.itemsize, *features, *strides)
-    shape, groups, pieces = plan_attention(
-        ATTENTION.pick(target), target, heads, int(job.queries), int(job.keys), features, run, working.size
-    )
-    launch = attend.options(group_size=shape.threads).groups[groups * pieces]
-    if pieces == 1:
-        launch(job, shape, out, 1)
-        return
-    partials = empty(heads * int(job.queries) * pieces * (features[1] + 2), working, device=out.device)
-    launch(job, shape, partials, pieces)
-    merge_pieces[out.size](partials, out, pieces, features[1])
+    launch_attention(problem, flat_output(output), math.prod(leading), (q.shape[-1], v.shape[-1]), compute)
+    return call.finish(output)

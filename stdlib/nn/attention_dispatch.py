@@ -1,4 +1,4 @@
-"""How attention is divided among threads."""
+"""Plans and launches attention: many queries to a group, or to decode, a group for each query."""
 
 from __future__ import annotations
 
@@ -6,71 +6,80 @@ import functools
 import math
 from dataclasses import dataclass
 
+from shoal.dsl.scalars import Scalar
 from shoal.dsl.target import Target
+from shoal.runtime.array.arrays import Array
+from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.collectives.all_reduce import next_power_of_two
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.policies import Policies
-from shoal.stdlib.nn.attention_kernels import Shape
+from shoal.stdlib.nn.attention_kernels import AttentionConfig, AttentionProblem, flash_attention, merge_key_splits
 
 
 @dataclass(frozen=True, eq=False)
 class AttentionPolicy:
-    threads: int  # in a group that takes many queries of a head
-    items: int  # the features that each of its threads takes, where lanes can share a query
-    depth: int
-    few: int  # with no more queries than this in a head, each gets a group to itself
-    lone_threads: int  # in such a group
-    lone_items: int
-    lone_depth: int
-    piece: int  # the keys are split if there are more than this many,
-    groups: int  # into enough pieces to make this many groups
+    # Each is a group's threads, the features for each lane, and the keys per step.
+    prefill: tuple[int, int, int]
+    decode: tuple[int, int, int]
+    max_decode_queries: int  # in a head
+    max_unsplit_keys: int = 2048  # more are split among groups,
+    wanted_groups: int = 256  # up to this many in all
 
 
 ATTENTION = Policies(
     "attention",
-    gpu=AttentionPolicy(
-        threads=128, items=32, depth=2, few=8, lone_threads=512, lone_items=8, lone_depth=4, piece=2048, groups=256
-    ),
-    plain_gpu=AttentionPolicy(
-        threads=64, items=32, depth=1, few=8, lone_threads=32, lone_items=8, lone_depth=1, piece=256, groups=256
-    ),
-    cpu=AttentionPolicy(
-        threads=1, items=1024, depth=1, few=0, lone_threads=1, lone_items=1024, lone_depth=1, piece=2048, groups=16
-    ),
-    emulated=AttentionPolicy(
-        threads=32, items=64, depth=1, few=2, lone_threads=32, lone_items=16, lone_depth=1, piece=2048, groups=16
-    ),
+    gpu=AttentionPolicy((128, 32, 2), (512, 8, 4), max_decode_queries=8),
+    plain_gpu=AttentionPolicy((64, 32, 1), (32, 8, 1), max_decode_queries=8, max_unsplit_keys=256),
+    cpu=AttentionPolicy((1, 1024, 1), (1, 1024, 1), max_decode_queries=0, wanted_groups=16),
+    emulated=AttentionPolicy((32, 64, 1), (32, 16, 1), max_decode_queries=2, wanted_groups=16),
 )
 _MAX_STEPS = 1 << 14  # of one thread, which bounds its rounding error and its loops
-_STEPS_IN_A_PIECE = 2  # the fewest that are worth a group
+_MIN_STEPS_PER_GROUP = 2
+
+
+def launch_attention(p: AttentionProblem, out: Array, heads: int, features: tuple[int, int], compute: Scalar) -> None:
+    """`heads` counts through batches. `features` are the keys' and the values'."""
+    target, queries = out.device._target, int(p.queries)
+    strides = [int(step) for array in (p.query, p.key, p.value) for step in array.strides[:3]]
+    width = math.gcd(16 // p.key.flat.itemsize, *features, *strides)
+    config, groups, splits = _plan(
+        ATTENTION.pick(target), target, heads, queries, int(p.keys), features, width, compute
+    )
+    launch = flash_attention.options(group_size=config.threads).groups[groups * splits]
+    if splits == 1:
+        launch(p, config, out, 1)
+        return
+    partials = empty(heads * queries * splits * (features[1] + 2), compute, device=out.device)
+    launch(p, config, partials, splits)
+    merge_key_splits[out.size](partials, out, splits, features[1])
 
 
 @functools.lru_cache(1024)
-def plan_attention(
+def _plan(
     policy: AttentionPolicy,
     target: Target,
     heads: int,
     queries: int,
     keys: int,
     features: tuple[int, int],
-    run: int,
-    itemsize: int,
-) -> tuple[Shape, int, int]:
-    """The kernel's shape, its groups for each piece of the keys, and the pieces. `heads` counts through batches."""
-    is_lone = queries <= policy.few
-    threads = min(policy.lone_threads if is_lone else policy.threads, target.limits.max_group_size)
-    items, depth = (policy.lone_items, policy.lone_depth) if is_lone else (policy.items, policy.depth)
-    width = 1 if threads % target.subgroup_size else target.subgroup_size
-    sharers = math.gcd(width, next_power_of_two(ceil_div(max(features), items)), *[count // run for count in features])
-    while (
-        is_lone and threads > width and threads // width * (features[1] + 4) * itemsize > target.limits.max_shared_bytes
-    ):
+    width: int,
+    compute: Scalar,
+) -> tuple[AttentionConfig, int, int]:
+    """The kernel's configuration, its groups for each split of the keys among groups, and the number of those."""
+    is_decode = queries <= policy.max_decode_queries
+    threads, lane_features, keys_per_step = policy.decode if is_decode else policy.prefill
+    threads = min(threads, target.limits.max_group_size)
+    subgroup = 1 if threads % target.subgroup_size else target.subgroup_size
+    wanted_lanes = next_power_of_two(ceil_div(max(features), lane_features))
+    lanes = math.gcd(subgroup, wanted_lanes, *[count // width for count in features])
+    row_bytes = (features[1] + 4) * compute.size  # of shared memory, for each subgroup
+    while is_decode and threads > subgroup and threads // subgroup * row_bytes > target.limits.max_shared_bytes:
         threads //= 2
-    if max(features) > items * sharers:
-        depth = 1  # registers are short already
-    slots = threads // sharers if is_lone else 1
-    groups = heads * ceil_div(queries, threads // (sharers * slots))
-    pieces = ceil_div(keys, slots * depth * _MAX_STEPS)
-    if keys > policy.piece:
-        pieces = max(pieces, min(policy.groups // groups, ceil_div(keys, max(slots * depth * _STEPS_IN_A_PIECE, 64))))
-    return Shape(threads, sharers, slots, depth, run, *features, pieces > 1), groups, pieces
+    if max(features) > lane_features * lanes:
+        keys_per_step = 1  # registers are short already
+    key_splits = threads // lanes if is_decode else 1
+    groups, step = heads * ceil_div(queries, threads // (lanes * key_splits)), key_splits * keys_per_step
+    splits = ceil_div(keys, step * _MAX_STEPS)
+    if keys > policy.max_unsplit_keys:
+        splits = max(splits, min(policy.wanted_groups // groups, ceil_div(keys, max(step * _MIN_STEPS_PER_GROUP, 64))))
+    return AttentionConfig(threads, lanes, key_splits, keys_per_step, width, *features, splits > 1), groups, splits

@@ -1,207 +1,217 @@
-"""The kernels of attention. A running maximum and sum stand in for the matrix of scores.
+"""FlashAttention (Dao et al., 2022): an online softmax, so the matrix of scores is never stored.
 
-A team serves one query. Its members form `slots`, which take turns at the keys; the `sharers` in a slot are lanes of
-one subgroup, and divide the features among them. Where there are few queries, several groups each take a piece of the
-keys, and a second kernel merges what they found.
+For each query, `m_i` is the running maximum of its scores, `l_i` the sum of their exponentials, and `acc` the weighted
+values; `alpha` rescales both when the maximum grows. `lanes_per_key` lanes of a subgroup divide the features among
+them. To decode, a whole group takes one query, with `key_splits` sets of such lanes striding over the keys. Long keys
+are also split among groups, whose results a second kernel merges (Flash-Decoding).
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from shoal.dsl.intrinsics import assume, group_threads, local_index, require
 from shoal.dsl.language import barrier, global_id, group_id, local, shared, unroll
-from shoal.dsl.types import Const, bool_
+from shoal.dsl.types import Const, bool_, i32
+from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.collectives.all_reduce import fold_across_lanes, fold_across_team, lanes_among
+from shoal.stdlib.collectives.all_reduce import all_reduce, butterfly_all_reduce, shuffle_width
 from shoal.stdlib.collectives.tile_load import load_vector
 from shoal.stdlib.core.element_ops import put_vector, tree_reduce
-from shoal.stdlib.nn.floats import decay, larger, plus
+from shoal.stdlib.core.hints import Number, Readable, ScalarType
+from shoal.stdlib.nn.floats import fast_exp, fast_max, plus
 
 
 class Strided:
     """An array of the axes (batch, head, position, feature), as a flat one and strides, which are 0 to broadcast."""
 
-    def __init__(self, flat: Any, strides: tuple[int, ...]) -> None:
-        self.flat, self.strides = flat, tuple(map(np.int32, strides))
+    def __init__(self, flat: Array, strides: tuple[int, ...]) -> None:
+        self.flat, self.strides = flat, tuple(map(i32, strides))
 
-    def row(self, batch: int, head: int, position: int) -> Any:
+    def row(self, batch: int, head: int, position: int) -> int:
         return batch * self.strides[0] + head * self.strides[1] + position * self.strides[2]
 
 
 @dataclass(frozen=True)
-class Shape:
-    """All at compile time."""
-
+class AttentionConfig:
     threads: int
-    sharers: int
-    slots: int  # with more than one, a team is a whole group
-    depth: int  # keys that a slot takes at once
-    run: int  # consecutive features in one load
+    lanes_per_key: int
+    key_splits: int  # within a group; more than one only to decode
+    keys_per_step: int  # for each split
+    vector_width: int
     features: int
     value_features: int
-    is_split: bool
+    is_partial: bool  # the keys are split among groups, so the output has rows of (acc..., m_i, l_i)
 
 
 @dataclass
-class Problem:
+class AttentionProblem:
     query: Strided
     key: Strided
     value: Strided
     mask: Strided | None
-    lengths: Any  # None, or a one-dimensional array with an entry for each batch or one for all
+    lengths: Array | None  # of the keys, with an entry for each batch or one for all
     is_causal: bool
-    working: Any
-    lowest: Any  # the most negative finite number
-    scale: Any
-    heads: Any
-    key_heads: Any
-    value_heads: Any
-    queries: Any
-    keys: Any
-    shift: Any  # how far past its own position a causal query sees, unless `lengths` says
-
-
-def _visible_keys(job: Problem, batch: int) -> tuple[Any, Any]:
-    """How many keys there are, and the causal shift."""
-    if job.lengths is None:
-        return job.keys, job.shift
-    length = job.lengths[min(batch, len(job.lengths) - 1)]
-    fits = 0 <= length <= job.keys
-    require(fits, "value", f"key_length is {length}, but there is room for {job.keys} keys")
-    live = int(length) if fits else 0
-    return live, live - job.queries
-
-
-def _features(job: Problem, array: Strided, row: int, count: int, sharer: int, shape: Shape) -> tuple[Any, ...]:
-    """One sharer's part of a row."""
-    stride, first = shape.sharers * shape.run, row + sharer * shape.run
-    runs = [load_vector(array.flat, first + k * stride, shape.run) for k in range(count // stride)]
-    return tuple(job.working(runs[k // shape.run][k % shape.run]) for k in range(count // shape.sharers))
-
-
-def _feature(k: int, sharer: int, shape: Shape) -> int:
-    """Which feature is the sharer's `k`th."""
-    return sharer * shape.run + (k // shape.run * shape.sharers * shape.run + k % shape.run)
+    compute_type: ScalarType
+    lowest: Number  # the most negative finite number
+    scale: Number
+    heads: int
+    key_heads: int
+    value_heads: int
+    queries: int
+    keys: int
+    causal_offset: int  # how far past its own position a causal query sees, unless `lengths` says
 
 
 @kernel
-def attend(job: Any, shape: Any, out: Any, pieces: int) -> None:
-    """`out` is flat. When split, it has for each query and piece the weighted values, the maximum and the sum."""
-    team, working = shape.sharers * shape.slots, job.working
-    teams = group_threads() // team
-    sharer, slot = local_index() % shape.sharers, local_index() % team // shape.sharers
-    count = assume(pieces, low=1) if shape.is_split else 1
-    heads, tiles = assume(job.heads, low=1), assume((job.queries - 1) // teams + 1, low=1)
-    piece, tile, pair = group_id() % count, group_id() // count % tiles, group_id() // count // tiles
-    batch, head = pair // heads, pair % heads
-    first_query = (tiles - 1 - tile) * teams  # the longest causal rows start first
-    wanted = first_query + local_index() // team
-    position = min(wanted, job.queries - 1)
-    own = _features(job, job.query, job.query.row(batch, head, position), shape.features, sharer, shape)
-    key_head, value_head = head * job.key_heads // heads, head * job.value_heads // heads
+def flash_attention(p: AttentionProblem, config: AttentionConfig, out: Array, group_splits: int) -> None:
+    """`out` is flat."""
+    query_threads = config.lanes_per_key * config.key_splits
+    tile_queries, step = group_threads() // query_threads, config.key_splits * config.keys_per_step
+    lane, split = local_index() % config.lanes_per_key, local_index() % query_threads // config.lanes_per_key
+    splits = assume(group_splits, low=1) if config.is_partial else 1
+    heads, tiles = assume(p.heads, low=1), assume((p.queries - 1) // tile_queries + 1, low=1)
+    group_split, tile, batch_head = group_id() % splits, group_id() // splits % tiles, group_id() // splits // tiles
+    batch, head = batch_head // heads, batch_head % heads
+    first_query = (tiles - 1 - tile) * tile_queries  # the longest causal rows start first
+    query = first_query + local_index() // query_threads
+    i = min(query, p.queries - 1)
+    q = _load_features(p, config, p.query, p.query.row(batch, head, i), config.features, lane)
+    key_head, value_head = head * p.key_heads // heads, head * p.value_heads // heads
 
-    live, shift = _visible_keys(job, batch)
-    seen = min(live, position + shift + 1) if job.is_causal else live
-    seen_in_group = min(live, first_query + teams + shift) if job.is_causal else live
+    key_count, causal_offset = _keys_in_use(p, batch)
+    visible = min(key_count, i + causal_offset + 1) if p.is_causal else key_count
+    visible_to_group = min(key_count, first_query + tile_queries + causal_offset) if p.is_causal else key_count
 
-    def score(at: int, j: int) -> tuple[Any, Any]:
-        key = _features(job, job.key, job.key.row(batch, key_head, j), shape.features, sharer, shape)
-        parts = [sum(own[k] * key[k] for k in range(c, len(own), 4)) for c in range(min(4, len(own)))]
-        value = fold_across_lanes(tree_reduce(plus, tuple(parts)), plus, 1, shape.sharers) * job.scale
-        if job.mask is None:
-            return value, at < seen
-        entry = job.mask.flat[job.mask.row(batch, head, position) + j * job.mask.strides[3]]
-        if job.mask.flat.dtype == bool_:
-            return value, (at < seen) & entry
-        return value + working(entry), at < seen
+    def score(position: int, j: int) -> tuple[Number, bool]:
+        """The score of key `j`, which is `position` clamped, and whether it counts."""
+        key = _load_features(p, config, p.key, p.key.row(batch, key_head, j), config.features, lane)
+        # Four independent chains of FMAs hide one another's latency.
+        chains = [sum(q[k] * key[k] for k in range(c, len(q), 4)) for c in range(min(4, len(q)))]
+        qk = butterfly_all_reduce(tree_reduce(plus, tuple(chains)), plus, 1, config.lanes_per_key) * p.scale
+        if p.mask is None:
+            return qk, position < visible
+        entry = p.mask.flat[p.mask.row(batch, head, i) + j * p.mask.strides[3]]
+        if p.mask.flat.dtype == bool_:
+            return qk, (position < visible) & entry
+        return qk + p.compute_type(entry), position < visible
 
-    top, total = job.lowest, working(0)
-    sums = local(working, shape.value_features // shape.sharers)
-    for done in range(piece * (shape.slots * shape.depth), seen_in_group, count * (shape.slots * shape.depth)):
-        places = [done + slot + k * shape.slots for k in range(shape.depth)]
-        keys = [max(min(at, seen - 1), 0) for at in places]
-        rows = [job.value.row(batch, value_head, j) for j in keys]
-        values = [_features(job, job.value, row, shape.value_features, sharer, shape) for row in rows]
-        scores = [score(places[k], keys[k]) for k in range(shape.depth)]
-        peak = tree_reduce(larger, (top, *[value if counts else job.lowest for value, counts in scores]))
-        kept, top = decay(top - peak), peak
-        weights = [decay(value - peak) if counts else 0 for value, counts in scores]
-        total = total * kept + tree_reduce(plus, tuple(weights))
-        for c in unroll(len(sums)):
-            running = sums[c] * kept
-            for k in unroll(shape.depth):
+    m_i, l_i = p.lowest, p.compute_type(0)
+    acc = local(p.compute_type, config.value_features // config.lanes_per_key)
+    for first_key in range(group_split * step, visible_to_group, splits * step):
+        positions = [first_key + split + k * config.key_splits for k in range(config.keys_per_step)]
+        keys = [max(min(position, visible - 1), 0) for position in positions]
+        rows = [p.value.row(batch, value_head, j) for j in keys]
+        values = [_load_features(p, config, p.value, row, config.value_features, lane) for row in rows]
+        scores = [score(positions[k], keys[k]) for k in range(config.keys_per_step)]
+        m_new = tree_reduce(fast_max, (m_i, *[qk if counts else p.lowest for qk, counts in scores]))
+        alpha, m_i = fast_exp(m_i - m_new), m_new
+        weights = [fast_exp(qk - m_new) if counts else 0 for qk, counts in scores]
+        l_i = l_i * alpha + tree_reduce(plus, tuple(weights))
+        for c in unroll(len(acc)):
+            running = acc[c] * alpha
+            for k in unroll(config.keys_per_step):
                 running += weights[k] * values[k][c]
-            sums[c] = running
+            acc[c] = running
 
-    row = (pair * job.queries + position) * count + piece
-    if shape.slots > 1:
-        _write_pooled(out, row, sums, top, total, sharer, shape)
-    elif wanted < job.queries:
-        _write_own(out, row, sums, top, total, sharer, shape)
+    row = (batch_head * p.queries + i) * splits + group_split
+    if config.key_splits > 1:
+        _merge_in_group_and_store(config, out, row, acc, m_i, l_i, lane)
+    elif query < p.queries:
+        _store(config, out, row, acc, m_i, l_i, lane)
 
 
-def _finished(weighted: Any, total: Any) -> Any:
+def _keys_in_use(p: AttentionProblem, batch: int) -> tuple[int, int]:
+    """How many keys there are, and the causal offset."""
+    if p.lengths is None:
+        return p.keys, p.causal_offset
+    length = p.lengths[min(batch, len(p.lengths) - 1)]
+    fits = 0 <= length <= p.keys
+    require(fits, "value", f"key_length is {length}, but there is room for {p.keys} keys")
+    count = int(length) if fits else 0
+    return count, count - p.queries
+
+
+def _load_features(
+    p: AttentionProblem, config: AttentionConfig, array: Strided, row: int, count: int, lane: int
+) -> tuple[Number, ...]:
+    """One lane's part of a row."""
+    width = config.vector_width
+    stride, first = config.lanes_per_key * width, row + lane * width
+    vectors = [load_vector(array.flat, first + k * stride, width) for k in range(count // stride)]
+    return tuple(p.compute_type(vectors[k // width][k % width]) for k in range(count // config.lanes_per_key))
+
+
+def _feature(config: AttentionConfig, k: int, lane: int) -> int:
+    """Which feature is the lane's `k`th."""
+    width = config.vector_width
+    return lane * width + (k // width * config.lanes_per_key * width + k % width)
+
+
+def _normalized(weighted: Number, l_i: Number) -> Number:
     """A query that sees no key gives zeros."""
-    return 0 if total == 0 else weighted / total
+    return 0 if l_i == 0 else weighted / l_i
 
 
-def _write_totals(out: Any, row: int, top: Any, total: Any, shape: Shape) -> None:
-    end = (row + 1) * (shape.value_features + 2)
-    out[end - 2], out[end - 1] = top, total
+def _store_statistics(config: AttentionConfig, out: Array, row: int, m_i: Number, l_i: Number) -> None:
+    end = (row + 1) * (config.value_features + 2)
+    out[end - 2], out[end - 1] = m_i, l_i
 
 
-def _write_own(out: Any, row: int, sums: Any, top: Any, total: Any, sharer: int, shape: Shape) -> None:
-    for k in unroll(0, len(sums), shape.run):
-        if shape.is_split:
-            for c in unroll(k, k + shape.run):
-                out[row * (shape.value_features + 2) + _feature(c, sharer, shape)] = sums[c]
+def _store(
+    config: AttentionConfig, out: Array, row: int, acc: Readable[Number], m_i: Number, l_i: Number, lane: int
+) -> None:
+    features, width = config.value_features, config.vector_width
+    for k in unroll(0, len(acc), width):
+        if config.is_partial:
+            for c in unroll(k, k + width):
+                out[row * (features + 2) + _feature(config, c, lane)] = acc[c]
         else:
-            first = assume(row * shape.value_features + _feature(k, sharer, shape), low=0, multiple_of=shape.run)
-            put_vector(out, first, tuple(_finished(sums[k + c], total) for c in range(shape.run)))
-    if shape.is_split and sharer == 0:
-        _write_totals(out, row, top, total, shape)
+            first = assume(row * features + _feature(config, k, lane), low=0, multiple_of=width)
+            put_vector(out, first, tuple(_normalized(acc[k + c], l_i) for c in range(width)))
+    if config.is_partial and lane == 0:
+        _store_statistics(config, out, row, m_i, l_i)
 
 
-def _write_pooled(out: Any, row: int, sums: Any, top: Any, total: Any, sharer: int, shape: Shape) -> None:
-    threads, features = group_threads(), shape.value_features
-    width = lanes_among(threads)
-    peak = fold_across_team(top, larger, threads, shape.sharers)
-    kept = decay(top - peak)
-    folded = [fold_across_lanes(sums[k] * kept, plus, shape.sharers, width) for k in range(len(sums))]
-    weight = fold_across_lanes(total * kept, plus, shape.sharers, width)
-    partials = shared(sums.dtype, (threads // width, features + 1))
-    if local_index() % width < shape.sharers:
-        for k in unroll(len(sums)):
-            partials[local_index() // width, _feature(k, sharer, shape)] = folded[k]
-        if sharer == 0:
-            partials[local_index() // width, features] = weight
+def _merge_in_group_and_store(
+    config: AttentionConfig, out: Array, row: int, acc: Readable[Number], m_i: Number, l_i: Number, lane: int
+) -> None:
+    """Rescales the group's key splits to their common maximum, and sums them by shuffles and then in shared memory."""
+    threads, features, stride = group_threads(), config.value_features, config.lanes_per_key
+    width = shuffle_width(threads)
+    m = all_reduce(m_i, fast_max, threads, stride)
+    alpha = fast_exp(m_i - m)
+    subgroup_acc = [butterfly_all_reduce(acc[k] * alpha, plus, stride, width) for k in range(len(acc))]
+    subgroup_l = butterfly_all_reduce(l_i * alpha, plus, stride, width)
+    partials = shared(acc.dtype, (threads // width, features + 1))
+    if local_index() % width < stride:
+        for k in unroll(len(acc)):
+            partials[local_index() // width, _feature(config, k, lane)] = subgroup_acc[k]
+        if lane == 0:
+            partials[local_index() // width, features] = subgroup_l
     barrier()
     for feature in range(local_index(), features, threads):
-        weighted, whole = partials[0, feature], partials[0, features]
+        weighted, total = partials[0, feature], partials[0, features]
         for part in range(1, threads // width):
-            weighted, whole = weighted + partials[part, feature], whole + partials[part, features]
-        if not shape.is_split:
-            out[row * features + feature] = _finished(weighted, whole)
+            weighted, total = weighted + partials[part, feature], total + partials[part, features]
+        if not config.is_partial:
+            out[row * features + feature] = _normalized(weighted, total)
         else:
             out[row * (features + 2) + feature] = weighted
             if feature == 0:
-                _write_totals(out, row, peak, whole, shape)
+                _store_statistics(config, out, row, m, total)
 
 
 @kernel
-def merge_pieces(partials: Any, out: Any, pieces: int, features: Const[int]) -> None:
-    """A thread for each element of the result."""
-    first, feature = global_id() // features * pieces * (features + 2), global_id() % features
-    top = partials[first + features]
-    for piece in range(1, pieces):
-        top = larger(top, partials[first + piece * (features + 2) + features])
-    weighted, total = partials.dtype(0), partials.dtype(0)
-    for piece in range(pieces):
-        start = first + piece * (features + 2)
-        kept = decay(partials[start + features] - top)
-        weighted, total = weighted + kept * partials[start + feature], total + kept * partials[start + features + 1]
-    out[global_id()] = _finished(weighted, total)
+def merge_key_splits(partials: Array, out: Array, splits: int, features: Const[int]) -> None:
+    """Merges the groups' partial results. A thread takes one element of the output."""
+    first, feature = global_id() // features * splits * (features + 2), global_id() % features
+    m = partials[first + features]
+    for split in range(1, splits):
+        m = fast_max(m, partials[first + split * (features + 2) + features])
+    acc, l_i = partials.dtype(0), partials.dtype(0)
+    for split in range(splits):
+        start = first + split * (features + 2)
+        alpha = fast_exp(partials[start + features] - m)
+        acc, l_i = acc + alpha * partials[start + feature], l_i + alpha * partials[start + features + 1]
+    out[global_id()] = _normalized(acc, l_i)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any
 
 from shoal.dsl.intrinsics import operation, target, type_of
 from shoal.dsl.scalars import F32, F64, Scalar
 from shoal.dsl.types import f64
+from shoal.stdlib.core.hints import Number
 from shoal.stdlib.core.views import Input, element_of
 
 _LOG2_E = math.log2(math.e)
@@ -21,29 +21,30 @@ def float_element(source: Input, name: str) -> Scalar:
     return element
 
 
-def working_type(*elements: Scalar) -> Scalar:
+def compute_type(*elements: Scalar) -> Scalar:
     """The type of all intermediate values."""
     return F64 if F64 in elements else F32
 
 
-def real_number(value: Any, name: str, of: Scalar) -> Any:
+def real_number(value: object, name: str, of: Scalar) -> Number:
     """A run-time scalar for kernels."""
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-    return of.dtype.type(value)
+    scalar: Number = of.dtype.type(value)
+    return scalar
 
 
-def decay(x: Any) -> Any:
+def fast_exp(x: Number) -> Number:
     """In a kernel: e to the power of `x`, which isn't positive. The error is absolute, so the hardware's will do."""
     if type_of(x) == f64 or target().kind == "cpu":
         return math.exp(x)
-    return operation("native_exp2", x * _LOG2_E)
+    return operation("native_exp2", x * _LOG2_E)  # type: ignore[no-any-return]
 
 
-def larger(a: Any, b: Any) -> Any:
+def fast_max(a: Number, b: Number) -> Number:
     """In a kernel: the maximum, or anything if there is a NaN."""
-    return operation("native_max", a, b)
+    return operation("native_max", a, b)  # type: ignore[no-any-return]
 
 
-def plus(a: Any, b: Any) -> Any:
+def plus(a: Number, b: Number) -> Number:
     return a + b

@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.intrinsics import type_of
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.creation import asarray
 from shoal.stdlib.algorithms.elementwise.python_numbers import together
+from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.core.hints import ArrayLike, Number, OutLike
 from shoal.stdlib.core.operands import LibraryCall, flat_output
 from shoal.stdlib.core.views import Broadcast, Constant, Input, View, converted
-from shoal.stdlib.nn.floats import float_element, real_number, working_type
-from shoal.stdlib.nn.gemv_kernels import Norm, most_inputs, multiply
+from shoal.stdlib.nn.floats import compute_type, float_element, real_number
+from shoal.stdlib.nn.gemv_kernels import FusedNorm, launch_gemv, max_gemv_inputs
 from shoal.stdlib.nn.quantization import Quantized
 
 
@@ -25,18 +28,18 @@ class _Store:
     def __init__(self, out: Array, bias: Input | None, outputs: int) -> None:
         self.out, self.bias, self.outputs = out, bias, np.int32(outputs)
 
-    def deliver(self, i: int, j: int, first: Any, second: Any) -> None:
+    def consume(self, i: int, j: int, first: Number, second: Number) -> None:
         self._put(i, j, first)
         if j + 1 < self.outputs:
             self._put(i, j + 1, second)
 
-    def _put(self, i: int, j: int, total: Any) -> None:
-        self.out[i * self.outputs + j] = total if self.bias is None else total + total.dtype(self.bias[j])
+    def _put(self, i: int, j: int, total: Number) -> None:
+        self.out[i * self.outputs + j] = total if self.bias is None else total + type_of(total)(self.bias[j])
 
 
 class _Consume:
     def __init__(self, consume: Callable[..., None]) -> None:
-        self.deliver = consume
+        self.consume = consume
 
 
 def _checked(x: Input, w: Input) -> Scalar:
@@ -56,8 +59,6 @@ def _check_vector(vector: Input, name: str, length: int, w: Input) -> None:
 
 
 def _by_matmul(x: Input, w: Input, bias: Input | None, out: Array) -> None:
-    from shoal.stdlib.algorithms.matmul.api import matmul
-
     element = out._array_type.element
     result = public_type(element)
     inputs = asarray(x, device=out.device).reshape(-1, w.shape[1])
@@ -67,33 +68,37 @@ def _by_matmul(x: Input, w: Input, bias: Input | None, out: Array) -> None:
 
 
 @library_call
-def linear(x: Any, w: Any, bias: Any = None, *, out: Any = None) -> Any:
+def linear(x: ArrayLike, w: ArrayLike, bias: ArrayLike | None = None, *, out: OutLike | None = None) -> Any:
     """`x @ w.T + bias`. `w` has the shape `(out, in)`, and is dequantised as it is read if it comes from `quantize`."""
     x, w, bias = together((x, w, bias))
     call = LibraryCall({"x": x, "w": w} if bias is None else {"x": x, "w": w, "bias": bias}, out)
     if isinstance(w, Quantized):
         call.on_host = not isinstance(x, Array | View) and not isinstance(bias, Array | View)
     inputs, weights = call.inputs[:2]
-    offsets = None if bias is None else call.inputs[2]
+    biases = None if bias is None else call.inputs[2]
     element = _checked(inputs, weights)
     outputs, length = weights.shape
-    if offsets is not None:
-        _check_vector(offsets, "bias", outputs, weights)
-    sink = call.output(out, (*inputs.shape[:-1], outputs), element)
+    if biases is not None:
+        _check_vector(biases, "bias", outputs, weights)
+    output = call.output(out, (*inputs.shape[:-1], outputs), element)
     if not length:
         filler = (
-            Constant(np.float32(0), sink.shape, working_type()) if offsets is None else Broadcast(offsets, sink.shape)
+            Constant(np.float32(0), output.shape, compute_type()) if biases is None else Broadcast(biases, output.shape)
         )
-        assign(sink, converted(filler, element), call.device)
-    elif inputs.size // length > most_inputs(weights, call.device):
-        _by_matmul(inputs, weights, offsets, sink)
-    elif sink.size:
-        multiply(inputs, weights, None, _Store(flat_output(sink), offsets, outputs), working_type(element), call.device)
-    return call.finish(sink)
+        assign(output, converted(filler, element), call.device)
+    elif inputs.size // length > max_gemv_inputs(weights, call.device):
+        _by_matmul(inputs, weights, biases, output)
+    elif output.size:
+        launch_gemv(
+            inputs, weights, None, _Store(flat_output(output), biases, outputs), compute_type(element), call.device
+        )
+    return call.finish(output)
 
 
 @library_call
-def linear_pairs(x: Any, w: Any, consume: Callable[..., None], *, rms_weight: Any = None, eps: float = 1e-6) -> None:
+def linear_pairs(
+    x: ArrayLike, w: ArrayLike, consume: Callable[..., None], *, rms_weight: ArrayLike | None = None, eps: float = 1e-6
+) -> None:
     """Computes `y = linear(x, w)` without storing it, and calls `consume(i, j, y[i, j], y[i, j + 1])` for even `j`.
 
     With `rms_weight`, `x` first goes through `rms_norm`. It is all one launch, so `consume` must not write to `x`.
@@ -105,12 +110,12 @@ def linear_pairs(x: Any, w: Any, consume: Callable[..., None], *, rms_weight: An
     )
     inputs, weights = call.inputs[:2]
     gains = None if rms_weight is None else call.inputs[2]
-    working = working_type(_checked(inputs, weights))
+    compute = compute_type(_checked(inputs, weights))
     outputs, length = weights.shape
     if outputs % 2 or not length:
         raise ValueError(f"w must have an even number of rows and at least one column, not the shape {weights.shape}")
     if gains is not None:
         _check_vector(gains, "rms_weight", length, weights)
-    norm = None if gains is None else Norm(gains, real_number(eps, "eps", working))
+    norm = None if gains is None else FusedNorm(gains, real_number(eps, "eps", compute))
     if outputs and inputs.size:
-        multiply(inputs, weights, norm, _Consume(consume), working, call.device)
+        launch_gemv(inputs, weights, norm, _Consume(consume), compute, call.device)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,70 +12,77 @@ from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.python_numbers import together
+from shoal.stdlib.collectives.mma.layouts import Vector
 from shoal.stdlib.collectives.tile_load import load_vector
+from shoal.stdlib.core.hints import ArrayLike, Number, OutLike, ShapeLike
 from shoal.stdlib.core.operands import LibraryCall, flat_output
+from shoal.stdlib.core.operator_traits import Operator
 from shoal.stdlib.core.shapes import around, checked_axis
 from shoal.stdlib.core.views import Input, flattened
-from shoal.stdlib.nn.floats import decay, float_element, larger, plus, real_number, working_type
-from shoal.stdlib.nn.norm_kernels import normalize
+from shoal.stdlib.nn.floats import compute_type, fast_exp, fast_max, float_element, plus, real_number
+from shoal.stdlib.nn.norm_kernels import ReduceRow, RowOperation, WriteRow, normalize
 
 
 class _Softmax:
-    def __init__(self, working: Scalar) -> None:
-        self.working = public_type(working)
+    def __init__(self, compute: Scalar) -> None:
+        self.compute = public_type(compute)
 
-    def apply(self, fold: Callable[..., Any], write: Callable[..., None], length: int) -> None:
-        top = fold(lambda v: v, larger, -math.inf)
-        share = 1 / fold(lambda v: decay(v - top), plus, 0.0)
-        write(lambda values, at: tuple(decay(v - top) * share for v in values))
+    def apply(self, reduce: ReduceRow, write: WriteRow, length: int) -> None:
+        largest = reduce(lambda v: v, fast_max, -math.inf)
+        scale = 1 / reduce(lambda v: fast_exp(v - largest), plus, 0.0)
+        write(lambda values, at: tuple(fast_exp(v - largest) * scale for v in values))
 
 
 class _Norm:
-    def __init__(self, working: Scalar, is_centred: bool, eps: Any, weight: Input | None, bias: Input | None) -> None:
-        self.working, self.is_centred, self.eps = public_type(working), is_centred, eps
+    def __init__(
+        self, compute: Scalar, is_centred: bool, eps: Number, weight: Input | None, bias: Input | None
+    ) -> None:
+        self.compute, self.is_centred, self.eps = public_type(compute), is_centred, eps
         self.weight, self.bias = weight, bias
 
-    def apply(self, fold: Callable[..., Any], write: Callable[..., None], length: int) -> None:
-        mean = fold(lambda v: v, plus, 0.0) / self.working(length) if self.is_centred else None
+    def apply(self, reduce: ReduceRow, write: WriteRow, length: int) -> None:
+        mean = reduce(lambda v: v, plus, 0.0) / self.compute(length) if self.is_centred else None
 
-        def centred(v: Any) -> Any:
+        def centred(v: Number) -> Number:
             return v if mean is None else v - mean
 
-        squares = fold(lambda v: centred(v) * centred(v), plus, 0.0)
-        factor = 1 / math.sqrt(squares / self.working(length) + self.eps)
+        squares = reduce(lambda v: centred(v) * centred(v), plus, 0.0)
+        factor = 1 / math.sqrt(squares / self.compute(length) + self.eps)
 
-        def results(values: tuple[Any, ...], at: int) -> tuple[Any, ...]:
-            scaled = self._joined(operator.mul, tuple(centred(v) * factor for v in values), self.weight, at)
-            return self._joined(operator.add, scaled, self.bias, at)
+        def results(values: Vector, at: int) -> Vector:
+            scaled = self._affine(operator.mul, tuple(centred(v) * factor for v in values), self.weight, at)
+            return self._affine(operator.add, scaled, self.bias, at)
 
         write(results)
 
-    def _joined(self, op: Callable[..., Any], values: tuple[Any, ...], source: Any, at: int) -> tuple[Any, ...]:
+    def _affine(self, op: Operator, values: Vector, source: Input | None, at: int) -> Vector:
         if source is None:
             return values
         others = load_vector(source, at, len(values))
-        return tuple(op(values[k], self.working(others[k])) for k in range(len(values)))
+        return tuple(op(values[k], self.compute(others[k])) for k in range(len(values)))
 
 
-def _normalize(call: LibraryCall, rule: Any, element: Scalar, length: int, inner: int, out: Any) -> Any:
+def _normalize(
+    call: LibraryCall, operation: RowOperation, element: Scalar, length: int, inner: int, out: OutLike | None
+) -> Any:
     source = call.inputs[0]
-    sink = call.output(out, source.shape, element, in_place=source)
+    output = call.output(out, source.shape, element, in_place=source)
     if source.size:
-        normalize(rule, flattened(source), flat_output(sink), length, inner, call.device)
-    return call.finish(sink)
+        normalize(operation, flattened(source), flat_output(output), length, inner, call.device)
+    return call.finish(output)
 
 
 @library_call
-def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
+def softmax(x: ArrayLike, axis: int = -1, *, out: OutLike | None = None) -> Any:
     """`exp(x)`, divided by its sum along the axis. Large values don't overflow, and `-inf` gives 0."""
     call = LibraryCall({"x": x}, out)
     (source,) = call.inputs
     element = float_element(source, "x")
     _, length, inner = around(source.shape, checked_axis(axis, len(source.shape)))
-    return _normalize(call, _Softmax(working_type(element)), element, length, inner, out)
+    return _normalize(call, _Softmax(compute_type(element)), element, length, inner, out)
 
 
-def _normalized_shape(given: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+def _normalized_shape(given: ShapeLike | None, shape: tuple[int, ...]) -> tuple[int, ...]:
     try:
         sizes = given if isinstance(given, tuple | list) else shape[-1:] if given is None else (given,)
         wanted = tuple(map(operator.index, sizes))
@@ -90,26 +96,39 @@ def _normalized_shape(given: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
     return wanted
 
 
-def _norm(x: Any, normalized_shape: Any, affine: dict[str, Any], eps: Any, is_centred: bool, out: Any) -> Any:
+def _norm(
+    x: ArrayLike,
+    normalized_shape: ShapeLike | None,
+    affine: dict[str, ArrayLike | None],
+    eps: float | None,
+    is_centred: bool,
+    out: OutLike | None,
+) -> Any:
     given = {name: data for name, data in affine.items() if data is not None}
     call = LibraryCall(dict(zip(("x", *given), together((x, *given.values())), strict=True)), out)
     source, *others = call.inputs
     element = float_element(source, "x")
-    working, shape = working_type(element), _normalized_shape(normalized_shape, source.shape)
+    compute, shape = compute_type(element), _normalized_shape(normalized_shape, source.shape)
     flat = {}
     for name, other in zip(given, others, strict=True):
         float_element(other, name)
         if other.shape != shape:
             raise ValueError(f"{name} has shape {other.shape}, but the normalized_shape is {shape}")
         flat[name] = flattened(other)
-    eps = real_number(np.finfo(working.dtype).eps if eps is None else eps, "eps", working)
-    rule = _Norm(working, is_centred, eps, flat.get("weight"), flat.get("bias"))
-    return _normalize(call, rule, element, math.prod(shape), 1, out)
+    eps = real_number(np.finfo(compute.dtype).eps if eps is None else eps, "eps", compute)
+    operation = _Norm(compute, is_centred, eps, flat.get("weight"), flat.get("bias"))
+    return _normalize(call, operation, element, math.prod(shape), 1, out)
 
 
 @library_call
 def layer_norm(
-    x: Any, normalized_shape: Any = None, weight: Any = None, bias: Any = None, eps: float = 1e-5, *, out: Any = None
+    x: ArrayLike,
+    normalized_shape: ShapeLike | None = None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
+    *,
+    out: OutLike | None = None,
 ) -> Any:
     """`(x - mean) / sqrt(variance + eps) * weight + bias` over the last axes, by default the last one."""
     return _norm(x, normalized_shape, {"weight": weight, "bias": bias}, eps, True, out)
@@ -117,7 +136,12 @@ def layer_norm(
 
 @library_call
 def rms_norm(
-    x: Any, normalized_shape: Any = None, weight: Any = None, eps: float | None = None, *, out: Any = None
+    x: ArrayLike,
+    normalized_shape: ShapeLike | None = None,
+    weight: ArrayLike | None = None,
+    eps: float | None = None,
+    *,
+    out: OutLike | None = None,
 ) -> Any:
     """`x / sqrt(mean(x ** 2) + eps) * weight` over the last axes, by default the last one."""
     return _norm(x, normalized_shape, {"weight": weight}, eps, False, out)

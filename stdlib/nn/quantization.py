@@ -10,11 +10,12 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.creation import empty
+from shoal.stdlib.core.hints import ArrayLike, Number
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.shapes import checked_length
 from shoal.stdlib.core.views import View
 from shoal.stdlib.nn.floats import float_element
-from shoal.stdlib.nn.quantized_layout import Format, encode_blocks
+from shoal.stdlib.nn.quantized_layout import QuantizedLayout, quantize_blocks
 
 _PICKLE_VERSION = 1
 
@@ -24,9 +25,9 @@ class Quantized(View):
 
     _is_aligned_with_sources = False
 
-    def __init__(self, words: Array, shape: tuple[int, ...], form: Format) -> None:
+    def __init__(self, words: Array, shape: tuple[int, ...], layout: QuantizedLayout) -> None:
         super().__init__((words,), shape, F32)
-        self._format = form
+        self._format = layout
 
     @property
     def bits(self) -> int:
@@ -44,7 +45,7 @@ class Quantized(View):
         """The same weights on that device."""
         return Quantized(self._sources[0].to(device), self.shape, self._format)
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> Number:
         return self._format.weight(self._sources[0], self.shape, assume(index[0], low=0), assume(index[1], low=0))
 
     def __repr__(self) -> str:
@@ -53,7 +54,7 @@ class Quantized(View):
     def __copy__(self) -> Quantized:
         return Quantized(self._sources[0], self.shape, self._format)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return restore_quantized, (_PICKLE_VERSION, self.shape, self.bits, self.block_size, self._sources[0])
 
 
@@ -64,32 +65,32 @@ def restore_quantized(version: int, *fields: Any) -> Quantized:
             f"these quantised weights have format {version}, and this release reads {_PICKLE_VERSION}: upgrade Shoal"
         )
     shape, bits, block_size, words = fields
-    form = _checked_format(bits, block_size)
-    if words.shape != (form.words(shape),) or words._array_type.element is not U32:
+    layout = _checked_layout(bits, block_size)
+    if words.shape != (layout.words(shape),) or words._array_type.element is not U32:
         raise ValueError(f"the quantised weights are damaged: {words.nbytes} bytes don't make {shape} of {bits} bits")
-    return Quantized(words, tuple(shape), form)
+    return Quantized(words, tuple(shape), layout)
 
 
-def _checked_format(bits: Any, block_size: Any) -> Format:
+def _checked_layout(bits: int, block_size: int) -> QuantizedLayout:
     if bits not in (4, 8):
         raise ValueError(f"bits must be 4 or 8, not {bits!r}")
     size = checked_length(block_size, "block_size")
     if size % 8 or not 8 <= size <= 16384:
         raise ValueError(f"block_size must be a multiple of 8, from 8 to 16384, not {size}")
-    return Format(int(bits), size)
+    return QuantizedLayout(int(bits), size)
 
 
 @library_call
-def quantize(w: Any, bits: int, block_size: int = 32) -> Quantized:
+def quantize(w: ArrayLike, bits: int, block_size: int = 32) -> Quantized:
     """`w`, of shape `(out, in)`, rounded to integers of 8 or 4 bits times a scale for each `block_size` of a row."""
-    form = _checked_format(bits, block_size)
+    layout = _checked_layout(bits, block_size)
     call = LibraryCall({"w": w})
     (source,) = call.inputs
     float_element(source, "w")
     if len(shape := source.shape) != 2:
         raise ValueError(f"w must have the shape (out, in), not {shape}")
-    words = empty(form.words(shape), U32, device=call.device)
-    encode_blocks[form.bands(shape) * form.blocks(shape)](source, words, form, 1 << form.bits - 1)
+    words = empty(layout.words(shape), U32, device=call.device)
+    quantize_blocks[layout.bands(shape) * layout.blocks(shape)](source, words, layout, 1 << layout.bits - 1)
     if call.on_host:
         call.device.synchronize()  # so that bad weights are reported by this call
-    return Quantized(words, shape, form)
+    return Quantized(words, shape, layout)

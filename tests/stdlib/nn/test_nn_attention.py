@@ -51,7 +51,8 @@ def test_a_replayed_step_follows_its_cache_on_every_device(shoal_device):
 @given(generators, st.integers(1, 300), st.sampled_from([(64, 64), (6, 3), (16, 40)]), st.booleans())
 def test_the_shapes_of_every_class_of_device(spec, like, queries, rng, keys, features, is_causal):
     query, key, value = normal(rng, 2, 2, queries, features[0]), *(normal(rng, 2, 1, keys, n) for n in features)
-    with shoal.device(spec), ATTENTION.override(like=like, piece=100, lone_threads=1 if like == "cpu" else 64):
+    decode = (1 if like == "cpu" else 64, *ATTENTION.records[like].decode[1:])
+    with shoal.device(spec), ATTENTION.override(like=like, max_unsplit_keys=100, decode=decode):
         check(query, key, value, rng.random(keys) < 0.8, is_causal=is_causal, key_length=rng.integers(0, keys + 1, 2))
 
 

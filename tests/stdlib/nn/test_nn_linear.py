@@ -13,7 +13,7 @@ from support.samples import generators
 
 import shoal
 from shoal import nn, view
-from shoal.stdlib.nn.gemv_kernels import PRODUCTS
+from shoal.stdlib.nn.gemv_kernels import GEMV
 from shoal.stdlib.nn.quantization import restore_quantized
 
 
@@ -56,7 +56,7 @@ def test_float_weights_on_every_device(shoal_device, rng, outputs, length):
 @given(generators, st.integers(1, 5), st.integers(1, 50), st.sampled_from([3, 64, 100, 576, 2200]), st.booleans())
 def test_the_shapes_for_gpus(spec, like, bits, rng, count, outputs, length, is_large):
     w = normal(rng, (outputs, length), np.float16 if bits == 16 else np.float32)
-    with shoal.device(spec), PRODUCTS.override(like=like, **({"busy": 64} if is_large else {})):
+    with shoal.device(spec), GEMV.override(like=like, **({"wanted_threads": 64} if is_large else {})):
         check_linear(normal(rng, (count, length)), nn.quantize(w, bits, 16) if bits < 16 else w)
 
 
@@ -65,11 +65,11 @@ def test_many_inputs_go_to_matmul(sim_device, dtype):
     rng = np.random.default_rng(0)
     x, w, bias = normal(rng, (2, 20, 48), dtype), normal(rng, (10, 48), dtype), normal(rng, 10, dtype)
     quantized = nn.quantize(w, 8)
-    with PRODUCTS.override(like="gpu"), shoal.profile() as profile:
+    with GEMV.override(like="gpu"), shoal.profile() as profile:
         check_linear(x, w, bias, dtype)
         wanted = wide(x) @ wide(quantized.numpy().astype(dtype)).T
         assert_close(nn.linear(x, quantized), wanted, dtype, scale=48)
-    assert "multiply_rows" not in profile.kernels
+    assert "gemv" not in profile.kernels
 
 
 def test_one_very_long_row(sim_device):
@@ -79,7 +79,7 @@ def test_one_very_long_row(sim_device):
 
 def test_an_infinite_weight_stays_infinite(sim_device):
     w = np.float32([[1, 1, np.inf], [1, 1, 1]])
-    with PRODUCTS.override(like="gpu"):  # a fourth thread reads the last column again
+    with GEMV.override(like="gpu"):  # a fourth thread reads the last column again
         assert nn.linear(np.ones(3, np.float32), w).tolist() == [np.inf, 3]
 
 
@@ -108,7 +108,7 @@ def test_pairs_after_a_norm(sim_device, like):
     def subtract(i, j, first, second):
         out[i, j // 2] += first - second
 
-    with PRODUCTS.override(like=like):
+    with GEMV.override(like=like):
         nn.linear_pairs(x, w, subtract, rms_weight=gain, eps=0.25)
     y = layers.rms_norm(x, gain, 0.25) @ wide(w).T
     assert_close(out, y[:, ::2] - y[:, 1::2], scale=70)

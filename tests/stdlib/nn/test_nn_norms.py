@@ -10,7 +10,7 @@ from support.samples import generators
 
 import shoal
 from shoal import nn, view
-from shoal.stdlib.nn.norm_kernels import LINES
+from shoal.stdlib.nn.norm_kernels import NORM
 
 odd_lengths = st.integers(0, 100).map(lambda k: 2 * k + 1)  # one kernel serves them all on a CPU
 
@@ -48,7 +48,7 @@ def test_infinity_and_nan_in_softmax(shoal_device):
 @given(generators, st.sampled_from([1, 8, 24, 130, 1000, 4100, 70_000]), st.sampled_from([np.float16, np.float32]))
 def test_the_shapes_of_every_class_of_device(spec, like, rng, length, dtype):
     x, weight = normal(rng, (3, length), dtype), normal(rng, length, dtype)
-    with shoal.device(spec), LINES.override(like=like, **({"items": 512} if like == "cpu" else {})):
+    with shoal.device(spec), NORM.override(like=like, **({"items": 512} if like == "cpu" else {})):
         assert_close(nn.softmax(x), layers.softmax(x), dtype, ulps=4)
         assert_close(nn.layer_norm(x, length, weight), layers.layer_norm(x, weight), dtype, scale=8)
 
