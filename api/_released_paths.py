@@ -144,7 +144,7 @@ MOVED_MODULES = {
     "stdlib.moving": "stdlib.algorithms.indexing",
     "stdlib.moving.arranging": "stdlib.algorithms.indexing.gather_api",
     "stdlib.moving.choosing": "stdlib.algorithms.indexing.where_api",
-    "stdlib.moving.copies": "stdlib.algorithms.indexing.copies",
+    "stdlib.moving.copies": "stdlib.algorithms.transform.copies",
     "stdlib.moving.picking": "stdlib.algorithms.indexing.axis_views",
     "stdlib.moving.repeating": "stdlib.algorithms.indexing.repeat_api",
     "stdlib.moving.scattering": "stdlib.algorithms.indexing.scatter_api",

@@ -1,21 +1,22 @@
 """Merge path (Odeh, Green and others): where a stable merge of two sorted runs stands after some outputs.
 
-Callers say which element goes first through `overtakes(j, i)` or `overtakes(b, a, j, i)`: whether element `j` of the
+Callers say which element goes first through `b_precedes(j, i)` or `b_precedes(b, a, j, i)`: whether element `j` of the
 second run has to come before element `i` of the first. Whatever it answers, every index stays within its run.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from shoal.dsl.intrinsics import group_threads, local_index, type_of
 from shoal.dsl.language import shared, unroll
 from shoal.dsl.types import i32
-from shoal.stdlib.collectives.tile_policy import item_range
+from shoal.stdlib.collectives.tile_policy import TilePolicy, item_range
+from shoal.stdlib.core.hints import Readable, T, Writable
 
 
-def first_failing(low: Any, high: Any, holds: Any) -> Any:
-    """The first index in [low, high) at which `holds` is false, or `high`. It has to be true for a prefix."""
+def partition_point(low: int, high: int, holds: Callable[[int], bool]) -> int:
+    """Binary search: the first index in [low, high) at which `holds` is false, or `high`. It is true for a prefix."""
     while low < high:
         middle = low + ((high - low) >> 1)
         if holds(middle):
@@ -25,34 +26,45 @@ def first_failing(low: Any, high: Any, holds: Any) -> Any:
     return low
 
 
-def split(a_start: Any, a_stop: Any, b_start: Any, b_stop: Any, outputs: Any, overtakes: Any) -> tuple[Any, Any]:
-    """The next index in each run, once the merge has made `outputs` outputs."""
+def merge_path_search(
+    a_start: int, a_stop: int, b_start: int, b_stop: int, outputs: int, b_precedes: Callable[[int, int], bool]
+) -> tuple[int, int]:
+    """Where the merge path crosses a diagonal: the next index in each run, once `outputs` elements are merged."""
     low, high = max(outputs - (b_stop - b_start), 0), min(outputs, a_stop - a_start)
-    taken = first_failing(low, high, lambda i: not overtakes(b_start + (outputs - 1 - i), a_start + i))
+    taken = partition_point(low, high, lambda i: not b_precedes(b_start + (outputs - 1 - i), a_start + i))
     return a_start + taken, b_start + (outputs - taken)
 
 
-def split_far(
-    a_start: Any, a_stop: Any, b_start: Any, b_stop: Any, outputs: Any, step: int, overtakes: Any
-) -> tuple[Any, Any]:
-    """`split`, for outputs at multiples of `step`. Searching those first makes all threads read the same few lines."""
+def coarse_merge_path_search(
+    a_start: int,
+    a_stop: int,
+    b_start: int,
+    b_stop: int,
+    outputs: int,
+    step: int,
+    b_precedes: Callable[[int, int], bool],
+) -> tuple[int, int]:
+    """`merge_path_search` in global memory, for diagonals at multiples of `step`.
 
-    def holds(i: Any) -> Any:
-        return not overtakes(b_start + (outputs - 1 - i), a_start + i)
+    It searches the multiples of `step` first, so that all threads read the same few cache lines.
+    """
+
+    def holds(i: int) -> bool:
+        return not b_precedes(b_start + (outputs - 1 - i), a_start + i)
 
     low, high = max(outputs - (b_stop - b_start), 0), min(outputs, a_stop - a_start)
     first, last = (low - 1) // step + 1, (high - 1) // step + 1
-    coarse = first_failing(first, last, lambda k: holds(k * step))
-    taken = first_failing(
+    coarse = partition_point(first, last, lambda k: holds(k * step))
+    taken = partition_point(
         (coarse - 1) * step + 1 if coarse > first else low, coarse * step if coarse < last else high, holds
     )
     return a_start + taken, b_start + (outputs - taken)
 
 
-def staging_for(element: Any, policy: Any) -> Any:
+def shared_tile(element: T, policy: TilePolicy) -> Writable[T]:
     """Shared memory for a tile. `merge_items` reads past its runs, so a margin is filled with real elements."""
     size = group_threads() * policy.items
-    staged = shared(type_of(element), size + policy.items + 1)
+    staged: Writable[T] = shared(type_of(element), size + policy.items + 1)
     for first in unroll(size, len(staged), group_threads()):
         if first + local_index() < len(staged):
             staged[first + local_index()] = element
@@ -60,16 +72,23 @@ def staging_for(element: Any, policy: Any) -> Any:
 
 
 def merge_items(
-    staged: Any, start: Any, middle: Any, stop: Any, outputs: Any, overtakes: Any, emit: Any, policy: Any
+    staged: Readable[T],
+    start: int,
+    middle: int,
+    stop: int,
+    outputs: int,
+    b_precedes: Callable[[T, T, int, int], bool],
+    emit: Callable[[int, T, int], None],
+    policy: TilePolicy,
 ) -> None:
     """Calls `emit(k, element, index)` for a thread's share of the merge of two adjacent runs in `staged`.
 
     Everything in `staged` is real data, so it is compared without a branch even where a run has ended.
     """
-    i, j = split(start, middle, middle, stop, outputs, lambda j, i: overtakes(staged[j], staged[i], j, i))
+    i, j = merge_path_search(start, middle, middle, stop, outputs, lambda j, i: b_precedes(staged[j], staged[i], j, i))
     a, b = staged[i], staged[j]
     for k in item_range(policy.items, policy):
-        takes_b = (j < stop) & ((i >= middle) | overtakes(b, a, j, i))
+        takes_b = (j < stop) & ((i >= middle) | b_precedes(b, a, j, i))
         emit(k, b if takes_b else a, j if takes_b else i)
         if takes_b:
             j += 1
@@ -79,10 +98,18 @@ def merge_items(
             a = staged[i]
 
 
-def merge_serially(i: Any, a_stop: Any, j: Any, b_stop: Any, place: Any, overtakes: Any, emit: Any) -> None:
-    """Calls `emit(place, is_from_b, index)` for each output."""
+def merge_serially(
+    i: int,
+    a_stop: int,
+    j: int,
+    b_stop: int,
+    place: int,
+    b_precedes: Callable[[int, int], bool],
+    emit: Callable[[int, bool, int], None],
+) -> None:
+    """A sequential merge, which calls `emit(place, is_from_b, index)` for each output."""
     while i < a_stop and j < b_stop:
-        takes_b = overtakes(j, i)
+        takes_b = b_precedes(j, i)
         emit(place, takes_b, j if takes_b else i)
         i, j, place = i + i32(not takes_b), j + i32(takes_b), place + 1
     for k in range(a_stop - i):

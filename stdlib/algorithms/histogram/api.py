@@ -1,8 +1,9 @@
-"""bincount and histogram."""
+"""`bincount` and `histogram`: their arguments, and where the edges go."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,27 +14,28 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.creation import empty, zeros
 from shoal.stdlib.algorithms.elementwise.python_numbers import is_literal_sequence, meeting
-from shoal.stdlib.algorithms.histogram.binning import Itself
-from shoal.stdlib.algorithms.histogram.dispatch import Values, rule_for, uploaded
-from shoal.stdlib.algorithms.histogram.kernels import tally
-from shoal.stdlib.algorithms.indexing.copies import materialised
+from shoal.stdlib.algorithms.histogram.binning import BinRule, ValueAsBin
+from shoal.stdlib.algorithms.histogram.dispatch import rule_for, uploaded
+from shoal.stdlib.algorithms.histogram.kernels import accumulate_histogram
 from shoal.stdlib.algorithms.reduce.api import reduce, transform_reduce
+from shoal.stdlib.algorithms.transform.copies import materialised
+from shoal.stdlib.core.hints import ArrayLike, NumPyArray, OutLike, T
 from shoal.stdlib.core.operands import LibraryCall, device_for
 from shoal.stdlib.core.shapes import checked_length, require_integers, require_one_axis
 from shoal.stdlib.core.views import Broadcast, Input, Map, View, Zip, converted, element_of, flattened
 
-_MAX_REMEMBERED_BINS = 1 << 14
+_MAX_CACHED_BINS = 1 << 14
 
 
 class _Binning(NamedTuple):
-    edges: Values
+    edges: NumPyArray
     stored_edges: Array  # the same on the device, as `f32` in place of an `f64` that nobody asked for
-    rule: Any
+    rule: BinRule | None
     reachable: slice
 
 
 @library_call
-def bincount(x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None) -> Any:
+def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *, out: OutLike | None = None) -> Any:
     """As `np.bincount`. It waits for the largest value, unless the length of `out` says how many bins there are."""
     call = LibraryCall({"x": x} if weights is None else {"x": x, "weights": meeting(weights, out)}, out)
     require_one_axis(call.inputs[0], "x")
@@ -48,13 +50,19 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None
         length = max(length, checked_length(highest + 1, "the largest value of x, plus one,"))
     element = I32 if amounts is None else F64 if element_of(amounts) is F64 else F32
     totals = _cleared(call, out, (length,), element)
-    tally(values, amounts, Itself(np.int32(length)), totals, call)
+    accumulate_histogram(values, amounts, ValueAsBin(np.int32(length)), totals, call)
     return call.finish(totals)
 
 
 @library_call
 def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None, *, out: Any = None
+    a: ArrayLike,
+    bins: Any = 10,
+    range: Sequence[float] | None = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
+    *,
+    out: OutLike | None = None,
 ) -> tuple[Any, Any]:
     """As `np.histogram`: (counts, edges). It waits for the extremes of `a`, unless `range` or `bins` gives the ends."""
     if is_literal_sequence(a) and "f64" in device_for({"bins": bins, "weights": weights, "out": out}).features:
@@ -71,7 +79,7 @@ def histogram(
     totals = _cleared(call, out if is_final else None, shape, summed)
     if binning.rule is not None:
         reachable = totals if binning.reachable == slice(0, shape[0]) else totals[binning.reachable]
-        tally(values, amounts, binning.rule, reachable, call)
+        accumulate_histogram(values, amounts, binning.rule, reachable, call)
     edges = binning.edges.copy() if call.on_host else binning.stored_edges.copy()
     if is_final:
         return call.finish(totals), edges
@@ -81,7 +89,7 @@ def histogram(
     return materialised(call, converted(totals, element), out), edges
 
 
-def _cleared(call: LibraryCall, out: Any, shape: tuple[int, ...], element: Scalar) -> Array:
+def _cleared(call: LibraryCall, out: OutLike | None, shape: tuple[int, ...], element: Scalar) -> Array:
     if out is None:
         return zeros(shape, element, device=call.device)
     totals: Array = call.output(out, shape, element)
@@ -106,23 +114,23 @@ def _operands(call: LibraryCall, name: str) -> tuple[Input, Input | None]:
     return flat[0], flat[1] if len(flat) > 1 else None
 
 
-def _twice(value: Any) -> tuple[Any, Any]:
+def _twice(value: T) -> tuple[T, T]:
     return value, value
 
 
-def _widest(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+def _widest(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
     return min(a[0], b[0]), max(a[1], b[1])
 
 
-def _extremes(values: Input) -> tuple[Any, ...]:
+def _extremes(values: Input) -> tuple[float, ...]:
     return tuple(transform_reduce(values, _twice, _widest))
 
 
-def _extremes_as_array(values: Input) -> Values:
+def _extremes_as_array(values: Input) -> NumPyArray:
     return np.array(_extremes(values) if values.size else (), element_of(values).dtype)
 
 
-def _binning(values: Input, bins: Any, limits: Any, device: Device) -> _Binning:
+def _binning(values: Input, bins: Any, limits: Sequence[float] | None, device: Device) -> _Binning:
     dtype = element_of(values).dtype
     if limits is not None and len(limits) != 2:
         raise ValueError(f"range must be a pair, (lowest, highest), not {limits!r}")
@@ -130,7 +138,7 @@ def _binning(values: Input, bins: Any, limits: Any, device: Device) -> _Binning:
         from shoal.stdlib.algorithms.histogram.estimators import estimated_bins
 
         extremes = _extremes_as_array(values) if limits is None else np.empty(0, dtype)
-        count = estimated_bins(bins, values, extremes, limits)
+        count = estimated_bins(bins, values, extremes, limits, histogram)
         checked_length(count + 1, "the number of edges")
         return _binning_of(extremes, count, limits, device)
     if isinstance(bins, Array | View):
@@ -139,18 +147,18 @@ def _binning(values: Input, bins: Any, limits: Any, device: Device) -> _Binning:
         checked_length(max(bins, 0) + 1, "the number of edges")
         if limits is None:
             return _binning_of(_extremes_as_array(values), bins, None, device)
-        if bins <= _MAX_REMEMBERED_BINS and all(map(np.isscalar, limits)):
+        if bins <= _MAX_CACHED_BINS and all(map(np.isscalar, limits)):
             return _even_binning(dtype, bins, limits[0], limits[1], device)
     return _binning_of(np.empty(0, dtype), bins, limits, device)
 
 
 @functools.lru_cache(maxsize=64, typed=True)
-def _even_binning(dtype: np.dtype[Any], bins: int, lowest: Any, highest: Any, device: Device) -> _Binning:
+def _even_binning(dtype: np.dtype[Any], bins: int, lowest: float, highest: float, device: Device) -> _Binning:
     """Working out a rule can take longer than the counting does."""
     return _binning_of(np.empty(0, dtype), bins, (lowest, highest), device)
 
 
-def _binning_of(extremes: Values, bins: Any, limits: Any, device: Device) -> _Binning:
+def _binning_of(extremes: NumPyArray, bins: Any, limits: Sequence[float] | None, device: Device) -> _Binning:
     """NumPy places the edges, for which it needs no more of the data than its type and its extremes."""
     edges = np.histogram_bin_edges(extremes, bins, limits)
     if not len(edges) or edges.dtype.kind not in "iuf" or np.isnan(edges).any():
@@ -161,11 +169,11 @@ def _binning_of(extremes: Values, bins: Any, limits: Any, device: Device) -> _Bi
     return _Binning(edges, uploaded(stored, device), *rule_for(extremes.dtype, edges, device))
 
 
-def _density(count: Any, width: Any, total: Any) -> Any:
+def _density(count: float, width: float, total: float) -> float:
     return count / total / width
 
 
-def _densities(totals: Array, edges: Values, real: Scalar) -> Input:
+def _densities(totals: Array, edges: NumPyArray, real: Scalar) -> Input:
     counts, total = converted(totals, real), empty((), real, device=totals.device)
     reduce(counts, out=total)
     widths = uploaded(np.diff(edges).astype(real.dtype), totals.device)

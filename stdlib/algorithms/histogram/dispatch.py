@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextvars
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.stdlib.algorithms.elementwise.creation import asarray
-from shoal.stdlib.algorithms.histogram.binning import Estimate, Search, Shift, Span
-from shoal.stdlib.algorithms.histogram.kernels import NOWHERE
-
-Values: TypeAlias = np.ndarray[Any, Any]
+from shoal.stdlib.algorithms.histogram.binning import NO_BIN, BinRule, EstimateRule, KeyRange, SearchRule, ShiftRule
+from shoal.stdlib.core.hints import NumPyArray
 
 
 class _Keys:
@@ -27,17 +25,17 @@ class _Keys:
         self.limits = np.array(limits, self.dtype)
         self.lowest, self.highest = self.of(self.limits)
 
-    def _folded(self, bits: Values) -> Values:
+    def _folded(self, bits: NumPyArray) -> NumPyArray:
         return np.where(bits >= self.bias, bits ^ ~self.bias, bits) if self.dtype.kind == "f" else bits
 
-    def of(self, values: Values) -> Values:
-        keys: Values = self._folded(values.view(self.unsigned)) ^ self.bias
+    def of(self, values: NumPyArray) -> NumPyArray:
+        keys: NumPyArray = self._folded(values.view(self.unsigned)) ^ self.bias
         return keys
 
-    def values(self, keys: Values) -> Values:
+    def values(self, keys: NumPyArray) -> NumPyArray:
         return self._folded(keys ^ self.bias).view(self.dtype)
 
-    def last_where(self, compare: np.ufunc, edges: Values) -> Values:
+    def last_where(self, compare: np.ufunc, edges: NumPyArray) -> NumPyArray:
         """For each edge, the last key whose value, in the edges' type, compares so. The lowest key has to."""
         low, high = self.limits.astype(edges.dtype)
         if self.dtype.kind != "f" and edges.dtype.kind == "f":
@@ -52,12 +50,12 @@ class _Keys:
         return keys
 
 
-def uploaded(table: Values, device: Device) -> Array:
+def uploaded(table: NumPyArray, device: Device) -> Array:
     """A table that follows from a call's arguments alone. Its upload is hidden from `record`, which keeps the array."""
     return contextvars.Context().run(asarray, table, device=device)
 
 
-def rule_for(dtype: np.dtype[Any], edges: Values, device: Device) -> tuple[Any, slice]:
+def rule_for(dtype: np.dtype[Any], edges: NumPyArray, device: Device) -> tuple[BinRule | None, slice]:
     """The rule for the bins that a value of `dtype` can fall in, and which those are. None, if there are none."""
     keys = _Keys(dtype)
     with np.errstate(all="ignore"):
@@ -73,24 +71,24 @@ def rule_for(dtype: np.dtype[Any], edges: Values, device: Device) -> tuple[Any, 
         if end < starts[0]:
             return None, slice(0)
         starts = starts[starts <= end]
-        span = Span(starts[0] ^ keys.bias, end - starts[0], np.uint32(len(starts) - 1))
+        key_range = KeyRange(starts[0] ^ keys.bias, end - starts[0], np.uint32(len(starts) - 1))
         offsets = starts - starts[0]
-        rule: Any = _shift(keys, span, offsets)
+        rule: BinRule | None = _shift(keys, key_range, offsets)
         if rule is None:
             table = uploaded(offsets, device)
             width = (float(edges[-1]) - float(edges[0])) / (len(edges) - 1)
-            rule = _estimate(keys, span, starts, table, width) or Search(span, table)
+            rule = _estimate(keys, key_range, starts, table, width) or SearchRule(key_range, table)
     return rule, slice(first, first + len(starts))
 
 
-def _shift(keys: _Keys, span: Span, offsets: Values) -> Shift | None:
+def _shift(keys: _Keys, key_range: KeyRange, offsets: NumPyArray) -> ShiftRule | None:
     shift = int(offsets[1]).bit_length() - 1 if len(offsets) > 1 else 31
-    if keys.dtype.kind == "f" or not 0 <= shift < 32 or int(span.size) >> shift >= NOWHERE:
+    if keys.dtype.kind == "f" or not 0 <= shift < 32 or int(key_range.size) >> shift >= NO_BIN:
         return None
-    return Shift(span, np.uint32(shift)) if np.array_equal(offsets, np.arange(len(offsets)) << shift) else None
+    return ShiftRule(key_range, np.uint32(shift)) if np.array_equal(offsets, np.arange(len(offsets)) << shift) else None
 
 
-def _estimate(keys: _Keys, span: Span, starts: Values, table: Any, width: float) -> Estimate | None:
+def _estimate(keys: _Keys, key_range: KeyRange, starts: NumPyArray, table: Array, width: float) -> EstimateRule | None:
     """Measures how far each bin's first and last values are from where even spacing puts them."""
     is_float, bins = keys.dtype.kind == "f", len(starts)
     real = np.finfo(keys.dtype if is_float else np.float32)
@@ -100,17 +98,17 @@ def _estimate(keys: _Keys, span: Span, starts: Values, table: Any, width: float)
         return None
     scale, origin = real.dtype.type(unit / width), keys.values(starts[:1])[0]
 
-    def position(at: Values) -> Values:
+    def position(at: NumPyArray) -> NumPyArray:
         distance = keys.values(at).astype(np.float64) - float(origin) if is_float else at - starts[0]
         return np.where(distance < largest, distance * (float(scale) / unit), np.inf)
 
-    ends = np.append(starts[1:] - 1, starts[0] + span.size)
+    ends = np.append(starts[1:] - 1, starts[0] + key_range.size)
     used = np.flatnonzero(np.append(starts[1:] > starts[:-1], True))
     # What the device can be out by: its roundings, values flushed to zero, and the truncation.
     slack = (bins + 2) * 4 * float(real.eps) + 4 * tiny / width + 2 / unit
-    lead = max(float(np.max(used - position(starts[used]))), 0.0) + slack
-    doubt = float(np.max(position(ends[used]) - used - 1)) + lead + slack
-    if not (doubt < 1 and lead < 2):
+    bias = max(float(np.max(used - position(starts[used]))), 0.0) + slack
+    margin = float(np.max(position(ends[used]) - used - 1)) + bias + slack
+    if not (margin < 1 and bias < 2):
         return None
-    rest = real.dtype.type(lead * unit), np.uint32(fraction_bits), np.uint32(max(0, np.ceil(doubt * unit)))
-    return Estimate(span, table, origin if is_float else None, scale, *rest)
+    rest = real.dtype.type(bias * unit), np.uint32(fraction_bits), np.uint32(max(0, np.ceil(margin * unit)))
+    return EstimateRule(key_range, table, origin if is_float else None, scale, *rest)

@@ -1,24 +1,31 @@
-"""The named rules for the number of a histogram's bins. They work from statistics that the device computes."""
+"""NumPy's estimators for the number of a histogram's bins. They work from statistics that the device computes."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-import shoal.stdlib as stdlib
 from shoal.dsl.scalars import F32, F64
+from shoal.runtime.array.arrays import Array
+from shoal.stdlib.algorithms.reduce import numpy_api
 from shoal.stdlib.algorithms.reduce.variance import deviations
+from shoal.stdlib.algorithms.scan.select import copy_if
+from shoal.stdlib.algorithms.sort.api import sort
+from shoal.stdlib.core.hints import NumPyArray
 from shoal.stdlib.core.views import Input, Map, element_of
+
+_Histogram: TypeAlias = Callable[[Input, int, Sequence[float]], tuple[Array, Array]]  # which is above this module
 
 
 class _Sample:
     """The values that lie within the histogram's range. Each rule gives a bin's width."""
 
-    def __init__(self, values: Input, ends: tuple[Any, Any], extent: Any) -> None:
+    def __init__(self, values: Input, ends: Sequence[float], extent: Any, histogram: _Histogram) -> None:
         self.values, self.ends, self.extent, self.count = values, ends, extent, values.size
+        self.histogram = histogram
 
     def sqrt(self) -> Any:
         return self.extent / np.sqrt(self.count)
@@ -40,7 +47,7 @@ class _Sample:
         return self.extent / (1 + np.log2(n) + np.log2(1 + abs(skew) / its_error))
 
     def fd(self) -> Any:
-        ordered, quartiles = stdlib.sort(self.values), []
+        ordered, quartiles = sort(self.values), []
         for share in (0.25, 0.75):
             place, fraction = divmod(share * (self.count - 1), 1)
             quartiles.append(np.quantile(ordered[int(place) : int(place) + 2].numpy(), [fraction])[0])
@@ -51,7 +58,7 @@ class _Sample:
 
     def stone(self) -> Any:
         def risk(bins: int) -> Any:
-            shares = stdlib.histogram(self.values, bins, self.ends)[0].numpy() / self.count
+            shares = self.histogram(self.values, bins, self.ends)[0].numpy() / self.count
             return (2 - (self.count + 1) * (shares @ shares)) / (self.extent / bins)
 
         return self.extent / min(range(1, max(100, math.isqrt(self.count)) + 1), key=risk)
@@ -61,7 +68,7 @@ class _Sample:
         real = F64 if element_of(self.values) is F64 else F32
         unit = real.dtype.type(self.extent)
         powers = Map(deviations(self.values, None, real), lambda deviation: (deviation / unit) ** power, real)
-        return float(stdlib.mean(powers))
+        return float(numpy_api.mean(powers))
 
 
 _RULES: dict[str, Callable[[_Sample], Any]] = {
@@ -69,11 +76,11 @@ _RULES: dict[str, Callable[[_Sample], Any]] = {
 }
 
 
-def _gap(low: Any, high: Any) -> Any:
+def _gap(low: float, high: float) -> Any:
     return high - low if isinstance(low, np.floating) else np.uint64(int(high) - int(low))
 
 
-def estimated_bins(rule: str, values: Input, extremes: Any, limits: Any) -> int:
+def estimated_bins(rule: str, values: Input, extremes: NumPyArray, limits: Any, histogram: _Histogram) -> int:
     """`extremes` is an array of the least and greatest values. It is empty if there are none, or there are `limits`."""
     if rule not in _RULES:
         raise ValueError(f"bins must be a count, an array of edges or one of {', '.join(_RULES)}, not {rule!r}")
@@ -85,18 +92,18 @@ def estimated_bins(rule: str, values: Input, extremes: Any, limits: Any) -> int:
         values = _within(values, *ends)
     if not values.size:
         return 1
-    extent = _gap(*ends) if limits is None else _gap(stdlib.min(values), stdlib.max(values))
-    if not extent or not (width := _RULES[rule](_Sample(values, ends, extent))):
+    extent = _gap(*ends) if limits is None else _gap(numpy_api.min(values), numpy_api.max(values))
+    if not extent or not (width := _RULES[rule](_Sample(values, ends, extent, histogram))):
         return 1
     span = extent if limits is None else float(ends[1]) - float(ends[0])
     return math.ceil(span / (width if extremes.dtype.kind == "f" else max(width, 1)))
 
 
-def _within(values: Input, low: Any, high: Any) -> Any:
+def _within(values: Input, low: float, high: float) -> Any:
     dtype = element_of(values).dtype
     if dtype.kind != "f":
         low, high = max(math.ceil(low), np.iinfo(dtype).min), min(math.floor(high), np.iinfo(dtype).max)
         low, high = (low, high) if low <= high else (1, 0)
     with np.errstate(over="ignore"):
         first, last = dtype.type(low), dtype.type(high)
-    return stdlib.copy_if(values, lambda value: first <= value <= last)
+    return copy_if(values, lambda value: first <= value <= last)

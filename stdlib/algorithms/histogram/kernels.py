@@ -1,12 +1,11 @@
-"""Adds ones or weights into bins. Groups tally in bins of their own, and add those to the result at the end.
+"""Privatised histograms: each group adds ones or weights into bins of its own, and those to the result at the end.
 
 Sums in `f32` are compensated: beside each lies the sum of its rounding errors, which is added last.
-
-A rule is an object whose kernel-side method `bin_of(value)` gives a `u32`: the bin, or `NOWHERE`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,55 +17,56 @@ from shoal.dsl.types import Const, ValueType, f32, tuple_type, u8, u32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.elementwise.creation import zeros, zeros_like
-from shoal.stdlib.algorithms.indexing.scatter_api import scatter_into
+from shoal.stdlib.algorithms.histogram.binning import NO_BIN, BinRule
+from shoal.stdlib.algorithms.scatter.kernels import scatter_into
 from shoal.stdlib.collectives.compensated_sum import add_atomically, two_sum
 from shoal.stdlib.collectives.tile_load import MAX_VECTOR_WIDTH, ceil_div, load_striped, max_vector_width
+from shoal.stdlib.core.hints import Readable, T, Writable
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.core.views import Input, Map, View, Zip, converted, element_of
 
-NOWHERE = 0xFFFFFFFF
 _BANKS = 32
 _GOLDEN_RATIO = 0x9E3779B1  # as a share of 2**32: multiples of it spread out, whatever their stride
 _BYTE_VALUES = 256
 
 
 @dataclass(frozen=True)
-class TallyPolicy:
+class HistogramPolicy:
     threads: int  # 1 for threads that work alone, each with a row of bins in global memory
-    rows: int = 1  # wide loads that a thread makes before it counts any
+    rows: int = 1  # vector loads that a thread makes before it counts any
     words: int = 0  # of shared memory; with more bins than fit, half of it is a cache
-    groups: int = 2048  # the most
+    groups: int = 2048  # at most
     chunk: int = 0  # the fewest elements that are worth a set of bins
 
 
 POLICIES = Policies(
     "tally",
-    gpu=TallyPolicy(threads=512, rows=4, words=257 * _BANKS),
-    cpu=TallyPolicy(threads=1, chunk=1 << 16),
-    emulated=TallyPolicy(threads=64, words=1024, groups=1 << 15, chunk=4096),
+    gpu=HistogramPolicy(threads=512, rows=4, words=257 * _BANKS),
+    cpu=HistogramPolicy(threads=1, chunk=1 << 16),
+    emulated=HistogramPolicy(threads=64, words=1024, groups=1 << 15, chunk=4096),
 )
 
 
-def _binned(rule: Any, item: Any) -> tuple[u32, Any]:
+def _binned(rule: BinRule, item: object) -> tuple[u32, float]:
     """An item is a value, or a value and its weight."""
     if isinstance(item, tuple):
         return rule.bin_of(item[0]), item[1]
     return rule.bin_of(item), 1
 
 
-def _corrected(sums: Any, errors: Any, index: int) -> Any:
+def _corrected(sums: Readable[float], errors: Writable[float] | None, index: int) -> float:
     return sums[index] if errors is None else sums[index] + errors[index]
 
 
-def _count_share(items: Any, count: Any, rows: int, run: int) -> None:
-    """Calls `count` on this thread's items. Groups take turns at tiles."""
+def _for_own_items(items: Readable[object], count: Callable[[object], None], rows: int, width: int) -> None:
+    """Calls `count` on this thread's items, in a grid-stride loop over tiles."""
     thread, threads, group, groups = local_index(), group_threads(), group_id(), assume(group_count(), low=1)
-    tile = threads * rows * run
+    tile = threads * rows * width
     tiles = len(items) // tile
     for index in range(group, tiles, groups):
-        for row in load_striped(items, index * tile, thread, threads, rows, run):
+        for row in load_striped(items, index * tile, thread, threads, rows, width):
             for item in row:
                 count(item)
     step = assume(groups * threads, low=1)
@@ -75,15 +75,15 @@ def _count_share(items: Any, count: Any, rows: int, run: int) -> None:
 
 
 @kernel
-def _tally_in_groups(
-    items: Any,
-    rule: Any,
-    totals: Any,
-    errors: Any,
+def _privatized_histogram(
+    items: Readable[object],
+    rule: BinRule,
+    totals: Writable[float],
+    errors: Writable[float] | None,
     copy_bits: u32,
     words: Const[int],
     rows: Const[int],
-    run: Const[int],
+    width: Const[int],
     by_byte: Const[bool],
 ) -> None:
     """Each bin has several copies side by side, and a lane keeps to one: with 32, no two lanes meet in a bank.
@@ -103,28 +103,35 @@ def _tally_in_groups(
             slot_errors[slot] = 0
     barrier()
 
-    def count(item: Any) -> None:
+    def count(item: object) -> None:
         if by_byte:
             atomic.add(slots, (u32(u8(item)) << shift) + own_copy, 1)
         else:
             found, amount = _binned(rule, item)
             add_atomically(slots, slot_errors, (min(found, u32(bins)) << shift) + own_copy, amount)
 
-    _count_share(items, count, rows, run)
+    _for_own_items(items, count, rows, width)
     barrier()
 
-    for which in range(thread, bins, threads):
+    for bin_index in range(thread, bins, threads):
         total = totals.dtype(0)
         for copy in range(copies):
-            total += _corrected(slots, slot_errors, (which << shift) + (copy + thread & copies - 1))
+            total += _corrected(slots, slot_errors, (bin_index << shift) + (copy + thread & copies - 1))
         if total != 0:
-            found = rule.bin_of(items.dtype(which)) if by_byte else u32(which)
-            if found != NOWHERE:
+            found = rule.bin_of(items.dtype(bin_index)) if by_byte else u32(bin_index)
+            if found != NO_BIN:
                 add_atomically(totals, errors, found, total)
 
 
 @kernel
-def _tally_through_cache(items: Any, rule: Any, totals: Any, errors: Any, bits: Const[int], run: Const[int]) -> None:
+def _cached_histogram(
+    items: Readable[object],
+    rule: BinRule,
+    totals: Writable[float],
+    errors: Writable[float] | None,
+    bits: Const[int],
+    width: Const[int],
+) -> None:
     """For more bins than fit. Each slot goes to the first bin that asks for it, and the others use global memory.
 
     Common bins tend to ask first, and they are the ones whose atomics would otherwise queue up.
@@ -132,37 +139,40 @@ def _tally_through_cache(items: Any, rule: Any, totals: Any, errors: Any, bits: 
     owners, slots = shared(u32, 1 << bits), shared(totals.dtype, 1 << bits)
     slot_errors = None if errors is None else shared(totals.dtype, 1 << bits)
     for slot in range(local_index(), len(slots), group_threads()):
-        owners[slot], slots[slot] = NOWHERE, 0
+        owners[slot], slots[slot] = NO_BIN, 0
         if slot_errors is not None:
             slot_errors[slot] = 0
     barrier()
 
-    def count(item: Any) -> None:
+    def count(item: object) -> None:
         found, amount = _binned(rule, item)
-        if found != NOWHERE:
+        if found != NO_BIN:
             slot = found * _GOLDEN_RATIO >> 32 - bits
             owner = atomic.load(owners, slot)
-            if owner == NOWHERE:
-                owner = atomic.cas(owners, slot, NOWHERE, found)
-            if owner in (found, NOWHERE):
+            if owner == NO_BIN:
+                owner = atomic.cas(owners, slot, NO_BIN, found)
+            if owner in (found, NO_BIN):
                 add_atomically(slots, slot_errors, slot, amount)
             else:
                 add_atomically(totals, errors, found, amount)
 
-    _count_share(items, count, 1, run)
+    _for_own_items(items, count, 1, width)
     barrier()
     for slot in range(local_index(), len(slots), group_threads()):
-        if owners[slot] != NOWHERE:
+        if owners[slot] != NO_BIN:
             add_atomically(totals, errors, owners[slot], _corrected(slots, slot_errors, slot))
 
 
 @kernel(group_size=1)
-def _tally_chunks(items: Any, rule: Any, partial: Any, errors: Any, chunk: int) -> None:
+def _chunk_histograms(
+    items: Readable[object], rule: BinRule, partial: Any, errors: Writable[float] | None, chunk: int
+) -> None:
+    """For CPUs: each thread counts a chunk into its own row of `partial`, without atomics."""
     worker = group_id()
     first, bins = assume(worker * chunk, low=0), partial[worker]
     for i in range(first, first + min(chunk, len(items) - first)):
         found, amount = _binned(rule, items[i])
-        if found != NOWHERE:
+        if found != NO_BIN:
             if errors is None:
                 bins[found] += amount
             else:
@@ -170,30 +180,30 @@ def _tally_chunks(items: Any, rule: Any, partial: Any, errors: Any, chunk: int) 
 
 
 @kernel
-def _add_rows(partial: Any, totals: Any) -> None:
-    which, total, error = global_id(), partial.dtype(0), partial.dtype(0)
+def _sum_chunk_histograms(partial: Any, totals: Writable[float]) -> None:
+    bin_index, total, error = global_id(), partial.dtype(0), partial.dtype(0)
     for worker in range(len(partial)):
         if partial.dtype == f32:
-            total, error = two_sum(total, partial[worker, which] + error)
+            total, error = two_sum(total, partial[worker, bin_index] + error)
         else:
-            total += partial[worker, which]
-    totals[which] = total
+            total += partial[worker, bin_index]
+    totals[bin_index] = total
 
 
 class _Bins(View):
     """Each value's bin, and its weight; those that have none add nothing to the first."""
 
-    def __init__(self, items: Input, rule: Any, weight: ValueType) -> None:
+    def __init__(self, items: Input, rule: BinRule, weight: ValueType) -> None:
         super().__init__((items,), items.shape, tuple_type(I32, weight))
         self._rule = rule
 
     def _at(self, *index: int) -> Any:
         found, amount = _binned(self._rule, self._sources[0][index])
-        return (int(found), amount) if found != NOWHERE else (0, type_of(amount)(0))
+        return (int(found), amount) if found != NO_BIN else (0, type_of(amount)(0))
 
 
-def tally(values: Input, weights: Input | None, rule: Any, totals: Array, call: LibraryCall) -> None:
-    """Fills `totals`, which start as zeros. `values` and `weights` are flat."""
+def accumulate_histogram(values: Input, weights: Input | None, rule: BinRule, totals: Array, call: LibraryCall) -> None:
+    """Adds into `totals`, which start as zeros. `values` and `weights` are flat."""
     items = values if weights is None else Zip((values, converted(weights, element_of(totals))))
     target, count, bins = call.device._target, values.size, totals.size
     policy = POLICIES.pick(target)
@@ -207,34 +217,36 @@ def tally(values: Input, weights: Input | None, rule: Any, totals: Array, call: 
         chunk = min(count, max(policy.chunk, 8 * bins, ceil_div(count, policy.groups)))
         summed = F64 if is_float and target.has("f64") else element_of(totals)  # which is quicker than compensating
         partial = zeros((ceil_div(count, chunk), bins), summed, device=call.device)
-        _tally_chunks.groups[len(partial)](items, rule, partial, zeros_like(partial) if summed is F32 else None, chunk)
-        _add_rows[bins](partial, totals)
+        _chunk_histograms.groups[len(partial)](
+            items, rule, partial, zeros_like(partial) if summed is F32 else None, chunk
+        )
+        _sum_chunk_histograms[bins](partial, totals)
     elif element_of(totals) not in (I32, U32, F32):
-        _tally_by_scatter(_Bins(items, rule, element_of(totals)), totals, call)
+        _add_by_scatter(_Bins(items, rule, element_of(totals)), totals, call)
     else:
-        threads, run = min(policy.threads, target.limits.max_group_size), max_vector_width(items)
-        run = WIDEST_ACCESS if by_byte and run == MAX_VECTOR_WIDTH else run
-        groups = min(policy.groups, ceil_div(count, max(policy.chunk, threads * policy.rows * run)))
+        threads, width = min(policy.threads, target.limits.max_group_size), max_vector_width(items)
+        width = WIDEST_ACCESS if by_byte and width == MAX_VECTOR_WIDTH else width
+        groups = min(policy.groups, ceil_div(count, max(policy.chunk, threads * policy.rows * width)))
         errors = zeros_like(totals) if is_float else None
         if needed > words:
-            launch = _tally_through_cache.options(group_size=threads).groups[groups]
-            launch(items, rule, totals, errors, (words // 4).bit_length() - 1, run)
+            launch = _cached_histogram.options(group_size=threads).groups[groups]
+            launch(items, rule, totals, errors, (words // 4).bit_length() - 1, width)
         else:
             copy_bits = min(_BANKS, words // needed).bit_length() - 1
-            launch = _tally_in_groups.options(group_size=threads).groups[groups]
-            launch(items, rule, totals, errors, copy_bits, words, policy.rows, run, by_byte)
+            launch = _privatized_histogram.options(group_size=threads).groups[groups]
+            launch(items, rule, totals, errors, copy_bits, words, policy.rows, width, by_byte)
         if errors is not None:
             totals += errors
 
 
-def _first(found: int, _: Any) -> int:
+def _first(found: int, _: object) -> int:
     return found
 
 
-def _second(_: int, amount: Any) -> Any:
+def _second(_: int, amount: T) -> T:
     return amount
 
 
-def _tally_by_scatter(pairs: Input, totals: Array, call: LibraryCall) -> None:
+def _add_by_scatter(pairs: Input, totals: Array, call: LibraryCall) -> None:
     """For 64-bit weights, which shared memory has no atomic addition for."""
     scatter_into(totals, totals.shape, Map(pairs, _second, element_of(totals)), Map(pairs, _first, I32), add, call)

@@ -1,1 +1,5 @@
-"""Moving elements by index: gather, scatter, `where`, `repeat`, permutations and advanced indexing."""
+"""Moving elements by index.
+
+`gather_api`, `scatter_api`, `where_api`, `repeat_api` and `random_permutation` are the public functions, which mostly
+copy a lazy view such as those of `axis_views`. `advanced_indexing` is `array[indices]` and `array[mask]`.
+"""

@@ -1,4 +1,4 @@
-"""Indexing an array's first axes by an array of positions, or by a mask."""
+"""NumPy's advanced indexing, of an array's first axes by an array of indices or by a mask."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from shoal.stdlib.algorithms.elementwise.ufuncs import apply
 from shoal.stdlib.algorithms.indexing.gather_api import take
 from shoal.stdlib.algorithms.indexing.scatter_api import scatter
 from shoal.stdlib.algorithms.scan.select import copy_where, flatnonzero
+from shoal.stdlib.core.hints import ArrayLike, T
 
 
 def picked(array: Array, key: Any) -> Any:
@@ -24,7 +25,7 @@ def picked(array: Array, key: Any) -> Any:
     return take(array, key, 0)
 
 
-def put(array: Array, key: Any, value: Any) -> None:
+def put(array: Array, key: Any, value: ArrayLike) -> None:
     """`array[key] = value`. Where a position repeats, any one of its values wins."""
     key = _checked(array, key)
     is_mask = key.dtype.kind == "b"
@@ -46,7 +47,7 @@ def put(array: Array, key: Any, value: Any) -> None:
         assign(array, rows.reshape(array.shape))
 
 
-def _chosen(is_chosen: bool, new: Any, old: Any) -> Any:
+def _chosen(is_chosen: bool, new: T, old: T) -> T:
     return new if is_chosen else old
 
 
@@ -54,7 +55,7 @@ def _from_start(index: int, length: int) -> int:
     return index + length * (-length <= index < 0)
 
 
-def _checked(array: Array, key: Any) -> Array:
+def _checked(array: Array, key: ArrayLike) -> Array:
     common_device(devices_in([array, key]))
     checked = asarray(key, int if isinstance(key, list) and not key else None, device=array.device)
     if checked.dtype.kind not in "biu":

@@ -1,4 +1,4 @@
-"""Views that pick along any axis."""
+"""Lazy views for `take` along any axis."""
 
 from __future__ import annotations
 
@@ -11,21 +11,21 @@ from shoal.dsl.scalars import I32
 from shoal.stdlib.core.views import Input, View, element_of
 
 
-class Picked(View):
-    """The source, with `axis` replaced by the axes of `origins`, which are `i32` and in range."""
+class AxisTake(View):
+    """The source, with `axis` replaced by the axes of `indices`, which are `i32` and in range."""
 
     _is_aligned_with_sources = False
 
-    def __init__(self, source: Input, origins: Input, axis: int) -> None:
-        shape = (*source.shape[:axis], *origins.shape, *source.shape[axis + 1 :])
-        super().__init__((source, origins), shape, element_of(source))
+    def __init__(self, source: Input, indices: Input, axis: int) -> None:
+        shape = (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :])
+        super().__init__((source, indices), shape, element_of(source))
         self._before = (None,) * axis  # the length of a tuple stays compile-time, however often it changes
 
     def _at(self, *index: int) -> Any:
-        source, origins = self._sources
+        source, indices = self._sources
         start = len(self._before)
-        stop = start + len(origins.shape)
-        return source[(*index[:start], origins[index[start:stop]], *index[stop:])]
+        stop = start + len(indices.shape)
+        return source[(*index[:start], indices[index[start:stop]], *index[stop:])]
 
 
 class FromEitherEnd(View):
@@ -35,7 +35,7 @@ class FromEitherEnd(View):
         super().__init__((indices,), indices.shape, I32)
         self._length = np.int32(length)
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> int:
         given, length = self._sources[0][index], self._length
         inside = -length <= given < length
         require(inside, "bounds", f"indices holds {given}, which is out of range for an axis of length {length}")

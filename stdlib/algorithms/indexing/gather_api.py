@@ -1,7 +1,8 @@
-"""gather, take, reverse, adjacent_difference and concatenate."""
+"""`gather`, `take`, `reverse`, `adjacent_difference` and `concatenate`."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,20 +17,22 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.runtime.jit.result_types import result_type
 from shoal.stdlib.algorithms.elementwise.python_numbers import together
-from shoal.stdlib.algorithms.indexing.axis_views import FromEitherEnd, Picked
-from shoal.stdlib.algorithms.indexing.copies import common_type, materialised
+from shoal.stdlib.algorithms.indexing.axis_views import AxisTake, FromEitherEnd
+from shoal.stdlib.algorithms.transform.copies import common_type, materialised
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.core.callable_checks import require_castable, require_function, storable
 from shoal.stdlib.core.element_ops import put
+from shoal.stdlib.core.hints import ArrayLike, DTypeLike, NumPyArray, OutLike, Readable, T
 from shoal.stdlib.core.named_operators import sub
 from shoal.stdlib.core.operands import LibraryCall, each, flat_output
 from shoal.stdlib.core.operator_traits import Operator, canonical
+from shoal.stdlib.core.outputs import Output
 from shoal.stdlib.core.shapes import around, checked_axis, checked_length, require_axis, require_integers
 from shoal.stdlib.core.views import Input, Reverse, Take, converted, element_of, flattened
 
 
 @library_call
-def gather(x: Any, indices: Any, *, out: Any = None) -> Any:
+def gather(x: ArrayLike, indices: ArrayLike, *, out: OutLike | None = None) -> Any:
     """The elements of `x` at `indices`, or its rows. An index that is negative or too large raises `BoundsError`."""
     call = LibraryCall({"x": x, "indices": indices}, out)
     source, positions = call.inputs
@@ -38,7 +41,7 @@ def gather(x: Any, indices: Any, *, out: Any = None) -> Any:
 
 
 @library_call
-def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: OutLike | None = None) -> Any:
     """As `np.take`, in which a negative index counts from the end. It serves NumPy's dispatch and `a[indices]`."""
     call = LibraryCall({"a": a, "indices": indices}, out)
     source = flattened(call.inputs[0]) if axis is None else call.inputs[0]
@@ -46,11 +49,11 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     positions = FromEitherEnd(require_integers(call.inputs[1], "indices"), source.shape[along])
     if positions.size and not source.shape[along]:
         raise IndexError(f"indices can't select from axis {along} of a, which is empty")
-    return materialised(call, Picked(source, positions, along), out)
+    return materialised(call, AxisTake(source, positions, along), out)
 
 
 @library_call
-def reverse(x: Any, *, out: Any = None) -> Any:
+def reverse(x: ArrayLike, *, out: OutLike | None = None) -> Any:
     """The elements of `x`, or its rows, last first."""
     call = LibraryCall({"x": x}, out)
     require_axis(call.inputs[0], "x")
@@ -58,16 +61,16 @@ def reverse(x: Any, *, out: Any = None) -> Any:
 
 
 @kernel
-def _differences(source: Any, sink: Any, op: Any, step: Any, period: Any) -> None:
+def _differences(source: Readable[T], output: Output, op: Operator, step: Any, period: Any) -> None:
     i = global_id()
     value = source[i]
     if (i if period is None else i % assume(period, low=1)) >= step:
         value = convert(op(value, source[i - step]), type_of(value))
-    put(sink, i, value)
+    put(output, i, value)
 
 
 @library_call
-def adjacent_difference(x: Any, op: Operator = sub, *, axis: int = -1, out: Any = None) -> Any:
+def adjacent_difference(x: ArrayLike, op: Operator = sub, *, axis: int = -1, out: OutLike | None = None) -> Any:
     """`x[0]`, and then `op(x[i], x[i - 1])`, along `axis`."""
     call = LibraryCall({"x": x}, out, (op,))
     (source,) = call.inputs
@@ -77,23 +80,28 @@ def adjacent_difference(x: Any, op: Operator = sub, *, axis: int = -1, out: Any 
     if not storable(result := result_type(op, element, element, device=call.device), element):
         raise TypeError(f"op returns {result}, but the elements are {element}: cast its result, or convert x")
     outer, length, inner = around(source.shape, checked_axis(axis, len(source.shape)))
-    sink = call.output(out, source.shape, element)
+    output = call.output(out, source.shape, element)
     if source.size:
         _differences[source.size](
-            flattened(source), flat_output(sink), op, inner, length * inner if outer > 1 else None
+            flattened(source), flat_output(output), op, inner, length * inner if outer > 1 else None
         )
-    return call.finish(sink)
+    return call.finish(output)
 
 
 @kernel
-def _copy_blocks(source: Any, sink: Any, start: Any, block: Any, pitch: Any) -> None:
+def _copy_blocks(source: Readable[T], output: Output, start: Any, block: Any, pitch: Any) -> None:
     i = global_id()
-    put(sink, start + i + i // assume(block, low=1) * (pitch - block), source[i])
+    put(output, start + i + i // assume(block, low=1) * (pitch - block), source[i])
 
 
 @library_call
 def concatenate(
-    arrays: Any, axis: int | None = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+    arrays: Sequence[ArrayLike] | Array | NumPyArray,
+    axis: int | None = 0,
+    out: OutLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Any = "same_kind",
 ) -> Any:
     """As `np.concatenate`."""
     if isinstance(arrays, Array | np.ndarray) and arrays.ndim:
@@ -107,21 +115,21 @@ def concatenate(
     require_axis(parts[0], "arrays[0]")
     along = checked_axis(axis or 0, len(parts[0].shape))
     shape, element = _joined_shape(parts, along), _joined_type(parts, out, dtype, casting)
-    sink = call.output(out, shape, element)
+    output = call.output(out, shape, element)
     outer, length, inner = around(shape, along)
-    flat, start = flat_output(sink), 0
+    flat, start = flat_output(output), 0
     for part in parts:
         source, block = converted(part, element), part.shape[along] * inner
         if outer == 1:
-            assign(_stretch(flat, start, start + block), source, call.device)
+            assign(_slice_of(flat, start, start + block), source, call.device)
         elif part.size:
             _copy_blocks[part.size](flattened(source), flat, start, block, length * inner)
         start += block
-    return call.finish(sink)
+    return call.finish(output)
 
 
-def _stretch(sink: Any, start: int, stop: int) -> Any:
-    return each(lambda array: array[start:stop], sink)
+def _slice_of(output: Output, start: int, stop: int) -> Output:
+    return each(lambda array: array[start:stop], output)
 
 
 def _joined_shape(parts: list[Input], axis: int) -> tuple[int, ...]:
@@ -136,7 +144,7 @@ def _joined_shape(parts: list[Input], axis: int) -> tuple[int, ...]:
     return (*before, sum(part.shape[axis] for part in parts), *after)
 
 
-def _joined_type(parts: list[Input], out: Any, dtype: Any, casting: Any) -> ValueType:
+def _joined_type(parts: list[Input], out: OutLike | None, dtype: DTypeLike | None, casting: Any) -> ValueType:
     elements = [element_of(part) for part in parts]
     if dtype is not None:
         element = requested_type(dtype, *elements)

@@ -11,8 +11,9 @@ from shoal.dsl.language import mulhi, unroll
 from shoal.dsl.scalars import I32
 from shoal.dsl.types import u32
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.indexing.copies import materialised
+from shoal.stdlib.algorithms.transform.copies import materialised
 from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.shapes import checked_length, require_axis
 from shoal.stdlib.core.views import Take, View
@@ -29,7 +30,7 @@ def _hash(value: u32, key: u32) -> u32:
 
 
 class _Permutation(View):
-    """A Feistel network permutes a grid of at least `length` cells. Results past the end go through it again."""
+    """A Feistel network permutes a grid of at least `length` cells. Results past the end go again (cycle walking)."""
 
     def __init__(self, length: int, seed: int) -> None:
         super().__init__((), (length,), I32)
@@ -38,7 +39,7 @@ class _Permutation(View):
         self._rows: Any = np.uint32(max(1 << _MIN_BITS, ceil_div(length, 1 << column_bits)))
         self._keys = tuple(np.random.SeedSequence(seed).generate_state(_ROUNDS))
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> int:
         shift, rows = self._column_bits & 31, self._rows
         mask = (u32(1) << shift) - 1
         cell = u32(index[0])
@@ -55,7 +56,7 @@ class _Permutation(View):
 
 
 @library_call
-def shuffled(x: Any, seed: Any, out: Any) -> Any:
+def shuffled(x: ArrayLike, seed: int, out: OutLike | None) -> Any:
     if not isinstance(seed, int | np.integer):
         raise TypeError(f"seed must be an integer, not {type(seed).__name__}")
     key = operator.index(seed) % 2**64

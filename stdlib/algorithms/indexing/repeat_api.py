@@ -1,4 +1,4 @@
-"""repeat. Each thread makes one element of the result, so the work is even however uneven the counts are."""
+"""`repeat`, by load-balanced search: each thread makes one element of the result, however uneven the counts are."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.elementwise.creation import empty
-from shoal.stdlib.algorithms.indexing.axis_views import Picked
-from shoal.stdlib.algorithms.indexing.copies import materialised
+from shoal.stdlib.algorithms.indexing.axis_views import AxisTake
+from shoal.stdlib.algorithms.transform.copies import materialised
 from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, Writable
 from shoal.stdlib.core.operands import LibraryCall, columns_of
 from shoal.stdlib.core.shapes import checked_axis, checked_length, require_integers
 from shoal.stdlib.core.views import Constant, Input, Map, Take, View, converted, element_of, flattened
 
 _TOO_MANY = 1 << 31  # where sums of counts stop
-_STRETCH = 256  # results between landmarks, which narrow each thread's search
+_PARTITION_SIZE = 256  # results in each partition, whose bounds narrow each thread's search
 
 
 class _EvenOrigins(View):
@@ -30,23 +31,23 @@ class _EvenOrigins(View):
         super().__init__((), (checked_length(length * times, "the result's length"),), I32)
         self._times: Any = np.int32(times)
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> int:
         return assume(index[0], low=0) // assume(self._times, low=1)
 
 
 class _SearchedOrigins(View):
     _is_aligned_with_sources = False
 
-    def __init__(self, ends: Array, landmarks: Array, total: int) -> None:
-        super().__init__((ends, landmarks), (total,), I32)
+    def __init__(self, ends: Array, partitions: Array, total: int) -> None:
+        super().__init__((ends, partitions), (total,), I32)
 
-    def _at(self, *index: int) -> Any:
-        ends, landmarks = self._sources
-        stretch = index[0] // _STRETCH
-        return _first_past(ends, u32(index[0]), landmarks[stretch], landmarks[stretch + 1])
+    def _at(self, *index: int) -> int:
+        ends, partitions = self._sources
+        partition = index[0] // _PARTITION_SIZE
+        return _upper_bound(ends, u32(index[0]), partitions[partition], partitions[partition + 1])
 
 
-def _first_past(ends: Any, position: u32, low: int, high: int) -> int:
+def _upper_bound(ends: Readable[int], position: u32, low: int, high: int) -> int:
     while low < high:
         middle = low + (high - low >> 1)
         if ends[middle] <= position:
@@ -57,11 +58,11 @@ def _first_past(ends: Any, position: u32, low: int, high: int) -> int:
 
 
 @kernel
-def _find_landmarks(ends: Any, landmarks: Any, total: u32) -> None:
+def _partition(ends: Readable[int], partitions: Writable[int], total: u32) -> None:
     i, last = global_id(), len(ends) - 1
     if i == 0:
         require(ends[last] == total, "value", f"repeats adds up to {ends[last]}, but out has room for {total}")
-    landmarks[i] = _first_past(ends, u32(i) * _STRETCH, 0, last)
+    partitions[i] = _upper_bound(ends, u32(i) * _PARTITION_SIZE, 0, last)
 
 
 def _checked_count(count: int) -> u32:
@@ -74,7 +75,7 @@ def _add_counts(a: u32, b: u32) -> u32:
 
 
 @library_call
-def repeat(a: Any, repeats: Any, axis: int | None = None, *, out: Any = None) -> Any:
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None, *, out: OutLike | None = None) -> Any:
     """As `np.repeat`. With an array of counts it waits for their sum, unless `out` tells it."""
     if isinstance(repeats, list | tuple | np.ndarray) and np.size(repeats) == 1:
         repeats = np.ravel(repeats)[0]
@@ -89,7 +90,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None, *, out: Any = None) ->
     else:
         room = getattr(columns_of(out)[0], "shape", ())[along : along + 1]
         origins = _origins(call, _counts(call.inputs[1], length), room[0] if room else None)
-    return materialised(call, Picked(source, origins, along), out)
+    return materialised(call, AxisTake(source, origins, along), out)
 
 
 def _counts(repeats: Input, length: int) -> Input:
@@ -110,6 +111,6 @@ def _origins(call: LibraryCall, counts: Input, room: int | None) -> Input:
     total = int(ends[-1]) if room is None else room
     if total == _TOO_MANY:
         raise ValueError("repeats adds up to more than 2**31 - 1")
-    landmarks = empty((ceil_div(total, _STRETCH) + 1,), I32, device=call.device)
-    _find_landmarks[landmarks.size](ends, landmarks, total)
-    return _SearchedOrigins(ends, landmarks, total)
+    partitions = empty((ceil_div(total, _PARTITION_SIZE) + 1,), I32, device=call.device)
+    _partition[partitions.size](ends, partitions, total)
+    return _SearchedOrigins(ends, partitions, total)

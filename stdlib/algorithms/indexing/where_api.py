@@ -1,4 +1,4 @@
-"""where."""
+"""`where`: a choice between two broadcast operands, or the indices of the nonzero elements."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from shoal.runtime.array.dtypes import scalars_in
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.broadcast_map import is_weak
 from shoal.stdlib.algorithms.elementwise.python_numbers import meeting
-from shoal.stdlib.algorithms.indexing.copies import common_type, materialised
+from shoal.stdlib.algorithms.transform.copies import common_type, materialised
 from shoal.stdlib.core.callable_checks import typed_value
+from shoal.stdlib.core.hints import ArrayLike, OutLike, T
 from shoal.stdlib.core.operands import LibraryCall, each
 from shoal.stdlib.core.views import Broadcast, Constant, Input, Map, View, Zip, converted, element_of
 
@@ -32,17 +33,19 @@ class _Coordinate(View):
         return assume(self._sources[0][index], low=0) // assume(self._inner, low=1) % assume(self._length, low=1)
 
 
-def _choose(condition: bool, x: Any, y: Any) -> Any:
+def _choose(condition: bool, x: T, y: T) -> T:
     return x if condition else y
 
 
-def single_type(value: Any) -> ValueType | None:
+def single_type(value: object) -> ValueType | None:
     """The type of a host value that is one number, vector or struct, rather than data."""
     return None if isinstance(value, tuple | list) or type(value) is np.ndarray else type_of_host(value)
 
 
 @library_call
-def where(condition: Any, x: Any = None, y: Any = None, *, out: Any = None) -> Any:
+def where(
+    condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None = None, *, out: OutLike | None = None
+) -> Any:
     """As `np.where`: `x` where `condition` is nonzero and `y` elsewhere, broadcast; alone, the indices where it is."""
     if x is None or y is None:
         if x is not y or out is not None:
@@ -77,7 +80,7 @@ def where(condition: Any, x: Any = None, y: Any = None, *, out: Any = None) -> A
     return materialised(call, Map(operands, _choose, element), out)
 
 
-def _nonzero(condition: Any) -> Any:
+def _nonzero(condition: ArrayLike) -> Any:
     from shoal.stdlib.algorithms.scan.select import flatnonzero
 
     call = LibraryCall({"condition": condition})

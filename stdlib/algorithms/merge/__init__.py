@@ -1,1 +1,1 @@
-"""Merging sorted arrays, the merge sort, and operations on sorted sets."""
+"""Merging by merge path: `api` and `kernels`, and on top of them `merge_sort` and `set_operations`."""

@@ -1,4 +1,4 @@
-"""`merge` and `merge_by_key`."""
+"""`merge` and `merge_by_key`: their arguments, and the launch of the merge-path kernels."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from shoal.dsl.scalars import I32
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.algorithms.elementwise.python_numbers import together
-from shoal.stdlib.algorithms.merge.kernels import JOB_WORDS, merge_tiles, plan_merge
+from shoal.stdlib.algorithms.merge.kernels import PARTITION_WORDS, merge_tiles, partition_merge
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, of_one_type, pair_of, total_length
 from shoal.stdlib.algorithms.sort_common.columns import can_bind, gather_into, positions
 from shoal.stdlib.algorithms.sort_common.policies import MERGE, fit_merge
 from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall, Output
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order
@@ -24,7 +25,7 @@ from shoal.stdlib.core.views import Input, Iota, View, element_of
 _MAX_VALUE_BYTES = 16  # a thread holds all of its values at once
 
 
-class _Joined(View):
+class _Concatenated(View):
     """The rows of one source, and then those of another."""
 
     _is_aligned_with_sources = False
@@ -39,13 +40,13 @@ class _Joined(View):
 
 @library_call
 def merge(
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     *,
     key: Function | None = None,
     less: Operator | None = None,
     descending: bool = False,
-    out: Any = None,
+    out: OutLike | None = None,
 ) -> Any:
     """Two sorted sequences as one. Among equal elements, those of `a` come first."""
     a, b = together((a, b))
@@ -53,22 +54,22 @@ def merge(
     n = total_length(call.inputs[0], call.inputs[1], "a", "b")
     keys = of_one_type(call.inputs[0], call.inputs[1], "a", "b")
     checked_order(call, element_of(keys[0]), "a", order)
-    sink = call.output(out, (n,), element_of(keys[0]))
-    _merge_into(call, keys, None, sink, None, order)
-    return call.finish(sink)
+    output = call.output(out, (n,), element_of(keys[0]))
+    _merge_into(call, keys, None, output, None, order)
+    return call.finish(output)
 
 
 @library_call
 def merge_by_key(
-    keys_a: Any,
-    values_a: Any,
-    keys_b: Any,
-    values_b: Any,
+    keys_a: ArrayLike,
+    values_a: ArrayLike,
+    keys_b: ArrayLike,
+    values_b: ArrayLike,
     *,
     key: Function | None = None,
     less: Operator | None = None,
     descending: bool = False,
-    out: Any = None,
+    out: OutLike | None = None,
 ) -> tuple[Any, Any]:
     """The merged keys, and the values, or rows of values, that go with them. `out` is a pair."""
     (keys_a, keys_b), (values_a, values_b) = together((keys_a, keys_b)), together((values_a, values_b))
@@ -92,7 +93,7 @@ def merge_by_key(
     else:
         indices, numbers = empty(n, I32, device=call.device), Iota(len(b), np.int32(len(a)), np.int32(1), I32)
         _merge_into(call, keys, (positions(len(a)), numbers), keys_out, indices, order)
-        gather_into(call, values_out, _Joined(*values), indices)
+        gather_into(call, values_out, _Concatenated(*values), indices)
     return call.finish(keys_out), call.finish(values_out)
 
 
@@ -101,14 +102,14 @@ def _merge_into(
     keys: tuple[Input, Input],
     values: tuple[Input, Input] | None,
     keys_out: Output,
-    values_out: Output,
+    values_out: Output | None,
     order: Order,
 ) -> None:
     device = call.device
     policy = fit_merge(MERGE.pick(device._target), device, element_of(keys[0]), values is not None, False)
     size = policy.threads * policy.items
     if tiles := ceil_div(len(keys[0]) + len(keys[1]), size):
-        jobs = empty(tiles * JOB_WORDS, I32, device=device)
-        plan_merge[tiles](*keys, jobs, size, order)
+        partitions = empty(tiles * PARTITION_WORDS, I32, device=device)
+        partition_merge[tiles](*keys, partitions, size, order)
         launch = merge_tiles.options(group_size=policy.threads).groups[tiles]
-        launch(keys, values, keys_out, values_out, jobs, False, order, policy)
+        launch(keys, values, keys_out, values_out, partitions, False, order, policy)

@@ -1,1 +1,1 @@
-"""Binary search, `top_k` and `unique`."""
+"""`binary_search`, `unique_api`, and `top_k_api` with its `radix_select`."""

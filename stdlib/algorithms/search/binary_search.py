@@ -16,7 +16,8 @@ from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.elementwise.creation import asarray, zeros
 from shoal.stdlib.algorithms.elementwise.python_numbers import comparable
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
-from shoal.stdlib.collectives.merge_path import first_failing
+from shoal.stdlib.collectives.merge_path import partition_point
+from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, Writable
 from shoal.stdlib.core.operands import LibraryCall, as_input, flat_output
 from shoal.stdlib.core.operator_traits import Function, Operator, is_tuple
 from shoal.stdlib.core.ordering import Order, is_before, key_of
@@ -25,6 +26,8 @@ from shoal.stdlib.core.views import Input, Take, Zip, element_of, flattened
 
 
 class _BySorter(Take):
+    """`a[sorter]`, with an error message that names those arguments."""
+
     def _at(self, *index: int) -> Any:
         table, sorter = self._sources
         place, length = sorter[index], len(table)
@@ -34,13 +37,13 @@ class _BySorter(Take):
 
 @library_call
 def lower_bound(
-    sorted: Any,
-    values: Any,
+    sorted: ArrayLike,
+    values: ArrayLike,
     *,
     key: Function | None = None,
     less: Operator | None = None,
     descending: bool = False,
-    out: Any = None,
+    out: OutLike | None = None,
 ) -> Any:
     """For each value, the first index at which it could be inserted into `sorted` in order."""
     return _search({"sorted": sorted, "values": values}, False, make_order(key, less, descending), out)
@@ -48,13 +51,13 @@ def lower_bound(
 
 @library_call
 def upper_bound(
-    sorted: Any,
-    values: Any,
+    sorted: ArrayLike,
+    values: ArrayLike,
     *,
     key: Function | None = None,
     less: Operator | None = None,
     descending: bool = False,
-    out: Any = None,
+    out: OutLike | None = None,
 ) -> Any:
     """For each value, the last index at which it could be inserted into `sorted` in order."""
     return _search({"sorted": sorted, "values": values}, True, make_order(key, less, descending), out)
@@ -62,15 +65,15 @@ def upper_bound(
 
 @library_call
 def searchsorted(
-    a: Any,
-    v: Any,
+    a: ArrayLike,
+    v: ArrayLike,
     side: str = "left",
-    sorter: Any = None,
+    sorter: ArrayLike | None = None,
     *,
     key: Function | None = None,
     less: Operator | None = None,
     descending: bool = False,
-    out: Any = None,
+    out: OutLike | None = None,
 ) -> Any:
     """As `np.searchsorted`, with `i32` indices."""
     if side not in ("left", "right"):
@@ -81,47 +84,59 @@ def searchsorted(
 
 @library_call
 def is_sorted(
-    x: Any, *, key: Function | None = None, less: Operator | None = None, descending: bool = False, out: Any = None
+    x: ArrayLike,
+    *,
+    key: Function | None = None,
+    less: Operator | None = None,
+    descending: bool = False,
+    out: OutLike | None = None,
 ) -> Any:
     """Whether `sort` would leave `x` as it is."""
     call, order = LibraryCall({"x": x}, out, (key, less)), make_order(key, less, descending)
     source = call.inputs[0]
     n = require_one_axis(source, "x")
     checked_order(call, element_of(source), "x", order)
-    sink, found = call.output(out, (), BOOL), zeros(1, I32, device=call.device)
+    output, found = call.output(out, (), BOOL), zeros(1, I32, device=call.device)
     _find_disorder[max(n - 1, 0)](source, found, order)
-    _is_clear[1](found, flat_output(sink))
-    return call.finish(sink)
+    _store_is_sorted[1](found, flat_output(output))
+    return call.finish(output)
 
 
 @kernel
-def _find_disorder(x: Any, found: Any, order: Any) -> None:
+def _find_disorder(x: Readable[object], found: Writable[int], order: Order) -> None:
     i = global_id()
     if order.precedes(x[i + 1], x[i]) and atomic.load(found, 0) == 0:
         atomic.store(found, 0, 1)
 
 
 @kernel
-def _is_clear(found: Any, out: Any) -> None:
+def _store_is_sorted(found: Writable[int], out: Writable[bool]) -> None:
     out[0] = found[0] == 0
 
 
 @kernel
-def _bisect(table: Any, values: Any, out: Any, is_upper: Const[bool], are_keys: Const[bool], order: Any) -> None:
+def _binary_search(
+    table: Readable[object],
+    values: Readable[object],
+    out: Writable[int],
+    is_upper: Const[bool],
+    are_keys: Const[bool],
+    order: Order,
+) -> None:
     value = values[global_id()] if are_keys else key_of(values[global_id()], order.key)
 
-    def is_passed(i: Any) -> Any:
+    def is_left_of_value(i: int) -> bool:
         entry = key_of(table[i], order.key)
         if is_upper:
             return not is_before(value, entry, order.less, order.descending)
         return is_before(entry, value, order.less, order.descending)
 
-    out[global_id()] = first_failing(0, len(table), is_passed)
+    out[global_id()] = partition_point(0, len(table), is_left_of_value)
 
 
-def _search(inputs: dict[str, Any], is_upper: bool, order: Order, out: Any) -> Any:
+def _search(inputs: dict[str, ArrayLike], is_upper: bool, order: Order, out: OutLike | None) -> Any:
     table_name, values_name, *_ = inputs
-    values, is_python = inputs[values_name], _is_python(inputs[values_name])
+    values, is_python = inputs[values_name], _are_python_numbers(inputs[values_name])
     if not is_python:
         inputs[table_name], inputs[values_name] = comparable(inputs[table_name], values)
     call = LibraryCall(inputs | {values_name: 0} if is_python else inputs, out, (order.key, order.less))
@@ -140,9 +155,9 @@ def _search(inputs: dict[str, Any], is_upper: bool, order: Order, out: Any) -> A
     are_keys = not _are_alike(element_of(needles), element)
     if are_keys and not _are_alike(element_of(needles), key):
         raise TypeError(f"{values_name} holds {element_of(needles)}, but {table_name} holds {element}")
-    sink = call.output(out, needles.shape, I32)
-    _bisect[needles.size](table, flattened(needles), flat_output(sink), is_upper, are_keys, order)
-    return call.finish(sink)
+    output = call.output(out, needles.shape, I32)
+    _binary_search[needles.size](table, flattened(needles), flat_output(output), is_upper, are_keys, order)
+    return call.finish(output)
 
 
 def _are_alike(a: ValueType, b: ValueType) -> bool:
@@ -153,14 +168,14 @@ def _are_alike(a: ValueType, b: ValueType) -> bool:
     return a is b
 
 
-def _is_python(values: Any) -> bool:
+def _are_python_numbers(values: object) -> bool:
     """Whether these are Python's numbers, which have no type of their own."""
     if isinstance(values, list | tuple):
-        return all(map(_is_python, values[:1] if isinstance(values, list) else values))
+        return all(map(_are_python_numbers, values[:1] if isinstance(values, list) else values))
     return type(values) in (int, float, bool)
 
 
-def _upload(call: LibraryCall, values: Any, like: ValueType, name: str) -> Input:
+def _upload(call: LibraryCall, values: ArrayLike, like: ValueType, name: str) -> Input:
     """Python's numbers, in a type that loses nothing which a comparison with `like` could tell."""
     if not isinstance(like, Scalar):
         if not is_tuple(like) or not isinstance(values, tuple) or len(values) != len(like.items):

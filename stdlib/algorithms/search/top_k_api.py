@@ -1,4 +1,4 @@
-"""`top_k`."""
+"""`top_k`: a radix select and a sort of what it finds, or a full sort where that is quicker."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from shoal.dsl.scalars import I32
 from shoal.dsl.types import ValueType
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.creation import empty
-from shoal.stdlib.algorithms.search.radix_select import select_best
+from shoal.stdlib.algorithms.search.radix_select import radix_select
 from shoal.stdlib.algorithms.sort.dispatch import SortDispatch
-from shoal.stdlib.algorithms.sort_common.checks import along, checked_order, make_order, pair_of
+from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, pair_of, resolve_axis
 from shoal.stdlib.algorithms.sort_common.columns import (
-    PlacesInRows,
-    RowSink,
+    IndexInRow,
+    RowOutput,
     gather_into,
     positions,
     rows_along,
@@ -23,6 +23,7 @@ from shoal.stdlib.algorithms.sort_common.columns import (
 )
 from shoal.stdlib.algorithms.sort_common.policies import TOP_K
 from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order
@@ -47,7 +48,7 @@ class _Leading(View):
 
 @library_call
 def top_k(
-    x: Any,
+    x: ArrayLike,
     k: int,
     *,
     largest: bool = True,
@@ -55,7 +56,7 @@ def top_k(
     key: Function | None = None,
     less: Operator | None = None,
     descending: bool | None = None,
-    out: Any = None,
+    out: OutLike | None = None,
 ) -> tuple[Any, Any]:
     """The `k` largest or smallest elements along `axis` and their indices: best first, and ties by lower index.
 
@@ -63,31 +64,31 @@ def top_k(
     """
     call = LibraryCall({"x": x}, out, (key, less))
     order = make_order(key, less, bool(largest) if descending is None else descending)
-    source, axis = along(call.inputs[0], axis)
+    source, axis = resolve_axis(call.inputs[0], axis)
     k, length, element = checked_length(k, "k"), source.shape[axis], element_of(source)
     if k > length:
-        raise ValueError(f"k is {k}, but x has only {length} elements along axis {axis}")
+        raise ValueError(f"k is {k}, but x has only {length} elements resolve_axis axis {axis}")
     key_type = checked_order(call, element, "x", order)
     shape, given = (*source.shape[:axis], k, *source.shape[axis + 1 :]), pair_of(out, "(values, indices)")
-    sinks = call.output(given[0], shape, element, "out[0]"), call.output(given[1], shape, I32, "out[1]")
+    outputs = call.output(given[0], shape, element, "out[0]"), call.output(given[1], shape, I32, "out[1]")
     if k and source.size:
-        rows, values, indices = rows_along(call, source, axis), *(RowSink(call, sink, axis) for sink in sinks)
+        rows, values, indices = rows_along(call, source, axis), *(RowOutput(call, output, axis) for output in outputs)
         best = _best_positions(call, rows, order, key_type, length, k)
         gather_into(call, values.rows, rows, best)
-        assign(indices.rows, PlacesInRows(best, length), call.device)
+        assign(indices.rows, IndexInRow(best, length), call.device)
         values.deliver()
         indices.deliver()
-    return call.finish(sinks[0]), call.finish(sinks[1])
+    return call.finish(outputs[0]), call.finish(outputs[1])
 
 
 def _best_positions(call: LibraryCall, rows: Input, order: Order, key_type: ValueType, length: int, k: int) -> Input:
     device, policy = call.device, TOP_K.pick(call.device._target)
     if order.less is not None or length < max(policy.shortest, _SORTED_SHARE * k):
-        ranking = empty(len(rows), I32, device=device)
-        SortDispatch(call, order, key_type, length).run(rows, None, positions(len(rows)), ranking)
-        return _Leading(ranking, length, k)
+        sorted_indices = empty(len(rows), I32, device=device)
+        SortDispatch(call, order, key_type, length).run(rows, None, positions(len(rows)), sorted_indices)
+        return _Leading(sorted_indices, length, k)
     keys = stored(call, rows if order.key is None else Map(rows, order.key, key_type))
-    best = select_best(device, keys, length, k, order.descending, policy)
+    best = radix_select(device, keys, length, k, order.descending, policy)
     if k > 1:
         by_index = empty(len(best), I32, device=device)
         SortDispatch(call, Order(), I32, k).run(best, by_index)

@@ -1,9 +1,9 @@
-"""`unique`."""
+"""`unique`: sort, flag the head of each run of equal elements, and select the heads."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from shoal.stdlib.algorithms.scan.select import flatnonzero
 from shoal.stdlib.algorithms.sort.dispatch import SortDispatch
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
 from shoal.stdlib.algorithms.sort_common.columns import gather_into, positions, stored
+from shoal.stdlib.core.hints import ArrayLike, Readable, Writable
 from shoal.stdlib.core.operands import LibraryCall, each, reading
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order, is_less, key_of
@@ -27,19 +28,19 @@ from shoal.stdlib.core.shapes import checked_axis
 from shoal.stdlib.core.views import Flat, Input, element_of, flattened
 
 
-def _has_nan(value: Any) -> Any:
+def _has_nan(value: object) -> bool:
     return any(scalar != scalar for scalar in scalars_of(value))
 
 
 @dataclass(frozen=True, slots=True)
-class _Elements:
-    """Says which of some sorted elements start a run."""
+class _SortedElements:
+    """Sorted elements. `differs(i)` says whether one starts a run."""
 
     ordered: Any
     order: Order
     equal_nan: bool
 
-    def differs(self, i: Any) -> Any:
+    def differs(self, i: int) -> bool:
         previous, element = self.ordered[i - 1], self.ordered[i]
         return self.order.precedes(previous, element) or (
             not self.equal_nan and _has_nan(key_of(element, self.order.key))
@@ -47,22 +48,22 @@ class _Elements:
 
 
 @dataclass(frozen=True, slots=True)
-class _Rows:
+class _SortedRows:
     """The same for rows, which stay where they are while their indices are sorted."""
 
     flat: Any
-    width: Any
-    ranking: Any
+    width: int
+    sorted_indices: Any
 
-    def is_less(self, a: Any, b: Any) -> Any:
+    def is_less(self, a: int, b: int) -> bool:
         for k in range(self.width):
             x, y = self.flat[a * self.width + k], self.flat[b * self.width + k]
             if is_less(x, y) or is_less(y, x):
                 return is_less(x, y)
         return False
 
-    def differs(self, i: Any) -> Any:
-        a, b = self.ranking[i - 1], self.ranking[i]
+    def differs(self, i: int) -> bool:
+        a, b = self.sorted_indices[i - 1], self.sorted_indices[i]
         k = 0  # as in NumPy, NaN differs from NaN here
         while k < self.width and self.flat[a * self.width + k] == self.flat[b * self.width + k]:
             k += 1
@@ -70,24 +71,24 @@ class _Rows:
 
 
 @kernel
-def _mark_runs(runs: Any, heads: Any) -> None:
+def _flag_heads(runs: _SortedElements | _SortedRows, heads: Writable[bool]) -> None:
     heads[global_id()] = global_id() == 0 or runs.differs(global_id())
 
 
 @kernel
-def _number_runs(ranking: Any, runs_through: Any, inverse: Any) -> None:
-    inverse[ranking[global_id()]] = runs_through[global_id()] - 1
+def _number_runs(sorted_indices: Readable[int], head_counts: Readable[int], inverse: Writable[int]) -> None:
+    inverse[sorted_indices[global_id()]] = head_counts[global_id()] - 1
 
 
 @kernel
-def _measure_runs(starts: Any, n: i32, counts: Any) -> None:
+def _measure_runs(starts: Readable[int], n: i32, counts: Writable[int]) -> None:
     i = global_id()
     counts[i] = (starts[i + 1] if i + 1 < len(starts) else n) - starts[i]
 
 
 @library_call
 def unique(
-    ar: Any,
+    ar: ArrayLike,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
@@ -107,32 +108,34 @@ def unique(
     axis = None if axis is None else checked_axis(axis, len(source.shape))
     by_rows = axis is not None and len(source.shape) > 1
     n = source.size if axis is None else source.shape[axis]
-    ranking = empty(n if by_rows or return_index or return_inverse else 0, I32, device=device)
+    sorted_indices = empty(n if by_rows or return_index or return_inverse else 0, I32, device=device)
     runs: Any
     if axis is not None and by_rows:
         if key is not None or less is not None:
             raise ValueError("key and less compare elements, so they can't be used with axis")
         axes = (axis, *(other for other in range(len(source.shape)) if other != axis))
-        runs = _Rows(stored(call, Flat(source, axes)), np.int32(source.size // max(n, 1)), ranking)
+        runs = _SortedRows(
+            stored(call, Flat(source, axes)), cast(int, np.int32(source.size // max(n, 1))), sorted_indices
+        )
         if n:
-            SortDispatch(call, Order(None, runs.is_less, order.descending), I32, n).run(positions(n), ranking)
+            SortDispatch(call, Order(None, runs.is_less, order.descending), I32, n).run(positions(n), sorted_indices)
     else:
         ordered = call.allocate((n,), element)
         if n:
-            values = (positions(n), ranking) if ranking.size else ()
+            values = (positions(n), sorted_indices) if sorted_indices.size else ()
             SortDispatch(call, order, key_type, n).run(flattened(source), ordered, *values)
-        runs = _Elements(reading(ordered), order, bool(equal_nan))
+        runs = _SortedElements(reading(ordered), order, bool(equal_nan))
 
     heads = empty(n, BOOL, device=device)
-    _mark_runs[n](runs, heads)
+    _flag_heads[n](runs, heads)
     starts = flatnonzero(heads)
-    firsts = _taken(call, ranking, starts) if by_rows or return_index else None
+    firsts = _taken(call, sorted_indices, starts) if by_rows or return_index else None
     results = [_rows_at(call, runs.flat, source.shape, axes, firsts) if by_rows else _taken(call, runs.ordered, starts)]
     if return_index:
         results.append(firsts)
     if return_inverse:
         inverse = empty(n, I32, device=device)
-        _number_runs[n](ranking, inclusive_scan(heads, dtype=i32), inverse)
+        _number_runs[n](sorted_indices, inclusive_scan(heads, dtype=i32), inverse)
         results.append(inverse if by_rows else inverse.reshape(source.shape))
     if return_counts:
         results.append(empty(len(starts), I32, device=device))
@@ -142,12 +145,12 @@ def unique(
 
 
 def _taken(call: LibraryCall, source: Input, indices: Array) -> Any:
-    sink = call.allocate((len(indices), *source.shape[1:]), element_of(source))
-    gather_into(call, sink, source, indices)
-    return sink
+    output = call.allocate((len(indices), *source.shape[1:]), element_of(source))
+    gather_into(call, output, source, indices)
+    return output
 
 
-def _rows_at(call: LibraryCall, flat: Input, shape: tuple[int, ...], axes: tuple[int, ...], indices: Any) -> Any:
+def _rows_at(call: LibraryCall, flat: Input, shape: tuple[int, ...], axes: tuple[int, ...], indices: ArrayLike) -> Any:
     """`flat` has the axes of `shape` in the order `axes`. The result has them back in their own."""
     moved = tuple(shape[axis] for axis in axes)
     rows = _taken(call, _reshaped(flat, moved), indices)

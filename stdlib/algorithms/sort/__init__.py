@@ -1,1 +1,1 @@
-"""The public sorts, and the choice between the radix sort and the merge sort."""
+"""The public sorts (`api`), and the choice between the radix sort and the merge sort (`dispatch`)."""

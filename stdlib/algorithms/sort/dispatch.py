@@ -33,8 +33,10 @@ class SortDispatch:
     length: int
     offsets: Input | None = None
 
-    def run(self, keys: Input, keys_out: Output, values: Input | None = None, values_out: Output = None) -> None:
-        """`keys_out` is None if only the values are wanted. A sink is either its source or apart from all sources."""
+    def run(
+        self, keys: Input, keys_out: Output | None, values: Input | None = None, values_out: Output | None = None
+    ) -> None:
+        """`keys_out` is None if only the values are wanted. An output is its own source, or apart from all sources."""
         order = self.order
         if order.key is not None:  # computed once, and the elements become values
             computed = Map(keys, order.key, self.key_type)
@@ -51,20 +53,23 @@ class SortDispatch:
         policy = RADIX.pick(self.call.device._target)
         shortest = policy.shortest if self.length == keys.shape[0] else policy.shortest_row
         is_radix = order.less is None and self.offsets is None and self.length >= shortest
-        if values is not None and not _can_carry(values, is_radix):
+        if values is not None and not _moves_with_keys(values, is_radix):
             self._by_gathering(keys, keys_out, [(values, values_out)])
         elif is_radix:
             self._by_radix(keys, keys_out, values, values_out)
         else:
             self._by_merging(keys, keys_out, values, values_out)
 
-    def _by_gathering(self, keys: Input, keys_out: Output, moves: list[tuple[Input, Output]]) -> None:
+    def _by_gathering(self, keys: Input, keys_out: Output | None, moves: list[tuple[Input, Output | None]]) -> None:
+        """Sorts indices along with the keys, and then gathers each source of `moves` into its output."""
         indices = self._indices(keys)
         self.run(keys, keys_out, positions(keys.shape[0]), indices)
-        for source, sink in moves:
-            gather_into(self.call, sink, source, indices)
+        for source, output in moves:
+            if output is not None:
+                gather_into(self.call, output, source, indices)
 
-    def _by_radix(self, keys: Input, keys_out: Output, values: Input | None, values_out: Output) -> None:
+    def _by_radix(self, keys: Input, keys_out: Output | None, values: Input | None, values_out: Output | None) -> None:
+        """With more columns than a pass can move, sorts indices by one key column at a time, the last first."""
         call, n = self.call, keys.shape[0]
         key_columns = source_columns(call, keys)
         sources = key_columns if values is None else key_columns + source_columns(call, values)
@@ -72,7 +77,9 @@ class SortDispatch:
             len(sources) <= max_columns(call.device) and sum(element_of(s).size for s in sources) <= _MAX_ROW_BYTES
         ):
             targets = columns_of(call.allocate((n,), self.key_type) if keys_out is None else keys_out)
-            self._sort_rows(sources, targets if values is None else targets + columns_of(values_out), len(key_columns))
+            self._sort_rows(
+                sources, targets if values_out is None else targets + columns_of(values_out), len(key_columns)
+            )
             return
         indices = self._indices(keys)
         for number, column in enumerate(reversed(key_columns)):
@@ -91,14 +98,16 @@ class SortDispatch:
             row = slice(start, start + self.length)
             radix_sort([a[row] for a in arrays], [t[row] for t in targets], key_count, self.order.descending)
 
-    def _by_merging(self, keys: Input, keys_out: Output, values: Input | None, values_out: Output) -> None:
+    def _by_merging(
+        self, keys: Input, keys_out: Output | None, values: Input | None, values_out: Output | None
+    ) -> None:
         call, n = self.call, keys.shape[0]
         if registers_for(self.key_type) <= _MAX_KEY_WORDS:
-            sinks = (call.allocate((n,), self.key_type) if keys_out is None else keys_out, values_out)
-            written = len(columns_of(sinks)) - (values is None)
+            outputs = (call.allocate((n,), self.key_type) if keys_out is None else keys_out, values_out)
+            written = sum(len(columns_of(output)) for output in outputs if output is not None)
             can_start = can_bind(call.device, (keys, values, self.offsets), self.order, written + 1)
             if can_start and can_bind(call.device, (), self.order, 2 * written + 1):
-                merge_sort(call, (keys, values), sinks, self.order, self.length, self.offsets)
+                merge_sort(call, (keys, values), outputs, self.order, self.length, self.offsets)
                 return
         indices, order = self._indices(keys), IndirectOrder(stored(call, keys), self.order)
         merge_sort(call, (positions(n), None), (indices, None), order, self.length, self.offsets)
@@ -107,14 +116,17 @@ class SortDispatch:
     def _indices(self, keys: Input) -> Array:
         return empty(keys.shape, I32, device=self.call.device)
 
-    def _gather(self, indices: Array, keys: Input, keys_out: Output, values: Input | None, values_out: Output) -> None:
+    def _gather(
+        self, indices: Array, keys: Input, keys_out: Output | None, values: Input | None, values_out: Output | None
+    ) -> None:
         if keys_out is not None:
             gather_into(self.call, keys_out, keys, indices)
-        if values is not None:
+        if values is not None and values_out is not None:
             gather_into(self.call, values_out, values, indices)
 
 
-def _can_carry(values: Input, is_radix: bool) -> bool:
+def _moves_with_keys(values: Input, is_radix: bool) -> bool:
+    """Whether the values are small and flat enough to be moved in every pass."""
     element = element_of(values)
     if len(values.shape) != 1:
         return False

@@ -1,1 +1,1 @@
-"""What the sorts, merges and searches share: argument checks, flat columns and tuning policies."""
+"""What the sorts, merges and searches share: argument `checks`, flat `columns` and tuning `policies`."""

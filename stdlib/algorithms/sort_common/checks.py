@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import ValueType
 from shoal.stdlib.core.callable_checks import checked_relation, mapped_type
-from shoal.stdlib.core.operands import LibraryCall, Output
+from shoal.stdlib.core.hints import OutLike
+from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order, require_ordered
 from shoal.stdlib.core.shapes import checked_axis, checked_length, require_one_axis
@@ -45,20 +44,20 @@ def total_length(a: Input, b: Input, a_name: str, b_name: str) -> int:
     return checked_length(total, f"the length of {a_name} and {b_name} together")
 
 
-def make_order(key: Function | None, less: Operator | None, descending: Any) -> Order:
+def make_order(key: Function | None, less: Operator | None, descending: object) -> Order:
     if not isinstance(descending, int | np.bool_):
         raise TypeError(f"descending must be True or False, not {type(descending).__name__}")
     return Order(key, less, bool(descending))
 
 
-def along(source: Input, axis: int | None) -> tuple[Input, int]:
-    """The source and its axis, counted from the front. None flattens it."""
+def resolve_axis(source: Input, axis: int | None) -> tuple[Input, int]:
+    """The source and its axis, counted from the front. An axis of None flattens the source."""
     return (flattened(source), 0) if axis is None else (source, checked_axis(axis, len(source.shape)))
 
 
-def pair_of(out: Any, meaning: str) -> tuple[Output, Output]:
+def pair_of(out: OutLike | None, meaning: str) -> tuple[OutLike | None, OutLike | None]:
     if out is None:
         return None, None
     if not isinstance(out, tuple) or len(out) != 2:
         raise TypeError(f"out must be a pair: {meaning}")
-    return out
+    return out[0], out[1]

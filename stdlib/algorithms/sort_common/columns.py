@@ -18,6 +18,7 @@ from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.captured_arrays import reachable_arrays
 from shoal.stdlib.core.element_ops import put
+from shoal.stdlib.core.hints import Readable, T
 from shoal.stdlib.core.operands import LibraryCall, Output, arrays_in, columns_of, flat_output, reading
 from shoal.stdlib.core.operator_traits import is_tuple
 from shoal.stdlib.core.ordering import Order
@@ -28,7 +29,7 @@ _STRIP = 8
 _MAX_CAPTURES = 16  # with this many bindings to spare, captured arrays are not worth looking for
 
 
-class PlacesInRows(View):
+class IndexInRow(View):
     """Positions in the flattened rows, as positions within a row."""
 
     def __init__(self, source: Input, length: int) -> None:
@@ -44,18 +45,18 @@ def positions(n: int) -> Input:
 
 
 def stored(call: LibraryCall, source: Input) -> Input:
-    """The source with its views computed. Two kernels may compute a float differently, which a sort can't bear."""
+    """The source with its lazy views evaluated: two kernels may round a float differently, which would break a sort."""
     if isinstance(source, Array):
         return source
     if type(source) is Zip and all(isinstance(inner, Array) for inner in source._sources):
         return source
-    sink = call.allocate(source.shape, element_of(source))
-    assign(sink, source, call.device)
-    return reading(sink)
+    output = call.allocate(source.shape, element_of(source))
+    assign(output, source, call.device)
+    return reading(output)
 
 
 def source_columns(call: LibraryCall, source: Input) -> list[Input]:
-    """A source for each array of the sink that would hold this one."""
+    """The source split into its columns: one for each array of an output that would hold it."""
     if not is_tuple(element_of(source)):
         return [source]
     zipped = source if type(source) is Zip else stored(call, source)
@@ -63,8 +64,8 @@ def source_columns(call: LibraryCall, source: Input) -> list[Input]:
     return [column for inner in zipped._sources for column in source_columns(call, inner)]
 
 
-def can_bind(device: Device, operands: tuple[Any, ...], order: Order, others: int) -> bool:
-    """Whether one kernel can have these sources and sinks, what they and the order capture, and some other buffers."""
+def can_bind(device: Device, operands: tuple[Input | Output | None, ...], order: Order, others: int) -> bool:
+    """Whether one kernel can bind these operands, the arrays that they and the order capture, and `others` more."""
     arrays, room = arrays_in(operands), device.limits.max_buffers - others
     if room - len(arrays) >= _MAX_CAPTURES:
         return True
@@ -73,9 +74,9 @@ def can_bind(device: Device, operands: tuple[Any, ...], order: Order, others: in
     return len({id(array._storage) for array in arrays}) <= room
 
 
-def gather_into(call: LibraryCall, sink: Output, source: Input, indices: Input) -> None:
-    """Takes elements or rows, a column at a time. The sink may be the source."""
-    for target, column in zip(columns_of(sink), source_columns(call, source), strict=True):
+def gather_into(call: LibraryCall, output: Output, source: Input, indices: Input) -> None:
+    """Gathers elements or rows, a column at a time. The output may be the source."""
+    for target, column in zip(columns_of(output), source_columns(call, source), strict=True):
         is_in_place = any(array._storage is target._storage for array in arrays_in(column))
         scratch = empty(target.shape, element_of(target), device=call.device) if is_in_place else target
         assign(scratch, Take(column, indices), call.device)
@@ -84,21 +85,21 @@ def gather_into(call: LibraryCall, sink: Output, source: Input, indices: Input) 
 
 
 @kernel
-def _transpose(sink: Any, source: Any, rows: i32, columns: i32) -> None:
+def _transpose(output: Output, source: Readable[T], rows: i32, columns: i32) -> None:
     """Each thread reads a strip of one row, so that both reads and writes use whole cache lines."""
     strips = (columns - 1) // _STRIP + 1
     row, strip = global_id() % rows, global_id() // rows
     base, first = strip // strips * rows * columns, strip % strips * _STRIP
     for column in range(first, first + min(_STRIP, columns - first)):
-        put(sink, base + column * rows + row, source[base + row * columns + column])
+        put(output, base + column * rows + row, source[base + row * columns + column])
 
 
-def _transpose_into(sink: Output, source: Input, outer: int, rows: int, columns: int) -> None:
-    _transpose[outer * rows * ceil_div(columns, _STRIP)](flat_output(sink), flattened(source), rows, columns)
+def _transpose_into(output: Output, source: Input, outer: int, rows: int, columns: int) -> None:
+    _transpose[outer * rows * ceil_div(columns, _STRIP)](flat_output(output), flattened(source), rows, columns)
 
 
 def rows_along(call: LibraryCall, source: Input, axis: int) -> Input:
-    """The lines along an axis, one after the other."""
+    """The source, flattened with `axis` moved last."""
     outer, length, inner = around(source.shape, axis)
     if inner == 1 or length == 1:
         return flattened(source)
@@ -107,15 +108,15 @@ def rows_along(call: LibraryCall, source: Input, axis: int) -> Input:
     return reading(rows)
 
 
-class RowSink:
-    """`rows` takes a result's lines along an axis, one after the other, and `deliver` puts them in their places."""
+class RowOutput:
+    """An output that is written through `rows`, flat with `axis` last. `deliver` transposes that back if needed."""
 
-    def __init__(self, call: LibraryCall, sink: Output, axis: int) -> None:
-        shape = columns_of(sink)[0].shape
-        self._sink, (self._outer, self._length, self._inner) = sink, around(shape, axis)
+    def __init__(self, call: LibraryCall, output: Output, axis: int) -> None:
+        shape = columns_of(output)[0].shape
+        self._sink, (self._outer, self._length, self._inner) = output, around(shape, axis)
         self._is_direct = self._inner == 1 or self._length == 1
         self.rows = (
-            flat_output(sink) if self._is_direct else call.allocate((math.prod(shape),), element_of(reading(sink)))
+            flat_output(output) if self._is_direct else call.allocate((math.prod(shape),), element_of(reading(output)))
         )
 
     def deliver(self) -> None:

@@ -8,7 +8,7 @@ from support.samples import SCALARS, THOROUGH, any_bits, assert_same_bits, gener
 
 import shoal
 from shoal import asarray, bincount, f32, histogram, i32, view
-from shoal.stdlib.algorithms.histogram.binning import Estimate, Search, Shift
+from shoal.stdlib.algorithms.histogram.binning import EstimateRule, SearchRule, ShiftRule
 from shoal.stdlib.algorithms.histogram.dispatch import rule_for
 from shoal.stdlib.algorithms.histogram.kernels import POLICIES
 
@@ -133,10 +133,10 @@ def test_usual_bins_get_the_quick_rules(sim_device):
     def rule(dtype, edges):
         return rule_for(np.dtype(dtype), edges, sim_device)[0]
 
-    assert isinstance(rule(np.uint8, np.linspace(0, 256, 257)), Shift)
-    assert isinstance(rule(np.uint32, np.linspace(0, 2**32, 257)), Shift)
-    assert isinstance(rule(np.int32, np.linspace(0, 1000, 257)), Estimate)
-    assert isinstance(rule(np.float32, np.geomspace(1, 1000, 257)), Search)
+    assert isinstance(rule(np.uint8, np.linspace(0, 256, 257)), ShiftRule)
+    assert isinstance(rule(np.uint32, np.linspace(0, 2**32, 257)), ShiftRule)
+    assert isinstance(rule(np.int32, np.linspace(0, 1000, 257)), EstimateRule)
+    assert isinstance(rule(np.float32, np.geomspace(1, 1000, 257)), SearchRule)
     even = rule(np.float32, np.linspace(-3, 3, 257, dtype=f32))
     assert even.doubt < 0.001 * 2 ** int(even.fraction_bits)
 

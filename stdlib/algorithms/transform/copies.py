@@ -10,20 +10,21 @@ import numpy as np
 from shoal.dsl.scalars import BOOL, F32, F64, I32, Scalar
 from shoal.dsl.types import Aggregate, ValueType, tuple_type, type_of_dtype
 from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.core.hints import OutLike
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.shapes import checked_length
 from shoal.stdlib.core.views import Input, element_of
 
 
-def materialised(call: LibraryCall, source: Input, out: Any) -> Any:
-    """A source's elements as the result of a call."""
+def materialised(call: LibraryCall, source: Input, out: OutLike | None) -> Any:
+    """Evaluates a source into `out`, or into a new array, as the result of a call."""
     checked_length(source.size, "the result's size")
-    sink = call.output(out, source.shape, element_of(source))
-    assign(sink, source, call.device)
-    return call.finish(sink)
+    output = call.output(out, source.shape, element_of(source))
+    assign(output, source, call.device)
+    return call.finish(output)
 
 
-def common_type(elements: Sequence[ValueType], numbers: Sequence[Any], names: str) -> ValueType:
+def common_type(elements: Sequence[ValueType], numbers: Sequence[float], names: str) -> ValueType:
     """NumPy's promotion of typed elements and weak Python numbers, except that it never brings in `f64`."""
     distinct = list(dict.fromkeys(elements))
     has_float = any(isinstance(number, float) for number in numbers)
