@@ -177,7 +177,7 @@ MOVED_MODULES = {
     "stdlib.scanning.look_back": "stdlib.algorithms.scan.look_back",
     "stdlib.scanning.marks": "stdlib.algorithms.scan.flags",
     "stdlib.scanning.passes": "stdlib.algorithms.scan.kernels",
-    "stdlib.scanning.rows": "stdlib.collectives.row_scan",
+    "stdlib.scanning.rows": "stdlib.algorithms.scan.span_scan",
     "stdlib.scanning.run_jobs": "stdlib.algorithms.scan.by_key_problems",
     "stdlib.scanning.runs": "stdlib.algorithms.scan.by_key",
     "stdlib.scanning.selections": "stdlib.algorithms.scan.select",

@@ -19,7 +19,7 @@ from shoal.dsl.builtins.lanes import (
     size,
 )
 from shoal.dsl.intrinsics import from_scalars, scalars_of, subgroup_uniform, type_of
-from shoal.stdlib.collectives.reduce_scan import operand, seed_for, subgroup_reduce, subgroup_scan
+from shoal.stdlib.collectives.reduce_scan import as_operand, initial_value, subgroup_reduce, subgroup_scan
 from shoal.stdlib.core.element_ops import combine
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operator_traits import Operator
@@ -43,21 +43,21 @@ __all__ = [
 ]
 
 
-def reduce(v: Any, op: Operator = add) -> Any:
+def reduce(v: object, op: Operator = add) -> Any:
     """The values of all lanes combined in order, in every lane."""
-    total = subgroup_reduce(operand(v, op), op, size(), size())
-    return from_scalars(type_of(total), tuple(subgroup_uniform(scalar) for scalar in scalars_of(total)))
+    aggregate = subgroup_reduce(as_operand(v, op), op, size(), size())
+    return from_scalars(type_of(aggregate), tuple(subgroup_uniform(scalar) for scalar in scalars_of(aggregate)))
 
 
-def inclusive_scan(v: Any, op: Operator = add) -> Any:
+def inclusive_scan(v: object, op: Operator = add) -> Any:
     """The values of the lanes up to and including this one, combined in order."""
-    return subgroup_scan(operand(v, op), op, size(), size(), size())[1]
+    return subgroup_scan(as_operand(v, op), op, size(), size(), size())[1]
 
 
-def exclusive_scan(v: Any, op: Operator = add, init: Any = None) -> Any:
+def exclusive_scan(v: object, op: Operator = add, init: object = None) -> Any:
     """`init`, by default the operator's identity, combined with the values of the lanes before this one."""
-    before = subgroup_scan(operand(v, op), op, size(), size(), size())[0]
-    result = seed_for(op, type_of(before), init)
+    exclusive = subgroup_scan(as_operand(v, op), op, size(), size(), size())[0]
+    result = initial_value(op, type_of(exclusive), init)
     if lane() > 0:
-        result = combine(op, result, before)
+        result = combine(op, result, exclusive)
     return result

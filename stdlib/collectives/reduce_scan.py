@@ -1,7 +1,8 @@
-"""Collectives over the first `live` lanes of a subgroup, or the first `live` subgroups of a group.
+"""Reductions and scans of one value for each lane of a subgroup, or for each subgroup of a group.
 
-The operator sees only live values, only neighbouring stretches, and always in order. `width` is the subgroup's size,
-or 1 for a thread that works alone. Results mean nothing where there was nothing live to make them from.
+Only the first `valid` values take part, and the operator only combines neighbouring ranges of them, in order: it needs
+no identity, and needn't commute. `width` is the subgroup's size, or 1 for a thread that works alone. A result that no
+valid value goes into, such as lane 0's exclusive prefix, is undefined.
 """
 
 from __future__ import annotations
@@ -27,15 +28,11 @@ from shoal.dsl.intrinsics import (
 from shoal.dsl.language import barrier, shared
 from shoal.dsl.types import host_leaves, i32, u32, value_type
 from shoal.stdlib.core.element_ops import combine, join
+from shoal.stdlib.core.hints import BinaryOp, DTypeLike, Number, Readable, T, Writable
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operator_traits import ADDITIONS, OPERATOR_ALIASES, Operator, identity
 
-SERIAL_LIMIT = 8  # up to this many subgroups, every thread goes through their totals itself
-
-
-def _is_word_sum(op: Operator, value: Any) -> bool:
-    """Whether this is 32-bit integer addition, for which subgroups have instructions."""
-    return type_of(value) in (i32, u32) and (op is add or op is operator.add or op is np.add)
+_MAX_SERIAL_SUBGROUPS = 8  # up to this many, every thread scans their aggregates itself
 
 
 def powers_of_two(width: int, first: int = 1) -> tuple[int, ...]:
@@ -43,116 +40,119 @@ def powers_of_two(width: int, first: int = 1) -> tuple[int, ...]:
     return tuple(1 << k for k in range(int(first).bit_length() - 1, int(width - 1).bit_length()))
 
 
-def _rake_length(count: int) -> int:
-    return math.isqrt(count) | 1  # odd, so that the rakers start in different banks
-
-
 def lane_in(width: int) -> int:
     return 0 if width == 1 else lanes.lane()
 
 
-def from_lane(value: Any, lane: int, width: int) -> Any:
-    return value if width == 1 else lanes.shuffle(value, lane)
+def _has_sum_instruction(op: Operator, value: object) -> bool:
+    """Whether this is 32-bit integer addition, which subgroups do natively."""
+    return type_of(value) in (i32, u32) and (op is add or op is operator.add or op is np.add)
 
 
-def subgroup_reduce(value: Any, op: Operator, live: int, width: int) -> Any:
-    """The total, in every lane."""
+def subgroup_reduce(value: Any, op: Operator, valid: int, width: int) -> Any:
+    """Tree reduction by shuffles. Every lane gets the aggregate."""
     if width == 1:
         return value
     lane = lanes.lane()
-    if _is_word_sum(op, value):
-        return subgroup_sum(value if lane < live else type_of(value)(0))
+    if _has_sum_instruction(op, value):
+        return subgroup_sum(value if lane < valid else type_of(value)(0))
     for distance in static(powers_of_two, width):
         later = lanes.shuffle_down(value, distance)
-        if lane < live - distance:
+        if lane < valid - distance:
             value = combine(op, value, later)
     return lanes.broadcast(value, 0)
 
 
-def subgroup_scan(value: Any, op: Operator, live: int, width: int, reach: int) -> tuple[Any, Any]:
-    """The totals of the lanes before this one, and through it. `reach` is a compile-time bound on `live`."""
+def subgroup_scan(value: Any, op: Operator, valid: int, width: int, max_valid: int) -> tuple[Any, Any]:
+    """Kogge-Stone scan: this lane's exclusive and inclusive prefixes. `max_valid` is known at compile time."""
     if width == 1:
         return value, value
-    if _is_word_sum(op, value):
-        through = subgroup_inclusive_sum(value)
-        return through - value, through
+    if _has_sum_instruction(op, value):
+        inclusive = subgroup_inclusive_sum(value)
+        return inclusive - value, inclusive
     lane = lanes.lane()
-    for distance in static(powers_of_two, reach):
+    for distance in static(powers_of_two, max_valid):
         earlier = lanes.shuffle_up(value, distance)
-        if (distance <= lane) & (lane < live):
+        if (distance <= lane) & (lane < valid):
             value = combine(op, earlier, value)
     return lanes.shuffle_up(value, 1), value
 
 
-def scan_subgroups(total: Any, op: Operator, live: int) -> tuple[Any, Any]:
-    """From each subgroup's total, given in its last lane: that of the subgroups before it, and that of them all.
+def scan_subgroups(aggregate: T, op: BinaryOp[T], valid: int) -> tuple[T, T]:
+    """Scans the subgroups' aggregates, given in their last lanes: this one's exclusive prefix, and the group aggregate.
 
     It takes at most two barriers. A caller in a loop needs another before it comes round again.
     """
     width = lanes.size()
     count = group_threads() // width
     if count == 1:
-        return total, from_lane(total, width - 1, width)
-    totals = shared(type_of(total), count)
-    mine = local_index() // width
+        return aggregate, aggregate if width == 1 else lanes.shuffle(aggregate, width - 1)
+    aggregates = shared(type_of(aggregate), count)
+    subgroup = local_index() // width
     if lane_in(width) == width - 1:
-        totals[mine] = total
+        aggregates[subgroup] = aggregate
     barrier()
     if count <= width:
-        before, through = subgroup_scan(totals[min(lanes.lane(), count - 1)], op, live, width, count)
-        return lanes.shuffle(before, mine), lanes.shuffle(through, live - 1)
-    if count <= SERIAL_LIMIT:
-        return _walk(totals, op, live, mine, 1, count)
-    length = static(_rake_length, count)
-    _rake(totals, op, live, length)
+        exclusive, inclusive = subgroup_scan(aggregates[min(lanes.lane(), count - 1)], op, valid, width, count)
+        return lanes.shuffle(exclusive, subgroup), lanes.shuffle(inclusive, valid - 1)
+    if count <= _MAX_SERIAL_SUBGROUPS:
+        return _scan_segment_ends(aggregates, op, valid, subgroup, 1, count)
+    length = static(_raking_length, count)
+    _rake(aggregates, op, valid, length)
     barrier()
-    before, whole = _walk(totals, op, live, mine // length, length, count)
-    if mine % length != 0 and mine < live:
-        before = join(op, mine >= length, before, totals[mine - 1])
-    return before, whole
+    exclusive, group_aggregate = _scan_segment_ends(aggregates, op, valid, subgroup // length, length, count)
+    if subgroup % length != 0 and subgroup < valid:
+        exclusive = join(op, subgroup >= length, exclusive, aggregates[subgroup - 1])
+    return exclusive, group_aggregate
 
 
-def _rake(totals: Any, op: Operator, live: int, length: int) -> None:
-    """Scans each stretch of `length` totals in place."""
+def _raking_length(count: int) -> int:
+    return math.isqrt(count) | 1  # odd, so that the raking threads start in different banks
+
+
+def _rake(aggregates: Writable[T], op: BinaryOp[T], valid: int, length: int) -> None:
+    """Raking: each of the first threads scans a segment of `length` aggregates in place."""
     first = local_index() * length
-    if first < live:
-        running = totals[first]
-        for k in range(first + 1, min(first + length, live)):
-            running = combine(op, running, totals[k])
-            totals[k] = running
+    if first < valid:
+        running = aggregates[first]
+        for k in range(first + 1, min(first + length, valid)):
+            running = combine(op, running, aggregates[k])
+            aggregates[k] = running
 
 
-def _walk(totals: Any, op: Operator, live: int, mine: int, length: int, count: int) -> tuple[Any, Any]:
-    """From the last total of each stretch: the total before stretch `mine`, and that of them all."""
-    running = totals[max(min(length, live), 1) - 1]
-    before = running
-    for stretch in range(1, (count + length - 1) // length):
-        if stretch == mine:
-            before = running
-        if stretch * length < live:
-            running = combine(op, running, totals[min((stretch + 1) * length, live) - 1])
-    return before, running
+def _scan_segment_ends(
+    raked: Readable[T], op: BinaryOp[T], valid: int, own_segment: int, length: int, count: int
+) -> tuple[T, T]:
+    """Serial scan of the raked segments' last entries: the exclusive prefix of `own_segment`, and the aggregate."""
+    running = raked[max(min(length, valid), 1) - 1]
+    exclusive = running
+    for segment in range(1, (count + length - 1) // length):
+        if segment == own_segment:
+            exclusive = running
+        if segment * length < valid:
+            running = combine(op, running, raked[min((segment + 1) * length, valid) - 1])
+    return exclusive, running
 
 
-def _identity_scalars(op: Operator, dtype: Any) -> tuple[Any, ...]:
-    element = value_type(dtype)
-    known = identity(op, element)
-    return () if known is None else tuple(host_leaves(known, element))
-
-
-def operand(v: Any, op: Operator) -> Any:
-    """A user's value as a collective combines it: typed, and a count if booleans are being added."""
-    if type_of(v) == np.bool_ and any(op is twin for twin in ADDITIONS):
+def as_operand(v: Any, op: Operator) -> Any:
+    """A user's value as a public collective combines it: typed, and a count if booleans are being added."""
+    if type_of(v) == np.bool_ and any(op is alias for alias in ADDITIONS):
         return np.int32(v)
     return convert(v, type_of(v))
 
 
-def seed_for(op: Operator, dtype: Any, init: Any) -> Any:
-    """What an exclusive scan starts from."""
+def initial_value(op: Operator, dtype: DTypeLike, init: object) -> Any:
+    """What a public exclusive scan starts from: `init`, or else the operator's identity."""
     if init is not None:
         return convert(init, dtype)
-    # A function that was defined inside the kernel has no existence on the host.
-    scalars = static(_identity_scalars, op, dtype) if any(op is twin for twin in OPERATOR_ALIASES) else ()
+    # Only a named operator is passed to `static`: one that was defined inside the kernel doesn't exist on the host.
+    scalars = static(_identity_scalars, op, dtype) if any(op is alias for alias in OPERATOR_ALIASES) else ()
     if not scalars:
         compile_error("this exclusive scan needs init, since its operator has no known identity")
     return from_scalars(dtype, scalars)
+
+
+def _identity_scalars(op: Operator, dtype: DTypeLike) -> tuple[Number, ...]:
+    element = value_type(dtype)
+    known = identity(op, element)
+    return () if known is None else tuple(host_leaves(known, element))

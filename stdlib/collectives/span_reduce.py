@@ -1,8 +1,11 @@
-"""Folds a span of consecutive elements with one thread, one subgroup or one group."""
+"""Reduces a span, a range of consecutive elements, with the `width` threads of a subgroup or group, or with one.
+
+The span is read in batches, each of which has `loads` stripes in flight (see `tile_load`), and then a ragged tail.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Generic
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import assume, group_threads, zero_of
@@ -11,72 +14,84 @@ from shoal.dsl.types import ValueType
 from shoal.stdlib.collectives.reduce_scan import lane_in, subgroup_reduce
 from shoal.stdlib.collectives.tile_load import load_vector, striped
 from shoal.stdlib.core.element_ops import combine, join, tree_reduce
-from shoal.stdlib.core.operator_traits import Operator
+from shoal.stdlib.core.hints import BinaryOp, T
 from shoal.stdlib.core.views import Input
 
-TAIL_ROWS = 4  # loads in flight while a span's ragged end is read
+_TAIL_LOADS = 4  # in flight while the tail is read
 
 
-class Fold:
-    """What a kernel combines: values of `dtype`, by `op`."""
+class Reduction(Generic[T]):
+    """A problem descriptor: values of `dtype`, read from `source`, to be combined by `op`."""
 
-    def __init__(self, source: Input, op: Operator, dtype: ValueType, commutes: bool) -> None:
+    def __init__(self, source: Input, op: BinaryOp[T], dtype: ValueType, commutes: bool) -> None:
         self.source, self.op, self.dtype, self.commutes = source, op, dtype, commutes
 
-    def values(self, first: int, run: int) -> tuple[Any, ...]:
-        return load_vector(self.source, first, run)
+    def values(self, first: int, vector_width: int) -> tuple[T, ...]:
+        return load_vector(self.source, first, vector_width)
+
+    def over(self, aggregates: Input) -> Reduction[T]:
+        """On the host: the reduction of this one's partial aggregates."""
+        return Reduction(aggregates, self.op, self.dtype, self.commutes)
 
 
-def subgroup_number() -> int:
-    """Counted through all groups."""
+def global_subgroup_id() -> int:
     return int(group_id() * (group_threads() // lanes.size()) + lanes.id())
 
 
-def fold_span(job: Any, first: int, count: int, width: int, rows: int, run: int, step: int = 1) -> Any:
-    """The total, in each of `width` lanes, of `count` elements. `first` is a multiple of `run`.
+def reduce_span(
+    problem: Reduction[T], first: int, count: int, width: int, loads: int, vector_width: int, step: int = 1
+) -> T:
+    """The aggregate of `count` elements, in every lane. `first` is a multiple of `vector_width`.
 
-    Those of a thread that works alone may lie `step` apart.
+    For a thread that works alone, the elements may lie `step` apart.
     """
-    if job.commutes:
-        share = fold_share(job, first, count, lane_in(width), width, rows, run, step)
-        return subgroup_reduce(share, job.op, min(count, width), width)
-    lane, batch, op = lane_in(width), width * rows * run, job.op
-    total = zero_of(job.dtype)
+    op = problem.op
+    if problem.commutes:
+        partial = thread_reduce(problem, first, count, lane_in(width), width, loads, vector_width, step)
+        return subgroup_reduce(partial, op, min(count, width), width)
+    # To keep the order, the lanes combine each stripe before any of them goes on to the next.
+    lane, batch = lane_in(width), width * loads * vector_width
+    aggregate: T = zero_of(problem.dtype)
     batches = assume(count, low=0) // batch
     for b in range(batches):
-        runs = _read_batch(job, first + b * batch * step, lane, width, rows, run, step)
-        row_totals = [subgroup_reduce(tree_reduce(op, values), op, width, width) for values in runs]
-        total = join(op, b > 0, total, tree_reduce(op, tuple(row_totals)))
+        vectors = _load_batch(problem, first + b * batch * step, lane, width, loads, vector_width, step)
+        stripes = [subgroup_reduce(tree_reduce(op, vector), op, width, width) for vector in vectors]
+        aggregate = join(op, b > 0, aggregate, tree_reduce(op, tuple(stripes)))
     for done in range(batches * batch, count, width):
-        (value,) = job.values(first + min(done + lane, count - 1) * step, 1)
-        total = join(op, done > 0, total, subgroup_reduce(value, op, min(count - done, width), width))
-    return total
+        (value,) = problem.values(first + min(done + lane, count - 1) * step, 1)
+        aggregate = join(op, done > 0, aggregate, subgroup_reduce(value, op, min(count - done, width), width))
+    return aggregate
 
 
-def fold_share(job: Any, first: int, count: int, lane: int, width: int, rows: int, run: int, step: int = 1) -> Any:
-    """For an operator that commutes: the total of one lane's share. Lanes from `count` on have none."""
-    batch, op = width * rows * run, job.op
-    columns = (zero_of(job.dtype),) * run  # apart to the end, so that a CPU can keep them in one vector
+def thread_reduce(
+    problem: Reduction[T], first: int, count: int, lane: int, width: int, loads: int, vector_width: int, step: int = 1
+) -> T:
+    """The aggregate of the elements that one thread loads, if `op` commutes. Threads from `count` on load none."""
+    batch, op = width * loads * vector_width, problem.op
+    # One accumulator for each element of a vector, so that a CPU can keep them in one SIMD register.
+    accumulators: tuple[T, ...] = (zero_of(problem.dtype),) * vector_width
     batches = assume(count, low=0) // batch
     for b in range(batches):
-        runs = _read_batch(job, first + b * batch * step, lane, width, rows, run, step)
-        totals = tuple(tree_reduce(op, tuple(values[k] for values in runs)) for k in range(run))
+        vectors = _load_batch(problem, first + b * batch * step, lane, width, loads, vector_width, step)
+        partials = tuple(tree_reduce(op, tuple(vector[k] for vector in vectors)) for k in range(vector_width))
         if b > 0:
-            totals = tuple(combine(op, columns[k], totals[k]) for k in range(run))
-        columns = totals
-    total = columns[0]
+            partials = tuple(combine(op, accumulators[k], partials[k]) for k in range(vector_width))
+        accumulators = partials
+    aggregate = accumulators[0]
     if batches > 0:
-        total = tree_reduce(op, columns)
-    tail = 1 if width == 1 or rows == 1 else TAIL_ROWS
+        aggregate = tree_reduce(op, accumulators)
+    tail = 1 if width == 1 or loads == 1 else _TAIL_LOADS
     for done in range(batches * batch, count, width * tail):
-        loaded = [job.values(first + min(done + r * width + lane, count - 1) * step, 1)[0] for r in range(tail)]
-        for r in unroll(tail):
-            if r * width + lane < count - done:
-                total = join(op, r > 0 or done > 0, total, loaded[r])
-    return total
+        loaded = [problem.values(first + min(done + k * width + lane, count - 1) * step, 1)[0] for k in range(tail)]
+        for k in unroll(tail):
+            if k * width + lane < count - done:
+                aggregate = join(op, k > 0 or done > 0, aggregate, loaded[k])
+    return aggregate
 
 
-def _read_batch(job: Any, first: int, lane: int, width: int, rows: int, run: int, step: int) -> tuple[Any, ...]:
+def _load_batch(
+    problem: Reduction[T], first: int, lane: int, width: int, loads: int, vector_width: int, step: int
+) -> tuple[tuple[T, ...], ...]:
     if width == 1:
-        return tuple(job.values(first + r * run * step, run) for r in range(rows))
-    return tuple(job.values(place, run) for place in striped(first, lane, width, rows, run))
+        return tuple(problem.values(first + k * vector_width * step, vector_width) for k in range(loads))
+    return tuple(problem.values(at, vector_width) for at in striped(first, lane, width, loads, vector_width))

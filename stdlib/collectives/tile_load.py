@@ -1,4 +1,8 @@
-"""How tiles are read: lanes take turns at runs of consecutive elements, so that each row of runs is one wide load."""
+"""Vector loads, the striped arrangement of a tile, and the sizes that go with them.
+
+A thread loads `vector_width` consecutive elements at once. A stripe is one such vector for each of `width` lanes, side
+by side in memory, so that its load is coalesced. A thread that makes several `loads` has a vector in as many stripes.
+"""
 
 from __future__ import annotations
 
@@ -11,46 +15,47 @@ from shoal.dsl.language import load
 from shoal.dsl.scalars import I32
 from shoal.dsl.types import ValueType, leaves
 from shoal.runtime.array.arrays import Array
+from shoal.stdlib.core.hints import Readable, T
 
 MAX_VECTOR_WIDTH = 8
 
 
 def max_vector_width(operand: Any) -> int:
-    """How many elements fill one wide access of a source, a sink or a tuple of them: a power of two, 1 if strided."""
-    run, pending = MAX_VECTOR_WIDTH, [operand]
+    """How many elements of an input, an output or a tuple of them fill one access: a power of two, 1 if strided."""
+    vector_width, pending = MAX_VECTOR_WIDTH, [operand]
     for part in pending:
         if type(part) is tuple:
             pending += part
         elif type(part) is Array:
-            run = min(run, _run_of(part._array_type))
+            vector_width = min(vector_width, _elements_per_access(part._array_type))
         elif part._is_aligned_with_sources:
             pending += part._sources
         else:
             return 1
-    return run
+    return vector_width
 
 
-def run_of_loads(loads: int, widest: int) -> int:
-    """A run of several wide loads. Without wide loads, only runs of one are coalesced."""
-    return 1 if widest == 1 else min(loads * widest, MAX_VECTOR_WIDTH)
+def vector_width_for(accesses: int, widest: int) -> int:
+    """The width of a vector that takes several accesses. Without wide ones, only single elements are coalesced."""
+    return 1 if widest == 1 else min(accesses * widest, MAX_VECTOR_WIDTH)
 
 
 @functools.cache
-def _run_of(kind: ArrayType) -> int:
-    if kind.layout != "contiguous" or kind.start == "any" or WIDEST_ACCESS % kind.element.size:
+def _elements_per_access(array_type: ArrayType) -> int:
+    if array_type.layout != "contiguous" or array_type.start == "any" or WIDEST_ACCESS % array_type.element.size:
         return 1
-    return WIDEST_ACCESS // kind.element.size
+    return WIDEST_ACCESS // array_type.element.size
 
 
 @functools.cache
 def registers_for(element: ValueType) -> int:
-    """The 32-bit registers that a value takes."""
+    """The number of 32-bit registers that a value takes."""
     return sum(max(1, scalar.size // 4) for scalar, _ in leaves(element))
 
 
 @functools.cache
 def fitting_threads(threads: int, width: int, value: ValueType, shared_bytes: int) -> int:
-    """A group size, halved until shared memory has ample room for a value from each subgroup."""
+    """A group size: `threads`, halved until shared memory has ample room for a value from each subgroup."""
     while threads > width and (threads // width + 2) * 4 * registers_for(value) > shared_bytes // 2:
         threads //= 2
     return threads
@@ -60,20 +65,23 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def load_vector(source: Any, first: int, run: int) -> tuple[Any, ...]:
-    """In a kernel: `run` elements from `first`, which the caller knows to be a multiple of `run`."""
-    if run == 1:
+def load_vector(source: Readable[T], first: int, vector_width: int) -> tuple[T, ...]:
+    """Kernel code: the elements from `first`, which the caller knows to be a multiple of `vector_width`."""
+    if vector_width == 1:
         return (source[first],)
-    return tuple(load(source, assume(first, low=0, multiple_of=run), run))
+    return tuple(load(source, assume(first, low=0, multiple_of=vector_width), vector_width))
 
 
-def striped(first: int, lane: int, width: int, rows: int, run: int) -> tuple[int, ...]:
-    """In a kernel: where this lane's runs start, among `rows * width * run` elements from `first` that all exist."""
+def striped(first: int, lane: int, width: int, loads: int, vector_width: int) -> tuple[int, ...]:
+    """Kernel code: the index of this lane's vector in each of `loads` full stripes, which start at `first`."""
     # Constants that are added last, and can't overflow, become offsets in the instructions and need no registers.
-    own = assume(first + lane * run, low=0, high=I32.highest - (rows - 1) * width * run, multiple_of=run)
-    return tuple(own + row * width * run for row in range(rows))
+    stripe = width * vector_width
+    own = assume(first + lane * vector_width, low=0, high=I32.highest - (loads - 1) * stripe, multiple_of=vector_width)
+    return tuple(own + k * stripe for k in range(loads))
 
 
-def load_striped(source: Any, first: int, lane: int, width: int, rows: int, run: int) -> tuple[Any, ...]:
-    """In a kernel: the runs at those places, as a tuple of tuples."""
-    return tuple(load_vector(source, place, run) for place in striped(first, lane, width, rows, run))
+def load_striped(
+    source: Readable[T], first: int, lane: int, width: int, loads: int, vector_width: int
+) -> tuple[tuple[T, ...], ...]:
+    """Kernel code: this lane's vector from each stripe."""
+    return tuple(load_vector(source, at, vector_width) for at in striped(first, lane, width, loads, vector_width))

@@ -1,4 +1,4 @@
-"""Kernel code for elements: calling users' functions on them, and writing them to arrays or tuples of arrays."""
+"""Kernel code for elements: applying users' functions to them, and writing them to an array or a tuple of them."""
 
 from __future__ import annotations
 
@@ -6,30 +6,37 @@ from typing import Any
 
 from shoal.dsl.intrinsics import convert, from_scalars, scalars_of, type_of, zero_of
 from shoal.dsl.language import store, unroll
-from shoal.stdlib.core.operator_traits import Function, Operator
+from shoal.stdlib.core.hints import (
+    BinaryOp,
+    DTypeLike,
+    Index,
+    T,
+    Writables,
+)
+from shoal.stdlib.core.operator_traits import Function
 
 
-def apply(function: Function, element: Any) -> Any:
+def apply(function: Function, element: object) -> Any:
     """Calls a map, key or predicate, with a tuple's items as separate arguments."""
     if isinstance(element, tuple):
         return function(*element)
     return function(element)
 
 
-def combine(op: Operator, left: Any, right: Any) -> Any:
-    """`op`, with its result in the operands' type."""
-    return convert(op(left, right), type_of(right))
+def combine(op: BinaryOp[T], left: T, right: T) -> T:
+    """`op`, with its result converted to the operands' type."""
+    return convert(op(left, right), type_of(right))  # type: ignore[no-any-return]
 
 
-def join(op: Operator, has_left: bool, left: Any, right: Any) -> Any:
-    """`op`, or just `right` where there is nothing to its left. This is what spares operators an identity."""
+def join(op: BinaryOp[T], has_left: bool, left: T, right: T) -> T:
+    """`combine`, or just `right` if there is nothing to its left. This is why operators need no identity."""
     result = right
     if has_left:
         result = combine(op, left, right)
     return result
 
 
-def tree_reduce(op: Operator, values: tuple[Any, ...]) -> Any:
+def tree_reduce(op: BinaryOp[T], values: tuple[T, ...]) -> T:
     """Combines a tuple's values in order, pairwise."""
     if len(values) == 1:
         return values[0]
@@ -37,19 +44,19 @@ def tree_reduce(op: Operator, values: tuple[Any, ...]) -> Any:
     return combine(op, tree_reduce(op, values[:half]), tree_reduce(op, values[half:]))
 
 
-def cast(value: Any, dtype: Any) -> Any:
+def cast(value: object, dtype: DTypeLike) -> Any:
     """An explicit conversion, scalar by scalar."""
     zeros, scalars = scalars_of(zero_of(dtype)), scalars_of(value)
     return from_scalars(dtype, tuple(type_of(zeros[k])(scalars[k]) for k in range(len(zeros))))
 
 
-def equals(a: Any, b: Any) -> bool:
+def equals(a: object, b: object) -> bool:
     """Whether all scalars are equal: the default for `equal=`."""
     left, right = scalars_of(a), scalars_of(b)
     return all(left[k] == right[k] for k in range(len(left)))
 
 
-def put(out: Any, index: Any, value: Any) -> None:
+def put(out: Writables, index: Index, value: Any) -> None:
     """`out[index] = value`, where `out` may be a tuple of arrays."""
     if isinstance(out, tuple):
         for k in unroll(len(out)):
@@ -58,7 +65,7 @@ def put(out: Any, index: Any, value: Any) -> None:
         out[index] = value
 
 
-def put_vector(out: Any, first: int, values: tuple[Any, ...]) -> None:
+def put_vector(out: Writables, first: int, values: tuple[Any, ...]) -> None:
     """As `put`, for consecutive elements, in wide stores."""
     if isinstance(out, tuple):
         for k in unroll(len(out)):
@@ -69,7 +76,7 @@ def put_vector(out: Any, first: int, values: tuple[Any, ...]) -> None:
         store(out, first, values)
 
 
-def capacity(out: Any) -> int:
+def capacity(out: Writables) -> int:
     """The length of an array, or of those in a tuple."""
     if isinstance(out, tuple):
         return capacity(out[0])

@@ -12,7 +12,7 @@ for nothing, so a kernel takes a number of any width as a `Number`.
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -49,6 +49,7 @@ Shape: TypeAlias = tuple[int, ...]
 ShapeLike: TypeAlias = int | Sequence[int]
 Axes: TypeAlias = int | Sequence[int] | None  # an `axis=` that may name several, or with None all
 Index: TypeAlias = int | tuple[int, ...]  # of one element
+BinaryOp: TypeAlias = Callable[[T, T], T]  # an associative operator, once it has been checked against the elements
 if TYPE_CHECKING:
     Number: TypeAlias = float
 else:
@@ -78,3 +79,6 @@ class Writable(Readable[T], Protocol[T]):
     """In kernel code: an array in global, shared or local memory."""
 
     def __setitem__(self, index: Index, value: T, /) -> None: ...
+
+
+Writables: TypeAlias = Writable[Any] | tuple["Writables", ...]  # an `Output` as kernel code sees it

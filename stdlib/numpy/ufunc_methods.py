@@ -13,7 +13,7 @@ from shoal.stdlib.algorithms.elementwise.python_numbers import meeting
 from shoal.stdlib.algorithms.indexing.axis_views import FromEitherEnd
 from shoal.stdlib.algorithms.indexing.scatter_api import scatter
 from shoal.stdlib.algorithms.indexing.where_api import single_type
-from shoal.stdlib.algorithms.reduce.dispatch import Lines, reduce_lines
+from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
 from shoal.stdlib.algorithms.reduce.numpy_api import widened
 from shoal.stdlib.algorithms.scan.api import inclusive_scan
 from shoal.stdlib.core.arguments import reduction_arguments
@@ -36,7 +36,7 @@ def reduce(
     """`ufunc.reduce`, for one whose reduction has no NumPy function of its own."""
     call = LibraryCall({"array": x}, out)
     source, op, init = reduction_arguments(call.inputs[0], ufunc, initial, dtype, call.device)
-    return reduce_lines(call, Lines(source, axis, keepdims), op, out, init)
+    return reduce_rows(call, Rows(source, axis, keepdims), op, out, init)
 
 
 def accumulate(

@@ -27,6 +27,7 @@ from support.folds import (
     run_starts,
     seeds,
     sizes,
+    stalled_tiles,
 )
 
 import shoal
@@ -124,7 +125,7 @@ def test_reduce_in_one_pass(plain_device, dtype, feature, name):
         assert v != 5
         return v
 
-    with policies("reduce", like="emulated", one_pass=128, items=4, groups=300):
+    with policies("reduce", like="emulated", one_pass_threads=128, items=4, groups=300):
         for n in (2049, 2304, 70_001):
             x = numbers(n, dtype, n)
             with shoal.profile() as profile:
@@ -218,11 +219,11 @@ def test_scan_in_place(shoal_device):
 
 
 def test_stalled_tiles_are_read_again(shoal_device):
-    """Every third tile never says a word, the first among them."""
+    """Every third tile never publishes its status, the first among them."""
     if shoal_device._target.kind == "cpu":
         pytest.skip("on a CPU, no tile waits for another")
     starts, stops = intervals(boundary_sizes()[-1])
-    with policies("scan", stall=3):
+    with stalled_tiles(3, "scan"):
         assert_same(shoal.inclusive_scan((starts, stops), abut), (np.ones_like(starts), stops))
 
 

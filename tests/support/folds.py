@@ -1,6 +1,8 @@
 """Operators that notice mistakes, NumPy models of folds, and sizes that sit on the library's boundaries."""
 
 import contextlib
+import itertools
+from unittest import mock
 
 import numpy as np
 from hypothesis import settings
@@ -8,9 +10,12 @@ from hypothesis import strategies as st
 
 import shoal
 from shoal import f32, i16, struct, u32, vec3
+from shoal.dsl.intrinsics import static
+from shoal.stdlib.algorithms.scan import look_back
 from shoal.stdlib.core.policies import TABLES
 
 SCALARS = [np.dtype(name) for name in ("?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8")]
+_UNUSED_POLLS = itertools.count(5)
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -118,6 +123,28 @@ def policies(*names, **fields):
         for name in names:
             stack.enter_context(TABLES[name].override(**fields))
         yield
+
+
+@contextlib.contextmanager
+def stalled_tiles(every, name, **fields):
+    """Tiles whose number is a multiple of `every` never publish a status, so later ones must fall back."""
+    publish, compiled = look_back._publish_status, []
+
+    def note():
+        compiled.append(True)
+
+    def publish_unless_stalled(tile_status, tile, tiling, value, state):
+        static(note)
+        if tile % every != 0:
+            publish(tile_status, tile, tiling, value, state)
+
+    # A number of polls that nothing else uses, so that the kernel is compiled anew and is never used again.
+    with (
+        mock.patch.object(look_back, "_publish_status", publish_unless_stalled),
+        policies(name, max_polls=next(_UNUSED_POLLS), **fields),
+    ):
+        yield
+    assert compiled, "no look-back was compiled"
 
 
 def assert_same(actual, expected):

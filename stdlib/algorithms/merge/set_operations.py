@@ -16,7 +16,7 @@ from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.algorithms.elementwise.python_numbers import together
 from shoal.stdlib.algorithms.merge.kernels import PARTITION_WORDS, partition_merge, read_partition
-from shoal.stdlib.algorithms.scan.flags import Masked
+from shoal.stdlib.algorithms.scan.flags import MaskFlags
 from shoal.stdlib.algorithms.scan.select import select
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, of_one_type, total_length
 from shoal.stdlib.collectives.merge_path import merge_path_search, partition_point
@@ -132,7 +132,7 @@ def _set_operation(
     return select(
         call,
         _Merged((first, second, path), (n,), element_of(first)),
-        Masked(_Kept((path,), (n,), BOOL)),
+        MaskFlags(_Kept((path,), (n,), BOOL)),
         out,
         count_out,
     )

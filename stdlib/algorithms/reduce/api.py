@@ -11,14 +11,20 @@ from shoal.dsl.types import u32
 from shoal.runtime.array.dtypes import requested_type
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.python_numbers import as_arguments, bound_for, comparable, together
-from shoal.stdlib.algorithms.reduce.dispatch import Lines, reduce_lines
-from shoal.stdlib.algorithms.reduce.kernels import Finish
+from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
+from shoal.stdlib.algorithms.reduce.kernels import Epilogue
 from shoal.stdlib.algorithms.reduce.segmented import reduce_segments
-from shoal.stdlib.collectives.span_reduce import Fold
+from shoal.stdlib.collectives.span_reduce import Reduction
 from shoal.stdlib.core.arguments import as_dtype, mapping_call, reduction_arguments, truths
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.callable_checks import checked_relation, mapped_type
 from shoal.stdlib.core.element_ops import equals
+from shoal.stdlib.core.hints import (
+    ArrayLike,
+    Axes,
+    DTypeLike,
+    OutLike,
+)
 from shoal.stdlib.core.named_operators import add, minimum, mul
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator, commutes, identity
@@ -28,28 +34,47 @@ from shoal.stdlib.core.views import Cast, Input, Map, Positions, Zip, element_of
 
 @cached_call
 def reduce(
-    x: Any, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
+    x: ArrayLike,
+    op: Operator = add,
+    *,
+    init: object = None,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: OutLike | None = None,
 ) -> Any:
     """All elements, or those along `axis`, combined in order by an associative `op`, after `init` if there is one."""
     call = LibraryCall({"x": bound_for(x, dtype)}, out, (op,))
     source, op, init = reduction_arguments(call.inputs[0], op, init, dtype, call.device)
-    return reduce_lines(call, Lines(source, axis), op, out, init)
+    return reduce_rows(call, Rows(source, axis), op, out, init)
 
 
 @library_call
 def transform_reduce(
-    x: Any, f: Function, op: Operator = add, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
+    x: ArrayLike,
+    f: Function,
+    op: Operator = add,
+    *,
+    init: object = None,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: OutLike | None = None,
 ) -> Any:
     """`reduce` of `f` of each element, which is never stored."""
     call, returned = mapping_call(x, f, dtype, out, op)
     mapped = Map(call.inputs[0], f, returned)
     source, op, init = reduction_arguments(mapped, op, init, dtype, call.device)
-    return reduce_lines(call, Lines(source, axis), op, out, init)
+    return reduce_rows(call, Rows(source, axis), op, out, init)
 
 
 @library_call
 def segmented_reduce(
-    x: Any, offsets: Any, op: Operator = add, *, init: Any = None, dtype: Any = None, out: Any = None
+    x: ArrayLike,
+    offsets: ArrayLike,
+    op: Operator = add,
+    *,
+    init: object = None,
+    dtype: DTypeLike | None = None,
+    out: OutLike | None = None,
 ) -> Any:
     """`reduce` of each `x[offsets[k] : offsets[k + 1]]`."""
     call = LibraryCall({"x": bound_for(x, dtype), "offsets": offsets}, out, (op,))
@@ -60,40 +85,48 @@ def segmented_reduce(
     bounds = require_integers(call.inputs[1], "offsets")
     source, op, init = reduction_arguments(call.inputs[0], op, init, dtype, call.device)
     element = element_of(source)
-    sink = call.output(out, (segments,), element)
+    output = call.output(out, (segments,), element)
     if segments:
-        job = Fold(source, op, element, commutes(op, element))
-        reduce_segments(call.device, job, bounds, sink, init, identity(op, element) if init is None else init)
-    return call.finish(sink)
+        problem = Reduction(source, op, element, commutes(op, element))
+        reduce_segments(call.device, problem, bounds, output, init, identity(op, element) if init is None else init)
+    return call.finish(output)
 
 
 @library_call
-def count_if(x: Any, pred: Function, *, axis: Any = None, out: Any = None) -> Any:
+def count_if(x: ArrayLike, pred: Function, *, axis: Axes = None, out: OutLike | None = None) -> Any:
     """How many elements satisfy `pred`."""
     call = LibraryCall({"x": as_arguments(x)}, out, (pred,))
-    return reduce_lines(call, Lines(Cast(truths(call.inputs[0], pred, call.device), I32), axis), add, out)
+    return reduce_rows(call, Rows(Cast(truths(call.inputs[0], pred, call.device), I32), axis), add, out)
 
 
 @library_call
-def find_if(x: Any, pred: Function, *, out: Any = None) -> Any:
+def find_if(x: ArrayLike, pred: Function, *, out: OutLike | None = None) -> Any:
     """The flat index of the first element that satisfies `pred`, or -1."""
     call = LibraryCall({"x": as_arguments(x)}, out, (pred,))
-    return _first(call, truths(call.inputs[0], pred, call.device), _index_if, out)
+    return _first_index(call, truths(call.inputs[0], pred, call.device), _index_if, out)
 
 
 @library_call
-def mismatch(a: Any, b: Any, *, equal: Operator | None = None, out: Any = None) -> Any:
+def mismatch(a: ArrayLike, b: ArrayLike, *, equal: Operator | None = None, out: OutLike | None = None) -> Any:
     """The first flat index at which `a` and `b` differ, or -1."""
     a, b = together((a, b)) if equal else comparable(a, b)
     call = LibraryCall({"a": a, "b": b}, out, (equal,))
     left, right = call.inputs
     require_same_shape(left, right, "a", "b")
     relation = checked_relation(equal or equals, element_of(left), call.device, "equal", element_of(right))
-    return _first(call, Map(Zip((left, right)), relation, BOOL), _index_unless, out)
+    return _first_index(call, Map(Zip((left, right)), relation, BOOL), _index_unless, out)
 
 
 @library_call
-def inner_product(a: Any, b: Any, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+def inner_product(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    init: object = None,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: OutLike | None = None,
+) -> Any:
     """The sum of the products of elements, both in `dtype`."""
     a, b = together((bound_for(a, dtype), bound_for(b, dtype)))
     call = LibraryCall({"a": a, "b": b}, out)
@@ -103,13 +136,14 @@ def inner_product(a: Any, b: Any, *, init: Any = None, axis: Any = None, dtype: 
     pairs = Zip((as_dtype(left, dtype), as_dtype(right, dtype)))
     products = Map(pairs, mul, mapped_type(mul, element_of(pairs), call.device, "the product"))
     source, op, init = reduction_arguments(products, add, init, dtype, call.device)
-    return reduce_lines(call, Lines(source, axis), op, out, init)
+    return reduce_rows(call, Rows(source, axis), op, out, init)
 
 
-def _first(call: LibraryCall, flags: Input, index: Function, out: Any) -> Any:
+def _first_index(call: LibraryCall, flags: Input, index: Function, out: OutLike | None) -> Any:
+    """The least index that `index` gives, as a minimum over unsigned integers."""
     flags = flattened(flags)
     indices = Map(Zip((flags, Positions((), flags.shape, I32))), index, U32)
-    return reduce_lines(call, Lines(indices, None), minimum, out, finish=Finish(I32), if_empty=np.int32(-1))
+    return reduce_rows(call, Rows(indices, None), minimum, out, epilogue=Epilogue(I32), if_empty=np.int32(-1))
 
 
 def _index_if(flag: bool, index: int) -> int:

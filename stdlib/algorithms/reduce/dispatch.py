@@ -1,4 +1,4 @@
-"""Plans the passes of a reduction."""
+"""The reduction's policies, and the choice and launch of the kernel for each pass."""
 
 from __future__ import annotations
 
@@ -12,18 +12,20 @@ from shoal.dsl.types import ValueType
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.layout import contiguous
 from shoal.runtime.device.api import Device
+from shoal.runtime.jit.kernels import Launch
 from shoal.stdlib.algorithms.elementwise.creation import zeros
-from shoal.stdlib.algorithms.reduce.kernels import (
-    Finish,
-    reduce_by_groups,
-    reduce_by_subgroups,
-    reduce_by_threads,
-    reduce_in_one_pass,
-    sum_in_one_pass,
-)
+from shoal.stdlib.algorithms.reduce import kernels
+from shoal.stdlib.algorithms.reduce.kernels import Epilogue
 from shoal.stdlib.algorithms.transform.kernels import assign
-from shoal.stdlib.collectives.span_reduce import Fold
-from shoal.stdlib.collectives.tile_load import ceil_div, fitting_threads, max_vector_width, registers_for, run_of_loads
+from shoal.stdlib.collectives.span_reduce import Reduction
+from shoal.stdlib.collectives.tile_load import (
+    ceil_div,
+    fitting_threads,
+    max_vector_width,
+    registers_for,
+    vector_width_for,
+)
+from shoal.stdlib.core.hints import Axes, OutLike, Shape, T
 from shoal.stdlib.core.operands import LibraryCall, Output, each, flat_output, single_value
 from shoal.stdlib.core.operator_traits import ADDITIONS, Operator, commutes, identity
 from shoal.stdlib.core.policies import Policies
@@ -34,48 +36,51 @@ from shoal.stdlib.core.views import Constant, Flat, Input, element_of, flattened
 @dataclass(frozen=True, eq=False)
 class ReducePolicy:
     threads: int
-    items: int  # that a thread loads at once, as one batch
-    run: int = 0  # consecutive elements for each thread; 0 for one wide load
+    items: int  # in a thread's batch, which it loads at once
+    vector_width: int = 0  # 0 for one wide load
     groups: int = 8192  # a group takes more batches once there would be more groups than this
-    batches: int = 16  # the most that a thread adds up one after another, which bounds the rounding error
-    alone: int = 8  # a line of up to this many batches goes to one group, to save a pass
-    one_pass: int = 0  # threads in the groups that finish one long line in one pass, where a device can; or 0
-    thread_line: int = 32  # lines up to this long get a thread each
-    subgroup_line: int = 4096  # and up to this long, a subgroup
-    column_items: int = 8  # a thread's batch, where it works alone
-    column_piece: int = 64  # its shortest piece, whose total takes scratch memory
+    max_batches: int = 16  # that a thread adds up one after another, which bounds the rounding error
+    max_unsplit: int = 8  # a row of up to this many batches goes to one group, to save a pass
+    one_pass_threads: int = 0  # the group size for reducing one long row in one pass, where a device can; or 0
+    max_thread_row: int = 32  # rows up to this long get a thread each
+    max_subgroup_row: int = 4096  # and up to this long, a subgroup
+    solo_items: int = 8  # in the batch of a thread that works alone
+    solo_chunk: int = 64  # and in its chunk, whose aggregate takes scratch memory
 
 
 REDUCE = Policies(
     "reduce",
-    gpu=ReducePolicy(threads=256, items=16, one_pass=512),
-    plain_gpu=ReducePolicy(threads=256, items=16, thread_line=256),
-    cpu=ReducePolicy(threads=1, items=64, run=16, groups=1, batches=32, alone=32, thread_line=16, column_items=4),
-    emulated=ReducePolicy(threads=64, items=8, groups=16, subgroup_line=256, column_items=2),
+    gpu=ReducePolicy(threads=256, items=16, one_pass_threads=512),
+    plain_gpu=ReducePolicy(threads=256, items=16, max_thread_row=256),
+    cpu=ReducePolicy(1, 64, vector_width=16, groups=1, max_batches=32, max_unsplit=32, max_thread_row=16, solo_items=4),
+    emulated=ReducePolicy(threads=64, items=8, groups=16, max_subgroup_row=256, solo_items=2),
 )
 _COALESCED_COLUMNS = 32
 
 
-class Lines:
-    """A source seen as `outer * inner` lines of `length` elements, which lie `inner` apart in `source`."""
+class Rows:
+    """An input as a flat `source` of the shape (outer, length, inner), whose middle axis is to be reduced.
+
+    A row is the `length` elements that go into one result, and `shape` is that of the results.
+    """
 
     __slots__ = ("inner", "length", "outer", "shape", "source")
 
-    def __init__(self, source: Input, axis: Any, keepdims: bool = False) -> None:
+    def __init__(self, source: Input, axis: Axes, keepdims: bool = False) -> None:
         shape = source.shape
         self.outer = self.inner = 1
         if axis is None:
             self.source = flattened(source)
             self.length = self.source.shape[0]
-            self.shape: tuple[int, ...] = (1,) * len(shape) if keepdims else ()
+            self.shape: Shape = (1,) * len(shape) if keepdims else ()
             return
         axes = sorted(checked_axis(one, len(shape)) for one in (axis if isinstance(axis, tuple) else (axis,)))
         if len(set(axes)) < len(axes):
             raise ValueError(f"axis {axis} names an axis twice")
         kept = [one for one in range(len(shape)) if one not in axes]
         self.shape = tuple(1 if k in axes else size for k, size in enumerate(shape) if keepdims or k in kept)
-        if len(shape) == 2 and len(axes) == 1 and _is_transposed(source):
-            source, shape, axes, kept = source.T, shape[::-1], kept, axes  # type: ignore[union-attr]
+        if len(shape) == 2 and len(axes) == 1 and isinstance(source, Array) and _is_transposed(source):
+            source, shape, axes, kept = source.T, shape[::-1], kept, axes
         self.length = math.prod(shape[one] for one in axes)
         if axes and axes[-1] - axes[0] < len(axes):
             self.source = flattened(source)
@@ -85,101 +90,114 @@ class Lines:
             self.outer = math.prod(self.shape)
 
 
-def _is_transposed(source: Any) -> bool:
-    return (
-        hasattr(source, "_array_type")
-        and source._array_type.layout == "strided"
-        and source.T._array_type.layout == "contiguous"
-    )
+def _is_transposed(array: Array) -> bool:
+    return array._array_type.layout == "strided" and array.T._array_type.layout == "contiguous"
 
 
-def reduce_lines(
+def reduce_rows(
     call: LibraryCall,
-    lines: Lines,
+    rows: Rows,
     op: Operator,
-    out: Any,
-    init: Any = None,
-    finish: Finish | None = None,
+    out: OutLike | None,
+    init: object = None,
+    epilogue: Epilogue | None = None,
     *,
     commuting: bool = False,
-    if_empty: Any = None,
+    if_empty: object = None,
 ) -> Any:
-    """The caller's result. `init` and `if_empty`, the result for a line of no elements, are typed host values."""
-    element = element_of(lines.source)
-    result = finish.dtype if finish else element
-    is_single = out is None and not lines.shape
-    sink = call.allocate((1,), result) if is_single else call.output(out, lines.shape, result)
-    if lines.length and lines.outer and lines.inner:
-        job = Fold(lines.source, op, element, commuting or commutes(op, element))
-        _run_passes(call.device, job, lines, flat_output(sink), init, finish)
-    elif lines.outer and lines.inner:
+    """Reduces each row, and gives the call's result. `init` and `if_empty`, for empty rows, are typed host values."""
+    element = element_of(rows.source)
+    result_type = epilogue.dtype if epilogue else element
+    is_single = out is None and not rows.shape
+    output = call.allocate((1,), result_type) if is_single else call.output(out, rows.shape, result_type)
+    if rows.length and rows.outer and rows.inner:
+        problem = Reduction(rows.source, op, element, commuting or commutes(op, element))
+        _run_passes(call.device, problem, rows, flat_output(output), init, epilogue)
+    elif rows.outer and rows.inner:
         value = next((v for v in (if_empty, init, identity(op, element)) if v is not None), None)
         if value is None:
             raise ValueError("there is nothing to reduce and op has no known identity: pass init")
-        assign(sink, Constant(value, (lines.outer * lines.inner,), result), call.device)
-    return each(single_value, sink) if is_single else call.finish(sink)
+        assign(output, Constant(value, (rows.outer * rows.inner,), result_type), call.device)
+    return each(single_value, output) if is_single else call.finish(output)
 
 
-def _run_passes(device: Device, job: Fold, lines: Lines, out: Output, init: Any, finish: Finish | None) -> None:
-    policy, width = REDUCE.pick(device._target), device._target.subgroup_size
-    outer, length, inner = lines.outer, lines.length, lines.inner
-    is_long_line = outer == inner == 1 and length > policy.alone * policy.threads * policy.items
-    if is_long_line and policy.one_pass and (device._target.has("atomic_order") or _has_tally(device, job)):
-        _run_one_pass(device, policy, job, out, init, finish)
+def _run_passes(
+    device: Device, problem: Reduction[T], rows: Rows, out: Output, init: T | None, epilogue: Epilogue | None
+) -> None:
+    """Each pass reduces chunks to aggregates, which are the next pass's rows, until a row is one chunk."""
+    policy, outer, length, inner = REDUCE.pick(device._target), rows.outer, rows.length, rows.inner
+    is_long_row = outer == inner == 1 and length > policy.max_unsplit * policy.threads * policy.items
+    if (
+        is_long_row
+        and policy.one_pass_threads
+        and (device._target.has("atomic_order") or _is_packable(device, problem))
+    ):
+        _run_one_pass(device, policy, problem, out, init, epilogue)
         return
     while True:
-        if inner > 1 or (outer > 1 and length <= policy.thread_line):
-            piece = policy.column_piece
-            pieces = ceil_div(length, piece)
-            interleaved = job.commutes and inner < _COALESCED_COLUMNS and policy.threads > 1
-            launch = reduce_by_threads[outer * pieces * inner]
-            run = math.gcd(length, max_vector_width(job.source), policy.column_items) if inner == pieces == 1 else 1
-            rows = 1 if run > 1 and length < policy.column_items else policy.column_items // run
-            rest: tuple[Any, ...] = (inner, pieces, piece, rows, run, interleaved)
-        else:
-            rows, run = _batch(
-                policy, job.dtype, job.commutes, max_vector_width(job.source), length if outer > 1 else 0
-            )
-            if outer > 1 and width > 1 and policy.threads % width == 0 and length <= policy.subgroup_line:
-                pieces, rest = 1, (outer, rows, run)
-                groups = ceil_div(outer, policy.threads // width)
-                launch = reduce_by_subgroups.options(group_size=policy.threads).groups[groups]
-            else:
-                threads = fitting_threads(policy.threads, width, job.dtype, device.limits.max_shared_bytes)
-                piece = _piece(policy, threads * rows * run, outer, length)
-                pieces = ceil_div(length, piece)
-                rest = (pieces, piece, rows, run)
-                launch = reduce_by_groups.options(group_size=threads).groups[outer * pieces]
-        if pieces == 1:
-            launch(job, out, init, finish, length, *rest)
+        launch, chunks, sizes = _plan_pass(device, policy, problem, outer, length, inner)
+        if chunks == 1:
+            launch(problem, out, init, epilogue, length, *sizes)
             return
-        totals = allocate(device, contiguous(job.dtype, (outer * pieces * inner,)))
-        launch(job, totals, None, None, length, *rest)
-        job, length = Fold(totals, job.op, job.dtype, job.commutes), pieces
+        partials = allocate(device, contiguous(problem.dtype, (outer * chunks * inner,)))
+        launch(problem, partials, None, None, length, *sizes)
+        problem, length = problem.over(partials), chunks
 
 
-def _has_tally(device: Device, job: Fold) -> bool:
-    return job.dtype in (I32, U32) and any(job.op is twin for twin in ADDITIONS) and device._target.has("atomic_i64")
+def _plan_pass(
+    device: Device, policy: ReducePolicy, problem: Reduction[T], outer: int, length: int, inner: int
+) -> tuple[Launch, int, tuple[int, ...]]:
+    """The launch, by threads, subgroups or groups; the number of chunks in a row; and the kernel's last arguments."""
+    width, widest = device._target.subgroup_size, max_vector_width(problem.source)
+    if inner > 1 or (outer > 1 and length <= policy.max_thread_row):
+        chunks = ceil_div(length, policy.solo_chunk)
+        interleaved = problem.commutes and inner < _COALESCED_COLUMNS and policy.threads > 1
+        vector_width = math.gcd(length, widest, policy.solo_items) if inner == chunks == 1 else 1
+        loads = 1 if vector_width > 1 and length < policy.solo_items else policy.solo_items // vector_width
+        launch = kernels.reduce_by_threads[outer * chunks * inner]
+        return launch, chunks, (inner, chunks, policy.solo_chunk, loads, vector_width, interleaved)
+    loads, vector_width = _batch_shape(policy, problem.dtype, problem.commutes, widest)
+    if outer > 1 and length % vector_width:  # the later rows aren't aligned for vectors
+        loads, vector_width = loads * vector_width, 1
+    if outer > 1 and width > 1 and policy.threads % width == 0 and length <= policy.max_subgroup_row:
+        groups = ceil_div(outer, policy.threads // width)
+        launch = kernels.reduce_by_subgroups.options(group_size=policy.threads).groups[groups]
+        return launch, 1, (outer, loads, vector_width)
+    threads = fitting_threads(policy.threads, width, problem.dtype, device.limits.max_shared_bytes)
+    batch = threads * loads * vector_width
+    batches = ceil_div(length, batch)
+    if batches > policy.max_unsplit:
+        batches = min(ceil_div(batches * outer, policy.groups), policy.max_batches, batches)
+    chunks = ceil_div(length, batches * batch)
+    launch = kernels.reduce_by_groups.options(group_size=threads).groups[outer * chunks]
+    return launch, chunks, (chunks, batches * batch, loads, vector_width)
+
+
+def _is_packable(device: Device, problem: Reduction[T]) -> bool:
+    """Whether `sum_in_one_pass` applies."""
+    is_sum = problem.dtype in (I32, U32) and any(problem.op is alias for alias in ADDITIONS)
+    return is_sum and device._target.has("atomic_i64")
 
 
 def _run_one_pass(
-    device: Device, policy: ReducePolicy, job: Fold, out: Output, init: Any, finish: Finish | None
+    device: Device, policy: ReducePolicy, problem: Reduction[T], out: Output, init: T | None, epilogue: Epilogue | None
 ) -> None:
-    limits, length = device.limits, job.source.shape[0]
-    rows, run = _batch(policy, job.dtype, job.commutes, max_vector_width(job.source), 0)
-    most = min(policy.one_pass, limits.max_group_size)
-    threads = fitting_threads(most, device._target.subgroup_size, job.dtype, limits.max_shared_bytes // 2)
-    batch = threads * rows * run
-    piece = batch * min(ceil_div(length, batch * policy.groups), policy.batches)
-    pieces = ceil_div(length, piece)
-    if _has_tally(device, job):
-        launch = sum_in_one_pass.options(group_size=threads).groups[pieces]
-        launch(job, _arrivals(device, U64), out, init, finish, piece, rows, run)
+    limits, length = device.limits, problem.source.shape[0]
+    loads, vector_width = _batch_shape(policy, problem.dtype, problem.commutes, max_vector_width(problem.source))
+    max_threads = min(policy.one_pass_threads, limits.max_group_size)
+    threads = fitting_threads(max_threads, device._target.subgroup_size, problem.dtype, limits.max_shared_bytes // 2)
+    batch = threads * loads * vector_width
+    chunk = batch * min(ceil_div(length, batch * policy.groups), policy.max_batches)
+    chunks = ceil_div(length, chunk)
+    if _is_packable(device, problem):
+        launch = kernels.sum_in_one_pass.options(group_size=threads).groups[chunks]
+        launch(problem, _arrivals(device, U64), out, init, epilogue, chunk, loads, vector_width)
         return
-    totals = Fold(allocate(device, contiguous(job.dtype, (pieces,))), job.op, job.dtype, job.commutes)
-    sizes = piece, ceil_div(pieces, batch) * batch, rows, run, math.gcd(run, max_vector_width(totals.source))
-    launch = reduce_in_one_pass.options(group_size=threads).groups[pieces]
-    launch(job, totals, _arrivals(device, I32), out, init, finish, *sizes)
+    partials = problem.over(allocate(device, contiguous(problem.dtype, (chunks,))))
+    last_chunk, last_width = ceil_div(chunks, batch) * batch, math.gcd(vector_width, max_vector_width(partials.source))
+    launch = kernels.reduce_in_one_pass.options(group_size=threads).groups[chunks]
+    arrivals = _arrivals(device, I32)
+    launch(problem, partials, arrivals, out, init, epilogue, chunk, last_chunk, loads, vector_width, last_width)
 
 
 @functools.cache
@@ -191,24 +209,11 @@ def _arrivals(device: Device, word: Scalar) -> Array:
     return counter
 
 
-def _batch(policy: ReducePolicy, element: ValueType, commuting: bool, widest: int, stride: int) -> tuple[int, int]:
-    """The rows and the run of a thread's batch, where lines start `stride` apart."""
-    rows, run = _aligned_batch(policy, element, commuting, widest)
-    return (rows * run, 1) if stride % run else (rows, run)
-
-
 @functools.cache
-def _aligned_batch(policy: ReducePolicy, element: ValueType, commuting: bool, widest: int) -> tuple[int, int]:
+def _batch_shape(policy: ReducePolicy, element: ValueType, commuting: bool, widest: int) -> tuple[int, int]:
+    """The number of loads in a thread's batch, and their vector width."""
     items = max(2, policy.items // max(1, registers_for(element) // 2))
-    # Keeping order takes shuffles for each row, so rows are then fewer and longer.
-    run = policy.run or run_of_loads(1 if commuting else 2, widest)
-    run = min(run, 1 << items.bit_length() - 1)
-    return items // run, run
-
-
-def _piece(policy: ReducePolicy, batch: int, outer: int, length: int) -> int:
-    """How much of a line one group takes."""
-    batches = ceil_div(length, batch)
-    if batches > policy.alone:
-        batches = min(ceil_div(batches * outer, policy.groups), policy.batches, batches)
-    return batches * batch
+    # Keeping the order takes shuffles for each stripe, so stripes are then fewer and longer.
+    vector_width = policy.vector_width or vector_width_for(1 if commuting else 2, widest)
+    vector_width = min(vector_width, 1 << items.bit_length() - 1)
+    return items // vector_width, vector_width

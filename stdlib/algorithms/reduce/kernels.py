@@ -1,4 +1,4 @@
-"""The kernels of a reduction. Each pass leaves one total for each piece of each line, in a fixed order."""
+"""The kernels of a reduction. A pass reduces each chunk of each row to one aggregate, always in the same order."""
 
 from __future__ import annotations
 
@@ -7,138 +7,174 @@ from typing import Any
 from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import assume, group_threads, local_index, type_of, uniform_load
 from shoal.dsl.language import atomic, barrier, global_id, group_count, group_id, shared
-from shoal.dsl.types import Const, i32, u32, u64
+from shoal.dsl.types import Const, ValueType, i32, u32, u64
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.collectives.reduce_scan import lane_in, scan_subgroups, subgroup_reduce
-from shoal.stdlib.collectives.span_reduce import fold_share, fold_span, subgroup_number
+from shoal.stdlib.collectives.span_reduce import Reduction, global_subgroup_id, reduce_span, thread_reduce
 from shoal.stdlib.core.element_ops import cast, combine, put
+from shoal.stdlib.core.hints import T, Writable, Writables
 
 
-class Finish:
-    """Turns a total into a result."""
+class Epilogue:
+    """Turns a row's aggregate into its result, which is of `dtype`."""
 
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: ValueType) -> None:
         self.dtype = dtype
 
-    def result(self, total: Any) -> Any:
-        return cast(total, self.dtype)
+    def result(self, aggregate: Any) -> object:
+        return cast(aggregate, self.dtype)
 
 
-def deliver(job: Any, out: Any, index: int, total: Any, init: Any, finish: Finish | None) -> None:
+def _write_result(
+    problem: Reduction[T], out: Writables, at: int, value: T, init: T | None, epilogue: Epilogue | None
+) -> None:
     if init is not None:
-        total = combine(job.op, init, total)
-    put(out, index, total if finish is None else finish.result(total))
+        value = combine(problem.op, init, value)
+    put(out, at, value if epilogue is None else epilogue.result(value))
 
 
-def _group_total(job: Any, first: int, count: int, piece: int, rows: int, run: int) -> Any:
-    """The total of `count` elements, at most `piece`, which is a whole number of the group's batches."""
+def _group_reduce(problem: Reduction[T], first: int, count: int, chunk: int, loads: int, vector_width: int) -> T:
+    """The aggregate of `count` elements, by threads, then subgroups, then the group.
+
+    `count` is at most `chunk`, which is a whole number of the group's batches.
+    """
     width, threads = lanes.size(), group_threads()
-    if job.commutes:
-        share = fold_share(job, first, count, local_index(), threads, rows, run)
-        total = subgroup_reduce(share, job.op, min(count - lanes.id() * width, width), width)
-        live = (min(count, threads) - 1) // width + 1
-    else:
-        span = assume(piece, low=threads) // (threads // width)
-        mine = lanes.id() * span
-        total = fold_span(job, first + mine, max(0, min(span, count - mine)), width, rows, run)
-        live = (count - 1) // span + 1
-    return scan_subgroups(total, job.op, live)[1]
+    if problem.commutes:  # stripes are as wide as the group
+        partial = thread_reduce(problem, first, count, local_index(), threads, loads, vector_width)
+        aggregate: T = subgroup_reduce(partial, problem.op, min(count - lanes.id() * width, width), width)
+        valid_subgroups = (min(count, threads) - 1) // width + 1
+    else:  # each subgroup has a span of its own
+        span = assume(chunk, low=threads) // (threads // width)
+        start = lanes.id() * span
+        aggregate = reduce_span(problem, first + start, max(0, min(span, count - start)), width, loads, vector_width)
+        valid_subgroups = (count - 1) // span + 1
+    return scan_subgroups(aggregate, problem.op, valid_subgroups)[1]
 
 
 @kernel
 def reduce_by_groups(
-    job: Any, out: Any, init: Any, finish: Any, length: int, pieces: int, piece: int, rows: Const[int], run: Const[int]
+    problem: Reduction[T],
+    out: Writables,
+    init: T | None,
+    epilogue: Epilogue | None,
+    length: int,
+    chunks: int,
+    chunk: int,
+    loads: Const[int],
+    vector_width: Const[int],
 ) -> None:
-    """A group for each `piece` consecutive elements of a line."""
-    line = group_id() // assume(pieces, low=1)
-    start = (group_id() - line * pieces) * piece
-    total = _group_total(job, line * length + start, min(piece, length - start), piece, rows, run)
+    """A group for each `chunk` consecutive elements of a row."""
+    row = group_id() // assume(chunks, low=1)
+    start = (group_id() - row * chunks) * chunk
+    aggregate = _group_reduce(problem, row * length + start, min(chunk, length - start), chunk, loads, vector_width)
     if local_index() == 0:
-        deliver(job, out, group_id(), total, init, finish)
+        _write_result(problem, out, group_id(), aggregate, init, epilogue)
 
 
 @kernel
 def reduce_in_one_pass(
-    job: Any,
-    totals: Any,
-    arrivals: Any,
-    out: Any,
-    init: Any,
-    finish: Any,
-    piece: int,
-    last_piece: int,
-    rows: Const[int],
-    run: Const[int],
-    last_run: Const[int],
+    problem: Reduction[T],
+    partials: Reduction[T],
+    arrivals: Writable[i32],
+    out: Writables,
+    init: T | None,
+    epilogue: Epilogue | None,
+    chunk: int,
+    last_chunk: int,
+    loads: Const[int],
+    vector_width: Const[int],
+    last_width: Const[int],
 ) -> None:
-    """A group for each piece of one line. The last to arrive folds their totals, and puts `arrivals` back to zero."""
-    start, is_last = group_id() * piece, shared(i32, 1)
-    total = _group_total(job, start, min(piece, len(job.source) - start), piece, rows, run)
+    """The "last block" reduction of one row: a group for each chunk, and the last to arrive reduces the partials."""
+    start = group_id() * chunk
+    aggregate = _group_reduce(problem, start, min(chunk, len(problem.source) - start), chunk, loads, vector_width)
+    if _publish_and_arrive(partials, aggregate, arrivals):
+        aggregate = _group_reduce(
+            partials, 0, group_count(), last_chunk, loads * vector_width // last_width, last_width
+        )
+        if local_index() == 0:
+            _write_result(problem, out, 0, aggregate, init, epilogue)
+            arrivals[0] = 0  # for the next launch
+
+
+def _publish_and_arrive(partials: Any, aggregate: object, arrivals: Writable[i32]) -> bool:
+    """Stores the group's aggregate, and says whether this is the last group to do so. That one sees them all."""
+    is_last = shared(i32, 1)
     if local_index() == 0:
-        totals.source[group_id()] = total
+        partials.source[group_id()] = aggregate
         is_last[0] = atomic.add(arrivals, 0, 1, order="acq_rel") == group_count() - 1
     barrier()
-    if uniform_load(is_last, 0):
-        total = _group_total(totals, 0, group_count(), last_piece, rows * run // last_run, last_run)
-        if local_index() == 0:
-            deliver(job, out, 0, total, init, finish)
-            arrivals[0] = 0
+    return bool(uniform_load(is_last, 0))
 
 
 @kernel
 def sum_in_one_pass(
-    job: Any, tally: Any, out: Any, init: Any, finish: Any, piece: int, rows: Const[int], run: Const[int]
+    problem: Reduction[int],
+    counter: Writable[u64],
+    out: Writables,
+    init: int | None,
+    epilogue: Epilogue | None,
+    chunk: int,
+    loads: Const[int],
+    vector_width: Const[int],
 ) -> None:
-    """The same for a sum of 32-bit integers. It shares a word with the count of arrivals, so needs no memory order."""
-    start = group_id() * piece
-    total = _group_total(job, start, min(piece, len(job.source) - start), piece, rows, run)
+    """The same for 32-bit integer sums, with no memory order: one atomic word holds the sum above the arrivals."""
+    start = group_id() * chunk
+    aggregate = _group_reduce(problem, start, min(chunk, len(problem.source) - start), chunk, loads, vector_width)
     if local_index() == 0:
-        before = atomic.add(tally, 0, u64(u32(total)) << 32 | 1)
+        before = atomic.add(counter, 0, u64(u32(aggregate)) << 32 | 1)
         if i32(before) == group_count() - 1:
-            deliver(job, out, 0, total + type_of(total)(before >> 32), init, finish)
-            atomic.store(tally, 0, 0)
+            _write_result(problem, out, 0, aggregate + type_of(aggregate)(before >> 32), init, epilogue)
+            atomic.store(counter, 0, 0)
 
 
 @kernel
 def reduce_by_subgroups(
-    job: Any, out: Any, init: Any, finish: Any, length: int, lines: int, rows: Const[int], run: Const[int]
+    problem: Reduction[T],
+    out: Writables,
+    init: T | None,
+    epilogue: Epilogue | None,
+    length: int,
+    rows: int,
+    loads: Const[int],
+    vector_width: Const[int],
 ) -> None:
-    """A subgroup for each line."""
-    line = subgroup_number()
-    if line < lines:
-        total = fold_span(job, line * length, length, lanes.size(), rows, run)
+    """A subgroup for each row."""
+    row = global_subgroup_id()
+    if row < rows:
+        aggregate = reduce_span(problem, row * length, length, lanes.size(), loads, vector_width)
         if lane_in(lanes.size()) == 0:
-            deliver(job, out, line, total, init, finish)
+            _write_result(problem, out, row, aggregate, init, epilogue)
 
 
-def column_place(inner: int, pieces: int) -> tuple[int, int, int]:
-    """This thread's index before the axis, its piece of the axis, and its index after the axis."""
+def chunk_coordinates(inner: int, chunks: int) -> tuple[int, int, int]:
+    """This thread's position in a grid of the shape (outer, chunks, inner)."""
     rest = global_id() // assume(inner, low=1)
-    outer = rest // assume(pieces, low=1)
-    return outer, rest - outer * pieces, global_id() - rest * inner
+    outer = rest // assume(chunks, low=1)
+    return outer, rest - outer * chunks, global_id() - rest * inner
 
 
 @kernel
 def reduce_by_threads(
-    job: Any,
-    out: Any,
-    init: Any,
-    finish: Any,
+    problem: Reduction[T],
+    out: Writables,
+    init: T | None,
+    epilogue: Epilogue | None,
     length: int,
     inner: int,
-    pieces: int,
-    piece: int,
-    rows: Const[int],
-    run: Const[int],
+    chunks: int,
+    chunk: int,
+    loads: Const[int],
+    vector_width: Const[int],
     interleaved: bool,
 ) -> None:
-    """A thread for each piece of a line whose elements lie `inner` apart. Interleaved pieces take turns.
+    """A thread for each chunk of a row whose elements lie `inner` apart. Vectors need whole, contiguous rows.
 
-    Runs longer than one are for whole lines that lie end to end.
+    Interleaved chunks take every `chunks`th element, which coalesces the loads when `inner` is small.
     """
-    outer, number, column = column_place(inner, pieces)
-    start, count, step = number * piece, min(piece, length - number * piece), inner
+    outer, index, column = chunk_coordinates(inner, chunks)
+    start, count, step = index * chunk, min(chunk, length - index * chunk), inner
     if interleaved:
-        start, count, step = number, (length - 1 - number) // pieces + 1, inner * pieces
-    total = fold_span(job, (outer * length + start) * inner + column, count, 1, rows, run, step)
-    deliver(job, out, global_id(), total, init, finish)
+        start, count, step = index, (length - 1 - index) // chunks + 1, inner * chunks
+    aggregate = reduce_span(problem, (outer * length + start) * inner + column, count, 1, loads, vector_width, step)
+    _write_result(problem, out, global_id(), aggregate, init, epilogue)

@@ -1,87 +1,98 @@
-"""Reduces the segments between offsets, in balance whatever their lengths.
+"""Segmented reduction, load-balanced by a tree of block aggregates, like a range query on a segment tree.
 
-Whole blocks that lie inside one segment are totalled first, then whole blocks of those totals, and so on. A segment
-then has less than two blocks to read at each level.
+Whole blocks that lie inside one segment are reduced first, then whole blocks of their aggregates, and so on. However
+long a segment is, it then has less than two blocks to read at each level.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import assume, require, zero_of
 from shoal.dsl.language import ctz
 from shoal.dsl.types import Const, u32
+from shoal.runtime.array.arrays import allocate
+from shoal.runtime.array.layout import contiguous
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.collectives.reduce_scan import lane_in
-from shoal.stdlib.collectives.span_reduce import Fold, fold_span, subgroup_number
+from shoal.stdlib.collectives.span_reduce import Reduction, global_subgroup_id, reduce_span
 from shoal.stdlib.collectives.tile_load import ceil_div, registers_for
 from shoal.stdlib.core.element_ops import combine, join, put
+from shoal.stdlib.core.hints import (
+    Readable,
+    T,
+    Writable,
+    Writables,
+)
 from shoal.stdlib.core.operands import Output
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.core.views import Input
+
+_Part: TypeAlias = tuple[bool, T]  # whether there are any elements, and if so their aggregate
 
 
 @dataclass(frozen=True, eq=False)
 class SegmentPolicy:
     threads: int
-    block: int
-    rows: int  # loads in flight for each thread
-    short: int = 32  # a segment up to this long is left to one lane
-    share: int = 1024  # elements for each subgroup, on average
+    block: int  # the tree's branching factor
+    loads: int  # in flight for each thread
+    max_lane_segment: int = 32  # a segment up to this long is left to one lane
+    subgroup_elements: int = 1024  # on average
 
 
 SEGMENTS = Policies(
     "segmented_reduce",
-    gpu=SegmentPolicy(threads=128, block=2048, rows=8),
-    plain_gpu=SegmentPolicy(threads=128, block=128, rows=8),
-    cpu=SegmentPolicy(threads=16, block=256, rows=8),
-    emulated=SegmentPolicy(threads=64, block=128, rows=2, short=8),
+    gpu=SegmentPolicy(threads=128, block=2048, loads=8),
+    plain_gpu=SegmentPolicy(threads=128, block=128, loads=8),
+    cpu=SegmentPolicy(threads=16, block=256, loads=8),
+    emulated=SegmentPolicy(threads=64, block=128, loads=2, max_lane_segment=8),
 )
 
 
-def reduce_segments(device: Device, job: Fold, offsets: Input, out: Output, init: Any, if_empty: Any) -> None:
-    policy, n, segments = SEGMENTS.pick(device._target), job.source.shape[0], offsets.shape[0] - 1
+def reduce_segments(
+    device: Device, problem: Reduction[T], offsets: Input, out: Output, init: T | None, if_empty: T | None
+) -> None:
+    policy, n, segments = SEGMENTS.pick(device._target), problem.source.shape[0], offsets.shape[0] - 1
     width = device._target.subgroup_size if policy.threads % device._target.subgroup_size == 0 else 1
-    teams, rows = policy.threads // width, max(1, policy.rows // max(1, registers_for(job.dtype) // 2))
+    subgroups, loads = policy.threads // width, max(1, policy.loads // max(1, registers_for(problem.dtype) // 2))
     sizes = [n // policy.block**level for level in range(1, 32) if n >= policy.block**level]
-    totals = Fold(empty((sum(sizes),), job.dtype, device=device), job.op, job.dtype, job.commutes)
-    lower, read_at, write_at = job, 0, 0
+    aggregates = problem.over(allocate(device, contiguous(problem.dtype, (sum(sizes),))))
+    lower, read_at, write_at = problem, 0, 0
     for level, size in enumerate(sizes, 1):
-        launch = total_blocks.options(group_size=policy.threads).groups[ceil_div(size, teams)]
-        launch(lower, read_at, totals.source, write_at, size, offsets, policy.block**level, policy.block, rows)
-        lower, read_at, write_at = totals, write_at, write_at + size
-    share = max(1, min(width, policy.share * segments // max(n, 1)))
-    launch = total_segments.options(group_size=policy.threads).groups[ceil_div(segments, share * teams)]
-    launch(job, totals, offsets, out, init, if_empty, share, policy, rows)
+        launch = reduce_blocks.options(group_size=policy.threads).groups[ceil_div(size, subgroups)]
+        launch(lower, read_at, aggregates.source, write_at, size, offsets, policy.block**level, policy.block, loads)
+        lower, read_at, write_at = aggregates, write_at, write_at + size
+    per_subgroup = max(1, min(width, policy.subgroup_elements * segments // max(n, 1)))
+    launch = reduce_by_segments.options(group_size=policy.threads).groups[ceil_div(segments, per_subgroup * subgroups)]
+    launch(problem, aggregates, offsets, out, init, if_empty, per_subgroup, policy, loads)
 
 
 @kernel
-def total_blocks(
-    job: Any,
+def reduce_blocks(
+    problem: Reduction[T],
     read_at: int,
-    totals: Any,
+    aggregates: Writable[T],
     write_at: int,
     blocks: int,
-    offsets: Any,
-    reach: int,
+    offsets: Readable[int],
+    covered: int,
     block: Const[int],
-    rows: Const[int],
+    loads: Const[int],
 ) -> None:
-    """A subgroup for each block, which stands for `reach` elements of the input."""
-    number, width = subgroup_number(), lanes.size()
-    if number < blocks:
-        total = zero_of(job.dtype)
-        if lanes.all(_is_one_segment(offsets, number * reach, number * reach + reach)):
-            total = fold_span(job, read_at + number * block, block, width, rows, 1)
+    """A subgroup for each block of one level. A block stands for `covered` elements of the input."""
+    index, width = global_subgroup_id(), lanes.size()
+    if index < blocks:
+        aggregate = zero_of(problem.dtype)
+        if lanes.all(_is_one_segment(offsets, index * covered, index * covered + covered)):
+            aggregate = reduce_span(problem, read_at + index * block, block, width, loads, 1)
         if lane_in(width) == 0:
-            totals[write_at + number] = total
+            aggregates[write_at + index] = aggregate
 
 
-def _is_one_segment(offsets: Any, start: int, stop: int) -> bool:
+def _is_one_segment(offsets: Readable[int], start: int, stop: int) -> bool:
     low, high = 0, len(offsets)
     while low < high:  # finds the first offset beyond `start`
         middle = low + (high - low) // 2
@@ -93,14 +104,22 @@ def _is_one_segment(offsets: Any, start: int, stop: int) -> bool:
 
 
 @kernel
-def total_segments(
-    job: Any, totals: Any, offsets: Any, out: Any, init: Any, if_empty: Any, share: int, policy: Any, rows: Const[int]
+def reduce_by_segments(
+    problem: Reduction[T],
+    aggregates: Reduction[T],
+    offsets: Readable[int],
+    out: Writables,
+    init: T | None,
+    if_empty: T | None,
+    per_subgroup: int,
+    policy: SegmentPolicy,
+    loads: Const[int],
 ) -> None:
-    """A subgroup for each `share` segments. A lane takes a short one, and all of them join in for a long one."""
-    width, n = lanes.size(), len(job.source)
+    """A subgroup for each `per_subgroup` segments. A lane takes a small one, and all of them join in for a long one."""
+    width, n = lanes.size(), len(problem.source)
     lane = lane_in(width)
-    segment = subgroup_number() * share + lane
-    is_mine = lane < share and 0 <= segment < len(offsets) - 1
+    segment = global_subgroup_id() * per_subgroup + lane
+    is_mine = lane < per_subgroup and 0 <= segment < len(offsets) - 1
     start, stop = 0, 0
     if is_mine:
         low, high = offsets[segment], offsets[segment + 1]
@@ -109,52 +128,63 @@ def total_segments(
         if is_valid:
             start, stop = int(low), int(high)
     if width == 1:
-        total = _fold_range(job, totals, start, stop, policy.block, 1, rows)
+        aggregate = _reduce_range(problem, aggregates, start, stop, policy.block, 1, loads)
     else:
-        is_long = stop - start > policy.short
-        total = fold_span(job, start, 0 if is_long else stop - start, 1, min(rows, 4), 1)
+        is_long = stop - start > policy.max_lane_segment
+        aggregate = reduce_span(problem, start, 0 if is_long else stop - start, 1, min(loads, 4), 1)
         pending = lanes.ballot(is_long)
         while pending != 0:
             owner = int(ctz(pending))
             first, last = lanes.broadcast((start, stop), owner)
-            found = _fold_range(job, totals, first, last, policy.block, width, rows)
+            found = _reduce_range(problem, aggregates, first, last, policy.block, width, loads)
             if lane == owner:
-                total = found
+                aggregate = found
             pending &= pending - u32(1)
     if is_mine:
         if start == stop:
             if if_empty is None:
                 require(False, "value", f"segment {segment} is empty and op has no known identity: pass init")
             else:
-                total = if_empty
+                aggregate = if_empty
         elif init is not None:
-            total = combine(job.op, init, total)
-        put(out, segment, total)
+            aggregate = combine(problem.op, init, aggregate)
+        put(out, segment, aggregate)
 
 
-def _fold_range(job: Any, totals: Any, start: int, stop: int, block: int, width: int, rows: int) -> Any:
-    nothing = (False, zero_of(job.dtype))
-    left, right, start, stop = _fold_ends(job, 0, start, stop, nothing, nothing, block, width, rows)
-    level_at, level_size = 0, len(job.source) // block
+def _reduce_range(
+    problem: Reduction[T], aggregates: Reduction[T], start: int, stop: int, block: int, width: int, loads: int
+) -> T:
+    """Climbs the tree, gathering what the range has outside whole blocks at each level."""
+    nothing = (False, zero_of(problem.dtype))
+    left, right, start, stop = _reduce_ends(problem, 0, start, stop, nothing, nothing, block, width, loads)
+    level_at, level_size = 0, len(problem.source) // block
     while start < stop:
-        left, right, start, stop = _fold_ends(totals, level_at, start, stop, left, right, block, width, 1)
+        left, right, start, stop = _reduce_ends(aggregates, level_at, start, stop, left, right, block, width, 1)
         level_at, level_size = level_at + level_size, level_size // block
-    return join(job.op, left[0], left[1], right[1]) if right[0] else left[1]
+    return join(problem.op, left[0], left[1], right[1]) if right[0] else left[1]
 
 
-def _fold_ends(
-    job: Any, at: int, start: int, stop: int, left: Any, right: Any, block: int, width: int, rows: int
-) -> tuple[Any, Any, int, int]:
-    """Adds what lies outside whole blocks to `left` and `right`, which are (is there any, total). Gives the blocks."""
+def _reduce_ends(
+    problem: Reduction[T],
+    at: int,
+    start: int,
+    stop: int,
+    left: _Part[T],
+    right: _Part[T],
+    block: int,
+    width: int,
+    loads: int,
+) -> tuple[_Part[T], _Part[T], int, int]:
+    """Adds what lies outside whole blocks to `left` and `right`, and gives the range of the whole blocks."""
     first_block, end_block = (start - 1) // block + 1, assume(stop, low=0) // block
     has_blocks = first_block < end_block
     for side in range(2 if has_blocks else 1):
         first = start if side == 0 else end_block * block
         count = (first_block * block if side == 0 and has_blocks else stop) - first
         if count > 0:
-            total = fold_span(job, at + first, count, width, rows, 1)
+            aggregate = reduce_span(problem, at + first, count, width, loads, 1)
             if side == 0:
-                left = (True, join(job.op, left[0], left[1], total))
+                left = (True, join(problem.op, left[0], left[1], aggregate))
             else:
-                right = (True, combine(job.op, total, right[1]) if right[0] else total)
+                right = (True, combine(problem.op, aggregate, right[1]) if right[0] else aggregate)
     return left, right, first_block, end_block

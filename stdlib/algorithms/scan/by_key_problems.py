@@ -1,162 +1,179 @@
-"""The scan engine's jobs on runs of equal keys, whose values are (heads, total) pairs.
+"""Segmented scans, over runs of equal keys. The first item of a run is its head, and values are (heads, value) pairs.
 
-Arithmetic bounds these rather than memory, so they go by the marks where the operator would count and compare heads.
+Arithmetic bounds these rather than memory, so they test the head flags where the operator would count and compare.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Generic, TypeAlias
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import assume, group_threads, static, subgroup_inclusive_sum
 from shoal.dsl.language import clz, popcount, shared, unroll
 from shoal.dsl.scalars import BOOL, I32
 from shoal.dsl.types import ValueType, tuple_type, u32
-from shoal.stdlib.algorithms.scan.flags import Marks
-from shoal.stdlib.algorithms.scan.problems import Job, has_room, report_count
+from shoal.stdlib.algorithms.scan.flags import Flags
+from shoal.stdlib.algorithms.scan.problems import Flagged, ScanProblem, Writer, always_fits, write_count
 from shoal.stdlib.collectives.reduce_scan import powers_of_two
 from shoal.stdlib.collectives.tile_load import registers_for
 from shoal.stdlib.core.element_ops import capacity, combine, join, put, put_vector
-from shoal.stdlib.core.operands import Output
-from shoal.stdlib.core.operator_traits import Operator
+from shoal.stdlib.core.hints import BinaryOp, T, U, Writable
+from shoal.stdlib.core.outputs import Output
 from shoal.stdlib.core.views import Input, element_of
 
-_CROWDED_RUN = 7  # the mean length below which scattered stores cost more than reading a span again
+_Pair: TypeAlias = tuple[int, T]  # for a range of items: its heads, and the aggregate from its last head on
+_Items: TypeAlias = tuple[tuple[U, T], ...]  # keys with their values
+_MIN_UNSTAGED_RUN = 7  # the mean length below which scattered stores cost more than reading a span again
 
 
-class Restarting:
-    """An operator on (heads, total) pairs, whose total starts again at each head. Heads are a flag or a count."""
+class SegmentedOp(Generic[T]):
+    """Blelloch's segmented operator: `op` on pairs, restarting at each head. Heads are a count or else a flag."""
 
-    def __init__(self, op: Operator, counts: bool) -> None:
-        self.op, self.counts = op, counts
+    def __init__(self, op: BinaryOp[T], counts_heads: bool) -> None:
+        self.op, self.counts_heads = op, counts_heads
 
-    def __call__(self, left: Any, right: Any) -> Any:
-        return self.after(left, right, right[0])
+    def __call__(self, left: _Pair[T], right: _Pair[T]) -> _Pair[T]:
+        return self.combine(left, right, right[0])
 
-    def after(self, left: Any, right: Any, restarts: Any) -> Any:
-        heads = left[0] + right[0] if self.counts else left[0] | right[0]
+    def combine(self, left: _Pair[T], right: _Pair[T], restarts: int) -> _Pair[T]:
+        heads = left[0] + right[0] if self.counts_heads else left[0] | right[0]
         return heads, join(self.op, not restarts, left[1], right[1])
 
 
-class _JobOnRuns(Job):
-    op: Restarting
+class _SegmentedScan(ScanProblem[U, _Pair[T]]):
+    """`init` goes in front of each run."""
+
+    op: SegmentedOp[T]
 
     def __init__(
-        self, source: Input, heads: Marks, op: Restarting, value: ValueType, init: Any, in_runs: Output = ()
+        self, source: Input, heads: Flags, op: SegmentedOp[T], value: ValueType, init: T | None, out: Output = ()
     ) -> None:
-        super().__init__(source, heads, op, tuple_type(I32 if op.counts else BOOL, value), None, in_runs)
+        super().__init__(source, heads, op, tuple_type(I32 if op.counts_heads else BOOL, value), None, out)
         self.init = init
 
-    def lifted(self, items: tuple[Any, ...], marks: tuple[bool, ...]) -> tuple[Any, ...]:
-        return tuple(self._lift(items[k], marks[k]) for k in range(len(items)))
+    def values_of(self, vector: Flagged[U]) -> tuple[_Pair[T], ...]:
+        items, flags = vector
+        return tuple(self._pair(items[k], flags[k]) for k in range(len(items)))
 
-    def _lift(self, item: Any, is_head: bool) -> Any:
-        value = item[1] if self.op.counts else item
+    def _pair(self, item: Any, is_head: bool) -> _Pair[T]:
+        value = item[1] if self.op.counts_heads else item
         if self.init is not None and is_head:
             value = combine(self.op.op, self.init, value)
-        return int(is_head) if self.op.counts else is_head, value
+        return int(is_head) if self.op.counts_heads else is_head, value
 
-    def followed_by(self, total: Any, value: Any, mark: bool) -> Any:
-        return self.op.after(total, value, mark)
+    def append(self, prefix: _Pair[T], value: _Pair[T], flag: bool) -> _Pair[T]:
+        return self.op.combine(prefix, value, flag)
 
-    def total_of(self, items: tuple[Any, ...], marks: tuple[bool, ...]) -> Any:
-        values = self.lifted(items, marks)
-        total = values[0]
+    def reduce_vector(self, vector: Flagged[U]) -> _Pair[T]:
+        values, flags = self.values_of(vector), vector[1]
+        aggregate = values[0]
         for k in unroll(1, len(values)):
-            total = self.followed_by(total, values[k], marks[k])
-        heads = sum(u32(1 << k) if marks[k] else u32(0) for k in unroll(len(marks)))
-        return int(popcount(heads)) if self.op.counts else heads != 0, total[1]
+            aggregate = self.append(aggregate, values[k], flags[k])
+        heads = sum(u32(1 << k) if flags[k] else u32(0) for k in unroll(len(flags)))
+        return int(popcount(heads)) if self.op.counts_heads else heads != 0, aggregate[1]
 
-    def across_lanes(self, own: Any, live: int, width: int) -> tuple[Any, Any]:
-        """One ballot tells each lane how far back its run reaches, so heads needn't travel with the totals."""
-        heads, total = own
+    def scan_lanes(self, aggregate: _Pair[T], valid: int, width: int) -> tuple[_Pair[T], _Pair[T]]:
+        """One ballot tells each lane how far back its run reaches, so heads needn't be shuffled with the values."""
+        heads, inclusive = aggregate
         lane = lanes.lane()
-        with_heads = lanes.ballot(bool(heads)) << 31 - lane  # this lane's is the top bit
-        reach = min(int(clz(with_heads)), lane) if lane < live else 0
+        head_lanes = lanes.ballot(bool(heads)) << 31 - lane  # this lane's is the top bit
+        reach = min(int(clz(head_lanes)), lane) if lane < valid else 0
         for distance in static(powers_of_two, width):
-            total = join(self.op.op, distance <= reach, lanes.shuffle_up(total, distance), total)
-        earlier = lanes.shuffle_up(total, 1)
-        if self.op.counts:
-            through = subgroup_inclusive_sum(heads)
-            return (through - heads, earlier), (through, total)
-        return (with_heads << 1 != u32(0), earlier), (with_heads != u32(0), total)
+            inclusive = join(self.op.op, distance <= reach, lanes.shuffle_up(inclusive, distance), inclusive)
+        exclusive = lanes.shuffle_up(inclusive, 1)
+        if self.op.counts_heads:
+            head_count = subgroup_inclusive_sum(heads)
+            return (head_count - heads, exclusive), (head_count, inclusive)
+        return (head_lanes << 1 != u32(0), exclusive), (head_lanes != u32(0), inclusive)
 
 
-class ScanOfRuns(_JobOnRuns):
-    def __init__(self, source: Input, heads: Marks, out: Output, op: Operator, init: Any, exclusive: bool) -> None:
-        super().__init__(source, heads, Restarting(op, counts=False), element_of(source), init, out)
-        self.exclusive = exclusive
-
-    def write(self, first: int, items: tuple[Any, ...], marks: tuple[bool, ...], totals: tuple[Any, ...]) -> None:
-        if self.exclusive:
-            put_vector(self.in_runs, first, tuple(self.init if marks[k] else totals[k][1] for k in range(len(items))))
-        else:
-            put_vector(self.in_runs, first, tuple(total[1] for total in totals[1:]))
-
-
-class ReduceRuns(_JobOnRuns):
-    """Items are (key, value) pairs. Each head writes its key, and the total of the run before it."""
-
-    closes = True
+class ScanByKey(_SegmentedScan[T, T]):
+    """An inclusive or exclusive scan of each run."""
 
     def __init__(
-        self, pairs: Input, heads: Marks, op: Operator, init: Any, value: ValueType, outs: Output, count_out: Any
+        self, source: Input, heads: Flags, out: Output, op: BinaryOp[T], init: T | None, exclusive: bool
     ) -> None:
-        super().__init__(pairs, heads, Restarting(op, counts=True), value, init)
+        super().__init__(source, heads, SegmentedOp(op, counts_heads=False), element_of(source), init, out)
+        self.exclusive = exclusive
+
+    def write(self, first: int, items: tuple[T, ...], flags: tuple[bool, ...], prefixes: tuple[_Pair[T], ...]) -> None:
+        if self.exclusive:
+            results = tuple(self.init if flags[k] else prefixes[k][1] for k in range(len(items)))
+        else:
+            results = tuple(prefix[1] for prefix in prefixes[1:])
+        put_vector(self.aligned_out, first, results)
+
+
+class ReduceByKey(_SegmentedScan[tuple[U, T], T]):
+    """Items are (key, value) pairs. Each head writes its own key, and the aggregate of the run before it."""
+
+    needs_aggregate = True
+
+    def __init__(
+        self,
+        pairs: Input,
+        heads: Flags,
+        op: BinaryOp[T],
+        init: T | None,
+        value: ValueType,
+        outs: tuple[Output, Output],
+        count_out: Writable[int],
+    ) -> None:
+        super().__init__(pairs, heads, SegmentedOp(op, counts_heads=True), value, init)
         self.keys_out, self.values_out = outs
-        self.count_out, self.has_room = count_out, has_room(outs, pairs)
+        self.count_out, self.always_fits = count_out, always_fits(outs, pairs)
 
     def _room(self) -> int:
         return min(capacity(self.keys_out), capacity(self.values_out))
 
-    def _begin(self, number: int, key: Any, total_before: Any, may_be_first: bool) -> None:
-        if self.has_room or number < self._room():
-            put(self.keys_out, number, key)
-            if not may_be_first or number > 0:
-                put(self.values_out, assume(number, low=1) - 1, total_before)
+    def _write_head(self, run: int, key: U, previous_aggregate: T, may_be_first: bool) -> None:
+        if self.always_fits or run < self._room():
+            put(self.keys_out, run, key)
+            if not may_be_first or run > 0:
+                put(self.values_out, assume(run, low=1) - 1, previous_aggregate)
 
-    def write(self, first: int, items: tuple[Any, ...], marks: tuple[bool, ...], totals: tuple[Any, ...]) -> None:
-        number = totals[1][0] - int(marks[0])
+    def write(self, first: int, items: _Items[U, T], flags: tuple[bool, ...], prefixes: tuple[_Pair[T], ...]) -> None:
+        run = prefixes[1][0] - int(flags[0])
         for k in unroll(len(items)):
-            if marks[k]:
-                self._begin(number, items[k][0], totals[k][1], k == 0)
-                number += 1
+            if flags[k]:
+                self._write_head(run, items[k][0], prefixes[k][1], k == 0)
+                run += 1
 
-    def is_crowded(self, total: Any, count: int) -> bool:
-        return bool(total[0] > count // _CROWDED_RUN)
+    def is_worth_staging(self, aggregate: _Pair[T], count: int) -> bool:
+        return bool(aggregate[0] > count // _MIN_UNSTAGED_RUN)
 
-    def row_writer(self, run: int, shared_bytes: int) -> Any:
-        """Results go through shared memory, a window at a time. Straight from the lanes, each store would be alone."""
+    def stripe_writer(self, vector_width: int, staging_bytes: int) -> Writer[tuple[U, T], _Pair[T]]:
+        """Stages the results in shared memory, a window at a time, so that their stores are coalesced."""
         width, subgroups = lanes.size(), group_threads() // lanes.size()
-        window = min(shared_bytes // (subgroups * 4 * static(registers_for, self.item)), width * run)
+        window = min(staging_bytes // (subgroups * 4 * static(registers_for, self.item_type)), width * vector_width)
         if width == 1 or window < width:
             return self.write
-        staged, own = shared(self.item, subgroups * window), lanes.id() * window
+        staged, base = shared(self.item_type, subgroups * window), lanes.id() * window
 
-        def write(first: int, items: tuple[Any, ...], marks: tuple[bool, ...], totals: tuple[Any, ...]) -> None:
-            before = totals[1][0] - int(marks[0])
-            number, end = lanes.broadcast(before, 0), lanes.broadcast(totals[-1][0], width - 1)
-            while number < end:
-                slot = before - number
-                for k in unroll(run):
-                    if marks[k]:
+        def write(first: int, items: _Items[U, T], flags: tuple[bool, ...], prefixes: tuple[_Pair[T], ...]) -> None:
+            own_run = prefixes[1][0] - int(flags[0])
+            run, end = lanes.broadcast(own_run, 0), lanes.broadcast(prefixes[-1][0], width - 1)
+            while run < end:
+                slot = own_run - run
+                for k in unroll(vector_width):
+                    if flags[k]:
                         if u32(slot) < window:
-                            staged[own + slot] = items[k][0], totals[k][1]
+                            staged[base + slot] = items[k][0], prefixes[k][1]
                         slot += 1
                 lanes.barrier()
-                count = min(end - number, window)
+                count = min(end - run, window)
                 slot = lanes.lane()
                 while slot < count:
-                    key, total = staged[own + slot]
-                    self._begin(number + slot, key, total, True)
+                    key, aggregate = staged[base + slot]
+                    self._write_head(run + slot, key, aggregate, True)
                     slot += width
                 lanes.barrier()
-                number += count
+                run += count
 
         return write
 
-    def close(self, total: Any) -> None:
-        runs, last = total
+    def finish(self, aggregate: _Pair[T]) -> None:
+        runs, last = aggregate
         if runs <= capacity(self.values_out):
             put(self.values_out, runs - 1, last)
-        report_count(self, runs, self._room())
+        write_count(self.count_out, runs, self._room(), self.always_fits)

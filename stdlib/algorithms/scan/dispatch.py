@@ -1,4 +1,4 @@
-"""Plans a scan and launches it."""
+"""The scan's policies, and the choice and launch of its kernels."""
 
 from __future__ import annotations
 
@@ -12,90 +12,84 @@ from shoal.runtime.array.arrays import allocate
 from shoal.runtime.array.layout import contiguous
 from shoal.runtime.array.transfers import clear
 from shoal.runtime.device.api import Device
-from shoal.stdlib.algorithms.elementwise.creation import empty
-from shoal.stdlib.algorithms.scan.kernels import scan_spans, scan_tiles, total_spans
-from shoal.stdlib.algorithms.scan.look_back import pieces_in
-from shoal.stdlib.algorithms.scan.problems import Job
-from shoal.stdlib.collectives.span_reduce import Fold
-from shoal.stdlib.collectives.tile_load import ceil_div, fitting_threads, max_vector_width, registers_for, run_of_loads
+from shoal.stdlib.algorithms.scan.kernels import scan_tiles
+from shoal.stdlib.algorithms.scan.look_back import Tiling, status_words
+from shoal.stdlib.algorithms.scan.problems import ScanProblem
+from shoal.stdlib.algorithms.scan.reduce_then_scan import reduce_spans, scan_spans
+from shoal.stdlib.collectives.tile_load import (
+    ceil_div,
+    fitting_threads,
+    max_vector_width,
+    registers_for,
+    vector_width_for,
+)
+from shoal.stdlib.core.hints import T, U
 from shoal.stdlib.core.policies import Policies
 
 
 @dataclass(frozen=True, eq=False)
 class ScanPolicy:
     threads: int
-    registers: int  # that a thread spends on holding its part of a tile
-    run: int = 0  # consecutive elements for each thread; 0 for as many as `loads` hold
-    loads: int = 1  # wide ones, side by side, that make a thread's run
-    look_back: bool = True  # else reduce-then-scan
-    polls: int = 128  # of a silent tile, before reading it again
-    stride: int = 128  # the fewest bytes in a tile's status; a cache line of its own keeps polls from colliding
-    spans: int = 4096  # the most, in reduce-then-scan
-    shortest_span: int = 1024
+    registers: int  # in which a thread holds its part of a tile
+    vector_width: int = 0  # 0 for as many items as `accesses` hold
+    accesses: int = 1  # the wide loads, side by side, that make up a vector
+    look_back: bool = True  # or else reduce-then-scan
+    max_polls: int = 128  # of a tile that isn't ready, before the fallback reduces it
+    status_bytes: int = 128  # the least for each tile: a cache line of its own keeps polls from colliding
+    staging_bytes: int = 0  # of shared memory, in which a group may gather its results for coalesced stores
+    max_spans: int = 4096  # this and the next two are for reduce-then-scan
+    min_span: int = 1024
     float_block: int = 0  # the most floats in a span that are added one after another; 0 for no limit
-    staged: int = 0  # bytes of shared memory in which a group may gather its results, to write them side by side
-    stall: int = 0  # for tests: tiles whose number is a multiple of this stay silent
 
 
-_ON_CPU = ScanPolicy(threads=1, registers=16, run=4, look_back=False, spans=64, shortest_span=1 << 15, float_block=128)
-_EMULATED = ScanPolicy(threads=64, registers=8, polls=4, stride=8)
+_CPU = ScanPolicy(1, 16, vector_width=4, look_back=False, max_spans=64, min_span=1 << 15, float_block=128)
+_EMULATED = ScanPolicy(threads=64, registers=8, max_polls=4, status_bytes=8)
 _PLAIN_GPU = ScanPolicy(threads=256, registers=16)
 
-SCAN = Policies("scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_GPU, cpu=_ON_CPU, emulated=_EMULATED)
-# With runs of one, a ballot ranks a row, and its selected items land side by side with no help from shared memory.
+SCAN = Policies("scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_GPU, cpu=_CPU, emulated=_EMULATED)
+SCAN_BY_KEY = Policies("keyed_scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_GPU, cpu=_CPU, emulated=_EMULATED)
+# With one item for each lane, a ballot ranks a stripe, and its stores are coalesced with no help from shared memory.
 SELECT = Policies(
     "select",
-    gpu=ScanPolicy(256, 32, run=1),
+    gpu=ScanPolicy(256, 32, vector_width=1),
     plain_gpu=_PLAIN_GPU,
-    cpu=_ON_CPU,
-    emulated=ScanPolicy(threads=64, registers=4, run=1, polls=4, stride=8),
+    cpu=_CPU,
+    emulated=replace(_EMULATED, registers=4, vector_width=1),
 )
-KEYED = Policies("keyed_scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_GPU, cpu=_ON_CPU, emulated=_EMULATED)
-RUNS = Policies(
+REDUCE_BY_KEY = Policies(
     "reduce_by_key",
-    gpu=ScanPolicy(256, 54, loads=2, staged=4096),
+    gpu=ScanPolicy(256, 54, accesses=2, staging_bytes=4096),
     plain_gpu=_PLAIN_GPU,
-    cpu=_ON_CPU,
-    emulated=replace(_EMULATED, staged=1024),
+    cpu=_CPU,
+    emulated=replace(_EMULATED, staging_bytes=1024),
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Tiling:
-    """A policy applied to a job's types. Kernels read it at compile time."""
-
-    threads: int
-    rows: int
-    run: int
-    size: int
-    stride: int
-    polls: int
-    staged: int
-    second_run: int  # for a span that is read again: shorter, as that path's registers count for every tile
-    stall: int
 
 
 def works_in_place(target: Target) -> bool:
-    """Reduce-then-scan can, but is slow on a GPU without subgroups. The look-back's fallback rereads the input."""
+    """It takes reduce-then-scan, which is slow on GPUs without subgroups: the look-back's fallback rereads input."""
     return target.kind == "cpu" or target.subgroup_size > 1
 
 
-def run_job(device: Device, job: Job, policies: Policies[ScanPolicy] = SCAN, *, in_place: bool = False) -> None:
-    """Runs a job that has at least one item."""
-    target, n = device._target, job.source.shape[0]
-    policy = policies.pick(target)
-    run = policy.run or run_of_loads(policy.loads, max_vector_width((job.source, job.in_runs, job.marks.reads)))
+def dispatch_scan(
+    device: Device, problem: ScanProblem[U, T], policies: Policies[ScanPolicy] = SCAN, *, in_place: bool = False
+) -> None:
+    """Launches the kernels for a problem that has at least one item."""
+    target = device._target
+    policy, operands = policies.pick(target), (problem.source, problem.aligned_out, problem.flags.inputs)
+    vector_width = policy.vector_width or vector_width_for(policy.accesses, max_vector_width(operands))
     width = target.subgroup_size if policy.threads % target.subgroup_size == 0 else 1
     if in_place or not policy.look_back:
-        _reduce_then_scan(device, job, policy, width, run)
+        _reduce_then_scan(device, problem, policy, width, vector_width)
         return
     word = U64 if target.has("atomic_i64") else U32
-    tiling = _tiling(policy, job.item, job.dtype, job.commutes, run, width, word, target.limits)
-    tiles = ceil_div(n, tiling.size)
-    status = allocate(device, contiguous(word, (tiles * tiling.stride,)))
+    tiling = _tiling(
+        policy, problem.item_type, problem.dtype, problem.commutes, vector_width, width, word, target.limits
+    )
+    tiles = ceil_div(problem.source.shape[0], tiling.size)
+    tile_status = allocate(device, contiguous(word, (tiles * tiling.status_stride,)))
     if tiles > 1:
-        clear(status._storage, 0, tiles * tiling.stride * word.size)
-    scan_tiles.options(group_size=tiling.threads).groups[tiles](job, status, tiling)
+        clear(tile_status._storage, 0, tiles * tiling.status_stride * word.size)
+    scan_tiles.options(group_size=tiling.threads).groups[tiles](problem, tile_status, tiling)
 
 
 @functools.cache
@@ -104,32 +98,41 @@ def _tiling(
     item: ValueType,
     value: ValueType,
     commutes: bool,
-    run: int,
+    vector_width: int,
     width: int,
     word: Scalar,
     limits: Limits,
 ) -> Tiling:
-    kept = 0 if commutes or width == 1 else registers_for(value)
-    rows = max(1, policy.registers // (run * registers_for(item) + kept))
+    prefix_registers = 0 if commutes or width == 1 else registers_for(value)
+    loads = max(1, policy.registers // (vector_width * registers_for(item) + prefix_registers))
     threads = fitting_threads(min(policy.threads, limits.max_group_size), width, value, limits.max_shared_bytes)
-    stride = ceil_div(pieces_in(value, word) * word.size, policy.stride) * policy.stride // word.size
-    staged = min(policy.staged, limits.max_shared_bytes // 2) if run > 1 and width > 1 else 0
-    second_run = max(1, run // policy.loads)
-    return Tiling(threads, rows, run, threads * rows * run, stride, policy.polls, staged, second_run, policy.stall)
+    status_bytes = ceil_div(status_words(value, word) * word.size, policy.status_bytes) * policy.status_bytes
+    return Tiling(
+        threads,
+        loads,
+        vector_width,
+        size=threads * loads * vector_width,
+        status_stride=status_bytes // word.size,
+        max_polls=policy.max_polls,
+        staging_bytes=min(policy.staging_bytes, limits.max_shared_bytes // 2) if vector_width > 1 and width > 1 else 0,
+        reload_vector_width=max(1, vector_width // policy.accesses),
+    )
 
 
-def _reduce_then_scan(device: Device, job: Job, policy: ScanPolicy, width: int, run: int) -> None:
-    n, teams = job.source.shape[0], policy.threads // width
-    rows = max(1, min(4, policy.registers // (run * registers_for(job.item)))) if job.commutes else 1
-    batch = width * rows * run
-    span = ceil_div(max(ceil_div(n, policy.spans), policy.shortest_span), batch) * batch
+def _reduce_then_scan(
+    device: Device, problem: ScanProblem[U, T], policy: ScanPolicy, width: int, vector_width: int
+) -> None:
+    n, subgroups = problem.source.shape[0], policy.threads // width
+    fitting_loads = policy.registers // (vector_width * registers_for(problem.item_type))
+    loads = max(1, min(4, fitting_loads)) if problem.commutes else 1
+    batch = width * loads * vector_width
+    span = ceil_div(max(ceil_div(n, policy.max_spans), policy.min_span), batch) * batch
     spans = ceil_div(n, span)
-    has_floats = any(scalar.is_float for scalar, _ in leaves(job.dtype))
+    has_floats = any(scalar.is_float for scalar, _ in leaves(problem.dtype))
     block = ceil_div(policy.float_block, batch) * batch if has_floats else 0
-    totals = empty((spans - 1,), job.dtype, device=device)
+    aggregates = allocate(device, contiguous(problem.dtype, (spans - 1,)))
     if spans > 1:
-        total_spans.options(group_size=policy.threads).groups[ceil_div(spans - 1, teams)](
-            job, totals, span, block, rows, run
-        )
-    earlier = Fold(totals, job.op, job.dtype, job.commutes)
-    scan_spans.options(group_size=policy.threads).groups[ceil_div(spans, teams)](job, earlier, span, block, rows, run)
+        launch = reduce_spans.options(group_size=policy.threads).groups[ceil_div(spans - 1, subgroups)]
+        launch(problem, aggregates, span, block, loads, vector_width)
+    launch = scan_spans.options(group_size=policy.threads).groups[ceil_div(spans, subgroups)]
+    launch(problem, problem.over(aggregates), span, block, loads, vector_width)

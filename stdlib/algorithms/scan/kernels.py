@@ -1,144 +1,142 @@
-"""The scan's kernels: one pass over tiles, or else reduce-then-scan over long spans."""
+"""The single-pass scan of Merrill and Garland, "Single-pass Parallel Prefix Scan with Decoupled Look-back" (2016).
+
+A group scans one tile, and each of its subgroups one span of the tile. The items wait in registers while the group
+learns its prefix from the earlier tiles, so they are read once and written once.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TypeAlias
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import assume, local_index, target, uniform_load, zero_of
 from shoal.dsl.language import atomic, barrier, group_count, group_id, local, opaque, shared, unroll
-from shoal.dsl.types import Const, i32, u32
+from shoal.dsl.types import i32, u32
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.scan.look_back import exchange_totals
+from shoal.stdlib.algorithms.scan.look_back import Tiling, decoupled_look_back
+from shoal.stdlib.algorithms.scan.problems import ScanProblem
+from shoal.stdlib.algorithms.scan.span_scan import (
+    Prefix,
+    extended,
+    scan_span,
+    scan_stripe,
+    scan_vector,
+    seeded,
+    stripe_prefixes,
+)
 from shoal.stdlib.collectives.reduce_scan import lane_in, scan_subgroups, subgroup_reduce
-from shoal.stdlib.collectives.row_scan import extended, row_carries, scan_span, seeded, write_row, write_run
-from shoal.stdlib.collectives.span_reduce import fold_span, subgroup_number
+from shoal.stdlib.collectives.span_reduce import reduce_span
 from shoal.stdlib.collectives.tile_load import striped
-from shoal.stdlib.core.element_ops import combine, join, tree_reduce
+from shoal.stdlib.core.element_ops import join, tree_reduce
+from shoal.stdlib.core.hints import Readable, T, U, Writable
+
+# A thread's part of a span: its items, their flags as bits, and each vector's exclusive prefix within the span.
+_Registers: TypeAlias = tuple[Writable[U], Writable[u32], Writable[T]]
 
 
 @kernel
-def scan_tiles(job: Any, status: Any, tiling: Any) -> None:
-    """Each subgroup has a span of its tile. It waits in registers; a ragged or crowded one is read twice."""
-    width, rows, run = lanes.size(), tiling.rows, tiling.run
-    span, tiles = width * rows * run, group_count()
-    tile = group_id() if target().has("ordered_groups") else _take_ticket(status, tiles)
-    remaining = len(job.source) - tile * tiling.size
+def scan_tiles(problem: ScanProblem[U, T], tile_status: Writable[int], tiling: Tiling) -> None:
+    """Load and reduce the tile; look back for its prefix; scan and write it."""
+    span, tiles = lanes.size() * tiling.loads * tiling.vector_width, group_count()
+    tile = _acquire_tile(tile_status, tiles)
+    remaining = len(problem.source) - tile * tiling.size
     first = assume(tile, low=0) * tiling.size + lanes.id() * span
     count = max(0, min(span, remaining - lanes.id() * span))
 
-    items, marks, starts = local(job.item, rows * run), local(u32, (rows * run + 31) // 32), local(job.dtype, rows)
+    registers = _allocate_registers(problem, tiling)
     if count == span:
-        total = _hold(job, first, items, marks, starts, rows, run)
-    else:
-        total = fold_span(job, first, count, width, 1, run)
+        span_aggregate = _load_and_reduce(problem, first, registers, tiling)
+    else:  # a ragged span isn't kept, but read again
+        span_aggregate = reduce_span(problem, first, count, lanes.size(), 1, tiling.vector_width)
 
-    before, tile_total = scan_subgroups(total, job.op, assume(min(remaining, tiling.size) - 1, low=0) // span + 1)
-    earlier = shared(job.dtype, 1)
-    if lanes.id() == 0:
-        found = exchange_totals(job, status, tile, tiles, tile_total, tiling)
-        if lane_in(width) == 0:
-            earlier[0] = found
-    barrier()
+    valid_spans = assume(min(remaining, tiling.size) - 1, low=0) // span + 1
+    prefix_in_tile, tile_aggregate = scan_subgroups(span_aggregate, problem.op, valid_spans)
+    tile_prefix = decoupled_look_back(problem, tile_status, tile, tiles, tile_aggregate, tiling)
 
     if count > 0:
-        has_total, carried = seeded(job, (tile > 0, earlier[0]))
-        if lanes.id() > 0:
-            carried = join(job.op, has_total, carried, before)
-        carry = (has_total or lanes.id() > 0, carried)
-        if count == span and not (tiling.staged > 0 and job.is_crowded(total, span)):
-            _release(job, first, items, marks, starts, carry, rows, run)
+        prefix = _span_prefix(problem, (tile > 0, tile_prefix[0]), prefix_in_tile)
+        if count == span and not _should_stage(problem, span_aggregate, span, tiling):
+            _scan_registers(problem, first, registers, prefix, tiling)
         else:
-            scan_span(job, first, count, carry, width, tiling.second_run, tiling.staged)
-        if job.closes and count == len(job.source) - first and lane_in(width) == 0:
-            job.close(extended(job, carry, total)[1])
+            scan_span(problem, first, count, prefix, tiling.reload_vector_width, tiling.staging_bytes)
+        if problem.needs_aggregate and count == len(problem.source) - first and lane_in(lanes.size()) == 0:
+            problem.finish(extended(problem, prefix, span_aggregate)[1])
 
 
-def _take_ticket(status: Any, tiles: int) -> int:
-    """Numbers tiles in the order in which they start, so that those waited for are at least under way."""
+def _acquire_tile(tile_status: Writable[int], tiles: int) -> int:
+    """This group's tile. Tiles are numbered in the order they start, so that any that is waited for is under way."""
+    if target().has("ordered_groups"):
+        return group_id()
     ticket = shared(i32, 1)
     if local_index() == 0:
-        ticket[0] = i32(atomic.add(status, 0, 1)) if tiles > 1 else 0
+        ticket[0] = i32(atomic.add(tile_status, 0, 1)) if tiles > 1 else 0
     barrier()
     return int(uniform_load(ticket, 0))
 
 
-def _hold(job: Any, first: int, items: Any, marks: Any, starts: Any, rows: int, run: int) -> Any:
-    """Loads a whole span and gives its total. Marks are kept as bits. Where order matters, so is each run's start."""
-    width = lanes.size()
-    held = [job.read(place, run) for place in striped(first, lane_in(width), width, rows, run)]
-    for k in unroll(rows * run):
-        items[k] = held[k // run][0][k % run]
-        marks[k // 32] |= u32(held[k // run][1][k % run]) << k % 32
-    if job.commutes or width == 1:
-        totals = tuple(job.total_of(row[0], row[1]) for row in held)
-        return subgroup_reduce(tree_reduce(job.op, totals), job.op, width, width)
-    for w in unroll(len(marks)):
-        marks[w] = opaque(marks[w])  # or the driver keeps each mark as a predicate too, and runs out of those
-    carry = (False, zero_of(job.dtype))
-    for r in unroll(rows):
-        start, carry = row_carries(job, held[r][0], _marks_of_row(marks, r, run), carry, width, width)
-        starts[r] = start[1]
-    return carry[1]
+def _allocate_registers(problem: ScanProblem[U, T], tiling: Tiling) -> _Registers[U, T]:
+    items = tiling.loads * tiling.vector_width
+    return local(problem.item_type, items), local(u32, (items + 31) // 32), local(problem.dtype, tiling.loads)
 
 
-def _marks_of_row(marks: Any, row: int, run: int) -> tuple[bool, ...]:
-    return tuple(marks[k // 32] & u32(1 << k % 32) != 0 for k in range(row * run, row * run + run))
+def _load_and_reduce(problem: ScanProblem[U, T], first: int, registers: _Registers[U, T], tiling: Tiling) -> T:
+    """Loads a full span into the registers, and gives its aggregate."""
+    width, loads, vector_width = lanes.size(), tiling.loads, tiling.vector_width
+    items, flag_bits, vector_prefixes = registers
+    vectors = [problem.load(at, vector_width) for at in striped(first, lane_in(width), width, loads, vector_width)]
+    for k in unroll(loads * vector_width):
+        items[k] = vectors[k // vector_width][0][k % vector_width]
+        flag_bits[k // 32] |= u32(vectors[k // vector_width][1][k % vector_width]) << k % 32
+    if problem.commutes or width == 1:
+        partials = tuple(problem.reduce_vector(vector) for vector in vectors)
+        return subgroup_reduce(tree_reduce(problem.op, partials), problem.op, width, width)
+    # In order, the aggregate takes a scan of every stripe, so the prefixes that come out of it are kept too.
+    _keep_packed(flag_bits)
+    prefix: Prefix[T] = (False, zero_of(problem.dtype))
+    for k in unroll(loads):
+        vector = vectors[k][0], _unpack(flag_bits, k, vector_width)
+        own, prefix = stripe_prefixes(problem, vector, prefix, width, width)
+        vector_prefixes[k] = own[1]
+    return prefix[1]
 
 
-def _release(job: Any, first: int, items: Any, marks: Any, starts: Any, carry: Any, rows: int, run: int) -> None:
-    width = lanes.size()
+def _keep_packed(flag_bits: Writable[u32]) -> None:
+    """An optimisation barrier. Without it the driver also keeps each flag in a predicate register, and runs out."""
+    for word in unroll(len(flag_bits)):
+        flag_bits[word] = opaque(flag_bits[word])
+
+
+def _unpack(flag_bits: Readable[u32], stripe: int, vector_width: int) -> tuple[bool, ...]:
+    first = stripe * vector_width
+    return tuple(flag_bits[k // 32] & u32(1 << k % 32) != 0 for k in range(first, first + vector_width))
+
+
+def _span_prefix(problem: ScanProblem[U, T], tile_prefix: Prefix[T], prefix_in_tile: T) -> Prefix[T]:
+    """All that precedes this subgroup's span: the seed, the earlier tiles, and this tile's earlier spans."""
+    has_prefix, value = seeded(problem, tile_prefix)
+    if lanes.id() > 0:
+        value = join(problem.op, has_prefix, value, prefix_in_tile)
+    return has_prefix or lanes.id() > 0, value
+
+
+def _should_stage(problem: ScanProblem[U, T], span_aggregate: T, span: int, tiling: Tiling) -> bool:
+    """Whether to read a full span again, so as to write its results through shared memory."""
+    return tiling.staging_bytes > 0 and problem.is_worth_staging(span_aggregate, span)
+
+
+def _scan_registers(
+    problem: ScanProblem[U, T], first: int, registers: _Registers[U, T], prefix: Prefix[T], tiling: Tiling
+) -> None:
+    """Scans and writes the span that `_load_and_reduce` loaded."""
+    width, vector_width = lanes.size(), tiling.vector_width
+    items, flag_bits, vector_prefixes = registers
     lane = lane_in(width)
-    for r, place in enumerate(striped(first, lane, width, rows, run)):
-        own_items = tuple(items[k] for k in range(r * run, r * run + run))
-        own_marks = _marks_of_row(marks, r, run)
-        if job.commutes or width == 1:
-            carry = write_row(job, place, own_items, own_marks, carry, width, width)
+    for k, at in enumerate(striped(first, lane, width, tiling.loads, vector_width)):
+        vector = tuple(items[k * vector_width + i] for i in range(vector_width)), _unpack(flag_bits, k, vector_width)
+        if problem.commutes or width == 1:
+            prefix = scan_stripe(problem, at, vector, prefix, width, problem.write)
         else:
-            start = carry[1]
-            if r > 0 or lane > 0:
-                start = join(job.op, carry[0], start, starts[r])
-            write_run(job, place, own_items, own_marks, (r > 0 or carry[0] or lane > 0, start))
-
-
-@kernel
-def total_spans(job: Any, totals: Any, span: int, block: Const[int], rows: Const[int], run: Const[int]) -> None:
-    """A subgroup for each span but the last."""
-    number, width = subgroup_number(), lanes.size()
-    if number < len(totals):
-        first = number * span
-        total = fold_span(job, first, min(block, span) if block else span, width, rows, run)
-        if block:
-            for done in range(block, span, block):
-                total = combine(job.op, total, fold_span(job, first + done, min(block, span - done), width, rows, run))
-        if lane_in(width) == 0:
-            totals[number] = total
-
-
-def _scan_in_blocks(job: Any, first: int, count: int, carry: Any, block: int, rows: int, run: int) -> Any:
-    """As `scan_span`, but the blocks' totals are summed apart from the carry, so that their roundings don't pile up."""
-    width = lanes.size()
-    earlier = total = zero_of(job.dtype)
-    for done in range(0, count, block):
-        size = min(block, count - done)
-        own = fold_span(job, first + done, size, width, rows, run)  # before a scan in place overwrites them
-        start = join(job.op, carry[0], carry[1], earlier) if done > 0 else carry[1]
-        total = scan_span(job, first + done, size, (carry[0] or done > 0, start), width, run)
-        earlier = join(job.op, done > 0, earlier, own)
-    return total
-
-
-@kernel
-def scan_spans(job: Any, totals: Any, span: int, block: Const[int], rows: Const[int], run: Const[int]) -> None:
-    """A subgroup for each span. There are few enough of them for each to go through the earlier totals itself."""
-    number, width = subgroup_number(), lanes.size()
-    if number <= len(totals.source):
-        first = number * span
-        remaining = len(job.source) - first
-        carry = seeded(job, (number > 0, fold_span(totals, 0, number, width, 1, 1)))
-        if block:
-            total = _scan_in_blocks(job, first, min(span, remaining), carry, block, rows, run)
-        else:
-            total = scan_span(job, first, min(span, remaining), carry, width, run)
-        if job.closes and remaining <= span and lane_in(width) == 0:
-            job.close(total)
+            own = prefix[1]
+            if k > 0 or lane > 0:
+                own = join(problem.op, prefix[0], own, vector_prefixes[k])
+            scan_vector(problem, at, vector, (k > 0 or prefix[0] or lane > 0, own), problem.write)

@@ -1,112 +1,146 @@
-"""Decoupled look-back: how a tile learns the total of the tiles before it, without relying on their progress.
+"""Decoupled look-back (Merrill and Garland): how a tile learns its exclusive prefix from the earlier tiles' statuses.
 
-The first word of `status` hands out tile numbers, and then each tile has a line of `stride` words. Only relaxed atomics
-are used, so a total travels in pieces of half a word, whose other half carries its state. A tile that stays silent for
-too long is read again by whoever waits for it. That total isn't published: its bits could differ from the owner's, and
-pieces would mix.
+A tile publishes its aggregate as soon as it has it, and later its inclusive prefix. There are two departures from the
+paper, as portable GPUs promise neither memory order nor forward progress:
+
+- Only relaxed atomics are used, so a value is split over several words, each half value and half state.
+- A tile that stays not ready for too long is reduced again by whoever waits for it ("decoupled fallback": Smith, Levien
+  and Owens, 2025). That aggregate isn't published: its bits could differ from the owner's, and the words would mix.
+
+The first word of `tile_status` hands out tile numbers. Tile k's status starts at word `(k + 1) * status_stride`.
 """
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import from_scalars, scalars_of, static, type_of, zero_of
-from shoal.dsl.language import atomic, bitcast, ctz, unroll
+from shoal.dsl.language import atomic, barrier, bitcast, ctz, shared, unroll
 from shoal.dsl.scalars import unsigned
 from shoal.dsl.types import ValueType, bool_, leaves, u64, value_type
 from shoal.stdlib.collectives.reduce_scan import lane_in, subgroup_reduce
-from shoal.stdlib.collectives.span_reduce import fold_span
+from shoal.stdlib.collectives.span_reduce import Reduction, reduce_span
 from shoal.stdlib.core.element_ops import combine, join
+from shoal.stdlib.core.hints import DTypeLike, Number, Readable, T, Writable
 
-OWN_TOTAL, RUNNING_TOTAL = 1, 2  # the states; pieces that disagree `and` to 0, which is silence
+# A status's state is the `and` of its words' states. So it is 0, not ready, both at first and while it is half updated.
+AGGREGATE, INCLUSIVE_PREFIX = 1, 2
 
 
-def pieces_in(element: ValueType, word: ValueType) -> int:
+@dataclass(frozen=True, eq=False)
+class Tiling:
+    """A `ScanPolicy` applied to one problem's types. Kernels read it at compile time."""
+
+    threads: int
+    loads: int
+    vector_width: int
+    size: int  # items in a tile
+    status_stride: int  # in words
+    max_polls: int
+    staging_bytes: int
+    reload_vector_width: int  # for a span that is read again: narrower, as that path's registers count for every tile
+
+
+def decoupled_look_back(
+    problem: Reduction[T], tile_status: Writable[int], tile: int, tiles: int, aggregate: T, tiling: Tiling
+) -> Readable[T]:
+    """The tile's exclusive prefix, in a shared array of one element. The first subgroup finds it, and the rest wait."""
+    result: Writable[T] = shared(problem.dtype, 1)
+    if lanes.id() == 0:
+        is_publisher = lane_in(lanes.size()) == 0 and tile < tiles - 1
+        if is_publisher:
+            _publish_status(tile_status, tile, tiling, aggregate, AGGREGATE if tile > 0 else INCLUSIVE_PREFIX)
+        exclusive_prefix = _look_back(problem, tile_status, tile, tiling)
+        if is_publisher and tile > 0:
+            _publish_status(
+                tile_status, tile, tiling, combine(problem.op, exclusive_prefix, aggregate), INCLUSIVE_PREFIX
+            )
+        if lane_in(lanes.size()) == 0:
+            result[0] = exclusive_prefix
+    barrier()
+    return result
+
+
+def _look_back(problem: Reduction[T], tile_status: Writable[int], tile: int, tiling: Tiling) -> T:
+    """Slides a window of one predecessor for each lane back from `tile`, until it meets an inclusive prefix."""
+    width = lanes.size()
+    lane, predecessor, polls = lane_in(width), tile - 1, 0
+    prefix: T = zero_of(problem.dtype)
+
+    def reversed_op(later: T, earlier: T) -> T:  # higher lanes look at earlier tiles
+        return problem.op(earlier, later)
+
+    while predecessor >= 0:
+        state, value = _read_status(tile_status, max(predecessor - lane, 0), tiling, problem.dtype)
+        # The aggregates can be used up to the first tile in another state. Tile 0 is never in the AGGREGATE state.
+        usable = min(int(ctz(lanes.ballot(state != AGGREGATE))), width)
+        is_done = lanes.any((lane == usable) & (state == INCLUSIVE_PREFIX))
+        usable += int(is_done)
+        if usable == 0 and polls < tiling.max_polls:
+            polls += 1
+        else:
+            if usable > 0:
+                value = subgroup_reduce(value, problem.op if problem.commutes else reversed_op, usable, width)
+            else:
+                value = _fallback_reduce(problem, predecessor * tiling.size, tiling)
+            prefix = value if predecessor == tile - 1 else combine(problem.op, value, prefix)
+            predecessor, polls = -1 if is_done else predecessor - max(usable, 1), 0
+    return prefix
+
+
+def _fallback_reduce(problem: Reduction[T], first: int, tiling: Tiling) -> T:
+    """A stalled tile's aggregate. It is rare, so it is lean rather than quick: its registers add to the tile's."""
+    width = lanes.size()
+    if width == 1:
+        return reduce_span(problem, first, tiling.size, 1, 1, tiling.vector_width)
+    aggregate: T = zero_of(problem.dtype)
+    done = 0
+    while done < tiling.size:
+        (value,) = problem.values(first + done + lanes.lane(), 1)
+        aggregate = join(problem.op, done > 0, aggregate, subgroup_reduce(value, problem.op, width, width))
+        done = lanes.broadcast(done + width)  # hides the trip count, or drivers unroll the loop and take more registers
+    return aggregate
+
+
+def status_words(element: ValueType, word: ValueType) -> int:
+    """The number of words in a status, each of which holds half a word of the value."""
     return sum(max(1, 2 * scalar.size // word.size) for scalar, _ in leaves(element))
 
 
-def _storage(dtype: Any, word: Any) -> tuple[Any, int]:
-    """The unsigned type that holds a scalar's bits, and its number of pieces."""
+def _encoding(dtype: DTypeLike, word: DTypeLike) -> tuple[Any, int]:
+    """The unsigned type that holds a scalar's bits, and the number of status words that it takes."""
     ((scalar, _),) = leaves(value_type(dtype))
-    return unsigned(scalar).dtype.type, pieces_in(scalar, value_type(word))
+    return unsigned(scalar).dtype.type, status_words(scalar, value_type(word))
 
 
-def _publish(status: Any, line: int, total: Any, state: int) -> None:
-    word, half = status.dtype, 32 if status.dtype == u64 else 16
-    pieces: tuple[int, ...] = ()
-    for scalar in scalars_of(total):
-        holder, count = static(_storage, type_of(scalar), word)
-        bits = holder(scalar) if type_of(scalar) == bool_ else bitcast(scalar, holder)
-        pieces = (*pieces, *[word(bits >> half * k) & (1 << half) - 1 for k in range(count)])
-    for k in unroll(len(pieces)):
-        atomic.store(status, line + k, pieces[k] | word(state) << half)
+def _publish_status(tile_status: Writable[int], tile: int, tiling: Tiling, value: object, state: int) -> None:
+    at = (tile + 1) * tiling.status_stride
+    word, half = tile_status.dtype, 32 if tile_status.dtype == u64 else 16
+    halves: tuple[int, ...] = ()
+    for scalar in scalars_of(value):
+        bits_type, count = static(_encoding, type_of(scalar), word)
+        bits = bits_type(scalar) if type_of(scalar) == bool_ else bitcast(scalar, bits_type)
+        halves = (*halves, *[word(bits >> half * k) & (1 << half) - 1 for k in range(count)])
+    for k in unroll(len(halves)):
+        atomic.store(tile_status, at + k, halves[k] | word(state) << half)
 
 
-def _peek(status: Any, line: int, dtype: Any) -> tuple[int, Any]:
-    half = 32 if status.dtype == u64 else 16
+def _read_status(tile_status: Writable[int], tile: int, tiling: Tiling, dtype: ValueType) -> tuple[int, Any]:
+    """The state and the value that `_publish_status` stored."""
+    at, half = (tile + 1) * tiling.status_stride, 32 if tile_status.dtype == u64 else 16
     words: tuple[int, ...] = ()
-    scalars: tuple[Any, ...] = ()
+    scalars: tuple[Number, ...] = ()
     for zero in scalars_of(zero_of(dtype)):
-        holder, count = static(_storage, type_of(zero), status.dtype)
-        own = tuple(atomic.load(status, line + len(words) + k) for k in range(count))
-        bits = holder(0)
+        bits_type, count = static(_encoding, type_of(zero), tile_status.dtype)
+        own = tuple(atomic.load(tile_status, at + len(words) + k) for k in range(count))
+        bits = bits_type(0)
         for k in unroll(count):
-            bits |= holder(own[k] & (1 << half) - 1) << half * k
+            bits |= bits_type(own[k] & (1 << half) - 1) << half * k
         scalars = (*scalars, bits != 0 if type_of(zero) == bool_ else bitcast(bits, type_of(zero)))
         words = (*words, *own)
     agreed = words[0]
     for word in words[1:]:
         agreed &= word
     return int(agreed >> half), from_scalars(dtype, scalars)
-
-
-def exchange_totals(job: Any, status: Any, tile: int, tiles: int, own: Any, tiling: Any) -> Any:
-    """Run by one subgroup: tells later tiles about this one, and gives the total of the earlier ones."""
-    line = (tile + 1) * tiling.stride
-    speaks = lane_in(lanes.size()) == 0 and tile < tiles - 1 and not (tiling.stall > 0 and tile % tiling.stall == 0)
-    if speaks:
-        _publish(status, line, own, OWN_TOTAL if tile > 0 else RUNNING_TOTAL)
-    earlier = _look_back(job, status, tile, tiling)
-    if speaks and tile > 0:
-        _publish(status, line, combine(job.op, earlier, own), RUNNING_TOTAL)
-    return earlier
-
-
-def _look_back(job: Any, status: Any, tile: int, tiling: Any) -> Any:
-    width = lanes.size()
-    lane, nearest, polls = lane_in(width), tile - 1, 0
-    total = zero_of(job.dtype)
-
-    def backwards(later: Any, earlier: Any) -> Any:
-        return job.op(earlier, later)
-
-    while nearest >= 0:
-        state, value = _peek(status, (max(nearest - lane, 0) + 1) * tiling.stride, job.dtype)
-        # Take the own totals up to the first tile that has a running total, or nothing. Tile 0 never has just its own.
-        known = min(int(ctz(lanes.ballot(state != OWN_TOTAL))), width)
-        is_done = lanes.any((lane == known) & (state == RUNNING_TOTAL))
-        known += int(is_done)
-        if known == 0 and polls < tiling.polls:
-            polls += 1
-        else:
-            if known > 0:
-                value = subgroup_reduce(value, job.op if job.commutes else backwards, known, width)
-            else:
-                value = _read_again(job, nearest * tiling.size, tiling)
-            total = value if nearest == tile - 1 else combine(job.op, value, total)
-            nearest, polls = -1 if is_done else nearest - max(known, 1), 0
-    return total
-
-
-def _read_again(job: Any, first: int, tiling: Any) -> Any:
-    """A whole tile's total. This is rare, so it is lean rather than quick: its registers come on top of the tile's."""
-    width = lanes.size()
-    if width == 1:
-        return fold_span(job, first, tiling.size, 1, 1, tiling.run)
-    total, done = zero_of(job.dtype), 0
-    while done < tiling.size:
-        (value,) = job.values(first + done + lanes.lane(), 1)
-        total = join(job.op, done > 0, total, subgroup_reduce(value, job.op, width, width))
-        done = lanes.broadcast(done + width)  # which keeps compilers from unrolling the loop
-    return total

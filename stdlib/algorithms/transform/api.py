@@ -1,4 +1,4 @@
-"""Algorithms that compute each element of their result on its own."""
+"""`transform`: a user's function, mapped over the elements."""
 
 from __future__ import annotations
 
@@ -9,17 +9,22 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.core.arguments import mapping_call
 from shoal.stdlib.core.callable_checks import require_castable
+from shoal.stdlib.core.hints import (
+    ArrayLike,
+    DTypeLike,
+    OutLike,
+)
 from shoal.stdlib.core.operator_traits import Function
 from shoal.stdlib.core.views import Map
 
 
 @library_call
-def transform(x: Any, f: Function, *, dtype: Any = None, out: Any = None) -> Any:
+def transform(x: ArrayLike, f: Function, *, dtype: DTypeLike | None = None, out: OutLike | None = None) -> Any:
     """`f` of each element. For a tuple of arrays, `f` takes one argument from each; a tuple result gives a tuple."""
     call, returned = mapping_call(x, f, dtype, out)
     (source,) = call.inputs
     element = returned if dtype is None else requested_type(dtype, returned)
     require_castable(returned, element)
-    sink = call.output(out, source.shape, element, in_place=source)
-    assign(sink, Map(source, f, element), call.device)
-    return call.finish(sink)
+    output = call.output(out, source.shape, element, in_place=source)
+    assign(output, Map(source, f, element), call.device)
+    return call.finish(output)

@@ -70,7 +70,7 @@ def test_the_operator_sees_only_neighbours_in_order(each_width):
 
 
 def test_three_passes():
-    with policies("reduce", threads=4, items=2, batches=2, alone=1), shoal.profile() as seen:
+    with policies("reduce", threads=4, items=2, max_batches=2, max_unsplit=1), shoal.profile() as seen:
         assert shoal.reduce(intervals(1000), abut) == (1, 1001)
     assert seen.launches == 3
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import shoal
-from shoal.stdlib.algorithms.scan.dispatch import KEYED, RUNS, SCAN
+from shoal.stdlib.algorithms.scan.dispatch import REDUCE_BY_KEY, SCAN, SCAN_BY_KEY
 
 TENTH = np.float32(0.1)
 
@@ -36,8 +36,8 @@ def test_scans_in_the_shape_for_cpus(plain_device):
     count = 3000 if plain_device.backend == "sim" else 100_000
     labels, values = shoal.zeros(count, shoal.i32), shoal.full(count, TENTH)
     expected = np.arange(1, count + 1) * float(TENTH)
-    shape = {"like": "cpu", "shortest_span": count // 3}
-    with SCAN.override(**shape), KEYED.override(**shape), RUNS.override(**shape):
+    shape = {"like": "cpu", "min_span": count // 3}
+    with SCAN.override(**shape), SCAN_BY_KEY.override(**shape), REDUCE_BY_KEY.override(**shape):
         np.testing.assert_allclose(shoal.inclusive_scan_by_key(labels, values), expected, 1e-5)
         np.testing.assert_allclose(shoal.reduce_by_key(labels, values)[1], expected[-1:], 1e-5)
         np.testing.assert_allclose(shoal.inclusive_scan(values, init=1, out=values), expected + 1, 1e-5)

@@ -20,6 +20,7 @@ from support.folds import (
     run_starts,
     seeds,
     sizes,
+    stalled_tiles,
 )
 
 import shoal
@@ -64,13 +65,13 @@ def test_reverse(n, seed):
 
 @pytest.mark.parametrize("stall", [1, 2])
 def test_stalled_tiles(each_width, stall):
-    with policies("scan", stall=stall, threads=32, registers=1, run=1):
+    with stalled_tiles(stall, "scan", threads=32, registers=1, vector_width=1):
         check_intervals(300)
 
 
 def test_looking_back_over_many_windows():
     """In lockstep no tile has a running total until all have looked back to the first."""
-    with policies("scan", threads=32, registers=1, run=1):
+    with policies("scan", threads=32, registers=1, vector_width=1):
         check_intervals(32 * 100 + 5)
 
 
@@ -78,7 +79,7 @@ def test_looking_back_over_many_windows():
 def test_the_policies_of_other_devices(like):
     n = 70_001 if like == "gpu" else 9001
     x, keys = numbers(n, "i4", 1), keys_in_runs(n, 3)
-    fields = {"shortest_span": 256} if like == "cpu" else {}
+    fields = {"min_span": 256} if like == "cpu" else {}
     with policies("scan", "select", "reduce_by_key", like=like, **fields):
         assert_same(shoal.inclusive_scan(x), x.cumsum(dtype=np.int32))
         assert_same(shoal.copy_if(x, lambda v: v > 0), x[x > 0])

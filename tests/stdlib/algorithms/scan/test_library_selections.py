@@ -18,6 +18,7 @@ from support.folds import (
     policies,
     run_starts,
     seeds,
+    stalled_tiles,
 )
 
 import shoal
@@ -62,7 +63,7 @@ def test_reduce_by_key_keeps_order_past_stalled_tiles(each_width):
     starts, stops = intervals(1100)
     keys = np.searchsorted([1, 2, 300, 1099], np.arange(1100), "right").astype(np.int32)
     heads = run_starts(keys)
-    with policies("reduce_by_key", stall=2):
+    with stalled_tiles(2, "reduce_by_key"):
         found = shoal.reduce_by_key(keys, (starts + keys, stops + keys), abut)
     assert_same(found, (keys[heads], ((starts + keys)[heads], (stops + keys)[np.r_[heads[1:], 1100] - 1])))
 
@@ -75,7 +76,9 @@ def test_runs_keep_order_in_tiles_of_a_gpu(each_width, run, share):
     keys = np.cumsum(np.random.default_rng(run).random(n) < share, dtype=np.int32)
     starts, stops = (column + keys for column in intervals(n))
     heads = run_starts(keys)
-    with policies("reduce_by_key", "keyed_scan", like="gpu", threads=32, run=run, polls=2, staged=768):
+    with policies(
+        "reduce_by_key", "keyed_scan", like="gpu", threads=32, vector_width=run, max_polls=2, staging_bytes=768
+    ):
         totals = shoal.reduce_by_key(keys, (starts, stops), abut)
         running = shoal.inclusive_scan_by_key(keys, (starts, stops), abut)
     assert_same(totals, (keys[heads], (starts[heads], stops[np.r_[heads[1:], n] - 1])))
