@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import F32, F64, I32, Scalar
-from shoal.dsl.types import type_of_dtype, type_of_host
+from shoal.dsl.types import ValueType, type_of_dtype, type_of_host
 from shoal.runtime.array.dtypes import scalars_in
 from shoal.stdlib.algorithms.elementwise.python_numbers import LiteralView, as_arguments, has_literal_sequences
 from shoal.stdlib.core.callable_checks import mapped_type, typed_value
+from shoal.stdlib.core.hints import (
+    ArrayLike,
+)
 from shoal.stdlib.core.operands import as_input, device_for
 from shoal.stdlib.core.operator_traits import Function
 from shoal.stdlib.core.shapes import checked_length, require_axis, require_integers
@@ -20,6 +23,8 @@ __all__ = ["constant", "iota", "map", "reverse", "take"]
 
 
 class _LiteralIota(Iota, LiteralView):
+    """Keeps its Python floats, so that it can be made again in `f64` if it meets that type."""
+
     def __init__(self, length: int, start: float, step: float) -> None:
         super().__init__(length, typed_value(start, F32, "start"), typed_value(step, F32, "step"), F32)
         self._numbers = start, step
@@ -37,11 +42,11 @@ class _LiteralConstant(Constant, LiteralView):
         return Constant(np.float64(self._number), self.shape, F64)
 
 
-def map(x: Any, f: Function) -> View:
+def map(x: ArrayLike, f: Function) -> View:
     """`f` of each element. For a tuple of arrays, `f` takes one argument from each."""
     device = device_for({"x": x})
 
-    def mapped(*others: Any) -> View:
+    def mapped(*others: ValueType) -> View:
         source = as_input(as_arguments(x, *others), "x", device)
         return LastingMap(source, f, mapped_type(f, element_of(source), device, "f"))
 
@@ -65,7 +70,7 @@ def iota(n: int, start: Any = 0, step: Any = 1) -> View:
     return Iota(checked_length(n, "n"), first, stride, element)
 
 
-def constant(v: Any, n: int) -> View:
+def constant(v: object, n: int) -> View:
     """`n` copies of a scalar, vector, struct or tuple."""
     if type(v) is float:
         return _LiteralConstant(v, checked_length(n, "n"))
@@ -75,7 +80,7 @@ def constant(v: Any, n: int) -> View:
     return Constant(typed_value(v, element, "v"), (checked_length(n, "n"),), element)
 
 
-def take(x: Any, indices: Any) -> View:
+def take(x: ArrayLike, indices: ArrayLike) -> View:
     """The elements of `x` at `indices`, or its rows. Reading through an index out of range raises `BoundsError`."""
     device = device_for({"x": x, "indices": indices})
     source, positions = as_input(x, "x", device), as_input(indices, "indices", device)
@@ -85,7 +90,7 @@ def take(x: Any, indices: Any) -> View:
     return taken
 
 
-def reverse(x: Any) -> View:
+def reverse(x: ArrayLike) -> View:
     """The elements of `x`, or its rows, last first."""
     source = as_input(x, "x", device_for({"x": x}))
     require_axis(source, "x")

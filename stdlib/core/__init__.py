@@ -1,1 +1,8 @@
-"""What every algorithm builds on: operands, lazy views, outputs, operators, argument checks and policies."""
+"""What every algorithm builds on.
+
+- `operands`: a call's inputs and outputs. `views` are the lazy inputs; `outputs` and `packing` check and allocate.
+- `arguments`, `shapes`, `callable_checks`, `captured_arrays`: checks on what users pass.
+- `named_operators`, `operator_traits`, `ordering`, `element_ops`: operators, and kernel code for single elements.
+- `policies`: tuning parameters. `call_cache`: replays a repeated call's commands.
+- `operations`: the table that arrays and views answer NumPy from. `hints`: the types in annotations.
+"""

@@ -1,8 +1,6 @@
-"""The arguments that maps, reductions and scans share."""
+"""Checks and conversions of the arguments that maps, reductions and scans share."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from shoal.dsl.scalars import BOOL, F64
 from shoal.dsl.types import ValueType
@@ -16,12 +14,17 @@ from shoal.stdlib.core.callable_checks import (
     require_castable,
     typed_value,
 )
+from shoal.stdlib.core.hints import (
+    ArrayLike,
+    DTypeLike,
+    OutLike,
+)
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.views import Cast, Input, Map, element_of
 
 
-def as_dtype(source: Input, dtype: Any) -> Input:
+def as_dtype(source: Input, dtype: DTypeLike | None) -> Input:
     """The source, with its elements converted if `dtype` is another type."""
     if dtype is None or (element := requested_type(dtype, element_of(source))) is element_of(source):
         return source
@@ -30,8 +33,8 @@ def as_dtype(source: Input, dtype: Any) -> Input:
 
 
 def reduction_arguments(
-    source: Input, op: Operator, init: Any, dtype: Any, device: Device
-) -> tuple[Input, Operator, Any]:
+    source: Input, op: Operator, init: object, dtype: DTypeLike | None, device: Device
+) -> tuple[Input, Operator, object]:
     """The source, the operator and `init`, checked and all of one type."""
     source = as_dtype(source, dtype)
     element = element_of(source)
@@ -39,11 +42,11 @@ def reduction_arguments(
 
 
 def mapping_call(
-    x: Any, f: Function, dtype: Any, out: Any, op: Operator | None = None
+    x: ArrayLike, f: Function, dtype: DTypeLike | None, out: OutLike | None, op: Operator | None = None
 ) -> tuple[LibraryCall, ValueType]:
     """The call that maps `f` over `x`, and what `f` returns. If that is `f64`, Python's floats reach it whole."""
 
-    def call_meeting(*others: Any) -> tuple[LibraryCall, ValueType]:
+    def call_meeting(*others: ValueType) -> tuple[LibraryCall, ValueType]:
         call = LibraryCall({"x": as_arguments(x, dtype, *others)}, out, (f, op))
         return call, mapped_type(f, element_of(call.inputs[0]), call.device, "f")
 
@@ -52,5 +55,5 @@ def mapping_call(
 
 
 def truths(source: Input, pred: Function, device: Device) -> Input:
-    """Whether `pred` is nonzero, for each element."""
+    """A lazy view of whether `pred` is nonzero, for each element."""
     return Map(source, checked_predicate(pred, element_of(source), device), BOOL)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import Aggregate, ValueType, host_leaves, host_value, leaves
+from shoal.dsl.types import ValueType, host_leaves, host_value, leaves
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.result_types import result_type
@@ -17,15 +17,15 @@ from shoal.stdlib.core.operator_traits import Function, Operator, canonical, is_
 _ARITHMETIC = (add, mul, minimum, maximum)
 
 
-def require_function(function: Any, name: str) -> None:
+def require_function(function: object, name: str) -> None:
     if not callable(function):
         raise TypeError(f"{name} must be a function, not {type(function).__name__}")
 
 
 def mapped_type(function: Function, element: ValueType, device: Device, name: str) -> ValueType:
-    """What a map, key or predicate returns. It gets a tuple's items as separate arguments."""
+    """The type that a map, key or predicate returns. It gets a tuple's items as separate arguments."""
     require_function(function, name)
-    if isinstance(element, Aggregate) and element.kind == "tuple":
+    if is_tuple(element):
         return result_type(function, *element.items, device=device)
     return result_type(function, element, device=device)
 
@@ -38,7 +38,7 @@ def checked_predicate(function: Function, element: ValueType, device: Device, na
 def checked_relation(
     function: Operator, element: ValueType, device: Device, name: str, second: ValueType | None = None
 ) -> Operator:
-    """For `less=` and `equal=`, which take two elements."""
+    """Checks a `less=` or an `equal=`: a function of two elements that returns a truth value."""
     require_function(function, name)
     _require_truth(result_type(function, element, second or element, device=device), name)
     return function

@@ -1,11 +1,12 @@
-"""The operands of one library call: where they live, and how results get back to the caller.
+"""The operands of one library call: their device, their upload, and the delivery of results to the caller.
 
-A source is an `Array` or a lazy view; a tuple of arrays becomes one `Zip`. A sink is an `Array` or a tuple of sinks,
-which kernels write with `put`.
+An `Input` is an `Array` or a lazy view; a tuple of arrays becomes one `Zip`. An `Output` is an `Array` or a tuple of
+outputs. Kernels write it with `put`, and it is the caller's `out` itself wherever that is safe.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,10 @@ from shoal.runtime.device.api import device as default_device
 from shoal.runtime.device.hooks import active_hooks
 from shoal.stdlib.algorithms.elementwise.creation import asarray, empty
 from shoal.stdlib.core.captured_arrays import reachable_arrays
-from shoal.stdlib.core.operator_traits import NAMED
+from shoal.stdlib.core.hints import (
+    Shape,
+)
+from shoal.stdlib.core.operator_traits import NAMED, is_tuple
 from shoal.stdlib.core.outputs import (
     Output,
     check_out,
@@ -47,21 +51,22 @@ __all__ = [
     "single_value",
 ]
 
-_AMPLE_BUFFERS = 32  # with this many bindings, captured arrays are not worth looking for
+_AMPLE_BINDINGS = 32  # with this many bindings, captured arrays are not worth looking for
 
 
 class LibraryCall:
-    """`inputs` maps argument names to data, `outs` is whatever was passed to be written, and `functions` may hold None.
+    """One call of an algorithm, which asks it for an `output` to write, and then returns what `finish` makes of that.
 
-    Afterwards `inputs` has the inputs in order, all on `device`.
+    It takes the data by argument name, whatever the user passed to be written, and the user's functions (or None).
+    Afterwards `inputs` has each `Input` in order, all on `device`. `on_host` says that they all came from the host.
     """
 
-    __slots__ = ("_deliveries", "_expected", "_functions", "_read", "device", "inputs", "is_in_place", "on_host")
+    __slots__ = ("_expected_columns", "_functions", "_read", "_user_outs", "device", "inputs", "is_in_place", "on_host")
 
-    def __init__(self, inputs: dict[str, Any], outs: Any = None, functions: tuple[Any, ...] = ()) -> None:
+    def __init__(self, inputs: Mapping[str, object], outs: object = None, functions: tuple[object, ...] = ()) -> None:
         self._functions = functions
-        self._deliveries: dict[int, Any] = {}
-        self._expected = 0
+        self._user_outs: dict[int, tuple[Any, Output]] = {}
+        self._expected_columns = 0
         self.is_in_place = False
         self.inputs: list[Any] = [*inputs.values()]
         if len(inputs) == 1 and type(only := self.inputs[0]) is Array and (outs is None or _are_all_none(outs)):
@@ -79,14 +84,14 @@ class LibraryCall:
 
     def expect(self, *elements: ValueType) -> None:
         """Says that one kernel writes all these results, so that each leaves bindings for the others."""
-        self._expected = sum(len(column_types(element)) for element in elements)
+        self._expected_columns = sum(len(column_types(element)) for element in elements)
 
-    def allocate(self, shape: tuple[int, ...], element: ValueType) -> Output:
-        """A new sink. Where a kernel could run out of bindings, the arrays of a tuple share a buffer."""
-        if not isinstance(element, Aggregate) or element.kind != "tuple":
+    def allocate(self, shape: Shape, element: ValueType) -> Output:
+        """A new output. Where a kernel could run out of bindings, the arrays of a tuple share a buffer."""
+        if not is_tuple(element):
             return allocate(self.device, contiguous(element, shape))
         columns = column_types(element)
-        if self._is_crowded(len(columns)):
+        if self._lacks_bindings(len(columns)):
             arrays = carve([(shape, column) for column in columns], self.device)
         else:
             arrays = [empty(shape, column, device=self.device) for column in columns]
@@ -95,49 +100,49 @@ class LibraryCall:
     def output(
         self,
         out: Any,
-        shape: tuple[int, ...],
+        shape: Shape,
         element: ValueType,
         name: str = "out",
         *,
-        in_place: Any = None,
+        in_place: Input | None = None,
         partly: bool = False,
     ) -> Output:
-        """The sink for a result: contiguous unless it has one axis, and apart from all inputs.
+        """The output for a result: contiguous unless it has one axis, and apart from all inputs.
 
-        The exception is that it may be exactly the source `in_place`. With `partly`, it starts with `out`'s contents.
+        The exception is that it may be exactly the input `in_place`. With `partly`, it starts with `out`'s contents.
         """
         if out is None:
             return self.allocate(shape, element)
         check_out(out, shape, element, name)
         arrays = columns_of(out)
         if self._can_write(arrays, in_place):
-            sink = each(lambda array: array if array.shape == shape else array.reshape(shape), out)
+            output = each(lambda array: array if array.shape == shape else array.reshape(shape), out)
             for hook in () if partly or self.is_in_place else active_hooks():
                 for array in arrays:
                     hook.discarded(array)
         else:
-            sink = self.allocate(shape, element)
+            output = self.allocate(shape, element)
             if partly:
-                for scratch, given in zip(columns_of(sink), arrays, strict=True):
+                for scratch, given in zip(columns_of(output), arrays, strict=True):
                     scratch[...] = asarray(given, element_of(scratch), device=self.device)
-        self._deliveries[id(sink)] = out, sink  # held, so that its id stays its own
-        return sink
+        self._user_outs[id(output)] = out, output  # held, so that its id stays its own
+        return output
 
-    def finish(self, sink: Output) -> Any:
+    def finish(self, output: Output) -> Any:
         """What the caller gets: `out`, filled in; or else a single value, NumPy arrays or `Array`s."""
-        out = self._deliveries.get(id(sink), (None,))[0]
+        out = self._user_outs.get(id(output), (None,))[0]
         if out is None:
-            return each(self._result, sink) if type(sink) is tuple else self._result(sink)
-        if out is sink:
+            return each(self._result, output) if type(output) is tuple else self._result(output)
+        if out is output:
             return out
-        for written, given in zip(columns_of(sink), columns_of(out), strict=True):
+        for written, given in zip(columns_of(output), columns_of(out), strict=True):
             if isinstance(given, np.ndarray):
                 given[...] = written.numpy().reshape(given.shape)
             elif written._storage is not given._storage:
                 given[...] = written.reshape(given.shape)
         return out
 
-    def _result(self, array: Array) -> Any:
+    def _result(self, array: Array) -> object:
         if not array.shape:
             return single_value(array)
         return array.numpy() if self.on_host else array
@@ -156,14 +161,16 @@ class LibraryCall:
         return captured[0].device if captured else default_device()
 
     def _buffers(self) -> int:
-        captured = self._captured() if self.device.limits.max_buffers < _AMPLE_BUFFERS else None
+        """The number of bindings that the inputs take."""
+        captured = self._captured() if self.device.limits.max_buffers < _AMPLE_BINDINGS else None
         return len({id(array._storage) for array in (*self._read, *(captured or ()))})
 
-    def _is_crowded(self, written: int) -> bool:
+    def _lacks_bindings(self, written: int) -> bool:
         held = self._buffers()
-        return held + max(held, written, self._expected) + len(self.inputs) + 1 > self.device.limits.max_buffers
+        return held + max(held, written, self._expected_columns) + len(self.inputs) + 1 > self.device.limits.max_buffers
 
-    def _can_write(self, arrays: list[Any], in_place: Any) -> bool:
+    def _can_write(self, arrays: list[Any], in_place: Input | None) -> bool:
+        """Whether a kernel can write the user's arrays directly. Sets `is_in_place` if they are that very input."""
         if not all(
             isinstance(a, Array) and (len(a.shape) == 1 or a._array_type.layout == "contiguous") for a in arrays
         ):
@@ -171,17 +178,17 @@ class LibraryCall:
         written, captured = {id(array._storage) for array in arrays}, self._captured()
         if captured is None or any(id(array._storage) in written for array in captured):
             return False
-        if len(written) > 1 and self._is_crowded(len(written)):
+        if len(written) > 1 and self._lacks_bindings(len(written)):
             return False
         touched = [array for array in self._read if id(array._storage) in written]
         if not touched:
             return True
-        twins = list(in_place._sources) if type(in_place) is Zip else [in_place]
-        self.is_in_place = len(touched) == len(twins) == len(arrays) and all(map(is_same_view, twins, arrays))
+        originals = list(in_place._sources) if type(in_place) is Zip else [in_place]
+        self.is_in_place = len(touched) == len(originals) == len(arrays) and all(map(is_same_view, originals, arrays))
         return self.is_in_place
 
     def _packed(self, source: Input) -> Input:
-        """The source with its arrays copied into as few buffers as hold them."""
+        """The input with its arrays copied into as few buffers as hold them."""
         arrays: list[Array] = []
         _collect(source, arrays)
         if len({id(array._storage) for array in arrays}) < 2:
@@ -215,21 +222,21 @@ def as_input(data: Any, name: str, device: Device, uploaded: list[Array] | None 
     return array
 
 
-def device_for(inputs: dict[str, Any]) -> Device:
+def device_for(inputs: Mapping[str, object]) -> Device:
     """The device of the arrays among the inputs, or else the default."""
     arrays: list[Array] = []
     _collect(tuple(inputs.values()), arrays)
     return _device_of(arrays, inputs, None) or default_device()
 
 
-def arrays_in(operand: Any) -> list[Array]:
-    """The arrays behind a source, a sink or a tuple of them."""
+def arrays_in(operand: object) -> list[Array]:
+    """The arrays behind an input, an output or a tuple of them."""
     arrays: list[Array] = []
     _collect(operand, arrays)
     return arrays
 
 
-def _collect(data: Any, arrays: list[Array]) -> bool:
+def _collect(data: object, arrays: list[Array]) -> bool:
     """Adds the arrays behind `data`, and says whether any part of it is an `Array`, a view or a CUDA tensor."""
     if isinstance(data, Array):
         arrays.append(data)
@@ -240,16 +247,16 @@ def _collect(data: Any, arrays: list[Array]) -> bool:
     return sum(_collect(item, arrays) for item in data) > 0 if isinstance(data, tuple) else is_cuda_tensor(data)
 
 
-def _device_of(arrays: list[Array], inputs: dict[str, Any], outs: Any) -> Device | None:
+def _device_of(arrays: list[Array], inputs: Mapping[str, object], outs: object) -> Device | None:
     if outs is not None:
         _collect(outs, arrays)
     for array in arrays[1:]:
         if array.device is not arrays[0].device:
-            named = inputs | {"out": outs}
-            places = dict.fromkeys(f"{name} on {a.device}" for name, data in named.items() for a in arrays_in(data))
-            raise ValueError(f"arrays from two devices in one call: {', '.join(places)}; move some with .to(device)")
+            named = {**inputs, "out": outs}
+            devices = dict.fromkeys(f"{name} on {a.device}" for name, data in named.items() for a in arrays_in(data))
+            raise ValueError(f"arrays from two devices in one call: {', '.join(devices)}; move some with .to(device)")
     return arrays[0].device if arrays else None
 
 
-def _are_all_none(outs: Any) -> bool:
+def _are_all_none(outs: object) -> bool:
     return type(outs) is tuple and len(outs) == 2 and outs[0] is None and outs[1] is None

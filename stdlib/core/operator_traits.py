@@ -1,4 +1,4 @@
-"""What is known about operators and users' functions: twins, identities, commutativity and result types."""
+"""What is known about the named operators: their aliases in Python and NumPy, their identities, and which commute."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from shoal.stdlib.core.named_operators import add, and_, maximum, minimum, mul, 
 Operator: TypeAlias = Callable[[Any, Any], Any]
 Function: TypeAlias = Callable[..., Any]
 
-_FAMILIES: tuple[tuple[Any, ...], ...] = (
+_ALIASES: tuple[tuple[Operator, ...], ...] = (
     (add, operator.add, operator.iadd, np.add),
     (sub, operator.sub, operator.isub, np.subtract),
     (mul, operator.mul, operator.imul, np.multiply),
@@ -27,14 +27,14 @@ _FAMILIES: tuple[tuple[Any, ...], ...] = (
     (or_, operator.or_, operator.ior, np.bitwise_or),
     (xor, operator.xor, operator.ixor, np.bitwise_xor),
 )
-ADDITIONS = _FAMILIES[0]
-OPERATOR_ALIASES = tuple(twin for family in _FAMILIES for twin in family)
-NAMED: dict[int, Operator] = {id(twin): family[0] for family in _FAMILIES for twin in family}
+ADDITIONS = _ALIASES[0]
+OPERATOR_ALIASES = tuple(alias for aliases in _ALIASES for alias in aliases)
+NAMED: dict[int, Operator] = {id(alias): aliases[0] for aliases in _ALIASES for alias in aliases}
 _ON_BOOLS: dict[int, Operator] = {id(np.logical_and): and_, id(np.logical_or): or_, id(np.logical_xor): xor}
 
 
 def canonical(op: Operator) -> Operator:
-    """Our own name for an operator, if it has one."""
+    """The named operator that `op` is an alias of, or else `op`."""
     return NAMED.get(id(op), op)
 
 
@@ -51,29 +51,27 @@ def _commutes(op: Operator, element: ValueType) -> bool:
 def identity(op: Operator, element: ValueType) -> Any:
     """The host value that leaves others unchanged, or None if none is known."""
     op = _ON_BOOLS.get(id(op), canonical(op)) if element is BOOL else canonical(op)
-    return _identity(op, element) if _is_named_for(op, element) else None
+    if not _is_named_for(op, element):
+        return None
+    return host_value(element, (_scalar_identity(op, scalar) for scalar, _ in leaves(element)))
 
 
-def is_tuple(element: ValueType) -> bool:
+def is_tuple(element: ValueType) -> TypeGuard[Aggregate]:
     return isinstance(element, Aggregate) and element.kind == "tuple"
 
 
 def _is_named_for(op: Operator, element: ValueType) -> bool:
-    return id(op) in NAMED and op is not sub and _is_plain(element)
+    return id(op) in NAMED and op is not sub and _has_no_struct(element)
 
 
 @functools.cache
-def _is_plain(element: ValueType) -> bool:
+def _has_no_struct(element: ValueType) -> bool:
     """A struct's operators are its own methods, of which we know nothing."""
-    return isinstance(element, Scalar) or (element.kind != "struct" and all(map(_is_plain, element.items)))
-
-
-def _identity(op: Operator, element: ValueType) -> Any:
-    return host_value(element, (_scalar_identity(op, scalar) for scalar, _ in leaves(element)))
+    return isinstance(element, Scalar) or (element.kind != "struct" and all(map(_has_no_struct, element.items)))
 
 
 @functools.cache
-def _scalar_identity(op: Operator, scalar: Scalar) -> Any:
+def _scalar_identity(op: Operator, scalar: Scalar) -> object:
     lowest, highest = (-math.inf, math.inf) if scalar.is_float else (scalar.lowest, scalar.highest)
     known: dict[Operator, float] = {
         mul: 1,

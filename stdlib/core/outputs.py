@@ -1,4 +1,4 @@
-"""Sinks: an `Array` or a tuple of sinks, which kernels write with `put`."""
+"""Outputs: an `Array`, or for elements that are tuples, a tuple of outputs (a structure of arrays)."""
 
 from __future__ import annotations
 
@@ -8,32 +8,36 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shoal.dsl.types import Aggregate, ValueType, type_of_dtype
+from shoal.dsl.types import ValueType, type_of_dtype
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import to_host_value
+from shoal.stdlib.core.hints import (
+    Shape,
+)
+from shoal.stdlib.core.operator_traits import is_tuple
 from shoal.stdlib.core.views import Input, Zip
 
 Output: TypeAlias = Array | tuple["Output", ...]
 
 
-def each(function: Callable[[Array], Any], sink: Output) -> Any:
-    """Maps over a sink's arrays, keeping its structure."""
-    return tuple(each(function, item) for item in sink) if isinstance(sink, tuple) else function(sink)
+def each(function: Callable[[Array], object], output: Output) -> Any:
+    """Maps over an output's arrays, keeping its structure."""
+    return tuple(each(function, item) for item in output) if isinstance(output, tuple) else function(output)
 
 
-def columns_of(sink: Output) -> list[Any]:
-    return [column for item in sink for column in columns_of(item)] if isinstance(sink, tuple) else [sink]
+def columns_of(output: Output) -> list[Any]:
+    return [column for item in output for column in columns_of(item)] if isinstance(output, tuple) else [output]
 
 
-def reading(sink: Output) -> Input:
-    """A sink as a source."""
-    return Zip(tuple(map(reading, sink))) if isinstance(sink, tuple) else sink
+def reading(output: Output) -> Input:
+    """An output as an input, for a later kernel to read."""
+    return Zip(tuple(map(reading, output))) if isinstance(output, tuple) else output
 
 
-def flat_output(sink: Output) -> Output:
-    if isinstance(sink, tuple):
-        return tuple(map(flat_output, sink))
-    return sink if len(sink.shape) == 1 else sink.reshape(sink.size)
+def flat_output(output: Output) -> Output:
+    if isinstance(output, tuple):
+        return tuple(map(flat_output, output))
+    return output if len(output.shape) == 1 else output.reshape(output.size)
 
 
 def single_value(array: Array) -> Any:
@@ -41,8 +45,9 @@ def single_value(array: Array) -> Any:
     return to_host_value(array.numpy(), array._array_type.element)
 
 
-def check_out(out: Any, shape: tuple[int, ...], element: ValueType, name: str) -> None:
-    if isinstance(element, Aggregate) and element.kind == "tuple":
+def check_out(out: object, shape: Shape, element: ValueType, name: str) -> None:
+    """Raises unless the user's `out` is writable, and has exactly the result's type and shape."""
+    if is_tuple(element):
         if not isinstance(out, tuple) or len(out) != len(element.items):
             raise TypeError(f"{name} must be a tuple of {len(element.items)} arrays, for elements of {element}")
         for k, (item, item_type) in enumerate(zip(out, element.items, strict=True)):
@@ -66,7 +71,7 @@ def check_out(out: Any, shape: tuple[int, ...], element: ValueType, name: str) -
         raise ValueError(f"{name} has shape {given_shape}, but the result has {shape}")
 
 
-def is_same_view(a: Any, b: Array) -> bool:
+def is_same_view(a: object, b: Array) -> bool:
     return (
         isinstance(a, Array)
         and a._storage is b._storage

@@ -1,4 +1,4 @@
-"""Tile sizes and choices of algorithm, as data: one record for each algorithm and class of device."""
+"""Tuning policies: tile sizes and choices of algorithm, as one record for each algorithm and class of device."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from shoal.dsl.target import Target
 
 _Record = TypeVar("_Record")
 TABLES: dict[str, Policies[Any]] = {}  # by name, for sweeps
-PLANNED: dict[Any, Any] = {}  # plans that were made under the present policies
+CACHED_GRAPHS: dict[object, Any] = {}  # the call cache's entries, which hold only under the present policies
 
 
 def device_class(target: Target) -> str:
@@ -34,18 +34,18 @@ class Policies(Generic[_Record]):
         return self.records[device_class(target)]
 
     @contextlib.contextmanager
-    def override(self, like: str | None = None, **fields: Any) -> Iterator[None]:
+    def override(self, like: str | None = None, **fields: object) -> Iterator[None]:
         """Changes fields in all threads, for tests and sweeps. With `like`, every device starts from that class."""
         saved = self.records
         self.records = {name: _changed(saved[like or name], **fields) for name in saved}
-        PLANNED.clear()
+        CACHED_GRAPHS.clear()
         try:
             yield
         finally:
             self.records = saved
-            PLANNED.clear()
+            CACHED_GRAPHS.clear()
 
 
 @functools.cache  # the same record each time, so that plans that are cached by record are found again
-def _changed(record: Any, **fields: Any) -> Any:
+def _changed(record: Any, **fields: object) -> Any:
     return dataclasses.replace(record, **fields)

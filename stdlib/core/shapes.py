@@ -7,17 +7,20 @@ import operator
 from typing import Any
 
 from shoal.dsl.scalars import I32, Scalar
+from shoal.stdlib.core.hints import (
+    Shape,
+)
 from shoal.stdlib.core.views import Input, converted, element_of
 
 
-def checked_length(n: Any, name: str) -> int:
+def checked_length(n: object, name: str) -> int:
     length = _integer(n, name)
     if not 0 <= length <= I32.highest:
         raise ValueError(f"{name} must be from 0 to 2**31 - 1, not {length}")
     return length
 
 
-def checked_axis(axis: Any, ndim: int) -> int:
+def checked_axis(axis: object, ndim: int) -> int:
     """The axis, counted from the front."""
     index = _integer(axis, "axis")
     if not -ndim <= index < ndim:
@@ -27,8 +30,8 @@ def checked_axis(axis: Any, ndim: int) -> int:
     return index % ndim
 
 
-def around(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
-    """The number of elements along the axes before `axis`, along it, and along those after it."""
+def around(shape: Shape, axis: int) -> tuple[int, int, int]:
+    """The shape as (outer, length, inner): the sizes before `axis`, along it, and after it."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
@@ -38,7 +41,7 @@ def require_axis(source: Input, name: str) -> None:
 
 
 def require_one_axis(source: Input, name: str) -> int:
-    """Its length."""
+    """Gives its length."""
     if len(source.shape) != 1:
         raise ValueError(f"{name} must have one axis, but has shape {source.shape}")
     return source.shape[0]

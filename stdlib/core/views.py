@@ -1,4 +1,7 @@
-"""The lazy views. Their `_at` and `_run` methods are kernel code, inlined into whichever kernel reads them."""
+"""The lazy views. Like Thrust's fancy iterators, they are fused into whichever kernel reads them.
+
+`_at` (one element) and `_run` (a vector load) are kernel code. Pickles hold these classes' names and attributes.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,10 @@ from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import Device
 from shoal.stdlib.algorithms.elementwise.creation import asarray
 from shoal.stdlib.core.element_ops import apply, cast
+from shoal.stdlib.core.hints import (
+    DTypeLike,
+    Shape,
+)
 from shoal.stdlib.core.operator_traits import Function
 
 
@@ -27,7 +34,7 @@ class View(LazyArray):
 
     _is_aligned_with_sources = True  # element i comes from element i of each source
 
-    def __init__(self, sources: tuple[Any, ...], shape: tuple[int, ...], element: ValueType) -> None:
+    def __init__(self, sources: tuple[Input, ...], shape: Shape, element: ValueType) -> None:
         self._sources, self.shape, self._element = sources, shape, element
 
     @property
@@ -51,13 +58,13 @@ class View(LazyArray):
         """Computes the elements and reads them back."""
         return asarray(self).numpy()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> object:
         return self.numpy() if dtype is None else self.numpy().astype(dtype)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return upcalls.array_function(function, types, args, kwargs)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         raise TypeError("only kernels index a lazy view: on the host, use asarray(v)[...] or view.take(v, indices)")
 
     def __len__(self) -> int:
@@ -69,7 +76,7 @@ class View(LazyArray):
     def _functions(self) -> list[Function]:
         return [function for source in self._sources if isinstance(source, View) for function in source._functions()]
 
-    def _over(self, sources: tuple[Any, ...], shape: tuple[int, ...]) -> View:
+    def _over(self, sources: tuple[Input, ...], shape: Shape) -> View:
         """The same view of other sources."""
         other = copy.copy(self)
         other._sources, other.shape = sources, shape
@@ -84,15 +91,17 @@ def element_of(source: Input) -> ValueType:
 
 
 class Zip(View):
+    """Tuples of one element from each source."""
+
     def __init__(self, sources: tuple[Input, ...]) -> None:
         super().__init__(sources, sources[0].shape, tuple_type(*map(element_of, sources)))
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> object:
         return tuple(source[index] for source in self._sources)
 
-    def _run(self, first: int, count: int) -> tuple[Any, ...]:
-        runs = [load(source, first, count) for source in self._sources]
-        return tuple(tuple(run[k] for run in runs) for k in range(count))
+    def _run(self, first: int, count: int) -> tuple[object, ...]:
+        vectors = [load(source, first, count) for source in self._sources]
+        return tuple(tuple(vector[k] for vector in vectors) for k in range(count))
 
 
 class Map(View):
@@ -103,29 +112,29 @@ class Map(View):
     def _functions(self) -> list[Function]:
         return [self._function, *super()._functions()]
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> object:
         return cast(apply(self._function, self._sources[0][index]), self._element)
 
-    def _run(self, first: int, count: int) -> tuple[Any, ...]:
+    def _run(self, first: int, count: int) -> tuple[object, ...]:
         return tuple(cast(apply(self._function, v), self._element) for v in load(self._sources[0], first, count))
 
 
 class LastingMap(Map):
-    """A map that the user keeps. Its type was settled when it was made, but its function's captures may change."""
+    """A map that the user keeps. Its type was fixed when it was made, but its function's captures may change."""
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> object:
         return self._mapped(self._sources[0][index])
 
-    def _run(self, first: int, count: int) -> tuple[Any, ...]:
+    def _run(self, first: int, count: int) -> tuple[object, ...]:
         return tuple(self._mapped(v) for v in load(self._sources[0], first, count))
 
-    def _mapped(self, element: Any) -> Any:
+    def _mapped(self, element: object) -> object:
         result = apply(self._function, element)
         static(_require_holds, self._element, type_of(result))
         return cast(result, self._element)
 
 
-def _require_holds(element: ValueType, dtype: Any) -> None:
+def _require_holds(element: ValueType, dtype: DTypeLike) -> None:
     """Refuses a result that the view's type would truncate or narrow."""
     result = value_type(dtype)
     old, new = ([scalar for scalar, _ in leaves(kind)] for kind in (element, result))
@@ -145,17 +154,17 @@ class Cast(View):
     def __init__(self, source: Input, element: ValueType) -> None:
         super().__init__((source,), source.shape, element)
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> object:
         return cast(self._sources[0][index], self._element)
 
-    def _run(self, first: int, count: int) -> tuple[Any, ...]:
+    def _run(self, first: int, count: int) -> tuple[object, ...]:
         return tuple(cast(v, self._element) for v in load(self._sources[0], first, count))
 
 
 class Positions(View):
-    """0, 1, 2, ..."""
+    """Each element's own index: 0, 1, 2, ..."""
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> object:
         return index[0]
 
 
@@ -164,26 +173,28 @@ class Iota(View):
         super().__init__((), (length,), element)
         self._start, self._step = start, step
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> object:
         return self._start + type_of(self._step)(index[0]) * self._step
 
 
 class Constant(View):
-    def __init__(self, value: Any, shape: tuple[int, ...], element: ValueType) -> None:
+    def __init__(self, value: object, shape: Shape, element: ValueType) -> None:
         super().__init__((), shape, element)
         self._value = value
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> object:
         return self._value
 
 
 class Take(View):
+    """A gather: the source's elements or rows at `indices`."""
+
     _is_aligned_with_sources = False
 
     def __init__(self, source: Input, indices: Input) -> None:
         super().__init__((source, indices), indices.shape + source.shape[1:], element_of(source))
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> object:
         source, indices = self._sources
         axes = len(indices.shape)
         row, length = indices[index[:axes]], len(source)
@@ -198,13 +209,13 @@ class Reverse(View):
     def __init__(self, source: Input) -> None:
         super().__init__((source,), source.shape, element_of(source))
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> object:
         source = self._sources[0]
         return source[(len(source) - 1 - index[0], *index[1:])]
 
 
 class Flat(View):
-    """One axis that runs through those of the source in the given order, the last fastest."""
+    """One axis that vectors through those of the source in the given order, the last fastest."""
 
     _is_aligned_with_sources = False
 
@@ -213,7 +224,7 @@ class Flat(View):
         self._order = order
         self._places = tuple(order.index(axis) for axis in range(len(order)))
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> object:
         source, rest = self._sources[0], assume(index[0], low=0)
         found: tuple[int, ...] = ()
         for place in unroll(len(self._order) - 1, 0, -1):
@@ -227,10 +238,10 @@ class Flat(View):
 class Broadcast(View):
     _is_aligned_with_sources = False
 
-    def __init__(self, source: Input, shape: tuple[int, ...]) -> None:
+    def __init__(self, source: Input, shape: Shape) -> None:
         super().__init__((source,), shape, element_of(source))
 
-    def _at(self, *index: int) -> Any:
+    def _at(self, *index: int) -> object:
         source = self._sources[0]
         own = index[len(index) - len(source.shape) :]
         return source[tuple(min(own[axis], source.shape[axis] - 1) for axis in range(len(own)))]
