@@ -109,7 +109,10 @@ class SharingWithCuda(Sharing, Protocol):
 
 
 class Driver(Protocol):
-    """One open device. Offsets and sizes are in bytes: multiples of 4, and sizes above 0."""
+    """One open device. Offsets and sizes are in bytes: multiples of 4, and sizes above 0.
+
+    A driver that derives from this inherits `recycle` and `read`.
+    """
 
     target: Target
     sharing: Sharing | None
@@ -119,6 +122,7 @@ class Driver(Protocol):
 
     def recycle(self, buffer: Buffer) -> None:
         """Notes that a pooled buffer's contents no longer count as written. Only the simulator cares."""
+        return
 
     def free(self, buffer: Buffer) -> None:
         """Frees the buffer, once queued commands are done with it."""
@@ -128,6 +132,7 @@ class Driver(Protocol):
 
     def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
         """Waits for everything queued, and downloads bytes."""
+        self.read_all(((buffer, offset, into),))
 
     def read_all(self, parts: Sequence[Part]) -> None:
         """Several reads, which cost one round trip if they are small."""

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.drivers import BACKENDS as HARDWARE_BACKENDS
 from support.drivers import missing
 
 from shoal.pytest_plugin import as_default
 
-BACKENDS = ("sim", "vulkan", "opencl", "webgpu")
+BACKENDS = ("sim", *HARDWARE_BACKENDS)
 TESTS = Path(__file__).parent
 RECENT_MESA = TESTS.parent / "build" / "recent-mesa"
 

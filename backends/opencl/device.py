@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
+from shoal.backends.interface import BlobCache, Command, Dispatch, Driver, Part, Shader, Sharing
 from shoal.backends.opencl.memory import OpenCLBuffer, OpenCLSlot, new_buffer
 from shoal.backends.opencl.native import NULL, check, cl, ffi, lib, status_name
 from shoal.backends.opencl.physical import OpenCLPhysicalDevice
@@ -22,7 +22,7 @@ _ZERO = bytes(4)
 _MAX_FILL_BYTES = 1 << 30  # keeps clear of drivers that count a fill's bytes in 32 bits
 
 
-class OpenCLDriver:
+class OpenCLDriver(Driver):
     def __init__(self, physical: OpenCLPhysicalDevice) -> None:
         self.target = physical.target()
         self._on_host = physical.kind == "cpu"
@@ -50,9 +50,6 @@ class OpenCLDriver:
             self._stream.transferred(len(_ZERO))
         return buffer
 
-    def recycle(self, buffer: OpenCLBuffer) -> None:
-        pass
-
     def free(self, buffer: OpenCLBuffer) -> None:
         if buffer.borrowed is None:
             self._budget.freed(buffer.size)
@@ -66,9 +63,6 @@ class OpenCLDriver:
             self._transfer_directly(lib.clEnqueueWriteBuffer, buffer, offset, data)
         else:
             self._staging.write(buffer, offset, data)
-
-    def read(self, buffer: OpenCLBuffer, offset: int, into: memoryview) -> None:
-        self.read_all(((buffer, offset, into),))
 
     def read_all(self, parts: Sequence[Part]) -> None:
         if self._on_host and any(into.nbytes > SMALL_BYTES for _, _, into in parts):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
+from shoal.backends.interface import BlobCache, Command, Dispatch, Driver, Part, Shader, Sharing
 from shoal.backends.support.staging import Staging
 from shoal.backends.support.timer_pool import TIMERS, Interval, TimerPool
 from shoal.backends.vulkan.glslang import compile_glsl
@@ -24,7 +24,7 @@ _MAX_INLINE_UPLOAD = 4096  # command buffers keep the memory that their largest 
 _MAX_DIRECT_READ = 128  # each 16 bytes or so cross the bus alone
 
 
-class VulkanDriver:
+class VulkanDriver(Driver):
     def __init__(self, physical: VulkanPhysicalDevice) -> None:
         self._physical = physical
         self._stream = stream = VulkanStream(physical, physical.open())
@@ -42,9 +42,6 @@ class VulkanDriver:
     def allocate(self, size: int) -> VulkanBuffer:
         return self._allocator.allocate(size)
 
-    def recycle(self, buffer: VulkanBuffer) -> None:
-        pass
-
     def free(self, buffer: VulkanBuffer) -> None:
         self._allocator.free(buffer)
 
@@ -55,9 +52,6 @@ class VulkanDriver:
         stream = self._stream
         encode_update(stream.commands or stream.begin(), buffer, offset, data)
         stream.transferred(data.nbytes)
-
-    def read(self, buffer: VulkanBuffer, offset: int, into: memoryview) -> None:
-        self.read_all(((buffer, offset, into),))
 
     def read_all(self, parts: Sequence[Part]) -> None:
         for buffer, _, into in parts:

@@ -69,10 +69,10 @@ def chain(head: Any, *rest: Any) -> Any:
     return head
 
 
-def create(kind: str, device: Any, info: Any = None, **fields: Any) -> Any:
-    """Calls `vkCreate<kind>`, with `info` or else a `Vk<kind>CreateInfo` of the fields."""
+def create(kind: str, device: Any, **fields: Any) -> Any:
+    """Calls `vkCreate<kind>`, with a `Vk<kind>CreateInfo` of the fields."""
     handle = ffi.new(f"Vk{kind} *")
-    info = info or struct(f"{kind}CreateInfo", **fields)
+    info = struct(f"{kind}CreateInfo", **fields)
     check(getattr(lib, f"vkCreate{kind}")(device, info, NULL, handle), f"create a Vk{kind}")
     return handle[0]
 

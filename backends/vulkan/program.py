@@ -87,7 +87,7 @@ class VulkanProgramBuilder:
         self._label_functions = physical.label_functions()
         self._layouts: dict[int, Any] = {}
         self._overflow: VulkanBuffer | None = None
-        self._releases = DeferredRelease(
+        self._releases: DeferredRelease[Any] = DeferredRelease(
             lambda pipeline: stream.defer(partial(lib.vkDestroyPipeline, stream.device, pipeline, NULL))
         )
 

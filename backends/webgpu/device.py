@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
+from shoal.backends.interface import BlobCache, Command, Dispatch, Driver, Part, Shader, Sharing
 from shoal.backends.support.memory_budget import UNKNOWN, MemoryBudget, host_memory
 from shoal.backends.support.staging import SMALL_BYTES, Staging
 from shoal.backends.support.timer_pool import TIMERS, Interval, TimerPool
@@ -24,7 +24,7 @@ _STORAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_CopySrc | lib.WGPUB
 _TIMER_BYTES = 16
 
 
-class WebGPUDriver:
+class WebGPUDriver(Driver):
     def __init__(self, physical: WebGPUPhysicalDevice) -> None:
         self.target = physical.target(1)
         self.sharing: Sharing | None = None
@@ -44,9 +44,6 @@ class WebGPUDriver:
             raise MemoryError(f"can't allocate {size:,} bytes: a WebGPU buffer here holds at most {limit:,}")
         return WebGPUBuffer(self._budget.allocate(size, partial(self._stream.new_buffer, usage=_STORAGE)), size)
 
-    def recycle(self, buffer: WebGPUBuffer) -> None:
-        pass
-
     def free(self, buffer: WebGPUBuffer) -> None:
         self._budget.freed(buffer.size)
         buffer.release()
@@ -56,9 +53,6 @@ class WebGPUDriver:
             self._stream.write(buffer.handle, offset, data)
         else:
             self._staging.write(buffer, offset, data)
-
-    def read(self, buffer: WebGPUBuffer, offset: int, into: memoryview) -> None:
-        self.read_all(((buffer, offset, into),))
 
     def read_all(self, parts: Sequence[Part]) -> None:
         self._staging.read_all(parts)

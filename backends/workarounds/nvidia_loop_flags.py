@@ -20,7 +20,7 @@ def break_boolean_cycles(kernel: Kernel, target: Target) -> Kernel:
     if not target.has("crashes_on_boolean_cycles"):
         return kernel
     carried = {id(loop.body): flags for loop, flags in _loops_with_flags(kernel.body, set()) if flags}
-    return _InsertOpaque(carried).kernel(kernel) if carried else kernel
+    return _OpaqueFlags(carried).kernel(kernel) if carried else kernel
 
 
 def _assigned_flags(body: list[Statement]) -> list[Var]:
@@ -43,7 +43,7 @@ def _loops_with_flags(body: list[Statement], set_already: set[Var]) -> Iterator[
             set_already.update(var for var in defined(statement) if var.mutable)
 
 
-class _InsertOpaque(Rewriter):
+class _OpaqueFlags(Rewriter):
     def __init__(self, carried: dict[int, list[Var]]) -> None:
         super().__init__()
         self._carried = carried  # by the identity of a loop's body

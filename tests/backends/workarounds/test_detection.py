@@ -31,8 +31,8 @@ CLAMP = """
 @pytest.mark.parametrize(
     ("target", "added"),
     [
-        (NVIDIA_OPENCL, {"miscompiles_clamps"}),
-        (NVIDIA_GLSL, {"miscompiles_clamps", "miscompiles_infinity", "skips_narrowing"}),
+        (NVIDIA_OPENCL, {"miscompiles_clamps", "crashes_on_boolean_cycles"}),
+        (NVIDIA_GLSL, {"miscompiles_clamps", "crashes_on_boolean_cycles", "miscompiles_infinity", "skips_narrowing"}),
         (Target("opencl", "cpu"), {"miscompiles_infinity", "skips_narrowing"}),
         (
             PLAIN_OPENCL,
