@@ -1,7 +1,5 @@
 """The compiler's back end as a list of passes: from the front end's IR to a shader, and how to launch it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Every backend. A new one needs its folder, whose `backend.py` describes it, and an entry here."""
 
-from __future__ import annotations
-
 from shoal.backends.opencl.backend import OPENCL
 from shoal.backends.sim.backend import SIM
 from shoal.backends.vulkan.backend import VULKAN

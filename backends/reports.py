@@ -4,8 +4,6 @@ A device has one, zeroed. In 32-bit words it holds a header, one error record, a
 is the two words of a `Reports.id`, the number of a message, and the message's values.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass

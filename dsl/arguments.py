@@ -1,7 +1,5 @@
 """The compiler's interface to array arguments: array types, stored arrays and lazy views."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass

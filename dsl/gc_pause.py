@@ -1,7 +1,5 @@
 """Pauses Python's garbage collector. Compiling makes many small objects and few cycles, so collecting only slows it."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager

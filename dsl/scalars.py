@@ -1,7 +1,5 @@
 """The scalar types, as the compiler sees them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -13,8 +13,6 @@ Trusted code ships with the compiler and is tested with it, so it goes without t
 The marker is private. A user's kernel has the same powers through `shoal.intrinsics` and `checked=False`.
 """
 
-from __future__ import annotations
-
 import sys
 from types import FunctionType
 

@@ -1,7 +1,5 @@
 """`compare`: which devices run, what each is held against, and the verdict on each."""
 
-from __future__ import annotations
-
 import contextlib
 import numbers
 from collections.abc import Callable, Iterable

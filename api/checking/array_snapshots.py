@@ -1,7 +1,5 @@
 """The bytes of some arrays, from which to make copies that overlap just as the originals do."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Comparing two results, element by element."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Mapping

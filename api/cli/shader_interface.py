@@ -1,7 +1,5 @@
 """All that a host in another language needs to launch a generated shader, as plain data."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from shoal.backends import reports

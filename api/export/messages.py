@@ -1,7 +1,5 @@
 """A kernel's errors and printed lines, as data for `web/reports.js`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from string import Formatter
 from typing import Any

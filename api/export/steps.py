@@ -1,7 +1,5 @@
 """A recording as a list of steps, each with the bytes that it reads and writes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple

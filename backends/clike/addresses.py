@@ -1,7 +1,5 @@
 """Spells `index * stride + offset`."""
 
-from __future__ import annotations
-
 from shoal.backends.clike.forms import ARITHMETIC, PRIMARY, PRODUCT, SUM, TIGHT, Expression, within
 from shoal.dsl.ir.nodes import Access, Const
 

@@ -1,7 +1,5 @@
 """Comments that cite Python lines."""
 
-from __future__ import annotations
-
 import re
 
 from shoal.dsl.diagnostics import Span

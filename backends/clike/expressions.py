@@ -1,7 +1,5 @@
 """Spells the values of one kernel or function."""
 
-from __future__ import annotations
-
 from shoal.backends.clike.dialect import Dialect
 from shoal.backends.clike.forms import ANYTHING, LISTED, PRIMARY, Expression, apply, within
 from shoal.backends.clike.variables import Variables

@@ -3,8 +3,6 @@
 The rules are WGSL's, which are the strictest: shifts and each bitwise or logical operator don't mix with others.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple, TypeAlias
 
 # An expression's outermost operator. A set of them is their sum.

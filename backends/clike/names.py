@@ -1,7 +1,5 @@
 """Turns any Python identifier into one that a shading language accepts, changing as little as it can."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 

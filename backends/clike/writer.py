@@ -1,7 +1,5 @@
 """Writes statements, with their declarations and comments."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from shoal.backends.clike.comments import Citations

@@ -1,7 +1,5 @@
 """Builds the atomics that the hardware lacks from those that it has, and types the memories that they use."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace

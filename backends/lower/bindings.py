@@ -1,7 +1,5 @@
 """The last step for accesses to buffers: gives each buffer one type where it needs one, or else shortens addresses."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence

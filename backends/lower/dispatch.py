@@ -1,7 +1,5 @@
 """The host's side of a launch: its class, the shape of its groups, and the dispatches that cover it."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

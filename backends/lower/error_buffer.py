@@ -3,8 +3,6 @@
 A thread keeps its first error in variables and stores it as it ends, because a store at each check is slow.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Lays a launch out on the hardware's groups, and defines each thread's ids."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable
 from dataclasses import replace

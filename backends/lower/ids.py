@@ -1,7 +1,5 @@
 """The arithmetic that takes a hardware thread to its place in a launch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Refuses a kernel that needs more than its device has."""
 
-from __future__ import annotations
-
 from typing import NoReturn
 
 from shoal.backends.lower.queries import accesses, is_atomic, operation_names

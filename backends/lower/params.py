@@ -1,7 +1,5 @@
 """Replaces parameters by 32-bit words at the same offsets."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from shoal.backends.lower.words import join_halves

@@ -1,7 +1,5 @@
 """Lowers guarded accesses: a load's index is clamped to 0 where that is safe, and the rest go under a branch."""
 
-from __future__ import annotations
-
 from shoal.backends.interface import BUFFER_ALIGNMENT
 from shoal.backends.lower.queries import accesses, width, writes
 from shoal.backends.lower.rewrite import Rewriter, like, zero_of

@@ -1,7 +1,5 @@
 """Questions that passes ask of a kernel, mostly to find that they have nothing to do."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from shoal.dsl.ir.nodes import Access, Break, For, If, Loop, Op, Statement

@@ -1,7 +1,5 @@
 """The base of IR-to-IR passes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Folds away subgroup operations where subgroups have one thread, and checks the width where they have more."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from shoal.backends.lower.limits import refuse

@@ -1,7 +1,5 @@
 """Taking values apart into 32-bit words, and putting them together."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from shoal.dsl.ir.builder import Builder

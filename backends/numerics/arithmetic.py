@@ -1,7 +1,5 @@
 """Turns the language's operations into the hardware's own, keeping the meaning of their NumPy references."""
 
-from __future__ import annotations
-
 from shoal.backends.numerics import float_rules, integer_rules
 from shoal.backends.numerics.lowering import Lowering
 from shoal.dsl.ir.nodes import Kernel

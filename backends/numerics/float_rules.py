@@ -1,7 +1,5 @@
 """Operations on f32 and f64. Drivers reason as if there were no NaN, so whatever looks for one looks at bits."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

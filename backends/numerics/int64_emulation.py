@@ -4,8 +4,6 @@ It serves devices that have no 64-bit integers, and drivers that miscompile them
 where a whole value is needed, in memory and in conversions to and from floats, so they have no arithmetic to get wrong.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Operations on integers, each in the cheapest form that the operands' ranges allow."""
 
-from __future__ import annotations
-
 from functools import partial, reduce
 
 from shoal.backends.numerics.lowering import Lowering, Rule

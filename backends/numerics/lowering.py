@@ -1,7 +1,5 @@
 """The base of the arithmetic pass: applies a rule to each operation, and inlines or calls polyfills."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
 from types import FunctionType

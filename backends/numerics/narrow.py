@@ -1,7 +1,5 @@
 """Promotes values of 8 and 16 bits to 32: integers sign- or zero-extended, and f16 as its bits in a u32."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

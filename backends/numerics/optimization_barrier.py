@@ -3,8 +3,6 @@
 It becomes an OR with a parameter that is always zero. Two XORs would cancel.
 """
 
-from __future__ import annotations
-
 import functools
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Lowered IR to OpenCL C 1.2, with inline PTX where the target has it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from shoal.backends.clike.addresses import fixed_address, number, scaled

@@ -1,7 +1,5 @@
 """Tensor cores, as inline PTX for compute capability 8.0 and later."""
 
-from __future__ import annotations
-
 from shoal.backends.clike.dialect import INDENT, Dialect
 from shoal.backends.clike.expressions import Expressions
 from shoal.backends.clike.forms import PRIMARY, Expression

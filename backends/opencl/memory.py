@@ -1,7 +1,5 @@
 """OpenCL buffers, and the pinned ones that transfers go through."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

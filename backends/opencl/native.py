@@ -4,8 +4,6 @@ pyopencl finds and describes devices. The rest goes through cffi: pyopencl makes
 objects call the driver from their destructors, which hangs a forked child.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Building OpenCL kernels, and their launch."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from typing import Any

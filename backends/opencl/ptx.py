@@ -1,7 +1,5 @@
 """What NVIDIA's OpenCL has no builtins for, as inline PTX. Subgroup operations take all 32 lanes."""
 
-from __future__ import annotations
-
 from shoal.backends.clike.forms import Table, call
 from shoal.backends.opencl.spellings import INLINE
 

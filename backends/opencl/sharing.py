@@ -3,8 +3,6 @@
 OpenCL doesn't promise that, and other drivers keep a copy, so they share nothing.
 """
 
-from __future__ import annotations
-
 from shoal.backends.interface import HOST, Place
 from shoal.backends.opencl.memory import OpenCLBuffer
 from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib

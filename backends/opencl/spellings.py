@@ -1,7 +1,5 @@
 """OpenCL C's words, as version 1.2 has them."""
 
-from __future__ import annotations
-
 from shoal.backends.clike.forms import COMMON, TERNARY, UNARY, Table, call, prefix
 from shoal.backends.clike.names import Reserved
 from shoal.dsl.scalars import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64

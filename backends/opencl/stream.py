@@ -1,7 +1,5 @@
 """An in-order OpenCL queue, and waiting for it."""
 
-from __future__ import annotations
-
 from collections import deque
 from typing import Any
 

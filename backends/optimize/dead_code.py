@@ -1,7 +1,5 @@
 """Dead code elimination, by mark and sweep: removes statements, parameters and buffers that no effect depends on."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

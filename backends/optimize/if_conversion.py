@@ -1,7 +1,5 @@
 """Full unrolling of short loops and if-conversion of small branches, which expose more indices to analysis."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from shoal.backends.lower.queries import breaks

@@ -1,7 +1,5 @@
 """The tunable sizes for launches of a non-cooperative kernel: one with no shared memory, barriers or group ids."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from shoal.dsl.target import Target

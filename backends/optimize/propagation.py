@@ -1,7 +1,5 @@
 """Constant and copy propagation, with scalar replacement of local arrays, so that conditions and guards fold."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from shoal.backends.lower.rewrite import Rewriter, zero_of

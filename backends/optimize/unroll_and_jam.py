@@ -4,8 +4,6 @@ That is one of the orders in which they might have run anyway. It has all their 
 neighbours' accesses into vector ones.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

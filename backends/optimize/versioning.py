@@ -4,8 +4,6 @@ The copy assumes conditions that nearly always hold: the checks of known indices
 off the edges. A thread for which the predicate fails runs the kernel as it was written.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

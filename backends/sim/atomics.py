@@ -1,7 +1,5 @@
 """Read-modify-write atomics for many lanes at once, with the results that taking them in lane order would give."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The simulator's `Backend` record. It interprets IR, so it has no shader text."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from shoal.backends.interface import Adapter, Backend

@@ -5,8 +5,6 @@ low bits are the thread's code in its batch. A code is the group's number above 
 says how far apart they are: in one subgroup, in one group, or neither. Stamp 0 means no access.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 
 import numpy as np

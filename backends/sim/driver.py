@@ -1,7 +1,5 @@
 """The simulator as a device. Commands run at once, but their errors wait for a read-back, as a real device's do."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 

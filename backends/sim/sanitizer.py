@@ -1,7 +1,5 @@
 """Finds data races and reads of uninitialised memory in one launch."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 

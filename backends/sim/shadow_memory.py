@@ -1,7 +1,5 @@
 """Shadow memory: who last touched each cell of one memory in one way."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from shoal.backends.sim.clock import Clock

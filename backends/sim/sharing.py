@@ -1,7 +1,5 @@
 """The simulator's buffers are host memory. Whatever others can write to counts as written."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from shoal.backends.interface import HOST, Place

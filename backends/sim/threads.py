@@ -1,7 +1,5 @@
 """Names threads in messages as the user knows them: by their global ids."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """CUDA's driver API, for exchanging memory with other libraries. Shoal runs no kernel through it."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

@@ -1,7 +1,5 @@
 """Deferred release of driver objects whose Python owners have been collected."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
 from typing import Generic, TypeVar

@@ -1,7 +1,5 @@
 """Replay for APIs whose command buffers can't be reused."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Keeps count of a device's memory, as some drivers accept any allocation and fail when it is used."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Transfers in chunks, through reused buffers, so that the host copies one while the device moves another."""
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from collections.abc import Callable, Sequence

@@ -7,8 +7,6 @@ Ctrl-C can surface after any call, but never between an assignment and the C cal
 change of state first and make it second, and chain calls that belong together with `finally`.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from time import perf_counter

@@ -1,7 +1,5 @@
 """Waiting for a device promptly, and in a way that Ctrl-C can interrupt."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from time import perf_counter, sleep
 

@@ -1,7 +1,5 @@
 """Vulkan's `Backend` record. Importing this loads neither the driver nor the emitter."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from shoal.backends.interface import BUFFER_ADDRESS_BYTES, Adapter, Backend, Binding, Shader

@@ -3,8 +3,6 @@
 A transfer lies between barriers, so that a dispatch need only order itself after other dispatches.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from shoal.backends.vulkan.native import NULL, lib, struct

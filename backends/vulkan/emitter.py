@@ -1,7 +1,5 @@
 """Lowered IR to GLSL for Vulkan. Buffers are 64-bit addresses, and each access makes a reference of its own type."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from shoal.backends.clike.addresses import fixed_address, scaled

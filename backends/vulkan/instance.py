@@ -1,7 +1,5 @@
 """The process's one Vulkan instance, and the tools that are attached to it."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

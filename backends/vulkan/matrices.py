@@ -1,7 +1,5 @@
 """Hardware tiles in GLSL, as `GL_KHR_cooperative_matrix` has them."""
 
-from __future__ import annotations
-
 from shoal.backends.clike.dialect import INDENT, Dialect
 from shoal.backends.clike.expressions import Expressions
 from shoal.dsl.ir import matrices

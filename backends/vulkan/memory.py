@@ -3,8 +3,6 @@
 The first slabs are in device memory that the host can see, if any, so that reading a few bytes takes no copy.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Replay from reusable command buffers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

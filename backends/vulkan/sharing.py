@@ -1,7 +1,5 @@
 """Showing Vulkan's exportable buffers to CUDA. An allocation is mapped there on first use, until it is freed."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

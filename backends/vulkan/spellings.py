@@ -1,7 +1,5 @@
 """GLSL's words."""
 
-from __future__ import annotations
-
 from shoal.backends.clike.forms import ANYTHING, LISTED, PRIMARY, SHADING, SUM, TERNARY, TIGHT, Form, Table, call
 from shoal.backends.clike.names import Reserved
 from shoal.dsl.scalars import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64

@@ -1,7 +1,5 @@
 """What the driver's compiler made of a pipeline: its registers, its shared memory and so on."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from shoal.backends.vulkan.native import ffi, lib, listed, struct, text

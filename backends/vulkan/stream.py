@@ -1,7 +1,5 @@
 """A Vulkan queue, fed with batches of commands."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial

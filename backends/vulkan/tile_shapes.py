@@ -1,7 +1,5 @@
 """Which of a device's cooperative matrices Shoal uses."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from typing import Any
 

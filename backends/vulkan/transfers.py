@@ -1,7 +1,5 @@
 """Copies and fills, each between barriers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """WebGPU's `Backend` record. Importing this loads neither the driver nor the emitter."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from shoal.backends.interface import BUFFER_ALIGNMENT, Adapter, Backend, Binding, Shader

@@ -1,7 +1,5 @@
 """Lowered IR to WGSL, for naga and, from a portable target, for browsers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from shoal.backends.clike.addresses import fixed_address, number, scaled

@@ -1,7 +1,5 @@
 """WebGPU buffers, the bind groups that hold them, and the mappable ones that transfers go through."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

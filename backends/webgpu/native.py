@@ -4,8 +4,6 @@ The `wgpu` package supplies the library and its declarations. Its objects are le
 through, and call the driver from their destructors, which hangs a forked child.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Finds out how a device forms subgroups, which WebGPU neither promises nor lets a program choose."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Compute pipelines and their launch."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

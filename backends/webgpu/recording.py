@@ -1,7 +1,5 @@
 """Replay. Command buffers can't be reused, so runs of dispatches become lists of calls with nothing to decide."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any

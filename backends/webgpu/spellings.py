@@ -1,7 +1,5 @@
 """WGSL's words."""
 
-from __future__ import annotations
-
 from shoal.backends.clike.forms import LISTED, PRODUCT, SHADING, SUM, TIGHT, Form, Table, call
 from shoal.backends.clike.names import Reserved
 from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, U32, U64

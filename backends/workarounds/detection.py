@@ -5,8 +5,6 @@ the target alone are added by `with_implied_quirks`. To add a work-around, name 
 list its pass in `build.py`.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import sys

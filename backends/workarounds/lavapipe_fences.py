@@ -4,8 +4,6 @@ Subgroups that pass different numbers of them then meet at the wrong barriers. O
 full fence anyway, so those stand in for the orders.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from shoal.backends.lower.queries import accesses, operation_names, writes

@@ -3,8 +3,6 @@
 The 1 may be a counter of a loop that the driver unrolls, so every operand that could be 1 is made `opaque`.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from shoal.backends.lower.queries import operation_names

@@ -4,8 +4,6 @@ Given `k = 0` and a loop of `k += 1; if k == 0: break`, it tests the counter's f
 and unrolls the loop to a single trip. It counts only loops whose first values it can see, so those are made `opaque`.
 """
 
-from __future__ import annotations
-
 from shoal.backends.lower.queries import breaks, structure
 from shoal.backends.lower.rewrite import Rewriter
 from shoal.dsl.ir.nodes import Atom, Break, For, Kernel, Loop, Var

@@ -7,8 +7,6 @@
 A compiler also makes minimums and maximums of comparisons, so those are treated alike.
 """
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -3,8 +3,6 @@
 A driver follows constants through variables and selects, so one that isn't finite is `opaque` wherever it could flow.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

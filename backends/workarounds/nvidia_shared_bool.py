@@ -1,7 +1,5 @@
 """Keeps booleans in shared memory as words: through wgpu, NVIDIA's driver reads shared arrays of `bool` wrongly."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from shoal.backends.lower.queries import accesses

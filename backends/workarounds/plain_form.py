@@ -5,8 +5,6 @@ division narrowed from a 32-bit one. The plain form has no 64-bit arithmetic and
 every operand of its integer arithmetic is behind an optimisation barrier, so the optimiser has nothing to go on.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from shoal.backends.lower.rewrite import Rewriter

@@ -4,8 +4,6 @@ Every thread of a group agrees on the conditions round a barrier, so running it 
 between barriers goes under a predicate, and a loop with barriers is left only at its end.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -5,8 +5,6 @@ Under WebGPU every local array starts with a store to each element, and lavapipe
 in those, so long ones go in shared memory, a row for each thread.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Has a kernel find out when its driver breaks a promise, so that the result is an error and not a wrong answer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The optional features that a kernel needs."""
 
-from __future__ import annotations
-
 from shoal.dsl.diagnostics import UnsupportedError
 from shoal.dsl.ir.nodes import ORDERS, Access, Const, Kernel, Op, Statement
 from shoal.dsl.ir.walk import defined, operands, walk

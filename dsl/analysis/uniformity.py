@@ -1,7 +1,5 @@
 """Uniformity analysis, as in WGSL: proves that all the threads which a barrier or collective waits for reach it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The host versions of `dot`, `cross`, `length` and `normalize`: of vectors, or of each element of arrays of them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

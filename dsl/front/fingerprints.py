@@ -5,8 +5,6 @@ functions. Objects are described by name and content, never by address. It does 
 cache's key has to add the version of Shoal, the target, the kernel's options and the launch's rank.
 """
 
-from __future__ import annotations
-
 import ast
 import dataclasses
 import functools

@@ -4,8 +4,6 @@ A guard is an access path and a predicate, as in TorchDynamo. Arguments, globals
 reached from them are treated alike. `runtime/jit/guard_codegen.py` turns a `GuardSet` into Python.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto

@@ -4,8 +4,6 @@ The exact answer is a compilation's `GuardSet`. Where there is none, this walk o
 follows every variable that the code mentions, and every part of the objects that it finds.
 """
 
-from __future__ import annotations
-
 import functools
 import gc
 import operator

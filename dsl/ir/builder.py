@@ -1,7 +1,5 @@
 """The IR builder. It does constant folding, simplification and value numbering (CSE) as each operation is added."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ A hardware tile is a matrix spread over the registers of a subgroup. It is no va
 name it by an `i32` constant whose decimal digits are a serial number, its kind, and the base-2 logarithms of its sizes.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple, TypeGuard
 
 from shoal.dsl.ir.nodes import Access, Atom, Const, Op, Statement

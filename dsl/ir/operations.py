@@ -1,7 +1,5 @@
 """Every operation, declared once: its types, its meaning in NumPy, and what it asks of other threads."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

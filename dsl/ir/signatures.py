@@ -1,7 +1,5 @@
 """Type checking of single statements, for `verify`: the counts and types of their operands and results."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from string import Formatter
 

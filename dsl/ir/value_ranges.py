@@ -1,7 +1,5 @@
 """Interval and known-bits analysis: an integer result's range and trailing zeros, from those of its operands."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 

@@ -1,7 +1,5 @@
 """Checks that IR is well formed, so that a faulty pass is caught where it runs and not in a driver."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 

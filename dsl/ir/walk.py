@@ -1,7 +1,5 @@
 """Reading IR: traversal, operands and layouts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence, Set
 
 from shoal.dsl.ir.nodes import (

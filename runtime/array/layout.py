@@ -3,8 +3,6 @@
 Strides and offsets are in bytes, as NumPy's are.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

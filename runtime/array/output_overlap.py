@@ -1,7 +1,5 @@
 """The check that the outputs of one call don't alias each other."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any

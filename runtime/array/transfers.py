@@ -1,7 +1,5 @@
 """Uploads, downloads, clears and copies, in the whole 32-bit words that drivers move."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from shoal.backends.interface import Clear, Copy

@@ -1,7 +1,5 @@
 """Finding the devices that could be opened."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import NamedTuple

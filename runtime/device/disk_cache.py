@@ -4,8 +4,6 @@ An entry is one file, named by the SHA-256 of its key. It holds `_MAGIC`, the SH
 together, and then the blob.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """The host's side of the error and printf buffer, which kernels write and the next wait or read-back decodes."""
 
-from __future__ import annotations
-
 from shoal.backends.interface import Buffer, Part
 from shoal.dsl.diagnostics import ShoalError
 from shoal.runtime.device.context import DeviceContext

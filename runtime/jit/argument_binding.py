@@ -1,7 +1,5 @@
 """Binding a launch's arguments to the kernel's parameters."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from types import CodeType, FunctionType

@@ -1,7 +1,5 @@
 """Launches with other libraries' arrays among the arguments. Each becomes a NumPy array or an `Array`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any

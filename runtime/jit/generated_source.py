@@ -1,7 +1,5 @@
 """A kernel's generated code, for reading."""
 
-from __future__ import annotations
-
 from types import FunctionType
 from typing import Any
 

@@ -1,7 +1,5 @@
 """NumPy arrays as kernel arguments: laid out in buffers, then used in place or copied in and, if written, back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Type inference for the library: the type that a user's function returns, cached under guards as a kernel is."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Hashable
 from types import FunctionType

@@ -1,7 +1,5 @@
 """Pickled kernels and elementwise functions: the function that each wraps, by source, and its options."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The version of Shoal's pickles, pickled arrays, and objects that are pickled by name."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from typing import Any

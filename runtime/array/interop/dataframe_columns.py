@@ -1,7 +1,5 @@
 """pandas and Arrow columns as read-only NumPy arrays. A device has no null, so a column with one is refused."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

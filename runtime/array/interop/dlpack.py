@@ -1,7 +1,5 @@
 """DLPack tensors. NumPy makes our capsules and producers free their own, so no Python code ever runs as a deleter."""
 
-from __future__ import annotations
-
 import ctypes
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass

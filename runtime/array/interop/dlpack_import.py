@@ -1,7 +1,5 @@
 """Tensors as `Array`s: in the same memory, or as a copy of their bytes."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from shoal.backends.interface import BUFFER_ALIGNMENT, CUDA, HOST

@@ -1,7 +1,5 @@
 """Recognising other libraries' arrays, without importing those libraries."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
