@@ -25,7 +25,7 @@ _MODULES = {
     "runtime.graph.recording": "Recording record",
     "runtime.jit.autotuner": "autotune",
     "runtime.jit.kernels": "Kernel kernel",
-    "stdlib.algorithms.elementwise.creation": (
+    "stdlib.core.creation": (
         "arange asarray empty empty_like from_dlpack full full_like ones ones_like zeros zeros_like"
     ),
     "stdlib.algorithms.elementwise.ufuncs": "elementwise",

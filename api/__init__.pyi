@@ -19,7 +19,7 @@ from shoal.runtime.graph.profiling import (Profile, profile as profile)
 from shoal.runtime.graph.recording import (Recording, record)
 from shoal.runtime.jit.autotuner import (autotune)
 from shoal.runtime.jit.kernels import (Kernel, kernel)
-from shoal.stdlib.algorithms.elementwise.creation import (
+from shoal.stdlib.core.creation import (
     arange, asarray, empty, empty_like, from_dlpack, full, full_like, ones, ones_like, zeros, zeros_like,
 )
 from shoal.stdlib.algorithms.elementwise.ufuncs import (elementwise)

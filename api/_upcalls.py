@@ -51,12 +51,12 @@ class _LibraryUpcalls:
         return ufunc_method(ufunc, method, inputs, named)
 
     def convert(self, array: Array, element: ValueType) -> Array:
-        from shoal.stdlib.algorithms.elementwise.assignment import converted_copy
+        from shoal.stdlib.core.assignment import converted_copy
 
         return converted_copy(array, element)
 
     def assign(self, target: Array, value: object) -> None:
-        from shoal.stdlib.algorithms.elementwise.assignment import assign
+        from shoal.stdlib.core.assignment import assign
 
         assign(target, value)
 

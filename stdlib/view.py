@@ -9,13 +9,13 @@ import numpy as np
 from shoal.dsl.scalars import F32, F64, I32, Scalar
 from shoal.dsl.types import ValueType, type_of_dtype, type_of_host
 from shoal.runtime.array.dtypes import scalars_in
-from shoal.stdlib.algorithms.elementwise.python_numbers import LiteralView, as_arguments, has_literal_sequences
 from shoal.stdlib.core.callable_checks import mapped_type, typed_value
 from shoal.stdlib.core.hints import (
     ArrayLike,
 )
 from shoal.stdlib.core.operands import as_input, device_for
 from shoal.stdlib.core.operator_traits import Function
+from shoal.stdlib.core.python_numbers import LiteralView, as_arguments, has_literal_sequences
 from shoal.stdlib.core.shapes import checked_length, require_axis, require_integers
 from shoal.stdlib.core.views import Constant, Iota, LastingMap, Reverse, Take, View, element_of
 

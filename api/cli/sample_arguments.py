@@ -21,7 +21,7 @@ from shoal.dsl.scalars import SCALARS
 from shoal.dsl.types import ValueType, find_type, host_value, leaves
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import Kernel
-from shoal.stdlib.algorithms.elementwise.creation import asarray
+from shoal.stdlib.core.creation import asarray
 from shoal.testing import samples
 
 _ARRAY = re.compile(r"(.+)\[\s*((?:(?:\d+|:)\s*(?:,\s*|(?=\])))*)\]")

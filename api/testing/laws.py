@@ -15,7 +15,7 @@ from shoal.runtime.array.dtypes import HostArray, element_type, to_host_array, t
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.api import device as find_device
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.elementwise.creation import asarray, empty_like, full
+from shoal.stdlib.core.creation import asarray, empty_like, full
 from shoal.stdlib.core.operator_traits import canonical
 from shoal.testing import samples
 

@@ -1,5 +1,6 @@
 """What every algorithm builds on.
 
+- `creation`, `assignment`, `broadcast_map`: making, filling and copying arrays. `python_numbers`: weak promotion.
 - `operands`: a call's inputs and outputs. `views` are the lazy inputs; `outputs` and `packing` check and allocate.
 - `arguments`, `shapes`, `callable_checks`, `captured_arrays`: checks on what users pass.
 - `named_operators`, `operator_traits`, `ordering`, `element_ops`: operators, and kernel code for single elements.

@@ -6,7 +6,6 @@ from shoal.dsl.scalars import BOOL, F64
 from shoal.dsl.types import ValueType
 from shoal.runtime.array.dtypes import requested_type, scalars_in
 from shoal.runtime.device.api import Device
-from shoal.stdlib.algorithms.elementwise.python_numbers import as_arguments, has_literal_sequences
 from shoal.stdlib.core.callable_checks import (
     checked_operator,
     checked_predicate,
@@ -21,6 +20,7 @@ from shoal.stdlib.core.hints import (
 )
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
+from shoal.stdlib.core.python_numbers import as_arguments, has_literal_sequences
 from shoal.stdlib.core.views import Cast, Input, Map, element_of
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import ValueType, host_leaves, host_value, leaves
+from shoal.dsl.types import Aggregate, ValueType, host_leaves, host_value, leaves
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.result_types import result_type
@@ -69,13 +69,12 @@ def storable(value: ValueType, element: ValueType) -> bool:
     """Whether a store converts `value` to `element` without a cast."""
     if isinstance(value, Scalar) or isinstance(element, Scalar):
         return isinstance(value, Scalar) and isinstance(element, Scalar) and (element.is_float or not value.is_float)
-    if "struct" in (value.kind, element.kind):
+    if value.kind != "tuple" and (value.kind == "struct" or value.shape != element.shape):
         return value is element
-    return (
-        value.shape == element.shape
-        and len(value.items) == len(element.items)
-        and all(map(storable, value.items, element.items))
-    )
+    items = value.items
+    if value.kind == "tuple" and element.kind == "mat" and len(items) == element.shape[0]:  # a tuple of rows
+        items = tuple(item for row in items for item in (row.items if isinstance(row, Aggregate) else (row,)))
+    return len(items) == len(element.items) and all(map(storable, items, element.items))
 
 
 def typed_value(value: Any, element: ValueType, name: str) -> Any:

@@ -19,8 +19,8 @@ from shoal.runtime.array.output_overlap import require_apart
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.api import device as default_device
 from shoal.runtime.device.hooks import active_hooks
-from shoal.stdlib.algorithms.elementwise.creation import asarray, empty
 from shoal.stdlib.core.captured_arrays import reachable_arrays
+from shoal.stdlib.core.creation import asarray, empty
 from shoal.stdlib.core.hints import (
     Shape,
 )

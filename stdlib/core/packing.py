@@ -10,7 +10,7 @@ from shoal.dsl.scalars import U8
 from shoal.dsl.types import ValueType
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
-from shoal.stdlib.algorithms.elementwise.creation import empty
+from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import (
     Shape,
 )

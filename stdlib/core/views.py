@@ -20,7 +20,7 @@ from shoal.dsl.types import ValueType, leaves, public_type, tuple_type, value_ty
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import Device
-from shoal.stdlib.algorithms.elementwise.creation import asarray
+from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.element_ops import apply, cast
 from shoal.stdlib.core.hints import (
     DTypeLike,

@@ -13,7 +13,7 @@ from shoal.dsl.types import i32, public_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import MAX_ELEMENTS, broadcast_strides, contiguous, strided
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.elementwise.creation import asarray
+from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall, flat_output
 from shoal.stdlib.core.shapes import checked_length

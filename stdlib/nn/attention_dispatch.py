@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.target import Target
 from shoal.runtime.array.arrays import Array
-from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.collectives.all_reduce import next_power_of_two
 from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.nn.attention_kernels import AttentionConfig, AttentionProblem, flash_attention, merge_key_splits
 

@@ -12,12 +12,12 @@ from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.elementwise.creation import asarray
-from shoal.stdlib.algorithms.elementwise.python_numbers import together
 from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.hints import ArrayLike, Number, OutLike
 from shoal.stdlib.core.operands import LibraryCall, flat_output
+from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.views import Broadcast, Constant, Input, View, converted
 from shoal.stdlib.nn.floats import compute_type, float_element, real_number
 from shoal.stdlib.nn.gemv_kernels import FusedNorm, launch_gemv, max_gemv_inputs

@@ -11,12 +11,12 @@ import numpy as np
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.elementwise.python_numbers import together
 from shoal.stdlib.collectives.mma.layouts import Vector
 from shoal.stdlib.collectives.tile_load import load_vector
 from shoal.stdlib.core.hints import ArrayLike, Number, OutLike, ShapeLike
 from shoal.stdlib.core.operands import LibraryCall, flat_output
 from shoal.stdlib.core.operator_traits import Operator
+from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.shapes import around, checked_axis
 from shoal.stdlib.core.views import Input, flattened
 from shoal.stdlib.nn.floats import compute_type, fast_exp, fast_max, float_element, plus, real_number

@@ -9,7 +9,7 @@ from shoal.dsl.scalars import F32, U32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.elementwise.creation import empty
+from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, Number
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.shapes import checked_length

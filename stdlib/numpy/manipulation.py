@@ -15,12 +15,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from shoal.dsl.arguments import LazyArray
 from shoal.runtime.array.arrays import Array, overlaps
 from shoal.runtime.jit.specializations import common_device, devices_in
-from shoal.stdlib.algorithms.elementwise.creation import asarray, empty_like, full_like, ones_like, zeros_like
-from shoal.stdlib.algorithms.elementwise.python_numbers import together
 from shoal.stdlib.algorithms.indexing.gather_api import concatenate, take
 from shoal.stdlib.algorithms.indexing.repeat_api import repeat
+from shoal.stdlib.core.creation import asarray, empty_like, full_like, ones_like, zeros_like
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike, NumPyArray, OutLike, ShapeLike
 from shoal.stdlib.core.operations import OPERATIONS, Operation, implements
+from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.views import Input, element_of
 
 OPERATIONS |= {

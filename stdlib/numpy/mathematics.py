@@ -12,9 +12,6 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import scalars_in
 from shoal.runtime.jit.specializations import common_device, devices_in
 from shoal.stdlib.algorithms.elementwise.array_operators import operate, require_fit
-from shoal.stdlib.algorithms.elementwise.broadcast_map import is_weak, unchanged
-from shoal.stdlib.algorithms.elementwise.creation import asarray
-from shoal.stdlib.algorithms.elementwise.python_numbers import bound_for, meeting, together
 from shoal.stdlib.algorithms.histogram.api import bincount, histogram
 from shoal.stdlib.algorithms.indexing.gather_api import concatenate
 from shoal.stdlib.algorithms.indexing.where_api import single_type
@@ -22,9 +19,12 @@ from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.algorithms.reduce import numpy_api as reductions
 from shoal.stdlib.algorithms.reduce.variance import std, var
 from shoal.stdlib.algorithms.scan.api import cumsum
+from shoal.stdlib.core.broadcast_map import is_weak, unchanged
+from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.element_ops import cast
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike, NumPyArray, OutLike
 from shoal.stdlib.core.operations import OPERATIONS, Operation, implements
+from shoal.stdlib.core.python_numbers import bound_for, meeting, together
 from shoal.stdlib.core.views import Broadcast, Input, element_of
 from shoal.stdlib.numpy.manipulation import on_one_device, slice_along
 from shoal.stdlib.numpy.ufunc_methods import accumulate

@@ -8,8 +8,6 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import broadcast_strides
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.specializations import common_device, devices_in
-from shoal.stdlib.algorithms.elementwise.creation import asarray
-from shoal.stdlib.algorithms.elementwise.python_numbers import meeting
 from shoal.stdlib.algorithms.indexing.axis_views import FromEitherEnd
 from shoal.stdlib.algorithms.indexing.scatter_api import scatter
 from shoal.stdlib.algorithms.indexing.where_api import single_type
@@ -17,8 +15,10 @@ from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
 from shoal.stdlib.algorithms.reduce.numpy_api import widened
 from shoal.stdlib.algorithms.scan.api import inclusive_scan
 from shoal.stdlib.core.arguments import reduction_arguments
+from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike, NumPyArray, OutLike
 from shoal.stdlib.core.operands import LibraryCall
+from shoal.stdlib.core.python_numbers import meeting
 from shoal.stdlib.core.shapes import require_axis, require_integers
 from shoal.stdlib.core.views import Broadcast, Input, element_of
 

@@ -20,12 +20,12 @@ from shoal.runtime.array.dtypes import requested_type, scalars_in
 from shoal.runtime.array.interop.foreign_arrays import is_foreign
 from shoal.runtime.array.layout import contiguous
 from shoal.runtime.jit.specializations import common_device, devices_in
-from shoal.stdlib.algorithms.elementwise.broadcast_map import as_operand, flattened, map_elements
-from shoal.stdlib.algorithms.elementwise.creation import asarray
 from shoal.stdlib.algorithms.elementwise.mask_arithmetic import on_masks
-from shoal.stdlib.algorithms.elementwise.python_numbers import comparable, is_literal_sequence, meeting
 from shoal.stdlib.algorithms.elementwise.ufuncs import apply
+from shoal.stdlib.core.broadcast_map import as_operand, flattened, map_elements
+from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.operations import ON_THE_HOST, Operation, operation_of
+from shoal.stdlib.core.python_numbers import comparable, is_literal_sequence, meeting
 
 _OPERANDS = (Array, int, float, np.generic, np.ndarray, LazyArray, list, tuple)
 _fast_path_types: dict[tuple[object, ...], ValueType] = {}  # result types, by the key that `_fast_path_key` gives

@@ -11,7 +11,7 @@ from shoal.dsl.scalars import BOOL
 from shoal.dsl.trust import is_trusted_module
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import exact_array, is_python_data, scalars_in
-from shoal.stdlib.algorithms.elementwise.broadcast_map import unchanged
+from shoal.stdlib.core.broadcast_map import unchanged
 
 
 def on_masks(function: Callable[..., object], operands: Sequence[object], out: object) -> Callable[..., object]:

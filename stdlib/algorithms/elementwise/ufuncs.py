@@ -12,8 +12,8 @@ import numpy as np
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.front.from_text import from_source
 from shoal.dsl.front.source import keep_source
-from shoal.dsl.scalars import F64, Scalar
-from shoal.dsl.types import Aggregate, ValueType, leaves, type_of_host
+from shoal.dsl.scalars import F64
+from shoal.dsl.types import Aggregate, ValueType, type_of_host
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.dtypes import element_type, scalars_in
 from shoal.runtime.array.interop.foreign_arrays import is_cuda_tensor, is_foreign
@@ -25,9 +25,10 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.result_types import result_type
 from shoal.runtime.jit.specializations import common_device, devices_in, first_captured_array
 from shoal.runtime.serialization.callables import reduce_elementwise
-from shoal.stdlib.algorithms.elementwise.broadcast_map import as_operand, is_weak, launch_over, map_into
-from shoal.stdlib.algorithms.elementwise.creation import asarray
-from shoal.stdlib.algorithms.elementwise.python_numbers import is_literal_sequence, meeting
+from shoal.stdlib.core.broadcast_map import as_operand, is_weak, launch_over, map_into
+from shoal.stdlib.core.callable_checks import storable
+from shoal.stdlib.core.creation import asarray
+from shoal.stdlib.core.python_numbers import is_literal_sequence, meeting
 
 
 class Elementwise:
@@ -196,15 +197,6 @@ def _target(given: object, result: ValueType, device: Device) -> Array:
     if not isinstance(given, Array):
         raise TypeError(f"out is an Array or a NumPy array, not {type(given).__name__}")
     element = given._layout.element
-    if element is not result and not _stores(result, element):
+    if element is not result and not storable(result, element):
         raise TypeError(f"the result is {result}, which can't be stored in an array of {element} without a cast")
     return given
-
-
-def _stores(result: ValueType, element: ValueType) -> bool:
-    sources, targets = leaves(result), leaves(element)
-    if len(sources) != len(targets) or isinstance(result, Scalar) != isinstance(element, Scalar):
-        return False
-    return not any(
-        source.is_float and not target.is_float for (source, _), (target, _) in zip(sources, targets, strict=True)
-    )

@@ -12,15 +12,15 @@ from shoal.dsl.scalars import BOOL, F32, F64, I32, U8, Scalar, scalar_of
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.elementwise.creation import empty, zeros
-from shoal.stdlib.algorithms.elementwise.python_numbers import is_literal_sequence, meeting
 from shoal.stdlib.algorithms.histogram.binning import BinRule, ValueAsBin
 from shoal.stdlib.algorithms.histogram.dispatch import rule_for, uploaded
 from shoal.stdlib.algorithms.histogram.kernels import accumulate_histogram
 from shoal.stdlib.algorithms.reduce.api import reduce, transform_reduce
 from shoal.stdlib.algorithms.transform.copies import materialised
+from shoal.stdlib.core.creation import empty, zeros
 from shoal.stdlib.core.hints import ArrayLike, NumPyArray, OutLike, T
 from shoal.stdlib.core.operands import LibraryCall, device_for
+from shoal.stdlib.core.python_numbers import is_literal_sequence, meeting
 from shoal.stdlib.core.shapes import checked_length, require_integers, require_one_axis
 from shoal.stdlib.core.views import Broadcast, Input, Map, View, Zip, converted, element_of, flattened
 

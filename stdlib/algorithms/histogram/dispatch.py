@@ -9,8 +9,8 @@ import numpy as np
 
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
-from shoal.stdlib.algorithms.elementwise.creation import asarray
 from shoal.stdlib.algorithms.histogram.binning import NO_BIN, BinRule, EstimateRule, KeyRange, SearchRule, ShiftRule
+from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.hints import NumPyArray
 
 

@@ -16,11 +16,11 @@ from shoal.dsl.scalars import F32, F64, I8, I32, U8, U32
 from shoal.dsl.types import Const, ValueType, f32, tuple_type, u8, u32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.elementwise.creation import zeros, zeros_like
 from shoal.stdlib.algorithms.histogram.binning import NO_BIN, BinRule
 from shoal.stdlib.algorithms.scatter.kernels import scatter_into
 from shoal.stdlib.collectives.compensated_sum import add_atomically, two_sum
 from shoal.stdlib.collectives.tile_load import MAX_VECTOR_WIDTH, ceil_div, load_striped, max_vector_width
+from shoal.stdlib.core.creation import zeros, zeros_like
 from shoal.stdlib.core.hints import Readable, T, Writable
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operands import LibraryCall

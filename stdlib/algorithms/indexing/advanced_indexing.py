@@ -7,13 +7,13 @@ from typing import Any
 from shoal.dsl.types import i32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.specializations import common_device, devices_in
-from shoal.stdlib.algorithms.elementwise.assignment import assign
-from shoal.stdlib.algorithms.elementwise.broadcast_map import map_into
-from shoal.stdlib.algorithms.elementwise.creation import asarray, empty
 from shoal.stdlib.algorithms.elementwise.ufuncs import apply
 from shoal.stdlib.algorithms.indexing.gather_api import take
 from shoal.stdlib.algorithms.indexing.scatter_api import scatter
 from shoal.stdlib.algorithms.scan.select import copy_where, flatnonzero
+from shoal.stdlib.core.assignment import assign
+from shoal.stdlib.core.broadcast_map import map_into
+from shoal.stdlib.core.creation import asarray, empty
 from shoal.stdlib.core.hints import ArrayLike, T
 
 

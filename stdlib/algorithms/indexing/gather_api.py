@@ -16,7 +16,6 @@ from shoal.runtime.array.dtypes import requested_type
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.runtime.jit.result_types import result_type
-from shoal.stdlib.algorithms.elementwise.python_numbers import together
 from shoal.stdlib.algorithms.indexing.axis_views import AxisTake, FromEitherEnd
 from shoal.stdlib.algorithms.transform.copies import common_type, materialised
 from shoal.stdlib.algorithms.transform.kernels import assign
@@ -27,6 +26,7 @@ from shoal.stdlib.core.named_operators import sub
 from shoal.stdlib.core.operands import LibraryCall, each, flat_output
 from shoal.stdlib.core.operator_traits import Operator, canonical
 from shoal.stdlib.core.outputs import Output
+from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.shapes import around, checked_axis, checked_length, require_axis, require_integers
 from shoal.stdlib.core.views import Input, Reverse, Take, converted, element_of, flattened
 

@@ -13,10 +13,10 @@ from shoal.dsl.types import u32, u64
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.algorithms.indexing.axis_views import AxisTake
 from shoal.stdlib.algorithms.transform.copies import materialised
 from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, Writable
 from shoal.stdlib.core.operands import LibraryCall, columns_of
 from shoal.stdlib.core.shapes import checked_axis, checked_length, require_integers

@@ -13,15 +13,15 @@ from shoal.dsl.types import Aggregate, ValueType, tuple_type, type_of_dtype
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.elementwise.creation import zeros
-from shoal.stdlib.algorithms.elementwise.python_numbers import meeting
 from shoal.stdlib.algorithms.indexing.where_api import single_type
 from shoal.stdlib.algorithms.scatter.kernels import Destinations, scatter_into
 from shoal.stdlib.core.callable_checks import checked_operator, storable, typed_value
+from shoal.stdlib.core.creation import zeros
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, Writable
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operands import LibraryCall, Output, flat_output
 from shoal.stdlib.core.operator_traits import Operator
+from shoal.stdlib.core.python_numbers import meeting
 from shoal.stdlib.core.shapes import checked_length, require_integers
 from shoal.stdlib.core.views import Constant, Input, converted, element_of, flattened
 

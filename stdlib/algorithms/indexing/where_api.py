@@ -12,12 +12,12 @@ from shoal.dsl.scalars import BOOL, I32, Scalar
 from shoal.dsl.types import Aggregate, ValueType, type_of_host
 from shoal.runtime.array.dtypes import scalars_in
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.elementwise.broadcast_map import is_weak
-from shoal.stdlib.algorithms.elementwise.python_numbers import meeting
 from shoal.stdlib.algorithms.transform.copies import common_type, materialised
+from shoal.stdlib.core.broadcast_map import is_weak
 from shoal.stdlib.core.callable_checks import typed_value
 from shoal.stdlib.core.hints import ArrayLike, OutLike, T
 from shoal.stdlib.core.operands import LibraryCall, each
+from shoal.stdlib.core.python_numbers import meeting
 from shoal.stdlib.core.views import Broadcast, Constant, Input, Map, View, Zip, converted, element_of
 
 

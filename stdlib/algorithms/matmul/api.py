@@ -18,8 +18,6 @@ from shoal.runtime.array.layout import MAX_ELEMENTS, Layout, Shape, contiguous
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.result_types import result_type
-from shoal.stdlib.algorithms.elementwise.creation import asarray, empty, zeros
-from shoal.stdlib.algorithms.elementwise.python_numbers import together
 from shoal.stdlib.algorithms.matmul import shapes
 from shoal.stdlib.algorithms.matmul.dispatch import GemmPlan, GemmPolicies, GemmProblem, plan_gemm
 from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, reduce_split_k
@@ -27,8 +25,10 @@ from shoal.stdlib.algorithms.matmul.policies import CPU, MMA, SIMT, SKINNY
 from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.callable_checks import require_function
+from shoal.stdlib.core.creation import asarray, empty, zeros
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike, Number, OutLike
 from shoal.stdlib.core.operands import LibraryCall
+from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.views import Input
 
 _UNALIGNED = {takes_column: EpilogueConfig(takes_column) for takes_column in (False, True)}

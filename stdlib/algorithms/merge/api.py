@@ -8,17 +8,17 @@ import numpy as np
 
 from shoal.dsl.scalars import I32
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.elementwise.creation import empty
-from shoal.stdlib.algorithms.elementwise.python_numbers import together
 from shoal.stdlib.algorithms.merge.kernels import PARTITION_WORDS, merge_tiles, partition_merge
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, of_one_type, pair_of, total_length
 from shoal.stdlib.algorithms.sort_common.columns import can_bind, gather_into, positions
 from shoal.stdlib.algorithms.sort_common.policies import MERGE, fit_merge
 from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall, Output
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order
+from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.shapes import require_same_length
 from shoal.stdlib.core.views import Input, Iota, View, element_of
 

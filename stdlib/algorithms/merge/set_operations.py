@@ -13,18 +13,18 @@ from shoal.dsl.scalars import BOOL, I32, U32
 from shoal.dsl.types import i32, u32
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.elementwise.creation import empty
-from shoal.stdlib.algorithms.elementwise.python_numbers import together
 from shoal.stdlib.algorithms.merge.kernels import PARTITION_WORDS, partition_merge, read_partition
 from shoal.stdlib.algorithms.scan.flags import MaskFlags
 from shoal.stdlib.algorithms.scan.select import select
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, of_one_type, total_length
 from shoal.stdlib.collectives.merge_path import merge_path_search, partition_point
 from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, T, Writable
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order, Ordering
+from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.views import View, element_of
 
 _ONLY_A, _MATCHED_A, _ONLY_B = 1, 2, 4  # what an operation keeps

@@ -10,7 +10,6 @@ from shoal.dsl.scalars import BOOL, I32, U32
 from shoal.dsl.types import u32
 from shoal.runtime.array.dtypes import requested_type
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.elementwise.python_numbers import as_arguments, bound_for, comparable, together
 from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
 from shoal.stdlib.algorithms.reduce.segmented import reduce_segments
@@ -28,6 +27,7 @@ from shoal.stdlib.core.hints import (
 from shoal.stdlib.core.named_operators import add, minimum, mul
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator, commutes, identity
+from shoal.stdlib.core.python_numbers import as_arguments, bound_for, comparable, together
 from shoal.stdlib.core.shapes import require_integers, require_one_axis, require_same_shape
 from shoal.stdlib.core.views import Cast, Input, Map, Positions, Zip, element_of, flattened
 

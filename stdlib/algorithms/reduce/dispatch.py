@@ -13,7 +13,6 @@ from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.layout import contiguous
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import Launch
-from shoal.stdlib.algorithms.elementwise.creation import zeros
 from shoal.stdlib.algorithms.reduce import kernels
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
 from shoal.stdlib.algorithms.transform.kernels import assign
@@ -25,6 +24,7 @@ from shoal.stdlib.collectives.tile_load import (
     registers_for,
     vector_width_for,
 )
+from shoal.stdlib.core.creation import zeros
 from shoal.stdlib.core.hints import Axes, OutLike, Shape, T
 from shoal.stdlib.core.operands import LibraryCall, Output, each, flat_output, single_value
 from shoal.stdlib.core.operator_traits import ADDITIONS, Operator, commutes, identity

@@ -12,7 +12,6 @@ from shoal.dsl.scalars import BOOL, F16, F32, I32, I64, U64, Scalar
 from shoal.dsl.types import ValueType, i32, leaves, shaped_type, tuple_type
 from shoal.runtime.array.dtypes import requested_type
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.elementwise.python_numbers import bound_for, comparable
 from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
 from shoal.stdlib.core.arguments import as_dtype, reduction_arguments
@@ -29,6 +28,7 @@ from shoal.stdlib.core.hints import (
 from shoal.stdlib.core.named_operators import add, and_, maximum, minimum, mul, or_
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Operator, identity
+from shoal.stdlib.core.python_numbers import bound_for, comparable
 from shoal.stdlib.core.views import Broadcast, Constant, Input, Map, Positions, Zip, converted, element_of, flattened
 
 _Candidate: TypeAlias = tuple[float, int]  # an element and its flat index

@@ -10,7 +10,6 @@ import numpy as np
 from shoal.dsl.scalars import BOOL, F16, F32, U8, U64, Scalar
 from shoal.dsl.types import u64
 from shoal.runtime.array.dtypes import requested_type
-from shoal.stdlib.algorithms.elementwise.python_numbers import bound_for
 from shoal.stdlib.algorithms.reduce import numpy_api
 from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
@@ -24,6 +23,7 @@ from shoal.stdlib.core.hints import (
 )
 from shoal.stdlib.core.named_operators import add, sub
 from shoal.stdlib.core.operands import LibraryCall
+from shoal.stdlib.core.python_numbers import bound_for
 from shoal.stdlib.core.views import Broadcast, Input, Map, Zip, converted, element_of
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from shoal.dsl.scalars import Scalar
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.elementwise.python_numbers import bound_for
 from shoal.stdlib.algorithms.reduce.numpy_api import widened
 from shoal.stdlib.algorithms.scan.by_key import head_flags, keys_and_values
 from shoal.stdlib.algorithms.scan.by_key_problems import ScanByKey
@@ -24,6 +23,7 @@ from shoal.stdlib.core.hints import (
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operands import LibraryCall, Output, each, flat_output
 from shoal.stdlib.core.operator_traits import Operator, identity
+from shoal.stdlib.core.python_numbers import bound_for
 from shoal.stdlib.core.shapes import around, checked_axis
 from shoal.stdlib.core.views import Input, backwards, element_of, flattened
 

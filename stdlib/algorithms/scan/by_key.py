@@ -8,7 +8,6 @@ import numpy as np
 
 from shoal.dsl.scalars import I32
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.elementwise.python_numbers import bound_for
 from shoal.stdlib.algorithms.scan.by_key_problems import ReduceByKey
 from shoal.stdlib.algorithms.scan.dispatch import REDUCE_BY_KEY
 from shoal.stdlib.algorithms.scan.flags import HeadFlags, ItemForm
@@ -25,6 +24,7 @@ from shoal.stdlib.core.hints import (
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Operator
+from shoal.stdlib.core.python_numbers import bound_for
 from shoal.stdlib.core.shapes import require_one_axis, require_same_length
 from shoal.stdlib.core.views import Constant, Input, Zip, element_of, flattened
 

@@ -14,7 +14,7 @@ from shoal.dsl.scalars import F32, I32, I64, U32, U64
 from shoal.dsl.types import Aggregate, ValueType, leaves
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.elementwise.creation import empty
+from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.element_ops import combine, put
 from shoal.stdlib.core.hints import Readable, T, Writable
 from shoal.stdlib.core.named_operators import add, and_, maximum, minimum, or_, xor

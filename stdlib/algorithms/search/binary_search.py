@@ -13,14 +13,14 @@ from shoal.dsl.types import Const, ValueType
 from shoal.runtime.array.dtypes import exact_array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.elementwise.creation import asarray, zeros
-from shoal.stdlib.algorithms.elementwise.python_numbers import comparable
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
 from shoal.stdlib.collectives.merge_path import partition_point
+from shoal.stdlib.core.creation import asarray, zeros
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, Writable
 from shoal.stdlib.core.operands import LibraryCall, as_input, flat_output
 from shoal.stdlib.core.operator_traits import Function, Operator, is_tuple
 from shoal.stdlib.core.ordering import Order, is_before, key_of
+from shoal.stdlib.core.python_numbers import comparable
 from shoal.stdlib.core.shapes import require_integers, require_one_axis, require_same_length
 from shoal.stdlib.core.views import Input, Take, Zip, element_of, flattened
 

@@ -14,12 +14,12 @@ from shoal.dsl.types import i32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.algorithms.scan.api import inclusive_scan
 from shoal.stdlib.algorithms.scan.select import flatnonzero
 from shoal.stdlib.algorithms.sort.dispatch import SortDispatch
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
 from shoal.stdlib.algorithms.sort_common.columns import gather_into, positions, stored
+from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, Readable, Writable
 from shoal.stdlib.core.operands import LibraryCall, each, reading
 from shoal.stdlib.core.operator_traits import Function, Operator

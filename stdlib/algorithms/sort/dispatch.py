@@ -8,12 +8,12 @@ from typing import Any
 from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.types import ValueType
 from shoal.runtime.array.arrays import Array
-from shoal.stdlib.algorithms.elementwise.creation import empty
 from shoal.stdlib.algorithms.merge.merge_sort import merge_sort
 from shoal.stdlib.algorithms.radix_sort.dispatch import max_columns, radix_sort
 from shoal.stdlib.algorithms.sort_common.columns import can_bind, gather_into, positions, source_columns, stored
 from shoal.stdlib.algorithms.sort_common.policies import RADIX
 from shoal.stdlib.collectives.tile_load import registers_for
+from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.operands import LibraryCall, Output, columns_of
 from shoal.stdlib.core.ordering import IndirectOrder, Order
 from shoal.stdlib.core.views import Input, Map, Take, Zip, element_of

@@ -10,7 +10,7 @@ import shoal
 from shoal import asarray, f32, f64, i32, i64, u8, u16, u32, vec2, vec3
 from shoal.backends.sim.driver import DEFAULT_TARGET
 from shoal.runtime.device.api import simulator
-from shoal.stdlib.algorithms.elementwise import assignment
+from shoal.stdlib.core import assignment
 
 shapes = arrays.array_shapes(min_dims=0, max_dims=5, min_side=0, max_side=4)
 

@@ -269,3 +269,12 @@ def test_getters_serve_as_functions(on_sim):
     columns = [1, 1, 0], [5, 4, 6]
     orders = [shoal.argsort(columns, key=operator.itemgetter(*keys)).tolist() for keys in ((0,), (-1,), (0, 1))]
     assert orders == [[2, 0, 1], [1, 0, 2], [2, 1, 0]]
+
+
+def test_the_library_stores_what_a_kernel_stores(on_sim):
+    """A tuple converts to a vector of as many items, and not the other way round."""
+    x, pairs = shoal.arange(3.0), shoal.ones(3, shoal.vec2)
+    assert shoal.elementwise(lambda v: (v, 1))(x, out=pairs).tolist() == [[0, 1], [1, 1], [2, 1]]
+    assert tuple(shoal.reduce(pairs, lambda a, b: (a.x + b.x, max(a.y, b.y)))) == (3, 1)
+    with pytest.raises(TypeError, match="can't be stored in an array of"):
+        shoal.elementwise(lambda v: v)(pairs, out=shoal.empty(3, (shoal.f32, shoal.f32)))

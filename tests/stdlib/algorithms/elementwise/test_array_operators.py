@@ -9,7 +9,7 @@ from support.launches import compilations
 
 import shoal
 from shoal import asarray, bool_, elementwise, f16, f32, f64, i8, i16, i32, i64, u8, u32, vec2
-from shoal.stdlib.algorithms.elementwise.broadcast_map import map_elements
+from shoal.stdlib.core.broadcast_map import map_elements
 
 ARITHMETIC = [
     "add",

@@ -23,10 +23,10 @@ from shoal.runtime.device.api import device as find_device
 from shoal.runtime.device.hooks import is_recording
 from shoal.runtime.device.pytorch import graph_break
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.elementwise.assignment import MAX_UPLOADED_BYTES, assign
-from shoal.stdlib.algorithms.elementwise.broadcast_map import materialised
-from shoal.stdlib.algorithms.elementwise.python_numbers import bound_for
+from shoal.stdlib.core.assignment import MAX_UPLOADED_BYTES, assign
+from shoal.stdlib.core.broadcast_map import materialised
 from shoal.stdlib.core.hints import DTypeLike, Number, ShapeLike
+from shoal.stdlib.core.python_numbers import bound_for
 
 
 @graph_break

@@ -24,8 +24,8 @@ from shoal.runtime.array.layout import contiguous, strided
 from shoal.runtime.array.transfers import WORD, clear, copy_words, upload, whole_words
 from shoal.runtime.device.hooks import is_recording
 from shoal.runtime.jit.specializations import common_device
-from shoal.stdlib.algorithms.elementwise.broadcast_map import map_into, materialised, unchanged
-from shoal.stdlib.algorithms.elementwise.python_numbers import bound_for
+from shoal.stdlib.core.broadcast_map import map_into, materialised, unchanged
+from shoal.stdlib.core.python_numbers import bound_for
 
 MAX_UPLOADED_BYTES = 64 << 10  # of regular data that is sent from the host, rather than compile a kernel for it
 # Where the driver's copy command is slow, a kernel makes copies from this size up, in chunks that `i32` can index.
