@@ -15,6 +15,7 @@ from typing import Any
 
 # Functions and classes that were renamed, or that left the rest of their module: "module.name" to "module.name".
 MOVED_NAMES: dict[str, str] = {
+    "dask.tasks.Job": "dask.tasks.ChunkJob",
     "runtime.pickling.restore_elementwise": "runtime.serialization.callables.restore_elementwise",
     "runtime.pickling.restore_kernel": "runtime.serialization.callables.restore_kernel",
     "runtime.tuning._Form": "runtime.jit.autotuner._TunedLaunches",

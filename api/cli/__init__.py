@@ -1,4 +1,8 @@
-"""The `shoal` command."""
+"""The `shoal` command. Each `_command` file is a subcommand, and returns a `command_result`.
+
+`user_file` runs the file that is named, `sample_arguments` makes up arguments for its kernels, and `shader_interface`
+describes a compiled one for other languages' hosts.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ import sys
 from collections.abc import Sequence
 
 from shoal.cli import cache_command, compare_command, compile_command, devices_command
-from shoal.cli.command_result import FAILED, MISUSED, Result, UsageError
+from shoal.cli.command_result import FAILED, USAGE_ERROR, Result, UsageError
 from shoal.dsl.diagnostics import CompileError, ShoalError
 
 _INTERRUPTED = 130
@@ -19,12 +23,12 @@ _EPILOG = "Exit status: 0 for success, 1 if the work or the check fails, 2 for a
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line, less the program's name, and returns the exit status."""
-    words = list(sys.argv[1:] if argv is None else argv)
+    args = list(sys.argv[1:] if argv is None else argv)
     try:
-        if words[:1] == ["bench"]:
-            return int(importlib.import_module("shoal.bench").main(words[1:]))
-        end = words.index("--") if words[:1] == ["compare"] and "--" in words else len(words)
-        options = _parser().parse_args(words[:end], argparse.Namespace(script_args=words[end + 1 :]))
+        if args[:1] == ["bench"]:
+            return int(importlib.import_module("shoal.bench").main(args[1:]))
+        end = args.index("--") if args[:1] == ["compare"] and "--" in args else len(args)
+        options = _parser().parse_args(args[:end], argparse.Namespace(script_args=args[end + 1 :]))
         return _show(_run(options), options.json)
     except SystemExit as stop:  # argparse's, after --help or a mistake
         return stop.code if isinstance(stop.code, int) else FAILED
@@ -67,7 +71,7 @@ def _run(options: argparse.Namespace) -> Result:
         if isinstance(error, CompileError):
             details |= {"filename": error.filename, "lineno": error.lineno}
         text = "\n".join([f"shoal {options.command}: {error}", *getattr(error, "__notes__", ())])
-        return Result("error", {"error": details}, "", MISUSED if isinstance(error, UsageError) else FAILED, text)
+        return Result("error", {"error": details}, "", USAGE_ERROR if isinstance(error, UsageError) else FAILED, text)
     return result
 
 
@@ -77,6 +81,6 @@ def _show(result: Result, as_json: bool) -> int:
         print(json.dumps(heading | result.data, indent=2, allow_nan=False), flush=True)
     elif result.text:
         print(result.text.rstrip("\n"), flush=True)
-    if result.complaint:
-        print(result.complaint, file=sys.stderr)
+    if result.stderr:
+        print(result.stderr, file=sys.stderr)
     return result.status

@@ -1,4 +1,4 @@
-"""`shoal cache`."""
+"""`shoal cache`: shows or clears the disk cache."""
 
 from __future__ import annotations
 
@@ -30,6 +30,6 @@ def run(options: argparse.Namespace) -> Result:
         sections[name] = {"entries": len(entries), "bytes": size, "removed": removed}
         cleared = f" ({removed:,} removed)" if options.action == "clear" else ""
         lines.append(f"  {name:<8} {len(entries):,} entries, {size / 2**20:,.1f} MiB{cleared}")
-    complaint = f"shoal cache: {left:,} entries can't be removed; check the folder's permissions" if left else ""
+    stderr = f"shoal cache: {left:,} entries can't be removed; check the folder's permissions" if left else ""
     data = {"folder": str(cache_folder()), "sections": sections}
-    return Result("cache", data, "\n".join(lines), FAILED if left else 0, complaint)
+    return Result("cache", data, "\n".join(lines), FAILED if left else 0, stderr)

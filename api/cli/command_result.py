@@ -1,10 +1,10 @@
-"""What a command gives back."""
+"""A subcommand's result, as text and as JSON, and its exit status."""
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-FAILED, MISUSED = 1, 2
+FAILED, USAGE_ERROR = 1, 2
 
 
 class UsageError(Exception):
@@ -16,4 +16,4 @@ class Result(NamedTuple):
     data: dict[str, Any]
     text: str
     status: int = 0
-    complaint: str = ""  # for standard error
+    stderr: str = ""

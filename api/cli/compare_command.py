@@ -1,4 +1,4 @@
-"""`shoal compare`."""
+"""`shoal compare`: differential testing of a file's kernels across devices."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import contextlib
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from shoal.checking.api import compare_call
@@ -25,7 +25,7 @@ DESCRIPTION = (
     "function, or each of the kernels, on random arguments."
 )
 
-_USUAL_THREADS = (4096,)
+_DEFAULT_THREADS = (4096,)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,18 +76,18 @@ def run(options: argparse.Namespace) -> Result:
 def _on_random_arguments(target: Any, module: ModuleType, options: argparse.Namespace, settings: Any) -> Report:
     if not callable(target):
         raise UsageError(f"{options.location} is a {type(target).__name__}, not a kernel or a function")
-    threads = options.threads or _USUAL_THREADS
-    args, named = sample_arguments.Arguments(target, options.arg, module).make(threads)
+    threads = options.threads or _DEFAULT_THREADS
+    args, named = sample_arguments.SampleArguments(target, options.arg, module).make(threads)
     reference = options.reference and user_file.find(module, options.reference)
     launch = target[threads] if isinstance(target, Kernel) else target
     return compare_call(launch, tuple(args), named, reference=reference, **settings)
 
 
 @contextlib.contextmanager
-def _intercepted(reports: list[Report], most: int, settings: Any) -> Iterator[None]:
+def _intercepted(reports: list[Report], limit: int, settings: Any) -> Iterator[None]:
     """Compares launches of the user's kernels, each just before it runs as usual."""
-    usual = Launch.__call__
-    seen: Counter[Any] = Counter()
+    original = Launch.__call__
+    seen: Counter[CodeType] = Counter()
     lock, is_comparing = threading.RLock(), False
 
     def call(launch: Launch, /, *args: Any, **named: Any) -> None:
@@ -95,7 +95,7 @@ def _intercepted(reports: list[Report], most: int, settings: Any) -> Iterator[No
         function = launch._kernel._function
         with lock:  # other threads wait, as captured arrays are swapped meanwhile
             is_users = not is_trusted(function)
-            if is_users and not is_comparing and seen[function.__code__] < most and 0 not in launch._grid:
+            if is_users and not is_comparing and seen[function.__code__] < limit and 0 not in launch._grid:
                 seen[function.__code__] += 1
                 is_comparing = True
                 try:
@@ -103,10 +103,10 @@ def _intercepted(reports: list[Report], most: int, settings: Any) -> Iterator[No
                         reports.append(compare_call(launch, args, named, **settings))
                 finally:
                     is_comparing = False
-            usual(launch, *args, **named)
+            original(launch, *args, **named)
 
     Launch.__call__ = call  # type: ignore[method-assign]
     try:
         yield
     finally:
-        Launch.__call__ = usual  # type: ignore[method-assign]
+        Launch.__call__ = original  # type: ignore[method-assign]

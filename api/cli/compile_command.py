@@ -1,4 +1,4 @@
-"""`shoal compile`."""
+"""`shoal compile`: ahead-of-time compilation of one kernel."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def run(options: argparse.Namespace) -> Result:
     target = _target("glsl" if language == "spirv" else language, options.device)
     with user_file.loaded(path) as module:
         kernel = _chosen_kernel(user_file.find(module, name), name, options)
-        compiled = _compile(kernel, sample_arguments.Arguments(kernel, options.arg, module), target, options.axes)
+        compiled = _compile(kernel, sample_arguments.SampleArguments(kernel, options.arg, module), target, options.axes)
     interface = None
     if language == "ir":
         source = print_kernel(compiled.kernel)
@@ -100,7 +100,7 @@ def _chosen_kernel(kernel: object, name: str, options: argparse.Namespace) -> Ke
     return kernel.options(checked=False) if options.unchecked else kernel
 
 
-def _compile(kernel: Kernel, given: sample_arguments.Arguments, target: Target, axes: int | None) -> Compiled:
+def _compile(kernel: Kernel, given: sample_arguments.SampleArguments, target: Target, axes: int | None) -> Compiled:
     """Annotations give no ranks, so this takes the lowest with which the kernel compiles."""
     from shoal.dsl.front.context import LaunchShapeError
 

@@ -1,4 +1,4 @@
-"""`shoal devices`."""
+"""`shoal devices`: lists the devices, and what to install for a missing backend."""
 
 from __future__ import annotations
 

@@ -20,6 +20,7 @@ from shoal.dsl.front.source import register_source
 from shoal.dsl.scalars import SCALARS
 from shoal.dsl.types import ValueType, find_type, host_value, leaves
 from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.dtypes import HostArray
 from shoal.runtime.jit.kernels import Kernel
 from shoal.stdlib.core.creation import asarray
 from shoal.testing import samples
@@ -51,7 +52,9 @@ def shape_option(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.split("[,x]", text)))
 
 
-class Arguments:
+class SampleArguments:
+    """A value or a `Placeholder` for each parameter of a kernel or function."""
+
     def __init__(self, target: Any, flags: Sequence[str], module: ModuleType) -> None:
         function = target._function if isinstance(target, Kernel) else target
         skipped = len(target._leading) if isinstance(target, Kernel) else 0
@@ -91,7 +94,7 @@ class Arguments:
         return args, named
 
 
-def _annotations(function: Any) -> dict[str, Annotation]:
+def _annotations(function: object) -> dict[str, Annotation]:
     return read_annotations(GuardSet(None, None), Static(function), False) if isinstance(function, FunctionType) else {}
 
 
@@ -126,14 +129,16 @@ def _from_annotation(parameter: inspect.Parameter, wanted: Annotation | None) ->
     raise UsageError(f"{name} has no annotation that gives its type: give one, as in --arg '{name}=f32[]'")
 
 
-def _random_array(wanted: Placeholder, usual: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Floats lie from 0 to 1, and integers are valid indices of an array of the usual shape."""
-    given = wanted.shape or usual
-    spare = usual if len(given) == len(usual) else [max(1, round(math.prod(usual) ** (1 / len(given))))] * len(given)
+def _random_array(wanted: Placeholder, default: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Floats lie from 0 to 1, and integers are valid indices of an array of the default shape."""
+    given = wanted.shape or default
+    spare = (
+        default if len(given) == len(default) else [max(1, round(math.prod(default) ** (1 / len(given))))] * len(given)
+    )
     shape = tuple(other if size is None else size for size, other in zip(given, spare, strict=True))
 
-    def draw(dtype: np.dtype[Any], count: int) -> Any:
-        high = 1 if dtype.kind == "f" else min(samples.whole_range(dtype)[1], max(0, min(usual) - 1))
+    def draw(dtype: np.dtype[Any], count: int) -> HostArray:
+        high = 1 if dtype.kind == "f" else min(samples.whole_range(dtype)[1], max(0, min(default) - 1))
         return samples.uniform(rng, dtype, count, 0, high)
 
     return asarray(samples.build(wanted.element, shape, draw), wanted.element, device="sim")

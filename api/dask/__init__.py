@@ -1,4 +1,7 @@
-"""Shoal's algorithms over Dask arrays, a chunk at a time, on whichever device each worker has."""
+"""Shoal's algorithms over Dask arrays, a chunk at a time, on whichever device each worker has.
+
+`algorithms` builds task graphs over a `chunk_grid`, `tasks` is what workers run, and `workers` gives them devices.
+"""
 
 import sys
 

@@ -14,7 +14,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
-from shoal.dask.tasks import Block, Job, run
+from shoal.dask.tasks import Block, ChunkJob, run
 from shoal.dsl.types import Aggregate, ValueType, tuple_type
 from shoal.runtime.array.dtypes import element_type
 from shoal.runtime.serialization.pickler import packed
@@ -39,7 +39,7 @@ def element_of(x: Any, name: str = "x") -> ValueType:
 
 
 @dataclass(frozen=True)
-class Grid:
+class ChunkGrid:
     """Blocks to be computed, and what they depend on."""
 
     chunks: Chunks
@@ -50,16 +50,16 @@ class Grid:
         return product(*[range(len(sizes)) for sizes in self.chunks])
 
 
-def grid_of(x: Any, most_elements: int) -> Grid:
+def grid_of(x: Any, max_elements: int) -> ChunkGrid:
     """The arrays in common chunks: split to hold no more than that, and without empty ones."""
     columns = columns_of(x)
     chunks = [_common([column.chunks[axis] for column in columns]) for axis in range(columns[0].ndim)]
-    while math.prod(longest := [max(sizes) for sizes in chunks]) > max(1, most_elements):
+    while math.prod(longest := [max(sizes) for sizes in chunks]) > max(1, max_elements):
         axis = longest.index(max(longest))
-        most = max(1, most_elements * longest[axis] // math.prod(longest), math.isqrt(longest[axis] - 1))
-        chunks[axis] = tuple(min(most, size - start) for size in chunks[axis] for start in range(0, size, most))
+        limit = max(1, max_elements * longest[axis] // math.prod(longest), math.isqrt(longest[axis] - 1))
+        chunks[axis] = tuple(min(limit, size - start) for size in chunks[axis] for start in range(0, size, limit))
     x = each(lambda column: column.rechunk(tuple(chunks), method="tasks") if column.size else _nothing(column), x)  # type: ignore[attr-defined]
-    grid = Grid(columns_of(x)[0].chunks, {}, columns_of(x))
+    grid = ChunkGrid(columns_of(x)[0].chunks, {}, columns_of(x))
     grid.blocks.update({index: _reference(x, index) for index in grid.indices()})
     return grid
 
@@ -83,10 +83,10 @@ def _as_tuple(*items: Any) -> tuple[Any, ...]:
     return items
 
 
-class Graph:
+class TaskGraph:
     """The tasks of one job on one grid. `settings` are whatever else its results depend on."""
 
-    def __init__(self, title: str, job: Job, grid: Grid, *settings: Any) -> None:
+    def __init__(self, title: str, job: ChunkJob, grid: ChunkGrid, *settings: object) -> None:
         data = packed(job)
         self._token = tokenize(title, data, [array.name for array in grid.arrays], settings)
         self._name, self._element, self._arrays = f"shoal-{title}-{self._token}", job.result, grid.arrays

@@ -17,13 +17,13 @@ from shoal.stdlib.core.outputs import each
 
 Block: TypeAlias = Any
 
-# A process has one device. Taking turns bounds its memory, and keeps one job's classes from replacing another's.
-TURN = threading.RLock()
+# A process has one device. The lock bounds its memory, and keeps one job's classes from replacing another's.
+DEVICE_LOCK = threading.RLock()
 
 
 @dataclass(frozen=True)
-class Job:
-    """Travels as bytes, which fixes the values that its function captures."""
+class ChunkJob:
+    """The function and types of one algorithm. It is sent pickled, which freezes what the function captures."""
 
     function: Callable[..., Any]
     given: ValueType
@@ -32,59 +32,59 @@ class Job:
 
 
 def run(step: Callable[..., Block], job: bytes, *args: Any) -> Block:
-    with TURN:
+    with DEVICE_LOCK:
         return step(pickle.loads(job), *args)
 
 
-def transformed(job: Job, block: Block) -> Block:
-    result = shoal.transform(_framed(block, job.given), job.function, dtype=job.result)
-    return _unframed(result)
+def transformed(job: ChunkJob, block: Block) -> Block:
+    result = shoal.transform(_batched(block, job.given), job.function, dtype=job.result)
+    return _unbatched(result)
 
 
-def total(job: Job, block: Block, axis: int) -> Block:
+def total(job: ChunkJob, block: Block, axis: int) -> Block:
     """The block's elements combined along the axis, which stays, with a length of 1."""
-    return _reduced(job, _framed(block, job.given), axis, None)
+    return _reduced(job, _batched(block, job.given), axis, None)
 
 
-def combined(job: Job, totals: list[Block], axis: int, with_init: bool) -> Block:
-    return _reduced(job, _framed(_joined(totals, axis), job.result), axis, job.init if with_init else None)
+def combined(job: ChunkJob, totals: list[Block], axis: int, with_init: bool) -> Block:
+    return _reduced(job, _batched(_joined(totals, axis), job.result), axis, job.init if with_init else None)
 
 
-def scanned(job: Job, block: Block, carry: Block | None, axis: int, exclusive: bool) -> Block:
+def scanned(job: ChunkJob, block: Block, carry: Block | None, axis: int, exclusive: bool) -> Block:
     """`carry` is everything before the block, `init` included, combined."""
-    block = _framed(block, job.given)
+    block = _batched(block, job.given)
     if carry is None:
         scan = shoal.exclusive_scan if exclusive else shoal.inclusive_scan
-        return _unframed(scan(block, job.function, init=job.init, axis=axis + 1, dtype=job.result))
+        return _unbatched(scan(block, job.function, init=job.init, axis=axis + 1, dtype=job.result))
     if job.given is not job.result:
         block = shoal.transform(block, _as_tuple if isinstance(block, tuple) else _same, dtype=job.result)
-    block = _framed(_joined([carry, _unframed(block)], axis), job.result)
+    block = _batched(_joined([carry, _unbatched(block)], axis), job.result)
     kept = (0, *[slice(None)] * axis, slice(-1) if exclusive else slice(1, None))
     return each(lambda column: column[kept], shoal.inclusive_scan(block, job.function, axis=axis + 1))
 
 
-def reduced_nothing(job: Job, shape: tuple[int, ...], axes: tuple[int, ...]) -> Block:
+def reduced_nothing(job: ChunkJob, shape: tuple[int, ...], axes: tuple[int, ...]) -> Block:
     """The reduction of an array with no elements."""
-    block = _framed(_empty(shape, job.given), job.given)
+    block = _batched(_empty(shape, job.given), job.given)
     shifted = tuple(axis + 1 for axis in axes)
-    return _unframed(shoal.reduce(block, job.function, init=job.init, axis=shifted, dtype=job.result))
+    return _unbatched(shoal.reduce(block, job.function, init=job.init, axis=shifted, dtype=job.result))
 
 
-def _reduced(job: Job, block: Block, axis: int, init: Any) -> Block:
-    result = _unframed(shoal.reduce(block, job.function, init=init, axis=axis + 1, dtype=job.result))
+def _reduced(job: ChunkJob, block: Block, axis: int, init: Any) -> Block:
+    result = _unbatched(shoal.reduce(block, job.function, init=init, axis=axis + 1, dtype=job.result))
     return each(lambda column: np.expand_dims(column, axis), result)
 
 
-def _framed(block: Block, element: ValueType) -> Block:
+def _batched(block: Block, element: ValueType) -> Block:
     """The block with a leading axis, so that no result is a single value, and with a dtype that names its struct."""
     if isinstance(block, tuple):
         assert isinstance(element, Aggregate)
-        return tuple(map(_framed, block, element.items))
+        return tuple(map(_batched, block, element.items))
     dtype = dtype_of(element)
     return np.asarray(block).astype(dtype, copy=False).view(dtype)[None]
 
 
-def _unframed(block: Block) -> Block:
+def _unbatched(block: Block) -> Block:
     return each(lambda column: column[0, ...], block)
 
 

@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from shoal.dask.tasks import TURN
+from shoal.dask.tasks import DEVICE_LOCK
 from shoal.runtime.device.api import device
 from shoal.runtime.serialization.pickler import packed
 
@@ -23,7 +23,7 @@ class _BySource:
         self.__name__ = getattr(function, "__name__", "function")
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        with TURN:
+        with DEVICE_LOCK:
             return pickle.loads(self._data)(*args, **named)
 
 

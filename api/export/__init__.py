@@ -1,1 +1,5 @@
-"""`Recording.export`: a recording as a browser module. The module's own source is in `web/`."""
+"""`Recording.export`: a recording as a browser module, whose runtime is in `web/`.
+
+`bundle` builds the manifest from `steps`, `shaders`, `messages` and `ports`, and `output_folder` writes it. Liveness
+analysis, in `buffer_usage` and `write_coverage`, finds the bytes that must be saved as weights.
+"""

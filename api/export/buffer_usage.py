@@ -1,4 +1,4 @@
-"""Follows each buffer through the steps, to find the bytes that are read before anything writes them."""
+"""Liveness analysis of buffers: the bytes that are read before any step writes them must be saved in the export."""
 
 from __future__ import annotations
 
@@ -8,34 +8,34 @@ import numpy as np
 
 from shoal.backends.interface import BUFFER_ALIGNMENT
 from shoal.export.steps import Region, Step
-from shoal.export.write_coverage import surely_written
+from shoal.export.write_coverage import must_write
 from shoal.runtime.array.dtypes import HostArray
 from shoal.runtime.array.layout import Layout
 from shoal.runtime.array.transfers import download
 from shoal.runtime.device.memory_pool import Storage
 
-UNTOUCHED, WRITTEN, NEEDED = 0, 1, 2  # what first happens to a byte
+UNUSED, WRITTEN, READ = 0, 1, 2  # the first access to a byte
 _MIN_GAP = 64  # blocks of zeros that are worth a new piece
 
 
-class Usage:
-    """One buffer: its number in the export, the size that it needs there, and the fate of each byte."""
+class BufferUsage:
+    """One buffer: its number in the export, the size that it needs there, and the first access to each byte."""
 
     def __init__(self, storage: Storage, number: int) -> None:
         self.storage, self.number = storage, number
         self.size = BUFFER_ALIGNMENT
-        self.fates = np.zeros(storage.size, np.uint8)
-        self.reached = np.zeros(storage.size, np.bool_)
-        self.given = np.zeros(storage.size, np.bool_)  # by the module's caller
+        self.first_access = np.zeros(storage.size, np.uint8)
+        self.accessed = np.zeros(storage.size, np.bool_)
+        self.is_input = np.zeros(storage.size, np.bool_)
 
-    def reach(self, layout: Layout) -> None:
+    def access_region(self, layout: Layout) -> None:
         end = layout.extent()[1]
         self.size = max(self.size, end + -end % BUFFER_ALIGNMENT)
-        within(self.reached, layout)[...] = True
+        within(self.accessed, layout)[...] = True
 
-    def settle(self, layout: Layout, fate: int) -> None:
-        fates = within(self.fates, layout)
-        fates[fates == UNTOUCHED] = fate
+    def note_first_access(self, layout: Layout, access: int) -> None:
+        first_access = within(self.first_access, layout)
+        first_access[first_access == UNUSED] = access
 
     def contents(self) -> HostArray:
         data = np.empty(self.storage.size, np.uint8)
@@ -44,7 +44,7 @@ class Usage:
 
     def weights(self) -> Iterator[tuple[int, bytes]]:
         """Where each piece goes, and its bytes. A new buffer is zeroed, so runs of zeros are left out."""
-        wanted = (self.fates == NEEDED) & ~self.given
+        wanted = (self.first_access == READ) & ~self.is_input
         if not wanted.any():
             return
         blocks = (self.contents() * wanted).reshape(-1, BUFFER_ALIGNMENT)
@@ -62,35 +62,37 @@ def within(per_byte: HostArray, layout: Layout) -> HostArray:
     return np.ndarray((*shape, layout.element.size), per_byte.dtype, per_byte, layout.offset, (*layout.strides, 1))
 
 
-def follow(steps: Sequence[Step], fresh: Collection[Storage], outputs: Sequence[Region]) -> dict[Storage, Usage]:
+def analyze_buffers(
+    steps: Sequence[Step], fresh: Collection[Storage], outputs: Sequence[Region]
+) -> dict[Storage, BufferUsage]:
     """`fresh` storages were allocated while recording, so they held nothing before their first write."""
-    usages: dict[Storage, Usage] = {}
+    usages: dict[Storage, BufferUsage] = {}
     for step in steps:
         written = {region.storage for region in (*step.discards, *step.writes)}
         for storage, layout in (*step.discards, *step.reads, *step.writes):
             if storage not in usages:
-                usages[storage] = Usage(storage, len(usages))
+                usages[storage] = BufferUsage(storage, len(usages))
                 if storage in fresh and storage in written:
-                    usages[storage].fates[:] = WRITTEN
-            usages[storage].reach(layout)
+                    usages[storage].first_access[:] = WRITTEN
+            usages[storage].access_region(layout)
         for storage, layout in step.discards:
-            usages[storage].settle(layout, WRITTEN)
+            usages[storage].note_first_access(layout, WRITTEN)
         for storage, layout in step.reads:
-            usages[storage].settle(layout, NEEDED)
+            usages[storage].note_first_access(layout, READ)
         for storage, layout in step.writes:
             if step.issued[0].launch:
-                _settle_stores(step, usages[storage], layout)
+                _note_stores(step, usages[storage], layout)
             else:
-                usages[storage].settle(layout, WRITTEN)
+                usages[storage].note_first_access(layout, WRITTEN)
     for storage, layout in outputs:
         if storage in usages:
-            usages[storage].reach(layout)
-            usages[storage].settle(layout, NEEDED)
+            usages[storage].access_region(layout)
+            usages[storage].note_first_access(layout, READ)
     return usages
 
 
-def _settle_stores(step: Step, usage: Usage, layout: Layout) -> None:
-    if (within(usage.fates, layout) == UNTOUCHED).any():
-        written = surely_written(step, usage.storage)
+def _note_stores(step: Step, usage: BufferUsage, layout: Layout) -> None:
+    if (within(usage.first_access, layout) == UNUSED).any():
+        written = must_write(step, usage.storage)
         if written is not None:
-            usage.fates[written & (usage.fates == UNTOUCHED)] = WRITTEN
+            usage.first_access[written & (usage.first_access == UNUSED)] = WRITTEN

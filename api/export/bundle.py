@@ -10,7 +10,7 @@ from typing import Any
 
 from shoal.backends.interface import Clear, Copy
 from shoal.export import messages, ports
-from shoal.export.buffer_usage import Usage, follow
+from shoal.export.buffer_usage import BufferUsage, analyze_buffers
 from shoal.export.output_folder import write_export
 from shoal.export.shaders import Shaders
 from shoal.export.steps import Region, Step
@@ -72,7 +72,7 @@ def export_steps(
     path = Path(folder)
     given, taken = ports.checked_arrays("input", inputs, device), ports.checked_arrays("output", outputs, device)
     device.synchronize()
-    usages = follow(steps, fresh, [Region(array._storage, array._layout) for array in taken.values()])
+    usages = analyze_buffers(steps, fresh, [Region(array._storage, array._layout) for array in taken.values()])
     manifest: dict[str, Any] = {
         "inputs": [ports.describe_input(name, array, usages) for name, array in given.items()],
         "outputs": [ports.describe_output(name, array, usages) for name, array in taken.items()],
@@ -92,7 +92,7 @@ def export_steps(
     write_export(path, manifest, files)
 
 
-def _buffer(usage: Usage, weights: bytearray) -> dict[str, Any]:
+def _buffer(usage: BufferUsage, weights: bytearray) -> dict[str, Any]:
     """Also appends its contents to `weights`."""
     pieces = []
     for offset, data in usage.weights():
@@ -101,7 +101,7 @@ def _buffer(usage: Usage, weights: bytearray) -> dict[str, Any]:
     return {"size": usage.size, "weights": pieces}
 
 
-def _commands(step: Step, usages: Mapping[Storage, Usage], shaders: Shaders) -> Iterator[dict[str, Any]]:
+def _commands(step: Step, usages: Mapping[Storage, BufferUsage], shaders: Shaders) -> Iterator[dict[str, Any]]:
     first = step.issued[0]
     command = first.command
     if isinstance(command, Copy):

@@ -13,7 +13,7 @@ from typing import Any
 FORMAT, VERSION = "shoal.export", 1
 MANIFEST = "manifest.json"
 _CHECKSUM = "checksum"  # the SHA-256 of the manifest's text without this key
-_FIRST_KEYS = (
+_FIRST_KEYS = (  # of the manifests that had no checksum
     *("format", "version", "inputs", "outputs", "buffers", "commands"),
     *("shaders", "report_layout", "messages", "weight_bytes", "files"),
 )

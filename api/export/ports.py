@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shoal.dsl.types import leaves
-from shoal.export.buffer_usage import WRITTEN, Usage, within
+from shoal.export.buffer_usage import WRITTEN, BufferUsage, within
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.transfers import WORD, whole_words
 from shoal.runtime.device.api import Device
@@ -44,8 +44,8 @@ def checked_arrays(role: str, named: Mapping[str, Array] | None, device: Device)
     return dict(named or {})
 
 
-def describe_input(name: str, array: Array, usages: Mapping[Storage, Usage]) -> dict[str, Any]:
-    """Also marks its bytes as given."""
+def describe_input(name: str, array: Array, usages: Mapping[Storage, BufferUsage]) -> dict[str, Any]:
+    """The manifest's entry. This also marks the bytes as an input's, so they aren't saved."""
     entry = _entry("input", name, array, usages)
     if not array.size:
         return entry
@@ -54,24 +54,24 @@ def describe_input(name: str, array: Array, usages: Mapping[Storage, Usage]) -> 
     way_out = "make the input an array of its own, and copy it into the view inside record()"
     if not array._is_contiguous:
         raise ValueError(f"input {name!r} is a view that isn't contiguous: name the whole array, or {way_out}")
-    if start % WORD or usage.reached[end : whole_words(end)].any():
+    if start % WORD or usage.accessed[end : whole_words(end)].any():
         raise ValueError(f"input {name!r} shares a 4-byte word with other elements: {way_out}")
-    if usage.given[start:end].any():
+    if usage.is_input[start:end].any():
         raise ValueError(f"input {name!r} overlaps another input")
-    if (within(usage.fates, layout) == WRITTEN).all():
+    if (within(usage.first_access, layout) == WRITTEN).all():
         raise ValueError(f"the recording overwrites input {name!r} before it reads it: make it before record()")
-    usage.reach(layout)
-    usage.given[start:end] = True
+    usage.access_region(layout)
+    usage.is_input[start:end] = True
     return entry
 
 
-def describe_output(name: str, array: Array, usages: Mapping[Storage, Usage]) -> dict[str, Any]:
+def describe_output(name: str, array: Array, usages: Mapping[Storage, BufferUsage]) -> dict[str, Any]:
     return _entry("output", name, array, usages) | {"strides": None if array._is_contiguous else array.strides}
 
 
-def _entry(role: str, name: str, array: Array, usages: Mapping[Storage, Usage]) -> dict[str, Any]:
+def _entry(role: str, name: str, array: Array, usages: Mapping[Storage, BufferUsage]) -> dict[str, Any]:
     layout, usage = array._layout, usages.get(array._storage)
-    if array.size and not (usage and within(usage.reached, layout).any()):
+    if array.size and not (usage and within(usage.accessed, layout).any()):
         raise ValueError(f"the recording never uses {role} {name!r}: pass the very array that its launches were given")
     scalars = leaves(layout.element)
     first = scalars[0][0]

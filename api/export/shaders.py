@@ -15,7 +15,7 @@ from shoal.backends.workarounds.detection import BROWSER_QUIRKS
 from shoal.dsl.diagnostics import UnsupportedError
 from shoal.dsl.ir.walk import param_offsets
 from shoal.dsl.target import Target
-from shoal.export.buffer_usage import Usage
+from shoal.export.buffer_usage import BufferUsage
 from shoal.export.messages import describe_messages
 from shoal.runtime.device.hooks import IssuedCommand, LaunchRequest
 from shoal.runtime.device.memory_pool import Storage
@@ -35,7 +35,7 @@ class Shaders:
         self._builds: dict[Hashable, tuple[Build, int]] = {}
         self._numbers: dict[str, int] = {}
 
-    def dispatches(self, issued: IssuedCommand, usages: Mapping[Storage, Usage]) -> Iterator[dict[str, Any]]:
+    def dispatches(self, issued: IssuedCommand, usages: Mapping[Storage, BufferUsage]) -> Iterator[dict[str, Any]]:
         """The manifest's commands for the launch that begins with this dispatch."""
         launch, original, command = issued.launch, issued.build, issued.command
         assert launch and original and isinstance(command, Dispatch)

@@ -1,7 +1,7 @@
-"""Finds the bytes that a launch is certain to write, whatever its arrays hold.
+"""Must-write analysis: the bytes that a launch is certain to write, whatever its arrays hold.
 
-If no store's place or condition depends on a load, one trial shows them: they are the bytes that lose both of two
-different fillings.
+If no store's index or condition depends on a load, running the launch shows them: fill the buffer with 0 and then with
+255, and every byte that is written changes at least once.
 """
 
 from __future__ import annotations
@@ -19,18 +19,18 @@ from shoal.runtime.array.dtypes import HostArray
 from shoal.runtime.device.memory_pool import Storage
 
 
-def surely_written(step: Step, storage: Storage) -> HostArray | None:
+def must_write(step: Step, storage: Storage) -> HostArray | None:
     """A mask of the storage's bytes, or None if that depends on the data."""
     launch = step.issued[0].launch
     assert launch
-    if any(launch.storages.get(memory) is storage for memory in _Dependence(launch.kernel.body).memories):
+    if any(launch.storages.get(memory) is storage for memory in _LoadTaint(launch.kernel.body).memories):
         return None
-    written: HostArray = (_trial(step, storage, 0) != 0) | (_trial(step, storage, 255) != 255)
+    written: HostArray = (_run_on_filled(step, storage, 0) != 0) | (_run_on_filled(step, storage, 255) != 255)
     return written
 
 
-class _Dependence:
-    """`memories` are those in which loaded values decide what gets written."""
+class _LoadTaint:
+    """Taint analysis from loads. `memories` are those where loaded values decide which elements are written."""
 
     def __init__(self, body: Sequence[Statement]) -> None:
         self.memories: set[Memory] = set()
@@ -63,11 +63,11 @@ class _Dependence:
                 self._visit(statement.body, decides, statement)
 
 
-def _trial(step: Step, storage: Storage, filling: int) -> HostArray:
+def _run_on_filled(step: Step, storage: Storage, fill: int) -> HostArray:
     """Runs the launch on copies of all that it writes, and gives what the storage's then holds."""
     device, first = storage.device, step.issued[0]
     assert first.build
-    driver, data = device._context.driver, np.full(storage.size, filling, np.uint8)
+    driver, data = device._context.driver, np.full(storage.size, fill, np.uint8)
     writable = first.build.shader.writable
     copies = {own: device._allocate(own.size) for own, flag in zip(first.storages, writable, strict=False) if flag}
     if storage not in copies:

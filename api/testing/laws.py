@@ -1,8 +1,8 @@
-"""`check_operator`: looking for values on which an operator breaks what reductions and scans assume."""
+"""`check_operator`: a random search for counterexamples to associativity, commutativity and the identity."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,25 +16,26 @@ from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.api import device as find_device
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.core.creation import asarray, empty_like, full
-from shoal.stdlib.core.operator_traits import canonical
+from shoal.stdlib.core.hints import ArrayLike, DTypeLike
+from shoal.stdlib.core.operator_traits import Operator, canonical
 from shoal.testing import samples
 
 _TRIALS = 2000  # for each kind of sample
-_SMALL_REACHES = (2, 16)
+_SMALL_BOUNDS = (2, 16)
 
 
 @kernel
-def _combine(op: Any, left: Any, right: Any, out: Any) -> None:
+def _combine(op: Operator, left: Array, right: Array, out: Array) -> None:
     i = global_id()
     out[i] = op(left[i], right[i])
 
 
 def check_operator(
-    op: Callable[[Any, Any], Any],
-    dtype: Any,
+    op: Operator,
+    dtype: DTypeLike,
     *,
-    values: Any = None,
-    identity: Any = None,
+    values: ArrayLike | None = None,
+    identity: object = None,
     commutative: bool = False,
     rtol: float | None = None,
     device: DeviceLike = None,
@@ -78,7 +79,7 @@ def check_operator(
             require("doesn't have the identity e", {"a": a, f"{name}(a, e)": combined(a, e)}, e=e)
 
 
-def _triples(element: ValueType, values: Any) -> Iterator[list[HostArray]]:
+def _triples(element: ValueType, values: ArrayLike | None) -> Iterator[list[HostArray]]:
     """The simplest first, so that a counterexample is easy to follow."""
     rng = np.random.default_rng(0)
     if values is not None:
@@ -91,18 +92,18 @@ def _triples(element: ValueType, values: Any) -> Iterator[list[HostArray]]:
     def draw(dtype: np.dtype[Any], count: int) -> HostArray:
         low, high = samples.whole_range(dtype)
         if dtype.kind == "f":  # eighths add and multiply exactly, so rounding raises no false alarm
-            return rng.integers(-(reach or 32), reach or 32, count, endpoint=True) / (1 if reach == 2 else 8)
-        if reach:
-            return samples.uniform(rng, dtype, count, max(low, -reach), min(high, reach))
+            return rng.integers(-(bound or 32), bound or 32, count, endpoint=True) / (1 if bound == 2 else 8)
+        if bound:
+            return samples.uniform(rng, dtype, count, max(low, -bound), min(high, bound))
         anything = samples.uniform(rng, dtype, count, low, high)
         return np.where(rng.random(count) < 0.25, rng.choice(samples.edge_values(dtype), count), anything)
 
-    for reach in (*_SMALL_REACHES, 0):  # noqa: B007
+    for bound in (*_SMALL_BOUNDS, 0):  # noqa: B007
         yield [samples.build(element, (_TRIALS,), draw) for _ in range(3)]
 
 
 def _shown(array: Array, position: int, element: ValueType) -> str:
-    def text(value: Any) -> str:
+    def text(value: object) -> str:
         return f"({', '.join(map(text, value))})" if isinstance(value, tuple) else str(value)
 
     return text(to_host_value(array[position : position + 1].numpy(), element))

@@ -39,7 +39,7 @@ def edge_values(dtype: np.dtype[Any]) -> HostArray:
     return np.array([number for number in numbers if number >= limits.min], dtype)
 
 
-def uniform(rng: np.random.Generator, dtype: np.dtype[Any], count: int, low: Any, high: Any) -> HostArray:
+def uniform(rng: np.random.Generator, dtype: np.dtype[Any], count: int, low: float, high: float) -> HostArray:
     """Values from `low` to `high`, both included."""
     if dtype.kind != "f":
         return rng.integers(int(low), int(high), count, dtype, endpoint=True)
@@ -47,7 +47,7 @@ def uniform(rng: np.random.Generator, dtype: np.dtype[Any], count: int, low: Any
     return np.clip((1 - share) * float(low) + share * float(high), low, high).astype(dtype)
 
 
-def whole_range(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+def whole_range(dtype: np.dtype[Any]) -> tuple[float, float]:
     if dtype.kind == "f":
         return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

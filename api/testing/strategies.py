@@ -67,7 +67,9 @@ def arrays(
 
 
 @st.composite
-def _arrays(draw: st.DrawFn, types: Any, shapes: Any, bounds: tuple[Any, Any], extremes: bool) -> HostArray:
+def _arrays(
+    draw: st.DrawFn, types: Any, shapes: Any, bounds: tuple[float | None, float | None], extremes: bool
+) -> HostArray:
     element, drawn = element_type(draw(types)), draw(shapes)
     shape = tuple(drawn) if np.ndim(drawn) else (drawn,)
 
@@ -97,7 +99,9 @@ def _arrays(draw: st.DrawFn, types: Any, shapes: Any, bounds: tuple[Any, Any], e
     return samples.build(element, shape, seeded)
 
 
-def _domain(dtype: np.dtype[Any], bounds: tuple[Any, Any], extremes: bool) -> tuple[Any, Any, HostArray]:
+def _domain(
+    dtype: np.dtype[Any], bounds: tuple[float | None, float | None], extremes: bool
+) -> tuple[Any, Any, HostArray]:
     """The range of ordinary values, and the special ones to mix in."""
     least, most = samples.whole_range(dtype)
     low, high = (
