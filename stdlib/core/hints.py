@@ -62,6 +62,7 @@ class ScalarType(Protocol):
     itemsize: int
 
     def __call__(self, value: float, /) -> float: ...
+    def __hash__(self) -> int: ...
 
 
 class Readable(Protocol[_T_co]):

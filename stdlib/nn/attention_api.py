@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -118,7 +118,7 @@ def attention(
     in_use = checked_length(key_length, "key_length") if is_counted else keys
     if in_use > keys:
         raise ValueError(f"key_length is {in_use}, but there is room for {keys} keys")
-    output = call.output(out, (*leading, queries, v.shape[-1]), element)
+    output = cast("Array", call.output(out, (*leading, queries, v.shape[-1]), element))
     if not (in_use and output.size):
         output[...] = 0
         return call.finish(output)
@@ -135,5 +135,6 @@ def attention(
         factor,
         *map(i32, (heads, _heads(k), _heads(v), queries, in_use, in_use - queries if is_counted else 0)),
     )
-    launch_attention(problem, flat_output(output), math.prod(leading), (q.shape[-1], v.shape[-1]), compute)
+    flat = cast("Array", flat_output(output))
+    launch_attention(problem, flat, math.prod(leading), (q.shape[-1], v.shape[-1]), compute)
     return call.finish(output)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -80,7 +80,7 @@ def linear(x: ArrayLike, w: ArrayLike, bias: ArrayLike | None = None, *, out: Ou
     outputs, length = weights.shape
     if biases is not None:
         _check_vector(biases, "bias", outputs, weights)
-    output = call.output(out, (*inputs.shape[:-1], outputs), element)
+    output = cast("Array", call.output(out, (*inputs.shape[:-1], outputs), element))
     if not length:
         filler = (
             Constant(np.float32(0), output.shape, compute_type()) if biases is None else Broadcast(biases, output.shape)
@@ -89,9 +89,8 @@ def linear(x: ArrayLike, w: ArrayLike, bias: ArrayLike | None = None, *, out: Ou
     elif inputs.size // length > max_gemv_inputs(weights, call.device):
         _by_matmul(inputs, weights, biases, output)
     elif output.size:
-        launch_gemv(
-            inputs, weights, None, _Store(flat_output(output), biases, outputs), compute_type(element), call.device
-        )
+        store = _Store(cast("Array", flat_output(output)), biases, outputs)
+        launch_gemv(inputs, weights, None, store, compute_type(element), call.device)
     return call.finish(output)
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import public_type
+from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.collectives.mma.layouts import Vector
 from shoal.stdlib.collectives.tile_load import load_vector
@@ -66,9 +67,9 @@ def _normalize(
     call: LibraryCall, operation: RowOperation, element: Scalar, length: int, inner: int, out: OutLike | None
 ) -> Any:
     source = call.inputs[0]
-    output = call.output(out, source.shape, element, in_place=source)
+    output = cast("Array", call.output(out, source.shape, element, in_place=source))
     if source.size:
-        normalize(operation, flattened(source), flat_output(output), length, inner, call.device)
+        normalize(operation, flattened(source), cast("Array", flat_output(output)), length, inner, call.device)
     return call.finish(output)
 
 

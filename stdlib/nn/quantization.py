@@ -10,7 +10,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.core.creation import empty
-from shoal.stdlib.core.hints import ArrayLike, Number
+from shoal.stdlib.core.hints import ArrayLike
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.shapes import checked_length
 from shoal.stdlib.core.views import View
@@ -45,7 +45,7 @@ class Quantized(View):
         """The same weights on that device."""
         return Quantized(self._sources[0].to(device), self.shape, self._format)
 
-    def _at(self, *index: int) -> Number:
+    def _at(self, *index: int) -> Any:
         return self._format.weight(self._sources[0], self.shape, assume(index[0], low=0), assume(index[1], low=0))
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from shoal.dsl.scalars import BOOL, I32, Scalar
 from shoal.dsl.types import ValueType
@@ -71,7 +71,7 @@ def matmul(
             raise TypeError(f"epilogue must return a number, not {result}")
         takes_column = count > 0 and len(b.shape) > 1
         op = (epilogue, *shape[len(shape) - count : len(shape) - takes_column])
-    output = call.output(out, shape, result)
+    output = cast("Array", call.output(out, shape, result))
     if not output.size:
         return call.finish(output)
     flat = output if len(shape) == 1 else output._with(contiguous(result, (output.size,), output._layout.offset))
