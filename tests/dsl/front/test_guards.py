@@ -10,6 +10,9 @@ from support.processes import run_python
 
 import shoal
 from shoal import i32, kernel, view
+from shoal.dsl.front.access_paths import FUNCTION
+from shoal.dsl.front.fingerprints import fingerprint
+from shoal.dsl.front.guards import GuardSet, Predicate
 
 pytestmark = pytest.mark.usefixtures("sim_device")
 
@@ -170,3 +173,11 @@ def test_a_fingerprint_is_the_same_in_another_process_and_folder_and_differs_wit
     first, with_other_data, *others = outputs[0]
     assert first == with_other_data
     assert len({first, *others} - {"None"}) == 10
+
+
+def test_a_guard_on_an_object_with_no_name_has_no_fingerprint():
+    guards = GuardSet(None, None)
+    guards.require(FUNCTION.attribute("mode"), Predicate.IS, np.float32)
+    assert fingerprint(guards)
+    guards.require(FUNCTION.attribute("marker"), Predicate.IS, object())
+    assert fingerprint(guards) is None
