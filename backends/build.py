@@ -52,11 +52,7 @@ __all__ = ["Build", "build", "grid_class"]
 _Args = TypeVarTuple("_Args")
 
 # Each of these passes takes a kernel and the target, and gives a kernel: the same one, if it has nothing to do.
-_AFTER_GRID = (
-    move_locals_to_shared,
-    end_loops_after_errors,
-    avoid_miscounted_loops,
-)
+_AFTER_GRID = (move_locals_to_shared, end_loops_after_errors, avoid_miscounted_loops)
 _FOR_HARDWARE = (  # The simulator goes without, unless it stands in for a portable device.
     # Types and memory accesses that the target lacks
     lower_narrow,

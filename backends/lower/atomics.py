@@ -56,11 +56,8 @@ class _Atomics(Rewriter):
         if self._is_typed or access.memory.space == "shared":
             return self._elements[access.memory]
         is_native = access.kind == "atomic_add" and access.element is F32 and _adds_floats(access.memory, self._target)
-        return (
-            unsigned(access.element)
-            if is_atomic(access) and access.element.is_float and not is_native
-            else access.element
-        )
+        is_emulated = is_atomic(access) and access.element.is_float and not is_native
+        return unsigned(access.element) if is_emulated else access.element
 
     def access(self, access: Access) -> None:
         if access.memory not in self._elements:

@@ -49,11 +49,8 @@ class _TypedBindings(Rewriter):
             return index, stride, offset
         position = builder.with_number("mul", index, stride // unit)
         position = builder.with_number("add", position, offset % size // unit)
-        return (
-            builder.with_number("native_shr", position, (size // unit).bit_length() - 1),
-            size,
-            offset - offset % size,
-        )
+        index = builder.with_number("native_shr", position, (size // unit).bit_length() - 1)
+        return index, size, offset - offset % size
 
     def access(self, access: Access) -> None:
         memory = self._typed.get(access.memory)
@@ -65,21 +62,16 @@ class _TypedBindings(Rewriter):
         step = memory.width if count >= memory.width else 1
         index, stride, offset = self._aligned(access, step * element.size)
         if is_atomic(access):
-            builder.body.append(
-                replace(self.translated(access), memory=memory, index=index, stride=stride, offset=offset)
-            )
+            atomic = replace(self.translated(access), memory=memory, index=index, stride=stride, offset=offset)
+            builder.body.append(atomic)
             return
         for first in range(0, count, step):
             results = access.results[first : first + step]
             loaded = tuple(like(result, element) for result in results)
-            args = tuple(
-                builder.bitcast(builder.cast(arg, access.element), element)
-                for arg in self.atoms(access.args[first : first + step])
-            )
-            part = offset + first * element.size
-            builder.body.append(
-                Access(access.kind, loaded, args, memory, element, index, stride, part, span=access.span)
-            )
+            stored = self.atoms(access.args[first : first + step])
+            args = tuple(builder.bitcast(builder.cast(arg, access.element), element) for arg in stored)
+            address = index, stride, offset + first * element.size
+            builder.body.append(Access(access.kind, loaded, args, memory, element, *address, span=access.span))
             for result, value in zip(results, loaded, strict=True):
                 self.bind(result, builder.cast(builder.bitcast(value, access.element), result.type))
 

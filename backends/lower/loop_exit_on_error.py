@@ -56,9 +56,8 @@ class _LoopExits(Rewriter):
     def _plan(self, graph: Dependences, loops: list[Loop], has_room: bool) -> None:
         collectives = [each for each in graph.parents if isinstance(each, Op) and each.name in COLLECTIVES]
         uniform = [each for each in graph.parents if isinstance(each, Access) and each.uniform]
-        uniform_values = [each.results[0] for each in collectives if each.results] + [
-            each.results[0] for each in uniform
-        ]
+        uniform_values = [each.results[0] for each in collectives if each.results]
+        uniform_values += [each.results[0] for each in uniform]
         controlling, _ = graph.closure(filter(None, map(graph.parents.get, collectives)), uniform_values)
 
         def causes(loop: Loop, known: Sequence[Atom] = ()) -> list[Access]:
@@ -104,9 +103,8 @@ class _LoopExits(Rewriter):
     def loop(self, loop: Loop) -> None:
         builder = self.builder
         if loop in self._reads_any_failed:
-            self._set_unless(
-                self._failed, builder.with_number("eq", builder.access("atomic_load", self._any_failed, U32, _FIRST), 0)
-            )
+            any_failed = builder.access("atomic_load", self._any_failed, U32, _FIRST)
+            self._set_unless(self._failed, builder.with_number("eq", any_failed, 0))
         with builder.block() as body:
             self.statements(loop.body)
             if loop in self._flags:
@@ -125,9 +123,8 @@ class _LoopExits(Rewriter):
         builder.effect("barrier")
         # A uniform load can't be atomic, so one thread passes the result on.
         with builder.when(self._is_first_thread()):
-            builder.access(
-                "store", self._verdict, U32, _FIRST, builder.access("atomic_load", self._any_failed, U32, _FIRST)
-            )
+            any_failed = builder.access("atomic_load", self._any_failed, U32, _FIRST)
+            builder.access("store", self._verdict, U32, _FIRST, any_failed)
         builder.effect("barrier")
         votes = builder.access("load", self._verdict, U32, _FIRST, uniform=True)
         builder.effect("barrier")

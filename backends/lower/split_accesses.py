@@ -43,10 +43,8 @@ class _AccessSplitter(Rewriter):
     def access(self, access: Access) -> None:
         if access.memory.space != "buffer" or is_atomic(access):
             if access.element.size == 8 and access.memory in self._halved:
-                refuse(
-                    f"on this device, '{access.memory.name}' can't have both 64-bit atomics and smaller elements",
-                    access.span,
-                )
+                problem = f"on this device, '{access.memory.name}' can't have both 64-bit atomics and smaller elements"
+                refuse(problem, access.span)
             super().access(access)
             return
         count, size = width(access), access.element.size
@@ -54,13 +52,8 @@ class _AccessSplitter(Rewriter):
         index, args = self.atom(access.index), self.atoms(access.args)
         for first in range(0, count, step):
             results = access.results[first : first + step]
-            part = replace(
-                access,
-                results=tuple(map(like, results)),
-                args=args[first : first + step],
-                index=index,
-                offset=access.offset + first * size,
-            )
+            loaded, stored = tuple(map(like, results)), args[first : first + step]
+            part = replace(access, results=loaded, args=stored, index=index, offset=access.offset + first * size)
             for result, value in zip(results, self._emit_part(part), strict=True):
                 self.bind(result, self.builder.cast(value, result.type))
 
@@ -119,13 +112,10 @@ class _AccessSplitter(Rewriter):
         else:  # in two parts, since the address in bytes may need more than 32 bits
             rest = builder.with_number("mul", builder.with_number("and", index, 3), stride)
             fours = builder.with_number("mul", builder.with_number("native_shr", index, 2), stride)
-            word = builder.op(
-                "add", fours, builder.with_number("native_shr", builder.with_number("add", rest, within), 2)
-            )
+            carry = builder.with_number("native_shr", builder.with_number("add", rest, within), 2)
+            word = builder.op("add", fours, carry)
             if stride > 4 and self._target.limits.max_array_bytes > 4 * (I32.highest + 1):
-                refuse(
-                    f"this device can't address narrow fields of {stride}-byte elements: pad them to a multiple of 4",
-                    part.span,
-                )
+                problem = f"this device can't address narrow fields of {stride}-byte elements"
+                refuse(f"{problem}: pad them to a multiple of 4", part.span)
         byte = builder.with_number("add", builder.with_number("mul", builder.cast(index, U32), stride), within)
         return word, 4, part.offset - within, builder.with_number("mul", builder.with_number("and", byte, 3), 8)

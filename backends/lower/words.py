@@ -28,9 +28,8 @@ def field(builder: Builder, word: Atom, shift: Atom, element: Scalar) -> Atom:
 
 def placed(builder: Builder, value: Atom, shift: Atom, element: Scalar) -> Atom:
     """A word that is zero but for the narrow integer at bit `shift`."""
-    return builder.op(
-        "native_shl", builder.with_number("and", builder.cast(value, U32), (1 << element.bits) - 1), shift
-    )
+    low_bits = builder.with_number("and", builder.cast(value, U32), (1 << element.bits) - 1)
+    return builder.op("native_shl", low_bits, shift)
 
 
 def packed(builder: Builder, values: Sequence[Atom], element: Scalar) -> Atom:

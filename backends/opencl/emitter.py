@@ -130,11 +130,10 @@ class _OpenCL(Dialect):
         memory = access.memory
         if memory.space == "buffer":
             size, fixed = self._elements[memory].size, fixed_address(access)
-            index = (
-                scaled(index, access.stride // size, access.offset // size, "L")
-                if fixed is None
-                else number(fixed // size)
-            )
+            if fixed is not None:
+                index = number(fixed // size)
+            else:
+                index = scaled(index, access.stride // size, access.offset // size, "L")
         return f"{self.memory_names[memory]}[{index[0]}]"
 
     def lvalue(self, access: Access, index: Expression) -> Expression:

@@ -3,12 +3,7 @@
 from shoal.backends.clike.forms import Table, call
 from shoal.backends.opencl.spellings import INLINE
 
-_SHUFFLES = {
-    "shuffle": ("idx", 31),
-    "shuffle_up": ("up", 0),
-    "shuffle_down": ("down", 31),
-    "shuffle_xor": ("bfly", 31),
-}
+_SHUFFLES = {"shuffle": ("idx", 31), "shuffle_up": ("up", 0), "shuffle_down": ("down", 31), "shuffle_xor": ("bfly", 31)}
 _REGISTERS = {"int": "r", "uint": "r", "long": "l", "ulong": "l", "float": "f"}
 _VOTE = ".reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff;"
 

@@ -119,10 +119,8 @@ def coarsen(
         fast_path = FastPath(flattened, IndexAnalysis(flattened, None), tests_each_element=True)
         if not fast_path.assumption_count:
             return None
-    layout = _ElementLayout(
-        kernel, target, group(policy.plane if run > 1 else policy.single_plane), position, run, runs
-    )
-    return _jammed(layout, fast_path)
+    sides = group(policy.plane if run > 1 else policy.single_plane)
+    return _jammed(_ElementLayout(kernel, target, sides, position, run, runs), fast_path)
 
 
 def _can_jam(kernel: Kernel, indices: IndexAnalysis, policy: Policy, count: int) -> bool:

@@ -108,9 +108,8 @@ class IndexAnalysis:
         result: Atom = Const(I32, 0)
         for var, multiple in terms.items():
             term = builder.cast(self.evaluate(builder, var, values), I32)
-            result = builder.op(
-                "add" if multiple > 0 else "sub", result, builder.with_number("mul", term, abs(multiple))
-            )
+            term = builder.with_number("mul", term, abs(multiple))
+            result = builder.op("add" if multiple > 0 else "sub", result, term)
         return result
 
 

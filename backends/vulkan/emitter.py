@@ -192,9 +192,7 @@ class _Glsl(Dialect):
         return declarations, [f"{INDENT}{kind} {name} = launch.params.{name};" for kind, name in fields]
 
     def _arrays(self, space: str, before: str) -> list[str]:
-        arrays = sorted(
-            self.memory_usage.arrays(space), key=lambda memory: -(memory.element or BOOL).size * memory.width
-        )
+        arrays = sorted(self.memory_usage.arrays(space), key=lambda array: -(array.element or BOOL).size * array.width)
         return [f"{before}{self.array(memory)};" for memory in arrays]
 
     def assemble(self, body: list[str]) -> str:

@@ -129,6 +129,7 @@ class WebGPUPhysicalDevice:
             names.add("component_stores")
         names |= wgpu_quirks(self.name, self._driver) | graphics_traits(self.kind, vendor)
         groups = min(limits.maxComputeWorkgroupsPerDimension, 2**31 - 1)
+        immediate_bytes = limits.maxImmediateSize if _IMMEDIATES in self._features else 0
         return Target(
             language="wgsl",
             kind=self.kind,
@@ -143,9 +144,7 @@ class WebGPUPhysicalDevice:
                 max_dispatch=(groups, groups, groups),
             ),
             subgroup_size=width,
-            inline_param_bytes=min(limits.maxImmediateSize, _MAX_IMMEDIATE_BYTES)
-            if _IMMEDIATES in self._features
-            else 0,
+            inline_param_bytes=min(immediate_bytes, _MAX_IMMEDIATE_BYTES),
         )
 
     def open(self, errors: Errors) -> Any:

@@ -95,12 +95,8 @@ def _zip(context: Context, *sequences: Value, strict: Value = NONE) -> Value:
         counted = [as_dynamic_sequence(context, sequence) for sequence in sequences]
         length = reduce(partial(context.builder.op, "min"), [each.length for each in counted])
         for each in counted if compile_time(strict, "strict") else ():
-            report(
-                context,
-                context.builder.op("eq", each.length, length),
-                "value",
-                FormatString("zip's lengths differ", ()),
-            )
+            is_equal = context.builder.op("eq", each.length, length)
+            report(context, is_equal, "value", FormatString("zip's lengths differ"))
         return DynamicSequence(length, lambda position: tuple(each.item(position) for each in counted))
     columns = [items_of(context, sequence) for sequence in sequences]
     if compile_time(strict, "strict") and len(set(map(len, columns))) > 1:
@@ -186,9 +182,8 @@ def _isinstance(context: Context, value: Value, classes: Value) -> Value:
     elif isinstance(value, LazyRef):
         own = type(value.source.unguarded)
     elif is_atom(value):
-        if any(
-            named_type(Static(option)) is value.type for option in (wanted if isinstance(wanted, tuple) else [wanted])
-        ):
+        options = wanted if isinstance(wanted, tuple) else [wanted]
+        if any(named_type(Static(option)) is value.type for option in options):
             return Static(True)
         own = value.type.dtype.type
     else:

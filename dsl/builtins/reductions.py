@@ -85,9 +85,8 @@ def _widened(context: Context, value: Value) -> Value:
 
 def _sum_or_product(context: Context, name: str, items: Value, start: Value | None, empty: Value) -> Value:
     if has_run_time_length(items):
-        return _in_a_loop(
-            context, _sum_loop if name == "add" else _product_loop, items, empty if start is None else start
-        )
+        loop = _sum_loop if name == "add" else _product_loop
+        return _in_a_loop(context, loop, items, empty if start is None else start)
     values = [*([start] if start is not None else []), *items_of(context, items)]
     if not (context.frame.file.trusted or isinstance(start, Atom)):  # at least 32 bits, as in the loop
         values = [_widened(context, value) for value in values]

@@ -174,7 +174,6 @@ def _store(context: Context, x: Value, i: Value, values: Value) -> Value:
             assert isinstance(element, LValue)
             element.write(item)
     else:
-        _element_range(context, x, first, count).write(
-            scalars(tuple(convert(context, item, first.element) for item in items))
-        )
+        atoms = scalars(tuple(convert(context, item, first.element) for item in items))
+        _element_range(context, x, first, count).write(atoms)
     return NONE

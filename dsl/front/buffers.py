@@ -48,29 +48,19 @@ def stored_ref(context: Context, array: Any, path: AccessPath, name: str, wanted
             offset.zeros = max(0, trailing_zeros(WIDEST_ACCESS) - trailing_zeros(stored.unit))
     shape = [_size(context, field("shape", axis), f"{name}_size{axis if outer > 1 else ''}") for axis in range(outer)]
     known = {rank - 1: stored.element.size // stored.unit} if stored.layout != "strided" else {}
-    if stored.layout == "contiguous":
+    is_contiguous = stored.layout == "contiguous"
+    if is_contiguous:
         known[outer - 1] = element.size // stored.unit
     strides = [
         Const(I32, known[axis]) if axis in known else guards.param(I32, field("stride", axis), f"{name}_stride")
         for axis in range(rank)
     ]
-    is_dense = stored.layout == "contiguous" or (inner == 1 and stored.layout == "rows")
+    is_dense = is_contiguous or (inner == 1 and stored.layout == "rows")
+    layout = offset, tuple(shape), tuple(strides[:outer])
     if is_dense or not inner:
-        memory.arrays += (
-            Placement(name, element, (memory,), stored.unit, offset, tuple(shape), tuple(strides[:outer])),
-        )
-    return ArrayRef(
-        name,
-        element,
-        (memory,),
-        offset,
-        tuple(shape),
-        tuple(strides[:outer]),
-        stored.unit,
-        contiguous=stored.layout == "contiguous",
-        steps=() if is_dense else tuple(strides[outer:]),
-        use=use,
-    )
+        memory.arrays += (Placement(name, element, (memory,), stored.unit, *layout),)
+    steps = () if is_dense else tuple(strides[outer:])
+    return ArrayRef(name, element, (memory,), *layout, stored.unit, contiguous=is_contiguous, steps=steps, use=use)
 
 
 def lazy_ref(context: Context, source: Static, name: str) -> LazyRef:

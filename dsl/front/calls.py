@@ -234,9 +234,8 @@ def _refuse_host_only(context: Context, host: Any) -> None:
 
 def _full_name(host: Any, name: str) -> str:
     """The name under which a function of NumPy or SciPy is imported. A ufunc may not know its own module."""
-    for module in sorted(
-        name for name in list(sys.modules) if name.startswith(("numpy", "scipy")) and "._" not in name
-    ):
+    public = [module for module in list(sys.modules) if module.startswith(("numpy", "scipy")) and "._" not in module]
+    for module in sorted(public):
         if getattr(sys.modules[module], "__dict__", {}).get(name) is host:
             return f"{module}.{name}"
     return name

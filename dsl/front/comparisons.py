@@ -111,9 +111,8 @@ def _compare_atoms(context: Context, name: str, a: Atom, b: Atom) -> Atom:
         if a.type.bits <= b.type.bits:
             wide = scalar_of("u", b.type.bits)
             if_negative = Const(BOOL, name in ("lt", "le", "ne"))
-            return builder.op(
-                "select", builder.with_number("ge", a, 0), builder.op(name, builder.cast(a, wide), b), if_negative
-            )
+            not_negative = builder.with_number("ge", a, 0)
+            return builder.op("select", not_negative, builder.op(name, builder.cast(a, wide), b), if_negative)
     of = common_type(context, (a, b))
     of = I32 if of is BOOL and name not in ("eq", "ne") else of
     return builder.op(name, builder.cast(a, of), builder.cast(b, of))

@@ -29,13 +29,8 @@ from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.target import Target
 from shoal.dsl.types import ValueType, leaves
 
-_REGISTERED = (
-    calls,
-    loops,
-    reductions,
-    mathematics,
-    language,
-)  # importing these fills the tables of syntax and of builtins
+# Importing these fills the tables of syntax and of builtins.
+_REGISTERED = (calls, loops, reductions, mathematics, language)
 DEFAULT_GROUP_SIZE = 256
 _Result = TypeVar("_Result")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from shoal.dsl.diagnostics import CompileError
@@ -132,9 +133,7 @@ def condition(context: Context, node: ast.expr) -> Atom:
         return result
     result = condition(context, node.values[0])
     for operand in node.values[1:]:
-
-        def rest(operand: ast.expr = operand) -> Atom:
-            return condition(context, operand)
+        rest = partial(condition, context, operand)
 
         sides = (rest, lambda: FALSE) if isinstance(node.op, ast.And) else (lambda: TRUE, rest)
         result = keep_run_time(context, as_atom(branch(context, result, *sides)), [result])
@@ -148,15 +147,13 @@ def _boolean(context: Context, node: ast.BoolOp) -> Value:
     for operand in node.values[1:]:
         test = keep_run_time(context, truth(context, result), [result])
 
-        def rest(operand: ast.expr = operand) -> Value:
-            return context.evaluate(operand)
+        rest = partial(context.evaluate, operand)
 
         def decided(result: Value = result, test: Atom = test) -> Value:
             return Const(test.type, not is_and) if result is test else result
 
-        result = keep_run_time(
-            context, branch(context, test, *((rest, decided) if is_and else (decided, rest))), [test]
-        )
+        sides = (rest, decided) if is_and else (decided, rest)
+        result = keep_run_time(context, branch(context, test, *sides), [test])
     return result
 
 

@@ -7,6 +7,7 @@ declarations; the emitters work out where to put them. Passes build new statemen
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -242,11 +243,8 @@ class Kernel:
     cooperative: bool = False  # it needs whole groups of the size that `axes` gives
     subgroup_size: int = 1
     fast_math: bool = False
-    span: Span = field(default=NOWHERE)
+    span: Span = NOWHERE
 
     @property
     def group_size(self) -> int:
-        size = 1
-        for axis in self.axes:
-            size *= axis.group_size
-        return size
+        return math.prod(axis.group_size for axis in self.axes)

@@ -28,10 +28,6 @@ class Operation:
     reference: Callable[..., Any] | None
     scope: str = ""  # "subgroup" or "group" if all of its threads have to arrive together
 
-    @property
-    def has_effect(self) -> bool:
-        return self.signature.endswith(">")
-
 
 OPERATIONS: dict[str, Operation] = {}
 

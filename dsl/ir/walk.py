@@ -2,21 +2,7 @@
 
 from collections.abc import Iterator, Sequence, Set
 
-from shoal.dsl.ir.nodes import (
-    Access,
-    Atom,
-    Break,
-    Call,
-    For,
-    Function,
-    If,
-    Loop,
-    Memory,
-    Op,
-    Report,
-    Statement,
-    Var,
-)
+from shoal.dsl.ir.nodes import Access, Atom, Break, Call, For, Function, If, Loop, Memory, Op, Report, Statement, Var
 from shoal.dsl.scalars import Scalar
 
 
