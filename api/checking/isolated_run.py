@@ -140,10 +140,8 @@ class IsolatedCall:
         def substitute(array: Any, is_captured: bool) -> Any:
             return None if isinstance(array, LazyArray) else copies.of(array)
 
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(only_hooks(hook))
-            stack.enter_context(device)
-            yield stack.enter_context(self._replaced(self._roots, self._variables, substitute)), copies
+        with only_hooks(hook), device, self._replaced(self._roots, self._variables, substitute) as own:
+            yield own, copies
 
     @contextlib.contextmanager
     def _replaced(

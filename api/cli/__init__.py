@@ -17,6 +17,7 @@ from shoal.cli import cache_command, compare_command, compile_command, devices_c
 from shoal.cli.command_result import FAILED, USAGE_ERROR, Result, UsageError
 from shoal.dsl.diagnostics import CompileError, ShoalError
 
+_COMMANDS = {"devices": devices_command, "compile": compile_command, "compare": compare_command, "cache": cache_command}
 _INTERRUPTED = 130
 _EPILOG = "Exit status: 0 for success, 1 if the work or the check fails, 2 for a wrong command line."
 
@@ -49,12 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("shoal", description="GPU kernels in plain Python.", epilog=_EPILOG)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
-    for name, module in (
-        ("devices", devices_command),
-        ("compile", compile_command),
-        ("compare", compare_command),
-        ("cache", cache_command),
-    ):
+    for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.SUMMARY, description=module.DESCRIPTION, epilog=_EPILOG)
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print the result, or the error, as JSON")

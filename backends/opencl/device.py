@@ -75,10 +75,8 @@ class OpenCLDriver(Driver):
     def _transfer_directly(self, transfer: Any, buffer: OpenCLBuffer, offset: int, data: memoryview) -> None:
         self.synchronize()  # Ctrl-C can't interrupt the blocking call
         pointer = ffi.from_buffer(data)
-        check(
-            transfer(self._stream.queue, buffer.handle, True, offset, data.nbytes, pointer, 0, NULL, NULL),
-            "transfer data",
-        )
+        status = transfer(self._stream.queue, buffer.handle, True, offset, data.nbytes, pointer, 0, NULL, NULL)
+        check(status, "transfer data")
 
     def copy(
         self, source: OpenCLBuffer, source_offset: int, target: OpenCLBuffer, target_offset: int, size: int

@@ -110,9 +110,8 @@ class VulkanDriver(Driver):
         ticks = ffi.new("uint64_t[]", 2 * count)
         flags = lib.VK_QUERY_RESULT_64_BIT | lib.VK_QUERY_RESULT_WAIT_BIT
         device, size = self._stream.device, ffi.sizeof(ticks)
-        check(
-            lib.vkGetQueryPoolResults(device, self._timestamps, 0, 2 * count, size, ticks, 8, flags), "read timestamps"
-        )
+        result = lib.vkGetQueryPoolResults(device, self._timestamps, 0, 2 * count, size, ticks, 8, flags)
+        check(result, "read timestamps")
         numerator, denominator = self._physical.timestamp_period.as_integer_ratio()
         wrap = 1 << self._physical.timestamp_bits
         pairs = zip(list(ticks)[::2], list(ticks)[1::2], strict=True)

@@ -104,9 +104,8 @@ class VulkanProgramBuilder:
             push_bytes = BUFFER_ADDRESS_BYTES
         layout = self._layout(push_bytes)
         pipeline = self._pipeline(shader, spirv, layout)
-        program = (_LabelledProgram if self._label_functions else VulkanProgram)(
-            self._stream, pipeline, layout, shader, overflow
-        )
+        kind = _LabelledProgram if self._label_functions else VulkanProgram
+        program = kind(self._stream, pipeline, layout, shader, overflow)
         if self._label_functions and isinstance(program, _LabelledProgram):
             program.set_label(shader.name, self._label_functions)
         self._releases.watch(program, pipeline)

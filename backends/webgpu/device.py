@@ -105,9 +105,8 @@ class WebGPUDriver(Driver):
     def _read_timers(self, count: int) -> list[Interval]:
         stream, size = self._stream, count * _TIMER_BYTES
         stream.synchronize()  # Metal may otherwise resolve a timestamp before it is written
-        resolved = WebGPUBuffer(
-            stream.new_buffer(size, lib.WGPUBufferUsage_QueryResolve | lib.WGPUBufferUsage_CopySrc), size
-        )
+        usage = lib.WGPUBufferUsage_QueryResolve | lib.WGPUBufferUsage_CopySrc
+        resolved = WebGPUBuffer(stream.new_buffer(size, usage), size)
         ticks = memoryview(bytearray(size)).cast("Q")
         try:
             lib.wgpuCommandEncoderResolveQuerySet(stream.encoder(), self._timestamps, 0, 2 * count, resolved.handle, 0)

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import warnings
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import TypeAlias
@@ -135,10 +136,8 @@ def devices() -> list[Device]:
     usable = []
     with _opening:
         for adapter_id in _all_adapters():
-            try:
+            with suppress(DeviceError):
                 usable.append(_open(adapter_id))
-            except DeviceError:
-                continue
     return usable
 
 
@@ -167,9 +166,8 @@ def simulator(
     if subgroup_size is not None:
         target = replace(target, subgroup_size=subgroup_size)
     driver = SimDriver(target, sanitize=sanitize, shuffle_seed=shuffle_seed)
-    return Device(
-        "sim", "NumPy simulator", "sim+portable" if target.is_portable else "sim", DeviceContext(driver), target
-    )
+    spec = "sim+portable" if target.is_portable else "sim"
+    return Device("sim", "NumPy simulator", spec, DeviceContext(driver), target)
 
 
 def _all_adapters() -> list[AdapterId]:

@@ -27,12 +27,8 @@ def const_parameters(function: FunctionType) -> set[str]:
 def binder(function: FunctionType) -> FunctionType:
     """A function with the same parameters and defaults that returns their values, so Python does the binding."""
     code = function.__code__
-    made = FunctionType(
-        _binding_code(parameter_names(code), code.co_posonlyargcount, code.co_argcount, code.co_kwonlyargcount),
-        {},
-        function.__name__,
-        function.__defaults__,
-    )
+    binding = _binding_code(parameter_names(code), code.co_posonlyargcount, code.co_argcount, code.co_kwonlyargcount)
+    made = FunctionType(binding, {}, function.__name__, function.__defaults__)
     made.__kwdefaults__, made.__qualname__ = function.__kwdefaults__, function.__name__
     return made
 

@@ -153,13 +153,8 @@ class TunedKernel:
             candidates = {
                 name: [getattr(v, "__qualname__", v) for v in values] for name, values in self._candidates.items()
             }
-            facts = (
-                _identity(where),
-                form,
-                [_magnitude(size) for size in sizes],
-                candidates,
-                self._kernel._cache.settings,
-            )
+            magnitudes = [_magnitude(size) for size in sizes]
+            facts = _identity(where), form, magnitudes, candidates, self._kernel._cache.settings
             return f"{facts}\n{print_kernel(compiled.kernel)}"
         raise errors[0]
 

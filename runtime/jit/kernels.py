@@ -42,9 +42,8 @@ class Kernel:
         self._function: FunctionType = function
         self._leading = leading
         self._read_signature()
-        self._cache = kernel_cache(
-            function.__code__, Settings(as_group_size(group_size), bool(checked), bool(fast_math))
-        )
+        settings = Settings(as_group_size(group_size), bool(checked), bool(fast_math))
+        self._cache = kernel_cache(function.__code__, settings)
         self._one_axis = self._cache.exact[1]
         self._variants: dict[tuple[Any, ...], Kernel] = {}
         keep_source(function)

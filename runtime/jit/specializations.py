@@ -83,9 +83,8 @@ class Specializations:
 
         bounded_tuple(args, f"what {function.__name__} is passed")  # this is the first search through nested tuples
         if tensors := foreign_tensors(function, args):
-            launch_with(
-                lambda arrays: self.search(function, arrays, grid), args, tensors, _likely_device(function, args)
-            )
+            where = _likely_device(function, args)
+            launch_with(lambda arrays: self.search(function, arrays, grid), args, tensors, where)
         return bool(tensors)
 
     def _promote(self, launcher: Launcher) -> None:
@@ -102,9 +101,8 @@ class Specializations:
         from shoal.runtime.jit.launcher import make_launcher
 
         compiled, where = self.cache.compile_for_arrays(function, args, self.rank, self.whole_groups)
-        return make_launcher(
-            compiled, where, group_shape(self.cache.settings.group_size, self.rank), _joins_shared(function)
-        )
+        group = group_shape(self.cache.settings.group_size, self.rank)
+        return make_launcher(compiled, where, group, _joins_shared(function))
 
 
 class KernelCache:
