@@ -14,6 +14,7 @@ from typing import Any
 
 from shoal import stdlib
 from shoal.backends.optimize import launch_policy as kernel_policy
+from shoal.bench import former_names
 from shoal.runtime.jit.specializations import _kernel_cache
 from shoal.stdlib.core.policies import TABLES
 
@@ -61,16 +62,19 @@ def describe_policies() -> str:
 def parse_sweep(text: str) -> list[Variant]:
     """Every combination that "policy field=a/b other=c" lists."""
     table, *settings = text.split() or [""]
+    table = former_names.POLICIES.get(table, table)
     if table != _KERNELS and table not in _tables():
         raise ValueError(f"there is no policy {table!r}; these exist:\n{describe_policies()}")
     record = kernel_policy.Policy() if table == _KERNELS else _tables()[table].records["gpu"]
     choices = []
     for setting in settings:
         name, _, values = setting.partition("=")
-        if not hasattr(record, name):
-            raise ValueError(f"the policy {table} has no field {name!r}: it is {record}")
         try:
             choices.append([(name, ast.literal_eval(value)) for value in values.split("/")])
         except (ValueError, SyntaxError):
             raise ValueError(f"{setting!r} should be a field, '=', and Python values separated by '/'") from None
-    return [Variant(table, fields) for fields in itertools.product(*choices)]
+    combinations = [former_names.present_fields(table, record, fields) for fields in itertools.product(*choices)]
+    for name in combinations[0]:
+        if not hasattr(record, name):
+            raise ValueError(f"the policy {table} has no field {name!r}: it is {record}")
+    return [Variant(table, tuple(fields.items())) for fields in combinations]

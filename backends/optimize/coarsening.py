@@ -90,9 +90,9 @@ def coarsen(
 ) -> tuple[Kernel, DispatchGrid] | None:
     """The coarsened kernel and its grid, or None if there is nothing to gain."""
     prints = any(isinstance(each, Report) and each.site.kind == "print" for each in structure(kernel.body))
-    if prints or weight(kernel.body) > policy.most_statements:
+    if prints or weight(kernel.body) > policy.max_statements:
         return None
-    flattened = unroll_and_if_convert(kernel, policy.most_statements)
+    flattened = unroll_and_if_convert(kernel, policy.max_statements)
     rank = len(kernel.axes)
     is_plane = grid_class == PLANE and rank > 1
     position = -2 if is_plane else -1
@@ -134,7 +134,7 @@ def _can_jam(kernel: Kernel, indices: IndexAnalysis, policy: Policy, count: int)
         if isinstance(statement, For) and statement.counter not in indices.loops:
             return False
     size, access_count = weight(kernel.body), len(accesses(kernel.body))
-    return size * count <= policy.most_statements and access_count * count <= policy.most_accesses
+    return size * count <= policy.max_statements and access_count * count <= policy.max_accesses
 
 
 def _jammed(layout: _ElementLayout, fast_path: FastPath) -> tuple[Kernel, DispatchGrid]:

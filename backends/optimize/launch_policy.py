@@ -19,8 +19,8 @@ class Policy:
     plane_elements: int = 4  # for each thread, down a column, so that a stencil loads its neighbours once
     plane_axes: tuple[int, int] = (32, 256)  # the least rows and columns for that
     single_plane: tuple[int, int] = (8, 32)  # in place of `plane`, where a thread has one element
-    most_statements: int = 1200  # in all the elements of one thread
-    most_accesses: int = 128
+    max_statements: int = 1200  # in all the elements of one thread
+    max_accesses: int = 128
     chunk: int = 0  # on a CPU, a group is one thread that loops over this many elements
     block: int = 64  # and tests for the unchecked path once in this many
 

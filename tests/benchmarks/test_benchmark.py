@@ -10,6 +10,7 @@ import pytest
 from shoal import bench
 from shoal.bench import command, reduction_jobs
 from shoal.bench.jobs import JOBS
+from shoal.bench.variants import parse_sweep
 
 QUICKLY = ["--device", "sim", "--size", "2^10", "--warm", "0", "--seconds", "0"]
 
@@ -52,3 +53,11 @@ def test_bad_arguments_are_named(argument, message, capsys):
 def test_the_manual_shows_the_kernels_that_are_timed(name):
     page = Path(__file__).parents[2] / "docs/tutorials/growing-a-reduction.md"
     assert inspect.getsource(getattr(reduction_jobs, name)) in page.read_text(encoding="utf-8")
+
+
+def test_sweeps_take_the_names_of_the_first_release():
+    for sweep in (Path(__file__).parent / "released_sweeps.txt").read_text().splitlines():
+        (variant,) = parse_sweep(sweep)
+        with variant.applied():
+            assert variant.fields
+    assert parse_sweep("attention threads=64 depth=1")[0].fields == (("prefill", (64, 32, 1)),)

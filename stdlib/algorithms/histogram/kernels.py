@@ -42,7 +42,7 @@ class HistogramPolicy:
 
 
 POLICIES = Policies(
-    "tally",
+    "histogram",
     gpu=HistogramPolicy(threads=512, rows=4, words=257 * _BANKS),
     cpu=HistogramPolicy(threads=1, chunk=1 << 16),
     emulated=HistogramPolicy(threads=64, words=1024, groups=1 << 15, chunk=4096),
