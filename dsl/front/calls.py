@@ -250,7 +250,7 @@ def _replacement_hint(module: str, name: str) -> str:
     for spelling, library in (("math", math), ("np", np)):
         if find_builtin(vars(library).get(name)):
             return f"write {spelling}.{name}"
-    return "write it with the functions in docs/reference/language.md, or call it on the host and pass the result"
+    return "write it as a plain function (see docs/reference/language.md), or call it on the host and pass the result"
 
 
 def _is_standard_library(package: str) -> bool:
