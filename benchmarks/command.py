@@ -15,8 +15,8 @@ from pathlib import Path
 import shoal
 from shoal import Device
 from shoal.bench import kernel_jobs, latency_jobs, library_jobs, matmul_jobs, nn_jobs, reduction_jobs
-from shoal.bench.jobs import JOBS, Job
-from shoal.bench.measuring import Durations, Row, measure, size_on
+from shoal.bench.jobs import JOBS, BenchmarkJob
+from shoal.bench.measuring import Durations, Measurement, measure, size_on
 from shoal.bench.tables import markdown, progress_line
 from shoal.bench.variants import Variant, describe_policies, parse_sweep
 
@@ -25,7 +25,7 @@ _REGISTERED = kernel_jobs, library_jobs, latency_jobs, matmul_jobs, nn_jobs, red
 _DEFAULT_GROUPS = ("kernels", "core")
 _PRECOMPILE_SIZE = 1 << 23  # large enough to take the same kernels as any larger one
 
-Plan = list[tuple[Job, list[Variant]]]
+Plan = list[tuple[BenchmarkJob, list[Variant]]]
 
 
 def _size(text: str) -> int:
@@ -92,7 +92,7 @@ def _fill_caches(plan: Plan, devices: Sequence[Device], size: int, processes: in
         list(pool.map(_precompile, *zip(*tasks, strict=True)))
 
 
-def _as_json(rows: Sequence[Row], devices: Sequence[Device]) -> str:
+def _as_json(rows: Sequence[Measurement], devices: Sequence[Device]) -> str:
     results = [dataclasses.asdict(row) | {"ratio": row.ratio} for row in rows]
     names = {str(device): device.name for device in devices}
     return json.dumps({"version": FORMAT_VERSION, "devices": names, "results": results}, indent=1)

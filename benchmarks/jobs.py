@@ -27,7 +27,7 @@ class Contender:
 
 
 @dataclass(frozen=True)
-class Job:
+class BenchmarkJob:
     """One benchmark. `inputs` gives NumPy arrays. `ours` takes a device and those; `peer` and `numpy` take those."""
 
     name: str
@@ -46,10 +46,10 @@ class Job:
     operations: Callable[[int], float] | None = None  # the FLOPs at a size, for a compute-bound job
 
 
-JOBS: dict[str, Job] = {}
+JOBS: dict[str, BenchmarkJob] = {}
 
 
-def register(job: Job) -> None:
+def register(job: BenchmarkJob) -> None:
     JOBS[job.name] = job
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import shoal
 from shoal import Array, Device, f32, global_id, kernel
 from shoal.bench.cuda import compiled, with_cupy
-from shoal.bench.jobs import Arrays, Contender, Job, reals, register, words
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, reals, register, words
 
 
 @kernel
@@ -59,7 +59,7 @@ def _smoothed(u: Any) -> Arrays:
 
 def _register_naive(suffix: str, group: str, **options: Any) -> None:
     register(
-        Job(
+        BenchmarkJob(
             f"saxpy{suffix}",
             lambda n: [reals(n), reals(n, 1)],
             _launching(saxpy, 2.0, **options),
@@ -72,7 +72,7 @@ def _register_naive(suffix: str, group: str, **options: Any) -> None:
         )
     )
     register(
-        Job(
+        BenchmarkJob(
             f"stencil{suffix}",
             _plane,
             _launching(stencil, **options),
@@ -99,7 +99,7 @@ def _fused_job(device: Device, *inputs: Any) -> Contender:
 
 for _name, _ours in (("copy", _launching(copy)), ("array_copy", _assigning)):
     register(
-        Job(
+        BenchmarkJob(
             _name,
             lambda n: [words(n)],
             _ours,
@@ -112,7 +112,7 @@ for _name, _ours in (("copy", _launching(copy)), ("array_copy", _assigning)):
     )
 _register_naive("", "kernels")
 register(
-    Job(
+    BenchmarkJob(
         "fused_expression",
         lambda n: [reals(n, seed) for seed in range(3)],
         _fused_job,

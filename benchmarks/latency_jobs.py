@@ -10,7 +10,7 @@ import numpy as np
 import shoal
 from shoal import Device, add, u32
 from shoal.bench.cuda import gpu_module, with_cupy
-from shoal.bench.jobs import Arrays, Contender, Job, reals, register, words
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, reals, register, words
 from shoal.bench.kernel_jobs import saxpy
 
 _THREADS, _RECORDED = 256, 100
@@ -45,7 +45,7 @@ def _replay(device: Device, *inputs: Any) -> Contender:
 
 for _name, _ours in (("launch", _launch), ("replayed_launch", _replay)):
     register(
-        Job(
+        BenchmarkJob(
             _name,
             lambda n: [reals(n), reals(n, 1)],
             _ours,
@@ -76,7 +76,11 @@ def _small(name: str, call: Callable[[Any], Any], like_numpy: Callable[[Any, Any
     def numpy(x: Any) -> Arrays:
         return [np.asarray(like_numpy(np, x))]
 
-    register(Job(name, lambda n: [words(n)], ours, numpy, peer, "CuPy", "latency", size=1 << 20, measures_latency=True))
+    register(
+        BenchmarkJob(
+            name, lambda n: [words(n)], ours, numpy, peer, "CuPy", "latency", size=1 << 20, measures_latency=True
+        )
+    )
 
 
 _small("small_reduce", lambda x: shoal.reduce(x, add), lambda xp, x: u32(x.sum(dtype=u32).item()))
@@ -114,5 +118,7 @@ def _cupy_download(data: Any) -> Contender:
 
 for _name, _ours, _peer in (("upload", _upload, _cupy_upload), ("download", _download, _cupy_download)):
     register(
-        Job(_name, lambda n: [words(n)], _ours, lambda x: [x.copy()], _peer, "CuPy", "transfers", measures_latency=True)
+        BenchmarkJob(
+            _name, lambda n: [words(n)], _ours, lambda x: [x.copy()], _peer, "CuPy", "transfers", measures_latency=True
+        )
     )

@@ -11,19 +11,19 @@ import numpy as np
 import shoal
 from shoal import Device, add, f32, i32, u32
 from shoal.bench.cuda import compiled, with_torch
-from shoal.bench.jobs import Arrays, Contender, Job, reals, register, words
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, reals, register, words
 
 _RUN, _SEGMENT, _TOP = 16, 1024, 1024  # the mean length of a run of keys and of a segment, and top_k's k
 
 
 @shoal.struct
-class Affine:
+class AffineMap:
     scale: u32
     shift: u32
 
 
-def compose(f: Affine, g: Affine) -> Affine:
-    return Affine(f.scale * g.scale, f.shift * g.scale + g.shift)
+def compose(f: AffineMap, g: AffineMap) -> AffineMap:
+    return AffineMap(f.scale * g.scale, f.shift * g.scale + g.shift)
 
 
 def _blank(shape: Any, dtype: Any) -> Any:
@@ -63,7 +63,7 @@ def _algorithm(
         )
 
     details.setdefault("peer", lambda *given: compiled(name, given, outputs(*given), sizes(*given), finish))
-    register(Job(name, inputs, ours, numpy, **details))
+    register(BenchmarkJob(name, inputs, ours, numpy, **details))
 
 
 def _keys(n: int) -> Arrays:
@@ -75,7 +75,7 @@ def _pairs(n: int) -> Arrays:
 
 
 def _maps(n: int) -> Arrays:
-    return [(words(2 * n) | 1).view(Affine)]
+    return [(words(2 * n) | 1).view(AffineMap)]
 
 
 def _composed(maps: Any) -> Arrays:

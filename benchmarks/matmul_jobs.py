@@ -11,7 +11,7 @@ import numpy as np
 import shoal
 from shoal import Array, Device, f16, f32, group_id, i32, kernel, matrix
 from shoal.bench.cuda import with_torch
-from shoal.bench.jobs import Arrays, Contender, Job, register, words
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, register, words
 
 _MAX_SIDE = 4096
 
@@ -65,7 +65,7 @@ def _job(name: str, inputs: Callable[[int], Arrays], arrange: Callable[[Any, Any
 
     fields = {"ours": ours} | fields
     register(
-        Job(
+        BenchmarkJob(
             name,
             inputs,
             numpy=on_host,

@@ -14,7 +14,7 @@ import numpy as np
 
 import shoal
 from shoal import Device, ShoalError
-from shoal.bench.jobs import Arrays, Contender, Job, NoPeerError, on_host
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, NoPeerError, on_host
 from shoal.bench.variants import Variant
 
 _ROUNDS = 5
@@ -28,7 +28,7 @@ class Durations:
 
 
 @dataclass
-class Row:
+class Measurement:
     job: str
     size: int
     device: str
@@ -45,7 +45,7 @@ class Row:
         return self.peer_seconds / self.seconds if self.peer_seconds and self.seconds else None
 
 
-def time_of(contender: Contender, job: Job, durations: Durations) -> float:
+def time_of(contender: Contender, job: BenchmarkJob, durations: Durations) -> float:
     """The median over several rounds of the seconds that one run takes."""
 
     def batch(runs: int) -> float:
@@ -88,7 +88,7 @@ def mismatch(found: Arrays, expected: Arrays, tolerance: float) -> str | None:
     return None
 
 
-def _results_and_time(contender: Contender, job: Job, durations: Durations) -> tuple[Arrays, float]:
+def _results_and_time(contender: Contender, job: BenchmarkJob, durations: Durations) -> tuple[Arrays, float]:
     contender.run()
     contender.wait()
     first = contender.results() if job.accumulates else None
@@ -96,14 +96,14 @@ def _results_and_time(contender: Contender, job: Job, durations: Durations) -> t
     return first or contender.results(), seconds
 
 
-def _peer(job: Job, inputs: Arrays, on_gpu: bool, durations: Durations) -> tuple[str, Arrays, float]:
+def _peer(job: BenchmarkJob, inputs: Arrays, on_gpu: bool, durations: Durations) -> tuple[str, Arrays, float]:
     if on_gpu and job.peer:
         with contextlib.suppress(NoPeerError):
             return job.peer_name, *_results_and_time(job.peer(*inputs), job, durations)
     return "NumPy", *_results_and_time(on_host(job.numpy, inputs), job, Durations(0, durations.timed))
 
 
-def size_on(device: Device, job: Job, size: int) -> int:
+def size_on(device: Device, job: BenchmarkJob, size: int) -> int:
     """The size asked for, halved until the job's arrays fit the device's limit."""
     size = job.size or size
     while size * job.max_element_bytes > device.limits.max_array_bytes and not job.size:
@@ -112,8 +112,8 @@ def size_on(device: Device, job: Job, size: int) -> int:
 
 
 def measure(
-    job: Job, size: int, devices: Sequence[Device], variants: Sequence[Variant], durations: Durations
-) -> Iterator[Row]:
+    job: BenchmarkJob, size: int, devices: Sequence[Device], variants: Sequence[Variant], durations: Durations
+) -> Iterator[Measurement]:
     def setting(device: Device) -> tuple[int, bool]:
         return size_on(device, job, size), device._target.kind == "gpu"
 
@@ -122,13 +122,15 @@ def measure(
         peer, expected, peer_seconds = _peer(job, inputs, on_gpu, durations)
         for device in devices:
             for variant in variants if setting(device) == (n, on_gpu) else ():
-                row = Row(job.name, n, str(device), variant.label, peer=peer, peer_seconds=peer_seconds)
+                row = Measurement(job.name, n, str(device), variant.label, peer=peer, peer_seconds=peer_seconds)
                 with variant.applied():
                     _fill(row, job, lambda: job.ours(device, *inputs), expected, durations)  # noqa: B023 - it runs at once
                 yield row
 
 
-def _fill(row: Row, job: Job, prepare: Callable[[], Contender], expected: Arrays, durations: Durations) -> None:
+def _fill(
+    row: Measurement, job: BenchmarkJob, prepare: Callable[[], Contender], expected: Arrays, durations: Durations
+) -> None:
     try:
         contender = prepare()
         results, seconds = _results_and_time(contender, job, durations)

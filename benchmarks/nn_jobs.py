@@ -11,7 +11,7 @@ import numpy as np
 import shoal
 from shoal import Device, nn
 from shoal.bench.cuda import with_torch
-from shoal.bench.jobs import Arrays, Contender, Job, register, words
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, register, words
 
 _BLOCK = 32
 _ROW = 4096
@@ -60,7 +60,7 @@ def _job(name: str, inputs: Callable[[int], Arrays], ours: Any, numpy: Any, torc
     def peer(*data: Any) -> Contender:
         return with_torch(lambda module, *tensors: [torch(module.nn.functional, *tensors)], data)
 
-    register(Job(name, inputs, ours, on_host, peer, fields.pop("peer_name", "torch"), "ml", **fields))
+    register(BenchmarkJob(name, inputs, ours, on_host, peer, fields.pop("peer_name", "torch"), "ml", **fields))
 
 
 def _linear_job(name: str, bits: int) -> None:

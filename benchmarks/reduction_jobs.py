@@ -25,7 +25,7 @@ from shoal import (
     unroll,
 )
 from shoal.bench.cuda import compiled
-from shoal.bench.jobs import Contender, Job, register, words
+from shoal.bench.jobs import BenchmarkJob, Contender, register, words
 
 
 @kernel
@@ -72,7 +72,7 @@ def _step(name: str, launch: Callable[[int], Callable[..., None]]) -> None:
         return Contender(lambda: launch(len(x))(x, total), device.synchronize, lambda: [total.numpy()])
 
     register(
-        Job(
+        BenchmarkJob(
             f"sum_{name}",
             lambda n: [words(n)],
             ours,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from shoal.bench.jobs import JOBS
-from shoal.bench.measuring import Row
+from shoal.bench.measuring import Measurement
 
 
 def duration(seconds: float | None) -> str:
@@ -19,14 +19,14 @@ def count(size: int) -> str:
     return f"2^{size.bit_length() - 1}" if size > 512 and size & size - 1 == 0 else f"{size:,}"
 
 
-def progress_line(row: Row, with_kernels: bool) -> str:
+def progress_line(row: Measurement, with_kernels: bool) -> str:
     outcome = f"{duration(row.seconds)}, {row.ratio:.2f} of {row.peer}" if row.ratio else row.status
     kernels = ", ".join(f"{name} {duration(seconds)}" for name, seconds in row.kernels.items())
     heading = " ".join(filter(None, (row.job, count(row.size), row.device, row.variant)))
     return f"{heading}: {outcome}" + (f" ({kernels})" if with_kernels and kernels else "")
 
 
-def _rate(rows: Sequence[Row], copy_rate: float | None) -> str:
+def _rate(rows: Sequence[Measurement], copy_rate: float | None) -> str:
     """The best device's rate."""
     job, times = JOBS[rows[0].job], [row.seconds for row in rows if row.seconds]
     if times and job.operations:
@@ -37,10 +37,10 @@ def _rate(rows: Sequence[Row], copy_rate: float | None) -> str:
     return f"{rate / 1e9:,.0f} GB/s" + (f", {rate / copy_rate:.0%} of copy" if copy_rate else "")
 
 
-def markdown(rows: Sequence[Row]) -> str:
+def markdown(rows: Sequence[Measurement]) -> str:
     """A line for each job and size. Each cell has the peer's time over ours, and our time."""
     devices = list(dict.fromkeys(row.device for row in rows))
-    lines: dict[tuple[str, int, str, str], list[Row]] = {}
+    lines: dict[tuple[str, int, str, str], list[Measurement]] = {}
     for row in rows:
         lines.setdefault((row.job, row.size, row.variant, row.peer), []).append(row)
     copies = {

@@ -58,7 +58,7 @@ def _constant(constant: Const) -> str:
     return digits if scalar is F32 else f"{digits}:{scalar}"
 
 
-def _type_and_facts(variable: Var) -> str:
+def _type_and_range(variable: Var) -> str:
     scalar = variable.type
     text = f"mut {scalar.name}" if variable.mutable else scalar.name
     if variable.low != scalar.lowest or variable.high != scalar.highest:
@@ -99,7 +99,7 @@ class _Routine:
             text = self._atoms[atom] = _constant(atom)
             return text
         text = self._atoms[atom] = self._labels.new(atom.name)
-        return f"{text}: {_type_and_facts(atom)}"
+        return f"{text}: {_type_and_range(atom)}"
 
     def atoms(self, atoms: Sequence[Atom]) -> str:
         return ", ".join(map(self.atom, atoms))
