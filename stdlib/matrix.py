@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from shoal.dsl.builtins.tiles import as_tile, assume_aligned, is_aligned, unit_axis
-from shoal.dsl.intrinsics import assume, convert, group_threads, static, target
+from shoal.dsl.builtins.tiles import as_tile
+from shoal.dsl.intrinsics import assume, assume_aligned, convert, group_threads, is_aligned, static, target, unit_axis
 from shoal.dsl.language import barrier
 from shoal.dsl.language import store as store_vector
 from shoal.dsl.types import u32

@@ -4,10 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from shoal.dsl.builtins.alignment import assume_aligned as assume_aligned
-from shoal.dsl.builtins.alignment import is_aligned as is_aligned
-from shoal.dsl.builtins.alignment import load_words as load_words
-from shoal.dsl.builtins.alignment import unit_axis as unit_axis
 from shoal.dsl.builtins.lanes import use_subgroups
 from shoal.dsl.builtins.metaprogramming import type_argument
 from shoal.dsl.builtins.registry import compiles, outside_kernel

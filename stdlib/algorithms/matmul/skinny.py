@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.builtins.tiles import assume_aligned
-from shoal.dsl.intrinsics import assume, local_index, type_of
+from shoal.dsl.intrinsics import assume, assume_aligned, local_index, type_of
 from shoal.dsl.language import barrier, group_id, load, shared
 from shoal.dsl.types import Const
 from shoal.runtime.array.arrays import Array

@@ -9,8 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from shoal.dsl.builtins.tiles import assume_aligned
-from shoal.dsl.intrinsics import assume
+from shoal.dsl.intrinsics import assume, assume_aligned
 from shoal.dsl.language import barrier, group_id
 from shoal.dsl.types import Const
 from shoal.runtime.array.arrays import Array

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.builtins.tiles import move_tile, new_tile, on_tile, read_vector, shared_vectors
+from shoal.dsl.intrinsics import move_tile, new_tile, on_tile, read_vector, shared_vectors
 from shoal.dsl.language import bitcast, unroll
 from shoal.dsl.types import u32
 from shoal.stdlib.collectives.mma import ptx_mma

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NewType, TypeAlias
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.builtins.tiles import load_fragments, new_tile, on_tile
+from shoal.dsl.intrinsics import load_fragments, new_tile, on_tile
 from shoal.dsl.language import byte_permute, unroll
 from shoal.dsl.types import i32
 from shoal.stdlib.collectives.mma.layouts import BLOCK, AccumulatorLayout, SharedTile, Visitor

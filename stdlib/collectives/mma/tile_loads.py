@@ -8,8 +8,15 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from shoal.dsl.builtins.tiles import load_words, read_vector, shared_vectors, write_vector
-from shoal.dsl.intrinsics import group_threads, local_index, type_of
+from shoal.dsl.intrinsics import (
+    group_threads,
+    load_words,
+    local_index,
+    read_vector,
+    shared_vectors,
+    type_of,
+    write_vector,
+)
 from shoal.dsl.language import bitcast, load, shared
 from shoal.dsl.types import u8, u16, u32
 from shoal.stdlib.collectives.mma.layouts import QUAD, OperandLayout, SharedVectors, Vector
