@@ -27,7 +27,7 @@ __all__ = ["broadcast", "exclusive_scan", "inclusive_scan", "reduce", "sort"]
 
 
 def broadcast(v: T, thread: int = 0) -> T:
-    """The value of one thread, counted inclusive the group's axes in C order."""
+    """The value of one thread, counted through the group's axes in C order."""
     inside = 0 <= thread < group_threads()
     require(inside, "bounds", f"group.broadcast from thread {thread}, which is outside the group")
     slot = shared(type_of(v), 1)

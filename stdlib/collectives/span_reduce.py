@@ -48,7 +48,7 @@ def reduce_span(
     op = problem.op
     if problem.commutes:
         partial = thread_reduce(problem, first, count, lane_in(width), width, loads, vector_width, step)
-        return subgroup_reduce(partial, op, min(count, width), width)
+        return subgroup_reduce(partial, op, min(count, width), width)  # type: ignore[no-any-return]
     # To keep the order, the lanes combine each stripe before any of them goes on to the next.
     lane, batch = lane_in(width), width * loads * vector_width
     aggregate: T = zero_of(problem.dtype)

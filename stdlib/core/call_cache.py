@@ -125,11 +125,8 @@ class _CachedGraph:
                 if needed + sum(other.scratch_bytes for other in list(CACHED_GRAPHS.values())) > _MAX_SCRATCH:
                     CACHED_GRAPHS.clear()
                 elif self.issue is None:
-                    self._scratch, self._scalar_out, self.scratch_bytes = (
-                        scratch,
-                        result if self._is_scalar else None,
-                        needed,
-                    )
+                    self._scratch, self.scratch_bytes = scratch, needed
+                    self._scalar_out = result if self._is_scalar else None
                     self._reports = any(issued.build and issued.build.reports for issued in hook.commands)
                     self._expects_errors = self._reports or self._device._error_buffer.is_simulated
                     self.issue = _generate_issuer(hook.commands, names, self._device._context.driver)
@@ -169,7 +166,7 @@ def _generate_issuer(
             bound = "".join(f"{buffer}, " for buffer in (*buffers, *map(constant, command.buffers[len(buffers) :])))
             launch = constant(command.program.launch)
             lines.append(f"{launch}({constant(command.groups)}, ({bound}), {constant(command.params)})")
-        else:  # a clear is (buffer, offset, size), and a copy has two such buffers
+        else:  # a clear is (buffer, offset, size), and a copy has two such pairs
             fields = [f"{buffer}, {command[2 * k + 1]}" for k, buffer in enumerate(buffers)]
             action = constant(driver.copy if len(buffers) == 2 else driver.clear)
             lines.append(f"{action}({', '.join(fields)}, {command.size})")

@@ -116,7 +116,7 @@ class LibraryCall:
         check_out(out, shape, element, name)
         arrays = columns_of(out)
         if self._can_write(arrays, in_place):
-            output = each(lambda array: array if array.shape == shape else array.reshape(shape), out)
+            output: Output = each(lambda array: array if array.shape == shape else array.reshape(shape), out)
             for hook in () if partly or self.is_in_place else active_hooks():
                 for array in arrays:
                     hook.discarded(array)
@@ -132,7 +132,7 @@ class LibraryCall:
         """What the caller gets: `out`, filled in; or else a single value, NumPy arrays or `Array`s."""
         out = self._user_outs.get(id(output), (None,))[0]
         if out is None:
-            return each(self._result, output) if type(output) is tuple else self._result(output)
+            return each(self._result, output) if isinstance(output, tuple) else self._result(output)
         if out is output:
             return out
         for written, given in zip(columns_of(output), columns_of(out), strict=True):

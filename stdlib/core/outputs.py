@@ -12,6 +12,7 @@ from shoal.dsl.types import ValueType, type_of_dtype
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import to_host_value
 from shoal.stdlib.core.hints import (
+    OutLike,
     Shape,
 )
 from shoal.stdlib.core.operator_traits import is_tuple
@@ -25,7 +26,7 @@ def each(function: Callable[[Array], object], output: Output) -> Any:
     return tuple(each(function, item) for item in output) if isinstance(output, tuple) else function(output)
 
 
-def columns_of(output: Output) -> list[Any]:
+def columns_of(output: Output | OutLike) -> list[Any]:
     return [column for item in output for column in columns_of(item)] if isinstance(output, tuple) else [output]
 
 

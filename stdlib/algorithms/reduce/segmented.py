@@ -115,7 +115,7 @@ def reduce_by_segments(
     policy: SegmentPolicy,
     loads: Const[int],
 ) -> None:
-    """A subgroup for each `per_subgroup` segments. A lane takes a small one, and all of them join in for a long one."""
+    """A subgroup for each `per_subgroup` segments. A lane takes a short one, and all of them join in for a long one."""
     width, n = lanes.size(), len(problem.source)
     lane = lane_in(width)
     segment = global_subgroup_id() * per_subgroup + lane

@@ -88,8 +88,8 @@ def _load_and_reduce(problem: ScanProblem[U, T], first: int, registers: _Registe
         items[k] = vectors[k // vector_width][0][k % vector_width]
         flag_bits[k // 32] |= u32(vectors[k // vector_width][1][k % vector_width]) << k % 32
     if problem.commutes or width == 1:
-        partials = tuple(problem.reduce_vector(vector) for vector in vectors)
-        return subgroup_reduce(tree_reduce(problem.op, partials), problem.op, width, width)
+        partial = tree_reduce(problem.op, tuple(problem.reduce_vector(vector) for vector in vectors))
+        return subgroup_reduce(partial, problem.op, width, width)  # type: ignore[no-any-return]
     # In order, the aggregate takes a scan of every stripe, so the prefixes that come out of it are kept too.
     _keep_packed(flag_bits)
     prefix: Prefix[T] = (False, zero_of(problem.dtype))
