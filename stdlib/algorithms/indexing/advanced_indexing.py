@@ -33,13 +33,13 @@ def put(array: Array, key: Any, value: ArrayLike) -> None:
     if is_mask and isinstance(value, int | float):  # needs no count of the mask, and so no wait
         single = empty((), array._layout.element, device=array.device)
         assign(single, value, owns_storage=True)
-        map_into(_chosen, [key.reshape(*key.shape, *[1] * len(row)), single, array], array)
+        map_into(_select, [key.reshape(*key.shape, *[1] * len(row)), single, array], array)
         return
     rows = array.reshape(key.size if is_mask else len(array), *row)
     if is_mask:
         key = flatnonzero(key)
     elif key.dtype.kind == "i":
-        key = apply(_from_start, [key, i32(len(array))])
+        key = apply(_wrap_negative, [key, i32(len(array))])
     values = empty(key.shape + row, array._layout.element, device=array.device)
     assign(values, value, owns_storage=True)
     scatter(values, key, rows)
@@ -47,11 +47,11 @@ def put(array: Array, key: Any, value: ArrayLike) -> None:
         assign(array, rows.reshape(array.shape))
 
 
-def _chosen(is_chosen: bool, new: T, old: T) -> T:
+def _select(is_chosen: bool, new: T, old: T) -> T:
     return new if is_chosen else old
 
 
-def _from_start(index: int, length: int) -> int:
+def _wrap_negative(index: int, length: int) -> int:
     return index + length * (-length <= index < 0)
 
 

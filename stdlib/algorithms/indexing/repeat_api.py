@@ -15,6 +15,7 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.indexing.axis_views import AxisTake
 from shoal.stdlib.algorithms.transform.copies import materialised
+from shoal.stdlib.collectives.merge_path import partition_point
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, Writable
@@ -48,13 +49,7 @@ class _SearchedOrigins(View):
 
 
 def _upper_bound(ends: Readable[int], position: u32, low: int, high: int) -> int:
-    while low < high:
-        middle = low + (high - low >> 1)
-        if ends[middle] <= position:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    return partition_point(low, high, lambda i: ends[i] <= position)
 
 
 @kernel

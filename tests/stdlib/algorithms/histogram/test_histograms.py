@@ -138,7 +138,7 @@ def test_usual_bins_get_the_quick_rules(sim_device):
     assert isinstance(rule(np.int32, np.linspace(0, 1000, 257)), EstimateRule)
     assert isinstance(rule(np.float32, np.geomspace(1, 1000, 257)), SearchRule)
     even = rule(np.float32, np.linspace(-3, 3, 257, dtype=f32))
-    assert even.doubt < 0.001 * 2 ** int(even.fraction_bits)
+    assert even.margin < 0.001 * 2 ** int(even.fraction_bits)
 
 
 @simulated
