@@ -47,7 +47,7 @@ def require_ordered(of: DTypeLike, name: str) -> bool:
 
 def twiddle_float(bits: int) -> int:
     """`twiddle` for the float that has these bits."""
-    word = type_of(bits)
+    word: type[int] = type_of(bits)
     sign = 1 << 8 * static(size_of, word) - 1
     magnitude = bits & word(sign - 1)
     twiddled = word(sign) + (word(0) - magnitude if bits >= word(sign) else magnitude)
@@ -57,7 +57,7 @@ def twiddle_float(bits: int) -> int:
 def twiddle(value: Number) -> int:
     """Key twiddling, as in CUB: an unsigned integer of the same width that orders as this scalar does."""
     of = type_of(value)
-    word = static(unsigned_type, of)
+    word: type[int] = static(unsigned_type, of)
     if static(_kind, of) == "f":
         return twiddle_float(bitcast(value, word))
     if static(_kind, of) == "i":

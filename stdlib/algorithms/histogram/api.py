@@ -92,7 +92,8 @@ def histogram(
 def _cleared(call: LibraryCall, out: OutLike | None, shape: tuple[int, ...], element: Scalar) -> Array:
     if out is None:
         return zeros(shape, element, device=call.device)
-    totals: Array = call.output(out, shape, element)
+    totals = call.output(out, shape, element)
+    assert isinstance(totals, Array)
     totals[...] = 0
     return totals
 
@@ -158,7 +159,7 @@ def _even_binning(dtype: np.dtype[Any], bins: int, lowest: float, highest: float
     return _binning_of(np.empty(0, dtype), bins, (lowest, highest), device)
 
 
-def _binning_of(extremes: NumPyArray, bins: Any, limits: Sequence[float] | None, device: Device) -> _Binning:
+def _binning_of(extremes: NumPyArray, bins: Any, limits: Any, device: Device) -> _Binning:
     """NumPy places the edges, for which it needs no more of the data than its type and its extremes."""
     edges = np.histogram_bin_edges(extremes, bins, limits)
     if not len(edges) or edges.dtype.kind not in "iuf" or np.isnan(edges).any():

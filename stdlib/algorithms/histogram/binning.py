@@ -104,7 +104,7 @@ class SearchRule:
 class CheckedBins:
     """For `scatter`, whose values are bins that have been checked, or -1."""
 
-    def bin_of(self, value: int) -> u32:
+    def bin_of(self, value: Number) -> u32:
         return u32(value)
 
 

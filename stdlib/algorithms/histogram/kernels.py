@@ -49,7 +49,7 @@ POLICIES = Policies(
 )
 
 
-def _binned(rule: BinRule, item: object) -> tuple[u32, float]:
+def _binned(rule: BinRule, item: Any) -> tuple[u32, float]:
     """An item is a value, or a value and its weight."""
     if isinstance(item, tuple):
         return rule.bin_of(item[0]), item[1]
@@ -103,7 +103,7 @@ def _privatized_histogram(
             slot_errors[slot] = 0
     barrier()
 
-    def count(item: object) -> None:
+    def count(item: Any) -> None:
         if by_byte:
             atomic.add(slots, (u32(u8(item)) << shift) + own_copy, 1)
         else:

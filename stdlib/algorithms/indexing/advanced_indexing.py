@@ -25,7 +25,7 @@ def picked(array: Array, key: Any) -> Any:
     return take(array, key, 0)
 
 
-def put(array: Array, key: Any, value: ArrayLike) -> None:
+def put(array: Array, key: Any, value: object) -> None:
     """`array[key] = value`. Where a position repeats, any one of its values wins."""
     key = _checked(array, key)
     is_mask = key.dtype.kind == "b"

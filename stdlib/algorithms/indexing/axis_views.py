@@ -35,7 +35,7 @@ class FromEitherEnd(View):
         super().__init__((indices,), indices.shape, I32)
         self._length = np.int32(length)
 
-    def _at(self, *index: int) -> int:
+    def _at(self, *index: int) -> Any:
         given, length = self._sources[0][index], self._length
         inside = -length <= given < length
         require(inside, "bounds", f"indices holds {given}, which is out of range for an axis of length {length}")

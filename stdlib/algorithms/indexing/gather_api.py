@@ -129,7 +129,8 @@ def concatenate(
 
 
 def _slice_of(output: Output, start: int, stop: int) -> Output:
-    return each(lambda array: array[start:stop], output)
+    part: Output = each(lambda array: array[start:stop], output)
+    return part
 
 
 def _joined_shape(parts: list[Input], axis: int) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, Writable
 from shoal.stdlib.core.operands import LibraryCall, columns_of
+from shoal.stdlib.core.outputs import Output
 from shoal.stdlib.core.shapes import checked_axis, checked_length, require_integers
 from shoal.stdlib.core.views import Constant, Input, Map, Take, View, converted, element_of, flattened
 
@@ -83,7 +84,7 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None, *, out: Ou
         times = checked_length(int(repeats) if isinstance(repeats, np.bool_) else repeats, "repeats")
         origins: Input = _EvenOrigins(length, times)
     else:
-        room = getattr(columns_of(out)[0], "shape", ())[along : along + 1]
+        room = getattr(columns_of(cast("Output", out))[0], "shape", ())[along : along + 1]
         origins = _origins(call, _counts(call.inputs[1], length), room[0] if room else None)
     return materialised(call, AxisTake(source, origins, along), out)
 

@@ -66,7 +66,7 @@ def where(
     except ValueError:
         shapes = ", ".join(f"{name} has {source.shape}" for name, source in sources.items())
         raise ValueError(f"the shapes don't broadcast together: {shapes}") from None
-    weak = {name: value for name, value in choices.items() if is_weak(value)}
+    weak: dict[str, Any] = {name: value for name, value in choices.items() if is_weak(value)}
     typed = [singles.get(name) or element_of(sources[name]) for name in choices if name not in weak]
     element = common_type(typed, list(weak.values()), "x and y")
 

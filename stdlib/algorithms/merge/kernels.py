@@ -119,7 +119,7 @@ def merge_tiles(
     own_keys = local(keys[0].dtype, items)
     origins = None if values is None else shared(i32, threads * items)
 
-    def fetch(pair: tuple[Readable[U], ...], index: int) -> U:
+    def fetch(pair: tuple[Readable[object], ...], index: int) -> object:
         return _pick(pair, index >= from_a, index + (b - from_a if index >= from_a else a))
 
     def emit(k: int, element: T, index: int) -> None:

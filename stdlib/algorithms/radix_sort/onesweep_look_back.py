@@ -38,7 +38,7 @@ def publish_prefix(tile_status: Writable[int], status: int, tile: int, prefix: i
 
 def read_status(tile_status: Writable[int], status: int, tile: int, epoch: int) -> int:
     """A tile's word for a bin, which is negative if the tile hasn't published it in this pass."""
-    return atomic.load(tile_status, status + tile * BINS) ^ epoch
+    return int(atomic.load(tile_status, status + tile * BINS)) ^ epoch
 
 
 def _poll(

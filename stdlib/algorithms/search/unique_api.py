@@ -55,7 +55,7 @@ class _SortedRows:
     width: int
     sorted_indices: Any
 
-    def is_less(self, a: int, b: int) -> bool:
+    def is_less(self, a: int, b: int) -> Any:
         for k in range(self.width):
             x, y = self.flat[a * self.width + k], self.flat[b * self.width + k]
             if is_less(x, y) or is_less(y, x):
@@ -150,7 +150,7 @@ def _taken(call: LibraryCall, source: Input, indices: Array) -> Any:
     return output
 
 
-def _rows_at(call: LibraryCall, flat: Input, shape: tuple[int, ...], axes: tuple[int, ...], indices: ArrayLike) -> Any:
+def _rows_at(call: LibraryCall, flat: Input, shape: tuple[int, ...], axes: tuple[int, ...], indices: Any) -> Any:
     """`flat` has the axes of `shape` in the order `axes`. The result has them back in their own."""
     moved = tuple(shape[axis] for axis in axes)
     rows = _taken(call, _reshaped(flat, moved), indices)
