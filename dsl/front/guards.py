@@ -91,7 +91,7 @@ class Static:
         return f"Static({self.unguarded!r})"
 
 
-def same_constant(a: object, b: Any) -> bool:
+def same_constant(a: Any, b: Any) -> bool:
     """Equality as a kernel would see it: the types agree, and floats have the same bits."""
     if a is b or type(a) is not type(b):
         return a is b
