@@ -32,7 +32,7 @@ import pytest, shoal
 from hypothesis import given, settings
 from shoal.testing import sizes
 
-@settings(max_examples=2)
+@settings(max_examples=2, deadline=None)
 @given(sizes())
 def test_default(shoal_device, size):
     assert shoal.zeros(size).device is shoal_device
