@@ -78,9 +78,9 @@ def _meaning(var: Var, compiled: Compiled, built: Build) -> dict[str, Any]:
         scalar = {"scalar": path.index} if isinstance(path, Component) else {}
         return {"source": "argument", "argument": label, **scalar}
     use = next(use for use in compiled.guards.arrays if use.path is path.array)
-    axis = {} if path.field == "offset" else {"axis": path.axis}
+    which = {} if path.field == "offset" else {"axis": path.axis}
     unit = {} if path.field == "shape" else {"unit": use.array_type.unit}
-    return {"source": path.field, "array": use.name, **axis, **unit}
+    return {"source": path.field, "array": use.name, **which, **unit}
 
 
 def _reports(known: reports.Reports) -> dict[str, Any]:

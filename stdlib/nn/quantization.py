@@ -24,6 +24,7 @@ class Quantized(View):
     """A matrix made by `quantize`. It is a lazy view of `f32`, so kernels index it and `numpy()` dequantises it."""
 
     _is_aligned_with_sources = False
+    _sources: tuple[Array]
 
     def __init__(self, words: Array, shape: tuple[int, ...], layout: QuantizedLayout) -> None:
         super().__init__((words,), shape, F32)
