@@ -65,7 +65,7 @@ class _LibraryUpcalls:
 
         return picked(array, key)
 
-    def advanced_set(self, array: Array, key: object, value: object) -> None:
+    def advanced_set(self, array: Array, key: object, value: Any) -> None:
         from shoal.stdlib.algorithms.indexing.advanced_indexing import put
 
         put(array, key, value)

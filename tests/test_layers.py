@@ -71,10 +71,10 @@ def test_modules_form_no_cycle(layer):
     assert cycle_in({module: imports_of(TREES[module], with_types=False) for module in modules_in(layer)}) is None
 
 
-@pytest.mark.parametrize("layer", ACYCLIC_LAYERS)
-def test_folders_form_no_cycle(layer):
+@pytest.mark.parametrize(("layer", "depth"), [("runtime", 1), ("stdlib", 1), ("stdlib", 2)])
+def test_folders_form_no_cycle(layer, depth):
     def folder(module):
-        return ".".join(module.split(".")[:3])
+        return ".".join(module.split(".")[: 2 + depth])
 
     graph = {folder(module): set() for module in modules_in(layer)}
     for module in modules_in(layer):
