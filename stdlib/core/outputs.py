@@ -26,7 +26,7 @@ def each(function: Callable[[Array], object], output: Output) -> Any:
     return tuple(each(function, item) for item in output) if isinstance(output, tuple) else function(output)
 
 
-def columns_of(output: Output | OutLike) -> list[Any]:
+def columns_of(output: Output | OutLike | None) -> list[Any]:
     return [column for item in output for column in columns_of(item)] if isinstance(output, tuple) else [output]
 
 

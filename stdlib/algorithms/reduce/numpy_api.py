@@ -224,7 +224,7 @@ def _accumulate(
     rows = Rows(_masked(call, source, op), axis, keepdims)
     if result is not F16:
         return reduce_rows(call, rows, op, out, init)
-    nothing = np.float16(identity(op, F16) if init is None else init)
+    nothing = F16.dtype.type(identity(op, F16) if init is None else init)
     return reduce_rows(call, rows, op, out, init, Epilogue(F16), if_empty=nothing)
 
 
