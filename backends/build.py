@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVarTuple
 
+from shoal.backends.error_records import Reports
 from shoal.backends.interface import Groups, Shader
 from shoal.backends.lower import limits
 from shoal.backends.lower.atomics import lower_atomics
@@ -26,7 +27,6 @@ from shoal.backends.optimize.dead_code import remove_dead
 from shoal.backends.optimize.loop_rerolling import reroll
 from shoal.backends.optimize.propagation import simplify_kernel
 from shoal.backends.registry import BY_LANGUAGE
-from shoal.backends.reports import Reports
 from shoal.backends.workarounds.detection import with_implied_quirks
 from shoal.backends.workarounds.lavapipe_fences import replace_fences
 from shoal.backends.workarounds.llvm_min import avoid_min_with_one

@@ -16,7 +16,7 @@ _SCAN = (
     "run:vector_width loads:accesses polls:max_polls stride:status_bytes staged:staging_bytes spans:max_spans "
     "shortest_span:min_span"
 )
-_TILED = "rows:tile_m columns:tile_n depth:tile_k band:swizzle"
+_TILED = "rows:tile_m columns:tile_n depth:tile_k band:band_height"
 _FIELDS = {
     "attention": "threads:prefill.0 items:prefill.1 depth:prefill.2 lone_threads:decode.0 lone_items:decode.1 "
     "lone_depth:decode.2 few:max_decode_queries piece:max_unsplit_keys groups:wanted_groups",

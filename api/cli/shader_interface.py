@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shoal.backends import reports
+from shoal.backends import error_records as reports
 from shoal.backends.build import Build
 from shoal.backends.interface import BUFFER_ALIGNMENT
 from shoal.backends.registry import BY_LANGUAGE

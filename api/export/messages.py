@@ -4,8 +4,8 @@ from dataclasses import replace
 from string import Formatter
 from typing import Any
 
-from shoal.backends import reports
-from shoal.backends.reports import Field, Message, Reports
+from shoal.backends import error_records as reports
+from shoal.backends.error_records import Field, Message, Reports
 
 LAYOUT = {
     "bytes": reports.REPORT_BYTES,

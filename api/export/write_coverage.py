@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from shoal.backends.error_records import REPORT_BYTES
 from shoal.backends.interface import Dispatch
 from shoal.backends.lower.queries import breaks, writes
-from shoal.backends.reports import REPORT_BYTES
 from shoal.dsl.ir.nodes import Access, Atom, Call, For, If, Loop, Memory, Op, Statement
 from shoal.export.steps import Step
 from shoal.runtime.array.dtypes import HostArray

@@ -6,10 +6,10 @@ A thread keeps its first error in variables and stores it as it ends, because a 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from shoal.backends import reports as layout
+from shoal.backends import error_records as layout
+from shoal.backends.error_records import Field, Message, Reports, word_count
 from shoal.backends.lower.queries import structure
 from shoal.backends.lower.rewrite import Rewriter
-from shoal.backends.reports import Field, Message, Reports, word_count
 from shoal.backends.workarounds.runtime_checks import LOOP_CUT_SHORT
 from shoal.dsl.diagnostics import UnsupportedError
 from shoal.dsl.ir.builder import Builder

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from shoal.backends.error_records import is_library
 from shoal.backends.lower.rewrite import Rewriter
-from shoal.backends.reports import is_library
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import TRUE, Atom, Axis, Const, Op, Report, Site, Var
 from shoal.dsl.scalars import I32, U32

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from shoal.backends.error_records import is_library
 from shoal.backends.lower.limits import SHARED_GRANULE, shared_bytes
 from shoal.backends.lower.queries import COLLECTIVES, operation_names, structure
 from shoal.backends.lower.rewrite import Rewriter
 from shoal.backends.optimize.dead_code import Dependences
-from shoal.backends.reports import is_library
 from shoal.dsl.ir.nodes import FALSE, TRUE, Access, Atom, Const, Kernel, Loop, Memory, Op, Report, Var
 from shoal.dsl.scalars import I32, U32
 from shoal.dsl.target import Target

@@ -29,7 +29,7 @@ class ErrorBuffer:
     def buffer(self) -> Buffer:
         """The buffer that kernels report to."""
         if self._reports is None:
-            from shoal.backends.reports import HEADER_BYTES, REPORT_BYTES
+            from shoal.backends.error_records import HEADER_BYTES, REPORT_BYTES
 
             reports = self._driver.allocate(REPORT_BYTES)
             self._driver.clear(reports, 0, REPORT_BYTES)
@@ -108,7 +108,7 @@ class ErrorBuffer:
         return None
 
     def _take_reports(self, header: memoryview) -> Exception | None:
-        from shoal.backends.reports import decode, used_bytes
+        from shoal.backends.error_records import decode, used_bytes
 
         size = max(used_bytes(header), len(header))
         data = memoryview(bytearray(size))

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Generic
 
 from shoal.dsl.builtins import lanes
+from shoal.dsl.builtins.lanes import id as subgroup_id
 from shoal.dsl.intrinsics import assume, group_threads, zero_of
 from shoal.dsl.language import group_id, unroll
 from shoal.dsl.types import ValueType
@@ -35,7 +36,7 @@ class Reduction(Generic[T]):
 
 
 def global_subgroup_id() -> int:
-    return int(group_id() * (group_threads() // lanes.size()) + lanes.id())
+    return int(group_id() * (group_threads() // lanes.size()) + subgroup_id())
 
 
 def reduce_span(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from shoal.backends import reports
+from shoal.backends import error_records as reports
 from shoal.backends.build import build, grid_class
 from shoal.backends.sim.driver import DEFAULT_TARGET, SimDriver
 from shoal.dsl.ir.parser import parse_kernel

@@ -112,7 +112,7 @@ def _plan_tiled(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, max_k_
     splits, k_per_split = _split_k(problem, 2 * units // tiles, tile_k, _MIN_K_PER_SPLIT, max_k_per_split)
     epilogue = problem.epilogue if splits == 1 else EpilogueConfig(is_aligned=n % QUAD == 0)
     acc = layouts.accumulator_layout(atom, (tile_m, tile_n), threads)
-    config = TiledConfig(acc, left, right, stages, policy.swizzle, epilogue)
+    config = TiledConfig(acc, left, right, stages, policy.band_height, epilogue)
     is_slowed = atom.kind != "simt" and not (left.is_aligned and right.is_aligned)
     pad_to = atom.vector_width if is_slowed and batches * m * n * k >= _MIN_FMAS_TO_PAD else 0
     launch = gemm_tiled.options(group_size=threads).groups[tiles * splits]

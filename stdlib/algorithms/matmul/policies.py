@@ -14,7 +14,7 @@ class TiledPolicy:
     tile_n: int
     tile_k: int  # in elements of 4 bytes for SIMT, and of 2 for tensor cores
     stages: int = 2
-    swizzle: int = 8
+    band_height: int = 8
     unrolls: bool = True  # SIMT unrolls its loop over `tile_k`
     small: tuple[int, int, int] = (128, 64, 64)  # threads, M and N where large tiles leave the device idle
 

@@ -35,7 +35,7 @@ class TiledConfig:
     a: TiledOperand
     b: TiledOperand
     stages: int  # of shared memory: double buffering saves a barrier at each step
-    swizzle: int  # see `_rasterize`
+    band_height: int  # see `_rasterize`
     epilogue: EpilogueConfig
 
 
@@ -45,35 +45,35 @@ _Pipe: TypeAlias = tuple[TiledOperand, Array, int, SharedVectors]
 
 @kernel
 def gemm_tiled(a: Array, b: Array, out: Array, op: EpilogueOp, k_per_split: int, config: Const[TiledConfig]) -> None:
-    """`k_per_split` is a whole number of steps."""
+    """One tile of `a @ b`, for one matrix of the batch and one split of K: `k_per_split` elements, in whole tiles."""
     (m, k), n = outer_and_k(a, config.a.is_k_major), outer_and_k(b, config.b.is_k_major)[0]
-    z, row, column = _rasterize(m, n, config)
-    split, a_matrix, b_matrix = split_and_matrices(a, b, z)
+    split_and_batch, row, column = _rasterize(m, n, config)
+    split, a_matrix, b_matrix = split_and_matrices(a, b, split_and_batch)
     a_pipe = _pipe(config.a, a_matrix, row, "a_tiles", config.stages)
     b_pipe = _pipe(config.b, b_matrix, column, "b_tiles", config.stages)
     tile_k = config.a.layout.shape[1]
     first_k = assume(split * k_per_split, low=0, multiple_of=tile_k)
-    full_steps = (min(k_per_split, k - first_k) - 1) // tile_k
+    steps_before_last = (min(k_per_split, k - first_k) - 1) // tile_k
 
     acc = accumulators.zeroed(config.acc)
-    fetched = _prologue(a_pipe, b_pipe, first_k + full_steps * tile_k)
-    _main_loop(config, acc, a_pipe, b_pipe, fetched, first_k, full_steps)
+    fetched = _prologue(a_pipe, b_pipe, first_k + steps_before_last * tile_k)
+    _main_loop(config, acc, a_pipe, b_pipe, fetched, first_k, steps_before_last)
 
     def epilogue(i: int, j: int, sums: Vector) -> None:
         if i < m - row:
-            store_sums(config.epilogue, op, out, z * m + row + i, column + j, n, sums)
+            store_sums(config.epilogue, op, out, split_and_batch * m + row + i, column + j, n, sums)
 
     accumulators.visit(config.acc, acc, epilogue)
 
 
 def _rasterize(m: int, n: int, config: TiledConfig) -> tuple[int, int, int]:
-    """The group's `z`, first row and first column. Groups go down bands of `swizzle` tiles, to share operands in L2."""
+    """The group's split and batch index, first row and first column. Groups go down bands, to share operands in L2."""
     height, width = config.acc.shape
     down, across = (m - 1) // height + 1, (n - 1) // width + 1
-    z, tile = unsigned_divmod(group_id(), down * across)
-    band, in_band = unsigned_divmod(tile, config.swizzle * across)
-    column, row = unsigned_divmod(in_band, min(config.swizzle, down - band * config.swizzle))
-    return z, (band * config.swizzle + row) * height, column * width
+    split_and_batch, tile = unsigned_divmod(group_id(), down * across)
+    band, in_band = unsigned_divmod(tile, config.band_height * across)
+    column, row = unsigned_divmod(in_band, min(config.band_height, down - band * config.band_height))
+    return split_and_batch, (band * config.band_height + row) * height, column * width
 
 
 def _prologue(a: _Pipe, b: _Pipe, last_k: int) -> tuple[Fetched, Fetched]:

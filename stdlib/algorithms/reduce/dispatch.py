@@ -194,10 +194,25 @@ def _run_one_pass(
         launch(problem, _arrivals(device, U64), out, init, epilogue, chunk, loads, vector_width)
         return
     partials = problem.over(allocate(device, contiguous(problem.dtype, (chunks,))))
-    last_chunk, last_width = ceil_div(chunks, batch) * batch, math.gcd(vector_width, max_vector_width(partials.source))
+    partials_chunk, partials_width = (
+        ceil_div(chunks, batch) * batch,
+        math.gcd(vector_width, max_vector_width(partials.source)),
+    )
     launch = kernels.reduce_in_one_pass.options(group_size=threads).groups[chunks]
     arrivals = _arrivals(device, I32)
-    launch(problem, partials, arrivals, out, init, epilogue, chunk, last_chunk, loads, vector_width, last_width)
+    launch(
+        problem,
+        partials,
+        arrivals,
+        out,
+        init,
+        epilogue,
+        chunk,
+        partials_chunk,
+        loads,
+        vector_width,
+        partials_width,
+    )
 
 
 @functools.cache

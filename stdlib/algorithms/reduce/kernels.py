@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.dsl.builtins import lanes
+from shoal.dsl.builtins.lanes import id as subgroup_id
 from shoal.dsl.intrinsics import assume, group_threads, local_index, type_of, uniform_load
 from shoal.dsl.language import atomic, barrier, global_id, group_count, group_id, shared
 from shoal.dsl.types import Const, ValueType, i32, u32, u64
@@ -41,11 +42,11 @@ def _group_reduce(problem: Reduction[T], first: int, count: int, chunk: int, loa
     width, threads = lanes.size(), group_threads()
     if problem.commutes:  # stripes are as wide as the group
         partial = thread_reduce(problem, first, count, local_index(), threads, loads, vector_width)
-        aggregate: T = subgroup_reduce(partial, problem.op, min(count - lanes.id() * width, width), width)
+        aggregate: T = subgroup_reduce(partial, problem.op, min(count - subgroup_id() * width, width), width)
         valid_subgroups = (min(count, threads) - 1) // width + 1
     else:  # each subgroup has a span of its own
         span = assume(chunk, low=threads) // (threads // width)
-        start = lanes.id() * span
+        start = subgroup_id() * span
         aggregate = reduce_span(problem, first + start, max(0, min(span, count - start)), width, loads, vector_width)
         valid_subgroups = (count - 1) // span + 1
     return scan_subgroups(aggregate, problem.op, valid_subgroups)[1]
@@ -80,17 +81,22 @@ def reduce_in_one_pass(
     init: T | None,
     epilogue: Epilogue | None,
     chunk: int,
-    last_chunk: int,
+    partials_chunk: int,
     loads: Const[int],
     vector_width: Const[int],
-    last_width: Const[int],
+    partials_width: Const[int],
 ) -> None:
     """The "last block" reduction of one row: a group for each chunk, and the last to arrive reduces the partials."""
     start = group_id() * chunk
     aggregate = _group_reduce(problem, start, min(chunk, len(problem.source) - start), chunk, loads, vector_width)
     if _publish_and_arrive(partials, aggregate, arrivals):
         aggregate = _group_reduce(
-            partials, 0, group_count(), last_chunk, loads * vector_width // last_width, last_width
+            partials,
+            0,
+            group_count(),
+            partials_chunk,
+            loads * vector_width // partials_width,
+            partials_width,
         )
         if local_index() == 0:
             _write_result(problem, out, 0, aggregate, init, epilogue)
@@ -118,7 +124,7 @@ def sum_in_one_pass(
     loads: Const[int],
     vector_width: Const[int],
 ) -> None:
-    """The same for 32-bit integer sums, with no memory order: one atomic word holds the sum above the arrivals."""
+    """The same for 32-bit integer sums, with no memory order: `counter` is `sum << 32 | arrivals`."""
     start = group_id() * chunk
     aggregate = _group_reduce(problem, start, min(chunk, len(problem.source) - start), chunk, loads, vector_width)
     if local_index() == 0:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any, Generic, TypeAlias
 
 from shoal.dsl.builtins import lanes
+from shoal.dsl.builtins.lanes import id as subgroup_id
 from shoal.dsl.intrinsics import assume, group_threads, static, subgroup_inclusive_sum
 from shoal.dsl.language import clz, popcount, shared, unroll
 from shoal.dsl.scalars import BOOL, I32
@@ -148,7 +149,7 @@ class ReduceByKey(_SegmentedScan[tuple[U, T], T]):
         window = min(staging_bytes // (subgroups * 4 * static(registers_for, self.item_type)), width * vector_width)
         if width == 1 or window < width:
             return self.write
-        staged, base = shared(self.item_type, subgroups * window), lanes.id() * window
+        staged, base = shared(self.item_type, subgroups * window), subgroup_id() * window
 
         def write(first: int, items: _Items[U, T], flags: tuple[bool, ...], prefixes: tuple[_Pair[T], ...]) -> None:
             own_run = prefixes[1][0] - int(flags[0])

@@ -1,7 +1,8 @@
 """The single-pass scan of Merrill and Garland, "Single-pass Parallel Prefix Scan with Decoupled Look-back" (2016).
 
 A group scans one tile, and each of its subgroups one span of the tile. The items wait in registers while the group
-learns its prefix from the earlier tiles, so they are read once and written once.
+learns its prefix from the earlier tiles, so they are read once and written once. Only ragged or staged spans, and
+stalled tiles, are read again. A *stripe* is one vector for each lane. *Flags* mark selected items or segment heads.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from typing import TypeAlias
 
 from shoal.dsl.builtins import lanes
+from shoal.dsl.builtins.lanes import id as subgroup_id
 from shoal.dsl.intrinsics import assume, local_index, target, uniform_load, zero_of
 from shoal.dsl.language import atomic, barrier, group_count, group_id, local, opaque, shared, unroll
 from shoal.dsl.types import i32, u32
@@ -40,21 +42,21 @@ def scan_tiles(problem: ScanProblem[U, T], tile_status: Writable[int], tiling: T
     span, tiles = lanes.size() * tiling.loads * tiling.vector_width, group_count()
     tile = _acquire_tile(tile_status, tiles)
     remaining = len(problem.source) - tile * tiling.size
-    first = assume(tile, low=0) * tiling.size + lanes.id() * span
-    count = max(0, min(span, remaining - lanes.id() * span))
+    first = assume(tile, low=0) * tiling.size + subgroup_id() * span
+    count = max(0, min(span, remaining - subgroup_id() * span))
 
     registers = _allocate_registers(problem, tiling)
     if count == span:
         span_aggregate = _load_and_reduce(problem, first, registers, tiling)
     else:  # a ragged span isn't kept, but read again
-        span_aggregate = reduce_span(problem, first, count, lanes.size(), 1, tiling.vector_width)
+        span_aggregate = reduce_span(problem, first, count, lanes.size(), loads=1, vector_width=tiling.vector_width)
 
     valid_spans = assume(min(remaining, tiling.size) - 1, low=0) // span + 1
     prefix_in_tile, tile_aggregate = scan_subgroups(span_aggregate, problem.op, valid_spans)
-    tile_prefix = decoupled_look_back(problem, tile_status, tile, tiles, tile_aggregate, tiling)
+    shared_tile_prefix = decoupled_look_back(problem, tile_status, tile, tiles, tile_aggregate, tiling)
 
     if count > 0:
-        prefix = _span_prefix(problem, (tile > 0, tile_prefix[0]), prefix_in_tile)
+        prefix = _span_prefix(problem, (tile > 0, shared_tile_prefix[0]), prefix_in_tile)
         if count == span and not _should_stage(problem, span_aggregate, span, tiling):
             _scan_registers(problem, first, registers, prefix, tiling)
         else:
@@ -90,7 +92,7 @@ def _load_and_reduce(problem: ScanProblem[U, T], first: int, registers: _Registe
     if problem.commutes or width == 1:
         partial = tree_reduce(problem.op, tuple(problem.reduce_vector(vector) for vector in vectors))
         return subgroup_reduce(partial, problem.op, width, width)  # type: ignore[no-any-return]
-    # In order, the aggregate takes a scan of every stripe, so the prefixes that come out of it are kept too.
+    # A non-commutative operator needs each stripe scanned to get the aggregate, so those prefixes are kept too.
     _keep_packed(flag_bits)
     prefix: Prefix[T] = (False, zero_of(problem.dtype))
     for k in unroll(loads):
@@ -114,9 +116,9 @@ def _unpack(flag_bits: Readable[u32], stripe: int, vector_width: int) -> tuple[b
 def _span_prefix(problem: ScanProblem[U, T], tile_prefix: Prefix[T], prefix_in_tile: T) -> Prefix[T]:
     """All that precedes this subgroup's span: the seed, the earlier tiles, and this tile's earlier spans."""
     has_prefix, value = seeded(problem, tile_prefix)
-    if lanes.id() > 0:
+    if subgroup_id() > 0:
         value = join(problem.op, has_prefix, value, prefix_in_tile)
-    return has_prefix or lanes.id() > 0, value
+    return has_prefix or subgroup_id() > 0, value
 
 
 def _should_stage(problem: ScanProblem[U, T], span_aggregate: T, span: int, tiling: Tiling) -> bool:
@@ -136,7 +138,7 @@ def _scan_registers(
         if problem.commutes or width == 1:
             prefix = scan_stripe(problem, at, vector, prefix, width, problem.write)
         else:
-            own = prefix[1]
+            has_prefix, own = prefix
             if k > 0 or lane > 0:
-                own = join(problem.op, prefix[0], own, vector_prefixes[k])
-            scan_vector(problem, at, vector, (k > 0 or prefix[0] or lane > 0, own), problem.write)
+                own = join(problem.op, has_prefix, own, vector_prefixes[k])
+            scan_vector(problem, at, vector, (k > 0 or has_prefix or lane > 0, own), problem.write)

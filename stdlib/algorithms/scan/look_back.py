@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shoal.dsl.builtins import lanes
+from shoal.dsl.builtins.lanes import id as subgroup_id
 from shoal.dsl.intrinsics import from_scalars, scalars_of, static, type_of, zero_of
 from shoal.dsl.language import atomic, barrier, bitcast, ctz, shared, unroll
 from shoal.dsl.scalars import unsigned
@@ -48,7 +49,7 @@ def decoupled_look_back(
 ) -> Readable[T]:
     """The tile's exclusive prefix, in a shared array of one element. The first subgroup finds it, and the rest wait."""
     result: Writable[T] = shared(problem.dtype, 1)
-    if lanes.id() == 0:
+    if subgroup_id() == 0:
         is_publisher = lane_in(lanes.size()) == 0 and tile < tiles - 1
         if is_publisher:
             _publish_status(tile_status, tile, tiling, aggregate, AGGREGATE if tile > 0 else INCLUSIVE_PREFIX)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from shoal.dsl.builtins import lanes
+from shoal.dsl.builtins.lanes import id as subgroup_id
 from shoal.dsl.intrinsics import move_tile, new_tile, on_tile, read_vector, shared_vectors
 from shoal.dsl.language import bitcast, unroll
 from shoal.dsl.types import u32
@@ -45,7 +46,7 @@ def visit(layout: AccumulatorLayout, acc: Fragments, visitor: Visitor) -> None:
     atom, (m, n, _) = layout.atom, layout.atom.shape
     across, size = n // QUAD, m * n // QUAD
     staging = shared_vectors("staging", u32, layout.grid[0] * layout.grid[1] * size, QUAD)
-    base, lane = lanes.id() * size, lanes.lane()
+    base, lane = subgroup_id() * size, lanes.lane()
     if is_active:
         for i in unroll(layout.blocks[0]):
             for j in unroll(layout.blocks[1]):

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NewType, TypeAlias
 
 from shoal.dsl.builtins import lanes
+from shoal.dsl.builtins.lanes import id as subgroup_id
 from shoal.dsl.intrinsics import load_fragments, new_tile, on_tile
 from shoal.dsl.language import byte_permute, unroll
 from shoal.dsl.types import i32
@@ -26,7 +27,7 @@ _EVEN_BYTES, _ODD_BYTES = 0x6420, 0x7531
 
 def subgroup_corner(layout: AccumulatorLayout) -> tuple[int, int, bool]:
     """The subgroup's first row and column in the accumulator, and whether it holds anything."""
-    (rows, columns), (height, width), own = layout.grid, layout.shape, lanes.id()
+    (rows, columns), (height, width), own = layout.grid, layout.shape, subgroup_id()
     return own // columns * (height // rows), own % columns * (width // columns), own < rows * columns
 
 

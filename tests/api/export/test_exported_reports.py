@@ -12,7 +12,7 @@ from support.pages import PageError
 
 import shoal
 from shoal import f16, global_id, i32, kernel
-from shoal.backends.reports import formatted
+from shoal.backends.error_records import formatted
 from shoal.dsl.scalars import scalar_of
 
 NAMES = ["__proto__", "constructor", '*/ "; alert(1); //', "`${x}`</script>\\", "two\nlines\u2028", "Δt", ""]

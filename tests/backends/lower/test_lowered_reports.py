@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.lowered import NATIVE, SIM, TARGETS, kernel_from, launch, run
 
-from shoal.backends import reports
+from shoal.backends import error_records as reports
 from shoal.backends.build import build
 from shoal.backends.lower.queries import operation_names
 from shoal.dsl.diagnostics import BoundsError, DeviceError
