@@ -93,9 +93,9 @@ class Aggregates(Expressions):
 
     def change(self, target, of):
         """A statement that changes the variable or element, or some part of it."""
-        while fields_of(of) and self.pick((True, False)):
-            target, of = self.part_of(target, of, 0)
         if of == "Body" and self.pick((True, False)):
             return f"{target}.bump({self.number('u32', 1)})"
+        while fields_of(of) and self.pick((True, False)):
+            target, of = self.part_of(target, of, 0)
         can_add = of not in STRUCTS and not re.search(r"f\d", of)
         return f"{target} {self.pick(('=', '=', '+=', '^=')) if can_add else '='} {self.value(of, 2)}"
