@@ -162,8 +162,9 @@ class ReachableArrays:
         parts = {name: self._copy(item, made, substitute) for name, item in self._parts[key].items()}
         if not is_filled_later:
             return made.setdefault(key, _rebuilt(value, parts))
+        put: Callable[..., None] = type(value).__setitem__ if isinstance(value, list | dict) else object.__setattr__
         for name, part in parts.items():
-            (type(value).__setitem__ if isinstance(value, list | dict) else object.__setattr__)(made[key], name, part)
+            put(made[key], name, part)
         return made[key]
 
 

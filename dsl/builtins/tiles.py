@@ -130,7 +130,8 @@ def new_tile(role: str, dtype: object, rows: int, columns: int) -> Any:
 def _new_tile(context: Context, role: Value, dtype: Value, rows: Value, columns: Value) -> Value:
     context.count_operations(1)  # so that no two tiles get the same serial number
     name, *shape = compile_time((role, rows, columns), "a tile's role and shape")
-    wanted, offered = (name, type_argument(dtype), *shape), []
+    wanted = (name, type_argument(dtype), *shape)
+    offered: list[tuple[object, ...]] = []
     for operand_name, m, n, k in context.target.tile_shapes:
         operand = scalar_named(operand_name)
         offered += ("total", matrices.SUM_TYPES[operand], m, n), ("left", operand, m, k), ("right", operand, k, n)
