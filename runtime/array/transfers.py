@@ -4,7 +4,7 @@ import numpy as np
 
 from shoal.backends.interface import Clear, Copy
 from shoal.runtime.array.dtypes import HostArray
-from shoal.runtime.device.hooks import IssuedCommand, hook_stack, issue, refuse_while_recording
+from shoal.runtime.device.hooks import IssuedCommand, active_hooks, hook_stack, issue, refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
 
 WORD = 4  # bytes
@@ -36,8 +36,9 @@ def upload(storage: Storage, offset: int, data: HostArray) -> None:
 
 def download(storage: Storage, offset: int, into: HostArray) -> None:
     """Fills a C-contiguous array with the bytes from `offset` on, after raising any error that a launch found."""
-    refuse_while_recording("a read-back")
     device, size = storage.device, into.nbytes
+    for hook in active_hooks() if hook_stack.get() else ():
+        hook.read_back(storage, offset, size)
     if not size:
         device.synchronize()
         return

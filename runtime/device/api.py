@@ -55,13 +55,18 @@ class Device:
 
     def synchronize(self) -> None:
         """Waits for everything launched, and raises the first error that any of it found."""
+        for hook in active_hooks() if hook_stack.get() else ():
+            hook.waited()
         with self._context.lock:
+            if self._context.deferred:
+                self._context.deferred.flush()
             self._error_buffer.synchronize()
             self._context.release_deferred()
 
     def trim(self) -> None:
         """Gives the memory of dropped arrays back to the driver, rather than keep it for new ones. This waits."""
         with self._context.lock:
+            self._context.deferred.flush()  # which lets go of their operands
             self._context.trim()
             self._error_buffer.synchronize()
 
@@ -90,14 +95,19 @@ class Device:
         if size > (limit := self._target.limits.max_array_bytes):
             raise MemoryError(f"an array of {size:,} bytes is above limits.max_array_bytes of {self}, {limit:,}")
 
-    def _allocate(self, size: int) -> Storage:
+    def _storage_size(self, size: int) -> int:
+        """The size of the buffer for that many bytes."""
         rounded, limit = size_class(size), self._target.limits.max_array_bytes
         if rounded > limit:
             self._require_room(size)
             rounded = limit
-        storage = self._context.allocate(self, rounded)
+        return rounded
+
+    def _allocate(self, size: int) -> Storage:
+        storage = self._context.allocate(self, self._storage_size(size))
         if hook_stack.get():
             for hook in active_hooks():
+                storage = hook.stand_in(storage)
                 hook.allocated(storage, size)
         return storage
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from shoal.backends.interface import Driver, Program, Shader
 from shoal.dsl.diagnostics import DeviceError, ShoalError
+from shoal.runtime.device.deferral import DeferredQueue
 from shoal.runtime.device.memory_pool import Pool, Storage
 
 if TYPE_CHECKING:
@@ -41,6 +42,8 @@ class DeviceContext:
         self.lock: Any = threading.RLock()
         self.pool = Pool(driver)
         self.cuda_pool: Pool | None = None  # of buffers that CUDA can see, which are slower
+        self.deferred = DeferredQueue()
+        self.graphs: dict[object, Any] = {}  # the command graphs of repeated calls, each in a `CacheEntry`
         self.relocations = 0  # how often a storage has been given another buffer, which outdates recordings
         self.is_inherited = False  # from the parent of a forked process, and so unusable
         self.deferred_releases: list[Releasable] = []  # queued by finalizers, which may call no driver
@@ -86,6 +89,7 @@ class DeviceContext:
 
     def trim(self) -> None:
         """Frees every idle buffer. The caller holds the lock."""
+        self.graphs.clear()  # with the scratch memory that they keep
         self.release_deferred()
         self.pool.trim()
         if self.cuda_pool:
@@ -106,6 +110,20 @@ class DeviceContext:
                 self.wait()
         finally:
             self.lock.release()
+
+
+def flush_all_deferred() -> None:
+    """Queues the work of every deferred array, on every device."""
+    for context in list(_contexts):
+        if context.deferred and not context.is_inherited:
+            with context.lock:
+                context.deferred.flush()
+
+
+def forget_graphs() -> None:
+    """Drops every cached command graph, as something that planning depends on has changed."""
+    for context in list(_contexts):
+        context.graphs.clear()
 
 
 class _ForkedLock:

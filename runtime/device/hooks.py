@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import operator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from shoal.backends.interface import Buffer, Command, Copy, Dispatch
 from shoal.runtime.device.scoped_settings import Scope, open_values
@@ -29,6 +29,7 @@ class LaunchRequest(NamedTuple):
     shape: tuple[int, ...]  # in threads
     storages: dict[Memory, Storage]
     arrays: list[tuple[Memory, ArrayType, tuple[int, ...]]]  # each with its descriptor
+    relaunch: Callable[[], bool | None] | None = None  # launches again on the same objects, if their guards still hold
 
 
 class IssuedCommand(NamedTuple):
@@ -62,6 +63,8 @@ class CommandHook:
 
     is_recording = False
     wants_times = False
+    wants_relaunch = False  # in each `LaunchRequest`, which then keeps the launch's arguments alive
+    allows_deferral = False  # operators may be fused, and so issue their commands later than their lines
 
     def check_device(self, device: Device) -> None:
         """Raises if a command on this device is not allowed, before it runs."""
@@ -75,12 +78,30 @@ class CommandHook:
     def allocated(self, storage: Storage, size: int) -> None:
         """Called for each new array, whether or not the pool had a buffer for it."""
 
+    def stand_in(self, storage: Storage) -> Storage:
+        """The storage that a new array is to have in place of this one."""
+        return storage
+
+    def involves_host(self, what: str) -> None:
+        """Called before data moves to or from the host."""
+        if self.is_recording:
+            raise ValueError(f"{what} can't be recorded, as a replay never involves the host: do it outside record()")
+
+    def read_back(self, storage: Storage, offset: int, size: int) -> None:
+        """Called before a download of these bytes."""
+        self.involves_host("a read-back")
+
+    def waited(self) -> None:
+        """Called when the host waits for a device."""
+
     def discarded(self, array: StoredArray) -> None:
         """Called when the commands that follow are certain to replace all of an array, without reading it."""
 
 
+HookStack: TypeAlias = tuple[Scope[CommandHook], ...]
+
 # Empty whenever there is no hook, which makes it the quick test on hot paths.
-hook_stack: ContextVar[tuple[Scope[CommandHook], ...]] = ContextVar("shoal_hooks", default=())
+hook_stack: ContextVar[HookStack] = ContextVar("shoal_hooks", default=())
 
 
 def active_hooks() -> list[CommandHook]:
@@ -107,8 +128,8 @@ def is_recording() -> bool:
 
 
 def refuse_while_recording(what: str) -> None:
-    if hook_stack.get() and is_recording():
-        raise ValueError(f"{what} can't be recorded, as a replay never involves the host: do it outside record()")
+    for hook in active_hooks() if hook_stack.get() else ():
+        hook.involves_host(what)
 
 
 def issue(device: Device, issued: IssuedCommand) -> None:

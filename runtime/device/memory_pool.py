@@ -10,6 +10,7 @@ from shoal.backends.interface import BUFFER_ALIGNMENT, Buffer, Driver
 
 if TYPE_CHECKING:
     from shoal.runtime.device.api import Device
+    from shoal.runtime.device.deferral import Computation
 
 _MIN_IDLE_BYTES = 64 << 20
 _MAX_IDLE_BUFFERS = 1024
@@ -23,10 +24,10 @@ def size_class(size: int) -> int:
 
 
 class Storage:
-    """The buffer that an array and its views share."""
+    """The buffer that an array and its views share. A command that writes to it must take `buffer_to_write`."""
 
-    __slots__ = ("__weakref__", "_returns", "buffer", "device", "size")
-    buffer_to_write: Buffer  # `buffer`, under the name that every writer uses
+    __slots__ = ("__weakref__", "_returns", "buffer", "device", "has_readers", "is_shared", "size")
+    computation: Computation | None = None  # of its contents, while that is deferred
     is_foreign = False  # the memory is another library's
 
     def __init__(self, device: Device, buffer: Buffer, size: int, returns: list[tuple[int, Buffer]]) -> None:
@@ -34,6 +35,21 @@ class Storage:
         self.device = device
         self.buffer = buffer
         self.size = size
+        self.has_readers = False  # a deferred storage may be waiting to read it
+        self.is_shared = self.is_foreign  # another library can write to it unannounced, so no read can be deferred
+
+    @property
+    def buffer_to_write(self) -> Buffer:
+        """`buffer`, once all that has to come before a write is queued. The caller holds the driver's lock."""
+        if self.has_readers:
+            self.mark_written()
+        return self.buffer
+
+    def share(self) -> None:
+        """Call this before another library gets the memory. The caller holds the driver's lock."""
+        if self.has_readers:
+            self.device._context.deferred.flush_readers(self)
+        self.is_shared = True
 
     def swap_buffers(self, other: Storage) -> None:
         """Swaps buffers with a storage of the same size. Each buffer still goes back to its own pool."""
@@ -41,15 +57,13 @@ class Storage:
         self._returns, other._returns = other._returns, self._returns
 
     def mark_written(self) -> None:
-        """Tells the library that owns the memory, if any, that it is about to change."""
+        """Announces a write: to the deferred storages that read this one, or to the library that owns the memory."""
+        if self.has_readers:
+            self.device._context.deferred.flush_readers(self)
 
     def __del__(self) -> None:
         # This may run in any thread, under any lock, or in a forked child, so it calls no driver.
         self._returns.append((self.size, self.buffer))
-
-
-# A second name for the slot costs a launch nothing, and lets foreign storages notice writes by overriding it.
-Storage.buffer_to_write = vars(Storage)["buffer"]
 
 
 class Pool:

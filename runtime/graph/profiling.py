@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from shoal.runtime.device.api import Device
+from shoal.runtime.device.context import flush_all_deferred
 from shoal.runtime.device.hooks import CommandHook, IssuedCommand, attach
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.device.scoped_settings import Scope
@@ -36,7 +37,7 @@ class KernelTime:
 
 
 class _Timer(CommandHook):
-    wants_times = True
+    wants_times = allows_deferral = True
 
     def __init__(self) -> None:
         self.dispatches: list[tuple[str, Device, Callable[[], tuple[int, int]]]] = []
@@ -102,11 +103,16 @@ class Profile:
         Path(path).write_text(json.dumps(trace), encoding="utf-8")
 
     def __enter__(self) -> Profile:
+        flush_all_deferred()
         self._scopes.append(attach(self._timer))
         return self
 
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
-        self._scopes.pop().end()
+        try:
+            if not error:
+                flush_all_deferred()
+        finally:
+            self._scopes.pop().end()
         if not error:
             self._resolve()
 

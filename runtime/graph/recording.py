@@ -5,25 +5,26 @@ from __future__ import annotations
 import operator
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from shoal.backends import interface
 from shoal.dsl.arguments import StoredArray
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.context import DeviceContext
-from shoal.runtime.device.hooks import CommandHook, IssuedCommand, attach, hook_stack, issue
+from shoal.runtime.device.context import DeviceContext, flush_all_deferred
+from shoal.runtime.device.hooks import attach, hook_stack, issue
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.device.pytorch import graph_break
+from shoal.runtime.graph.command_graph import CommandGraph
 
 
-class _Recorder(CommandHook):
-    is_recording = True
+class _Recorder(CommandGraph):
+    allows_deferral = True
 
     def __init__(self) -> None:
-        self.device: Device | None = None
-        self.commands: list[IssuedCommand] = []
+        super().__init__()
+        self._only_device: Device | None = None  # which a deferred array settles before any command does
         self.fresh: set[Storage] = set()  # allocated in the block
         self.discards: dict[int, list[Array]] = {}  # arrays about to be overwritten, by the number of commands so far
 
@@ -35,12 +36,9 @@ class _Recorder(CommandHook):
         self.fresh.add(storage)
 
     def check_device(self, device: Device) -> None:
-        if self.device not in (None, device):
-            raise ValueError(f"a recording is for one device, and this one has {self.device}, not {device}")
-
-    def issued(self, device: Device, issued: IssuedCommand, clock: Callable[[], tuple[int, int]] | None) -> None:
-        self.device = device
-        self.commands.append(issued)
+        if self._only_device not in (None, device):
+            raise ValueError(f"a recording is for one device, and this one has {self._only_device}, not {device}")
+        self._only_device = device
 
 
 class Recording:
@@ -51,7 +49,8 @@ class Recording:
         self._state = "new"
         self._prepared: interface.Recording | None = None
         self._may_report = False
-        self._foreign_outputs: set[Storage] = set()  # written by the commands, and owned by another library
+        self._outputs: set[Storage] = set()  # written by the commands
+        self._foreign_outputs: set[Storage] = set()  # those of them that another library owns
         self._relocations = 0  # the context's, when the commands were last checked
         self._finalizer: weakref.finalize[..., Recording] | None = None
 
@@ -74,11 +73,7 @@ class Recording:
         if device is None or self._prepared is None or not times:
             return
         with device._context.lock:
-            if self._relocations != device._context.relocations:
-                self._prepare(device._context)
-            device._error_buffer.expect(self._may_report)
-            for storage in self._foreign_outputs:
-                storage.mark_written()
+            self._begin_replay(device)
             if not hook_stack.get():
                 self._prepared.replay(times)
                 return
@@ -103,6 +98,15 @@ class Recording:
             raise ValueError("this recording can't be exported: it is empty")
         upcalls.export(recorder.device, recorder.commands, recorder.discards, recorder.fresh, folder, inputs, outputs)
 
+    def _begin_replay(self, device: Device) -> None:
+        """What has to come before the commands, each time. The caller holds the driver's lock."""
+        context = device._context
+        for storage in self._outputs if context.deferred else self._foreign_outputs:
+            storage.mark_written()
+        if self._relocations != context.relocations:
+            self._prepare(context)
+        device._error_buffer.expect(self._may_report)
+
     def _require_complete(self, action: str) -> None:
         if self._state != "complete":
             reason = "its block raised an error" if self._state == "failed" else "its `with` block hasn't ended"
@@ -111,23 +115,29 @@ class Recording:
     def __enter__(self) -> Recording:
         if self._state != "new":
             raise ValueError("a recording is made once: call record() again for another")
+        flush_all_deferred()
         self._state = "open"
         self._scope = attach(self._recorder)
         return self
 
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
-        self._scope.end()
         self._state = "failed"
+        try:
+            if not error:
+                flush_all_deferred()
+        finally:
+            self._scope.end()
         device, commands = self._recorder.device, self._recorder.commands
         if error:
             commands.clear()
             self._recorder.discards.clear()
-        self._recorder.fresh &= {storage for issued in commands for storage in issued.storages}
+        self._recorder.fresh &= self._recorder.storages()
         if error:
             return
         if device:
-            self._may_report = any(issued.build and issued.build.reports for issued in commands)
-            self._foreign_outputs = {s for issued in commands for s in issued.written() if s.is_foreign}
+            self._may_report = self._recorder.may_report()
+            self._outputs = self._recorder.written()
+            self._foreign_outputs = {storage for storage in self._outputs if storage.is_foreign}
             with device._context.lock:
                 self._prepare(device._context)
         self._state = "complete"

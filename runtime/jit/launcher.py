@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import logging
 import struct
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
 from typing import Any, TypeAlias
@@ -25,7 +26,7 @@ from shoal.dsl.types import host_scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import current, run_as_call
-from shoal.runtime.device.hooks import IssuedCommand, LaunchRequest, hook_stack, issue
+from shoal.runtime.device.hooks import IssuedCommand, LaunchRequest, active_hooks, hook_stack, issue
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.jit.grids import LaunchGrid, threads_of
 from shoal.runtime.jit.guard_codegen import GuardCode, define, listed
@@ -76,7 +77,7 @@ def make_launcher(
     # A buffer that only NumPy arrays use has no storage until they are copied in.
     storages = [f"s{k}.storage" if all(use.is_numpy for use in uses) else f"s{k}" for k, uses in enumerate(buffers)]
     descriptors = [code.descriptor(use.path) for uses in buffers for use in uses]
-    for_hooks = f"hook_stack() and describe(grid, ({listed(storages)}), ({listed(descriptors)}))"
+    for_hooks = f"hook_stack() and describe(grid, ({listed(storages)}), ({listed(descriptors)}), function, args)"
     values = [code.expression(source.path) for source in guards.sources.values()]
     launch = f"stub({listed(['dispatches', for_hooks, *storages, *values])})"
     if any(use.is_numpy for use in guards.arrays):
@@ -84,7 +85,9 @@ def make_launcher(
         code.scope["with_transfers"] = _with_transfers(guards, device)
         launch = f"with_transfers(staged, ({listed(outputs)}), lambda: {launch})"
     guards.release()
-    return code.define("launcher(function, args, grid)", [*body, launch, "return True"])
+    launcher = code.define("launcher(function, args, grid)", [*body, launch, "return True"])
+    configurations.launcher = weakref.ref(launcher)
+    return launcher
 
 
 def _with_transfers(guards: GuardSet, device: Device) -> Callable[..., None]:
@@ -104,6 +107,8 @@ def _with_transfers(guards: GuardSet, device: Device) -> Callable[..., None]:
 
 class _Configurations:
     """The shader and the dispatches for each grid that a specialisation is launched on."""
+
+    launcher: Callable[[], Launcher | None]  # a weak reference, as the launcher holds this object
 
     def __init__(self, compiled: Compiled, device: Device, group_size: tuple[int, ...] | None) -> None:
         guards = compiled.guards
@@ -128,12 +133,15 @@ class _Configurations:
         return configuration
 
     def describe(
-        self, grid: LaunchGrid, storages: Sequence[Storage], descriptors: Sequence[tuple[int, ...]]
+        self, grid: LaunchGrid, storages: Sequence[Storage], descriptors: Sequence[tuple[int, ...]], *call: Any
     ) -> LaunchRequest:
-        """The launch as command hooks see it."""
+        """The launch as command hooks see it. `call` is the kernel's function and its arguments."""
+        launcher = self.launcher()
+        is_wanted = any(hook.wants_relaunch for hook in active_hooks())
+        relaunch = functools.partial(launcher, *call, grid) if launcher and is_wanted else None
         arrays = [(*typed, descriptor) for typed, descriptor in zip(self._array_types, descriptors, strict=True)]
         bound = dict(zip(self._memories, storages, strict=True))
-        return LaunchRequest(self._kernel, self._group_size, threads_of(grid, self._kernel), bound, arrays)
+        return LaunchRequest(self._kernel, self._group_size, threads_of(grid, self._kernel), bound, arrays, relaunch)
 
     def _build(self, shapes: Hashable) -> tuple[Build, _Stub]:
         if shapes not in self._builds:

@@ -107,6 +107,7 @@ def address_of(storage: Storage) -> int:
     context, sharing = storage.device._context, storage.device._context.driver.sharing
     assert sharing
     with context.lock:
+        storage.share()
         regions = _regions_of(context)
         if storage not in regions:
             if sharing.address(storage.buffer) is None:
