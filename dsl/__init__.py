@@ -4,6 +4,7 @@
   `analysis/` checks it.
 - `scalars`, `types`, `vectors`, `structs`: value types. `arguments`: array types. `target`: what a device can do.
 - `language` and `intrinsics` gather the public builtins. `trust` marks Shoal's own kernel code.
+- `complex_math`: the functions of complex numbers, in the kernel language.
 - `diagnostics`: errors and source positions. `gc_pause`: a speed-up for compiling.
 """
 

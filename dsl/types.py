@@ -6,12 +6,12 @@ import functools
 import math
 import typing
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.scalars import BOOL, F32, I32, Scalar, scalar_of
+from shoal.dsl.scalars import BOOL, F32, F64, I32, Scalar, scalar_of
 
 if TYPE_CHECKING:  # so that type checkers read a kernel as ordinary arithmetic
     bool_: TypeAlias = bool
@@ -26,11 +26,14 @@ if TYPE_CHECKING:  # so that type checkers read a kernel as ordinary arithmetic
     f16: TypeAlias = float
     f32: TypeAlias = float
     f64: TypeAlias = float
+    c64: TypeAlias = complex
+    c128: TypeAlias = complex
 else:
     bool_ = np.bool_
     i8, i16, i32, i64 = np.int8, np.int16, np.int32, np.int64
     u8, u16, u32, u64 = np.uint8, np.uint16, np.uint32, np.uint64
     f16, f32, f64 = np.float16, np.float32, np.float64
+    c64, c128 = np.complex64, np.complex128
 
 MAX_PARTS = 400_000  # of one value: its items, their items, and so on
 COMPILE_TIME = "shoal.Const"
@@ -39,7 +42,7 @@ Const: TypeAlias = Annotated[_T, COMPILE_TIME]
 
 
 class Aggregate:
-    """A "vec", "mat", "struct" or "tuple" type. There is one instance of each, so compare with `is`."""
+    """A "vec", "mat", "struct", "tuple" or "complex" type. There is one instance of each, so compare with `is`."""
 
     def __init__(
         self,
@@ -63,6 +66,9 @@ class Aggregate:
         if shape:
             self.dtype = np.dtype((items[0].dtype, shape))
             self.offsets = tuple(k * items[0].size for k in range(len(items)))
+        elif kind == "complex":
+            self.dtype = np.dtype(f"c{2 * items[0].size}")
+            self.host, self.offsets = self.dtype.type, (0, items[0].size)
         else:
             names = fields or [f"f{k}" for k in range(len(items))]
             self.dtype = np.dtype([(field, item.dtype) for field, item in zip(names, items, strict=True)], align=True)
@@ -74,14 +80,37 @@ class Aggregate:
         return self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.kind == "complex":
+            return complex_type, (self.items[0],)
         if self.kind == "struct":
             return restore_struct_type, (self.host, dict(zip(self.fields, self.items, strict=True)))
         return (shaped_type, (self.shape, self.items[0])) if self.shape else (tuple_type, self.items)
 
 
 ValueType: TypeAlias = Scalar | Aggregate
-_PYTHON_TYPES: dict[Any, Scalar] = {int: I32, float: F32, bool: BOOL}
+C64 = Aggregate("complex", "c64", (F32, F32), fields=("real", "imag"))
+C128 = Aggregate("complex", "c128", (F64, F64), fields=("real", "imag"))
+_PYTHON_TYPES: dict[Any, ValueType] = {int: I32, float: F32, bool: BOOL, complex: C64}
 _STRUCTS: list[Aggregate] = []
+
+
+def complex_type(part: ValueType) -> Aggregate:
+    """The narrowest complex type for parts of that float type."""
+    return C128 if part is F64 else C64
+
+
+def is_complex_type(of: ValueType | None) -> TypeGuard[Aggregate]:
+    return of is C64 or of is C128
+
+
+def is_number_type(of: ValueType | None) -> bool:
+    """Whether it is a scalar or complex type: one of NumPy's plain dtypes."""
+    return isinstance(of, Scalar) or is_complex_type(of)
+
+
+def real_type(of: ValueType) -> Scalar:
+    """The type of a number's real part."""
+    return leaves(of)[0][0]
 
 
 @functools.cache
@@ -152,7 +181,8 @@ def value_type(name: Any) -> ValueType:
         found = type_of_dtype(np.dtype(name))
     if found is None:
         raise TypeError(
-            f"{name!r} is not a Shoal type: use bool_, an integer or float of up to 64 bits, a vec, a mat or a @struct"
+            f"{name!r} is not a Shoal type: use bool_, an integer or float of up to 64 bits, c64, c128, a vec, a mat "
+            "or a @struct"
         )
     return found
 
@@ -163,6 +193,8 @@ def type_of_dtype(dtype: np.dtype[Any]) -> ValueType | None:
         base, shape = type_of_dtype(dtype.base), dtype.shape
         fits = isinstance(base, Scalar) and len(shape) <= 2 and all(2 <= size <= 4 for size in shape)
         return shaped_type(shape, base) if fits else None
+    if dtype.kind == "c":
+        return {C64.size: C64, C128.size: C128}.get(dtype.itemsize)
     if not dtype.names:
         return scalar_of(dtype.kind, 8 * dtype.itemsize) if dtype.kind in "biuf" and dtype.itemsize <= 8 else None
     # Two structs may have one layout: prefer the one from which this very dtype came, then the newest.
@@ -220,7 +252,10 @@ def host_leaves(value: Any, of: ValueType) -> list[Any]:
     """The scalars of a host value, converted to those of `of`."""
     if isinstance(of, Scalar):
         return [host_scalar(value, of)]
-    if of.shape:
+    if of.kind == "complex":
+        number = value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
+        parts = [number.real, number.imag] if isinstance(number, int | float | complex | np.number | np.bool_) else []
+    elif of.shape:
         given = np.asarray(value, object) if isinstance(value, tuple | list) else np.asarray(value)
         parts = list(given.flat) if given.shape == of.shape else []
     elif of.kind == "struct" and (isinstance(value, of.host) or are_equivalent_structs(find_type(type(value)), of)):
@@ -237,11 +272,13 @@ def host_value(of: ValueType, scalars: Iterator[Any]) -> Any:
     if isinstance(of, Scalar):
         return next(scalars)
     parts = [host_value(item, scalars) for item in of.items]
+    if of.kind == "complex":
+        return of.host(complex(*parts))
     return tuple(parts) if of.kind == "tuple" else of.host(*parts)
 
 
 def type_of_host(value: Any) -> ValueType | None:
-    """The type of a host value, with Python's numbers as `i32`, `f32` and `bool_`."""
+    """The type of a host value, with Python's numbers as `i32`, `f32`, `c64` and `bool_`."""
     if isinstance(value, tuple):
         items = [type_of_host(item) for item in value]
         return tuple_type(*items) if items and None not in items else None

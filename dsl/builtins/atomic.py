@@ -35,11 +35,12 @@ def _atomic(context: Context, name: str, array: Value, index: Value, values: lis
         raise CompileError(f"atomic.{name} works on global and shared arrays, and {element.name} is neither")
     of, kind = element.element, name.rstrip("_")
     scalar = leaves(of)[0][0]
-    is_supported = isinstance(of, Scalar) or (bool(of.shape) and kind in ("add", "sub"))
+    is_supported = isinstance(of, Scalar) or (of.kind in ("vec", "mat", "complex") and kind in ("add", "sub"))
     if not is_supported or scalar.bits < 32 or (scalar.is_float and kind in ("and", "or", "xor")):
         raise CompileError(
             f"atomic.{name} doesn't work on {of}",
-            hint="atomics take integers and floats of 32 or 64 bits; bitwise ones only integers, and add vectors too",
+            hint="atomics take integers and floats of 32 or 64 bits; bitwise ones only integers, and add vectors "
+            "and complex numbers too",
         )
     columns = [scalars(convert(context, value, of)) for value in values]
     if kind == "sub":

@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl import complex_math
 from shoal.dsl.builtins import bits, geometry
+from shoal.dsl.builtins.complex_functions import call_on_complex
 from shoal.dsl.builtins.registry import compiles
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.comparisons import compare
+from shoal.dsl.front.complex_numbers import make_complex, promoted
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.conversions import common_type, truth
+from shoal.dsl.front.conversions import common_type, complex_parts, truth
 from shoal.dsl.front.expressions import negation
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.joins import select
@@ -26,11 +29,14 @@ from shoal.dsl.front.values import (
     NONE,
     Composite,
     Value,
+    any_complex,
     as_atom,
     compile_time_int,
     describe,
+    is_complex,
     is_none,
     is_number,
+    is_python_number,
     is_shaped,
     is_weak,
     misuse_hint,
@@ -57,8 +63,10 @@ def _declare(hosts: list[Any], arity: int | None, scalar: Compile) -> None:
         def compile(context: Context, *args: Value, host: Any = host, on_host: Any = on_host) -> Value:
             if not args or len(args) != (arity or len(args)):
                 raise CompileError(f"in a kernel, {host.__name__} takes {arity or 'some'} argument{'s' * (arity != 1)}")
-            if len(numbers := [arg for arg in args if is_weak(arg)]) == len(args):
+            if len(numbers := [arg for arg in args if is_python_number(arg)]) == len(args):
                 return context.guards.derive(on_host, *numbers)
+            if any_complex(*args):
+                return call_on_complex(context, host, args)
             return componentwise(context, lambda *values: scalar(context, *values), *args)
 
         compiles(host)(lambda context, *args, compile=compile: compile(context, *args))
@@ -150,6 +158,8 @@ for _name in ("floor", "ceil", "trunc"):
 
 
 def _round(context: Context, x: Value, digits: Value, to_integer: bool) -> Value:
+    if is_complex(x) and not to_integer:
+        return make_complex(context, *(_round(context, part, digits, False) for part in complex_parts(context, x)))
     if is_weak(x):
         # Python works out 10 ** -digits, and every compile-time number rounds to 0 long before this.
         wanted = None if to_integer else max(compile_time_int(digits, "the digits"), -MAX_CONSTANT_BITS)
@@ -181,6 +191,8 @@ def extreme(context: Context, name: str, a: Value, b: Value) -> Value:
         of = common_type(context, (a, b))
         operation = {"min": "and", "max": "or"}[name] if of is BOOL else name
         return weak.apply(context, operation, of, a, b)
+    if any_complex(a, b):
+        return context.call(Static(complex_math.extreme), *promoted(context, (a, b)), Static(name == "min"))
     if is_shaped(a) or is_shaped(b):
         return componentwise(context, lambda x, y: extreme(context, name, x, y), a, b)
     return select(context, truth(context, compare(context, "lt" if name == "min" else "gt", b, a)), b, a)

@@ -37,6 +37,7 @@ from shoal.dsl.front.values import (
     describe,
     find_value_type,
     is_atom,
+    is_complex,
     is_shaped,
     named_type,
     scalars,
@@ -46,7 +47,7 @@ from shoal.dsl.front.values import (
 from shoal.dsl.ir.nodes import FALSE, Breakpoint, Var
 from shoal.dsl.ir.placements import Placement
 from shoal.dsl.scalars import I32, Scalar
-from shoal.dsl.types import ValueType, host_value, leaves
+from shoal.dsl.types import C64, ValueType, host_value, leaves
 from shoal.dsl.vectors import mat, vec
 
 _ZERO, _ONE, _SPACE, _NEWLINE = Static(0), Static(1), Static(" "), Static("\n")
@@ -181,6 +182,10 @@ def _isinstance(context: Context, value: Value, classes: Value) -> Value:
         own = type(value.unguarded)
     elif isinstance(value, LazyRef):
         own = type(value.source.unguarded)
+    elif is_complex(value):
+        own = np.complex64 if type_of(value) is C64 else np.complex128
+        if complex in (wanted if isinstance(wanted, tuple) else [wanted]):
+            return Static(True)
     elif is_atom(value):
         options = wanted if isinstance(wanted, tuple) else [wanted]
         if any(named_type(Static(option)) is value.type for option in options):

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from types import FunctionType
 
+import numpy as np
+
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.captures import class_attribute, read_attribute
 from shoal.dsl.front.context import Context
@@ -23,13 +25,16 @@ from shoal.dsl.front.values import (
     Value,
     describe,
     is_atom,
+    is_complex,
+    is_numeric,
     is_shaped,
     make_shaped,
     misuse_hint,
     named_type,
+    type_of,
     type_value,
 )
-from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import is_number_type
 
 
 def _astype(value: object, dtype: Callable[[object], object]) -> object:
@@ -37,8 +42,12 @@ def _astype(value: object, dtype: Callable[[object], object]) -> object:
 
 
 def attribute(context: Context, owner: Value, name: str) -> Value:
+    if name in ("real", "imag") and is_numeric(owner):
+        return context.call(Static(getattr(np, name)), owner)
+    if name in ("conjugate", "conj") and is_numeric(owner):
+        return Method(Static(np.conjugate), owner)
     if isinstance(owner, Static):
-        if name in ("itemsize", "kind", "type") and isinstance(of := named_type(owner), Scalar):
+        if name in ("itemsize", "kind", "type") and (of := named_type(owner)) and is_number_type(of):
             return Static(getattr(of.dtype, name))
         return read_attribute(context, owner, name)
     found: Value | None = None
@@ -49,9 +58,9 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
     elif isinstance(owner, NamedItems):
         fields = owner.source.unguarded._fields
         found = owner[fields.index(name)] if name in fields else read_attribute(context, owner.source, name)
-    elif is_atom(owner):
+    elif is_atom(owner) or is_complex(owner):
         astype = Method(Static(_astype), owner)
-        found = type_value(owner.type) if name == "dtype" else astype if name == "astype" else None
+        found = type_value(type_of(owner)) if name == "dtype" else astype if name == "astype" else None
     elif is_shaped(owner):
         found = _of_shaped(owner, name)
     elif isinstance(owner, Composite):

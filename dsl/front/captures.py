@@ -29,7 +29,7 @@ from shoal.dsl.trust import is_trusted, is_trusted_module
 from shoal.dsl.types import Aggregate, ValueType, host_leaves, leaves, type_of_host
 
 _IMMUTABLE = (NoneType, str, bytes, range, np.dtype, np.ufunc, Scalar, Aggregate, Enum, GenericAlias, EllipsisType)
-_FIXED_PACKAGES = ("math", "numpy", "operator", "builtins")  # whose attributes are taken never to change
+_FIXED_PACKAGES = ("math", "cmath", "numpy", "operator", "builtins")  # whose attributes are taken never to change
 _MAX_UNPACKED = 8  # a longer table of numbers is guarded whole
 
 
@@ -45,7 +45,7 @@ def load(
     guards, static = context.guards, Static(value, path, origin, role)
     if isinstance(value, np.generic) or (not isinstance(value, type) and hasattr(type(value), "_shoal_type")):
         return _typed(context, static, name)
-    if isinstance(value, int | float):
+    if isinstance(value, int | float | complex):
         return _number(guards, static, name)
     if isinstance(value, tuple | list):
         return _sequence(context, static, name)
@@ -87,6 +87,8 @@ def _number(guards: GuardSet, number: Static, name: str) -> Value:
     """One of Python's numbers, which is weakly typed."""
     if not number.path:
         return number
+    if number.role == "argument" and isinstance(number.unguarded, complex):
+        return guards.guard_type(number)  # its parts become parameters, of whichever type they meet
     if number.role == "argument":
         of = type_of_host(number.unguarded)
         assert isinstance(of, Scalar)

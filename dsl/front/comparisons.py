@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.front import weak
+from shoal.dsl.front import complex_numbers, weak
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, convert_number, fits, truth
 from shoal.dsl.front.guards import Static
@@ -17,6 +17,7 @@ from shoal.dsl.front.operators import componentwise, special_method
 from shoal.dsl.front.values import (
     Composite,
     Value,
+    any_complex,
     as_atom,
     describe,
     is_atom,
@@ -42,6 +43,8 @@ def compare(context: Context, name: str, a: Value, b: Value) -> Value:
         return context.guards.derive(getattr(operator, name), a, b)
     if is_number(a) and is_number(b):
         return _compare_numbers(context, name, a, b)
+    if any_complex(a, b):
+        return complex_numbers.compare(context, name, a, b)
     if is_equality and (first := named_type(a)) and (second := named_type(b)):
         return Static((first is second) == (name == "eq"))
     if isinstance(a, Static) and isinstance(b, Static):

@@ -6,6 +6,7 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert, zero
+from shoal.dsl.front.guards import Static
 from shoal.dsl.front.values import NONE, Composite, Value, is_number, is_shaped, scalars
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import Aggregate, ValueType
@@ -14,6 +15,8 @@ from shoal.dsl.types import Aggregate, ValueType
 def construct(context: Context, of: ValueType, args: list[Value], named: dict[str, Value]) -> Value:
     if isinstance(of, Aggregate) and of.kind == "struct":
         return _struct(context, of, args, named)
+    if isinstance(of, Aggregate) and of.kind == "complex" and args:
+        return convert(context, context.call(Static(complex), *args, **named), of, explicit=True)
     if named or (isinstance(of, Scalar) and len(args) > 1):
         raise CompileError(f"{of} takes {'one argument' if isinstance(of, Scalar) else 'no keywords'}")
     if not args:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from collections.abc import Sequence
 from typing import overload
@@ -25,7 +26,9 @@ from shoal.dsl.front.values import (
     default_type,
     describe,
     is_atom,
+    is_complex,
     is_number,
+    is_numeric,
     is_shaped,
     is_weak,
     is_weak_atom,
@@ -36,6 +39,8 @@ from shoal.dsl.front.values import (
 from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Const, Op, Var
 from shoal.dsl.scalars import BOOL, F32, F64, I32, U64, Scalar
 from shoal.dsl.types import ValueType, leaves
+
+_REAL, _IMAG = operator.attrgetter("real"), operator.attrgetter("imag")
 
 
 def promote(context: Context, a: Scalar, b: Scalar) -> Scalar:
@@ -81,6 +86,23 @@ def common_type(context: Context, values: Sequence[Value]) -> Scalar:
     if result is None or result is BOOL:
         return weak or BOOL
     return F32 if weak is F32 and not result.is_float else result
+
+
+def complex_parts(context: Context, value: Value) -> tuple[Value, Value]:
+    """The real and imaginary parts of a number. The latter is a weak zero if the number is real."""
+    if not is_complex(value):
+        return value, Static(0.0)
+    if isinstance(value, Composite):
+        return value.items[0], value.items[1]
+    assert isinstance(value, Static)
+    return context.guards.derive(_REAL, value), context.guards.derive(_IMAG, value)
+
+
+def part_type(context: Context, values: Sequence[Value]) -> Scalar:
+    """The type of the parts of the complex type to which these real or complex numbers are promoted together."""
+    parts = [part for value in values for part in complex_parts(context, value)]
+    floats = [part for part in parts if not is_atom(part) or part.type.is_float]
+    return F64 if common_type(context, floats) is F64 else F32
 
 
 def fits(number: float, scalar: Scalar) -> bool:
@@ -151,6 +173,8 @@ def convert_number(context: Context, value: Value, to: Scalar, explicit: bool = 
         return _convert_weak(context, context.guards.derive(_cast_on_host, value, Static(to)), to)
     if is_weak(value) and not (isinstance(value.unguarded, float) and to.is_int):
         return _convert_weak(context, value, to)
+    if is_complex(value) and to is BOOL:
+        return truth(context, value)
     if is_number(value):
         raise CompileError(
             f"{describe(value)} isn't converted to {to} implicitly", hint=f"truncate with {to}(...), or use round(...)"
@@ -166,6 +190,10 @@ def convert(context: Context, value: Value, to: ValueType, explicit: bool = Fals
     """`value` as type `to`. Only an explicit cast takes floats to integers, or wraps a Python number."""
     if isinstance(to, Scalar):
         return strong(context, convert_number(context, value, to, explicit))
+    if to.kind == "complex":
+        if not is_numeric(value):
+            raise CompileError(f"expected {to}, not {describe(value)}", hint=misuse_hint(value))
+        return Composite(to, tuple(convert(context, x, to.items[0], explicit) for x in complex_parts(context, value)))
     if isinstance(value, Composite) and value.type is to:
         return value
     given: tuple[Value, ...] = ()
@@ -200,6 +228,8 @@ def truth(context: Context, value: Value) -> Atom:
         return context.builder.cast(value, BOOL)
     if isinstance(value, Static):
         return TRUE if context.guards.derive(bool, value).value else FALSE
+    if is_complex(value):
+        return context.builder.op("or", *(truth(context, part) for part in complex_parts(context, value)))
     if isinstance(value, tuple):
         return TRUE if value else FALSE
     if isinstance(value, Composite | ArrayRef | LazyRef | FormatString | TileValue):

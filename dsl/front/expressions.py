@@ -60,8 +60,6 @@ def keep_run_time(context: Context, result: _Result, operands: Iterable[Value]) 
 
 @evaluates(ast.Constant)
 def _constant(context: Context, node: ast.Constant) -> Value:
-    if isinstance(node.value, complex):
-        raise CompileError("kernels have no complex numbers", hint="use a vec2 or a @struct")
     return Static(node.value)
 
 

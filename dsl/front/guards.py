@@ -18,7 +18,7 @@ from shoal.dsl.front.access_paths import AccessPath, Derived, Fixed
 from shoal.dsl.ir.nodes import Memory, Var
 from shoal.dsl.scalars import Scalar
 
-_COMPARED_BY_VALUE = (tuple, list, float, np.generic, int, str, bytes, range, frozenset, np.dtype)
+_COMPARED_BY_VALUE = (tuple, list, float, complex, np.generic, int, str, bytes, range, frozenset, np.dtype)
 
 
 class Predicate(Enum):
@@ -97,7 +97,7 @@ def same_constant(a: Any, b: Any) -> bool:
         return a is b
     if isinstance(a, tuple | list):
         return len(a) == len(b) and all(map(same_constant, a, b))
-    if isinstance(a, float | np.generic):
+    if isinstance(a, float | complex | np.generic):
         return np.asarray(a).tobytes() == np.asarray(b).tobytes()
     return isinstance(a, _COMPARED_BY_VALUE) and bool(a == b)
 

@@ -12,7 +12,7 @@ from typing import cast
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.conversions import common_type
+from shoal.dsl.front.conversions import common_type, complex_parts, part_type
 from shoal.dsl.front.guards import Static, same_constant
 from shoal.dsl.front.values import (
     ArrayRef,
@@ -21,17 +21,21 @@ from shoal.dsl.front.values import (
     Typed,
     Undefined,
     Value,
+    any_complex,
     as_atom,
     compile_time,
     describe,
     is_atom,
+    is_complex,
     is_number,
+    is_numeric,
     is_weak,
     is_weak_atom,
 )
 from shoal.dsl.ir import value_ranges
 from shoal.dsl.ir.nodes import Atom, Const, Statement, Var
 from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import complex_type
 
 Phi = Callable[[Sequence[Value], Scalar, str], Atom]
 
@@ -97,6 +101,10 @@ def merge(context: Context, values: Sequence[Value], phi: Phi, name: str, promot
             return value
     if all(map(is_number, values)):
         return _merge_numbers(context, values, phi, name, promotes)
+    if any_complex(*values):
+        part = part_type(context, values)
+        reals, imags = zip(*[complex_parts(context, value) for value in values], strict=True)
+        return Composite(complex_type(part), (phi(reals, part, name), phi(imags, part, name)))
     form = _structure(first)
     for value in values:
         if value is not first and (form is None or _structure(value) != form) and not is_same(first, value):
@@ -168,6 +176,8 @@ def loop_carried(context: Context, value: Value, name: str, only_composites: boo
         var = Var(common_type(context, [value]), name, mutable=True)
         weak.assign(context, var, value)
         return var
+    if is_complex(value):
+        value = weak.materialize(context, value)
     parts = _parts(value)
     return value if parts is None else _with_parts(value, tuple(loop_carried(context, item, name) for item in parts))
 
@@ -179,6 +189,10 @@ def collect_copies(carried: Value, value: Value, copies: list[tuple[Var, Value]]
     if isinstance(carried, Var):
         copies.append((carried, value))
         return carried.mutable and can_hold(carried.type, value)
+    if is_complex(carried) and isinstance(value, Static) and is_numeric(value):
+        number = complex(value.value)
+        value = (Static(number.real), Static(number.imag))
+        return collect_copies(_parts(carried) or (), value, copies)
     if _structure(carried) is None or _structure(carried) != _structure(value):
         return False
     return all(collect_copies(a, b, copies) for a, b in zip(_parts(carried) or (), _parts(value) or (), strict=True))

@@ -192,7 +192,7 @@ def subscript(context: Context, owner: LValue | Value, index: Value) -> LValue |
         return read_item(context, owner, compile_time(index, "a key"))
     if isinstance(owner, Composite):
         owner = _whole(context, _LocalValue(context, owner), owner.type)
-    if isinstance(owner, LValue) and isinstance(owner.type, Aggregate) and owner.type.kind != "struct":
+    if isinstance(owner, LValue) and isinstance(owner.type, Aggregate) and not owner.type.fields:
         if not as_indices(index):
             return owner
         first, *rest = as_indices(index)

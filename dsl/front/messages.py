@@ -45,6 +45,9 @@ def as_text(value: Value, spec: str = "") -> FormatString:
         return FormatString(f"{{:{spec}}}" if spec else "{}", (value,))
     if isinstance(value, tuple):
         return join_text((as_text(item, spec) for item in value), ", ", "(", ",)" if len(value) == 1 else ")")
+    if isinstance(value, Composite) and value.type.kind == "complex":
+        real, imag = as_text(value.items[0], spec), as_text(value.items[1], "+" + spec.lstrip("+"))
+        return join_text((real, imag), "", *(("", "j") if spec else ("(", "j)")))
     if isinstance(value, Composite):
         labels = [f"{field}=" for field in value.type.fields] or [""] * len(value.items)
         items = (

@@ -8,7 +8,7 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from shoal.dsl.diagnostics import CompileError, NegativePowerError
-from shoal.dsl.front import weak
+from shoal.dsl.front import complex_numbers, weak
 from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import MAX_UNROLL, Context, StepKind
 from shoal.dsl.front.conversions import common_type, convert
@@ -21,11 +21,14 @@ from shoal.dsl.front.values import (
     FormatString,
     LazyRef,
     Value,
+    any_complex,
     as_atom,
     compile_time_int,
     describe,
     is_atom,
+    is_complex,
     is_number,
+    is_python_number,
     is_shaped,
     is_text,
     is_weak,
@@ -38,13 +41,13 @@ from shoal.dsl.scalars import BOOL, F32, F64, I32, U32, U64, Scalar
 
 
 def _bounded(function: Callable[[Any, Any], Any], growth: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Wraps `function` to refuse complex results, and integers whose estimated bits (`growth`) are too many."""
+    """Wraps `function` to refuse complex results of reals, and integers of too many bits, as `growth` estimates."""
 
     def checked(a: Any, b: Any) -> Any:
         if isinstance(a, int) and isinstance(b, int) and growth(a, b) > MAX_CONSTANT_BITS:
             raise OverflowError("the result is too large")
         result = function(a, b)
-        if isinstance(result, complex):
+        if isinstance(result, complex) and not (isinstance(a, complex) or isinstance(b, complex)):
             raise ValueError("the result is complex")
         return result
 
@@ -101,10 +104,12 @@ def componentwise(context: Context, function: Callable[..., Value], *values: Val
 
 def binary(context: Context, name: str, a: Value, b: Value) -> Value:
     python, symbol, stem = BINARY[name]
-    if is_weak(a) and is_weak(b):
+    if is_python_number(a) and is_python_number(b):
         return context.guards.derive(python, a, b)
     if name != "matmul" and is_number(a) and is_number(b):
         return _scalar_binary(context, name, a, b)
+    if any_complex(a, b):
+        return complex_numbers.binary(context, name, symbol, a, b)
     if method := special_method(context, a, stem):
         return context.call(method, a, b)
     if method := special_method(context, b, f"r{stem}"):
@@ -215,8 +220,10 @@ def _matrix_product(context: Context, a: Composite, b: Composite) -> Value:
 
 
 def unary(context: Context, name: str, value: Value) -> Value:
-    if is_weak(value):
+    if is_python_number(value):
         return context.guards.derive(UNARY[name], value)
+    if is_complex(value):
+        return complex_numbers.unary(context, name, value)
     if method := special_method(context, value, name):
         return context.call(method, value)
     if is_shaped(value):

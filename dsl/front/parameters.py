@@ -19,8 +19,9 @@ from shoal.dsl.front.guards import Predicate, Static
 from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.front.syntax import parameters
 from shoal.dsl.front.values import NONE, ArrayRef, LazyRef, Value, named_type
-from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import host_leaves
+
+_HOLDING_KINDS = {int: "iufc", float: "fc", complex: "c"}
 
 
 def bind_parameters(context: Context, function: Static, node: FunctionNode, args: Sequence[Any]) -> dict[str, Value]:
@@ -39,7 +40,7 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
                 _argument(context, f"{name}_{j}", item, guards.read(path.item(j)), wanted)
                 for j, item in enumerate(value)
             )
-        elif wanted.kind == "any" and wanted.variable and type(value) in (int, float):
+        elif wanted.kind == "any" and wanted.variable and type(value) in (int, float, complex):
             generic.append((name, value, path, wanted.variable))
         else:
             bound[name] = _argument(context, name, value, path, wanted)
@@ -48,7 +49,7 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
     for name, number, path, variable in generic:  # a Python number for a `T` takes the type of the `Array[T]`
         guards.require(path, Predicate.TYPE_IS, type(number))
         of = named_type(context.type_variables.get(variable, NONE))
-        adapts = isinstance(of, Scalar) and (of.is_float or (of.is_int and type(number) is int))
+        adapts = of is not None and of.dtype.kind in _HOLDING_KINDS[type(number)]
         bound[name] = _argument(context, name, number, path, Annotation("value", of) if adapts else ANYTHING)
     return bound
 

@@ -21,7 +21,7 @@ from shoal.dsl.front.guards import ArrayUse, Static
 from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, Memory, Var
 from shoal.dsl.scalars import BOOL, F32, I32, Scalar
-from shoal.dsl.types import Aggregate, ValueType, find_type, public_type, shaped_type, tuple_type
+from shoal.dsl.types import C64, Aggregate, ValueType, find_type, public_type, shaped_type, tuple_type
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -40,7 +40,7 @@ COMPUTED = "computed"  # `Atom.weak` of a weak result of run-time arithmetic. Ot
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Composite:
-    """A vector, matrix or struct."""
+    """A vector, matrix, struct or complex number."""
 
     type: Aggregate
     items: tuple[Typed, ...]
@@ -185,6 +185,27 @@ def is_number(value: Value) -> TypeGuard[Number]:
     return is_atom(value) or is_weak(value)
 
 
+def is_python_number(value: Value) -> TypeGuard[Static]:
+    """As `is_weak`, counting Python's complex numbers too. Those are weak through their parts."""
+    return type(value) is Static and isinstance(value.unguarded, int | float | complex)
+
+
+def is_complex(value: Value) -> bool:
+    if type(value) is Composite:
+        return value.type.kind == "complex"
+    return type(value) is Static and isinstance(value.unguarded, complex)
+
+
+def is_numeric(value: Value) -> bool:
+    """Whether this is a real or a complex number."""
+    return is_number(value) or is_complex(value)
+
+
+def any_complex(*values: Value) -> bool:
+    """Whether these are numbers, of which at least one is complex."""
+    return any(map(is_complex, values)) and all(map(is_numeric, values))
+
+
 def is_none(value: Value) -> bool:
     return type(value) is Static and value.unguarded is None
 
@@ -207,12 +228,12 @@ def _tuple_of(items: list[ValueType | None]) -> ValueType | None:
 
 
 def find_value_type(value: Value) -> ValueType | None:
-    """The value's type, counting Python numbers as `bool`, `i32` or `f32`. None if it is not data."""
+    """The value's type, counting Python numbers as `bool`, `i32`, `f32` or `c64`. None if it is not data."""
     if isinstance(value, (Var, Const, Composite)):
         return value.type
     if isinstance(value, tuple):
         return _tuple_of([find_value_type(item) for item in value])
-    return default_type(value) if is_weak(value) else None
+    return default_type(value) if is_weak(value) else C64 if is_complex(value) else None
 
 
 def type_of(value: Value) -> ValueType:
@@ -308,6 +329,8 @@ def misuse_hint(*values: Value) -> str:
     """The hint for an error in which an array or a tile among these values was used as a number."""
     if any(isinstance(value, TileValue) for value in values):
         return "a tile's elements are spread over the group: work on each in matrix.store(..., epilogue=)"
+    if any(map(is_complex, values)):
+        return "a complex number never becomes real by itself: take .real, .imag or abs(...)"
     return "index it, as in x[i]" if any(isinstance(value, ArrayRef | LazyRef) for value in values) else ""
 
 
@@ -319,7 +342,9 @@ def describe(value: Value) -> str:
             return f"the {type(known).__name__} {known.__name__}"
         if isinstance(known, int) and known.bit_length() > 200:  # Python refuses to spell very long ones
             return f"an integer of {known.bit_length():,} bits"
-        return repr(known)[:60] if isinstance(known, int | float | str | None) else f"a {type(known).__name__}"
+        return (
+            repr(known)[:60] if isinstance(known, int | float | complex | str | None) else f"a {type(known).__name__}"
+        )
     if isinstance(value, tuple):
         return f"a tuple of {len(value)}"
     return f"a value of type {value.type}" if isinstance(value, Var | Const | Composite) else _NOUNS[type(value)]

@@ -9,13 +9,22 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.captures import read_outer
 from shoal.dsl.front.context import Context, Frame, TypeInference
-from shoal.dsl.front.conversions import common_type, convert, promote
+from shoal.dsl.front.conversions import common_type, convert, part_type, promote
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.joins import require_defined
-from shoal.dsl.front.values import Value, default_type, is_number, is_shaped, is_weak, is_weak_atom
+from shoal.dsl.front.values import (
+    Value,
+    is_complex,
+    is_numeric,
+    is_python_number,
+    is_shaped,
+    is_weak,
+    is_weak_atom,
+    type_of,
+)
 from shoal.dsl.ir.nodes import Var
-from shoal.dsl.scalars import BOOL, F32, I32, Scalar
-from shoal.dsl.types import ValueType
+from shoal.dsl.scalars import BOOL, F32, F64, I32, Scalar
+from shoal.dsl.types import C128, ValueType, complex_type, is_complex_type
 
 
 def read_variable(context: Context, name: str) -> Value:
@@ -59,12 +68,12 @@ def _with_inferred_type(context: Context, inference: TypeInference, key: Hashabl
     if type(value) is tuple:
         return tuple(_with_inferred_type(context, inference, (key, k), item) for k, item in enumerate(value))
     if key not in inference.types:
-        if not (is_number(value) or is_shaped(value)):
+        if not (is_numeric(value) or is_shaped(value)):
             return value
-        inference.types[key] = default_type(value) if is_weak(value) else None
-        inference.has_provisional |= is_weak(value)
+        inference.types[key] = type_of(value) if is_python_number(value) else None
+        inference.has_provisional |= is_python_number(value)
     current = inference.types[key]
-    if current is None or not (is_number(value) or is_shaped(value)):
+    if current is None or not (is_numeric(value) or is_shaped(value)):
         return value
     wider = _joined_type(context, current, value)
     if wider is not current:
@@ -74,6 +83,10 @@ def _with_inferred_type(context: Context, inference: TypeInference, key: Hashabl
 
 def _joined_type(context: Context, current: ValueType, value: Value) -> ValueType:
     """The provisional type of a variable of type `current` once it is also assigned `value`."""
+    if is_complex(value) and isinstance(current, Scalar):
+        return complex_type(F64 if current is F64 else part_type(context, [value]))
+    if is_complex_type(current) and is_numeric(value):
+        return C128 if part_type(context, [value]) is F64 else current
     if not isinstance(current, Scalar):
         return current
     if is_shaped(value):

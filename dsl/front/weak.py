@@ -12,9 +12,19 @@ from functools import partial
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import conversions
 from shoal.dsl.front.context import Context, StepKind, WeakStep
-from shoal.dsl.front.conversions import convert, convert_number, strong
+from shoal.dsl.front.conversions import complex_parts, convert, convert_number, strong
 from shoal.dsl.front.guards import Static
-from shoal.dsl.front.values import COMPUTED, Typed, Value, is_atom, is_weak, is_weak_atom, type_of
+from shoal.dsl.front.values import (
+    COMPUTED,
+    Composite,
+    Typed,
+    Value,
+    is_atom,
+    is_numeric,
+    is_weak,
+    is_weak_atom,
+    type_of,
+)
 from shoal.dsl.ir.nodes import Atom, Const, Op, Var
 from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, Scalar
 from shoal.dsl.types import Aggregate, ValueType
@@ -163,6 +173,8 @@ def materialize(context: Context, value: Value, of: ValueType | None = None) -> 
     """Converts to type `of`, or to the value's default type. Unlike `convert`, it keeps `i32`s and `f32`s weak."""
     of = of or type_of(value)
     if isinstance(of, Aggregate):
+        if of.kind == "complex" and is_numeric(value):
+            return Composite(of, tuple(materialize(context, x, of.items[0]) for x in complex_parts(context, value)))
         if of.kind == "tuple" and isinstance(value, tuple) and len(value) == len(of.items):
             return tuple(materialize(context, part, item) for part, item in zip(value, of.items, strict=True))
     elif is_weak_atom(value) and value.type is of:

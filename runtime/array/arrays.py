@@ -11,6 +11,7 @@ import numpy as np
 
 from shoal.backends.interface import HOST
 from shoal.dsl.arguments import StoredArray
+from shoal.dsl.types import is_complex_type
 from shoal.runtime.array import layout as layouts
 from shoal.runtime.array import printing
 from shoal.runtime.array.dtypes import HostArray, dtype_of, requested_type, to_host_value
@@ -89,6 +90,35 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
     @property
     def T(self) -> Array[_Element]:
         return self.transpose()
+
+    @property
+    def real(self) -> Array:
+        """A view of the real parts."""
+        return self._with(layouts.complex_part(self._layout, 0)) if is_complex_type(self._layout.element) else self
+
+    @real.setter
+    def real(self, value: object) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> Array:
+        """A view of the imaginary parts. Of a real array, new zeros."""
+        if is_complex_type(self._layout.element):
+            return self._with(layouts.complex_part(self._layout, 1))
+        zeros = self.copy()
+        zeros.fill(0)
+        return zeros
+
+    @imag.setter
+    def imag(self, value: object) -> None:
+        if not is_complex_type(self._layout.element):
+            raise TypeError(f"an array of {self._layout.element} has no imaginary parts to set")
+        self.imag[...] = value
+
+    def conjugate(self) -> Any:
+        return np.conjugate(self)
+
+    conj = conjugate
 
     @property
     def _is_contiguous(self) -> bool:
@@ -212,6 +242,9 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __index__(self) -> int:
         if self.shape or self._layout.element.dtype.kind not in "iu":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -9,11 +10,14 @@ import numpy as np
 
 from shoal.dsl.scalars import F32, F64, I32, I64, SCALARS, Scalar
 from shoal.dsl.types import (
+    C64,
+    C128,
     Aggregate,
     ValueType,
     find_type,
     host_leaves,
     host_value,
+    is_number_type,
     leaves,
     tuple_type,
     type_of_dtype,
@@ -46,10 +50,10 @@ def element_type(dtype: Any) -> ValueType:
 
 
 def requested_type(dtype: Any, *data: Any) -> ValueType:
-    """The type that a `dtype` argument names for this data. `float` and `int` have 32 bits, unless it has 64."""
-    if dtype is float or dtype is int:
+    """The type that a `dtype` argument names for this data. Python's types have 32 bits, unless it has 64."""
+    if dtype is float or dtype is int or dtype is complex:
         if any(scalar.bits == 64 for scalar in scalars_in(data)):
-            return F64 if dtype is float else I64
+            return F64 if dtype is float else I64 if dtype is int else C128
     elif type(dtype) is tuple and len(data) == 1:
         own = data[0] if isinstance(data[0], Aggregate) else find_type(getattr(data[0], "dtype", None))
         if isinstance(own, Aggregate) and len(own.items) == len(dtype):
@@ -63,7 +67,7 @@ def scalars_in(values: Iterable[Any]) -> set[Scalar]:
     for value in values:
         if isinstance(value, tuple):
             found |= scalars_in(value)
-        elif value is not float and value is not int and (element := _type_behind(value)):
+        elif value is not float and value is not int and value is not complex and (element := _type_behind(value)):
             found.update(scalar for scalar, _ in leaves(element))
     return found
 
@@ -73,7 +77,7 @@ def _type_behind(value: Any) -> ValueType | None:
         return find_type(np.dtype(value)) if value in np.sctypeDict else None
     if isinstance(value, list):
         return _type_behind(value[0]) if value else None
-    if value is None or type(value) in (int, float, bool):
+    if value is None or type(value) in (int, float, bool, complex):
         return None
     if found := find_type(value) or find_type(getattr(value, "dtype", None)) or find_type(type(value)):
         return found
@@ -84,7 +88,7 @@ def is_python_data(data: Any) -> bool:
     """Whether this is a Python number or a sequence of them, going by the first. Those have no type of their own."""
     while isinstance(data, list | tuple | range) and len(data):
         data = data[0]
-    return isinstance(data, int | float) and not isinstance(data, np.generic)
+    return isinstance(data, int | float | complex) and not isinstance(data, np.generic)
 
 
 def exact_array(data: Any) -> tuple[HostArray, tuple[int, int] | None]:
@@ -104,14 +108,14 @@ def _supported(dtype: np.dtype[Any]) -> ValueType:
     if (found := type_of_dtype(dtype)) is None:
         raise TypeError(
             f"Shoal has no type for NumPy's {dtype}: elements are booleans, integers or floats of up to 64 bits, "
-            "or structures of them"
+            "c64, c128, or structures of them"
         )
     return found
 
 
 def to_host_value(data: HostArray, element: ValueType) -> Any:
     """The one element of a contiguous array, as a NumPy scalar, vector, tuple or struct."""
-    if isinstance(element, Scalar):
+    if is_number_type(element):
         return data[(0,) * data.ndim]
     raw = data.tobytes()
     return host_value(element, (np.frombuffer(raw, part.dtype, 1, start)[0] for part, start in leaves(element)))
@@ -139,7 +143,7 @@ def to_host_array(data: Any, element: ValueType | None) -> tuple[HostArray, Valu
         element = own
     if element and element.dtype.names and isinstance(data, list | tuple):
         array = np.array(data, element.dtype)
-    elif isinstance(data, int | float | list | tuple | range) and not isinstance(data, np.generic):
+    elif isinstance(data, int | float | complex | list | tuple | range) and not isinstance(data, np.generic):
         array = _from_python(data, first, element)
     else:
         array = np.asarray(on_host(as_tensor(data)) if is_foreign(data) else data)
@@ -158,10 +162,10 @@ def _from_python(data: Any, first: Any, element: ValueType | None) -> HostArray:
             if not I32.lowest <= extreme <= I32.highest:
                 raise OverflowError(f"{extreme} doesn't fit in i32, which Python ints become: give a wider dtype")
         return array.astype(I32.dtype)
-    if array.dtype.kind != "f":
+    if array.dtype.kind not in "fc":
         return array
     with np.errstate(over="ignore"):
-        return array.astype(F32.dtype)
+        return array.astype(F32.dtype if array.dtype.kind == "f" else C64.dtype)
 
 
 def _from_structs(data: Any, element: ValueType) -> tuple[HostArray, ValueType]:
@@ -181,7 +185,10 @@ def _converted(array: HostArray, element: ValueType) -> HostArray:
         raise ValueError(f"data for {element} needs a shape that ends in {inner}, not {array.shape}")
     if array.dtype == base:
         return np.asarray(array, order="C")
-    if array.dtype.kind not in "biufV" or len(array.dtype.names or ()) != len(base.names or ()):
+    if array.dtype.kind == "c" and base.kind in "iuf":
+        warn_of_discarded_imag()
+        array = array.real
+    if array.dtype.kind not in "biufcV" or len(array.dtype.names or ()) != len(base.names or ()):
         raise TypeError(f"can't convert data of NumPy's {array.dtype} to {element}")
     if base.names and array.dtype.names != base.names and set(array.dtype.names or ()) == set(base.names):
         array = array[list(base.names)]  # NumPy would match the fields by position
@@ -191,6 +198,11 @@ def _converted(array: HostArray, element: ValueType) -> HostArray:
     if array.dtype.kind == "f" and base.kind in "iu":
         _saturate(array, result)
     return result
+
+
+def warn_of_discarded_imag() -> None:
+    """NumPy's warning for a cast from complex to real."""
+    warnings.warn("a cast from complex to real discards the imaginary part", np.exceptions.ComplexWarning, stacklevel=4)
 
 
 def _saturate(source: HostArray, result: HostArray) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from shoal.dsl.arguments import ArrayType, describe
-from shoal.dsl.types import Aggregate, ValueType
+from shoal.dsl.types import Aggregate, ValueType, real_type
 
 MAX_ELEMENTS = 2**31 - 1
 
@@ -198,6 +198,12 @@ def field(layout: Layout, name: str) -> Layout:
         raise ValueError(f"{element} has no field {name!r}")
     position = (element.dtype.names or ()).index(name)
     return strided(element.items[position], layout.shape, layout.strides, layout.offset + element.offsets[position])
+
+
+def complex_part(layout: Layout, position: int) -> Layout:
+    """The real parts of complex elements, or at position 1 the imaginary."""
+    part = real_type(layout.element)
+    return strided(part, layout.shape, layout.strides, layout.offset + position * part.size)
 
 
 def reinterpreted(layout: Layout, element: ValueType) -> Layout:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.scalars import Scalar, scalar_named
-from shoal.dsl.types import Aggregate, ValueType, find_type, shaped_type, tuple_type, type_of_dtype
+from shoal.dsl.types import Aggregate, ValueType, complex_type, find_type, shaped_type, tuple_type, type_of_dtype
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.layout import contiguous
 from shoal.runtime.array.transfers import upload
@@ -46,6 +46,8 @@ def restore_array(version: int, *fields: Any) -> Array:
 def _describe(element: ValueType) -> Any:
     if isinstance(element, Scalar):
         return element.name
+    if element.kind == "complex":
+        return "complex", _describe(element.items[0])
     if element.shape:
         return "shaped", element.shape, _describe(element.items[0])
     items = tuple(map(_describe, element.items))
@@ -57,6 +59,8 @@ def _describe(element: ValueType) -> Any:
 def _element(description: Any) -> ValueType:
     if isinstance(description, str):
         return scalar_named(description)
+    if description[0] == "complex":
+        return complex_type(scalar_named(description[1]))
     if description[0] == "shaped":
         return shaped_type(tuple(description[1]), scalar_named(description[2]))
     items = tuple(map(_element, description[1]))

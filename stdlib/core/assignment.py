@@ -14,9 +14,19 @@ import numpy as np
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.intrinsics import from_scalars, scalars_of
 from shoal.dsl.scalars import F32, F64, U32, U64, scalar_of
-from shoal.dsl.types import Aggregate, ValueType, i32, leaves, public_type, tuple_type, u32
+from shoal.dsl.types import (
+    Aggregate,
+    ValueType,
+    i32,
+    is_complex_type,
+    is_number_type,
+    leaves,
+    public_type,
+    tuple_type,
+    u32,
+)
 from shoal.runtime.array.arrays import Array, allocate
-from shoal.runtime.array.dtypes import HostArray, to_host_array, to_host_value
+from shoal.runtime.array.dtypes import HostArray, to_host_array, to_host_value, warn_of_discarded_imag
 from shoal.runtime.array.interop.dlpack import of_producer
 from shoal.runtime.array.interop.dlpack_import import from_cuda
 from shoal.runtime.array.interop.foreign_arrays import is_cuda_tensor
@@ -145,10 +155,19 @@ def _copy(target: Array, source: Array, size: int) -> None:
 
 
 def _cast(given: ValueType, wanted: ValueType) -> Callable[..., object]:
+    if is_number_type(given) and is_number_type(wanted):
+        if is_complex_type(given) and wanted.dtype.kind in "iuf":
+            warn_of_discarded_imag()
+        return _number_cast(wanted)
     if len(leaves(given)) != len(leaves(wanted)):
         raise TypeError(f"can't convert {given} to {wanted}, which has another number of scalars")
     result, casts = public_type(wanted), tuple(public_type(scalar) for scalar, _ in leaves(wanted))
     return lambda value: from_scalars(result, tuple(to(part) for to, part in zip(casts, scalars_of(value))))  # noqa: B905
+
+
+def _number_cast(wanted: ValueType) -> Callable[..., object]:
+    to = public_type(wanted)
+    return (lambda value: to(value.real)) if wanted.dtype.kind in "iuf" else lambda value: to(value)
 
 
 def _f32_from_f64_bits(bits: int) -> object:

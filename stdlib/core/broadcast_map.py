@@ -56,7 +56,7 @@ def map_elements(function: Callable[..., Any], out: Array | tuple[Array, ...], *
 
 def is_weak(value: object) -> bool:
     """Whether this is a Python number, which takes the type of the other operand (NEP 50)."""
-    return type(value) in (int, float, bool)
+    return type(value) in (int, float, bool, complex)
 
 
 def as_operand(value: object) -> object:

@@ -14,8 +14,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from shoal.backends.interface import Dispatch, Driver
-from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import value_type
+from shoal.dsl.types import is_number_type, value_type
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.layout import Layout, contiguous
 from shoal.runtime.array.transfers import whole_words
@@ -70,7 +69,7 @@ def cached_call(function: _Function) -> _Function:
                 return run_as_call(False, graph.capture, function, args, named, out)
             key = None
         result = function(*args, **named) if out is None else function(*args, out=out, **named)
-        is_cacheable = isinstance(x._array_type.element, Scalar) and _is_immutable((*args[1:], *named.values()))
+        is_cacheable = is_number_type(x._array_type.element) and _is_immutable((*args[1:], *named.values()))
         if key is not None and is_cacheable and isinstance(result, Array | np.generic):
             if len(CACHED_GRAPHS) >= _MAX_GRAPHS:
                 CACHED_GRAPHS.clear()

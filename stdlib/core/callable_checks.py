@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import Aggregate, ValueType, host_leaves, host_value, leaves
+from shoal.dsl.types import Aggregate, ValueType, host_leaves, host_value, is_complex_type, is_number_type, leaves
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.result_types import result_type
@@ -67,6 +67,8 @@ def checked_operator(op: Operator, element: ValueType, device: Device, name: str
 
 def storable(value: ValueType, element: ValueType) -> bool:
     """Whether a store converts `value` to `element` without a cast."""
+    if is_complex_type(value) or is_complex_type(element):
+        return is_complex_type(element) and is_number_type(value)
     if isinstance(value, Scalar) or isinstance(element, Scalar):
         return isinstance(value, Scalar) and isinstance(element, Scalar) and (element.is_float or not value.is_float)
     if value.kind != "tuple" and (value.kind == "struct" or value.shape != element.shape):
@@ -95,8 +97,7 @@ def typed_value(value: Any, element: ValueType, name: str) -> Any:
 
 
 def require_castable(source: ValueType, element: ValueType) -> None:
-    both_scalar = isinstance(source, Scalar) and isinstance(element, Scalar)
-    if not both_scalar and (
+    if not (is_number_type(source) and is_number_type(element)) and (
         isinstance(source, Scalar) or isinstance(element, Scalar) or len(leaves(source)) != len(leaves(element))
     ):
         raise TypeError(f"dtype: elements of {source} can't be converted to {element}")

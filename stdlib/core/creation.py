@@ -10,7 +10,15 @@ import numpy as np
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.language import global_id, opaque
 from shoal.dsl.scalars import F32, Scalar
-from shoal.dsl.types import ValueType, host_scalar, host_value, leaves, type_of_host
+from shoal.dsl.types import (
+    Aggregate,
+    ValueType,
+    host_leaves,
+    host_scalar,
+    host_value,
+    is_number_type,
+    type_of_host,
+)
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.dtypes import element_type, requested_type, to_host_array
 from shoal.runtime.array.interop.dlpack import of_producer
@@ -90,10 +98,17 @@ def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLik
     return result
 
 
+def _one(element: ValueType) -> object:
+    """The value whose numbers are all 1."""
+    if is_number_type(element):
+        return element.dtype.type(1)
+    assert isinstance(element, Aggregate)
+    return host_value(element, iter([leaf for item in element.items for leaf in host_leaves(_one(item), item)]))
+
+
 def ones(shape: ShapeLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Array:
     element = F32 if dtype is None else element_type(dtype)
-    one = host_value(element, (scalar.dtype.type(1) for scalar, _ in leaves(element)))
-    return full(shape, one, element, device=device)
+    return full(shape, _one(element), element, device=device)
 
 
 def full(shape: ShapeLike, fill_value: object, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Array:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from shoal.dsl.intrinsics import convert, from_scalars, scalars_of, type_of, zero_of
+import numpy as np
+
+from shoal.dsl.intrinsics import convert, from_scalars, scalars_of, static, type_of, zero_of
 from shoal.dsl.language import store, unroll
+from shoal.dsl.types import is_complex_type, value_type
 from shoal.stdlib.core.hints import (
     BinaryOp,
     DTypeLike,
@@ -44,8 +47,15 @@ def tree_reduce(op: BinaryOp[T], values: tuple[T, ...]) -> T:
     return combine(op, tree_reduce(op, values[:half]), tree_reduce(op, values[half:]))
 
 
+def _changes_kind(given: DTypeLike, wanted: DTypeLike) -> bool:
+    return is_complex_type(value_type(given)) != is_complex_type(value_type(wanted))
+
+
 def cast(value: object, dtype: DTypeLike) -> Any:
-    """An explicit conversion, scalar by scalar."""
+    """An explicit conversion, scalar by scalar. From complex to real it keeps the real part."""
+    if static(_changes_kind, type_of(value), dtype):
+        to = type_of(zero_of(dtype))
+        return to(np.real(value) if to.kind in ("i", "u", "f") else value)  # type: ignore[call-overload]
     zeros, scalars = scalars_of(zero_of(dtype)), scalars_of(value)
     return from_scalars(dtype, tuple(type_of(zeros[k])(scalars[k]) for k in range(len(zeros))))
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 
 from shoal.dsl.scalars import BOOL, Scalar
-from shoal.dsl.types import Aggregate, ValueType, host_value, leaves
+from shoal.dsl.types import Aggregate, ValueType, host_value
 from shoal.stdlib.core.named_operators import add, and_, maximum, minimum, mul, or_, sub, xor
 
 Operator: TypeAlias = Callable[[Any, Any], Any]
@@ -53,7 +53,7 @@ def identity(op: Operator, element: ValueType) -> Any:
     op = _ON_BOOLS.get(id(op), canonical(op)) if element is BOOL else canonical(op)
     if not _is_named_for(op, element):
         return None
-    return host_value(element, (_scalar_identity(op, scalar) for scalar, _ in leaves(element)))
+    return host_value(element, iter(_identity_scalars(op, element)))
 
 
 def is_tuple(element: ValueType) -> TypeGuard[Aggregate]:
@@ -68,6 +68,14 @@ def _is_named_for(op: Operator, element: ValueType) -> bool:
 def _has_no_struct(element: ValueType) -> bool:
     """A struct's operators are its own methods, of which we know nothing."""
     return isinstance(element, Scalar) or (element.kind != "struct" and all(map(_has_no_struct, element.items)))
+
+
+def _identity_scalars(op: Operator, element: ValueType) -> list[object]:
+    if isinstance(element, Scalar):
+        return [_scalar_identity(op, element)]
+    if element.kind == "complex" and op is mul:
+        return [1, 0]
+    return [scalar for item in element.items for scalar in _identity_scalars(op, item)]
 
 
 @functools.cache

@@ -10,7 +10,7 @@ import numpy as np
 from shoal.dsl.intrinsics import static, type_of
 from shoal.dsl.language import bitcast
 from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import f16, f32, public_type, value_type
+from shoal.dsl.types import ValueType, f16, f32, is_number_type, public_type, value_type
 from shoal.stdlib.core.element_ops import apply
 from shoal.stdlib.core.hints import DTypeLike, Number, Readable
 from shoal.stdlib.core.operator_traits import Function, Operator
@@ -33,11 +33,11 @@ def _infinity_bits(of: DTypeLike) -> int:
 
 
 def require_ordered(of: DTypeLike, name: str) -> bool:
-    """Raises `TypeError` unless the type is a scalar, or a tuple of such types."""
+    """Raises `TypeError` unless the type is a number, or a tuple of such types."""
     public = public_type(value_type(of))
     if isinstance(public, tuple):
         return all(require_ordered(item, name) for item in public)
-    if not isinstance(value_type(of), Scalar):
+    if not is_number_type(value_type(of)):
         raise TypeError(
             f"{name}: values of type {value_type(of)} have no order; "
             "pass a key= that returns a number or a tuple of numbers, or a less="
@@ -75,12 +75,24 @@ def _integer_against_float(integer: int, number: Number) -> tuple[bool, bool]:
     return is_below, other < mine or (mine == other and whole < integer)
 
 
+def _complex_key(z: complex) -> tuple[int, float, float]:
+    """NumPy's order for sorting: by the real part and then the imaginary, with all that have a NaN last."""
+    return 2 * np.isnan(z.real) + np.isnan(z.imag), z.real, z.imag
+
+
+def has_complex(element: ValueType) -> bool:
+    """Whether its order needs `is_less`, because some part has no `twiddle`."""
+    return not isinstance(element, Scalar) and (element.kind == "complex" or any(map(has_complex, element.items)))
+
+
 def is_less(a: Any, b: Any) -> Any:
     """The natural order of two scalars, of any types, or of two tuples."""
     if isinstance(a, tuple):
         if len(a) == 1:
             return is_less(a[0], b[0])
         return is_less(a[0], b[0]) | ((not is_less(b[0], a[0])) & is_less(a[1:], b[1:]))
+    if isinstance(a, complex) or isinstance(b, complex):
+        return is_less(_complex_key(a), _complex_key(b))
     first, second = static(_kind, type_of(a)), static(_kind, type_of(b))
     if first == "f" and second == "f":
         wider = type_of(a + b)

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 from shoal.dsl.arguments import LazyArray
-from shoal.dsl.scalars import F64, I32, I64, U32, U64, Scalar
-from shoal.dsl.types import Aggregate, find_type
+from shoal.dsl.scalars import F64, I32, I64, U32, U64
+from shoal.dsl.types import C128, Aggregate, ValueType, find_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import exact_array, is_python_data, scalars_in, to_host_array
 from shoal.runtime.device.api import device as default_device
@@ -38,7 +38,7 @@ def meeting(data: object, *others: object) -> Any:
     except ValueError:  # it is ragged, which the upload reports under the argument's name
         return data
     if extremes is None:
-        return numbers[()] if F64 in wide and numbers.dtype.kind == "f" else data
+        return numbers[()] if F64 in wide and numbers.dtype.kind in "fc" else data
     choices = (I32, I64, U64) if wide == {F64} else (I64, U64) if I64 in wide else (U64, I64)
     for scalar in choices:
         if scalar.lowest <= extremes[0] and extremes[1] <= scalar.highest:
@@ -80,12 +80,12 @@ def bound_for(data: object, dtype: object) -> Any:
         return data
     if isinstance(data, LiteralView):
         return data._as_f64() if scalar is F64 else data
-    return _stored_as(data, scalar)
+    return _stored_as(data, C128 if scalar is F64 and _is_complex(data) else scalar)
 
 
 def is_literal_sequence(data: object) -> bool:
     """Whether this has several numbers and no type of its own. A lone number stays weak in a kernel instead."""
-    return _has_no_type(data) and not isinstance(data, int | float)
+    return _has_no_type(data) and not isinstance(data, int | float | complex)
 
 
 def has_literal_sequences(data: object) -> bool:
@@ -93,13 +93,17 @@ def has_literal_sequences(data: object) -> bool:
     return any(map(has_literal_sequences, data)) if _is_columns(data) else is_literal_sequence(data)
 
 
-def _stored_as(data: object, scalar: Scalar) -> object:
+def _stored_as(data: object, element: ValueType) -> object:
     """As a cast converts it: integers wrap, and floats saturate."""
     try:
         numbers, _ = exact_array(data)
     except ValueError:
         return data
-    return to_host_array(data if numbers.dtype.kind == "O" else numbers, scalar)[0]
+    return to_host_array(data if numbers.dtype.kind == "O" else numbers, element)[0]
+
+
+def _is_complex(data: object) -> bool:
+    return any(map(_is_complex, data)) if isinstance(data, list | tuple) else isinstance(data, complex)
 
 
 def _has_no_type(data: object) -> bool:
@@ -108,7 +112,7 @@ def _has_no_type(data: object) -> bool:
 
 def _is_columns(data: object) -> TypeGuard[tuple[object, ...]]:
     """The library reads a tuple of sequences as one sequence of tuples."""
-    return type(data) is tuple and not any(isinstance(item, int | float) for item in data)
+    return type(data) is tuple and not any(isinstance(item, int | float | complex) for item in data)
 
 
 def _column(other: object, k: int) -> object:

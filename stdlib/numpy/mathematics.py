@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from shoal.dsl.scalars import F32, U64, Scalar
+from shoal.dsl.types import is_number_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import scalars_in
 from shoal.runtime.jit.specializations import common_device, devices_in
@@ -131,14 +132,14 @@ def _clipped(value: float, low: float, high: float) -> float:
 @implements(np.isclose)
 def _isclose(a: ArrayLike, b: ArrayLike, rtol: object = 1e-5, atol: object = 1e-8, equal_nan: bool = False) -> object:
     stored = on_one_device((a, b))
-    if not all(isinstance(element_of(x), Scalar) for x in stored):
+    if not all(is_number_type(element_of(x)) for x in stored):
         raise TypeError(f"a and b must hold numbers, not {stored[0].dtype} and {stored[1].dtype}")
-    floats = [x.dtype for x in stored if x.dtype.kind == "f"]
+    floats = [x.dtype for x in stored if x.dtype.kind in "fc"]
     if not floats:
         return operate(_integers_are_close, *stored, rtol, atol, bool(equal_nan), name="isclose")
     common, device = np.result_type(np.float32, *floats), stored[0].device
     a, b = (asarray(x, common, device=device) for x in stored)
-    rtol, atol = (common.type(x) if np.isscalar(x) else x for x in (rtol, atol))
+    rtol, atol = (np.finfo(common).dtype.type(x) if np.isscalar(x) else x for x in (rtol, atol))
     return operate(_floats_are_close, a, b, rtol, atol, bool(equal_nan), name="isclose")
 
 

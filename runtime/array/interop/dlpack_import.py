@@ -114,7 +114,7 @@ def from_cuda(tensor: Tensor, device: Device, copy: bool = False) -> Array:
         result = own.copy()
         device.synchronize()  # the tensor may be changed as soon as this returns
         return result
-    element_type(tensor.dtype)  # refuses a complex one before it is copied
+    element_type(tensor.dtype)  # refuses an unsupported type before it is copied
     mirror = Mirror(device, tensor.place[1], *tensor.extent())
     view = view_in(mirror.storage, mirror.origin, tensor)
     is_final = view._is_contiguous and not view._layout.offset and not mirror.is_direct  # plain memory is faster

@@ -12,7 +12,7 @@ from shoal.runtime.array.interop.dataframe_columns import column_values, is_colu
 from shoal.runtime.array.interop.dlpack import ON_CUDA, Tensor, of_numpy, of_producer
 from shoal.runtime.device.pytorch import graph_break
 
-_OWN = (StoredArray, LazyArray, np.ndarray, np.generic, int, float, tuple, list, str, type)
+_OWN = (StoredArray, LazyArray, np.ndarray, np.generic, int, float, complex, tuple, list, str, type)
 
 
 def is_foreign(value: Any) -> bool:

@@ -27,7 +27,7 @@ from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.operations import ON_THE_HOST, Operation, operation_of
 from shoal.stdlib.core.python_numbers import comparable, is_literal_sequence, meeting
 
-_OPERANDS = (Array, int, float, np.generic, np.ndarray, LazyArray, list, tuple)
+_OPERANDS = (Array, int, float, complex, np.generic, np.ndarray, LazyArray, list, tuple)
 _fast_path_types: dict[tuple[object, ...], ValueType] = {}  # result types, by the key that `_fast_path_key` gives
 
 
@@ -108,7 +108,7 @@ def _fast_path_key(
             if operand._array_type.layout != "contiguous" or operand._layout.shape != model._layout.shape or is_aliased:
                 return None, ()
             key.append(operand._layout.element)
-        elif (kind := type(operand)) is int or kind is float or kind is bool:
+        elif (kind := type(operand)) is int or kind is float or kind is bool or kind is complex:
             key.append(kind)
         else:
             return None, ()

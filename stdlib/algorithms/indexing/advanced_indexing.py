@@ -30,7 +30,7 @@ def put(array: Array, key: Any, value: object) -> None:
     key = _checked(array, key)
     is_mask = key.dtype.kind == "b"
     row = array.shape[key.ndim if is_mask else 1 :]
-    if is_mask and isinstance(value, int | float):  # needs no count of the mask, and so no wait
+    if is_mask and isinstance(value, int | float | complex):  # needs no count of the mask, and so no wait
         single = empty((), array._layout.element, device=array.device)
         assign(single, value, owns_storage=True)
         map_into(_select, [key.reshape(*key.shape, *[1] * len(row)), single, array], array)

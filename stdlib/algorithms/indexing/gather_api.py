@@ -9,8 +9,7 @@ import numpy as np
 
 from shoal.dsl.intrinsics import assume, convert, type_of
 from shoal.dsl.language import global_id
-from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import ValueType, type_of_dtype
+from shoal.dsl.types import ValueType, is_number_type, type_of_dtype
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import requested_type
 from shoal.runtime.device.error_ownership import library_call
@@ -149,12 +148,12 @@ def _joined_type(parts: list[Input], out: OutLike | None, dtype: DTypeLike | Non
     elements = [element_of(part) for part in parts]
     if dtype is not None:
         element = requested_type(dtype, *elements)
-    elif isinstance(out, Array | np.ndarray) and isinstance(elements[0], Scalar):
+    elif isinstance(out, Array | np.ndarray) and is_number_type(elements[0]):
         element = (element_of(out) if isinstance(out, Array) else type_of_dtype(out.dtype)) or elements[0]
     else:
         element = common_type(elements, (), "arrays")
     for k, given in enumerate(elements):
         require_castable(given, element)
-        if isinstance(given, Scalar) and not np.can_cast(given.dtype, element.dtype, casting):
+        if is_number_type(given) and not np.can_cast(given.dtype, element.dtype, casting):
             raise TypeError(f"arrays[{k}] holds {given}, which casting={casting!r} doesn't allow to become {element}")
     return element

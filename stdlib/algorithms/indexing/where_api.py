@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.intrinsics import assume
-from shoal.dsl.scalars import BOOL, I32, Scalar
-from shoal.dsl.types import Aggregate, ValueType, type_of_host
+from shoal.dsl.scalars import BOOL, I32
+from shoal.dsl.types import ValueType, is_number_type, type_of_host
 from shoal.runtime.array.dtypes import scalars_in
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.transform.copies import common_type, materialised
@@ -59,7 +59,7 @@ def where(
     inputs = {"condition": condition} | {name: value for name, value in choices.items() if name not in singles}
     call = LibraryCall(inputs, out)
     sources = dict(zip(inputs, call.inputs, strict=True))
-    if isinstance(element_of(sources["condition"]), Aggregate):
+    if not is_number_type(element_of(sources["condition"])):
         raise TypeError(f"condition must hold numbers or truth values, not {element_of(sources['condition'])}")
     try:
         shape = np.broadcast_shapes(*[source.shape for source in call.inputs])
@@ -85,7 +85,7 @@ def _nonzero(condition: ArrayLike) -> Any:
 
     call = LibraryCall({"condition": condition})
     (source,) = call.inputs
-    if not source.shape or not isinstance(element_of(source), Scalar):
+    if not source.shape or not is_number_type(element_of(source)):
         raise ValueError("condition must have at least one axis, and hold numbers or truth values")
     flat, shape = flatnonzero(source), source.shape
     if len(shape) == 1:

@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import Any, NamedTuple, cast
 
 from shoal.dsl.scalars import BOOL, I32, Scalar
-from shoal.dsl.types import ValueType
+from shoal.dsl.types import ValueType, is_complex_type, real_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import requested_type
 from shoal.runtime.array.layout import MAX_ELEMENTS, Layout, Shape, contiguous
@@ -20,6 +20,7 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.result_types import result_type
 from shoal.stdlib.algorithms.matmul import shapes
 from shoal.stdlib.algorithms.matmul.dispatch import GemmPlan, GemmPolicies, GemmProblem, plan_gemm
+from shoal.stdlib.algorithms.matmul.embedding import real_embedding
 from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, reduce_split_k
 from shoal.stdlib.algorithms.matmul.policies import CPU, MMA, SIMT, SKINNY
 from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
@@ -59,7 +60,10 @@ def matmul(
     call = LibraryCall({"a": a, "b": b}, out, (epilogue,))
     device = call.device
     a, b = (_materialized(source, name) for source, name in zip(call.inputs, "ab", strict=True))
-    product = _product(a._layout, b._layout, dtype if dtype is None else requested_type(dtype, a, b))
+    requested = None if dtype is None else requested_type(dtype, a, b)
+    if is_complex_type(a._layout.element) or is_complex_type(b._layout.element) or is_complex_type(requested):
+        return call.finish(_complex_product(call, a, b, out, requested, epilogue))
+    product = _product(a._layout, b._layout, requested)
     shape, sums = product.shape, accumulator_type(product.element)
     result: ValueType = product.result
     op: EpilogueOp = (None,)
@@ -98,6 +102,24 @@ def matmul(
         plan.launch(*operands, partials, (None,), *plan.arguments)
         reduce_split_k[output.size](partials, flat, op, product.columns, _UNALIGNED[takes_column])
     return call.finish(output)
+
+
+def _complex_product(
+    call: LibraryCall, a: Array, b: Array, out: OutLike | None, requested: ValueType | None, epilogue: object
+) -> Array:
+    """One real product, of `a`'s interleaved parts with the real embedding of `b`. It takes no extra arithmetic."""
+    if epilogue is not None:
+        raise TypeError("matmul takes no epilogue for complex numbers")
+    shape = shapes.result_shape(a.shape, b.shape)
+    element = shapes.complex_result(a._layout.element, b._layout.element, requested)
+    output, part = cast("Array", call.output(out, shape, element)), real_type(element)
+    if not output.size or not a.size:
+        output.fill(0)
+        return output
+    rows = a.astype(element, copy=not a._is_contiguous).view(part)
+    product = matmul(rows, real_embedding(b if b.ndim > 1 else b[:, None], element))
+    output[...] = product.view(element).reshape(shape)
+    return output
 
 
 def _materialized(source: Input, name: str) -> Array:

@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from shoal.dsl.scalars import F64, Scalar
-from shoal.dsl.types import ValueType, value_type
+from shoal.dsl.types import ValueType, complex_type, is_complex_type, is_number_type, real_type, value_type
 from shoal.runtime.array.layout import Layout, Shape, indexed, reshaped, transposed
 from shoal.stdlib.core.hints import DTypeLike
 
@@ -42,6 +42,16 @@ def common_type(a: ValueType, b: ValueType) -> Scalar:
         raise TypeError(f"{a} and {b} have no common type: pass dtype=, or convert one with astype")
     assert isinstance(common, Scalar)
     return common
+
+
+def complex_result(a: ValueType, b: ValueType, requested: ValueType | None) -> ValueType:
+    """The type of a product in which an operand, or the type that was asked for, is complex."""
+    for name, given in (("a", a), ("b", b)):
+        if not is_number_type(given):
+            raise TypeError(f"matmul takes arrays of numbers, but {name} holds {given}")
+    if requested is not None and not is_complex_type(requested):
+        raise TypeError(f"a complex product doesn't convert to dtype={requested}; take .real")
+    return requested or complex_type(common_type(real_type(a), real_type(b)))
 
 
 def requested_type(dtype: DTypeLike, a: ValueType, b: ValueType) -> Scalar:

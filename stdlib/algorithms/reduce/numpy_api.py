@@ -9,7 +9,17 @@ import numpy as np
 from shoal.dsl.intrinsics import assume, scalars_of
 from shoal.dsl.language import unroll
 from shoal.dsl.scalars import BOOL, F16, F32, I32, I64, U64, Scalar
-from shoal.dsl.types import ValueType, i32, leaves, shaped_type, tuple_type
+from shoal.dsl.types import (
+    ValueType,
+    complex_type,
+    i32,
+    is_complex_type,
+    is_number_type,
+    leaves,
+    real_type,
+    shaped_type,
+    tuple_type,
+)
 from shoal.runtime.array.dtypes import requested_type
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
@@ -131,7 +141,7 @@ def mean(
     """As `numpy.mean`, except that the mean of integers is an `f32` unless `dtype` says otherwise."""
     call = _call(bound_for(a, dtype), where, out)
     element = element_of(call.inputs[0])
-    if not isinstance(element, Scalar) and not element.shape:
+    if not is_number_type(element) and not element.dtype.shape:
         raise TypeError(f"a must hold scalars, vectors or matrices, not {element}")
     scalar, shape = leaves(element)[0][0], element.dtype.shape
     wanted = leaves(requested_type(dtype, element))[0][0] if dtype is not None else scalar if scalar.is_float else F32
@@ -139,6 +149,8 @@ def mean(
     summed = I64 if exact or not wanted.is_float else F32 if wanted is F16 else wanted
     divided = F32 if wanted is F16 else wanted if wanted.is_float else I64
     result, total, quotient = (shaped_type(shape, one) if shape else one for one in (wanted, summed, divided))
+    if is_complex_type(element if dtype is None else requested_type(dtype, element)):
+        result = total = quotient = complex_type(wanted)
     source = _masked(call, converted(call.inputs[0], total), add)
     if where is not True:
         source = Zip((source, converted(_mask(call), I32)))
@@ -154,6 +166,8 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     a1, a2 = comparable(a1, a2)
     call = LibraryCall({"a1": a1, "a2": a2})
     left, right = call.inputs
+    if is_complex_type(element_of(left)) or is_complex_type(element_of(right)):
+        left, right = (as_dtype(x, complex_type(real_type(element_of(x)))) for x in (left, right))
     if left.shape != right.shape or len(leaves(element_of(left))) != len(leaves(element_of(right))):
         return False
     matches = Map(Zip((flattened(left), flattened(right))), _equals_or_nan if equal_nan else equals, BOOL)
@@ -174,7 +188,7 @@ def _call(a: ArrayLike, where: ArrayLike, out: OutLike | None) -> LibraryCall:
 
 
 def _scalars(call: LibraryCall, dtype: Scalar | None = None) -> Input:
-    if not isinstance(element := element_of(call.inputs[0]), Scalar):
+    if not is_number_type(element := element_of(call.inputs[0])):
         raise TypeError(f"a must hold scalars, not {element}")
     return as_dtype(call.inputs[0], dtype)
 
@@ -217,7 +231,7 @@ def _accumulate(
     call = _call(bound_for(a, out if dtype is None else dtype), where, out)
     element = element_of(call.inputs[0])
     if dtype is None:
-        dtype = getattr(out, "dtype", None) if isinstance(element, Scalar) else None
+        dtype = getattr(out, "dtype", None) if is_number_type(element) else None
     result = widened(element) if dtype is None else requested_type(dtype, element)
     source = as_dtype(call.inputs[0], result)
     source, op, init = reduction_arguments(source, op, initial, F32 if result is F16 else None, call.device)

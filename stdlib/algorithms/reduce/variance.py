@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import BOOL, F16, F32, U8, U64, Scalar
-from shoal.dsl.types import u64
+from shoal.dsl.types import ValueType, complex_type, is_complex_type, is_number_type, real_type, u64
 from shoal.runtime.array.dtypes import requested_type
 from shoal.stdlib.algorithms.reduce import numpy_api
 from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
@@ -51,11 +51,11 @@ def std(
     return _variance(a, axis, dtype, out, ddof, keepdims, is_root=True)
 
 
-def deviations(source: Input, axis: Axes, real: Scalar) -> Input:
+def deviations(source: Input, axis: Axes, real: ValueType) -> Input:
     """Each element less the mean of its row, lazily."""
     if element_of(source) is BOOL:
         source = converted(source, U8)
-    if source.size and element_of(source).dtype.kind != "f":
+    if source.size and element_of(source).dtype.kind not in "fc":
         lowest = numpy_api.min(source, axis, keepdims=True)
         source = Map(Zip((source, Broadcast(lowest, source.shape))), _distance, U64)  # a float would round them first
     source = converted(source, real)
@@ -67,7 +67,7 @@ def _distance(value: int, lowest: int) -> u64:
 
 
 def _square(value: Number) -> Number:
-    return value * value
+    return value.real * value.real + value.imag * value.imag if isinstance(value, complex) else value * value
 
 
 def _variance(
@@ -75,14 +75,15 @@ def _variance(
 ) -> Any:
     call = LibraryCall({"a": bound_for(a, dtype)}, out)
     (source,) = call.inputs
-    if not isinstance(element := element_of(source), Scalar):
-        raise TypeError(f"a must hold scalars, not {element}")
+    if not is_number_type(given := element_of(source)):
+        raise TypeError(f"a must hold scalars, not {given}")
+    element = real_type(given)
     result = requested_type(dtype, element) if dtype is not None else element if element.is_float else F32
     if not (isinstance(result, Scalar) and result.is_float):
         raise TypeError(f"dtype must be a float type, not {result}")
     real = max(F32 if result is F16 else result, element if element.is_float else F32, key=lambda each: each.bits)
     source = source if source.shape else source.reshape(1)
-    squares = Map(deviations(source, axis, real), _square, real)
+    squares = Map(deviations(source, axis, complex_type(real) if is_complex_type(given) else real), _square, real)
     rows = Rows(squares, axis, keepdims and bool(call.inputs[0].shape))
     epilogue = _Variance(result, real.dtype.type(max(0, rows.length - ddof)), is_root)
     return reduce_rows(call, rows, add, out, epilogue=epilogue, if_empty=result.dtype.type(np.nan))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import is_number_type
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.reduce.numpy_api import widened
 from shoal.stdlib.algorithms.scan.by_key import head_flags, keys_and_values
@@ -96,9 +96,7 @@ def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None
     call = LibraryCall({"a": bound_for(a, out if dtype is None else dtype)}, out)
     if dtype is None:
         element = element_of(call.inputs[0])
-        dtype = (
-            out.dtype if out is not None and hasattr(out, "dtype") and isinstance(element, Scalar) else widened(element)
-        )
+        dtype = out.dtype if out is not None and hasattr(out, "dtype") and is_number_type(element) else widened(element)
     return _scan(call, add, None, False, axis, dtype, out, False)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from shoal.dsl.intrinsics import assume
 from shoal.dsl.language import global_id
-from shoal.dsl.scalars import I32, Scalar
-from shoal.dsl.types import ValueType
+from shoal.dsl.scalars import I32
+from shoal.dsl.types import ValueType, is_number_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
@@ -175,6 +175,6 @@ def _filter(x: ArrayLike, pred: Function, wanted: bool, out: OutLike | None, cou
 
 
 def _nonzero(mask: Input, name: str) -> Flags:
-    if not isinstance(element_of(mask), Scalar):
+    if not is_number_type(element_of(mask)):
         raise TypeError(f"{name} must hold scalars, not {element_of(mask)}")
     return MaskFlags(flattened(mask))

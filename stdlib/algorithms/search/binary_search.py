@@ -9,7 +9,7 @@ import numpy as np
 from shoal.dsl.intrinsics import require
 from shoal.dsl.language import atomic, global_id
 from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, U64, Scalar
-from shoal.dsl.types import Const, ValueType
+from shoal.dsl.types import Const, ValueType, is_complex_type, is_number_type
 from shoal.runtime.array.dtypes import exact_array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
@@ -161,8 +161,8 @@ def _search(inputs: dict[str, ArrayLike], is_upper: bool, order: Order, out: Out
 
 
 def _are_alike(a: ValueType, b: ValueType) -> bool:
-    if isinstance(a, Scalar) or isinstance(b, Scalar):
-        return isinstance(a, Scalar) and isinstance(b, Scalar)
+    if is_number_type(a) or is_number_type(b):
+        return is_number_type(a) and is_number_type(b)
     if is_tuple(a) and is_tuple(b):
         return len(a.items) == len(b.items) and all(map(_are_alike, a.items, b.items))
     return a is b
@@ -172,11 +172,13 @@ def _are_python_numbers(values: object) -> bool:
     """Whether these are Python's numbers, which have no type of their own."""
     if isinstance(values, list | tuple):
         return all(map(_are_python_numbers, values[:1] if isinstance(values, list) else values))
-    return type(values) in (int, float, bool)
+    return type(values) in (int, float, bool, complex)
 
 
 def _upload(call: LibraryCall, values: ArrayLike, like: ValueType, name: str) -> Input:
     """Python's numbers, in a type that loses nothing which a comparison with `like` could tell."""
+    if is_complex_type(like):
+        return asarray(values, like, device=call.device)
     if not isinstance(like, Scalar):
         if not is_tuple(like) or not isinstance(values, tuple) or len(values) != len(like.items):
             return as_input(values, name, call.device)

@@ -26,7 +26,7 @@ from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
-from shoal.stdlib.core.ordering import Order
+from shoal.stdlib.core.ordering import Order, has_complex
 from shoal.stdlib.core.shapes import checked_length
 from shoal.stdlib.core.views import Input, Map, Take, View, element_of
 
@@ -67,7 +67,7 @@ def top_k(
     source, axis = resolve_axis(call.inputs[0], axis)
     k, length, element = checked_length(k, "k"), source.shape[axis], element_of(source)
     if k > length:
-        raise ValueError(f"k is {k}, but x has only {length} elements resolve_axis axis {axis}")
+        raise ValueError(f"k is {k}, but x has only {length} elements along axis {axis}")
     key_type = checked_order(call, element, "x", order)
     shape, given = (*source.shape[:axis], k, *source.shape[axis + 1 :]), pair_of(out, "(values, indices)")
     outputs = call.output(given[0], shape, element, "out[0]"), call.output(given[1], shape, I32, "out[1]")
@@ -83,7 +83,7 @@ def top_k(
 
 def _best_positions(call: LibraryCall, rows: Input, order: Order, key_type: ValueType, length: int, k: int) -> Input:
     device, policy = call.device, TOP_K.pick(call.device._target)
-    if order.less is not None or length < max(policy.shortest, _SORTED_SHARE * k):
+    if order.less is not None or has_complex(key_type) or length < max(policy.shortest, _SORTED_SHARE * k):
         sorted_indices = empty(len(rows), I32, device=device)
         SortDispatch(call, order, key_type, length).run(rows, None, positions(len(rows)), sorted_indices)
         return _Leading(sorted_indices, length, k)

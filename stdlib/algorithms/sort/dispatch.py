@@ -15,7 +15,7 @@ from shoal.stdlib.algorithms.sort_common.policies import RADIX
 from shoal.stdlib.collectives.tile_load import registers_for
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.operands import LibraryCall, Output, columns_of
-from shoal.stdlib.core.ordering import IndirectOrder, Order
+from shoal.stdlib.core.ordering import IndirectOrder, Order, has_complex
 from shoal.stdlib.core.views import Input, Map, Take, Zip, element_of
 
 _MAX_KEY_WORDS = 8  # wider keys stay where they are, and their indices are sorted
@@ -53,6 +53,7 @@ class SortDispatch:
         policy = RADIX.pick(self.call.device._target)
         shortest = policy.shortest if self.length == keys.shape[0] else policy.shortest_row
         is_radix = order.less is None and self.offsets is None and self.length >= shortest
+        is_radix = is_radix and not has_complex(self.key_type)
         if values is not None and not _moves_with_keys(values, is_radix):
             self._by_gathering(keys, keys_out, [(values, values_out)])
         elif is_radix:

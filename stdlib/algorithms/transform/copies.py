@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import BOOL, F32, F64, I32, Scalar
-from shoal.dsl.types import Aggregate, ValueType, tuple_type, type_of_dtype
+from shoal.dsl.types import (
+    Aggregate,
+    ValueType,
+    complex_type,
+    is_complex_type,
+    is_number_type,
+    real_type,
+    tuple_type,
+    type_of_dtype,
+)
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.core.hints import OutLike
 from shoal.stdlib.core.operands import LibraryCall
@@ -28,6 +37,9 @@ def common_type(elements: Sequence[ValueType], numbers: Sequence[float], names: 
     """NumPy's promotion of typed elements and weak Python numbers, except that it never brings in `f64`."""
     distinct = list(dict.fromkeys(elements))
     has_float = any(isinstance(number, float) for number in numbers)
+    is_complex = any(map(is_complex_type, distinct)) or any(isinstance(number, complex) for number in numbers)
+    if is_complex and all(map(is_number_type, distinct)):
+        return complex_type(common_type([*map(real_type, distinct), F32], (), names))
     if not distinct:
         return F32 if has_float else BOOL if all(isinstance(number, bool) for number in numbers) else I32
     scalars = [element for element in distinct if isinstance(element, Scalar)]

@@ -147,7 +147,7 @@ def test_columns_keep_their_types_and_shapes(sim_device):
         (pd.Series(["a"]), "x: Shoal has no type for a column of"),
         (pa.array([1], pa.timestamp("s")), "column of timestamp"),
         (pa.table({"a": [1]}), "pass one of its columns"),
-        (Tensor(np.ones(1, np.complex64)), "no type for NumPy's complex64"),
+        (Tensor(np.ones(1, np.complex64)), "x must be an array of f32, not of c64"),
         (Tensor(np.ones(1)), "x must be an array of f32, not of f64"),
     ],
 )

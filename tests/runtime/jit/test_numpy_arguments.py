@@ -151,7 +151,7 @@ def test_an_error_is_raised_at_once_where_no_read_back_could_follow(sim_device):
         check[2](np.arange(2))
 
 
-@pytest.mark.parametrize("data", [np.zeros(2, complex), np.array(["a"]), np.array([None])])
+@pytest.mark.parametrize("data", [np.zeros(2, "M8[s]"), np.array(["a"]), np.array([None])])
 def test_an_unsupported_dtype_is_named(sim_device, data):
     with pytest.raises(TypeError, match="no type for NumPy's"):
         bump_all[1](data)
