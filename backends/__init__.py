@@ -3,7 +3,7 @@
 - `build`: the list of passes. `interface`: what a backend provides. `registry`: every backend.
 - `lower/` (meaning), `numerics/` (arithmetic), `optimize/` (speed), `workarounds/` (drivers' faults): the passes.
 - `clike/`: the emitters' shared base. `support/`: the drivers'. `error_records`: the layout of the error buffer.
-- `vulkan/`, `opencl/`, `webgpu/`, `sim/`: one backend each.
+- `vulkan/`, `opencl/`, `webgpu/`, `cuda/`, `sim/`: one backend each.
 """
 
 __shoal_trusted__ = True  # see `dsl/trust.py`

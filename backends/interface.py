@@ -178,5 +178,5 @@ class Backend:
     buffer_binding: Callable[[int], Binding]  # of the buffer at that position
     params_binding: Callable[[Shader], Binding]
     address_bytes: int = 0  # that each buffer takes at the start of the parameters' block
-    entry_point: str = ENTRY_POINT
+    entry_point: Callable[[str], str] = lambda name: ENTRY_POINT  # given the kernel's Python name
     install: Mapping[str, str] = field(default_factory=dict)  # by system, the command for a driver that needs no GPU

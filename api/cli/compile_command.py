@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 SUMMARY = "write a kernel's generated code"
 DESCRIPTION = (
-    "Writes a kernel as WGSL, OpenCL C, GLSL, SPIR-V or Shoal's IR. Argument types come from its annotations and from "
-    "--arg. The code is the portable form, which needs no driver, unless --device is given."
+    "Writes a kernel as WGSL, OpenCL C, CUDA C++, GLSL, SPIR-V or Shoal's IR. Argument types come from its annotations "
+    "and from --arg. The code is the portable form, which needs no driver, unless --device is given."
 )
 
 _SUFFIXES = {suffix: each.language for each in BACKENDS.values() for suffix in each.suffixes} | {".spv": "spirv"}
@@ -86,7 +86,7 @@ def _check_outputs(options: argparse.Namespace, language: str, source: Path) -> 
     if language == "spirv" and not (options.output or options.json):
         raise UsageError("SPIR-V is binary: give a file for it, as in --output kernel.spv")
     if language == "ir" and options.interface:
-        raise UsageError("IR has no bindings yet: --interface goes with wgsl, opencl, glsl or spirv")
+        raise UsageError("IR has no bindings yet: --interface goes with wgsl, opencl, cuda, glsl or spirv")
     paths = [path.resolve() for path in (source, options.output, options.interface) if path]
     if len(set(paths)) < len(paths):
         raise UsageError("the kernel's file, --output and --interface have to be different files")

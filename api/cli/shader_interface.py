@@ -36,7 +36,7 @@ def describe(compiled: Compiled, built: Build, target: Target, language: str) ->
         "version": INTERFACE_VERSION,
         "kernel": shader.name,
         "target": language,
-        "entry_point": backend.entry_point,
+        "entry_point": backend.entry_point(shader.name),
         "features": sorted(target.features),
         "buffer_alignment": BUFFER_ALIGNMENT,
         "buffers": buffers,

@@ -28,6 +28,12 @@ def plain_identifier(hint: str) -> str:
     return _SEPARATORS.sub("_", hint)[:_MAX_LENGTH].strip("_") or "unnamed"
 
 
+def kernel_symbol(name: str) -> str:
+    """What profilers call a kernel. The suffix keeps a kernel named `exp` or `class` clear of the language's own."""
+    stem = plain_identifier(name)
+    return f"{'v_' if _FORBIDDEN_START.match(stem + '_') else ''}{stem}_kernel"
+
+
 class Reserved:
     """The names that a language keeps for itself, or that its emitter uses. None ends in an underscore."""
 

@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any
 
-from shoal.backends.opencl.matrices import TILE_SHAPES
+from shoal.backends.clike.tensor_cores import TILE_SHAPES
 from shoal.backends.opencl.native import INSTALL_HINT, cl, ffi, lib, query
 from shoal.backends.workarounds.detection import MAX_BUFFERS, POCL_QUIRKS, mesa_quirks, thread_stack_bytes, vendor_name
 from shoal.dsl.diagnostics import DeviceError

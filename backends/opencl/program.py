@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from shoal.backends.clike.names import kernel_symbol
 from shoal.backends.interface import ENTRY_POINT, BlobCache, Groups, Shader
 from shoal.backends.opencl.memory import OpenCLBuffer
 from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib, query, status_name
@@ -16,6 +17,12 @@ from shoal.dsl.diagnostics import DeviceError, UnsupportedError
 _HANDLE_BYTES = ffi.sizeof("handle")
 _set_argument = lib.clSetKernelArg
 _enqueue = lib.clEnqueueNDRangeKernel
+
+
+def _symbol(shader: Shader) -> str:
+    """The entry point's name once it is built, which is what profilers show."""
+    symbol = kernel_symbol(shader.name)
+    return f"{symbol}_" if symbol == "enqueue_kernel" else symbol  # a builtin of OpenCL 2.0
 
 
 class OpenCLProgram:
@@ -83,7 +90,7 @@ class OpenCLProgramBuilder:
             if caching and (binary := self._binary(program)):
                 cache.put(key, binary)
         try:
-            kernel = create(lib.clCreateKernel, f"load {shader.name}", program, ENTRY_POINT.encode())
+            kernel = create(lib.clCreateKernel, f"load {shader.name}", program, _symbol(shader).encode())
         finally:
             lib.clReleaseProgram(program)
         built = OpenCLProgram(self._stream, kernel, shader)
@@ -91,7 +98,7 @@ class OpenCLProgramBuilder:
         return built
 
     def _options(self, shader: Shader, verbose: bool) -> str:
-        options = [] if verbose else ["-w"]
+        options = [f"-D{ENTRY_POINT}={_symbol(shader)}", *([] if verbose else ["-w"])]
         if verbose and self._physical.is_nvidia:
             options.append("-cl-nv-verbose")
         if self._physical.rounds_correctly and not shader.kernel.fast_math:

@@ -2,6 +2,7 @@
 
 from shoal.backends.clike.forms import COMMON, TERNARY, UNARY, Table, call, prefix
 from shoal.backends.clike.names import Reserved
+from shoal.backends.clike.ptx import Syntax
 from shoal.dsl.scalars import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
 
 TYPES = {
@@ -20,6 +21,17 @@ TYPES = {
 SUFFIXES = {I32: "", U32: "u", I64: "L", U64: "UL", F32: "f", F64: ""}
 FROM_BITS = {F32: "as_float", F64: "as_double"}
 INLINE = "static inline __attribute__((always_inline))"
+SYNTAX = Syntax(
+    inline=INLINE,
+    assembly="__asm__",
+    restrict="restrict",
+    int64="long",
+    global_space="global ",
+    shared_space="local ",
+    global_address="{}",
+    shared_address="(ulong){}",  # a `local` pointer is an offset into shared memory
+    vector="({})",
+)
 
 TABLE: Table = COMMON | {
     "select": TERNARY,

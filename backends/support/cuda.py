@@ -1,4 +1,4 @@
-"""CUDA's driver API, for exchanging memory with other libraries. Shoal runs no kernel through it."""
+"""CUDA's driver API, for exchanging memory with other libraries. It needs no extra, and runs no kernel."""
 
 import ctypes
 import functools
@@ -31,7 +31,7 @@ class _BufferDescription(ctypes.Structure):
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
+def load_driver() -> ctypes.CDLL:
     try:
         library = ctypes.CDLL(_LIBRARY)
     except OSError as error:
@@ -42,7 +42,7 @@ def _library() -> ctypes.CDLL:
 
 
 def _call(name: str, *arguments: Any) -> None:
-    library = _library()
+    library = load_driver()
     if status := getattr(library, name)(*arguments):
         text = ctypes.c_char_p()
         library.cuGetErrorName(status, byref(text))

@@ -45,7 +45,7 @@ VULKAN = Backend(
     buffer_binding=lambda position: {"address_offset": BUFFER_ADDRESS_BYTES * position},
     params_binding=_params_binding,
     address_bytes=BUFFER_ADDRESS_BYTES,
-    entry_point="main",
+    entry_point=lambda name: "main",
     install={
         "debian": "sudo apt install libvulkan1 mesa-vulkan-drivers glslang-tools",
         "fedora": "sudo dnf install vulkan-loader mesa-vulkan-drivers glslang",

@@ -14,7 +14,9 @@ from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.ir import walk
 from shoal.dsl.ir.parser import parse_kernel
 
-BACKENDS = [name for name in registry.BACKENDS if name != "sim"]
+# `cuda` has no driver that runs without a GPU, so it is tested only where SHOAL_TEST_DEVICES names it.
+_LEFT_OUT = {"sim"} if "cuda" in os.environ.get("SHOAL_TEST_DEVICES", "") else {"sim", "cuda"}
+BACKENDS = [name for name in registry.BACKENDS if name not in _LEFT_OUT]
 
 
 def missing(what):

@@ -1,6 +1,7 @@
 """Targets of devices that the tests may not have, for looking at the code that they would get."""
 
-from shoal.backends.opencl.matrices import TILE_SHAPES
+from shoal.backends.clike.tensor_cores import TILE_SHAPES
+from shoal.backends.cuda.targets import target_for
 from shoal.dsl.target import Limits, Target
 
 _FEATURES = frozenset({"i64", "f64", "f16", "atomic_i64", "atomic_order", "subgroups", "int8_dot", "matrix"})
@@ -35,5 +36,6 @@ NVIDIA_OPENCL = Target(
     3584,
     tile_shapes=TILE_SHAPES,
 )
+NVIDIA_CUDA = target_for((9, 0), 80 << 30, 227 << 10, 132)
 PLAIN_OPENCL = Target("opencl", features=frozenset({"i64", "f64", "atomic_i64"}), inline_param_bytes=128)
 BROWSER = Target("wgsl", traits=frozenset({"typed_bindings", "weak_cas"})).portable()

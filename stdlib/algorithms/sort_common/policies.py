@@ -72,7 +72,12 @@ RADIX = Policies(
 # A long sort is bound by how short each bin's run of writes is. Tiles that take two rounds lengthen the runs, but need
 # twice the registers, so they are used only where they have been measured to pay: for integers, by vendor and language,
 # these `items`, `pair_items` and `wide_items`.
-_LONG_TILES = {("nvidia", "opencl"): (60, 52, 38), ("nvidia", "wgsl"): (76, 48, 38), ("nvidia", "glsl"): (38, 48, 19)}
+_LONG_TILES = {
+    ("nvidia", "opencl"): (60, 52, 38),
+    ("nvidia", "cuda"): (60, 52, 38),
+    ("nvidia", "wgsl"): (76, 48, 38),
+    ("nvidia", "glsl"): (38, 48, 19),
+}
 
 MERGE_SORT = Policies(
     "merge_sort", gpu=MergePolicy(256, 23), cpu=MergePolicy(1, 4096), emulated=MergePolicy(64, 7, unrolled=False)

@@ -107,7 +107,9 @@ def test_devices_says_why_a_backend_is_missing_and_what_to_install(run, monkeypa
     assert missing["install"] in run("devices").out
 
 
-@pytest.mark.parametrize(("target", "mark"), [("wgsl", "@compute"), ("opencl", "global float"), ("glsl", "#version")])
+@pytest.mark.parametrize(
+    ("target", "mark"), [("wgsl", "@compute"), ("opencl", "global float"), ("glsl", "#version"), ("cuda", "__global__")]
+)
 def test_compile_prints_only_the_code(run, target, mark):
     result = run("compile", "kernels.py:scale", "--target", target)
     assert (result.status, result.err) == (0, "loading\n")

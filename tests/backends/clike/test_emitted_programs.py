@@ -17,6 +17,7 @@ from support.ir_programs import (
     store_bits,
 )
 
+from shoal.backends.cuda import spellings as cuda
 from shoal.backends.opencl import spellings as opencl
 from shoal.backends.sim.driver import DEFAULT_TARGET, SimDriver
 from shoal.backends.vulkan import spellings as glsl
@@ -164,7 +165,7 @@ def test_accesses_functions_and_parameters(driver, inline_params):
     assert_as_simulated(driver, kernel, *arrays, params=(np.float32(0.5), np.int32(3)), inline_params=inline_params)
 
 
-@pytest.mark.parametrize("backend", ["vulkan", "opencl"])
+@pytest.mark.parametrize("backend", [name for name in BACKENDS if name != "webgpu"])
 def test_one_buffer_under_many_types(backend):
     driver = open_driver(backend)
     lines = ["buffer $bytes", "%v: i32 = mul %i, -123456789", "store i32 $bytes[%i * 64], %v, %i, %v, 5"]
@@ -179,7 +180,7 @@ def test_one_buffer_under_many_types(backend):
     assert_as_simulated(driver, kernel_of("\n".join(lines)), np.zeros(16 * THREADS, np.uint32))
 
 
-@pytest.mark.parametrize("backend", ["vulkan", "opencl"])
+@pytest.mark.parametrize("backend", [name for name in BACKENDS if name != "webgpu"])
 def test_floats_are_not_reassociated(backend):
     kernel = kernel_of(
         """
@@ -217,11 +218,13 @@ gl_x gl gl __a _ a__b Δt Δt 変数 é _1 1 shoal_ctz shoal shoal float4 float4
 image1D texture_2d f32 vec4f M_PI NAN INFINITY FLT_MAX CLK_LOCAL_MEM_FENCE cl_khr_fp64 GL_core_profile VULKAN size_t
 get_local_id as_int atomic_add atomicAdd subgroupAdd Out_int length dot step exp select x x x_2 uintBitsToFloat
 rayPayloadEXT workgroupBarrier any all hitObjectNV pervertexEXT char short long half2 uchar16
+make_uint4 cudaStreamLegacy CUDART_VERSION NULL dim3 longlong2
 """
 
 
 def test_any_name_works(driver):
-    names = [*sorted(opencl.RESERVED.words | glsl.RESERVED.words | wgsl.RESERVED.words), *AWKWARD_NAMES.split()]
+    reserved = opencl.RESERVED.words | cuda.RESERVED.words | glsl.RESERVED.words | wgsl.RESERVED.words
+    names = [*sorted(reserved), *AWKWARD_NAMES.split()]
     kernel = kernel_of("param %p: i32\nbuffer $out: i32\nshared $tile: i32[64]\nstore i32 $tile[%lid], %p")
     kernel.params[-1].name, kernel.buffers[0].name, kernel.body[-1].memory.name = "storage", "main", "half"
     kernel.name = "*/ \\\n#error"

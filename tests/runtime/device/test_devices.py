@@ -44,7 +44,7 @@ def test_devices_come_best_first():
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ("cuda", "one of vulkan, opencl, webgpu, sim"),
+        ("metal", "one of vulkan, opencl, webgpu, cuda, sim"),
         ("sim:7", "there is sim:0"),
         ("sim:nvidia", "NumPy simulator"),
         ("sim+subgroups=3", "1, 2, 4"),

@@ -1,48 +1,51 @@
 """Tensor cores, as inline PTX for compute capability 8.0 and later."""
 
+from functools import cache
+
 from shoal.backends.clike.dialect import INDENT, Dialect
 from shoal.backends.clike.expressions import Expressions
 from shoal.backends.clike.forms import PRIMARY, Expression
-from shoal.backends.opencl.spellings import INLINE
+from shoal.backends.clike.ptx import Syntax
 from shoal.dsl.ir import matrices
 from shoal.dsl.ir.nodes import Access, Atom, Op
 
 TILE_SHAPES = (("f16", 16, 8, 16), ("i8", 16, 8, 32))
-_SHARED = '"r"((uint)(ulong)shared)'  # a `local` pointer is an offset into shared memory
 
 
-def _mma(kind: str, register: str, instruction: str) -> dict[str, str]:
+def _mma(syntax: Syntax, kind: str, register: str, instruction: str) -> dict[str, str]:
     sums = ", ".join(f'"+{register}"({name})' for name in "xyzw")
     operands = ", ".join(f'"r"({name})' for name in ("a0", "a1", "a2", "a3", "b0", "b1"))
     return {
         f"shoal_mma_{kind}": f"""\
-{INLINE} {kind}4 shoal_mma_{kind}({kind}4 c, uint a0, uint a1, uint a2, uint a3, uint b0, uint b1) {{
+{syntax.inline} {kind}4 shoal_mma_{kind}({kind}4 c, uint a0, uint a1, uint a2, uint a3, uint b0, uint b1) {{
     {kind} x = c.x, y = c.y, z = c.z, w = c.w;
-    __asm__ volatile("mma.sync.aligned.{instruction}"
+    {syntax.assembly} volatile("mma.sync.aligned.{instruction}"
         " {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
         : {sums} : {operands});
-    return ({kind}4)(x, y, z, w);
+    return {syntax.vector.format(f"{kind}4")}(x, y, z, w);
 }}"""
     }
 
 
-def _fragments(form: str, modifier: str) -> dict[str, str]:
+def _fragments(syntax: Syntax, form: str, modifier: str) -> dict[str, str]:
     return {
-        f"shoal_load_{form}": f"""{INLINE} uint4 shoal_load_{form}(local void* shared) {{
+        f"shoal_load_{form}": f"""{syntax.inline} uint4 shoal_load_{form}({syntax.shared_space}void* shared) {{
     uint x, y, z, w;
-    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{%0, %1, %2, %3}}, [%4];"
-        : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : {_SHARED} : "memory");
-    return (uint4)(x, y, z, w);
+    {syntax.assembly} volatile("ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{%0, %1, %2, %3}}, [%4];"
+        : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "r"((uint){syntax.shared_address.format("shared")}) : "memory");
+    return {syntax.vector.format("uint4")}(x, y, z, w);
 }}"""
     }
 
 
-HELPERS = {
-    **_mma("float", "f", "m16n8k16.row.col.f32.f16.f16.f32"),
-    **_mma("int", "r", "m16n8k32.row.col.s32.s8.s8.s32"),
-    **_fragments(matrices.FRAGMENTS, ""),
-    **_fragments(matrices.TRANSPOSED_FRAGMENTS, ".trans"),
-}
+@cache
+def helpers(syntax: Syntax) -> dict[str, str]:
+    return {
+        **_mma(syntax, "float", "f", "m16n8k16.row.col.f32.f16.f16.f32"),
+        **_mma(syntax, "int", "r", "m16n8k32.row.col.s32.s8.s8.s32"),
+        **_fragments(syntax, matrices.FRAGMENTS, ""),
+        **_fragments(syntax, matrices.TRANSPOSED_FRAGMENTS, ".trans"),
+    }
 
 
 class TensorCores:
@@ -69,7 +72,7 @@ class TensorCores:
         name, kind = self._name(tile), dialect.type_name(matrices.tile_of(tile).element)
         listed = values.listed(tuple(operands))
         if op.name == "tile_fill":
-            return f"{name} = ({kind}4)({', '.join([listed] * 4)});"
+            return f"{name} = {dialect.construct(f'{kind}4', ', '.join([listed] * 4), is_vector=True)};"
         if op.name != "mma":
             raise dialect.unlowered(op.name)
         return f"{name} = {dialect.with_helpers(f'shoal_mma_{kind}')}({name}, {listed});"

@@ -1,0 +1,72 @@
+"""An open CUDA device."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+from shoal.backends.cuda.graph import CudaGraph
+from shoal.backends.cuda.memory import CudaBuffer, CudaSlot
+from shoal.backends.cuda.native import CudaContext, cu
+from shoal.backends.cuda.physical import CudaPhysicalDevice
+from shoal.backends.cuda.program import CudaProgram, CudaProgramBuilder
+from shoal.backends.cuda.sharing import ContextSharing
+from shoal.backends.cuda.stream import CudaStream
+from shoal.backends.cuda.timers import CudaTimers
+from shoal.backends.interface import BlobCache, Clear, Command, Copy, Dispatch, Driver, Part, Shader, Sharing
+from shoal.backends.support.staging import Staging
+from shoal.backends.support.timer_pool import Interval
+
+
+class CudaDriver(Driver):
+    def __init__(self, physical: CudaPhysicalDevice) -> None:
+        self.target = physical.target()
+        self._context = CudaContext(physical.handle, physical.ordinal)
+        self._stream = stream = CudaStream(self._context)
+        self.sharing: Sharing | None = ContextSharing(physical.ordinal, self.allocate)
+        self._programs = CudaProgramBuilder(stream, physical.architecture)
+        self._staging = Staging(partial(CudaSlot, stream), partial(CudaSlot, stream))
+
+    def allocate(self, size: int) -> CudaBuffer:
+        return int(self._context.call_now(f"allocate {size:,} bytes", cu.cuMemAlloc, size))
+
+    def free(self, buffer: CudaBuffer) -> None:
+        self.synchronize()  # as `cuMemFree` would, but Ctrl-C can interrupt this
+        self._context.call("free a buffer", cu.cuMemFree, buffer)
+
+    def write(self, buffer: CudaBuffer, offset: int, data: memoryview) -> None:
+        self._staging.write(buffer, offset, data)
+
+    def read_all(self, parts: Sequence[Part]) -> None:
+        self._staging.read_all(parts)
+
+    def copy(self, source: CudaBuffer, source_offset: int, target: CudaBuffer, target_offset: int, size: int) -> None:
+        self._enqueue(self._stream.next(), Copy(source, source_offset, target, target_offset, size))
+
+    def clear(self, buffer: CudaBuffer, offset: int, size: int) -> None:
+        self._enqueue(self._stream.next(), Clear(buffer, offset, size))
+
+    def _enqueue(self, stream: int, command: Command) -> None:
+        call = self._context.call
+        if isinstance(command, Copy):
+            target, source = command.target + command.target_offset, command.source + command.source_offset
+            call("copy a buffer", cu.cuMemcpyDtoDAsync, target, source, command.size, stream)
+        elif isinstance(command, Clear):
+            call("clear a buffer", cu.cuMemsetD32Async, command.buffer + command.offset, 0, command.size // 4, stream)
+        else:
+            assert isinstance(command.program, CudaProgram)
+            command.program.enqueue(stream, command.groups, command.buffers, command.params)
+
+    def compile(self, shader: Shader, cache: BlobCache) -> CudaProgram:
+        return self._programs.build(shader, cache)
+
+    def record(self, commands: Sequence[Command]) -> CudaGraph:
+        return CudaGraph(self._stream, commands, self._enqueue)
+
+    @cached_property
+    def _timers(self) -> CudaTimers:
+        return CudaTimers(self._stream)
+
+    def timed(self, dispatch: Dispatch) -> Callable[[], Interval]:
+        return self._timers.time(dispatch)
+
+    def synchronize(self) -> None:
+        self._stream.synchronize()
