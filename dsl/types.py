@@ -36,6 +36,7 @@ else:
     c64, c128 = np.complex64, np.complex128
 
 MAX_PARTS = 400_000  # of one value: its items, their items, and so on
+MAX_SIDE = 16  # of a vector or matrix
 COMPILE_TIME = "shoal.Const"
 _T = TypeVar("_T")
 Const: TypeAlias = Annotated[_T, COMPILE_TIME]
@@ -191,7 +192,7 @@ def type_of_dtype(dtype: np.dtype[Any]) -> ValueType | None:
     """The type whose values `dtype` holds, whatever its byte order and padding."""
     if dtype.subdtype:
         base, shape = type_of_dtype(dtype.base), dtype.shape
-        fits = isinstance(base, Scalar) and len(shape) <= 2 and all(2 <= size <= 4 for size in shape)
+        fits = isinstance(base, Scalar) and len(shape) <= 2 and all(2 <= size <= MAX_SIDE for size in shape)
         return shaped_type(shape, base) if fits else None
     if dtype.kind == "c":
         return {C64.size: C64, C128.size: C128}.get(dtype.itemsize)

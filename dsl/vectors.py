@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import Aggregate, f32, host_scalar, public_type, shaped_type, type_of_dtype, value_type
+from shoal.dsl.types import MAX_SIDE, Aggregate, f32, host_scalar, public_type, shaped_type, type_of_dtype, value_type
 
 
 def swizzle(name: str, size: int) -> list[int] | None:
@@ -30,6 +30,8 @@ def _wrap(data: Any) -> Any:
 def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Shaped, other: Any) -> Any:
         other = other._data if isinstance(other, Shaped) else other
+        if isinstance(other, tuple) and np.shape(other) == self._data.shape:
+            other = np.array(other, np.result_type(self._data, *other))  # Python's numbers stay weak
         if not isinstance(other, int | float | np.generic | np.ndarray):
             return NotImplemented
         return _wrap(function(other, self._data) if reflected else function(self._data, other))
@@ -119,20 +121,20 @@ def host_class(of: Aggregate) -> type[Shaped]:
 
 def _shaped(shape: tuple[int, ...], dtype: Any) -> Any:
     scalar = value_type(dtype)
-    if not all(isinstance(size, int | np.integer) and 2 <= size <= 4 for size in shape):
-        raise ValueError(f"vectors and matrices have sizes from 2 to 4, not {', '.join(map(repr, shape))}")
+    if not all(isinstance(size, int | np.integer) and 2 <= size <= MAX_SIDE for size in shape):
+        raise ValueError(f"vectors and matrices have sizes from 2 to {MAX_SIDE}, not {', '.join(map(repr, shape))}")
     if not isinstance(scalar, Scalar):
         raise TypeError(f"vectors and matrices hold scalars, not {scalar}")
     return public_type(shaped_type(tuple(map(int, shape)), scalar))
 
 
 def vec(n: int, dtype: Any = f32) -> Any:
-    """The type of vectors with `n` components, from 2 to 4."""
+    """The type of vectors with `n` components, from 2 to 16."""
     return _shaped((n,), dtype)
 
 
 def mat(rows: int, cols: int, dtype: Any = f32) -> Any:
-    """The type of matrices of that shape, each size from 2 to 4."""
+    """The type of matrices of that shape, each size from 2 to 16."""
     return _shaped((rows, cols), dtype)
 
 

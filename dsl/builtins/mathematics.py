@@ -277,9 +277,6 @@ def _length(context: Context, v: Value) -> Value:
 compiles(geometry.normalize)(lambda context, v: binary(context, "div", v, _length(context, v)))
 
 
-compiles(np.linalg.norm)(lambda context, x: _length(context, x))
-
-
 def _operator(function: Compile, name: str, *hosts: Any) -> None:
     if function is unary:
         compiles(*hosts)(lambda context, a: unary(context, name, a))

@@ -116,8 +116,10 @@ def _is_scattered(array: Value) -> bool:
     """Whether consecutive elements have to be indexed one by one, since no single stride separates them."""
     if isinstance(array, FlatRef):
         inner = array.array
+        if isinstance(inner, LazyRef) and inner.slices:
+            return True
         return len(inner.shape) != 1 and not (isinstance(inner, ArrayRef) and inner.contiguous and inner.shape)
-    return isinstance(array, LazyRef) and len(array.shape) + len(array.leading) != 1
+    return isinstance(array, LazyRef) and (len(array.shape) + len(array.leading) != 1 or bool(array.slices))
 
 
 def _positions(context: Context, index: Value, count: int) -> list[Value]:

@@ -15,7 +15,7 @@ How a function becomes IR:
    - Expressions: `expressions`, `operators`, `comparisons`, `iteration` and `messages`. `conversions` has the rules for
      types, and `weak` has Python numbers that are known only at run time.
    - Calls: `calls`, `methods` and `constructors`. The functions that the compiler knows are in `dsl/builtins/`.
-   - Subscripts and attributes: `lvalues`, `attributes` and `indexing`. `memory` emits the loads and stores.
+   - Subscripts and attributes: `lvalues`, `attributes`, `indexing` and `slices`. `memory` emits the loads and stores.
 4. `widening` recomputes in 64 bits the Python numbers that met a 64-bit type, and `dsl/analysis/` checks the result.
 
 Beside these, `size_limits` bounds the compile-time values that a program can build. Guards name what they check by

@@ -97,6 +97,8 @@ def _of_shaped(value: Composite, name: str) -> Value | None:
     shape = value.type.shape
     if name == "T":
         return make_shaped(shape[::-1], (item for k in range(shape[-1]) for item in value.items[k :: shape[-1]]))
+    if name == "astype":
+        return Method(Static(_astype), value)
     return tuple(map(Static, shape)) if name == "shape" else type_value(value.type) if name == "dtype" else None
 
 

@@ -50,9 +50,9 @@ _PURE_FUNCTIONS = (np.finfo, np.iinfo, np.dtype, np.result_type, str, repr, ord,
 _HINTS = {
     "random": "use shoal.random.uniform(seed, counter)",
     "numpy.random": "use shoal.random.uniform(seed, counter)",
-    "numpy.linalg": "write it out with m[r, c], @, dot and cross; of np.linalg, kernels have only norm",
+    "numpy.linalg": "of np.linalg, kernels have det, inv, solve, norm, svd, eigh, qr and cholesky",
 }
-_ARRAY_MAKERS = ("array", "asarray", "empty", "zeros", "ones", "full", "eye", "identity", "arange", "linspace")
+_ARRAY_MAKERS = ("array", "asarray", "empty", "zeros", "ones", "full", "arange", "linspace")
 
 
 @evaluates(ast.Call)

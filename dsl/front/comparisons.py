@@ -13,7 +13,7 @@ from shoal.dsl.front import complex_numbers, weak
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, convert_number, fits, truth
 from shoal.dsl.front.guards import Static
-from shoal.dsl.front.operators import componentwise, special_method
+from shoal.dsl.front.operators import componentwise, is_componentwise, special_method
 from shoal.dsl.front.values import (
     Composite,
     Value,
@@ -24,6 +24,7 @@ from shoal.dsl.front.values import (
     is_none,
     is_number,
     is_shaped,
+    is_vector,
     is_weak,
     is_weak_atom,
     misuse_hint,
@@ -57,8 +58,8 @@ def compare(context: Context, name: str, a: Value, b: Value) -> Value:
         return context.call(method, b, a)
     if name == "ne" and (method := special_method(context, a, "eq")):
         return context.builder.op("not", truth(context, context.call(method, a, b)))
-    if all(is_number(side) or is_shaped(side) for side in (a, b)):
-        return componentwise(context, lambda x, y: _compare_numbers(context, name, x, y), a, b)
+    if is_componentwise(a, b):
+        return componentwise(context, partial(compare, context, name), a, b)
     if is_equality and isinstance(a, Composite) and isinstance(b, Composite) and a.type is b.type:
         return _lexicographic(context, name, a.items, b.items)
     if is_equality and (is_none(a) or is_none(b)):
@@ -69,6 +70,8 @@ def compare(context: Context, name: str, a: Value, b: Value) -> Value:
 def equal(context: Context, a: Value, b: Value) -> Atom:
     """Whether the values are equal as wholes. Unlike `==`, it gives one boolean for vectors."""
     if is_shaped(a) and is_shaped(b) and a.type.shape == b.type.shape:
+        return _lexicographic(context, "eq", parts(a), parts(b))
+    if (is_vector(a) and isinstance(b, tuple)) or (isinstance(a, tuple) and is_vector(b)):
         return _lexicographic(context, "eq", parts(a), parts(b))
     return truth(context, compare(context, "eq", a, b))
 

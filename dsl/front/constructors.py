@@ -9,7 +9,7 @@ from shoal.dsl.front.conversions import convert, zero
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.values import NONE, Composite, Value, is_number, is_shaped, scalars
 from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import Aggregate, ValueType
+from shoal.dsl.types import Aggregate, ValueType, shaped_type
 
 
 def construct(context: Context, of: ValueType, args: list[Value], named: dict[str, Value]) -> Value:
@@ -22,7 +22,8 @@ def construct(context: Context, of: ValueType, args: list[Value], named: dict[st
     if not args:
         return zero(of)
     if isinstance(of, Scalar):
-        return convert(context, args[0], of, explicit=True)
+        to = shaped_type(args[0].type.shape, of) if is_shaped(args[0]) else of
+        return convert(context, args[0], to, explicit=True)
     if of.kind == "tuple":
         if len(args) == 1 and is_number(args[0]):
             return tuple(construct(context, item, args, {}) for item in of.items)

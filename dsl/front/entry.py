@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from shoal.dsl import language
 from shoal.dsl.analysis.features import require_features
 from shoal.dsl.analysis.uniformity import check_uniformity
-from shoal.dsl.builtins import mathematics, reductions
+from shoal.dsl.builtins import linear_algebra, mathematics, reductions
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import calls, loops
 from shoal.dsl.front.access_paths import FUNCTION
@@ -30,7 +30,7 @@ from shoal.dsl.target import Target
 from shoal.dsl.types import ValueType, leaves
 
 # Importing these fills the tables of syntax and of builtins.
-_REGISTERED = (calls, loops, reductions, mathematics, language)
+_REGISTERED = (calls, loops, reductions, mathematics, linear_algebra, language)
 DEFAULT_GROUP_SIZE = 256
 _Result = TypeVar("_Result")
 

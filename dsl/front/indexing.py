@@ -14,7 +14,7 @@ from shoal.dsl.front.control_flow import masked
 from shoal.dsl.front.conversions import convert_number, fits, typed
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.messages import escaped
-from shoal.dsl.front.values import ArrayRef, FlatRef, Indexable, LazyRef, Value, describe, is_atom, is_weak
+from shoal.dsl.front.values import ArrayRef, FlatRef, Indexable, LazyRef, Value, describe, is_atom, is_vector, is_weak
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, Report, Site
 from shoal.dsl.scalars import I32, I64, U32, U64
 
@@ -33,7 +33,9 @@ def evaluate_index(context: Context, node: ast.expr) -> Value:
 
 
 def as_indices(index: Value) -> tuple[Value, ...]:
-    return index if isinstance(index, tuple) else (index,)
+    """One index for each axis. A vector stands for its components."""
+    given = index if isinstance(index, tuple) else (index,)
+    return tuple(part for item in given for part in (item.items if is_vector(item) else (item,)))
 
 
 def integer_index(context: Context, index: Value) -> Atom:
@@ -103,13 +105,16 @@ def size_of(context: Context, array: ArrayRef | LazyRef) -> Atom:
     return size if size.low >= 0 else context.builder.assume(size, 0, I32.highest)
 
 
+def require_axes(array: ArrayRef | LazyRef, count: int) -> None:
+    if count > (rank := len(array.shape)):
+        raise CompileError(f"{array.name} has {rank} {'axis' if rank == 1 else 'axes'}, but {count} indices")
+
+
 def index_array(context: Context, array: Indexable, indices: Sequence[Value], count: int = 1) -> ArrayRef | LazyRef:
     """The view that is left after indexing the leading axes. With no axes left, it is one element."""
     if isinstance(array, FlatRef):
         return _flat_view(context, array.array, indices, count)
-    if len(indices) > len(array.shape):
-        rank = len(array.shape)
-        raise CompileError(f"{array.name} has {rank} {'axis' if rank == 1 else 'axes'}, but {len(indices)} indices")
+    require_axes(array, len(indices))
     return _subview(context, array, *checked_positions(context, array.name, indices, array.shape, count))
 
 
@@ -130,9 +135,21 @@ def _flat_view(context: Context, array: ArrayRef | LazyRef, indices: Sequence[Va
     return _subview(context, array, [builder.cast(rest, I32), *positions][: len(array.shape)], ok)
 
 
+def _source_positions(context: Context, indexed: LazyRef) -> Sequence[Atom]:
+    """The indices of a lazy view's element, as they were before any slice."""
+    builder, positions = context.builder, list(indexed.leading)
+    for windows in indexed.slices:
+        given = iter(positions)
+        positions = [
+            start if step is None else builder.op("add", start, builder.op("mul", next(given), step))
+            for start, step in windows
+        ]
+    return positions
+
+
 def call_lazy(context: Context, indexed: LazyRef, method: str, *extra: Value) -> Value:
     """Inlines `_at` or `_run` of a lazy view whose axes are all indexed. Out of bounds, the result is zero."""
     function = class_attribute(context, type(indexed.source.unguarded), method)
     assert function is not None
-    args = indexed.whole or indexed, *indexed.leading, *extra
+    args = indexed.whole or indexed, *_source_positions(context, indexed), *extra
     return masked(context, indexed.guard, lambda: typed(context, context.call(function, *args)))

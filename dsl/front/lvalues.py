@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Protocol
 
 from shoal.dsl.diagnostics import CompileError
@@ -18,13 +19,14 @@ from shoal.dsl.front.indexing import as_indices, call_lazy, checked_positions, e
 from shoal.dsl.front.joins import select
 from shoal.dsl.front.memory import Element
 from shoal.dsl.front.operators import special_method
+from shoal.dsl.front.slices import compile_time_slice, slice_array
 from shoal.dsl.front.values import (
     ArrayRef,
     Composite,
     DynamicSequence,
     FlatRef,
     LazyRef,
-    TileValue,
+    Slice,
     Typed,
     Value,
     as_atom,
@@ -33,7 +35,6 @@ from shoal.dsl.front.values import (
     compile_time_int,
     describe,
     find_value_type,
-    is_none,
     misuse_hint,
     scalars,
     type_of,
@@ -149,8 +150,6 @@ def locate(context: Context, node: ast.expr, writing: bool = False) -> LValue | 
         return member(context, locate(context, node.value, writing), node.attr)
     if isinstance(node, ast.Subscript):
         owner = locate(context, node.value, writing)
-        if isinstance(node.slice, ast.Slice):
-            return _sliced(context, rvalue(owner), node.slice)
         index = evaluate_index(context, node.slice)
         if not context.frame.file.trusted:
             context.builder.span = context.span(node)
@@ -176,16 +175,18 @@ def member(context: Context, owner: LValue | Value, name: str) -> LValue | Value
 
 
 def subscript(context: Context, owner: LValue | Value, index: Value) -> LValue | Value:
+    indices = as_indices(index)
     if isinstance(owner, ArrayRef | LazyRef | FlatRef):
-        indices = as_indices(index)
         # Indices past the array's axes go on into its elements, if those have parts.
         rank = len(owner.shape) if isinstance(owner, ArrayRef) and type(owner.element) is Aggregate else len(indices)
+        if _has_slice(indices[:rank]) and not isinstance(owner, FlatRef):
+            return slice_array(context, owner, indices)
         found = _element(context, index_array(context, owner, indices[:rank]))
         return subscript(context, found, indices[rank:]) if indices[rank:] else found
     if isinstance(owner, DynamicSequence) and context.frame.file.trusted:
         return owner.item(index)
     if isinstance(owner, tuple):
-        return _tuple_item(context, owner, index)
+        return owner[compile_time_slice(index)] if isinstance(index, Slice) else _tuple_item(context, owner, index)
     if isinstance(owner, Static) and not isinstance(index, Static) and _is_tensor(owner.unguarded):
         raise CompileError(f"{describe(owner)} can't be captured", hint="pass it as an argument, or use shoal.asarray")
     if isinstance(owner, Static) and hasattr(owner.unguarded, "__getitem__") and not isinstance(owner.unguarded, type):
@@ -193,15 +194,24 @@ def subscript(context: Context, owner: LValue | Value, index: Value) -> LValue |
     if isinstance(owner, Composite):
         owner = _whole(context, _LocalValue(context, owner), owner.type)
     if isinstance(owner, LValue) and isinstance(owner.type, Aggregate) and not owner.type.fields:
-        if not as_indices(index):
+        if not indices:
             return owner
-        first, *rest = as_indices(index)
+        if owner.type.shape and _has_slice(indices):
+            return _block(context, owner, owner.type, indices)
+        if isinstance(index, Slice):
+            return subscript(context, owner.read(), index)
+        first, *rest = indices
         found = _item(context, owner, owner.type, first)
         return subscript(context, found, tuple(rest)) if rest else found
     value = rvalue(owner)
     if method := special_method(context, value, "getitem"):
         return context.call_accessor(method, value, index)
-    raise CompileError(f"{describe(value)} can't be indexed", hint=misuse_hint(value))
+    action = "sliced" if _has_slice(indices) else "indexed"
+    raise CompileError(f"{describe(value)} can't be {action}", hint=misuse_hint(value))
+
+
+def _has_slice(indices: Sequence[Value]) -> bool:
+    return any(isinstance(index, Slice) for index in indices)
 
 
 def _is_tensor(value: object) -> bool:
@@ -265,13 +275,27 @@ def _tuple_item(context: Context, items: tuple[Value, ...], index: Value) -> Val
     return result
 
 
-def _sliced(context: Context, owner: Value, node: ast.Slice) -> Value:
-    if isinstance(owner, TileValue):
-        raise CompileError(f"{describe(owner)} can't be sliced", hint=misuse_hint(owner))
-    if not isinstance(owner, tuple):
-        return context.evaluate(node)
-    bounds = [context.evaluate(part) if part else Static(None) for part in (node.lower, node.upper, node.step)]
-    start, stop, step = (None if is_none(bound) else compile_time_int(bound, "a slice's bound") for bound in bounds)
-    if step == 0:
-        raise CompileError("a slice's step can't be zero")
-    return owner[start:stop:step]
+def _block(context: Context, lvalue: LValue, of: Aggregate, indices: Sequence[Value]) -> LValue:
+    """The part of a vector or matrix that slices and integers select, such as the column `m[:, c]`."""
+    if len(indices) > len(of.shape):
+        raise CompileError(f"a {of} can't take {len(indices)} indices")
+    options: list[tuple[Atom, list[int]]] = [(TRUE, [0])]
+    shape = []
+    for index, size in zip_longest(indices, of.shape, fillvalue=None):
+        assert size is not None
+        choices: list[tuple[Atom, Sequence[int]]]
+        if index is None or isinstance(index, Slice):
+            choices = [(TRUE, range(size)[compile_time_slice(index)] if index else range(size))]
+            shape.append(len(choices[0][1]))
+        elif (position := _constant_index(index, size, str(of))) is not None:
+            choices = [(TRUE, [position])]
+        else:
+            choices = [(when, [k]) for k, when in enumerate(_index_conditions(context, index, size, f"a {of}"))]
+        options = [
+            (context.builder.op("and", outer, inner), [leaf * size + k for leaf in leaf_ids for k in positions])
+            for outer, leaf_ids in options
+            for inner, positions in choices
+        ]
+    if min(shape) < 2:
+        raise CompileError(f"this slice of a {of} has a size below 2", hint="take one row or component by its index")
+    return lvalue.narrowed(shaped_type(tuple(shape), leaves(of)[0][0]), options)

@@ -31,10 +31,12 @@ from shoal.dsl.front.values import (
     is_python_number,
     is_shaped,
     is_text,
+    is_vector,
     is_weak,
     is_weak_atom,
     make_shaped,
     misuse_hint,
+    parts,
 )
 from shoal.dsl.ir.nodes import Atom, Const
 from shoal.dsl.scalars import BOOL, F32, F64, I32, U32, U64, Scalar
@@ -91,15 +93,30 @@ def special_method(context: Context, value: Value, stem: str) -> Value | None:
 
 
 def componentwise(context: Context, function: Callable[..., Value], *values: Value) -> Value:
-    """`function` of scalars, applied across any vectors or matrices among the values."""
+    """`function` of scalars, applied across any vectors or matrices among the values. A tuple counts as a vector."""
     shaped = [value for value in values if is_shaped(value)]
     if not shaped:
         return function(*values)
     of = shaped[0].type
     if any(other.type.shape != of.shape for other in shaped):
         raise CompileError(f"the shapes of {' and '.join(str(value.type) for value in shaped)} differ")
-    columns = ([value.items[k] if is_shaped(value) else value for value in values] for k in range(len(of.items)))
-    return make_shaped(of.shape, (weak.materialize(context, function(*column)) for column in columns))
+    for value in values:
+        if isinstance(value, tuple) and (len(value),) != of.shape:
+            raise CompileError(f"the shapes of {of} and {describe(value)} differ")
+    size = len(of.items)
+    operands = [parts(value) if is_shaped(value) or isinstance(value, tuple) else (value,) * size for value in values]
+    results = [weak.materialize(context, function(*column)) for column in zip(*operands, strict=True)]
+    if any(isinstance(value, tuple) for value in values):  # whose numbers may differ in type
+        common = common_type(context, results)
+        results = [convert(context, result, common) for result in results]
+    return make_shaped(of.shape, results)
+
+
+def is_componentwise(a: Value, b: Value) -> bool:
+    """Whether an operator applies by component: to numbers, vectors and matrices, or to a vector and a tuple."""
+    if isinstance(a, tuple) or isinstance(b, tuple):
+        return is_vector(a) or is_vector(b)
+    return all(is_number(side) or is_shaped(side) for side in (a, b))
 
 
 def binary(context: Context, name: str, a: Value, b: Value) -> Value:
@@ -117,7 +134,7 @@ def binary(context: Context, name: str, a: Value, b: Value) -> Value:
     if name == "matmul":
         if is_shaped(a) and is_shaped(b):
             return _matrix_product(context, a, b)
-    elif all(is_number(side) or is_shaped(side) for side in (a, b)):
+    elif is_componentwise(a, b):
         return componentwise(context, lambda x, y: _scalar_binary(context, name, x, y), a, b)
     elif name == "add" and isinstance(a, tuple) and isinstance(b, tuple):
         return _within_limit(a + b)

@@ -26,7 +26,6 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.Delete: ("kernels have no del statement", "remove it; variables cost nothing after their last use"),
     ast.Match: ("kernels have no match statement", "use if and elif"),
     ast.ClassDef: ("classes can't be defined in a kernel", "define it outside, with @struct"),
-    ast.Slice: ("only tuples can be sliced in a kernel", "slice the array before the launch, or loop over the indices"),
     ast.Starred: ("a starred expression can't stand here", "use it in a tuple or a call"),
 }
 

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard, overload
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.guards import ArrayUse, Static
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 Number: TypeAlias = "Atom | Static"  # a typed scalar, or a weak Python number
 Typed: TypeAlias = "Atom | Composite | tuple[Typed, ...]"  # data in which every scalar has a type
 Indexable: TypeAlias = "ArrayRef | LazyRef | FlatRef"
-Opaque: TypeAlias = "Range | DynamicSequence | Closure | Method | FormatString | Keywords | TileValue"
+Opaque: TypeAlias = "Range | Slice | DynamicSequence | Closure | Method | FormatString | Keywords | TileValue"
 Value: TypeAlias = "Atom | Static | Composite | tuple[Value, ...] | Indexable | Opaque | Undefined"
 
 NONE = Static(None)
@@ -66,6 +66,13 @@ class ArrayRef:
         return replace(self, offset=offset)
 
 
+class Window(NamedTuple):
+    """What a subscript takes of one axis: every `step`-th position from `start`, or with no step, that one alone."""
+
+    start: Atom
+    step: Atom | None
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class LazyRef:
     """A lazy view (`LazyArray`), with the indices that its `leading` axes have been given so far."""
@@ -76,6 +83,7 @@ class LazyRef:
     leading: tuple[Atom, ...] = ()
     guard: Atom = TRUE
     whole: LazyRef | None = None  # as it was before any index
+    slices: tuple[tuple[Window, ...], ...] = ()  # that its indices pass through on their way to `whole`, in order
 
 
 class NamedItems(tuple[Value, ...]):
@@ -99,6 +107,15 @@ class FlatRef:
 @dataclass(frozen=True, slots=True, eq=False)
 class Range:
     """A `range` that has a run-time bound, or that a `for` may run as a loop."""
+
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Slice:
+    """`start:stop:step` in a subscript. A bound that is left out is `NONE`."""
 
     start: Value
     stop: Value
@@ -219,6 +236,10 @@ def is_shaped(value: Value) -> TypeGuard[Composite]:
     return type(value) is Composite and bool(value.type.shape)
 
 
+def is_vector(value: Value) -> TypeGuard[Composite]:
+    return type(value) is Composite and len(value.type.shape) == 1
+
+
 def default_type(weak: Static) -> Scalar:
     return BOOL if isinstance(weak.unguarded, bool) else I32 if isinstance(weak.unguarded, int) else F32
 
@@ -315,6 +336,7 @@ _NOUNS: dict[type, str] = {
     LazyRef: "a lazy view",
     FlatRef: "an array",
     Range: "a range",
+    Slice: "a slice",
     DynamicSequence: "a sequence of run-time length",
     Closure: "a function",
     Method: "a method",

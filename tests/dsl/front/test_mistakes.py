@@ -51,7 +51,6 @@ MISTAKES = [
     ("x[i] = np.random.rand()  #", "rand isn't available in kernels", "shoal.random.uniform"),
     ("other(x)  #", "a kernel can't call or launch a kernel", "helpers are plain functions"),
     ("y = [0, 0]\ny.append(1)  #", "a tuple of 2 has no attribute append", "local(dtype, n)"),
-    ("y = x[1:3]  #", "only tuples can be sliced in a kernel", "slice the array before the launch"),
     ("y = {1: 2}  #", "dicts and sets can't be made in a kernel", "use a tuple"),
     ("try:  #\n    pass\nexcept ValueError:\n    pass", "kernels have no exceptions", "assert"),
     ("raise ValueError  #", "kernels have no exceptions", "assert"),
