@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVarTuple
 
-from shoal.backends.error_records import Reports
-from shoal.backends.interface import Groups, Shader
+from shoal.backends.build_result import Build
+from shoal.backends.interface import Shader
 from shoal.backends.lower import limits
 from shoal.backends.lower.atomics import lower_atomics
 from shoal.backends.lower.bindings import lower_bindings
-from shoal.backends.lower.dispatch import GENERAL, DispatchGrid, grid_class
+from shoal.backends.lower.dispatch import GENERAL, grid_class
 from shoal.backends.lower.error_buffer import lower_reports
 from shoal.backends.lower.grid import lower_grid
 from shoal.backends.lower.loop_exit_on_error import end_loops_after_errors
@@ -41,7 +41,7 @@ from shoal.backends.workarounds.private_memory import check_stack, fit_group, mo
 from shoal.backends.workarounds.runtime_checks import add_driver_checks
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.gc_pause import gc_paused
-from shoal.dsl.ir.nodes import Kernel, Memory, Var
+from shoal.dsl.ir.nodes import Kernel, Var
 from shoal.dsl.ir.verify import verify
 from shoal.dsl.ir.walk import param_offsets
 from shoal.dsl.scalars import U32
@@ -73,25 +73,6 @@ _FOR_HARDWARE = (  # The simulator goes without, unless it stands in for a porta
     make_integers_opaque,
     replace_fences,
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Build:
-    """A shader, and what the host needs to launch it."""
-
-    shader: Shader
-    params: tuple[Var, ...]  # the front end's that are used, and lowering's; packed as `param_offsets` says
-    buffers: tuple[Memory, ...]  # the front end's to bind, in order; the report buffer follows, if there are `reports`
-    reports: Reports | None
-    _grid: DispatchGrid
-    _zero: Var  # a parameter that is always 0, though no driver can know it
-
-    def dispatches(self, shape: Sequence[int]) -> list[tuple[Groups, dict[Var, int]]]:
-        """What covers a launch of `shape` threads, in order, each with the values of lowering's parameters."""
-        dispatches = self._grid.dispatches(shape)
-        for _, values in dispatches:
-            values[self._zero] = 0
-        return dispatches
 
 
 @gc_paused()

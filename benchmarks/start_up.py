@@ -15,7 +15,7 @@ from shoal.backends import build
 from shoal.dsl.front import entry
 from shoal.dsl.target import Limits, Target
 from shoal.runtime.device.api import simulator
-from shoal.runtime.jit import launcher, specializations
+from shoal.runtime.jit import specializations
 
 _TRIES = 5
 _GPU = Target(
@@ -63,7 +63,7 @@ def sort_seconds() -> float:
         return wrapper
 
     originals: Any = entry.compile_kernel, build.build
-    entry.compile_kernel, vars(launcher)["build"] = map(timed, originals)
+    entry.compile_kernel, build.build = map(timed, originals)
     try:
         for _ in range(_TRIES):
             with simulator(_GPU, sanitize=False):
@@ -71,7 +71,7 @@ def sort_seconds() -> float:
             spent.append(0.0)
             specializations._kernel_cache.cache_clear()
     finally:
-        entry.compile_kernel, vars(launcher)["build"] = originals
+        entry.compile_kernel, build.build = originals
     return min(spent[:-1])
 
 

@@ -8,4 +8,7 @@
 - `diagnostics`: errors and source positions. `gc_pause`: a speed-up for compiling.
 """
 
+import time
+
+IMPORTED_NS = time.time_ns()  # a source file that has changed since then may not be the one that is running
 __shoal_trusted__ = True  # see `dsl/trust.py`

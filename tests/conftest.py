@@ -19,6 +19,7 @@ TESTS = Path(__file__).parent
 RECENT_MESA = TESTS.parent / "build" / "recent-mesa"
 
 os.environ.setdefault("SHOAL_VERIFY_IR", "1")
+os.environ.setdefault("SHOAL_KERNEL_CACHE", "0")  # tests patch the compiler and the library, which no key covers
 settings.register_profile(
     "shoal", derandomize=True, deadline=None, database=None, print_blob=True, suppress_health_check=list(HealthCheck)
 )

@@ -16,7 +16,7 @@ import numpy as np
 
 from shoal.dsl.arguments import StoredArray
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.front.access_paths import Derived
+from shoal.dsl.front.access_paths import Derived, Fixed
 from shoal.dsl.front.guards import GuardSet, Predicate, Static
 from shoal.dsl.trust import is_trusted
 from shoal.dsl.types import COMPILE_TIME, ValueType, find_type
@@ -93,12 +93,21 @@ def read_annotations(guards: GuardSet, function: Static, strict: bool) -> dict[s
         guards.require(Derived(declared_annotations, (function.path,)), Predicate.EQUALS, dict(declared))
         if kept:
             guards.require(function.path.attribute(_SCOPE), Predicate.EQUALS, kept)
+    wanted = _evaluated(host, strict)
+    if not is_trusted(host):
+        guards.assume(Derived(_evaluated, (function.reference, Fixed(strict))), wanted)
+    if function.path:
+        guards.known[function.path, _SCOPE] = wanted
+    return dict(wanted)
+
+
+def _evaluated(host: FunctionType, strict: bool) -> dict[str, Annotation]:
     scope = annotation_scope(host)
     for name, cell in zip(host.__code__.co_freevars, host.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):
             scope.setdefault(name, cell.cell_contents)
     wanted = {}
-    for name, annotation in declared.items():
+    for name, annotation in declared_annotations(host).items():
         try:
             for _ in range(2):  # quoted, and postponed as well
                 if isinstance(annotation, str):
@@ -108,10 +117,7 @@ def read_annotations(guards: GuardSet, function: Static, strict: bool) -> dict[s
                 raise CompileError(f"the annotation of {name} can't be evaluated: {error}") from None
         else:
             wanted[name] = _interpret(name, annotation)
-    guards.assumed.append(wanted)
-    if function.path:
-        guards.known[function.path, _SCOPE] = wanted
-    return dict(wanted)
+    return wanted
 
 
 def _interpret(name: str, annotation: Any) -> Annotation:

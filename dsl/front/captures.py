@@ -19,7 +19,7 @@ from shoal.dsl.front.access_paths import AccessPath, Component, Derived, Fixed, 
 from shoal.dsl.front.annotations import annotation_scope
 from shoal.dsl.front.buffers import lazy_ref, stored_ref
 from shoal.dsl.front.context import MAX_UNROLL, Context
-from shoal.dsl.front.guards import GuardSet, Predicate, Static, evaluate
+from shoal.dsl.front.guards import GuardSet, Predicate, Static, evaluate, is_users_object
 from shoal.dsl.front.size_limits import bounded_tuple
 from shoal.dsl.front.source import defining_module
 from shoal.dsl.front.values import Method, NamedItems, Value, assemble
@@ -62,8 +62,18 @@ def load(
     if isinstance(value, MethodType):
         return Method(read_attribute(context, static, "__func__"), read_attribute(context, static, "__self__"))
     if isinstance(value, FunctionType):
-        guards.require(path.attribute("__code__"), Predicate.IS, value.__code__)
+        guard_function(guards, path, value)
     return static
+
+
+def guard_function(guards: GuardSet, path: AccessPath, function: FunctionType) -> None:
+    guards.require(path.attribute("__code__"), Predicate.IS, function.__code__)
+    guards.assume(Derived(_markings, (path,)), _markings(function))
+
+
+def _markings(function: FunctionType) -> tuple[object, ...]:
+    """What decorators do to a function, and the compiler heeds."""
+    return function.__name__, is_trusted(function), *vars(function)
 
 
 def _is_fixed(value: object) -> bool:
@@ -154,7 +164,10 @@ def _read(
     """Loads, once, the part of `owner` that `key` stands for. `fetch` gets it now, and `path` at each launch."""
     guards = context.guards
     if not owner.path:
-        return load(context, evaluate(fetch), name=name)
+        value = evaluate(fetch)
+        if is_users_object(owner.unguarded):
+            guards.assume(path, value)
+        return load(context, value, name=name)
     if (owner.path, key) not in guards.known:
         origin = (getattr(owner.unguarded, "__code__", None) or owner.origin, key)
         guards.known[owner.path, key] = load(context, evaluate(fetch), guards.read(path), origin, role, name)
@@ -241,6 +254,7 @@ def _read_global(context: Context, function: FunctionType, name: str) -> Value:
     if holder is not table:
         guards.require(Fixed(table), Predicate.LACKS_KEY, name)
         if getattr(value, "__module__", None) == "builtins":  # Python's own, and not one that a program put there
+            guards.assume(Fixed(holder).item(name), value)
             return load(context, value)
     return load(context, value, guards.read(Fixed(holder).item(name)), (id(holder), name), "capture", name)
 

@@ -15,10 +15,10 @@ from shoal.dsl.builtins import linear_algebra, mathematics, reductions
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import calls, loops
 from shoal.dsl.front.access_paths import FUNCTION
-from shoal.dsl.front.captures import load
+from shoal.dsl.front.captures import guard_function, load
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import typed
-from shoal.dsl.front.guards import GuardSet, History, Predicate, RestagedError, Stage, Static
+from shoal.dsl.front.guards import GuardSet, History, RestagedError, Stage, Static
 from shoal.dsl.front.inlining import host_callee, inline
 from shoal.dsl.front.parameters import bind_parameters
 from shoal.dsl.front.values import Value, assemble, describe, find_value_type, is_none, scalars
@@ -96,7 +96,7 @@ def compile_kernel(
         context = Context(guards, target, group_shape, options.checked)
         context.axes = [_axis(size, str(k) if rank > 1 else "") for k, size in enumerate(group_shape)]
         context.is_cooperative = whole_groups
-        guards.require(FUNCTION.attribute("__code__"), Predicate.IS, function.__code__)
+        guard_function(guards, FUNCTION, function)
         callee = host_callee(Static(function, FUNCTION, function.__code__, "capture"))
         callee.check_result = _refuse_result
         span = context.builder.span = callee.file.span(callee.node, callee.name, None)

@@ -1,119 +1,160 @@
-"""The fingerprint of a `GuardSet`: a digest that is the same in every process that compiles the same thing.
+"""Fingerprints: digests of host objects that are the same in every process where the objects mean the same.
 
-It covers each path and predicate, the arrays' types and aliasing, the parameters, and the source of the user's
-functions. Objects are described by name and content, never by address. It does not cover what no guard watches, so a
-cache's key has to add the version of Shoal, the target, the kernel's options and the launch's rank.
+Objects are described by name and content, never by address. Where identity counts, as for classes and functions, an
+object is numbered when it is first met and is that number afterwards, so equal fingerprints also mean equal aliasing.
 """
 
-import ast
+import builtins
 import dataclasses
 import functools
 import hashlib
+import marshal
 import operator
 import typing
 import weakref
+from collections.abc import Iterable
 from enum import Enum
 from types import CodeType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
 
-from shoal.dsl.front.access_paths import AccessPath
-from shoal.dsl.front.guards import GuardSet
-from shoal.dsl.front.source import known_definition
+from shoal.dsl.front.reachability import is_users_module
+from shoal.dsl.front.source import defining_module, source_digest
 from shoal.dsl.scalars import Scalar
-from shoal.dsl.trust import is_trusted
-from shoal.dsl.types import Aggregate, find_type
+from shoal.dsl.structs import field_defaults
+from shoal.dsl.trust import is_trusted, is_trusted_module
+from shoal.dsl.types import Aggregate, find_type, host_leaves, type_of_dtype, type_of_host
 
-FINGERPRINT_VERSION = 1
-
-_LITERALS = (NoneType, EllipsisType, bool, int, str, bytes, range, slice)
+_LITERALS = frozenset({NoneType, EllipsisType, bool, int, str, bytes, range, Scalar})
+_HAVE_IDENTITY = (type, FunctionType, ModuleType, Aggregate, Enum, typing.TypeVar)
 _NATIVE_MODULES = ("builtins", "numpy")  # of the types of functions that are written in C
+_UNSHARED_MARSHAL = 2  # the last version whose output doesn't depend on reference counts
 
 
-class _NoStableNameError(Exception):
-    pass
+class NoStableNameError(Exception):
+    """Another process would have no way to recognise the object."""
 
 
-def fingerprint(guards: GuardSet) -> str | None:
-    """None if a guard is on the identity of an object that another process would have no way to name."""
-    describe = _Describer(guards).describe
-    arrays = [[(use.path, use.name, use.array_type, use.is_numpy) for use in uses] for uses in guards.buffers.values()]
-    parameters = [(var.type, source) for var, source in guards.sources.items()]
-    try:
-        steps = [describe(step, in_full=True) for step in guards.steps]
-        description = FINGERPRINT_VERSION, steps, describe([arrays, parameters, guards.assumed])
-    except _NoStableNameError:
-        return None
-    return hashlib.sha256(repr(description).encode()).hexdigest()
+class Fingerprint:
+    """A running digest of objects. `numbered` lists those with an identity that it has met."""
 
+    def __init__(self) -> None:
+        self.numbered: list[object] = []
+        self._numbers: dict[int, int] = {}
+        self._descriptions: list[object] = []
 
-class _Describer:
-    """Makes nested tuples of text and integers, whose `repr` is the same everywhere."""
+    def add(self, value: object) -> None:
+        self._descriptions.append(self._describe(value))
 
-    def __init__(self, guards: GuardSet) -> None:
-        self._reads = {step: number for number, step in enumerate(guards.steps) if isinstance(step, AccessPath)}
+    def number(self, value: object) -> int | None:
+        return self._numbers.get(id(value))
 
-    def describe(self, value: Any, in_full: bool = False) -> object:
-        """A path that an earlier step has read is that step's number, unless `in_full`."""
-        if isinstance(value, AccessPath) and value in self._reads and not in_full:
-            return self._reads[value]
+    def hexdigest(self) -> str:
+        return hashlib.sha256(ascii(self._descriptions).encode()).hexdigest()
+
+    def _describe(self, value: object) -> object:
+        """Nested tuples of text and integers."""
         if type(value) in _LITERALS:
-            return repr(value)
-        return _name(type(value)), *map(self.describe, _contents(value))
+            return hex(value) if type(value) is int else repr(value)
+        if id(value) in self._numbers:
+            return self._numbers[id(value)]
+        if isinstance(value, _HAVE_IDENTITY) or is_namespace(value):
+            self._numbers[id(value)] = len(self.numbered)
+            self.numbered.append(value)
+        kind = type(value)
+        described_kind = self._describe(kind) if _is_users(kind) and kind is not value else _name(kind)
+        return described_kind, *map(self._describe, _contents(value))
+
+
+def fingerprint(*values: object) -> str:
+    digest = Fingerprint()
+    digest.add(values)
+    return digest.hexdigest()
+
+
+def is_namespace(value: object) -> bool:
+    """Whether it is a module's globals, of which each one that is read has its own guard."""
+    return type(value) is dict and ("__builtins__" in value or value is vars(builtins))
+
+
+def code_digest(code: CodeType) -> bytes:
+    """Covers the bytecode, the constants, the file's name and the positions that errors show."""
+    try:
+        return hashlib.sha256(marshal.dumps(code, _UNSHARED_MARSHAL)).digest()
+    except ValueError:  # a tool has put an object among its constants
+        raise NoStableNameError from None
 
 
 def _name(thing: Any) -> str:
     return f"{getattr(thing, '__module__', '')}:{getattr(thing, '__qualname__', None) or thing.__name__}"
 
 
-def _contents(value: Any) -> typing.Iterable[object]:
+def _is_users(cls: type) -> bool:
+    return is_users_module(defining_module(cls))
+
+
+def _contents(value: Any) -> Iterable[object]:
     """What tells the value from others of its type."""
     match value:
         case Enum():
             return value.name, value.value
+        case np.void():
+            return value.dtype, value.tobytes()
         case float() | complex() | np.generic():
-            return np.asarray(value).dtype, np.asarray(value).tobytes()
+            return np.asarray(value).dtype.str, np.asarray(value).tobytes()
         case int() | str() | bytes():
             return value.__getnewargs__()
         case tuple() | list():
             return value
-        case frozenset() if all(type(item) in (*_LITERALS, float) for item in value):
+        case slice():
+            return value.start, value.stop, value.step
+        case frozenset() | set() if all(type(item) in _LITERALS or type(item) is float for item in value):
             return sorted(value, key=repr)
-        case {"__name__": str(module)}:  # a module's globals, of which each one that is read has its own guard
-            return [module]
         case dict():
-            return value.items()
+            return [value.get("__name__")] if is_namespace(value) else value.items()
         case weakref.ref():
             return [value()]
-        case Scalar() | np.dtype() | typing.TypeVar():
+        case np.dtype():
+            return repr(value), type_of_dtype(value)
+        case typing.TypeVar():
             return [repr(value)]
+        case Aggregate(kind="struct"):
+            return value.fields, value.items, value.host, field_defaults(value)
         case Aggregate():
-            return value.kind, value.shape, value.fields, value.items, value.host and _name(value.host)
+            return value.kind, value.shape, value.items
         case ModuleType():
             return [value.__name__]
         case _ if origin := typing.get_origin(value):
             return origin, *typing.get_args(value)
         case type():
-            return *map(_name, value.__mro__), find_type(value)
-        case CodeType():
-            return _code_contents(value)
-        case FunctionType():  # what a user's function captures has its own guards
-            cells = value.__closure__ if is_trusted(value) else None
-            return _name(value), value.__code__, *(cell.cell_contents for cell in cells or ())
+            return _name(value), value.__mro__[1:], find_type(value), _members(value) if _is_users(value) else None
+        case CodeType():  # the text counts too, as only it has the annotations of local variables
+            return code_digest(value), source_digest(value)
+        case FunctionType() if is_trusted(value):
+            return _name(value), code_digest(value.__code__), *(cell.cell_contents for cell in value.__closure__ or ())
+        case FunctionType():  # what it captures has its own guards
+            return _name(value), value.__code__
         case functools.partial():
             return value.func, value.args, value.keywords
         case operator.attrgetter() | operator.itemgetter():
             return value.__reduce__()[1:]
-        case _ if dataclasses.is_dataclass(value):
+        case _ if of := type_of_host(value):  # a vector or a struct
+            return of, host_leaves(value, of)
+        case _ if dataclasses.is_dataclass(value) and is_trusted_module(defining_module(type(value))):
             return [getattr(value, field.name) for field in dataclasses.fields(value)]
         case _ if callable(value) and hasattr(value, "__name__") and type(value).__module__ in _NATIVE_MODULES:
             return _name(value), getattr(value, "__self__", None)
-    raise _NoStableNameError
+    raise NoStableNameError(value)
 
 
-def _code_contents(code: CodeType) -> tuple[object, ...]:
-    """The syntax tree counts too, as it has the annotations of local variables, and the positions that errors show."""
-    node = known_definition(code)
-    syntax = node and ast.dump(node, include_attributes=True)
-    return code.co_qualname, code.co_code, code.co_consts, code.co_names, code.co_varnames, code.co_freevars, syntax
+def _members(cls: type) -> list[object]:
+    """What the compiler may see of a user's class without a guard, such as the fields of a named tuple."""
+
+    def outline(member: object) -> object:
+        if isinstance(member, FunctionType):
+            return code_digest(member.__code__)
+        is_names = isinstance(member, tuple | list) and all(type(item) is str for item in member)
+        return member if is_names else type(member).__name__
+
+    return [(name, outline(member)) for name, member in vars(cls).items() if name != "__slotnames__"]

@@ -7,6 +7,7 @@ reached from them are treated alike. `runtime/jit/guard_codegen.py` turns a `Gua
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from shoal.dsl.arguments import ArrayType, StoredArray
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.access_paths import AccessPath, Derived, Fixed
+from shoal.dsl.front.reachability import is_users_module
 from shoal.dsl.ir.nodes import Memory, Var
 from shoal.dsl.scalars import Scalar
 
@@ -32,6 +34,7 @@ class Predicate(Enum):
     INSTANCE_OF = auto()
     HAS_LENGTH = auto()
     LACKS_KEY = auto()
+    ASSUMED = auto()  # as `IS`, but only a process that loads the compilation from disk checks it
 
 
 class Guard(NamedTuple):
@@ -151,7 +154,6 @@ class GuardSet:
         self.history = history  # None keeps every capture compile-time
         self.steps: list[AccessPath | Guard] = []  # reads and guards in order, as each may rely on those before it
         self.known: dict[Hashable, Any] = {}  # what has been read, so that nothing is read twice
-        self.assumed: list[object] = []  # what no launch checks again, but another process might see differently
         self.arrays: list[ArrayUse] = []
         self.buffers: dict[Memory, list[ArrayUse]] = {}  # a launch's arrays must share buffers in just this way
         self.sources: dict[Var, ParameterSource] = {}
@@ -166,6 +168,10 @@ class GuardSet:
 
     def require(self, path: AccessPath, predicate: Predicate, operand: object) -> None:
         self.steps.append(Guard(path, predicate, operand))
+
+    def assume(self, path: AccessPath, value: object) -> None:
+        """Records what is taken never to change, though it may be different in another process."""
+        self.require(path, Predicate.ASSUMED, value)
 
     def guard_type(self, static: Static) -> Static:
         """Guards on the object's type alone, until its `value` is read."""
@@ -183,6 +189,8 @@ class GuardSet:
         """`function` of compile-time values. If they may change, it is worked out again at each launch."""
         result = evaluate(function, *[arg.unguarded for arg in args])
         if not any(arg._pending for arg in args):
+            if any(is_users_object(arg.unguarded) for arg in args):
+                self.assume(Derived(function, tuple(Fixed(arg.unguarded) for arg in args)), result)
             return Static(result)
         paths = tuple(Fixed(arg.unguarded) if arg.is_guarded else arg.reference for arg in args)
         return self.guard_type(Static(result, self.read(Derived(function, paths))))
@@ -211,7 +219,7 @@ class GuardSet:
         """Drops the host objects that were read, which a cached kernel would keep alive through its `Static`s."""
         for use in self.arrays:
             use.given = use.storage = None
-        self.steps, self.known, self.assumed, self._host_arrays, self._stage = [], {}, [], [], None
+        self.steps, self.known, self._host_arrays, self._stage = [], {}, [], None
 
     def _staged(self, array: NDArray[Any]) -> StoredArray:
         """Lays out all the NumPy arrays seen so far again, with this one, which must not disturb them."""
@@ -229,6 +237,15 @@ class GuardSet:
         if any(len(shared) > 1 for shared in storages) or len(set().union(*storages)) < len(storages):
             raise RestagedError(self._host_arrays)
         return staged[id(array)]
+
+
+def is_users_object(value: object) -> bool:
+    """Whether a user's code defines it, or its type, or one of its items."""
+    if isinstance(value, tuple | list) and any(map(is_users_object, value)):
+        return True
+    if isinstance(value, ModuleType):
+        return is_users_module(value.__name__)
+    return is_users_module((value if isinstance(value, type | FunctionType) else type(value)).__module__)
 
 
 def evaluate(function: Callable[..., object], *args: object) -> Any:

@@ -6,6 +6,7 @@ import __future__
 import ast
 import contextlib
 import functools
+import hashlib
 import linecache
 import os
 import sys
@@ -57,7 +58,7 @@ def keep_source(function: FunctionType) -> None:
     keep_annotation_scope(function)
     if id(code) not in _texts and not is_trusted(function):
         linecache.checkcache(code.co_filename)
-        if lines := _read(function):
+        if lines := _read(function.__code__, function.__globals__):
             _remember(_texts, code, lines)
 
 
@@ -73,22 +74,27 @@ def find_definition(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
     return _definitions[id(code)]
 
 
-def known_definition(code: CodeType) -> FunctionNode | None:
-    """The syntax tree that `find_definition` has found for this code, if it has been asked."""
-    return _definitions[id(code)][1] if id(code) in _definitions else None
+def source_digest(code: CodeType) -> bytes:
+    """A digest of the whole text that the code was compiled from, or would be."""
+    if id(code) in _definitions:
+        return _digest("\n".join(_definitions[id(code)][0].lines))
+    return _digest("\n".join(_split("".join(_texts.get(id(code)) or _read(code)))))
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
 
 
 def _split(text: str) -> list[str]:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
-def _read(function: FunctionType) -> list[str]:
-    code = function.__code__
+def _read(code: CodeType, scope: dict[str, Any] | None = None) -> list[str]:
     if code.co_filename == "<string>":
         # Every `exec` shares this name with `python -c`, so the caller checks that the text gives this code.
         command = sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-c"] and len(sys.argv) < len(sys.orig_argv) else ""
         return [command] if command else []
-    lines = linecache.getlines(code.co_filename, function.__globals__)
+    lines = linecache.getlines(code.co_filename, scope)
     if not lines and hasattr(linecache, "_getlines_from_code"):  # the prompt of Python 3.13 and later
         lines = linecache._getlines_from_code(code)
     return lines
@@ -127,10 +133,10 @@ def _locate(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
 
 
 def _candidate_texts(function: FunctionType) -> Iterator[list[str]]:
-    if lines := _texts.get(id(function.__code__)) or _read(function):
+    if lines := _texts.get(id(function.__code__)) or _read(function.__code__, function.__globals__):
         yield lines
     linecache.checkcache(function.__code__.co_filename)
-    if lines := _read(function):
+    if lines := _read(function.__code__, function.__globals__):
         yield lines
 
 
@@ -184,11 +190,11 @@ def _match(code: CodeType, nodes: list[FunctionNode]) -> FunctionNode | None:
     return max(nodes, key=lambda node: (covered(node), extent(node)[0]))
 
 
-def _code_objects(code: CodeType) -> Iterator[CodeType]:
+def code_objects(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _code_objects(constant)
+            yield from code_objects(constant)
 
 
 def _bytecode(code: CodeType) -> list[tuple[object, ...]]:
@@ -200,18 +206,18 @@ def _bytecode(code: CodeType) -> list[tuple[object, ...]]:
             inner.co_freevars,
             repr([value for value in inner.co_consts if not isinstance(value, CodeType)]),
         )
-        for inner in _code_objects(code)
+        for inner in code_objects(code)
     ]
 
 
 @functools.lru_cache(8)
 def _compiled(text: str, flags: int) -> list[CodeType]:
-    return list(_code_objects(_compile(text, flags)))
+    return list(code_objects(_compile(text, flags)))
 
 
 def _compiles_to(text: str, code: CodeType) -> bool:
     """Whether compiling the text gives this code object, so that it is not stale."""
-    if any(name.startswith("@py") for inner in _code_objects(code) for name in inner.co_names):
+    if any(name.startswith("@py") for inner in code_objects(code) for name in inner.co_names):
         return True  # pytest rewrote its assertions
     found = _compiled(text, code.co_flags & __future__.annotations.compiler_flag)
     return any(each.co_firstlineno == code.co_firstlineno and _bytecode(each) == _bytecode(code) for each in found)

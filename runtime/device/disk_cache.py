@@ -1,4 +1,4 @@
-"""The disk cache: compiled shaders and tuning records, kept between processes.
+"""The disk cache: compiled kernels, their shaders' binaries and tuning records, kept between processes.
 
 An entry is one file, named by the SHA-256 of its key. It holds `_MAGIC`, the SHA-256 of the file's name and the blob
 together, and then the blob.
@@ -118,5 +118,6 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
+KERNELS = DiskCache("kernels")
 SHADERS = DiskCache("shaders")
 TUNING = DiskCache("tuning", 32 << 20)

@@ -14,7 +14,7 @@ from shoal.runtime.device.scoped_settings import Scope, open_values
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
-    from shoal.backends.build import Build
+    from shoal.backends.build_result import Build
     from shoal.dsl.arguments import ArrayType, StoredArray
     from shoal.dsl.ir.nodes import Kernel, Memory
     from shoal.runtime.device.api import Device
@@ -24,12 +24,16 @@ if TYPE_CHECKING:
 class LaunchRequest(NamedTuple):
     """A launch as it was asked for, before lowering: enough to build it for another device."""
 
-    kernel: Kernel
+    load_kernel: Callable[[], Kernel]  # which may decode it from the disk cache
     group_size: tuple[int, ...] | None
     shape: tuple[int, ...]  # in threads
     storages: dict[Memory, Storage]
     arrays: list[tuple[Memory, ArrayType, tuple[int, ...]]]  # each with its descriptor
     relaunch: Callable[[], bool | None] | None = None  # launches again on the same objects, if their guards still hold
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.load_kernel()
 
 
 class IssuedCommand(NamedTuple):

@@ -115,6 +115,8 @@ class GuardCode:
             self._lines.append(f"if {' or '.join(conditions)}: return None")
 
     def _check(self, guard: Guard) -> None:
+        if guard.predicate is Predicate.ASSUMED:
+            return
         operand = self._constant(guard.operand, weakly=guard.predicate in (Predicate.IS, Predicate.TYPE_IS))
         self._return_if(_FAILS_IF[guard.predicate].format(self.expression(guard.path), operand))
 

@@ -14,11 +14,11 @@ from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
 from typing import Any, TypeAlias
 
-from shoal.backends.build import Build, build, grid_class
+from shoal.backends.build_result import Build
 from shoal.backends.interface import Dispatch, Groups, Program
+from shoal.backends.lower.dispatch import grid_class
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.front.access_paths import DescriptorField
-from shoal.dsl.front.entry import Compiled
 from shoal.dsl.front.guards import Guard, GuardSet, Predicate
 from shoal.dsl.ir.nodes import Var
 from shoal.dsl.scalars import BOOL, Scalar
@@ -31,6 +31,7 @@ from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.jit.grids import LaunchGrid, threads_of
 from shoal.runtime.jit.guard_codegen import GuardCode, define, listed
 from shoal.runtime.jit.host_arrays import Staged, copy_back, copy_in
+from shoal.runtime.jit.kernel_code import KernelCode
 
 _log = logging.getLogger("shoal")
 
@@ -60,10 +61,9 @@ _Configuration: TypeAlias = tuple[_Stub, list[tuple[Any, ...]]]  # for each disp
 
 
 def make_launcher(
-    compiled: Compiled, device: Device, group_size: tuple[int, ...] | None, joins_shared: bool
+    kernel: KernelCode, guards: GuardSet, device: Device, group_size: tuple[int, ...] | None, joins_shared: bool
 ) -> Launcher:
-    guards = compiled.guards
-    code, configurations = GuardCode(guards, device, joins_shared), _Configurations(compiled, device, group_size)
+    code, configurations = GuardCode(guards, device, joins_shared), _Configurations(kernel, guards, device, group_size)
     code.scope.update(Array=Array, hook_stack=hook_stack.get, describe=configurations.describe)
     code.scope.update(known_configuration=configurations.known.get, new_configuration=configurations.add)
 
@@ -110,9 +110,8 @@ class _Configurations:
 
     launcher: Callable[[], Launcher | None]  # a weak reference, as the launcher holds this object
 
-    def __init__(self, compiled: Compiled, device: Device, group_size: tuple[int, ...] | None) -> None:
-        guards = compiled.guards
-        self._kernel, self._device, self._group_size = compiled.kernel, device, group_size
+    def __init__(self, code: KernelCode, guards: GuardSet, device: Device, group_size: tuple[int, ...] | None) -> None:
+        self._code, self._kernel, self._device, self._group_size = code, code.header, device, group_size
         self._memories = list(guards.buffers)
         self._array_types = [(memory, use.array_type) for memory, uses in guards.buffers.items() for use in uses]
         self._labels = {var: source.label for var, source in guards.sources.items()}
@@ -141,7 +140,8 @@ class _Configurations:
         relaunch = functools.partial(launcher, *call, grid) if launcher and is_wanted else None
         arrays = [(*typed, descriptor) for typed, descriptor in zip(self._array_types, descriptors, strict=True)]
         bound = dict(zip(self._memories, storages, strict=True))
-        return LaunchRequest(self._kernel, self._group_size, threads_of(grid, self._kernel), bound, arrays, relaunch)
+        shape = threads_of(grid, self._kernel)
+        return LaunchRequest(self._code.kernel, self._group_size, shape, bound, arrays, relaunch)
 
     def _build(self, shapes: Hashable) -> tuple[Build, _Stub]:
         if shapes not in self._builds:
@@ -154,11 +154,11 @@ class _Configurations:
     def _compile(self, shapes: Hashable) -> tuple[Build, Program]:
         """A shader that the driver refuses is built again in a plainer form. A second refusal raises the first."""
         device = self._device
-        built = build(self._kernel, device._target, shapes, self._group_size)
+        built = self._code.build(shapes, self._group_size)
         try:
             return built, device._context.program(built.shader)
         except DeviceError as refusal:
-            built = build(self._kernel, device._target, shapes, self._group_size, plain=True)
+            built = self._code.build(shapes, self._group_size, plain=True)
             try:
                 program = device._context.program(built.shader)
             except DeviceError:

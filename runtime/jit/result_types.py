@@ -1,11 +1,12 @@
 """Type inference for the library: the type that a user's function returns, cached under guards as a kernel is."""
 
 import functools
+import json
 from collections.abc import Callable, Hashable
 from types import FunctionType
 from typing import Any
 
-from shoal.dsl.front.guards import History
+from shoal.dsl.front.guards import GuardSet, History
 from shoal.dsl.types import ValueType
 from shoal.runtime.array.dtypes import element_type
 from shoal.runtime.device.api import Device
@@ -36,13 +37,27 @@ def result_type(function: Callable[..., Any], *types: Any, device: Device) -> Va
             if guarded is not known[0]:
                 results.known = (guarded, *(other for other in known if other is not guarded))
             return found
-    from shoal.dsl.front.entry import infer_result
-
-    result, guards = infer_result(function, elements, device._target, stage, results.history)
+    result, guards = _load_or_infer(function, elements, device, results.history)
     code = GuardCode(guards)
     code.scope["result"] = result
     results.known = (code.define("guarded(function)", ["return result"]), *known[:_MAX_RESULTS])
     return result
+
+
+def _load_or_infer(
+    function: object, elements: list[ValueType], device: Device, history: History
+) -> tuple[ValueType, GuardSet]:
+    from shoal.runtime.jit.stored_compilations import StoredCompilations
+
+    stored = StoredCompilations(function, (), device._target, elements)
+    if found := stored.find():
+        reader, text = found
+        return reader.value(json.loads(text)), reader.guards
+    from shoal.dsl.front.entry import infer_result
+
+    result, guards = infer_result(function, elements, device._target, stage, history)
+    stored.add(guards, lambda writer: json.dumps(writer.value(result)))
+    return result, guards
 
 
 @functools.lru_cache(4096)

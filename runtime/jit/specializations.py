@@ -25,7 +25,7 @@ from shoal.runtime.jit.grids import LaunchGrid, group_shape
 
 if TYPE_CHECKING:
     from shoal.dsl.front.entry import Compiled
-    from shoal.dsl.front.guards import History
+    from shoal.dsl.front.guards import GuardSet, History
     from shoal.runtime.jit.launcher import Launcher
 
 _MAX_LAUNCHERS = 512
@@ -98,11 +98,23 @@ class Specializations:
                 _compiling.release()
 
     def _compile(self, function: FunctionType, args: tuple[Any, ...]) -> Launcher:
+        """Makes a launcher from a compilation in the disk cache, or else from a new one, which it stores."""
+        from shoal.runtime.jit.kernel_code import KernelCode
         from shoal.runtime.jit.launcher import make_launcher
+        from shoal.runtime.jit.stored_compilations import StoredCompilations, load_kernel, store_kernel
 
-        compiled, where = self.cache.compile_for_arrays(function, args, self.rank, self.whole_groups)
-        group = group_shape(self.cache.settings.group_size, self.rank)
-        return make_launcher(compiled, where, group, _joins_shared(function))
+        settings, guess = self.cache.settings, _likely_device(function, args)
+        stored = StoredCompilations(function, args, guess._target, (settings, self.rank, self.whole_groups))
+        loaded = load_kernel(stored, guess._target)
+        if loaded and _is_plainly_on(guess, function, loaded[1]):
+            (code, guards), where = loaded, guess
+        else:
+            (kernel, guards), where = self.cache.compile_for_arrays(function, args, self.rank, self.whole_groups)
+            code = KernelCode.compiled(kernel, where._target)
+            if _is_plainly_on(guess, function, guards):
+                store_kernel(stored, code, guards)
+        group = group_shape(settings.group_size, self.rank)
+        return make_launcher(code, guards, where, group, _joins_shared(function))
 
 
 class KernelCache:
@@ -122,12 +134,10 @@ class KernelCache:
         """Compiles for the device of the arrays that the kernel reaches, or else for the default."""
         guess = _likely_device(function, args)
         compiled = self.compile(function, args, guess._target, rank, whole_groups)
-        where = common_device(devices_in([use.given for use in compiled.guards.arrays])) or device()
+        where = _device_of(compiled.guards)
         if where is not guess:
             compiled = self.compile(function, args, where._target, rank, whole_groups)
-        given = [use.given for use in compiled.guards.arrays]
-        storages = [array._storage for array in given if isinstance(array, Array)]
-        if len(storages) < len(given) and _joins_shared(function) and any(map(host_region, storages)):
+        if storages := _beside_host_arrays(function, compiled.guards):
             compiled = self.compile(function, args, where._target, rank, whole_groups, storages)
         return compiled, where
 
@@ -171,6 +181,22 @@ def _joins_shared(function: FunctionType) -> bool:
     The library's kernels get a copy instead, as they promise to read all their inputs before they write.
     """
     return not is_trusted(function)
+
+
+def _device_of(guards: GuardSet) -> Device:
+    return common_device(devices_in([use.given for use in guards.arrays])) or device()
+
+
+def _beside_host_arrays(function: FunctionType, guards: GuardSet) -> list[Storage]:
+    """The storages of the kernel's `Array`s, if a NumPy array that it reaches may lie in one of them."""
+    storages = [use.given._storage for use in guards.arrays if isinstance(use.given, Array)]
+    may_share = len(storages) < len(guards.arrays) and _joins_shared(function) and any(map(host_region, storages))
+    return storages if may_share else []
+
+
+def _is_plainly_on(guess: Device, function: FunctionType, guards: GuardSet) -> bool:
+    """Whether one compilation, for the device that was guessed, is all that the launch takes."""
+    return _device_of(guards) is guess and not _beside_host_arrays(function, guards)
 
 
 def _likely_device(function: FunctionType, args: tuple[Any, ...]) -> Device:

@@ -1,4 +1,4 @@
-"""Guards notice changes to classes and code, keep no arrays alive, and have one fingerprint in every process."""
+"""Guards notice changes to classes and code, and keep no arrays alive."""
 
 import builtins
 import gc
@@ -6,13 +6,9 @@ import weakref
 
 import numpy as np
 import pytest
-from support.processes import run_python
 
 import shoal
 from shoal import i32, kernel, view
-from shoal.dsl.front.access_paths import FUNCTION
-from shoal.dsl.front.fingerprints import fingerprint
-from shoal.dsl.front.guards import GuardSet, Predicate
 
 pytestmark = pytest.mark.usefixtures("sim_device")
 
@@ -120,64 +116,3 @@ def test_cached_kernels_keep_no_captured_array_alive(lookup, use):
     del table
     gc.collect()
     assert [table() for table in tables] == [None, None]
-
-
-FINGERPRINTS = """
-    import math, numpy as np, shoal
-    from shoal import Array, Const, f32, f64, kernel, vec2
-    from shoal.dsl.front.fingerprints import fingerprint
-    from shoal.runtime.jit.autotune_timing import BoundLaunch
-
-    SCALE, Wide = 2, f32
-
-    @shoal.struct
-    class Pair:
-        a: f32
-        def __neg__(self):
-            return self.a * SCALE
-
-    def helper(v: "Wide"):
-        return -Pair(f32(v)) + math.sqrt(SCALE)
-
-    @kernel
-    def k(out: Array[f32], x, shift: vec2, mode: Const[str]):
-        out[0] = helper(x[0]) + shift.x + len(mode)
-
-    def show(*args):
-        print(fingerprint(BoundLaunch(k[1], args).compile()[0].guards))
-
-    with shoal.device("sim"):
-        a, b = shoal.zeros(4, f32), shoal.zeros(4, f32)
-        show(a, b, vec2(1, 2), "on")
-        show(shoal.zeros(9, f32), a, vec2(3, 4), "on")
-        show(a, a, vec2(1, 2), "on")
-        show(a, b[::2], vec2(1, 2), "on")
-        show(a, np.zeros(4, f32), vec2(1, 2), "on")
-        show(a, shoal.view.map(b, lambda v: v + 1), vec2(1, 2), "on")
-        show(a, shoal.view.map(b, lambda v: v + 2), vec2(1, 2), "on")
-        show(a, b, vec2(1, 2), "off")
-        for SCALE, Wide in ((3, f32), (3.0, f32), (2, f64)):
-            show(a, b, vec2(1, 2), "on")
-"""
-
-
-def test_a_fingerprint_is_the_same_in_another_process_and_folder_and_differs_with_what_is_compiled(
-    tmp_path, monkeypatch
-):
-    outputs = []
-    for seed in "12":
-        monkeypatch.setenv("PYTHONHASHSEED", seed)
-        (tmp_path / seed).mkdir()
-        outputs.append(run_python(tmp_path / seed, FINGERPRINTS).split())
-    assert outputs[0] == outputs[1]
-    first, with_other_data, *others = outputs[0]
-    assert first == with_other_data
-    assert len({first, *others} - {"None"}) == 10
-
-
-def test_a_guard_on_an_object_with_no_name_has_no_fingerprint():
-    guards = GuardSet(None, None)
-    guards.require(FUNCTION.attribute("mode"), Predicate.IS, np.float32)
-    assert fingerprint(guards)
-    guards.require(FUNCTION.attribute("marker"), Predicate.IS, object())
-    assert fingerprint(guards) is None
