@@ -14,14 +14,23 @@ from pathlib import Path
 
 import shoal
 from shoal import Device
-from shoal.bench import kernel_jobs, latency_jobs, library_jobs, matmul_jobs, nn_jobs, reduction_jobs
+from shoal.bench import (
+    everyday_jobs,
+    kernel_jobs,
+    latency_jobs,
+    library_jobs,
+    matmul_jobs,
+    naive_jobs,
+    nn_jobs,
+    reduction_jobs,
+)
 from shoal.bench.jobs import JOBS, BenchmarkJob
 from shoal.bench.measuring import Durations, Measurement, measure, size_on
-from shoal.bench.tables import markdown, progress_line
+from shoal.bench.tables import SUMMARISED_GROUPS, markdown, progress_line, summaries
 from shoal.bench.variants import Variant, describe_policies, parse_sweep
 
 FORMAT_VERSION = 1
-_REGISTERED = kernel_jobs, library_jobs, latency_jobs, matmul_jobs, nn_jobs, reduction_jobs
+_REGISTERED = everyday_jobs, naive_jobs, kernel_jobs, library_jobs, latency_jobs, matmul_jobs, nn_jobs, reduction_jobs
 _DEFAULT_GROUPS = ("kernels", "core")
 _PRECOMPILE_SIZE = 1 << 23  # large enough to take the same kernels as any larger one
 
@@ -49,6 +58,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--warm", type=float, default=1.0, help="seconds of work before each timing (default: 1)")
     parser.add_argument("--seconds", type=float, default=0.25, help="of each timing (default: 0.25)")
     parser.add_argument("--processes", type=int, default=0, help="first fill the caches, with this many processes")
+    parser.add_argument(
+        "--sample", type=int, default=0, metavar="N", help="run N evenly spaced jobs of a group"
+    )
     parser.add_argument("--kernels", action="store_true", help="show each kernel's time on the device")
     parser.add_argument("--json", action="store_true", help="print JSON instead of the table")
     parser.add_argument("--save", type=Path, metavar="FILE", help="also write the JSON to this file")
@@ -56,13 +68,15 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _plan(requests: Sequence[str]) -> Plan:
+def _plan(requests: Sequence[str], sample: int = 0) -> Plan:
     plan: Plan = []
     for request in requests or _DEFAULT_GROUPS:
         name, _, sweep = request.partition(":")
         chosen = [job for job in JOBS.values() if name in (job.name, job.group) or (name == "all")]
         if not chosen:
             raise ValueError(f"there is no job {name!r}; --list shows them")
+        if 0 < sample < len(chosen):
+            chosen = [chosen[k * len(chosen) // sample] for k in range(sample)]
         plan += [(job, parse_sweep(sweep) if sweep else [Variant()]) for job in chosen]
     return plan
 
@@ -77,17 +91,25 @@ def _default_size(devices: Sequence[Device]) -> int:
     return 1 << {"gpu": 28, "cpu": 24, "software": 20, "sim": 16}[devices[0]._target.kind]
 
 
-def _precompile(name: str, spec: str, variant: Variant, size: int) -> None:
-    """Runs a job once, so that what it compiles is on disk. The real run reports any failure."""
+def _precompile(name: str, spec: str | None, variant: Variant, size: int) -> None:
+    """Runs a job once, or with no `spec` its peer, so that what it compiles is on disk. Failures show up later."""
     with contextlib.suppress(Exception), variant.applied():
-        device, job = shoal.device(spec), JOBS[name]
-        contender = job.ours(device, *job.inputs(size_on(device, job, min(size, _PRECOMPILE_SIZE))))
+        job = JOBS[name]
+        if spec:
+            contender = job.ours(device := shoal.device(spec), *job.inputs(size_on(device, job, size)))
+        elif job.peer:
+            contender = job.peer(*job.inputs(job.size or size))
         contender.run()
         contender.wait()
 
 
-def _fill_caches(plan: Plan, devices: Sequence[Device], size: int, processes: int) -> None:
-    tasks = [(job.name, str(device), variant, size) for job, own in plan for variant in own for device in devices]
+def _fill_caches(plan: Plan, devices: Sequence[Device], sizes: Sequence[int], processes: int) -> None:
+    has_gpu = any(device._target.kind == "gpu" for device in devices)
+    runs: list[tuple[str, str | None, Variant]] = [
+        (job.name, None, Variant()) for job, _ in plan if has_gpu and job.group in SUMMARISED_GROUPS
+    ]
+    runs += [(job.name, str(device), variant) for device in devices for job, own in plan for variant in own]
+    tasks = [(*run, size) for run in runs for size in {min(size, _PRECOMPILE_SIZE) for size in sizes}]
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(_precompile, *zip(*tasks, strict=True)))
 
@@ -95,7 +117,8 @@ def _fill_caches(plan: Plan, devices: Sequence[Device], size: int, processes: in
 def _as_json(rows: Sequence[Measurement], devices: Sequence[Device]) -> str:
     results = [dataclasses.asdict(row) | {"ratio": row.ratio} for row in rows]
     names = {str(device): device.name for device in devices}
-    return json.dumps({"version": FORMAT_VERSION, "devices": names, "results": results}, indent=1)
+    means = [dataclasses.asdict(summary) for summary in summaries(rows)]
+    return json.dumps({"version": FORMAT_VERSION, "devices": names, "results": results, "summaries": means}, indent=1)
 
 
 def run(argv: Sequence[str] | None) -> int:
@@ -105,14 +128,14 @@ def run(argv: Sequence[str] | None) -> int:
         print("\n".join(f"{job.name} ({job.group})" for job in JOBS.values()), describe_policies(), sep="\n\n")
         return 0
     try:
-        plan, devices = _plan(options.jobs), _devices(options.device)
+        plan, devices = _plan(options.jobs, options.sample), _devices(options.device)
         if options.save:
             options.save.touch()
     except (ValueError, OSError, shoal.DeviceError) as error:
         parser.error(str(error))
     sizes, durations, rows = options.size or [_default_size(devices)], Durations(options.warm, options.seconds), []
     if options.processes > 0:
-        _fill_caches(plan, devices, max(sizes), options.processes)
+        _fill_caches(plan, devices, sizes, options.processes)
     for job, variants in plan:
         for size in sizes[:1] if job.size else sizes:
             for row in measure(job, size, devices, variants, durations):
@@ -125,5 +148,8 @@ def run(argv: Sequence[str] | None) -> int:
     else:
         print("\n".join(f"{device}: {device.name}" for device in devices))
         print(f"\nThe peer's time over ours, and our time:\n\n{markdown(rows)}")
+        for summary in summaries(rows):
+            print(f"\n{summary}", end="")
+        print()
     has_faults = any(row.status.startswith(("wrong", "failed")) for row in rows)
     return int(has_faults or not any(row.seconds for row in rows))

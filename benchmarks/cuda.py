@@ -21,6 +21,7 @@ import platformdirs
 from shoal.bench.jobs import Arrays, Contender, NoPeerError
 
 _SOURCE = Path(__file__).with_name("peers.cu")
+_NAIVE_SOURCE = Path(__file__).with_name("naive_kernels.cu")
 
 
 def build_peers(folder: Path, architecture: str = "native") -> Path:
@@ -121,6 +122,19 @@ def with_cupy(function: Callable[..., Arrays], inputs: Arrays) -> Contender:
         latest[:] = function(cupy, *arrays)
 
     return Contender(run, cupy.cuda.runtime.deviceSynchronize, lambda: [cupy.asnumpy(array) for array in latest])
+
+
+def with_raw_kernel(name: str, arguments: Arrays, shape: Sequence[int]) -> Contender:
+    """A kernel of `naive_kernels.cu`, with a thread for each position in `shape`. Its last array is the result."""
+    cupy = gpu_module("cupy")
+    kernel = cupy.RawKernel(_NAIVE_SOURCE.read_text(encoding="utf-8"), name)
+    block = (256,) if len(shape) == 1 else (32, 8)
+    grid = tuple(-(-size // threads) for size, threads in zip(reversed(shape), block, strict=True))
+    arrays = [cupy.asarray(data) for data in arguments]
+    values = (*arrays, *map(np.int32, shape))
+    return Contender(
+        lambda: kernel(grid, block, values), cupy.cuda.runtime.deviceSynchronize, lambda: [cupy.asnumpy(arrays[-1])]
+    )
 
 
 def with_torch(function: Callable[..., Arrays], inputs: Arrays) -> Contender:

@@ -75,3 +75,9 @@ def reals(n: int, seed: int = 0) -> Any:
     bits = words(n, seed) >> 9
     bits |= 0x3F800000
     return bits.view(np.float32)
+
+
+def as_matrix(data: Any) -> Any:
+    """As much of the array as fills a matrix that is about square."""
+    columns = 1 << len(data).bit_length() // 2
+    return data[: len(data) // columns * columns].reshape(-1, columns)

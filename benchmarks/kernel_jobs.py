@@ -9,7 +9,7 @@ import numpy as np
 import shoal
 from shoal import Array, Device, f32, global_id, kernel
 from shoal.bench.cuda import compiled, with_cupy
-from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, reals, register, words
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, as_matrix, reals, register, words
 
 
 @kernel
@@ -46,11 +46,6 @@ def _assigning(device: Device, data: Any) -> Contender:
     return Contender(lambda: y.__setitem__(..., x), device.synchronize, lambda: [y.numpy()])
 
 
-def _plane(n: int) -> Arrays:
-    columns = 1 << n.bit_length() // 2
-    return [reals(n)[: n // columns * columns].reshape(-1, columns)]
-
-
 def _smoothed(u: Any) -> Arrays:
     out = np.zeros_like(u)
     out[1:-1, 1:-1] = 0.2 * (u[1:-1, 1:-1] + u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
@@ -74,7 +69,7 @@ def _register_naive(suffix: str, group: str, **options: Any) -> None:
     register(
         BenchmarkJob(
             f"stencil{suffix}",
-            _plane,
+            lambda n: [as_matrix(reals(n))],
             _launching(stencil, **options),
             _smoothed,
             lambda u: compiled("stencil", [u], [np.zeros(u.shape, u.dtype)], u.shape),

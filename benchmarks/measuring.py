@@ -78,7 +78,8 @@ def mismatch(found: Arrays, expected: Arrays, tolerance: float) -> str | None:
 
         def first_fault(start: int, ours: Any = ours, theirs: Any = theirs) -> int | None:
             a, b = ours[start : start + _CHUNK], theirs[start : start + _CHUNK]
-            agrees = np.abs(a.astype(np.float32) - b) <= tolerance * np.abs(b).max() if tolerance else a == b
+            is_inexact = tolerance and b.dtype.kind in "fc"
+            agrees = np.abs(a.astype(np.float32) - b) <= tolerance * np.abs(b).max() if is_inexact else a == b
             return None if agrees.all() else start + int(agrees.argmin())
 
         with ThreadPoolExecutor(8) as pool:

@@ -2,10 +2,47 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from shoal.bench.jobs import JOBS
 from shoal.bench.measuring import Measurement
+
+SUMMARISED_GROUPS = ("everyday", "naive")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The peer's time over ours for a whole group. It counts only the jobs that were timed, which were right."""
+
+    group: str
+    size: int
+    device: str
+    variant: str
+    geometric_mean: float
+    lowest: float
+    lowest_job: str
+    timed: int
+    jobs: int
+
+    def __str__(self) -> str:
+        heading = " ".join(filter(None, (self.group, count(self.size), self.device, self.variant)))
+        mean = f"geometric mean {self.geometric_mean:.2f} over {self.timed} of {self.jobs} jobs"
+        return f"{heading}: {mean}; lowest {self.lowest:.2f}, {self.lowest_job}"
+
+
+def summaries(rows: Sequence[Measurement]) -> list[Summary]:
+    groups: dict[tuple[str, int, str, str], list[Measurement]] = {}
+    for row in rows:
+        if (group := JOBS[row.job].group) in SUMMARISED_GROUPS:
+            groups.setdefault((group, row.size, row.device, row.variant), []).append(row)
+    found = []
+    for key, own in groups.items():
+        if ratios := sorted((row.ratio, row.job) for row in own if row.ratio):
+            mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
+            found.append(Summary(*key, mean, *ratios[0], len(ratios), len(own)))
+    return found
 
 
 def duration(seconds: float | None) -> str:

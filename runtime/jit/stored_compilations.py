@@ -115,7 +115,7 @@ def _label(value: object) -> str:
     if isinstance(value, StoredArray):
         return repr(value._array_type.element)
     if isinstance(value, np.ndarray):
-        return value.dtype.str
+        return str(value.dtype)
     if isinstance(value, FunctionType):
         return f"{value.__code__.co_filename} {value.__code__.co_qualname} {value.__code__.co_names}"
     if isinstance(value, tuple):

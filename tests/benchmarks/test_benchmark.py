@@ -5,8 +5,10 @@ import inspect
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import shoal
 from shoal import bench
 from shoal.bench import command, reduction_jobs
 from shoal.bench.jobs import JOBS
@@ -21,6 +23,29 @@ def test_jobs_are_verified_beside_numpy(jobs, capsys):
     report = json.loads(capsys.readouterr().out)
     assert report["version"] == command.FORMAT_VERSION
     assert {(row["status"], row["peer"]) for row in report["results"]} == {("ok", "NumPy")}
+
+
+@pytest.mark.parametrize(("group", "least"), [("everyday", 50), ("naive", 12)])
+def test_a_large_group_is_verified_and_has_a_geometric_mean(group, least, capsys):
+    assert bench.main([group, *QUICKLY, "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    (summary,), ratios = report["summaries"], [row["ratio"] for row in report["results"]]
+    assert summary["timed"] == summary["jobs"] == len(ratios) >= least
+    assert (summary["geometric_mean"], summary["lowest"]) == (pytest.approx(np.exp(np.log(ratios).mean())), min(ratios))
+
+
+def test_a_line_is_computed_in_each_run_although_nobody_reads_it(sim_device):
+    job = JOBS["line_polynomial"]
+    contender = job.ours(sim_device, *job.inputs(64))
+    with shoal.profile() as profile:
+        for _ in range(3):
+            contender.run()
+    assert sum(total.launches for total in profile.kernels.values()) >= 3
+
+
+def test_a_sample_is_spread_over_the_group():
+    jobs = [job for job, _ in command._plan(["naive"])]
+    assert [job for job, _ in command._plan(["naive"], 2)] == [jobs[0], jobs[len(jobs) // 2]]
 
 
 def test_a_wrong_result_gets_no_time(monkeypatch, capsys):
