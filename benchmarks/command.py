@@ -58,9 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--warm", type=float, default=1.0, help="seconds of work before each timing (default: 1)")
     parser.add_argument("--seconds", type=float, default=0.25, help="of each timing (default: 0.25)")
     parser.add_argument("--processes", type=int, default=0, help="first fill the caches, with this many processes")
-    parser.add_argument(
-        "--sample", type=int, default=0, metavar="N", help="run N evenly spaced jobs of a group"
-    )
+    parser.add_argument("--sample", type=int, default=0, metavar="N", help="run N evenly spaced jobs of a group")
     parser.add_argument("--kernels", action="store_true", help="show each kernel's time on the device")
     parser.add_argument("--json", action="store_true", help="print JSON instead of the table")
     parser.add_argument("--save", type=Path, metavar="FILE", help="also write the JSON to this file")
