@@ -45,6 +45,9 @@ class Storage:
             self.mark_written()
         return self.buffer
 
+    def evaluate(self) -> None:
+        """Queues the computation of the contents, if that has been deferred."""
+
     def share(self) -> None:
         """Call this before another library gets the memory. The caller holds the driver's lock."""
         if self.has_readers:

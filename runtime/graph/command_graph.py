@@ -137,7 +137,9 @@ class RebindableGraph:
         self._kept = [*(needed | {read.storage for read in capture.read_backs}).difference(self._placeholders)]
         slots: dict[Storage, int] = {storage: k for k, storage in enumerate([*self._placeholders, *self._kept])}
         self.result_slots = [slots[storage] for storage in results]
-        self._written = [slots[storage] for storage in written if storage in slots and storage not in allocated]
+        self._written = [
+            slots[storage] for storage in written if storage in slots and storage not in capture.allocations
+        ]
         self._read_backs = [(slots[storage], offset, size) for storage, offset, size in capture.read_backs]
         self._may_report = capture.may_report()
         self._expects_errors = self._may_report or device._error_buffer.is_simulated

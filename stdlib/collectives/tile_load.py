@@ -42,6 +42,8 @@ def vector_width_for(accesses: int, widest: int) -> int:
 
 @functools.cache
 def _elements_per_access(array_type: ArrayType) -> int:
+    if not array_type.ndim:  # one value for all positions
+        return MAX_VECTOR_WIDTH
     if array_type.layout != "contiguous" or array_type.start == "any" or WIDEST_ACCESS % array_type.element.size:
         return 1
     return WIDEST_ACCESS // array_type.element.size

@@ -35,6 +35,8 @@ from shoal.runtime.array.transfers import WORD, clear, copy_words, upload, whole
 from shoal.runtime.device.hooks import is_recording
 from shoal.runtime.jit.specializations import common_device
 from shoal.stdlib.core.broadcast_map import map_into, materialised, unchanged
+from shoal.stdlib.core.expressions import store
+from shoal.stdlib.core.fusion import fuse
 from shoal.stdlib.core.python_numbers import bound_for
 
 MAX_UPLOADED_BYTES = 64 << 10  # of regular data that is sent from the host, rather than compile a kernel for it
@@ -51,6 +53,8 @@ def assign(target: Array, value: Any, owns_storage: bool = False) -> None:
         value = from_cuda(of_producer(value), target.device)
     if isinstance(value, Array):
         common_device([target.device, value.device])
+        if value._storage.computation and _fuse_cast(value, element, target) is not None:
+            return
         if value._storage is not target._storage or value._layout != target._layout:
             _assign_array(target, value, owns_storage)
         return
@@ -71,6 +75,8 @@ def assign(target: Array, value: Any, owns_storage: bool = False) -> None:
 def converted_copy(source: Array, element: ValueType) -> Array:
     """A contiguous copy with that type. Vectors and matrices stand for trailing axes, as they do in NumPy."""
     own = source._layout.element
+    if (own is not element or source._storage.computation) and (fused := _fuse_cast(source, element)) is not None:
+        return fused
     if own is not element and (own.dtype.shape or element.dtype.shape) and not (own.dtype.names or element.dtype.names):
         scalars, inner = source.view(_base(own)), element.dtype.shape
         outer = scalars.shape[: scalars.ndim - len(inner)]
@@ -80,6 +86,14 @@ def converted_copy(source: Array, element: ValueType) -> Array:
     result = allocate(source.device, contiguous(element, source.shape))
     _assign_array(result, source, owns_storage=True)
     return result
+
+
+def _fuse_cast(source: Array, element: ValueType, out: Array | None = None) -> Array | None:
+    own = source._layout.element
+    is_plain = is_number_type(own) and is_number_type(element) and is_complex_type(own) <= is_complex_type(element)
+    if not is_plain or (out is not None and source.ndim > out.ndim):
+        return None
+    return fuse(unchanged, (source,), out, element)
 
 
 def _base(element: ValueType) -> ValueType:
@@ -112,7 +126,8 @@ def _fill(target: Array, host: HostArray, owns_storage: bool) -> None:
         upload(target._storage, offset, np.frombuffer(data * target.size, np.uint8))
     else:
         raw = _raw_type(target._layout.element)
-        map_into(unchanged, [to_host_value(np.frombuffer(data, raw.dtype), raw)], _retyped(target, raw))
+        value = to_host_value(np.frombuffer(data, raw.dtype), raw)
+        store(unchanged, (), (value,), target._storage, _retyped(target, raw)._layout)
 
 
 def _assign_array(target: Array, source: Array, owns_storage: bool) -> None:
@@ -140,7 +155,7 @@ def _assign_array(target: Array, source: Array, owns_storage: bool) -> None:
         _copy(target, source, size)
     else:
         raw = _raw_type(wanted)
-        map_into(unchanged, [_retyped(source, raw)], _retyped(target, raw))
+        _move(_retyped(target, raw), _retyped(source, raw))
 
 
 def _copy(target: Array, source: Array, size: int) -> None:
@@ -151,7 +166,11 @@ def _copy(target: Array, source: Array, size: int) -> None:
     for start in range(0, size, _MAX_KERNEL_COPY_BYTES):
         shape = (min(size - start, _MAX_KERNEL_COPY_BYTES) // WORD,)
         to, words = (array._with(contiguous(U32, shape, array._layout.offset + start)) for array in (target, source))
-        map_into(unchanged, [words], to)
+        _move(to, words)
+
+
+def _move(target: Array, source: Array) -> None:
+    store(unchanged, [(source._storage, source._layout)], (), target._storage, target._layout)
 
 
 def _cast(given: ValueType, wanted: ValueType) -> Callable[..., object]:

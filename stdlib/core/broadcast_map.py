@@ -10,16 +10,24 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.language import global_id
+from shoal.dsl.types import ValueType, type_of_host
 from shoal.runtime.array.arrays import Array, allocate, overlaps
 from shoal.runtime.array.dtypes import element_type
 from shoal.runtime.array.layout import Shape, broadcast_strides, collapsed, contiguous, strided
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
+from shoal.runtime.jit.result_types import result_type
 from shoal.stdlib.core.hints import T
 
 _SEQUENCES = (Array, LazyArray)
+
+# Holds one `value` for all threads. A Python number stays weak as an attribute, which it wouldn't as an argument. The
+# class is not Shoal's own, so the number becomes a run-time parameter once it is seen to vary.
+Uniform = SimpleNamespace
 
 
 def unchanged(value: T) -> T:
@@ -60,14 +68,46 @@ def is_weak(value: object) -> bool:
 
 
 def as_operand(value: object) -> object:
-    """An input as `_read` takes it. A Python number stays weak as an attribute, which it wouldn't as an argument."""
-    return value if isinstance(value, _SEQUENCES) else (SimpleNamespace(value=value),)
+    """An input as `_read` takes it."""
+    if isinstance(value, _SEQUENCES):
+        return value
+    return (value if type(value) is Uniform else Uniform(value=value),)
 
 
 def flattened(array: Array) -> Array:
     """A contiguous array as one axis."""
     layout = array._layout
     return array._with(contiguous(layout.element, (layout.size,), layout.offset))
+
+
+def broadcast_shape(shapes: list[Shape]) -> Shape:
+    if not shapes or shapes.count(shapes[0]) == len(shapes):
+        return shapes[0] if shapes else ()
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"could not broadcast shapes {' and '.join(map(str, shapes))} together") from None
+
+
+def mapped_result_type(function: Callable[..., object], inputs: Sequence[Any], device: Device) -> ValueType:
+    """Python numbers are bound into the function, where they stay weak, as they will be in the kernel."""
+    types: list[ValueType] = []
+    numbers = []
+    for value in inputs:
+        numbers.append(type(value)(1) if is_weak(value) else None)  # its type matters, and not its size
+        if isinstance(value, Array):
+            types.append(value._layout.element)
+        elif numbers[-1] is None:
+            types.append(type_of_host(value) or element_type(value.dtype))
+    if len(types) < len(inputs):
+        function = _with_numbers(function, tuple(numbers))
+    return result_type(function, *types, device=device)
+
+
+def _with_numbers(function: Callable[..., object], numbers: tuple[object, ...]) -> Callable[..., object]:
+    """The function, with the arguments fixed for which `numbers` has one."""
+    places = tuple([numbers[:k].count(None) for k in range(len(numbers))])
+    return lambda *values: function(*[values[k] if n is None else n for n, k in zip(numbers, places)])  # noqa: B905
 
 
 def launch_over(shape: Shape, size: int) -> Callable[..., None]:
@@ -95,7 +135,10 @@ def map_into(function: Callable[..., object], inputs: Sequence[object], out: Arr
         if first.shape != second.shape:
             raise ValueError(f"the outputs have different shapes, {first.shape} and {second.shape}")
     operands = [_operand(value, outputs) for value in inputs]
-    stored = {k: operand for k, operand in enumerate(operands) if type(operand) is Array}
+    stored = {k: operand for k, operand in enumerate(operands) if isinstance(operand, Array)}
+    for k, array in [*stored.items()] if model.size > 1 else ():
+        if array.size == 1 and array.ndim <= len(model.shape):  # one value for all, which leaves the others their runs
+            operands[k] = stored.pop(k)._with(contiguous(array._layout.element, (), array._layout.offset))
     arrays = [*outputs, *stored.values()]
     shape = model.shape
     if all(array._layout.shape == shape and array._array_type.layout == "contiguous" for array in arrays):

@@ -1,172 +1,183 @@
-"""A cache of command graphs: replays a call's device commands, since for small arrays planning is most of the time.
+"""The call cache: a repeated library call replays its command graph, as on small arrays planning takes longest.
 
-The commands of a `@cached_call` function depend only on its array's layout and on its other arguments. The second such
-call is captured, and later ones issue the same commands on their own array and result, with the same scratch memory.
+The second call with a signature is captured, on stand-ins for its arrays and functions. Later ones bind their own.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from sys import modules
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from shoal.backends.interface import Dispatch, Driver
-from shoal.dsl.types import is_number_type, value_type
-from shoal.runtime.array.arrays import Array, allocate
-from shoal.runtime.array.layout import Layout, contiguous
-from shoal.runtime.array.transfers import whole_words
-from shoal.runtime.device.api import Device
-from shoal.runtime.device.error_ownership import current, library_call, run_as_call
-from shoal.runtime.device.hooks import CommandHook, IssuedCommand, attach, hook_stack
+from shoal.runtime.array.arrays import Array, _wrap
+from shoal.runtime.device.error_ownership import current, library_call
+from shoal.runtime.device.hooks import attach, hook_stack
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.device.pytorch import DYNAMO
-from shoal.runtime.jit.guard_codegen import define
-from shoal.stdlib.core.operator_traits import NAMED, Function
-from shoal.stdlib.core.policies import CACHED_GRAPHS
+from shoal.runtime.graph.command_graph import CacheEntry, Capture, Placeholder, RebindableGraph, entry_to_capture
+from shoal.stdlib.core.call_signatures import Arguments, Signature, while_bound
+from shoal.stdlib.core.captured_arrays import reachable_arrays
+from shoal.stdlib.core.expressions import NumberBinder
+from shoal.stdlib.core.operator_traits import has_no_struct
+from shoal.stdlib.core.views import View
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_MAX_GRAPHS = 256
-_MAX_SCRATCH = 32 << 20  # bytes, that all graphs keep between them
-_IMMUTABLE = (type(None), bool, int, str, np.dtype)
+# Makes part of a call's result, from the call's signature, the storages of its replay, and the bytes read back.
+_Maker: TypeAlias = Callable[[Signature, list[Storage], list[memoryview]], object]
 
 
 def cached_call(function: _Function) -> _Function:
-    """Caches the commands of a function of one array, which takes `out=` and gives one array or scalar.
+    """Makes a function a `library_call` whose commands are cached.
 
-    The function may wait only for that scalar. This also makes it a `library_call`.
+    Those must follow from its arguments, never from the arrays' contents. It gives arrays, scalars or tuples of them,
+    and writes only to new arrays and to the parameters whose names have `out` in them.
     """
+    return _cached(function, fuses=False)
+
+
+def fused_call(function: _Function) -> _Function:
+    """`cached_call` for a function that reads each element of its positional inputs about once.
+
+    It gets a deferred array as a lazy view, and so computes it inside its own kernel.
+    """
+    return _cached(function, fuses=True)
+
+
+def _cached(function: _Function, fuses: bool) -> _Function:
     code = function.__code__
-    before_out = (*code.co_varnames[: code.co_argcount], "out").index("out")
+    inputs = next((k for k, name in enumerate(code.co_varnames[: code.co_argcount]) if "out" in name), 1 << 30)
     function = library_call(function)
 
     @functools.wraps(function)
     def call(*args: Any, **named: Any) -> Any:
         if DYNAMO in modules and not current.caller.is_in_call:
             return as_library_call(*args, **named)  # which comes back here, out of the sight of `torch.compile`
-        if not 0 < len(args) <= before_out or type(x := args[0]) is not Array or hook_stack.get():
+        first = args[0] if args else None
+        if type(first) is Array:
+            device = first._storage.device
+        elif not (device := _device_of(first)):
             return function(*args, **named)
-        out, storage = named.pop("out", None), x._storage
-        if out is None:
-            key: Any = (function, storage.device, x._array_type, x._descriptor, args[1:], *named.items())
-        elif type(out) is Array and out._storage is not storage and out._storage.device is storage.device:
-            layouts = x._array_type, x._descriptor, out._array_type, out._descriptor
-            key = (function, storage.device, *layouts, args[1:], *named.items())
-        else:
-            return function(*args, out=out, **named)
-        if len(key) > 5 or len(args) > 1:
-            key = (key, *map(type, args), *map(type, named.values()))  # 1 equals 1.0, which may be an error
-        try:
-            graph = CACHED_GRAPHS.get(key)
-        except TypeError:  # an argument can't be hashed
-            graph = key = None
-        if graph is not None:
-            if graph.issue:
-                return graph.run(storage, out)
-            if not graph.is_too_large:
-                return run_as_call(False, graph.capture, function, args, named, out)
-            key = None
-        result = function(*args, **named) if out is None else function(*args, out=out, **named)
-        is_cacheable = is_number_type(x._array_type.element) and _is_immutable((*args[1:], *named.values()))
-        if key is not None and is_cacheable and isinstance(result, Array | np.generic):
-            if len(CACHED_GRAPHS) >= _MAX_GRAPHS:
-                CACHED_GRAPHS.clear()
-            CACHED_GRAPHS[key] = _CachedGraph(storage.device, result)
-        return result
+        context, hooks, signature = device._context, hook_stack.get(), Signature(function, device)
+        with context.lock:  # so that no other thread changes an inlined array's operands, or a graph's scratch memory
+            signature.add(args[:inputs], hooks if fuses else None)
+            if len(args) > inputs:
+                signature.add(args[inputs:])
+            if named:
+                signature.parts.append(tuple(named))
+                signature.add(named.values())
+            if signature.is_cacheable and not hooks:
+                key = tuple(signature.parts)
+                entry = context.graphs.get(key)
+                if entry and entry.replay and (replayed := entry.replay(signature)):
+                    return replayed[0]
+                entry = entry_to_capture(device, key, signature.kept)
+                if entry and (captured := _capture(entry, signature, function, args, named, inputs)):
+                    return captured[0]
+            if signature.has_inlined:
+                return function(*Arguments(signature).rebuilt(args), **named)
+        return function(*args, **named)
 
     as_library_call = library_call(call)
     return cast(_Function, call)
 
 
-def _is_immutable(value: object) -> bool:
-    if isinstance(value, type):
-        return issubclass(value, np.generic)
-    if type(value) is tuple:
-        return all(map(_is_immutable, value))
-    return isinstance(value, _IMMUTABLE) or id(value) in NAMED
+def _device_of(data: object) -> Any:
+    if isinstance(data, tuple | list) and data:
+        return _device_of(data[0])
+    return data.device if isinstance(data, Array | View) else None
 
 
-class _Capture(CommandHook):
-    is_recording = True  # so that a read-back, which could not be repeated, raises
+def _capture(
+    entry: CacheEntry,
+    signature: Signature,
+    function: Callable[..., object],
+    args: Any,
+    named: dict[str, Any],
+    inputs: int,
+) -> tuple[object] | None:
+    """Makes the call on stand-ins, and keeps its graph if that can be replayed. None if it made no call."""
+    # Stand-ins would hide that an array which a function captures is also an argument.
+    reached = reachable_arrays(signature.functions)
+    has_out = len(args) > inputs or any("out" in name and value is not None for name, value in named.items())
+    if reached is None or (reached and (has_out or any(array._storage in signature.storages for array in reached))):
+        return None
+    if not all(has_no_struct(array._layout.element) for array, _ in signature.arrays):  # whose methods capture, unseen
+        return None
+    for array, expression in signature.arrays:
+        if not expression:
+            array._storage.evaluate()
+    capture = Capture(signature.storages)
+    arguments = Arguments(signature, capture.parameters)
+    own_args, own_named = arguments.rebuilt(args), {name: arguments.rebuilt(value) for name, value in named.items()}
 
-    def __init__(self) -> None:
-        self.commands: list[IssuedCommand] = []
-
-    def issued(self, device: Device, issued: IssuedCommand, clock: Callable[[], tuple[int, int]] | None) -> None:
-        self.commands.append(issued)
-
-
-class _CachedGraph:
-    """The commands of one kind of call, for any input and result. `issue` is None until they are captured."""
-
-    def __init__(self, device: Device, result: Array | np.generic) -> None:
-        self._device, self._is_scalar = device, not isinstance(result, Array)
-        self._layout: Layout = contiguous(value_type(result.dtype), result.shape)
-        self.issue: Callable[[object, object], None] | None = None
-        self.scratch_bytes, self.is_too_large = 0, False
-
-    def capture(self, function: Function, args: tuple[Any, ...], named: dict[str, object], out: Array | None) -> object:
-        result, hook = allocate(self._device, self._layout) if out is None else out, _Capture()
-        block = attach(hook)
+    def run() -> tuple[object]:
+        scope = attach(capture)
         try:
-            function(*args, out=result, **named)
+            return (function(*own_args, **own_named),)
         finally:
-            block.end()
-        value = result.numpy()[()] if self._is_scalar else result
-        names = {args[0]._storage: "x", result._storage: "out"}
-        scratch = {storage for issued in hook.commands for storage in issued.storages if storage not in names}
-        needed = sum(storage.size for storage in scratch)
-        self.is_too_large = needed > _MAX_SCRATCH // 4
-        if not self.is_too_large:
-            with self._device._context.lock:
-                if needed + sum(other.scratch_bytes for other in list(CACHED_GRAPHS.values())) > _MAX_SCRATCH:
-                    CACHED_GRAPHS.clear()
-                elif self.issue is None:
-                    self._scratch, self.scratch_bytes = scratch, needed
-                    self._scalar_out = result if self._is_scalar else None
-                    self._reports = any(issued.build and issued.build.reports for issued in hook.commands)
-                    self._expects_errors = self._reports or self._device._error_buffer.is_simulated
-                    self.issue = _generate_issuer(hook.commands, names, self._device._context.driver)
-        return value
+            scope.end()
 
-    def run(self, storage: Storage, out: Any) -> object:
-        device, issue = self._device, self.issue
-        assert issue
-        if out is None:
-            out = self._scalar_out if self._is_scalar else allocate(device, self._layout)
-        with device._context.lock:  # throughout, as other threads use the same scratch memory
-            if self._expects_errors:
-                device._error_buffer.expect(self._reports)
-            issue(storage.buffer, out._storage.buffer_to_write)
-            if not self._is_scalar:
-                return out
-            element = self._layout.element
-            data = memoryview(bytearray(whole_words(element.size)))
-            device._error_buffer.read(out._storage.buffer, 0, data, True)
-        return np.frombuffer(data, element.dtype)[0]
+    returned: tuple[object] | None = while_bound(arguments.functions, signature.functions, run)
+    if returned is None:
+        return None
+    template = _ResultTemplate(returned[0], signature, arguments, capture)
+    is_guarded = bool(arguments.functions)
+    can_replay = capture.is_repeatable and template.is_complete and any(issued.launch for issued in capture.commands)
+    writes_captures = any(array._storage in capture.written() for array in reached)
+    if can_replay and not writes_captures and (not (is_guarded or arguments.uniforms) or capture.can_restart()):
+        entry.replay = _replayer(RebindableGraph(capture, template.storages, is_guarded), arguments, template.make)
+    return (template.result,)
 
 
-def _generate_issuer(
-    commands: list[IssuedCommand], names: dict[Storage, str], driver: Driver
-) -> Callable[[object, object], None]:
-    """Generates a straight-line function that issues the commands, given the input's and the result's buffers."""
-    scope: dict[str, object] = {}
+def _replayer(graph: RebindableGraph, arguments: Arguments, make: _Maker) -> Callable[..., tuple[object] | None]:
+    rebind, stand_ins = NumberBinder(arguments.uniforms), arguments.functions
 
-    def constant(value: object) -> str:
-        scope[name := f"c{len(scope)}"] = value
-        return name
+    def replay(signature: Signature) -> tuple[object] | None:
+        storages, numbers = signature.storages[:], signature.numbers
+        if stand_ins:
+            rebind.always(numbers)
+            if not while_bound(stand_ins, signature.functions, lambda: graph.replay(storages, True)):
+                return None
+        elif not graph.replay(storages, rebind(numbers) if numbers else False):
+            return None
+        read = graph.read_results(storages)
+        return (make(signature, [storages[slot] for slot in graph.result_slots], read),)
 
-    lines = ["pass"]
-    for command, storages, *_ in commands:
-        buffers = [names.get(storage) or constant(storage.buffer) for storage in storages]
-        if isinstance(command, Dispatch):
-            bound = "".join(f"{buffer}, " for buffer in (*buffers, *map(constant, command.buffers[len(buffers) :])))
-            launch = constant(command.program.launch)
-            lines.append(f"{launch}({constant(command.groups)}, ({bound}), {constant(command.params)})")
-        else:  # a clear is (buffer, offset, size), and a copy has two such pairs
-            fields = [f"{buffer}, {command[2 * k + 1]}" for k, buffer in enumerate(buffers)]
-            action = constant(driver.copy if len(buffers) == 2 else driver.clear)
-            lines.append(f"{action}({', '.join(fields)}, {command.size})")
-    return define("issue(x, out)", lines, scope)
+    return replay
+
+
+class _ResultTemplate:
+    """What a captured call returned, as the `result` for its caller and as a function to `make` that of a replay."""
+
+    def __init__(self, returned: object, signature: Signature, arguments: Arguments, capture: Capture) -> None:
+        self._signature, self._arguments = signature, arguments
+        self._read_backs: Iterator[tuple[int, Any]] = enumerate(capture.read_backs)
+        self.storages: list[Storage] = []  # of the arrays in the result
+        self.is_complete = True
+        self.result, self.make = self._part(returned)
+        self.is_complete &= next(self._read_backs, None) is None
+
+    def _part(self, value: Any) -> tuple[object, _Maker]:
+        if type(value) is tuple:
+            parts = [*map(self._part, value)]
+            makers = [make for _, make in parts]
+            return tuple([result for result, _ in parts]), lambda *given: tuple([make(*given) for make in makers])
+        if value is None:
+            return None, lambda *given: None
+        for k, argument in enumerate(self._arguments.arrays):
+            if value is argument:
+                return self._signature.arrays[k][0], lambda signature, storages, read: signature.arrays[k][0]  # noqa: B023
+        if type(value) is Array and isinstance(placeholder := value._storage, Placeholder):
+            k, layout = len(self.storages), value._layout
+            self.storages.append(placeholder)
+            self.is_complete &= has_no_struct(layout.element)
+            return _wrap(placeholder.target, layout), lambda signature, storages, read: _wrap(storages[k], layout)
+        k, read_back = next(self._read_backs, (0, None))
+        if isinstance(value, np.number | np.bool_) and read_back and read_back.size == value.nbytes:
+            dtype = value.dtype
+            return value, lambda signature, storages, read: np.frombuffer(read[k], dtype)[0]
+        self.is_complete = False
+        return value, lambda *given: None

@@ -49,6 +49,7 @@ def asarray(data: object, dtype: DTypeLike | None = None, *, device: DeviceLike 
         data = materialised(data, find_device(getattr(data, "device", None) or device))
     if isinstance(data, Array):
         typed = data.astype(element, copy=False) if element else data
+        typed._storage.evaluate()
         return typed if device is None else typed.to(device)
     target = find_device(device)
     if is_cuda_tensor(data):

@@ -61,13 +61,13 @@ def is_tuple(element: ValueType) -> TypeGuard[Aggregate]:
 
 
 def _is_named_for(op: Operator, element: ValueType) -> bool:
-    return id(op) in NAMED and op is not sub and _has_no_struct(element)
+    return id(op) in NAMED and op is not sub and has_no_struct(element)
 
 
 @functools.cache
-def _has_no_struct(element: ValueType) -> bool:
+def has_no_struct(element: ValueType) -> bool:
     """A struct's operators are its own methods, of which we know nothing."""
-    return isinstance(element, Scalar) or (element.kind != "struct" and all(map(_has_no_struct, element.items)))
+    return isinstance(element, Scalar) or (element.kind != "struct" and all(map(has_no_struct, element.items)))
 
 
 def _identity_scalars(op: Operator, element: ValueType) -> list[object]:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 from shoal.dsl.target import Target
+from shoal.runtime.device.context import forget_graphs
 
 _Record = TypeVar("_Record")
 TABLES: dict[str, Policies[Any]] = {}  # by name, for sweeps
-CACHED_GRAPHS: dict[object, Any] = {}  # the call cache's entries, which hold only under the present policies
 
 
 def device_class(target: Target) -> str:
@@ -38,12 +38,12 @@ class Policies(Generic[_Record]):
         """Changes fields in all threads, for tests and sweeps. With `like`, every device starts from that class."""
         saved = self.records
         self.records = {name: _changed(saved[like or name], **fields) for name in saved}
-        CACHED_GRAPHS.clear()
+        forget_graphs()
         try:
             yield
         finally:
             self.records = saved
-            CACHED_GRAPHS.clear()
+            forget_graphs()
 
 
 @functools.cache  # the same record each time, so that plans that are cached by record are found again

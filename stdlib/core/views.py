@@ -18,10 +18,13 @@ from shoal.dsl.language import load, unroll
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import ValueType, leaves, public_type, tuple_type, value_type
 from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.layout import broadcast_strides, strided
 from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import Device
+from shoal.stdlib.core.broadcast_map import Uniform
 from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.element_ops import apply, cast
+from shoal.stdlib.core.formulas import Formula
 from shoal.stdlib.core.hints import (
     DTypeLike,
     Shape,
@@ -161,6 +164,32 @@ class Cast(View):
         return tuple(cast(v, self._element) for v in load(self._sources[0], first, count))
 
 
+class Fused(View):
+    """A deferred array's expression, for the one call that inlines it. A source with no axes serves every position."""
+
+    def __init__(self, formula: Formula, arrays: list[Array], uniforms: list[Uniform], shape: Shape) -> None:
+        super().__init__(tuple([_stretched(array, shape) for array in arrays]), shape, formula.element)
+        self._formula, self._uniforms = formula, tuple(uniforms)
+
+    def _at(self, *index: int) -> object:
+        return self._value([source[index if source.ndim else ()] for source in self._sources])
+
+    def _run(self, first: int, count: int) -> tuple[object, ...]:
+        vectors = [load(source, first, count) if source.ndim else (source[()],) * count for source in self._sources]
+        return tuple(self._value([vector[k] for vector in vectors]) for k in range(count))
+
+    def _value(self, elements: list[object]) -> object:
+        return self._formula(*elements, *[uniform.value for uniform in self._uniforms])
+
+
+def _stretched(array: Array, shape: Shape) -> Array:
+    layout = array._layout
+    if layout.shape == shape:
+        return array
+    own = ((), ()) if layout.size == 1 else (shape, broadcast_strides(layout, shape))
+    return array._with(strided(layout.element, *own, layout.offset))
+
+
 class Positions(View):
     """Each element's own index: 0, 1, 2, ..."""
 
@@ -255,7 +284,8 @@ def flattened(source: Input) -> Input:
         if source._array_type.layout == "contiguous":
             return source.reshape(source.size)
     elif source._is_aligned_with_sources:
-        return source._over(tuple(map(flattened, source._sources)), (source.size,))
+        sources = [flattened(inner) if inner.shape == source.shape else inner for inner in source._sources]
+        return source._over(tuple(sources), (source.size,))
     return Flat(source, tuple(range(len(source.shape))))
 
 

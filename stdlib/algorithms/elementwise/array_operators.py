@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,21 +15,20 @@ from shoal.dsl.builtins import mathematics  # noqa: F401 (it registers the ufunc
 from shoal.dsl.builtins.registry import find_builtin
 from shoal.dsl.diagnostics import CompileError, NegativePowerError
 from shoal.dsl.scalars import BOOL, F64, I32, U32, Scalar
-from shoal.dsl.types import ValueType, type_of_host
-from shoal.runtime.array.arrays import Array, allocate
+from shoal.dsl.types import type_of_host
+from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import requested_type, scalars_in
 from shoal.runtime.array.interop.foreign_arrays import is_foreign
-from shoal.runtime.array.layout import contiguous
+from shoal.runtime.device.pytorch import DYNAMO, untraced
 from shoal.runtime.jit.specializations import common_device, devices_in
-from shoal.stdlib.algorithms.elementwise.mask_arithmetic import on_masks
+from shoal.stdlib.algorithms.elementwise.mask_arithmetic import ON_MASKS, is_mask, on_masks
 from shoal.stdlib.algorithms.elementwise.ufuncs import apply
-from shoal.stdlib.core.broadcast_map import as_operand, flattened, map_elements
 from shoal.stdlib.core.creation import asarray
+from shoal.stdlib.core.fusion import ElementFunction, finish_reading, fuse
 from shoal.stdlib.core.operations import ON_THE_HOST, Operation, operation_of
 from shoal.stdlib.core.python_numbers import comparable, is_literal_sequence, meeting
 
 _OPERANDS = (Array, int, float, complex, np.generic, np.ndarray, LazyArray, list, tuple)
-_fast_path_types: dict[tuple[object, ...], ValueType] = {}  # result types, by the key that `_fast_path_key` gives
 
 
 class NumberOverflowError(CompileError, OverflowError):
@@ -39,43 +39,72 @@ class OperandError(CompileError, TypeError):
     """The elements don't support the operation. A kernel would raise the first of these, and NumPy the second."""
 
 
-def _square(value: float) -> float:
-    return value**2
+def _power_of(exponent: float) -> ElementFunction:
+    return lambda value: value**exponent
 
 
-def operate(function: Callable[..., object], *operands: object, out: object = None, name: str = "") -> Any:
+# A kernel multiplies for these exponents if it knows them, so each has its own function, whose bits never vary.
+_POWERS = {(kind, n): _power_of(kind(n)) for kind in (int, float) for n in range(5)}
+
+
+def operate(function: ElementFunction, *operands: object, out: object = None, name: str = "") -> Any:
     """Applies an operator or ufunc to each element, or gives `NotImplemented` if an operand is not data.
 
-    Result types are cached by `function`, so it must capture nothing. Errors call it `name`, if that is given.
+    The result may be deferred, so `function` must capture nothing. Errors call it `name`, if that is given.
     """
+    if DYNAMO in sys.modules:
+        return untraced(_operate)(function, operands, out, name)
+    return _operate(function, operands, out, name)
+
+
+def _operate(function: ElementFunction, operands: Sequence[object], out: object, name: str) -> Any:
+    if function is operator.pow and type(exponent := operands[1]) in (int, float):
+        if power := _POWERS.get((type(exponent), exponent)):
+            function, operands, name = power, operands[:1], name or "pow"
+        elif type(exponent) is int and exponent < 0 and _holds_ints(operands[0]):
+            return _operate_now(function, operands, out, name)  # which raises
+    result = fuse(function, operands, out, None, _fusable) if out is None or isinstance(out, Array) else None
+    return _operate_now(function, operands, out, name) if result is None else result
+
+
+def _fusable(function: ElementFunction, operands: Sequence[object]) -> ElementFunction | None:
+    """What the function means for such operands, or None if it can fail on the device, warns or widens a number."""
+    operation = operation_of(function)
+    if operation.is_logical_on_masks and all(map(is_mask, operands)):
+        return ON_MASKS.get(function)
+    if operation.is_shift and type(operands[0]) is int:
+        return None
+    if function is operator.pow and type(operands[1]) not in (int, float) and all(map(_holds_ints, operands)):
+        return None
+    return function
+
+
+def _holds_ints(operand: object) -> bool:
+    return type(operand) not in (float, complex) and not any(scalar.is_float for scalar in scalars_in([operand]))
+
+
+def _operate_now(function: ElementFunction, operands: Sequence[object], out: object, name: str) -> Any:
     name, operation = name or function.__name__, operation_of(function)
     if operation.is_logical_on_masks:
         function = on_masks(function, operands, out)
     if len(operands) == 2:
         left, right = operands
-        if type(right) is int:
-            if function is operator.pow and right == 2:
-                function, operands = _square, (left,)
-            elif operation.int_must_fit:
-                require_fit(right, left)
-        elif type(left) is int and operation.int_must_fit:
+        if operation.int_must_fit:
+            require_fit(right, left)
             require_fit(left, right)
-        elif type(left) is int and operation.is_shift:
+        elif type(left) is int and type(right) is not int and operation.is_shift:
             operands = (meeting(left, right), right)
-    model, key = _fast_path_key(function, operands, out)
+    if not all(isinstance(x, _OPERANDS) or is_foreign(x) or type_of_host(x) for x in operands):
+        return NotImplemented
     try:
-        if model is not None and (element := _fast_path_types.get(key)):
-            return _launch_fast_path(function, operands, out, model, element)
-        if not all(isinstance(x, _OPERANDS) or is_foreign(x) or type_of_host(x) for x in operands):
-            return NotImplemented
         result = apply(function, _with_all_digits(operation, operands, out), out)
     except NegativePowerError as error:
         raise NegativePowerError(error.message, None, error.hint) from None  # its position is in Shoal's own code
     except CompileError as error:
         subject = f"{name} of {' and '.join(map(_described, operands))}"
         raise OperandError(f"{subject}: {error.message}", None, error.hint) from None
-    if model is not None and type(result) is Array:
-        _fast_path_types[key] = result._layout.element
+    for shared in [x._storage for x in operands if isinstance(x, Array) and x._storage.is_shared][:1]:
+        finish_reading(shared)
     return result
 
 
@@ -89,43 +118,6 @@ def _with_all_digits(operation: Operation, operands: Sequence[object], out: obje
     if out is not None and F64 in scalars_in([out]) and not any(scalar.is_float for scalar in scalars_in(operands)):
         return [np.float64(operand) if type(operand) is float else operand for operand in operands]
     return operands
-
-
-def _fast_path_key(
-    function: object, operands: Sequence[object], out: object
-) -> tuple[Array | None, tuple[object, ...]]:
-    """The fast path is for Python numbers and contiguous arrays of one shape, written to a new array or in place.
-
-    This gives the first array, or None if the path doesn't apply; and all that decides the result's type.
-    """
-    model, key = None, [function, out is None]
-    for operand in operands:
-        if type(operand) is Array:
-            if model is None:
-                model = operand
-                key.append(operand._storage.device._target.features)
-            is_aliased = out is not None and operand is not out and operand._storage is model._storage
-            if operand._array_type.layout != "contiguous" or operand._layout.shape != model._layout.shape or is_aliased:
-                return None, ()
-            key.append(operand._layout.element)
-        elif (kind := type(operand)) is int or kind is float or kind is bool or kind is complex:
-            key.append(kind)
-        else:
-            return None, ()
-    return model if out is None or out is model else None, tuple(key)
-
-
-def _launch_fast_path(
-    function: object, operands: Sequence[object], out: object, model: Array, element: ValueType
-) -> Array:
-    layout = model._layout
-    result = allocate(model._storage.device, contiguous(element, layout.shape)) if out is None else model
-    if len(layout.shape) == 1:
-        map_elements[layout.size](function, result, *map(as_operand, operands))
-    else:
-        inputs = [flattened(operand) if type(operand) is Array else as_operand(operand) for operand in operands]
-        map_elements[layout.size](function, flattened(result), *inputs)
-    return result
 
 
 def call_ufunc(ufunc: np.ufunc, inputs: Sequence[object], named: dict[str, Any]) -> object:

@@ -13,15 +13,15 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import exact_array, is_python_data, scalars_in
 from shoal.stdlib.core.broadcast_map import unchanged
 
+ON_MASKS: dict[Callable[..., object], Callable[..., object]] = {operator.mul: operator.and_, abs: unchanged}
+
 
 def on_masks(function: Callable[..., object], operands: Sequence[object], out: object) -> Callable[..., object]:
     """What `+`, `*` or `abs` means for these operands. On masks, the last two keep NumPy's boolean result."""
-    if not all(map(_is_mask, operands)):
+    if not all(map(is_mask, operands)):
         return function
-    if function is operator.mul:
-        return operator.and_
-    if function is abs:
-        return unchanged
+    if function in ON_MASKS:
+        return ON_MASKS[function]
     if scalars_in([out]) != {BOOL}:
         warnings.warn(
             "mask + mask counts, and gives i32, where NumPy would give mask | mask: "
@@ -31,7 +31,7 @@ def on_masks(function: Callable[..., object], operands: Sequence[object], out: o
     return function
 
 
-def _is_mask(operand: object) -> bool:
+def is_mask(operand: object) -> bool:
     if type(operand) is Array:
         return operand._layout.element is BOOL or operand._layout.element.dtype.base.kind == "b"
     if is_python_data(operand):

@@ -17,15 +17,21 @@ from shoal.dsl.types import Aggregate, ValueType, type_of_host
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.dtypes import element_type, scalars_in
 from shoal.runtime.array.interop.foreign_arrays import is_cuda_tensor, is_foreign
-from shoal.runtime.array.layout import Shape, contiguous
+from shoal.runtime.array.layout import contiguous
 from shoal.runtime.array.output_overlap import require_apart
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.api import device as default_device
 from shoal.runtime.device.error_ownership import library_call
-from shoal.runtime.jit.result_types import result_type
 from shoal.runtime.jit.specializations import common_device, devices_in, first_captured_array
 from shoal.runtime.serialization.callables import reduce_elementwise
-from shoal.stdlib.core.broadcast_map import as_operand, is_weak, launch_over, map_into
+from shoal.stdlib.core.broadcast_map import (
+    as_operand,
+    broadcast_shape,
+    is_weak,
+    launch_over,
+    map_into,
+    mapped_result_type,
+)
 from shoal.stdlib.core.callable_checks import storable
 from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.python_numbers import is_literal_sequence, meeting
@@ -96,14 +102,14 @@ def apply(function: Callable[..., object], args: Sequence[object], out: object =
     is_on_host = not found and not any(isinstance(arg, LazyArray) or is_cuda_tensor(arg) for arg in args)
     device = found or _device_of(function)
     inputs = [_input(arg, device, *args, *outputs) for arg in args]
-    result = _result_type(function, inputs, device)
+    result = mapped_result_type(function, inputs, device)
     if any(map(is_literal_sequence, args)) and F64 in scalars_in([result]) - scalars_in([*args, *outputs]):
         inputs = [
             _input(arg, device, *args, *outputs, F64) if is_literal_sequence(arg) else held
             for arg, held in zip(args, inputs, strict=True)
         ]
-        result = _result_type(function, inputs, device)
-    shape = _broadcast([tuple(x.shape) for x in inputs if isinstance(x, Array | LazyArray)])
+        result = mapped_result_type(function, inputs, device)
+    shape = broadcast_shape([tuple(x.shape) for x in inputs if isinstance(x, Array | LazyArray)])
     has_several_outputs = (
         isinstance(result, Aggregate) and result.kind == "tuple" and (out is None or isinstance(out, tuple))
     )
@@ -140,36 +146,6 @@ def _device_of(function: object) -> Device:
 def _is_value(arg: object) -> bool:
     """Whether this is one number, vector or struct, rather than data to index."""
     return is_weak(arg) or (not isinstance(arg, tuple | np.ndarray) and type_of_host(arg) is not None)
-
-
-def _broadcast(shapes: list[Shape]) -> Shape:
-    if not shapes or shapes.count(shapes[0]) == len(shapes):
-        return shapes[0] if shapes else ()
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ValueError(f"could not broadcast shapes {' and '.join(map(str, shapes))} together") from None
-
-
-def _result_type(function: Callable[..., object], inputs: Sequence[Any], device: Device) -> ValueType:
-    """Python numbers are bound into the function, where they stay weak, as they will be in the kernel."""
-    types: list[ValueType] = []
-    numbers = []
-    for value in inputs:
-        numbers.append(type(value)(1) if is_weak(value) else None)  # its type matters, and not its size
-        if type(value) is Array:
-            types.append(value._layout.element)
-        elif numbers[-1] is None:
-            types.append(type_of_host(value) or element_type(value.dtype))
-    if len(types) < len(inputs):
-        function = _with_numbers(function, tuple(numbers))
-    return result_type(function, *types, device=device)
-
-
-def _with_numbers(function: Callable[..., object], numbers: tuple[object, ...]) -> Callable[..., object]:
-    """The function, with the arguments fixed for which `numbers` has one."""
-    places = tuple([numbers[:k].count(None) for k in range(len(numbers))])
-    return lambda *values: function(*[values[k] if n is None else n for n, k in zip(numbers, places)])  # noqa: B905
 
 
 def _map_into_new(function: Callable[..., object], inputs: list[object], out: Array | tuple[Array, ...]) -> None:

@@ -11,12 +11,12 @@ import numpy as np
 from shoal.dsl.scalars import BOOL, F32, F64, I32, U8, Scalar, scalar_of
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.histogram.binning import BinRule, ValueAsBin
 from shoal.stdlib.algorithms.histogram.dispatch import rule_for, uploaded
 from shoal.stdlib.algorithms.histogram.kernels import accumulate_histogram
 from shoal.stdlib.algorithms.reduce.api import reduce, transform_reduce
 from shoal.stdlib.algorithms.transform.copies import materialised
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty, zeros
 from shoal.stdlib.core.hints import ArrayLike, NumPyArray, OutLike, T
 from shoal.stdlib.core.operands import LibraryCall, device_for
@@ -34,7 +34,7 @@ class _Binning(NamedTuple):
     reachable: slice
 
 
-@library_call
+@cached_call
 def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *, out: OutLike | None = None) -> Any:
     """As `np.bincount`. It waits for the largest value, unless the length of `out` says how many bins there are."""
     call = LibraryCall({"x": x} if weights is None else {"x": x, "weights": meeting(weights, out)}, out)
@@ -54,7 +54,7 @@ def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0,
     return call.finish(totals)
 
 
-@library_call
+@cached_call
 def histogram(
     a: ArrayLike,
     bins: Any = 10,

@@ -12,12 +12,12 @@ from shoal.dsl.language import global_id
 from shoal.dsl.types import ValueType, is_number_type, type_of_dtype
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import requested_type
-from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.runtime.jit.result_types import result_type
 from shoal.stdlib.algorithms.indexing.axis_views import AxisTake, FromEitherEnd
 from shoal.stdlib.algorithms.transform.copies import common_type, materialised
 from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.callable_checks import require_castable, require_function, storable
 from shoal.stdlib.core.element_ops import put
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike, NumPyArray, OutLike, Readable, T
@@ -30,7 +30,7 @@ from shoal.stdlib.core.shapes import around, checked_axis, checked_length, requi
 from shoal.stdlib.core.views import Input, Reverse, Take, converted, element_of, flattened
 
 
-@library_call
+@cached_call
 def gather(x: ArrayLike, indices: ArrayLike, *, out: OutLike | None = None) -> Any:
     """The elements of `x` at `indices`, or its rows. An index that is negative or too large raises `BoundsError`."""
     call = LibraryCall({"x": x, "indices": indices}, out)
@@ -39,7 +39,7 @@ def gather(x: ArrayLike, indices: ArrayLike, *, out: OutLike | None = None) -> A
     return materialised(call, Take(source, require_integers(positions, "indices")), out)
 
 
-@library_call
+@cached_call
 def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: OutLike | None = None) -> Any:
     """As `np.take`, in which a negative index counts from the end. It serves NumPy's dispatch and `a[indices]`."""
     call = LibraryCall({"a": a, "indices": indices}, out)
@@ -51,7 +51,7 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: OutLike
     return materialised(call, AxisTake(source, positions, along), out)
 
 
-@library_call
+@cached_call
 def reverse(x: ArrayLike, *, out: OutLike | None = None) -> Any:
     """The elements of `x`, or its rows, last first."""
     call = LibraryCall({"x": x}, out)
@@ -68,7 +68,7 @@ def _differences(source: Readable[T], output: Output, op: Operator, step: Any, p
     put(output, i, value)
 
 
-@library_call
+@cached_call
 def adjacent_difference(x: ArrayLike, op: Operator = sub, *, axis: int = -1, out: OutLike | None = None) -> Any:
     """`x[0]`, and then `op(x[i], x[i - 1])`, along `axis`."""
     call = LibraryCall({"x": x}, out, (op,))
@@ -93,7 +93,7 @@ def _copy_blocks(source: Readable[T], output: Output, start: Any, block: Any, pi
     put(output, start + i + i // assume(block, low=1) * (pitch - block), source[i])
 
 
-@library_call
+@cached_call
 def concatenate(
     arrays: Sequence[ArrayLike] | Array | NumPyArray,
     axis: int | None = 0,

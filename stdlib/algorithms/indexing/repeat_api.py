@@ -11,12 +11,12 @@ from shoal.dsl.language import global_id
 from shoal.dsl.scalars import BOOL, I32, U32
 from shoal.dsl.types import u32, u64
 from shoal.runtime.array.arrays import Array
-from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.indexing.axis_views import AxisTake
 from shoal.stdlib.algorithms.transform.copies import materialised
 from shoal.stdlib.collectives.merge_path import partition_point
 from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, Writable
 from shoal.stdlib.core.operands import LibraryCall, columns_of
@@ -70,7 +70,7 @@ def _add_counts(a: u32, b: u32) -> u32:
     return a + min(b, _TOO_MANY - a)
 
 
-@library_call
+@cached_call
 def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None, *, out: OutLike | None = None) -> Any:
     """As `np.repeat`. With an array of counts it waits for their sum, unless `out` tells it."""
     if isinstance(repeats, list | tuple | np.ndarray) and np.size(repeats) == 1:

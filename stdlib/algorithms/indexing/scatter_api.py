@@ -11,10 +11,10 @@ from shoal.dsl.language import global_id
 from shoal.dsl.scalars import F32
 from shoal.dsl.types import Aggregate, ValueType, tuple_type, type_of_dtype
 from shoal.runtime.array.arrays import Array
-from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.indexing.where_api import single_type
 from shoal.stdlib.algorithms.scatter.kernels import Destinations, scatter_into
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.callable_checks import checked_operator, storable, typed_value
 from shoal.stdlib.core.creation import zeros
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, Writable
@@ -36,7 +36,7 @@ def _add_totals(totals: Readable[float], output: Writable[float]) -> None:
         output[i] += totals[i]
 
 
-@library_call
+@cached_call
 def scatter(values: ArrayLike, indices: ArrayLike, out: OutLike, op: Operator | None = None) -> Any:
     """`out[indices[i]] = values[i]`, for elements or rows; with `op`, which must commute, `op(out[...], values[i])`.
 

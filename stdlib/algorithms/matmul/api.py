@@ -16,7 +16,6 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import requested_type
 from shoal.runtime.array.layout import MAX_ELEMENTS, Layout, Shape, contiguous
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.result_types import result_type
 from shoal.stdlib.algorithms.matmul import shapes
 from shoal.stdlib.algorithms.matmul.dispatch import GemmPlan, GemmPolicies, GemmProblem, plan_gemm
@@ -25,6 +24,7 @@ from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, 
 from shoal.stdlib.algorithms.matmul.policies import CPU, MMA, SIMT, SKINNY
 from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
 from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.callable_checks import require_function
 from shoal.stdlib.core.creation import asarray, empty, zeros
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike, Number, OutLike
@@ -42,7 +42,7 @@ class _Product(NamedTuple):
     columns: int
 
 
-@library_call
+@cached_call
 def matmul(
     a: ArrayLike,
     b: ArrayLike,

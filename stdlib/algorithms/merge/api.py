@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import I32
-from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.merge.kernels import PARTITION_WORDS, merge_tiles, partition_merge
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, of_one_type, pair_of, total_length
 from shoal.stdlib.algorithms.sort_common.columns import can_bind, gather_into, positions
 from shoal.stdlib.algorithms.sort_common.policies import MERGE, fit_merge
 from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall, Output
@@ -38,7 +38,7 @@ class _Concatenated(View):
         return a[index] if index[0] < len(a) else b[(index[0] - len(a), *index[1:])]
 
 
-@library_call
+@cached_call
 def merge(
     a: ArrayLike,
     b: ArrayLike,
@@ -59,7 +59,7 @@ def merge(
     return call.finish(output)
 
 
-@library_call
+@cached_call
 def merge_by_key(
     keys_a: ArrayLike,
     values_a: ArrayLike,

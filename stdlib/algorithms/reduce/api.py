@@ -9,13 +9,12 @@ import numpy as np
 from shoal.dsl.scalars import BOOL, I32, U32
 from shoal.dsl.types import u32
 from shoal.runtime.array.dtypes import requested_type
-from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
 from shoal.stdlib.algorithms.reduce.segmented import reduce_segments
 from shoal.stdlib.collectives.span_reduce import Reduction
 from shoal.stdlib.core.arguments import as_dtype, mapping_call, reduction_arguments, truths
-from shoal.stdlib.core.call_cache import cached_call
+from shoal.stdlib.core.call_cache import fused_call
 from shoal.stdlib.core.callable_checks import checked_relation, mapped_type
 from shoal.stdlib.core.element_ops import equals
 from shoal.stdlib.core.hints import (
@@ -32,7 +31,7 @@ from shoal.stdlib.core.shapes import require_integers, require_one_axis, require
 from shoal.stdlib.core.views import Cast, Input, Map, Positions, Zip, element_of, flattened
 
 
-@cached_call
+@fused_call
 def reduce(
     x: ArrayLike,
     op: Operator = add,
@@ -48,7 +47,7 @@ def reduce(
     return reduce_rows(call, Rows(source, axis), op, out, init)
 
 
-@library_call
+@fused_call
 def transform_reduce(
     x: ArrayLike,
     f: Function,
@@ -66,7 +65,7 @@ def transform_reduce(
     return reduce_rows(call, Rows(source, axis), op, out, init)
 
 
-@library_call
+@fused_call
 def segmented_reduce(
     x: ArrayLike,
     offsets: ArrayLike,
@@ -92,21 +91,21 @@ def segmented_reduce(
     return call.finish(output)
 
 
-@library_call
+@fused_call
 def count_if(x: ArrayLike, pred: Function, *, axis: Axes = None, out: OutLike | None = None) -> Any:
     """How many elements satisfy `pred`."""
     call = LibraryCall({"x": as_arguments(x)}, out, (pred,))
     return reduce_rows(call, Rows(Cast(truths(call.inputs[0], pred, call.device), I32), axis), add, out)
 
 
-@library_call
+@fused_call
 def find_if(x: ArrayLike, pred: Function, *, out: OutLike | None = None) -> Any:
     """The flat index of the first element that satisfies `pred`, or -1."""
     call = LibraryCall({"x": as_arguments(x)}, out, (pred,))
     return _first_index(call, truths(call.inputs[0], pred, call.device), _index_if, out)
 
 
-@library_call
+@fused_call
 def mismatch(a: ArrayLike, b: ArrayLike, *, equal: Operator | None = None, out: OutLike | None = None) -> Any:
     """The first flat index at which `a` and `b` differ, or -1."""
     a, b = together((a, b)) if equal else comparable(a, b)
@@ -117,7 +116,7 @@ def mismatch(a: ArrayLike, b: ArrayLike, *, equal: Operator | None = None, out: 
     return _first_index(call, Map(Zip((left, right)), relation, BOOL), _index_unless, out)
 
 
-@library_call
+@fused_call
 def inner_product(
     a: ArrayLike,
     b: ArrayLike,

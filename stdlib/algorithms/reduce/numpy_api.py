@@ -25,7 +25,7 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
 from shoal.stdlib.core.arguments import as_dtype, reduction_arguments
-from shoal.stdlib.core.call_cache import cached_call
+from shoal.stdlib.core.call_cache import fused_call
 from shoal.stdlib.core.callable_checks import typed_value
 from shoal.stdlib.core.element_ops import cast, equals
 from shoal.stdlib.core.hints import (
@@ -44,7 +44,7 @@ from shoal.stdlib.core.views import Broadcast, Constant, Input, Map, Positions, 
 _Candidate: TypeAlias = tuple[float, int]  # an element and its flat index
 
 
-@cached_call
+@fused_call
 def sum(
     a: ArrayLike,
     axis: Axes = None,
@@ -58,7 +58,7 @@ def sum(
     return _accumulate(add, a, axis, dtype, out, keepdims, initial, where)
 
 
-@cached_call
+@fused_call
 def prod(
     a: ArrayLike,
     axis: Axes = None,
@@ -72,7 +72,7 @@ def prod(
     return _accumulate(mul, a, axis, dtype, out, keepdims, initial, where)
 
 
-@cached_call
+@fused_call
 def min(
     a: ArrayLike,
     axis: Axes = None,
@@ -85,7 +85,7 @@ def min(
     return _extreme(minimum, a, axis, out, keepdims, initial, where)
 
 
-@cached_call
+@fused_call
 def max(
     a: ArrayLike,
     axis: Axes = None,
@@ -98,7 +98,7 @@ def max(
     return _extreme(maximum, a, axis, out, keepdims, initial, where)
 
 
-@cached_call
+@fused_call
 def any(
     a: ArrayLike, axis: Axes = None, out: OutLike | None = None, keepdims: bool = False, *, where: ArrayLike = True
 ) -> Any:
@@ -107,7 +107,7 @@ def any(
     return reduce_rows(call, Rows(_masked(call, _scalars(call, BOOL), or_), axis, keepdims), or_, out)
 
 
-@cached_call
+@fused_call
 def all(
     a: ArrayLike, axis: Axes = None, out: OutLike | None = None, keepdims: bool = False, *, where: ArrayLike = True
 ) -> Any:
@@ -116,19 +116,19 @@ def all(
     return reduce_rows(call, Rows(_masked(call, _scalars(call, BOOL), and_), axis, keepdims), and_, out)
 
 
-@cached_call
+@fused_call
 def argmin(a: ArrayLike, axis: int | None = None, out: OutLike | None = None, *, keepdims: bool = False) -> Any:
     """As `numpy.argmin`: the first NaN or else the first minimum, as an `i32`."""
     return _arg_extreme(_first_minimum, a, axis, out, keepdims)
 
 
-@cached_call
+@fused_call
 def argmax(a: ArrayLike, axis: int | None = None, out: OutLike | None = None, *, keepdims: bool = False) -> Any:
     """As `numpy.argmax`: the first NaN or else the first maximum, as an `i32`."""
     return _arg_extreme(_first_maximum, a, axis, out, keepdims)
 
 
-@cached_call
+@fused_call
 def mean(
     a: ArrayLike,
     axis: Axes = None,

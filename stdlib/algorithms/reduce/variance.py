@@ -13,6 +13,7 @@ from shoal.runtime.array.dtypes import requested_type
 from shoal.stdlib.algorithms.reduce import numpy_api
 from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.element_ops import cast
 from shoal.stdlib.core.hints import (
     ArrayLike,
@@ -27,6 +28,7 @@ from shoal.stdlib.core.python_numbers import bound_for
 from shoal.stdlib.core.views import Broadcast, Input, Map, Zip, converted, element_of
 
 
+@cached_call
 def var(
     a: ArrayLike,
     axis: Axes = None,
@@ -39,6 +41,7 @@ def var(
     return _variance(a, axis, dtype, out, ddof, keepdims, is_root=False)
 
 
+@cached_call
 def std(
     a: ArrayLike,
     axis: Axes = None,

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.dsl.types import is_number_type
-from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.reduce.numpy_api import widened
 from shoal.stdlib.algorithms.scan.by_key import head_flags, keys_and_values
 from shoal.stdlib.algorithms.scan.by_key_problems import ScanByKey
@@ -14,7 +13,7 @@ from shoal.stdlib.algorithms.scan.flags import RowHeadFlags
 from shoal.stdlib.algorithms.scan.problems import PrefixScan
 from shoal.stdlib.algorithms.scan.strided_axis import scan_columns
 from shoal.stdlib.core.arguments import reduction_arguments
-from shoal.stdlib.core.call_cache import cached_call
+from shoal.stdlib.core.call_cache import fused_call
 from shoal.stdlib.core.hints import (
     ArrayLike,
     DTypeLike,
@@ -28,7 +27,7 @@ from shoal.stdlib.core.shapes import around, checked_axis
 from shoal.stdlib.core.views import Input, backwards, element_of, flattened
 
 
-@cached_call
+@fused_call
 def inclusive_scan(
     x: ArrayLike,
     op: Operator = add,
@@ -43,7 +42,7 @@ def inclusive_scan(
     return _scan(LibraryCall({"x": bound_for(x, dtype)}, out, (op,)), op, init, reverse, axis, dtype, out, False)
 
 
-@cached_call
+@fused_call
 def exclusive_scan(
     x: ArrayLike,
     op: Operator = add,
@@ -58,7 +57,7 @@ def exclusive_scan(
     return _scan(LibraryCall({"x": bound_for(x, dtype)}, out, (op,)), op, init, reverse, axis, dtype, out, True)
 
 
-@library_call
+@fused_call
 def inclusive_scan_by_key(
     keys: ArrayLike,
     values: ArrayLike,
@@ -74,7 +73,7 @@ def inclusive_scan_by_key(
     return _scan_by_key(keys, values, op, init, equal, reverse, dtype, out, False)
 
 
-@library_call
+@fused_call
 def exclusive_scan_by_key(
     keys: ArrayLike,
     values: ArrayLike,
@@ -90,7 +89,7 @@ def exclusive_scan_by_key(
     return _scan_by_key(keys, values, op, init, equal, reverse, dtype, out, True)
 
 
-@cached_call
+@fused_call
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: OutLike | None = None) -> Any:
     """As `numpy.cumsum`: integers widen to 64 bits, and without an axis the result is flat."""
     call = LibraryCall({"a": bound_for(a, out if dtype is None else dtype)}, out)

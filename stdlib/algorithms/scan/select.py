@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+import operator
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from shoal.stdlib.algorithms.scan.dispatch import SELECT, ScanPolicy, dispatch_s
 from shoal.stdlib.algorithms.scan.flags import Flags, MaskFlags, PredicateFlags
 from shoal.stdlib.algorithms.scan.problems import Compaction, ScanProblem
 from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.core.call_cache import fused_call
 from shoal.stdlib.core.callable_checks import checked_predicate
 from shoal.stdlib.core.element_ops import put
 from shoal.stdlib.core.hints import (
@@ -36,23 +38,30 @@ from shoal.stdlib.core.shapes import require_same_length, require_same_shape
 from shoal.stdlib.core.views import Constant, Input, Positions, element_of, flattened
 
 _WORTH_SHRINKING = 1 << 16  # elements of unused room
+# A result, and the length to cut it to unless it is final. The cut depends on the data, so no graph can make it.
+_Uncut: TypeAlias = tuple[Any, SupportsIndex | None]
 
 
 @library_call
 def copy_if(x: ArrayLike, pred: Function, *, out: OutLike | None = None, count_out: OutLike | None = None) -> Any:
     """The elements that satisfy `pred`."""
-    return _filter(x, pred, True, out, count_out)
+    return _cut(*_filter(x, pred, True, out=out, count_out=count_out))
 
 
 @library_call
 def remove_if(x: ArrayLike, pred: Function, *, out: OutLike | None = None, count_out: OutLike | None = None) -> Any:
     """The elements that don't satisfy `pred`."""
-    return _filter(x, pred, False, out, count_out)
+    return _cut(*_filter(x, pred, False, out=out, count_out=count_out))
 
 
 @library_call
 def copy_where(x: ArrayLike, mask: ArrayLike, *, out: OutLike | None = None, count_out: OutLike | None = None) -> Any:
     """The elements at which `mask` is nonzero, or the rows if `mask` has one axis and `x` has more."""
+    return _cut(*_copy_where(x, mask, out=out, count_out=count_out))
+
+
+@fused_call
+def _copy_where(x: ArrayLike, mask: ArrayLike, *, out: OutLike | None, count_out: OutLike | None) -> _Uncut:
     call = LibraryCall({"x": x, "mask": mask}, (out, count_out))
     source, stencil = call.inputs
     if len(stencil.shape) == 1:
@@ -60,7 +69,7 @@ def copy_where(x: ArrayLike, mask: ArrayLike, *, out: OutLike | None = None, cou
     else:
         require_same_shape(source, stencil, "x", "mask")
         source = flattened(source)
-    return select(call, source, _nonzero(stencil, "mask"), out, count_out)
+    return _select(call, source, _nonzero(stencil, "mask"), out, count_out)
 
 
 @library_call
@@ -82,21 +91,41 @@ def partition_if(
 @library_call
 def flatnonzero(a: ArrayLike, *, out: OutLike | None = None, count_out: OutLike | None = None) -> Any:
     """As `numpy.flatnonzero`, with `i32` indices."""
+    return _cut(*_flatnonzero(a, out=out, count_out=count_out))
+
+
+@fused_call
+def _flatnonzero(a: ArrayLike, *, out: OutLike | None, count_out: OutLike | None) -> _Uncut:
     call = LibraryCall({"a": a}, (out, count_out))
-    return select(call, Positions((), (call.inputs[0].size,), I32), _nonzero(call.inputs[0], "a"), out, count_out)
+    return _select(call, Positions((), (call.inputs[0].size,), I32), _nonzero(call.inputs[0], "a"), out, count_out)
 
 
 def select(
     call: LibraryCall, source: Input, flags: Flags, out: OutLike | None = None, count_out: OutLike | None = None
 ) -> Any:
     """The caller's result: the flagged elements of `source`, or its flagged rows."""
+    return _cut(*_select(call, source, flags, out, count_out))
+
+
+def _select(call: LibraryCall, source: Input, flags: Flags, out: OutLike | None, count_out: OutLike | None) -> _Uncut:
     selection = Selection(call, source.shape[0], out, count_out)
     output = selection.output(out, element_of(source), source.shape[1:])
     if len(source.shape) == 1:
         selection.run(Compaction(source, flags, output, selection.counter))
     else:
         selection.move_rows(flags, (source, output))
-    return selection.finish(output, selection.count())
+    if out is None and not call.on_host:
+        return output, single_value(selection.counter)
+    return selection.finish(output, selection.count()), None
+
+
+def _cut(output: Any, count: SupportsIndex | None) -> Any:
+    """The first `count` results. They are copied if a slice would keep a far larger buffer alive."""
+    if count is None:
+        return output
+    length, room = operator.index(count), columns_of(output)[0].shape[0]
+    kept = each(lambda array: array[:length], output)
+    return each(Array.copy, kept) if room - length > max(_WORTH_SHRINKING, 7 * length) else kept
 
 
 class Selection:
@@ -152,10 +181,8 @@ class Selection:
             given = self._call.finish(output)
             return given if count is None else each(lambda array: array[:count], given)
         assert count is not None
-        kept = each(lambda array: array[:count], output)
-        if not self._call.on_host and self._max_count - count > max(_WORTH_SHRINKING, 7 * count):
-            kept = each(Array.copy, kept)  # a slice would keep the whole buffer alive
-        return self._call.finish(kept)
+        call = self._call
+        return call.finish(each(lambda array: array[:count], output) if call.on_host else _cut(output, count))
 
 
 @kernel
@@ -167,11 +194,12 @@ def copy_rows(out: Writables, source: Readable[T], positions: Readable[int], cou
         put(out, i, source[positions[number] * row + (i - number * row)])
 
 
-def _filter(x: ArrayLike, pred: Function, wanted: bool, out: OutLike | None, count_out: OutLike | None) -> Any:
+@fused_call
+def _filter(x: ArrayLike, pred: Function, wanted: bool, *, out: OutLike | None, count_out: OutLike | None) -> _Uncut:
     call = LibraryCall({"x": x}, (out, count_out), (pred,))
     source = flattened(call.inputs[0])
     flags = PredicateFlags(checked_predicate(pred, element_of(source), call.device), wanted)
-    return select(call, source, flags, out, count_out)
+    return _select(call, source, flags, out, count_out)
 
 
 def _nonzero(mask: Input, name: str) -> Flags:

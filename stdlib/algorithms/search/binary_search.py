@@ -15,6 +15,7 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
 from shoal.stdlib.collectives.merge_path import partition_point
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import asarray, zeros
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, Writable
 from shoal.stdlib.core.operands import LibraryCall, as_input, flat_output
@@ -35,7 +36,7 @@ class _BySorter(Take):
         return table[int(place) if 0 <= place < length else 0]
 
 
-@library_call
+@cached_call
 def lower_bound(
     sorted: ArrayLike,
     values: ArrayLike,
@@ -49,7 +50,7 @@ def lower_bound(
     return _search({"sorted": sorted, "values": values}, False, make_order(key, less, descending), out)
 
 
-@library_call
+@cached_call
 def upper_bound(
     sorted: ArrayLike,
     values: ArrayLike,
@@ -63,7 +64,7 @@ def upper_bound(
     return _search({"sorted": sorted, "values": values}, True, make_order(key, less, descending), out)
 
 
-@library_call
+@cached_call
 def searchsorted(
     a: ArrayLike,
     v: ArrayLike,

@@ -8,7 +8,6 @@ import numpy as np
 
 from shoal.dsl.scalars import I32
 from shoal.dsl.types import ValueType
-from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.search.radix_select import radix_select
 from shoal.stdlib.algorithms.sort.dispatch import SortDispatch
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, pair_of, resolve_axis
@@ -22,6 +21,7 @@ from shoal.stdlib.algorithms.sort_common.columns import (
 )
 from shoal.stdlib.algorithms.sort_common.policies import TOP_K
 from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall
@@ -46,7 +46,7 @@ class _Leading(View):
         return self._sources[0][index[0] // self._k * self._length + index[0] % self._k]
 
 
-@library_call
+@cached_call
 def top_k(
     x: ArrayLike,
     k: int,

@@ -10,7 +10,6 @@ from shoal.dsl.intrinsics import require
 from shoal.dsl.language import global_id
 from shoal.dsl.scalars import I32
 from shoal.dsl.types import i32
-from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.sort.dispatch import SortDispatch
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, pair_of, resolve_axis
@@ -72,7 +71,7 @@ def argsort(
     return call.finish(output)
 
 
-@library_call
+@cached_call
 def sort_by_key(
     keys: ArrayLike,
     values: ArrayLike,
@@ -97,7 +96,7 @@ def sort_by_key(
     return call.finish(keys_out), call.finish(values_out)
 
 
-@library_call
+@cached_call
 def segmented_sort(
     x: ArrayLike,
     offsets: ArrayLike,

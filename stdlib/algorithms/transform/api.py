@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.runtime.array.dtypes import requested_type
-from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.core.arguments import mapping_call
+from shoal.stdlib.core.call_cache import fused_call
 from shoal.stdlib.core.callable_checks import require_castable
 from shoal.stdlib.core.hints import (
     ArrayLike,
@@ -18,7 +18,7 @@ from shoal.stdlib.core.operator_traits import Function
 from shoal.stdlib.core.views import Map
 
 
-@library_call
+@fused_call
 def transform(x: ArrayLike, f: Function, *, dtype: DTypeLike | None = None, out: OutLike | None = None) -> Any:
     """`f` of each element. For a tuple of arrays, `f` takes one argument from each; a tuple result gives a tuple."""
     call, returned = mapping_call(x, f, dtype, out)

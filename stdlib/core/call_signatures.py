@@ -1,0 +1,176 @@
+"""Call signatures: a call's arguments, split into what its commands depend on and what a command graph can rebind."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType, NoneType
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.front.reachability import is_self_contained
+from shoal.dsl.scalars import Scalar
+from shoal.dsl.trust import is_trusted
+from shoal.dsl.types import Aggregate
+from shoal.runtime.array.arrays import Array, _wrap
+from shoal.runtime.device.api import Device
+from shoal.runtime.device.hooks import HookStack
+from shoal.runtime.device.memory_pool import Storage
+from shoal.stdlib.core.broadcast_map import Uniform
+from shoal.stdlib.core.expressions import Expression, inlined
+from shoal.stdlib.core.operator_traits import NAMED, has_no_struct
+from shoal.stdlib.core.views import Fused, View
+
+_BY_VALUE = frozenset({NoneType, bool, int, str, np.ufunc, Scalar})
+_SPARE_BINDINGS = 4  # that an algorithm needs besides those of a fused input
+
+
+class Signature:
+    """The arguments of one call on one device, added in order. The caller holds the driver's lock throughout.
+
+    Calls with equal `parts` differ only in their `storages`, in the `numbers` of their fused expressions, and in
+    what their `functions` capture.
+    """
+
+    __slots__ = ("arrays", "device", "functions", "has_inlined", "is_cacheable", "kept", "numbers", "parts", "storages")
+
+    def __init__(self, function: object, device: Device) -> None:
+        self.device, self.is_cacheable, self.has_inlined = device, True, False
+        self.parts: list[object] = [function, device]
+        self.kept: list[object] = []  # objects whose ids are among the parts
+        self.arrays: list[tuple[Array, Expression | None]] = []  # each with what is computed in its place
+        self.storages: list[Storage] = []
+        self.numbers: tuple[object, ...] = ()
+        self.functions: list[FunctionType] = []
+
+    def add(self, values: Iterable[Any], fusing_under: HookStack | None = None) -> None:
+        """Deferred arrays are inlined if the present hooks are given."""
+        parts, storages = self.parts, self.storages
+        for value in values:
+            kind = type(value)
+            if kind is Array:
+                storage, layout = value._storage, value._layout
+                if storage.device is not self.device:
+                    self.is_cacheable, expression = False, None
+                else:
+                    expression = storage.computation and self._inlined(value, fusing_under)
+                self.arrays.append((value, expression))
+                if expression:
+                    parts += expression.formula, layout.shape
+                    self.numbers += expression.numbers
+                    self.has_inlined = True
+                for source, own in expression.leaves if expression else ((storage, layout),):
+                    if source in storages:
+                        parts += Storage, storages.index(source)
+                    else:
+                        storages.append(source)
+                    parts += own.array_type, own.descriptor
+            elif kind in _BY_VALUE:
+                parts += kind, value
+            elif id(value) in NAMED:
+                parts.append(value)
+            elif kind is FunctionType and not _is_fixed(value):
+                parts += kind, id(value.__code__)
+                self.kept.append(value.__code__)
+                if not _is_closed(value):
+                    parts.append(FunctionType)
+                    self.functions.append(value)
+            elif kind is tuple or _is_list_of_arrays(value):
+                parts += kind, len(value)
+                self.add(value, fusing_under)
+            elif kind is float:
+                parts += kind, value.hex()  # which tells the zeros apart, and makes NaN equal to itself
+            elif isinstance(value, np.number | np.bool_):
+                parts += kind, value.tobytes()
+            elif isinstance(value, View):
+                parts += kind, *vars(value)
+                self.add(vars(value).values())
+            elif _is_fixed(value):
+                parts += kind, value
+            else:
+                self.is_cacheable = False
+
+    def _inlined(self, array: Array, hooks: HookStack | None) -> Expression | None:
+        pending = array._storage.computation
+        assert type(pending) is Expression
+        has_room = len(pending.leaves) <= self.device.limits.max_buffers - _SPARE_BINDINGS
+        return inlined(array, hooks) if hooks is not None and has_room and array._layout.shape else None
+
+
+def _is_list_of_arrays(value: object) -> bool:
+    return type(value) is list and bool(value) and type(value[0]) is Array
+
+
+def _is_closed(function: FunctionType) -> bool:
+    """Whether its code alone says what it computes."""
+    return is_self_contained(function) and not function.__annotations__
+
+
+def _is_fixed(value: object) -> bool:
+    """Whether it is a type or a function of Shoal's, NumPy's or Python's, whose meaning never changes."""
+    if isinstance(value, FunctionType):
+        return not value.__closure__ and "<locals>" not in value.__qualname__ and is_trusted(value)
+    if isinstance(value, BuiltinFunctionType):
+        return isinstance(value.__self__, ModuleType | None)
+    if isinstance(value, type):
+        return issubclass(value, np.generic) or value in (bool, int, float)
+    return (isinstance(value, np.dtype) and not value.names) or (isinstance(value, Aggregate) and has_no_struct(value))
+
+
+class Arguments:
+    """Rebuilds the values that a signature was given, in the same order, with a lazy view for each inlined array.
+
+    With `stand_ins` for the storages, it also stands in for each array and function, so that a graph can be captured.
+    """
+
+    def __init__(self, signature: Signature, stand_ins: Sequence[Storage] = ()) -> None:
+        self._given: Iterator[tuple[Array, Expression | None]] = iter(signature.arrays)
+        self._stand_ins = dict(zip(signature.storages, stand_ins, strict=False))
+        self.arrays: list[object] = []
+        self.uniforms: list[Uniform] = []
+        self.functions: list[FunctionType] = []
+
+    def rebuilt(self, value: Any) -> Any:
+        kind, stand_ins = type(value), self._stand_ins
+        if kind is Array:
+            _, expression = next(self._given)
+            if expression:
+                arrays = [_wrap(stand_ins.get(storage, storage), own) for storage, own in expression.leaves]
+                uniforms = [Uniform(value=number) for number in expression.numbers]
+                self.uniforms += uniforms
+                value = Fused(expression.formula, arrays, uniforms, value.shape)
+            elif stand_ins:
+                value = _wrap(stand_ins[value._storage], value._layout)
+            self.arrays.append(value)
+        elif kind is tuple or _is_list_of_arrays(value):
+            value = kind(map(self.rebuilt, value))
+        elif isinstance(value, View):
+            value = copy.copy(value)
+            vars(value).update({name: self.rebuilt(item) for name, item in vars(value).items()})
+        elif stand_ins and kind is FunctionType and not (id(value) in NAMED or _is_fixed(value) or _is_closed(value)):
+            cells = tuple([CellType() for _ in value.__closure__ or ()])
+            value = FunctionType(value.__code__, value.__globals__, value.__name__, None, cells)
+            self.functions.append(value)
+        return value
+
+
+def while_bound(stand_ins: list[FunctionType], functions: list[FunctionType], action: Callable[[], Any]) -> Any:
+    """Does something while each stand-in captures what its function does. None if they are not alike."""
+    try:
+        for stand_in, function in zip(stand_ins, functions):  # noqa: B905
+            if stand_in.__globals__ is not function.__globals__:
+                return None
+            stand_in.__defaults__, stand_in.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+            stand_in.__annotations__ = function.__annotations__
+            for own, cell in zip(stand_in.__closure__ or (), function.__closure__ or ()):  # noqa: B905
+                try:
+                    own.cell_contents = cell.cell_contents
+                except ValueError:  # it has not been assigned yet
+                    return None
+        return action()
+    finally:
+        for stand_in in stand_ins:  # so that a graph keeps none of the user's objects alive
+            stand_in.__defaults__ = stand_in.__kwdefaults__ = None
+            for own in stand_in.__closure__ or ():
+                own.cell_contents = None

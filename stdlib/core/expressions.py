@@ -1,0 +1,139 @@
+"""Expressions: a formula with its operands, which is what a deferred array holds until it is needed."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from shoal.runtime.array.arrays import Array, _wrap
+from shoal.runtime.array.layout import Layout, strided
+from shoal.runtime.device.deferral import DeferredStorage
+from shoal.runtime.device.hooks import HookStack, attach, hook_stack
+from shoal.runtime.device.memory_pool import Storage
+from shoal.runtime.graph.command_graph import Capture, RebindableGraph, entry_to_capture
+from shoal.stdlib.core.broadcast_map import Uniform, map_into
+from shoal.stdlib.core.formulas import Formula
+
+Leaf: TypeAlias = tuple[Storage, Layout]  # an array that an expression reads
+
+MAX_INLININGS = 4  # a deferred array that is read more often than this is stored
+
+
+class Expression:
+    """`formula` at each position of the broadcast `leaves`. As a deferred array, it has the contiguous `layout`."""
+
+    __slots__ = ("formula", "layout", "leaves", "numbers")
+
+    def __init__(self, formula: Formula, leaves: list[Leaf], numbers: tuple[object, ...], layout: Layout) -> None:
+        self.formula, self.leaves, self.numbers, self.layout = formula, leaves, numbers, layout
+
+    def storages(self) -> list[Storage]:
+        return [storage for storage, _ in self.leaves]
+
+    def fill(self, storage: Storage) -> None:
+        store(self.formula, self.leaves, self.numbers, storage, self.layout)
+
+    def viewed(self, view: Layout) -> Expression | None:
+        """The expression for a view of the result, got by taking that view of each leaf. None if strides can't."""
+        whole, size = self.layout, view.element.size
+        if view == whole:
+            return self
+        if view.element is not whole.element or view.array_type.unit != size:
+            return None
+        leaves = []
+        for storage, own in self.leaves:
+            if own.size == 1:
+                leaves.append((storage, strided(own.element, (), (), own.offset)))
+            elif own.shape == whole.shape and (len(own.shape) == 1 or own.array_type.layout == "contiguous"):
+                step = own.strides[0] if len(own.shape) == 1 else own.element.size
+                offset, *strides = (distance // size * step for distance in (view.offset, *view.strides))
+                leaves.append((storage, strided(own.element, view.shape, tuple(strides), own.offset + offset)))
+            else:
+                return None
+        return Expression(self.formula, leaves, self.numbers, view)
+
+
+def inlined(array: Array, hooks: HookStack) -> Expression | None:
+    """What a reader of a deferred array can compute in its place; or else None, and the array is evaluated.
+
+    The caller holds the driver's lock until it has used the expression, or another thread could change its leaves.
+    """
+    storage = array._storage
+    expression = storage.computation
+    if expression is None:
+        return None
+    assert type(storage) is DeferredStorage and type(expression) is Expression
+    storage.inlinings += 1
+    if storage.inlinings <= MAX_INLININGS and storage.hooks == hooks:
+        if array._layout is expression.layout:
+            return expression
+        if viewed := expression.viewed(array._layout):
+            return viewed
+    storage.evaluate()
+    return None
+
+
+def store(
+    function: Callable[..., object], leaves: Sequence[Leaf], numbers: Sequence[object], target: Storage, layout: Layout
+) -> None:
+    """`map_into` for a function that captures nothing, by way of a command graph once the same launch repeats."""
+    if hook_stack.get():
+        _map(function, leaves, numbers, target, layout)
+        return
+    device, storages = target.device, [target]
+    parts = [function, device, layout.array_type, layout.descriptor]
+    for storage, own in leaves:
+        if storage in storages:
+            parts += storages.index(storage), own.array_type, own.descriptor
+        else:
+            storages.append(storage)
+            parts += own.array_type, own.descriptor
+    key, context = tuple(parts), device._context
+    with context.lock:
+        entry = context.graphs.get(key)
+        if entry and entry.replay and entry.replay(storages[:], numbers):
+            return
+        if not layout.size or not (entry := entry_to_capture(device, key)):
+            _map(function, leaves, numbers, target, layout)
+            return
+        capture, uniforms = Capture(storages), [Uniform(value=number) for number in numbers]
+        stand_ins = dict(zip(storages, capture.parameters, strict=True))
+        scope = attach(capture)
+        try:
+            _map(function, [(stand_ins[s], own) for s, own in leaves], uniforms, stand_ins[target], layout)
+        finally:
+            scope.end()
+        if capture.is_repeatable and capture.can_restart():
+            entry.replay = _replayer(RebindableGraph(capture, (), False), uniforms)
+
+
+def _map(
+    function: Callable[..., object], leaves: Sequence[Leaf], numbers: Sequence[object], target: Storage, layout: Layout
+) -> None:
+    map_into(function, [*[_wrap(*leaf) for leaf in leaves], *numbers], _wrap(target, layout))
+
+
+def _replayer(graph: RebindableGraph, uniforms: list[Uniform]) -> Callable[[list[Storage], Sequence[object]], bool]:
+    rebind = NumberBinder(uniforms)
+    return lambda storages, numbers: graph.replay(storages, rebind(numbers) if numbers else False)
+
+
+class NumberBinder:
+    """Gives new values to the numbers of a captured graph."""
+
+    __slots__ = ("_captured", "_uniforms")
+
+    def __init__(self, uniforms: list[Uniform]) -> None:
+        self._uniforms, self._captured = uniforms, [uniform.value for uniform in uniforms]
+
+    def __call__(self, numbers: Sequence[object]) -> bool:
+        """Whether the launches have to pack them anew. A literal is the same object each time, and so needn't be."""
+        if all(map(operator.is_, numbers, self._captured)):
+            return False
+        self.always(numbers)
+        return True
+
+    def always(self, numbers: Sequence[object]) -> None:
+        for k, uniform in enumerate(self._uniforms):
+            uniform.value = numbers[k]

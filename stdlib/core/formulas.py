@@ -1,0 +1,79 @@
+"""Formulas: straight-line programs of elementwise functions, which a kernel inlines as one function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from shoal.dsl.language import opaque
+from shoal.dsl.types import ValueType, leaves
+from shoal.stdlib.core.element_ops import cast
+
+Term: TypeAlias = tuple[Literal["array", "number", "step"], int]  # an argument of the formula, or an earlier result
+
+
+class Step(NamedTuple):
+    function: Callable[..., object]
+    operands: tuple[Term, ...]
+    element: ValueType  # of its result
+
+
+class Formula:
+    """A function of `arrays` elements and then `numbers` numbers, whose value is that of its last step.
+
+    Each step's result has its own type. A float then passes an optimisation barrier, so that no driver contracts or
+    reassociates across steps: however an expression is cut into kernels, its result has the same bits.
+    """
+
+    def __init__(self, steps: tuple[Step, ...], arrays: int, numbers: int) -> None:
+        self.steps, self.arrays, self.numbers, self.element = steps, arrays, numbers, steps[-1].element
+        first = {"array": 0, "number": arrays, "step": arrays + numbers}
+        self._program = tuple(
+            (function, element, _has_floats(element), *[first[kind] + index for kind, index in operands])
+            for function, operands, element in steps
+        )
+
+    def __call__(self, *values: Any) -> object:
+        """Kernel code."""
+        for instruction in self._program:
+            result = cast(instruction[0](*[values[k] for k in instruction[3:]]), instruction[1])
+            values = (*values, opaque(result) if instruction[2] else result)
+        return values[-1]
+
+
+def _has_floats(element: ValueType) -> bool:
+    return any(scalar.is_float for scalar, _ in leaves(element))
+
+
+_interned = functools.lru_cache(4096)(Formula)
+
+
+class FormulaBuilder:
+    """Joins formulas into one. A step that is there already is shared (common subexpression elimination)."""
+
+    def __init__(self) -> None:
+        self._steps: dict[Step, int] = {}
+        self._arrays = self._numbers = 0
+
+    def array(self, index: int) -> Term:
+        self._arrays = max(self._arrays, index + 1)
+        return "array", index
+
+    def number(self) -> Term:
+        self._numbers += 1
+        return "number", self._numbers - 1
+
+    def step(self, function: Callable[..., object], operands: Sequence[Term], element: ValueType) -> Term:
+        return "step", self._steps.setdefault(Step(function, tuple(operands), element), len(self._steps))
+
+    def inline(self, formula: Formula, arrays: Sequence[int]) -> Term:
+        """The value of another formula, on the arrays with these indices and on the next numbers."""
+        terms = {"array": [*map(self.array, arrays)], "number": [self.number() for _ in range(formula.numbers)]}
+        results = terms["step"] = []
+        for function, operands, element in formula.steps:
+            results.append(self.step(function, [terms[kind][index] for kind, index in operands], element))
+        return results[-1]
+
+    def finish(self) -> Formula:
+        return _interned(tuple(self._steps), self._arrays, self._numbers)

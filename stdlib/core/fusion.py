@@ -1,0 +1,268 @@
+"""Kernel fusion: an elementwise function of arrays gives a deferred array, whose expression its readers inline.
+
+An expression is flat. It refers to stored arrays only, never to the deferred ones that it was built from, so a
+temporary that Python drops is never computed. `runtime/device/deferral.py` says when the others are.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.scalars import F16, F64, I32, Scalar
+from shoal.dsl.types import ValueType, type_of_host
+from shoal.dsl.types import leaves as scalar_leaves
+from shoal.runtime.array.arrays import Array, _wrap, allocate
+from shoal.runtime.array.layout import Layout, contiguous
+from shoal.runtime.device.api import Device
+from shoal.runtime.device.deferral import MAX_DEFERRED, DeferredStorage
+from shoal.runtime.device.hooks import HookStack, active_hooks, hook_stack
+from shoal.runtime.device.memory_pool import Storage
+from shoal.stdlib.core.broadcast_map import broadcast_shape, is_weak, mapped_result_type
+from shoal.stdlib.core.expressions import Expression, Leaf, inlined, store
+from shoal.stdlib.core.formulas import Formula, FormulaBuilder, Term
+
+ElementFunction: TypeAlias = Callable[..., object]
+# Gives the function to apply to operands of these kinds, or None if a call on them can fail or warn.
+Refinement: TypeAlias = Callable[[ElementFunction, Sequence[object]], ElementFunction | None]
+
+_TYPED = (np.number, np.bool_)
+MAX_STEPS, MAX_LEAVES = 32, 12  # in one expression
+_MAX_RECOMPUTED = 1 << 18  # elements of a result, up to which it inlines a deferred operand that it broadcasts
+_MAX_PLANS = 4096
+_FREE_OPERAND_BYTES = 4 << 20  # that an expression may keep alive without being counted
+_MIN_HELD_BYTES, _HELD_BYTES_PER_ELEMENT = 64 << 20, 64  # see `_can_hold`
+
+
+class _Plan(NamedTuple):
+    """All that follows from a function and its operands' types, shapes and formulas."""
+
+    formula: Formula
+    layout: Layout  # of the result
+    storage_size: int
+    bounds: tuple[tuple[float, float] | None, ...]  # for each operand that is a number, the values that raise no error
+
+
+class _Split(NamedTuple):
+    """In place of a plan: this deferred operand has to be evaluated first."""
+
+    operand: int
+
+
+_plans: dict[tuple[object, ...], _Plan | _Split | None] = {}
+
+
+def fuse(
+    function: ElementFunction,
+    operands: Sequence[Any],
+    out: Array | None = None,
+    element: ValueType | None = None,
+    refine: Refinement | None = None,
+) -> Array | None:
+    """`function` at each position of arrays and numbers: deferred, or stored in `out`. It is cast to any `element`.
+
+    The function must capture nothing, and never fail on the device. For operands that can't be fused, and for all that
+    are in error, this does nothing and gives None.
+    """
+    for operand in operands:
+        if isinstance(operand, Array):
+            device = operand._storage.device
+            break
+    else:
+        return None
+    hooks, context = hook_stack.get(), device._context
+    with context.lock:
+        parts: list[object] = [function, device, element, refine]
+        leaves: list[Leaf] = []
+        numbers: tuple[object, ...] = ()
+        given: tuple[Any, ...] = ()  # the numbers among these operands, as opposed to those of inlined ones
+        inlines: list[tuple[Expression | None, int]] = []  # for each array, with its place in `parts`
+        if out is not None and out._storage.has_readers:
+            out._storage.mark_written()  # now, so that no operand is both inlined here and evaluated by the write
+        for operand in operands:
+            if isinstance(operand, Array):
+                storage, layout = operand._storage, operand._layout
+                if storage.device is not device:
+                    return None
+                expression = storage.computation and inlined(operand, hooks)
+                inlines.append((expression, len(parts) + 2))
+                if expression:
+                    parts += expression.formula, layout.shape
+                    own, numbers = expression.leaves, numbers + expression.numbers
+                else:
+                    parts += layout.array_type, layout.shape
+                    own = [(storage, layout)]
+                for leaf in own:
+                    if leaf in leaves:
+                        parts.append(leaves.index(leaf))
+                    else:
+                        parts.append(len(leaves))
+                        leaves.append(leaf)
+            elif (kind := type(operand)) is float or kind is int or kind is bool or isinstance(operand, _TYPED):
+                parts.append(kind)
+                numbers += (operand,)
+                given += (operand,)
+            elif kind is complex:
+                parts.append(kind)
+                numbers += (operand,)
+                given += (max(abs(operand.real), abs(operand.imag)),)
+            else:
+                return None
+        key = tuple(parts)
+        try:
+            plan = _plans[key]
+        except KeyError:
+            if len(_plans) >= _MAX_PLANS:
+                _plans.clear()
+            chosen = refine(function, operands) if refine else function
+            plan = _plans[key] = chosen and _plan(chosen, operands, element, device, inlines, parts)
+        if type(plan) is not _Plan:
+            if plan is None:
+                return None
+            operands[plan.operand]._storage.evaluate()
+            return fuse(function, operands, out, element, refine)
+        formula, layout, size, bounds = plan
+        if given:
+            for number, fits in zip(given, bounds):  # noqa: B905 (`strict` would double this loop's time)
+                if fits and not fits[0] <= number <= fits[1] and number - number == 0:  # infinity and NaN fit a float
+                    return None
+        if out is not None:
+            return _store_in(out, Expression(formula, leaves, numbers, layout), hooks)
+        if not _may_defer(device, leaves, layout, hooks):
+            result = allocate(device, layout)
+            _store_now(formula, leaves, numbers, result)
+            return result
+        expression = Expression(formula, leaves, numbers, layout)
+        return _wrap(DeferredStorage(device, layout.size * layout.element.size, size, expression, hooks), layout)
+
+
+def _may_defer(device: Device, leaves: list[Leaf], layout: Layout, hooks: HookStack) -> bool:
+    """Whether an expression may wait. If so, this makes room for it, and has writers of its leaves look out for it."""
+    queue, held = device._context.deferred, 0
+    if not queue and os.environ.get("SHOAL_FUSE") == "0":
+        return False
+    for hook in active_hooks() if hooks else ():
+        if not hook.allows_deferral:
+            return False
+        hook.check_device(device)
+    for storage, _ in leaves:
+        if storage.is_shared:
+            return False
+        storage.has_readers = True
+        held += storage.size
+    if len(queue) >= MAX_DEFERRED:
+        for oldest in queue.storages()[: MAX_DEFERRED // 4]:
+            oldest.evaluate()
+    return held <= _FREE_OPERAND_BYTES or _can_hold(device, {storage for storage, _ in leaves}, layout)
+
+
+def _can_hold(device: Device, operands: set[Storage], layout: Layout) -> bool:
+    """Bounds the memory that deferred arrays keep alive, in proportion to the newest, by evaluating older ones."""
+    budget = max(_MIN_HELD_BYTES, _HELD_BYTES_PER_ELEMENT * layout.size)
+    if sum([storage.size for storage in operands]) > budget:
+        return False
+    for other in reversed(device._context.deferred.storages()):
+        if other.computation and (further := set(other.computation.storages()) - operands):
+            operands |= further
+            budget -= sum([storage.size for storage in further])
+            if budget < 0:
+                other.evaluate()
+    return True
+
+
+def _store_in(out: Array, expression: Expression, hooks: HookStack) -> Array | None:
+    storage, layout, leaves = out._storage, out._layout, expression.leaves
+    if layout.element is not expression.layout.element or storage.device is not leaves[0][0].device:
+        return None
+    pending = storage.computation
+    if isinstance(pending, Expression) and pending.layout == layout == expression.layout:
+        # All of a deferred array is replaced, so it can stay deferred.
+        assert isinstance(storage, DeferredStorage)
+        if storage.hooks == hooks and _may_defer(storage.device, leaves, layout, hooks) and storage.computation:
+            storage.computation, storage.inlinings = expression, 0
+            return out
+    _store_now(expression.formula, leaves, expression.numbers, out)
+    return out
+
+
+def _store_now(formula: Formula, leaves: list[Leaf], numbers: tuple[object, ...], out: Array) -> None:
+    store(formula, leaves, numbers, out._storage, out._layout)
+    for storage, _ in leaves:
+        if storage.is_shared:
+            finish_reading(storage)
+            return
+
+
+def finish_reading(shared: Storage) -> None:
+    """Waits for the queued reads of memory that another library may write next, unless one stream orders them both."""
+    device = shared.device
+    if device.backend != "cuda":
+        with device._context.lock:
+            device._context.wait()
+
+
+def _plan(
+    function: ElementFunction,
+    operands: Sequence[Any],
+    element: ValueType | None,
+    device: Device,
+    inlines: list[tuple[Expression | None, int]],
+    key: list[Any],
+) -> _Plan | _Split | None:
+    arrays = [(k, operand) for k, operand in enumerate(operands) if isinstance(operand, Array)]
+    typed = [x._layout.element if isinstance(x, Array) else type_of_host(x) for x in operands if not is_weak(x)]
+    if not all(map(_is_fusable, typed)):
+        return None
+    try:
+        element = element or mapped_result_type(function, operands, device)
+        layout = contiguous(element, broadcast_shape([array.shape for _, array in arrays]))
+        size = device._storage_size(layout.size * element.size)
+    except (CompileError, ValueError, MemoryError):
+        return None
+    scalars = {scalar for each in (*typed, element) if each for scalar, _ in scalar_leaves(each)}
+    if not _is_fusable(element) or (F64 in scalars and "f64" not in device.features):
+        return None
+    builder, remaining = FormulaBuilder(), iter(inlines)
+    terms: list[Term] = []
+    for operand in operands:
+        if not isinstance(operand, Array):
+            terms.append(builder.number())
+            continue
+        expression, place = next(remaining)
+        if expression:
+            terms.append(builder.inline(expression.formula, key[place : place + len(expression.leaves)]))
+        else:
+            terms.append(builder.array(key[place]))
+    builder.step(function, terms, element)
+    formula = builder.finish()
+    deferred = {k: expression for (k, _), (expression, _) in zip(arrays, inlines, strict=True) if expression}
+    for k, expression in deferred.items():
+        if expression.layout.size < layout.size > _MAX_RECOMPUTED:
+            return _Split(k)
+    if len(formula.steps) > MAX_STEPS or formula.arrays > min(MAX_LEAVES, device.limits.max_buffers - 1):
+        return _Split(max(deferred, key=lambda k: len(deferred[k].formula.steps))) if deferred else None
+    bounds = [_bounds(operand, scalars) for operand in operands if not isinstance(operand, Array)]
+    return _Plan(formula, layout, size, tuple(bounds))
+
+
+def _is_fusable(element: ValueType | None) -> bool:
+    """A struct's operators are the user's methods, which may capture anything. A tuple is several results."""
+    return element is not None and (isinstance(element, Scalar) or element.kind not in ("struct", "tuple"))
+
+
+def _bounds(number: object, scalars: set[Scalar]) -> tuple[float, float] | None:
+    """The values of a Python number that fit whichever of these types it takes. None stands for all."""
+    if type(number) not in (int, float, complex):
+        return None
+    floats = [scalar for scalar in scalars if scalar.is_float]
+    if type(number) is int and not floats:
+        ints = [scalar for scalar in scalars if scalar.is_int] or [I32]
+        return max(scalar.lowest for scalar in ints), min(scalar.highest for scalar in ints)
+    limit = F16.dtype if F16 in floats else F64.dtype if floats == [F64] else np.dtype(np.float32)
+    highest = min(float(np.finfo(limit).max), I32.highest if type(number) is int else math.inf)
+    return -highest, highest
