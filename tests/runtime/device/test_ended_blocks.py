@@ -30,9 +30,9 @@ def test_a_copied_context_keeps_its_device_and_only_the_profiles_that_are_still_
             context = contextvars.copy_context()
             assert context.run(shoal.device) is inner_device
         with inner:  # entering it again doesn't bring the copy back in
-            context.run(x.__add__, 1)
+            context.run(x.__iadd__, 1)
         assert context.run(shoal.device) is inner_device  # a task's arrays never change device midway
-    context.run(x.__add__, 1)
+    context.run(x.__iadd__, 1)
     assert (outer.launches, inner.launches, inner.bytes_allocated) == (1, 0, 0)
 
 

@@ -137,7 +137,7 @@ def test_repeated_calls_plan_nothing_and_still_tell_arguments_apart(monkeypatch)
         shoal.reduce(x)
     assert seen.launches == 1
     monkeypatch.delattr(dispatch, "_run_passes")
-    assert shoal.reduce(x + 1) == 78
+    assert shoal.reduce(shoal.asarray(x + 1)) == 78
 
 
 def test_threads_share_a_repeated_call():
