@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from shoal.runtime.array import upcalls as seam
+from shoal.runtime.device import upcalls as device_seam
 
 if TYPE_CHECKING:
     import os
@@ -101,4 +102,12 @@ class _LibraryUpcalls:
         export_steps(device, list(steps_of(commands, discards)), fresh, folder, inputs, outputs)
 
 
+def _run_driver_check(name: str, device: Device) -> str | None:
+    from shoal.selftest.checks import fault_of
+    from shoal.selftest.driver_checks import DRIVER_CHECKS
+
+    return fault_of(DRIVER_CHECKS[name], device)
+
+
 seam.upcalls = _LibraryUpcalls()
+device_seam.run_driver_check = _run_driver_check

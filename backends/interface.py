@@ -111,11 +111,16 @@ class SharingWithCuda(Sharing, Protocol):
 class Driver(Protocol):
     """One open device. Offsets and sizes are in bytes: multiples of 4, and sizes above 0.
 
-    A driver that derives from this inherits `recycle` and `read`.
+    A driver that derives from this inherits `is_lost`, `recycle` and `read`.
     """
 
     target: Target
     sharing: Sharing | None
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the device has been found to be reset or removed. Every wait then raises, and it can be reopened."""
+        return False
 
     def allocate(self, size: int) -> Buffer:
         """A buffer with arbitrary contents. The runtime pools them."""
@@ -163,6 +168,8 @@ class Adapter:
     kind: str  # as `Target.kind`
     discrete: bool  # it has memory of its own
     open: Callable[[], Driver]
+    driver: str = ""  # its name and version, by which it is checked once; empty if it needs no check
+    is_deprecated: bool = False  # its maker has abandoned this API, so another backend is preferred
 
 
 @dataclass(frozen=True, eq=False)

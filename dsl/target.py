@@ -33,6 +33,7 @@ QUIRKS = frozenset(
     {
         "crashes_on_boolean_cycles",  # a `bool` that an unreachable loop carries overflows the compiler's stack
         "fences_as_barriers",  # a memory order or a fence counts as one of the group's barriers
+        "fills_need_events",  # a fill that is queued without an event runs out of order, or not at all
         "fragile_optimizer",  # it has refused this kernel's usual form, so it gets nothing to optimise
         "group_wide_barriers",  # a subgroup's barrier counts as one of the group's; its lanes run in step anyway
         "incoherent_volatile",  # a volatile access may be served from a cache that isn't coherent
@@ -44,6 +45,7 @@ QUIRKS = frozenset(
         "miscompiles_shared_bool",  # arrays of `bool` in shared memory are read wrongly
         "miscompiles_sign_extension",  # a comparison of an i32 extended to 64 bits is narrowed wrongly
         "miscounts_loops",  # a loop whose counter starts at a constant may be unrolled to the wrong length
+        "plain_atomic_accesses",  # an atomic load or store is compiled as a plain one, which may be cached or hoisted
         "reassociates",  # the GLSL compiler regroups and factors any float arithmetic that isn't `precise`
         "skips_narrowing",  # a float's rounding to a narrower type is cancelled against a conversion back
         "slow_accesses",  # compile time is quadratic in loads and stores
@@ -55,6 +57,7 @@ QUIRKS = frozenset(
         "unpinned_subgroups",  # width and lane order have to be probed, and checked again in each shader
         "typed_bindings",  # a buffer has one element type, and is atomic either throughout or nowhere
         "weak_cas",  # compare-and-exchange may fail spuriously
+        "wider_subgroups",  # the hardware's may be wider than `subgroup_size`, and each then holds several of Shoal's
     }
 )
 
@@ -86,6 +89,7 @@ class Target:
     is_portable: bool = False
     tile_shapes: tuple[tuple[str, int, int, int], ...] = ()  # with "matrix": an operand type's name, and M, N and K
     stack_bytes: int = 0  # of the host thread that runs a whole group, if one does
+    is_integrated: bool = False  # a GPU that shares the host's memory
 
     def __post_init__(self) -> None:
         if unknown := (self.features - FEATURES) | (self.traits - CAPABILITIES - QUIRKS):
@@ -111,7 +115,7 @@ class Target:
         return replace(
             self,
             features=frozenset(),
-            traits=self.traits & QUIRKS - {"unpinned_subgroups"},
+            traits=self.traits & QUIRKS - {"unpinned_subgroups", "wider_subgroups"},
             limits=limits,
             subgroup_size=1,
             inline_param_bytes=0 if self.language == "wgsl" else min(128, self.inline_param_bytes),

@@ -13,11 +13,17 @@ import os
 import sys
 from collections.abc import Sequence
 
-from shoal.cli import cache_command, compare_command, compile_command, devices_command
+from shoal.cli import cache_command, compare_command, compile_command, devices_command, selftest_command
 from shoal.cli.command_result import FAILED, USAGE_ERROR, Result, UsageError
 from shoal.dsl.diagnostics import CompileError, ShoalError
 
-_COMMANDS = {"devices": devices_command, "compile": compile_command, "compare": compare_command, "cache": cache_command}
+_COMMANDS = {
+    "devices": devices_command,
+    "selftest": selftest_command,
+    "compile": compile_command,
+    "compare": compare_command,
+    "cache": cache_command,
+}
 _INTERRUPTED = 130
 _EPILOG = "Exit status: 0 for success, 1 if the work or the check fails, 2 for a wrong command line."
 

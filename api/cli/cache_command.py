@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 
 from shoal.cli.command_result import FAILED, Result
-from shoal.runtime.device.disk_cache import KERNELS, SHADERS, TUNING, cache_folder
+from shoal.runtime.device.disk_cache import DRIVERS, KERNELS, SHADERS, TUNING, cache_folder
 
 SUMMARY = "show or clear the disk cache"
 DESCRIPTION = "Shows or clears the kernels, shaders and tuning records on disk. SHOAL_CACHE_DIR moves their folder."
 
-_SECTIONS = {"kernels": KERNELS, "shaders": SHADERS, "tuning": TUNING}
+_SECTIONS = {"kernels": KERNELS, "shaders": SHADERS, "tuning": TUNING, "drivers": DRIVERS}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
-import platform
-import sys
 import warnings
 from typing import Any
 
 from shoal.backends.registry import BACKENDS
 from shoal.cli.command_result import FAILED, Result
 from shoal.dsl.diagnostics import DeviceError
+from shoal.runtime.device import installed_gpus
 from shoal.runtime.device.api import Device, device, devices, missing_backends
 
 SUMMARY = "list the devices, and why any backend is missing"
@@ -33,26 +32,28 @@ def run(options: argparse.Namespace) -> Result:
     default = None
     with contextlib.suppress(DeviceError), warnings.catch_warnings(action="ignore"):
         default = None if options.specs else device()
-    usable = [_describe(each, each is default) for each in found]
+    usable = [describe_device(each, each is default) for each in found]
     missing = [{"backend": name, "reason": why, "install": install_line(name)} for name, why in reasons.items()]
-    lines = [line for each in usable for line in _device_lines(each)]
+    lines = [line for each in usable for line in device_lines(each)]
     for each in missing:
         lines += [f"{each['backend']}  missing", f"    {each['reason']}"]
         lines += [f"    On this system: {each['install']}"] if each["install"] else []
+    reached = {each._target.vendor for each in found if each._target.kind == "gpu"}
+    unreached = [] if options.specs else [name for name in installed_gpus.installed_vendors() if name not in reached]
+    advice = [installed_gpus.advice(vendor) for vendor in unreached]
     status = FAILED if options.specs and missing else 0
-    return Result("devices", {"devices": usable, "missing": missing}, "\n".join(lines), status)
+    return Result(
+        "devices", {"devices": usable, "missing": missing, "advice": advice}, "\n".join(lines + advice), status
+    )
 
 
 def install_line(backend: str) -> str | None:
     """The command that installs a driver that needs no GPU. A GPU's own comes from its vendor."""
-    systems, commands = [sys.platform], BACKENDS[backend].install if backend in BACKENDS else {}
-    with contextlib.suppress(OSError):
-        release = platform.freedesktop_os_release()
-        systems += [release["ID"], *release.get("ID_LIKE", "").split()]
-    return next((commands[system] for system in systems if system in commands), None)
+    commands = BACKENDS[backend].install if backend in BACKENDS else {}
+    return next((commands[system] for system in installed_gpus.system_names() if system in commands), None)
 
 
-def _describe(each: Device, is_default: bool) -> dict[str, Any]:
+def describe_device(each: Device, is_default: bool) -> dict[str, Any]:
     return {
         "spec": str(each),
         "backend": each.backend,
@@ -65,7 +66,7 @@ def _describe(each: Device, is_default: bool) -> dict[str, Any]:
     }
 
 
-def _device_lines(each: dict[str, Any]) -> list[str]:
+def device_lines(each: dict[str, Any]) -> list[str]:
     limits = each["limits"]
     return [
         f"{each['spec']}  {each['name']}  [{each['kind']}{', default' * each['default']}]",

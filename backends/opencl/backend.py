@@ -12,7 +12,9 @@ def _adapters() -> list[Adapter]:
     from shoal.backends.opencl.physical import physical_devices
 
     return [
-        Adapter(device.name, device.kind, device.discrete, partial(OpenCLDriver, device))
+        Adapter(
+            device.name, device.kind, device.discrete, partial(OpenCLDriver, device), device.driver, device.is_apple
+        )
         for device in physical_devices()
     ]
 

@@ -15,8 +15,10 @@ from shoal.backends.opencl.sharing import PoclHostSharing
 from shoal.backends.opencl.stream import OpenCLEvent, OpenCLStream
 from shoal.backends.support.emulated_replay import EmulatedReplay
 from shoal.backends.support.memory_budget import MemoryBudget
+from shoal.backends.support.paced_replay import PacedReplay
 from shoal.backends.support.staging import SMALL_BYTES, Staging
 from shoal.backends.support.timer_pool import Interval, TimerPool
+from shoal.backends.workarounds.detection import mach_tick_nanoseconds
 
 _ZERO = bytes(4)
 _MAX_FILL_BYTES = 1 << 30  # keeps clear of drivers that count a fill's bytes in 32 bits
@@ -34,6 +36,12 @@ class OpenCLDriver(Driver):
         self._timer_pool = TimerPool(self._read_timers)
         self._timers: list[OpenCLEvent] = []
         self._before_timer = stream.new_event()
+        self._tick_nanoseconds = mach_tick_nanoseconds() if physical.is_apple else (1, 1)
+        self._last_fill = stream.new_event() if self.target.has("fills_need_events") else None
+
+    @property
+    def is_lost(self) -> bool:
+        return bool(self._stream.loss)
 
     def allocate(self, size: int) -> OpenCLBuffer:
         return self._budget.allocate(size, self._new_buffer)
@@ -44,6 +52,7 @@ class OpenCLDriver(Driver):
         if not self._on_host:
             if status := self._fill(buffer, 0, len(_ZERO)):
                 lib.clReleaseMemObject(buffer.handle)
+                self.synchronize()  # which raises if the cause is a lost device
                 if status == cl.status_code.OUT_OF_RESOURCES:
                     raise MemoryError(f"OpenCL failed to allocate {size:,} bytes: {status_name(status)}")
                 check(status, f"allocate {size:,} bytes")
@@ -84,24 +93,26 @@ class OpenCLDriver(Driver):
         status = lib.clEnqueueCopyBuffer(
             self._stream.queue, source.handle, target.handle, source_offset, target_offset, size, 0, NULL, NULL
         )
-        check(status, "copy a buffer")
+        self._stream.check_queued(status, "copy a buffer")
         self._stream.transferred(size)
 
     def clear(self, buffer: OpenCLBuffer, offset: int, size: int) -> None:
         for done in range(0, size, _MAX_FILL_BYTES):
-            check(self._fill(buffer, offset + done, min(_MAX_FILL_BYTES, size - done)), "clear a buffer")
+            status = self._fill(buffer, offset + done, min(_MAX_FILL_BYTES, size - done))
+            self._stream.check_queued(status, "clear a buffer")
         self._stream.transferred(size)
 
     def _fill(self, buffer: OpenCLBuffer, offset: int, size: int) -> int:
+        event = self._last_fill.renew() if self._last_fill else NULL
         return int(
-            lib.clEnqueueFillBuffer(self._stream.queue, buffer.handle, _ZERO, len(_ZERO), offset, size, 0, NULL, NULL)
+            lib.clEnqueueFillBuffer(self._stream.queue, buffer.handle, _ZERO, len(_ZERO), offset, size, 0, NULL, event)
         )
 
     def compile(self, shader: Shader, cache: BlobCache) -> OpenCLProgram:
         return self._programs.build(shader, cache)
 
-    def record(self, commands: Sequence[Command]) -> EmulatedReplay:
-        return EmulatedReplay(self, commands)
+    def record(self, commands: Sequence[Command]) -> PacedReplay:
+        return PacedReplay(self, self._stream, commands, EmulatedReplay(self, commands))
 
     def synchronize(self) -> None:
         self._stream.synchronize()
@@ -127,11 +138,11 @@ class OpenCLDriver(Driver):
 
     def _read_timers(self, count: int) -> list[Interval]:
         self.synchronize()
-        nanoseconds = ffi.new("uint64_t *")
+        ticks, (numerator, denominator) = ffi.new("uint64_t *"), self._tick_nanoseconds
 
         def read(event: OpenCLEvent, moment: int) -> int:
-            check(lib.clGetEventProfilingInfo(event.pointer[0], moment, 8, nanoseconds, NULL), "read a timer")
-            return int(nanoseconds[0])
+            check(lib.clGetEventProfilingInfo(event.pointer[0], moment, 8, ticks, NULL), "read a timer")
+            return int(ticks[0]) * numerator // denominator
 
         return [
             (read(event, cl.profiling_info.START), read(event, cl.profiling_info.END)) for event in self._timers[:count]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal.backends.interface import Part
-from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib
+from shoal.backends.opencl.native import NULL, cl, create, ffi, lib
 from shoal.backends.opencl.stream import OpenCLStream
 from shoal.backends.support.staging import copy_bytes, copy_out
 
@@ -46,7 +46,7 @@ class OpenCLSlot:
         status = lib.clEnqueueWriteBuffer(
             stream.queue, buffer.handle, False, offset, len(data), self._pointer, 0, NULL, self._done.renew()
         )
-        check(status, "upload data")
+        stream.check_queued(status, "upload data")
         stream.flush()
 
     def request(self, parts: Sequence[Part]) -> None:
@@ -57,7 +57,7 @@ class OpenCLSlot:
             status = lib.clEnqueueReadBuffer(
                 stream.queue, buffer.handle, False, offset, into.nbytes, pointer, 0, NULL, event
             )
-            check(status, "download data")
+            stream.check_queued(status, "download data")
             pointer += into.nbytes
         stream.flush()
 

@@ -8,7 +8,15 @@ from typing import Any
 
 from shoal.backends.clike.tensor_cores import TILE_SHAPES
 from shoal.backends.opencl.native import INSTALL_HINT, cl, ffi, lib, query
-from shoal.backends.workarounds.detection import MAX_BUFFERS, POCL_QUIRKS, mesa_quirks, thread_stack_bytes, vendor_name
+from shoal.backends.opencl.unregistered import registering_nvidia
+from shoal.backends.workarounds.detection import (
+    APPLE_OPENCL_QUIRKS,
+    MAX_BUFFERS,
+    POCL_QUIRKS,
+    mesa_quirks,
+    thread_stack_bytes,
+    vendor_name,
+)
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 
@@ -39,7 +47,8 @@ def physical_devices() -> list[OpenCLPhysicalDevice]:
     distinct: dict[object, OpenCLPhysicalDevice] = {}
     reasons: list[str] = []
     try:
-        platforms = cl.get_platforms()
+        with registering_nvidia():
+            platforms = cl.get_platforms()
     except cl.Error as error:
         raise DeviceError(f"OpenCL found no driver ({error}). {INSTALL_HINT}") from None
     for platform in platforms:
@@ -72,10 +81,12 @@ class OpenCLPhysicalDevice:
         if "llvmpipe" in self.name or "Oclgrind" in self.name:
             self.kind = "software"
         self.is_pocl: bool = device.platform.name == _POCL
+        self.is_apple: bool = device.platform.name == "Apple"
         self.is_nvidia: bool = "cl_nv_device_attribute_query" in self._extensions and not self.is_pocl
         self.memory_bytes: int = device.global_mem_size
         self.rounds_correctly = bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
         self.versions = f"{device.platform.version}\n{self.name}\n{device.version}\n{device.driver_version}"
+        self.driver = f"{device.platform.version.strip()} {device.driver_version}"
         needs = {
             "OpenCL 1.2": _version(device.version, "OpenCL") >= (1, 2),
             "a compiler": device.available and device.compiler_available,
@@ -113,6 +124,8 @@ class OpenCLPhysicalDevice:
                 names |= {"ptx_80", "matrix"}
         if self.is_nvidia:
             names.add("ordered_groups")
+        if self.is_apple:
+            names |= APPLE_OPENCL_QUIRKS
         if self.is_pocl:
             names |= POCL_QUIRKS
         if "Mesa" in device.platform.vendor:
@@ -147,4 +160,5 @@ class OpenCLPhysicalDevice:
             inline_param_bytes=argument_bytes - 8 * buffers,
             tile_shapes=TILE_SHAPES if "matrix" in names else (),
             stack_bytes=thread_stack_bytes() if self.is_pocl and self.kind == "cpu" else 0,
+            is_integrated=self.kind == "gpu" and not self.discrete,
         )

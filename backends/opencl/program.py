@@ -7,7 +7,7 @@ from typing import Any
 from shoal.backends.clike.names import kernel_symbol
 from shoal.backends.interface import ENTRY_POINT, BlobCache, Groups, Shader
 from shoal.backends.opencl.memory import OpenCLBuffer
-from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib, query, status_name
+from shoal.backends.opencl.native import NULL, cl, create, ffi, lib, query, status_name
 from shoal.backends.opencl.physical import OpenCLPhysicalDevice
 from shoal.backends.opencl.stream import OpenCLStream
 from shoal.backends.support.deferred_release import DeferredRelease
@@ -67,7 +67,7 @@ class OpenCLProgram:
 
     def _fail(self, status: int, doing: str) -> None:
         self._buffers, self._params = [None] * len(self._buffers), None
-        check(status, f"{doing} {self._name}")
+        self._stream.check_queued(status, f"{doing} {self._name}")
 
 
 class OpenCLProgramBuilder:

@@ -1,13 +1,13 @@
 """An in-order OpenCL queue, and waiting for it."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from shoal.backends.opencl.native import NULL, check, cl, create, ffi, lib, status_name
 from shoal.backends.opencl.physical import OpenCLPhysicalDevice
 from shoal.backends.support.submission import BatchingStream
 from shoal.backends.support.waiting import spin_seconds, wait_until
-from shoal.dsl.diagnostics import DeviceError
 
 _SUBMISSIONS_PER_CHECKPOINT = 8
 _CHECKPOINTS = 4  # the host runs no further ahead than this, so that the queue's memory is bounded
@@ -17,7 +17,8 @@ _EXECUTION_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 class OpenCLEvent:
     """Holds the event of one command at a time."""
 
-    def __init__(self, spin: float) -> None:
+    def __init__(self, spin: float, require: Callable[[int], None]) -> None:
+        self._require = require
         self.pointer = ffi.new("handle *")
         self._status = ffi.new("int *")
         self._spin = spin
@@ -34,11 +35,11 @@ class OpenCLEvent:
         if self.pointer[0]:
             wait_until(self._is_done, self._spin)
             # Only a wait is a synchronisation point, after which the host may rely on what the command wrote.
-            check(self._status[0] or lib.clWaitForEvents(1, self.pointer), "run a kernel")
+            self._require(self._status[0] or lib.clWaitForEvents(1, self.pointer))
 
     def _is_done(self) -> bool:
         if failure := lib.clGetEventInfo(self.pointer[0], _EXECUTION_STATUS, 4, self._status, NULL):
-            raise DeviceError(f"OpenCL failed to run a kernel: {status_name(failure)}")
+            self._require(failure)
         status: int = self._status[0]
         return status <= 0  # complete, or an error
 
@@ -65,15 +66,27 @@ class OpenCLStream(BatchingStream):
         return create(lib.clCreateCommandQueue, "create a queue", self.context, self._device, properties)
 
     def new_event(self) -> OpenCLEvent:
-        return OpenCLEvent(self._spin)
+        return OpenCLEvent(self._spin, self._require)
+
+    def _require(self, status: int) -> None:
+        """OpenCL has no status for a lost device, but promises nothing of a context in which a command has failed."""
+        if status or self.loss:
+            raise self.lose(f"OpenCL reports {status_name(status)}")
 
     def mark(self, event: OpenCLEvent) -> None:
         """Makes `event` stand for all that is queued, and starts that."""
-        check(lib.clEnqueueMarkerWithWaitList(self.queue, 0, NULL, event.renew()), "queue a marker")
+        self._require(lib.clEnqueueMarkerWithWaitList(self.queue, 0, NULL, event.renew()))
         self.flush()
 
     def flush(self) -> None:
-        check(lib.clFlush(self.queue), "submit commands")
+        if (status := lib.clFlush(self.queue)) or self.loss:
+            self._require(status)
+
+    def check_queued(self, status: int, doing: str) -> None:
+        """Raises if a command was refused. A lost device refuses them all, so this then finds out whether it is."""
+        if status:
+            self.synchronize()
+            check(status, doing)
 
     def _submit_queued(self) -> None:
         self.flush()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shoal.backends.interface import BlobCache, Command, Dispatch, Part, Shader, Sharing
+from shoal.backends.interface import BlobCache, Command, Dispatch, Driver, Part, Shader, Sharing
 from shoal.backends.sim.program import SimProgram
 from shoal.backends.sim.sharing import HostSharing
 from shoal.backends.sim.storage import SimBuffer
@@ -31,7 +31,7 @@ DEFAULT_TARGET = Target(
 )
 
 
-class SimDriver:
+class SimDriver(Driver):
     """`sanitize` looks for races and uninitialised reads. With `shuffle_seed`, groups run a few at a time, shuffled."""
 
     def __init__(self, target: Target | None = None, *, sanitize: bool = True, shuffle_seed: int | None = None) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from time import perf_counter
 
 from shoal.backends.interface import Buffer
+from shoal.dsl.diagnostics import DeviceError
 
 _BATCH_COMMANDS = 128
 _BATCH_BYTES = 64 << 20
@@ -34,6 +35,19 @@ class BatchingStream(ABC):
         self._commands = 0
         self._bytes = 0
         self._submitted_at = 0.0
+        self.loss = ""  # once the device is lost, what to tell each caller
+
+    def lose(self, cause: str) -> DeviceError:
+        """Notes that the device is lost, and gives the error to raise."""
+        self.loss = self.loss or (
+            f"the device was lost ({cause}). A kernel may have run for longer than the system's watchdog allows, or "
+            "an unchecked one gone out of bounds. Its arrays are gone; shoal.device() opens it anew."
+        )
+        return DeviceError(self.loss)
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits for everything queued."""
 
     @abstractmethod
     def _submit_queued(self) -> None:

@@ -20,7 +20,10 @@ def _adapters() -> list[Adapter]:
         reasons = "; ".join(f"{device.name} lacks {', '.join(device.lacks)}" for device in devices)
         raise DeviceError(f"{reasons or 'Vulkan lists no device'}. {INSTALL_HINT}")
     find_compiler()
-    return [Adapter(device.name, device.kind, device.discrete, partial(VulkanDriver, device)) for device in usable]
+    return [
+        Adapter(device.name, device.kind, device.discrete, partial(VulkanDriver, device), device.driver)
+        for device in usable
+    ]
 
 
 def _emit(kernel: Kernel, target: Target, inline_params: bool) -> str:

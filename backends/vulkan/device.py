@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from shoal.backends.interface import BlobCache, Command, Dispatch, Driver, Part, Shader, Sharing
+from shoal.backends.support.paced_replay import PacedReplay
 from shoal.backends.support.staging import Staging
 from shoal.backends.support.timer_pool import TIMERS, Interval, TimerPool
 from shoal.backends.vulkan.glslang import compile_glsl
@@ -38,6 +39,10 @@ class VulkanDriver(Driver):
         self._timer_pool = TimerPool(self._read_timers)
         self._timestamps: Any = None
         self.target = physical.target(self._allocator.heap_bytes)
+
+    @property
+    def is_lost(self) -> bool:
+        return bool(self._stream.loss)
 
     def allocate(self, size: int) -> VulkanBuffer:
         return self._allocator.allocate(size)
@@ -78,8 +83,8 @@ class VulkanDriver(Driver):
     def compile(self, shader: Shader, cache: BlobCache) -> VulkanProgram:
         return self._programs.build(shader, compile_glsl(shader.source, cache))
 
-    def record(self, commands: Sequence[Command]) -> VulkanRecording:
-        return VulkanRecording(self, self._stream, commands)
+    def record(self, commands: Sequence[Command]) -> PacedReplay:
+        return PacedReplay(self, self._stream, commands, VulkanRecording(self, self._stream, commands))
 
     def synchronize(self) -> None:
         self._stream.synchronize()

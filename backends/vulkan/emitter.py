@@ -95,6 +95,7 @@ class _Glsl(Dialect):
     def __init__(self, kernel: Kernel, target: Target, inline_params: bool) -> None:
         super().__init__(kernel, target, inline_params)
         self.table = spellings.TABLE | (SOFTWARE if target.kind == "software" else {})
+        self.table |= spellings.WIDER_SUBGROUPS if target.has("wider_subgroups") else {}
         self._extensions = {"GL_EXT_buffer_reference", "GL_EXT_shader_explicit_arithmetic_types_int64"}
         self._references: dict[str, str] = {}
         self._matrices = CooperativeMatrices(self)

@@ -18,6 +18,7 @@ from shoal.dsl.diagnostics import DeviceError
 
 _MIN_BLOCK_BYTES = 256
 _MAX_BLOCK_BYTES = 1 << 20
+_MAX_CROWDED_BLOCK_BYTES = 32 << 20  # once half of the allocations that the driver allows are taken
 _MIN_SLAB_BYTES = 2 << 20
 _MIN_BLOCKS = 16
 _MAX_WINDOW_BYTES = 64 << 20  # many cards show the host only 256 MiB, to share among all programs
@@ -63,20 +64,27 @@ class Allocator:
         self._device = stream.device
         self._stream = stream
         self._memory = physical.memory
+        self._allocations, self._max_allocations = 0, physical.max_allocations
+        # An integrated GPU's own heap may be a small part of the RAM, and its other heaps are as fast. A discrete one's
+        # are across the bus, where an array would be many times slower for no reason that its user could see.
+        self._uses_every_heap = not physical.discrete
         self._budget = MemoryBudget(host_memory() if physical.kind == "software" else UNKNOWN, stream.synchronize)
         # Slabs with a free block, by its size and by whether they are exportable.
         self._partial_slabs: defaultdict[tuple[int, bool], list[_Slab]] = defaultdict(list)
         probe = create("Buffer", self._device, size=_MIN_BLOCK_BYTES, usage=_STORAGE)
-        storage_type = self._memory_type(self._requirements(probe), (_LOCAL, 0))
+        storage_types = self._memory_types(self._requirements(probe), (_LOCAL, 0))
         self._window_room = _MAX_WINDOW_BYTES
         lib.vkDestroyBuffer(self._device, probe, NULL)
-        self.heap_bytes: int = self._memory.memoryHeaps[self._memory.memoryTypes[storage_type].heapIndex].size
+        self.heap_bytes: int = max(map(self._heap_bytes, storage_types))
 
     def allocate(self, size: int, exportable: bool = False) -> VulkanBuffer:
         """NVIDIA's exportable memory is slower to scatter to, and the host can't see it, so it is only on request."""
-        if size > _MAX_BLOCK_BYTES:
+        is_crowded = 2 * self._allocations >= self._max_allocations
+        if size > (_MAX_CROWDED_BLOCK_BYTES if is_crowded else _MAX_BLOCK_BYTES):
             return VulkanBuffer(self._budget.allocate(size, partial(self._new_slab, exportable=exportable)), 0, size)
         block_size = max(_MIN_BLOCK_BYTES, 1 << (size - 1).bit_length())
+        if size > _MAX_BLOCK_BYTES:
+            block_size = size + -size % _MIN_BLOCK_BYTES
         partial_slabs = self._partial_slabs[block_size, exportable]
         if not partial_slabs:
             new_slab = partial(self._new_slab, exportable=True) if exportable else self._new_shared_slab
@@ -94,7 +102,8 @@ class Allocator:
             slab.free_blocks.append(buffer.start)
             if len(slab.free_blocks) == 1:
                 partial_slabs.append(slab)
-            if len(slab.free_blocks) * slab.block_size < slab.size or len(partial_slabs) == 1:
+            is_spare = len(partial_slabs) == 1 and slab.block_size <= _MAX_BLOCK_BYTES
+            if len(slab.free_blocks) * slab.block_size < slab.size or is_spare:
                 return
             partial_slabs.remove(slab)
         if slab.window is not None:
@@ -146,19 +155,25 @@ class Allocator:
         memory = ffi.new("VkDeviceMemory *")
         needs = self._requirements(handle)
         try:
-            index = self._memory_type(needs, preferences)
-        except DeviceError:
-            self._destroy(handle, NULL)
+            if self._allocations >= self._max_allocations:  # beyond which the behaviour is undefined
+                raise MemoryError(f"the Vulkan driver allows only {self._max_allocations:,} allocations at a time")
+            result = lib.VK_ERROR_OUT_OF_DEVICE_MEMORY
+            for index in self._memory_types(needs, preferences):
+                if result == lib.VK_ERROR_OUT_OF_DEVICE_MEMORY and needs.size <= self._heap_bytes(index):
+                    info = struct("MemoryAllocateInfo", pNext=extra, allocationSize=needs.size, memoryTypeIndex=index)
+                    result = lib.vkAllocateMemory(self._device, info, NULL, memory)
+            check(result, f"allocate {needs.size:,} bytes")
+        except (DeviceError, MemoryError):
+            lib.vkDestroyBuffer(self._device, handle, NULL)
             raise
-        info = struct("MemoryAllocateInfo", pNext=extra, allocationSize=needs.size, memoryTypeIndex=index)
-        if (result := lib.vkAllocateMemory(self._device, info, NULL, memory)) < 0:
-            self._destroy(handle, NULL)
-        elif (result := lib.vkBindBufferMemory(self._device, handle, memory[0], 0)) < 0:
+        self._allocations += 1
+        if (result := lib.vkBindBufferMemory(self._device, handle, memory[0], 0)) < 0:
             self._destroy(handle, memory[0])
         check(result, f"allocate {needs.size:,} bytes")
         return memory[0]
 
     def _destroy(self, handle: Any, memory: Any) -> None:
+        self._allocations -= 1
         lib.vkDestroyBuffer(self._device, handle, NULL)
         lib.vkFreeMemory(self._device, memory, NULL)
 
@@ -167,10 +182,16 @@ class Allocator:
         lib.vkGetBufferMemoryRequirements(self._device, handle, needs)
         return needs
 
-    def _memory_type(self, needs: Any, preferences: tuple[int, ...]) -> int:
-        """Drivers list plainer and faster types first."""
+    def _heap_bytes(self, memory_type: int) -> int:
+        return int(self._memory.memoryHeaps[self._memory.memoryTypes[memory_type].heapIndex].size)
+
+    def _memory_types(self, needs: Any, preferences: tuple[int, ...]) -> list[int]:
+        """The types to try in turn, one for each heap. Drivers list plainer and faster types first."""
+        by_heap: dict[int, int] = {}
         for flags in preferences:
-            for index in range(self._memory.memoryTypeCount):
-                if needs.memoryTypeBits >> index & 1 and self._memory.memoryTypes[index].propertyFlags & flags == flags:
-                    return index
-        raise DeviceError("the Vulkan driver offers no suitable type of memory")
+            for index, memory_type in enumerate(self._memory.memoryTypes[0 : self._memory.memoryTypeCount]):
+                if needs.memoryTypeBits >> index & 1 and memory_type.propertyFlags & flags == flags:
+                    by_heap.setdefault(memory_type.heapIndex, index)
+        if not by_heap:
+            raise DeviceError("the Vulkan driver offers no suitable type of memory")
+        return list(by_heap.values())[: None if self._uses_every_heap else 1]

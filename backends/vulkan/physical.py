@@ -20,6 +20,7 @@ from shoal.backends.vulkan.native import (
 from shoal.backends.vulkan.tile_shapes import tile_shapes
 from shoal.backends.workarounds.detection import (
     MAX_BUFFERS,
+    STEADY_SUBGROUP_VENDORS,
     WIDEST_SUBGROUP,
     graphics_traits,
     quiet_vulkan_layers,
@@ -99,6 +100,8 @@ class VulkanPhysicalDevice:
         self.name = text(properties.deviceName)
         self.kind = "software" if properties.deviceType == lib.VK_PHYSICAL_DEVICE_TYPE_CPU else "gpu"
         self.discrete: bool = properties.deviceType == lib.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
+        self.vendor = vendor_name(properties.vendorID, self.name)  # Mesa's driver for Apple's GPUs gives Mesa's id
+        self.max_allocations: int = properties.limits.maxMemoryAllocationCount
         self.identity: object = handle
         self.lacks = ["Vulkan 1.2"]
         if properties.apiVersion < VULKAN_1_2:
@@ -110,6 +113,8 @@ class VulkanPhysicalDevice:
         self._query_features()
         self.logs_builds = "pipelineExecutableInfo" in self._features
         self._core = self._query("Vulkan11Properties")
+        driver = self._query("Vulkan12Properties")
+        self.driver = f"{text(driver.driverName)} {text(driver.driverInfo)}"
         self.uuid = bytes(self._core.deviceUUID)
         if any(self.uuid):
             self.identity = (self.name, self.uuid)
@@ -119,7 +124,7 @@ class VulkanPhysicalDevice:
         if not computing:
             self.lacks.append("a compute queue")
             return
-        self.queue_family = best_family(families, computing, vendor_name(properties.vendorID))
+        self.queue_family = best_family(families, computing, self.vendor)
         self.timestamp_bits: int = families[self.queue_family].timestampValidBits
         self.timestamp_period: float = properties.limits.timestampPeriod
         self.memory = ffi.new("VkPhysicalDeviceMemoryProperties *")
@@ -146,30 +151,38 @@ class VulkanPhysicalDevice:
                     setattr(flags, name, 0)
 
     def _choose_subgroups(self) -> None:
-        self.subgroup_size = 1
+        self.subgroup_size = 1  # Shoal's
+        self.hardware_subgroup_size = 0  # that a pipeline gets, or 0 if its compiler chooses
         self.pins_subgroups = False
         self.fills_subgroups = "computeFullSubgroups" in self._features
         self._max_subgroups = 0
         core, compute = self._core, lib.VK_SHADER_STAGE_COMPUTE_BIT
-        if (
-            _SIZE_CONTROL not in self._extensions
-            or not core.subgroupSupportedStages & compute
-            or ~core.subgroupSupportedOperations & _SUBGROUP_OPERATIONS
-        ):
+        if not core.subgroupSupportedStages & compute or ~core.subgroupSupportedOperations & _SUBGROUP_OPERATIONS:
+            return
+        if _SIZE_CONTROL not in self._extensions:
+            if self.vendor in STEADY_SUBGROUP_VENDORS:
+                self.subgroup_size = min(core.subgroupSize, WIDEST_SUBGROUP)
             return
         sizes = self._query("SubgroupSizeControlProperties")
-        if sizes.minSubgroupSize > WIDEST_SUBGROUP:
-            return
-        if sizes.minSubgroupSize == sizes.maxSubgroupSize:
-            self.subgroup_size = sizes.minSubgroupSize
-        elif (
-            self.fills_subgroups
-            and "subgroupSizeControl" in self._features
-            and sizes.requiredSubgroupSizeStages & compute
-        ):
-            self.subgroup_size = min(core.subgroupSize, WIDEST_SUBGROUP)
+        least, most = sizes.minSubgroupSize, sizes.maxSubgroupSize
+        can_pin = "subgroupSizeControl" in self._features and sizes.requiredSubgroupSizeStages & compute
+        if least == most:
+            self.hardware_subgroup_size = least
+        elif self.fills_subgroups and can_pin:
+            self.hardware_subgroup_size = max(least, min(core.subgroupSize, WIDEST_SUBGROUP))
             self.pins_subgroups = True
             self._max_subgroups = sizes.maxComputeWorkgroupSubgroups
+        # MoltenVK can pin no width, and lists narrow ones that Apple's GPUs don't use for compute.
+        narrowest = core.subgroupSize if self.vendor in STEADY_SUBGROUP_VENDORS else least
+        self.subgroup_size = min(self.hardware_subgroup_size or narrowest, WIDEST_SUBGROUP)
+
+    def _subgroup_traits(self) -> set[str]:
+        if self.subgroup_size == 1:
+            return set()
+        if self.hardware_subgroup_size == self.subgroup_size:
+            return {"subgroups"}
+        is_wider = self._core.subgroupSize > self.subgroup_size or self.vendor not in STEADY_SUBGROUP_VENDORS
+        return {"subgroups", "unpinned_subgroups"} | ({"wider_subgroups"} if is_wider else set())
 
     def _compute_units(self) -> int:
         if "VK_NV_shader_sm_builtins" in self._extensions:
@@ -185,22 +198,21 @@ class VulkanPhysicalDevice:
             array_bytes = min(array_bytes, self._query("Maintenance4Properties").maxBufferSize)
         group_size = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
         if self.pins_subgroups:
-            group_size = min(group_size, self._max_subgroups * self.subgroup_size)
+            group_size = min(group_size, self._max_subgroups * self.hardware_subgroup_size)
         x, y, z = (min(count, 2**31 - 1) for count in limits.maxComputeWorkGroupCount)
         return Limits(array_bytes & -16, MAX_BUFFERS, group_size, limits.maxComputeSharedMemorySize, (x, y, z))
 
     def target(self, heap_bytes: int) -> Target:
-        vendor = vendor_name(self._properties.vendorID)
+        vendor = self.vendor
         names = {name for name, needs in _OPTIONAL.items() if self._features.issuperset(needs)}
         names |= {"i64", "loose_uniformity", "component_stores"}
-        if self.subgroup_size > 1:
-            names.add("subgroups")
+        names |= self._subgroup_traits()
         names |= shader_arithmetic(self.kind, vendor) | graphics_traits(self.kind, vendor)
         if {"f16", "exact_half_conversions"} <= names:  # Vulkan leaves rounding and denormals to the vendor in both
             names.add("half_arithmetic")
-        driver = self._query("Vulkan12Properties")
-        names |= vulkan_quirks(self.name, text(driver.driverInfo))
-        if shapes := tile_shapes(shared_instance()[0], self._handle, self._features, self.subgroup_size):
+        names |= vulkan_quirks(self.name, self.driver)
+        whole_width = 1 if "wider_subgroups" in names else self.subgroup_size  # a tile takes all the hardware's lanes
+        if shapes := tile_shapes(shared_instance()[0], self._handle, self._features, whole_width):
             names.add("matrix")
         return Target(
             language="glsl",
@@ -213,10 +225,11 @@ class VulkanPhysicalDevice:
             compute_units=self._compute_units(),
             inline_param_bytes=min(self._properties.limits.maxPushConstantsSize, _MAX_PUSH_BYTES),
             tile_shapes=shapes,
+            is_integrated=self.kind == "gpu" and not self.discrete,
         )
 
     def may_share_with_cuda(self) -> bool:
-        return vendor_name(self._properties.vendorID) == "nvidia" and _EXPORT in self._listed_extensions
+        return self.vendor == "nvidia" and _EXPORT in self._listed_extensions
 
     def open(self) -> Any:
         """A new `VkDevice` with one queue."""

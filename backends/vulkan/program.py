@@ -126,11 +126,12 @@ class VulkanProgramBuilder:
         module = create("ShaderModule", self._device, codeSize=len(spirv), pCode=words)
         entry = ffi.new("char[]", b"main")
         stage = struct("PipelineShaderStageCreateInfo", stage=_COMPUTE_STAGE, module=module, pName=entry)
-        width = struct("PipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=shader.subgroup_size)
+        lanes = self._physical.hardware_subgroup_size
+        width = struct("PipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=lanes)
         if shader.subgroup_size > 1:
             if self._physical.pins_subgroups:
                 stage.pNext = width
-            if self._physical.fills_subgroups and shader.group_size % self._physical.subgroup_size == 0:
+            if self._physical.fills_subgroups and lanes and shader.group_size % lanes == 0:
                 stage.flags = lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
         info = struct("ComputePipelineCreateInfo", stage=stage[0], layout=layout, basePipelineIndex=-1)
         if self._physical.logs_builds:

@@ -32,7 +32,7 @@ class VulkanRecording:
         if count * times < _MIN_WORTH_A_SUBMISSION:
             self._emulated.replay(times)
             return
-        unrolled = max(1, _UNROLLED_COMMANDS // count)
+        unrolled = max(1, _UNROLLED_COMMANDS >> (count - 1).bit_length())  # a power of two, as paced pieces are
         for repeats, uses in ((unrolled, times // unrolled), (1, times % unrolled)):
             for done in range(0, uses, _BUFFERS_PER_SUBMISSION):
                 self._stream.submit_with([self._buffer(repeats)] * min(_BUFFERS_PER_SUBMISSION, uses - done))

@@ -61,6 +61,8 @@ TABLE: Table = SHADING | {
     "ballot": call("subgroupBallot({}).x"),
     "ballot_equal": Form("shoal_ballot_equal({})", PRIMARY, (ANYTHING,)),
 }
+# The word of a ballot that has the caller's bit.
+WIDER_SUBGROUPS: Table = {"ballot": call("subgroupBallot({})[gl_SubgroupInvocationID >> 5]")}
 
 HELPERS = {
     "shoal_mulhi": "uint shoal_mulhi(uint a, uint b) { uint high, low; umulExtended(a, b, high, low); return high; }",

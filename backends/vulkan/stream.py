@@ -14,13 +14,15 @@ from shoal.dsl.diagnostics import DeviceError
 
 _MAX_IN_FLIGHT = 64
 _NAP_NANOSECONDS = 50_000_000
+_LOST = "Vulkan reports VK_ERROR_DEVICE_LOST"
 
 
 class _Batch:
     """A command buffer and the fence that tells when it is free again."""
 
-    def __init__(self, device: Any, commands: Any) -> None:
+    def __init__(self, device: Any, commands: Any, lose: Callable[[str], DeviceError]) -> None:
         self.commands = commands
+        self._lose = lose
         self.serial = 0
         self.fence = create("Fence", device)
         self.fences = ffi.new("VkFence[]", [self.fence])
@@ -32,6 +34,8 @@ class _Batch:
     def is_done(self) -> bool:
         status: int = self.status()
         if status < 0:
+            if status == lib.VK_ERROR_DEVICE_LOST:
+                raise self._lose(_LOST)
             check(status, "run a kernel")
         return status == 0
 
@@ -77,11 +81,13 @@ class VulkanStream(BatchingStream):
         return batch.commands
 
     def _prepare(self) -> _Batch:
+        if self.loss:
+            raise DeviceError(self.loss)
         if len(self._in_flight) >= _MAX_IN_FLIGHT:
             self._await(self._in_flight[0])
         if not self._spare:
             self.retire()
-        batch = self._spare.pop() if self._spare else _Batch(self.device, self.new_commands())
+        batch = self._spare.pop() if self._spare else _Batch(self.device, self.new_commands(), self.lose)
         check(lib.vkResetFences(self.device, 1, batch.fences), "reset a fence")
         check(lib.vkBeginCommandBuffer(batch.commands, self._once), "begin a command buffer")
         return batch
@@ -108,11 +114,15 @@ class VulkanStream(BatchingStream):
                 result = lib.vkQueueSubmit(self._queue, 1, submission, batch.fence)
                 if result < 0:
                     self._in_flight.pop()
+        if result == lib.VK_ERROR_DEVICE_LOST:
+            raise self.lose(_LOST)
         if result < 0:  # never a MemoryError, which would invite a retry although commands were lost
             raise DeviceError(f"Vulkan failed to submit commands: {ffi.string(ffi.cast('VkResult', result))}")
 
     def wait(self, serial: int) -> None:
         """Waits for the batch of that serial number, and those before it."""
+        if self.loss:
+            raise DeviceError(self.loss)
         if self._open and self._open.serial <= serial:
             self.submit()
         if self._in_flight and self._in_flight[0].serial <= serial:
@@ -137,6 +147,8 @@ class VulkanStream(BatchingStream):
 
     def retire(self) -> None:
         """Takes back finished batches, and releases what waited for them."""
+        if self.loss:
+            return
         while self._in_flight and self._in_flight[0].is_done():
             self._spare.append(self._in_flight.popleft())
         oldest = self._in_flight[0] if self._in_flight else self._open

@@ -13,7 +13,7 @@ def _adapters() -> list[Adapter]:
     from shoal.backends.webgpu.physical import physical_devices
 
     return [
-        Adapter(device.name, device.kind, device.discrete, partial(WebGPUDriver, device))
+        Adapter(device.name, device.kind, device.discrete, partial(WebGPUDriver, device), device.driver)
         for device in physical_devices()
     ]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from shoal.backends.interface import BlobCache, Command, Dispatch, Driver, Part, Shader, Sharing
 from shoal.backends.support.memory_budget import UNKNOWN, MemoryBudget, host_memory
+from shoal.backends.support.paced_replay import PacedReplay
 from shoal.backends.support.staging import SMALL_BYTES, Staging
 from shoal.backends.support.timer_pool import TIMERS, Interval, TimerPool
 from shoal.backends.webgpu.memory import WebGPUBuffer, WebGPUDownloadSlot, WebGPUUploadSlot
@@ -35,9 +36,13 @@ class WebGPUDriver(Driver):
         self._staging = Staging(partial(WebGPUUploadSlot, stream), partial(WebGPUDownloadSlot, stream))
         self._timer_pool = TimerPool(self._read_timers)
         self._timestamps: Any = None
-        if physical.has_steady_subgroups():
+        if physical.has_subgroups():
             with suppress(DeviceError):  # a driver that can't compile the probe can still do without subgroups
                 self.target = physical.target(probe_subgroups(self, self._programs.build))
+
+    @property
+    def is_lost(self) -> bool:
+        return bool(self._stream.loss)
 
     def allocate(self, size: int) -> WebGPUBuffer:
         if size > (limit := self._physical.limits.maxBufferSize):
@@ -74,8 +79,8 @@ class WebGPUDriver(Driver):
     def compile(self, shader: Shader, cache: BlobCache) -> WebGPUProgram:
         return self._programs.build(shader)
 
-    def record(self, commands: Sequence[Command]) -> WebGPURecording:
-        return WebGPURecording(self, self._stream, commands)
+    def record(self, commands: Sequence[Command]) -> PacedReplay:
+        return PacedReplay(self, self._stream, commands, WebGPURecording(self, self._stream, commands))
 
     def synchronize(self) -> None:
         self._stream.synchronize()

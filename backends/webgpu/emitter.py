@@ -61,6 +61,7 @@ class _Wgsl(Dialect):
     def __init__(self, kernel: Kernel, target: Target, inline_params: bool) -> None:
         super().__init__(kernel, target, inline_params)
         self.table = spellings.TABLE | (SOFTWARE if target.kind == "software" else {})
+        self.table |= spellings.WIDER_SUBGROUPS if target.has("wider_subgroups") else {}
         self.specials = {"cast": _cast, **dict.fromkeys(("native_shl", "native_shr", *_SHUFFLES), _typed_first)}
 
     def declare(self, type_name: str, name: str, value: str | None, is_mutable: bool) -> str:
@@ -127,6 +128,8 @@ class _Wgsl(Dialect):
         if access.order != "relaxed" or (access.element.is_float and not self.target.has("atomic_f32_add")):
             raise self.unlowered(f"{access.kind} of {access.element} with the order {access.order}")
         place = self.lvalue(access, index)[0]
+        if access.kind in ("atomic_load", "atomic_store") and self.target.has("plain_atomic_accesses"):
+            return f"atomicExchange(&{place}, {values[0]})" if values else f"atomicOr(&{place}, 0)"
         if access.kind != "atomic_cas":
             return f"atomic{access.kind.removeprefix('atomic_').title()}({', '.join([f'&{place}', *values])})"
         # A function can't take a pointer into a buffer, so each array gets its own.

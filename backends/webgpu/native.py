@@ -5,7 +5,7 @@ through, and call the driver from their destructors, which hangs a forked child.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -64,9 +64,10 @@ class Signal:
 class Errors:
     """What a device has reported. wgpu returns invalid objects instead of failing, and may abort if they are used."""
 
-    def __init__(self) -> None:
+    def __init__(self, lose: Callable[[str], DeviceError]) -> None:
         self.reported: list[tuple[int, str]] = []
-        self._lost = ""
+        self._lose = lose
+        self._loss = ""
         self.on_error = ffi.callback("WGPUUncapturedErrorCallback", self._note_error)
         self.on_loss = ffi.callback("WGPUDeviceLostCallback", self._note_loss)
 
@@ -74,14 +75,17 @@ class Errors:
         self.reported.append((kind, text(message)))
 
     def _note_loss(self, device: Any, reason: int, message: Any, *userdata: Any) -> None:
-        self._lost = f"the device was lost: {text(message)}"
-        self.reported.append((lib.WGPUErrorType_Unknown, self._lost))
+        self.note_loss(f"WebGPU reports: {text(message).strip()}")
+
+    def note_loss(self, cause: str) -> None:
+        self._loss = str(self._lose(cause))
+        self.reported.append((lib.WGPUErrorType_Unknown, self._loss))
 
     def check(self, doing: str) -> None:
         if not self.reported:
             return
-        if self._lost:
-            raise DeviceError(f"WebGPU failed to {doing}: {self._lost}")
+        if self._loss:
+            raise DeviceError(self._loss)
         kind, message = self.reported[0]
         self.reported.clear()
         error = MemoryError if kind == lib.WGPUErrorType_OutOfMemory else DeviceError

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import platform
 from collections import defaultdict
 from functools import cache
 from typing import Any
 
 from shoal.backends.webgpu.native import NULL, Errors, ffi, lib, quiet_log, struct, text
 from shoal.backends.workarounds.detection import (
+    DIRECT3D_QUIRKS,
     MAX_BUFFERS,
+    METAL_MAX_GROUP_SIZE,
+    STEADY_SUBGROUP_VENDORS,
+    WIDEST_SUBGROUP,
     graphics_traits,
     quiet_vulkan_layers,
     shader_arithmetic,
@@ -98,7 +103,10 @@ class WebGPUPhysicalDevice:
         self.backend: int = info.backendType
         self.model: tuple[int, int] = (info.vendorID, info.deviceID)
         self._vendor = vendor_name(info.vendorID, self.name)
-        self._driver = f"{text(info.vendor)} {text(info.description)}"
+        self.driver = f"{text(info.vendor)} {text(info.description)}".strip()
+        if self.backend == lib.WGPUBackendType_Metal:  # which is part of the system, and has no version of its own
+            self.driver = f"Metal, macOS {platform.mac_ver()[0]}"
+        self.driver = self.driver or "Direct3D 12"
         self._widths: tuple[int, int] = (info.subgroupMinSize, info.subgroupMaxSize)
         lib.wgpuAdapterInfoFreeMembers(info[0])
         self.limits = struct("Limits")
@@ -106,28 +114,39 @@ class WebGPUPhysicalDevice:
         self._features = {feature for feature in _WANTED if lib.wgpuAdapterHasFeature(handle, feature)}
         self.has_timestamps = lib.WGPUFeatureName_TimestampQuery in self._features
 
-    def has_steady_subgroups(self) -> bool:
-        """Whether one shader's width is every shader's. Intel's and AMD's compilers choose anew for each."""
-        if "group_wide_barriers" in wgpu_quirks(self.name, self._driver):
+    def has_subgroups(self) -> bool:
+        if "group_wide_barriers" in wgpu_quirks(self.name, self.driver):
             return False  # WGSL has no barrier that orders memory without waiting
-        least, most = self._widths
-        is_steady = least == most or self.kind == "software" or self._vendor in ("nvidia", "apple")
-        return is_steady and _OPTIONAL["subgroups"] <= self._features
+        return _OPTIONAL["subgroups"] <= self._features
 
-    def target(self, width: int) -> Target:
-        """`width` is the subgroups', as probed."""
-        limits, vendor = self.limits, self._vendor
-        names = {name for name, needs in _OPTIONAL.items() if needs <= self._features}
-        names |= {"int8_dot", "loose_uniformity"}  # naga has `dot4I8Packed` everywhere
-        if self.backend != lib.WGPUBackendType_D3D12:  # whose `fma` is a `mad`
-            names |= shader_arithmetic(self.kind, vendor)
+    def _subgroups(self, probed: int) -> tuple[int, set[str]]:
+        """Shoal's width, and its traits. Intel's and AMD's compilers choose the hardware's anew for each shader."""
+        least, most = self._widths
+        is_steady = least == most or self.kind == "software" or self._vendor in STEADY_SUBGROUP_VENDORS
+        width = min(probed, WIDEST_SUBGROUP, probed if is_steady else max(least, 1))
         if width == 1:
-            names.discard("subgroups")
-        elif self._widths != (width, width) and vendor != "nvidia":  # whose hardware has only one
-            names.add("unpinned_subgroups")
-        if self.backend != lib.WGPUBackendType_Metal:
+            return 1, set()
+        if not is_steady or width < probed:
+            return width, {"subgroups", "unpinned_subgroups", "wider_subgroups"}
+        is_certain = self._widths == (width, width) or self._vendor == "nvidia"  # whose hardware has only one
+        return width, {"subgroups"} if is_certain else {"subgroups", "unpinned_subgroups"}
+
+    def target(self, probed_width: int) -> Target:
+        """`probed_width` is that of one shader's subgroups."""
+        limits, vendor = self.limits, self._vendor
+        width, names = self._subgroups(probed_width)
+        names |= {name for name, needs in _OPTIONAL.items() if needs <= self._features} - {"subgroups"}
+        names.add("int8_dot")  # naga has `dot4I8Packed` everywhere
+        if self.backend == lib.WGPUBackendType_D3D12:  # whose `fma` is a `mad`, and whose FXC analyses uniformity
+            names |= DIRECT3D_QUIRKS
+        else:
+            names |= {"loose_uniformity"} | shader_arithmetic(self.kind, vendor)
+        group_size = min(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX)
+        if self.backend == lib.WGPUBackendType_Metal:
+            group_size = min(group_size, METAL_MAX_GROUP_SIZE)
+        else:
             names.add("component_stores")
-        names |= wgpu_quirks(self.name, self._driver) | graphics_traits(self.kind, vendor)
+        names |= wgpu_quirks(self.name, self.driver) | graphics_traits(self.kind, vendor)
         groups = min(limits.maxComputeWorkgroupsPerDimension, 2**31 - 1)
         immediate_bytes = limits.maxImmediateSize if _IMMEDIATES in self._features else 0
         return Target(
@@ -139,12 +158,13 @@ class WebGPUPhysicalDevice:
             limits=Limits(
                 max_array_bytes=min(limits.maxStorageBufferBindingSize, limits.maxBufferSize) & -16,
                 max_buffers=min(limits.maxStorageBuffersPerShaderStage - 1, MAX_BUFFERS),
-                max_group_size=min(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX),
+                max_group_size=group_size,
                 max_shared_bytes=limits.maxComputeWorkgroupStorageSize,
                 max_dispatch=(groups, groups, groups),
             ),
             subgroup_size=width,
             inline_param_bytes=min(immediate_bytes, _MAX_IMMEDIATE_BYTES),
+            is_integrated=self.kind == "gpu" and not self.discrete,
         )
 
     def open(self, errors: Errors) -> Any:

@@ -6,7 +6,6 @@ import numpy as np
 
 from shoal.backends.interface import Driver, Program, Shader
 from shoal.backends.webgpu.emitter import emit
-from shoal.backends.workarounds.detection import WIDEST_SUBGROUP
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import Axis, Const, Kernel, Memory, Var
 from shoal.dsl.scalars import I32
@@ -29,7 +28,7 @@ def _kernel() -> Kernel:
 def width_from(rows: np.ndarray) -> int:
     """The width, if subgroups are full runs of consecutive threads, and else 1."""
     width, threads = int(rows[0, 0]), np.arange(len(rows))
-    if not 1 <= width <= WIDEST_SUBGROUP or width & width - 1:
+    if not 1 <= width <= _THREADS or width & width - 1:
         return 1
     expected = np.stack([np.full_like(threads, width), threads % width, threads - threads % width], axis=1)
     return width if np.array_equal(rows, expected) else 1

@@ -37,6 +37,8 @@ TABLE: Table = SHADING | {
     "ballot": call("subgroupBallot({}).x"),
     "ballot_equal": call("shoal_ballot_equal({})"),
 }
+# The word of a ballot that has the caller's bit. The check of the subgroups' width brings in `hardware_lane`.
+WIDER_SUBGROUPS: Table = {"ballot": call("subgroupBallot({})[hardware_lane >> 5u]")}
 
 HELPERS = {
     "shoal_mulhi": "fn shoal_mulhi(a: u32, b: u32) -> u32 { return u32((u64(a) * u64(b)) >> 32u); }",

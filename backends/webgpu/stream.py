@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from functools import partial
+from time import perf_counter
 from typing import Any
 
 from shoal.backends.support.submission import BatchingStream
 from shoal.backends.support.waiting import spin_seconds, wait_until
+from shoal.backends.webgpu.abort_guard import AbortGuard
 from shoal.backends.webgpu.native import NULL, Errors, Signal, ffi, lib, struct
 from shoal.backends.webgpu.physical import WebGPUPhysicalDevice
 from shoal.dsl.diagnostics import DeviceError
@@ -15,12 +19,15 @@ UNIFORM_BYTES = 256 << 10
 
 _SUBMISSIONS_PER_CHECKPOINT = 16
 _CHECKPOINTS = 3  # the host runs no further ahead than this, so that the queue's memory is bounded
+# The guard's thread takes as long to wake as a GPU takes over a small job. So a GPU that was idle this recently, and
+# which no watchdog can have reset since, is called directly.
+_UNGUARDED_SECONDS = 0.05
 
 
 class WebGPUStream(BatchingStream):
     def __init__(self, physical: WebGPUPhysicalDevice) -> None:
         super().__init__()
-        self.errors = Errors()
+        self.errors = Errors(self.lose)
         self.device = physical.open(self.errors)
         self.queue = lib.wgpuDeviceGetQueue(self.device)
         self.compute_pass: Any = None
@@ -30,6 +37,12 @@ class WebGPUStream(BatchingStream):
         self._has_writes = False  # queue writes wait for the next submission
         self._spin = spin_seconds(physical.kind)
         self._finished = ffi.new("WGPUCommandBuffer[1]")
+        self._poll = partial(lib.wgpuDevicePoll, self.device, False, NULL)
+        on_abort = partial(self.errors.note_loss, "wgpu panicked in a submission or a poll")
+        self._guard = None if sys.platform == "win32" else AbortGuard(on_abort)
+        self._is_guard_busy = False
+        self._unguarded_seconds = _UNGUARDED_SECONDS if physical.kind == "gpu" else 0.0
+        self._idle_at = 0.0
         self._checkpoint = Signal("QueueWorkDone")
         self._checkpoints = 0  # set, and not yet seen to be passed
         self._submissions = 0  # since the last checkpoint
@@ -96,6 +109,7 @@ class WebGPUStream(BatchingStream):
         self.transferred(data.nbytes)
 
     def _submit_queued(self) -> None:
+        self._join_guard()
         if self._encoder is None and not self._has_writes:
             return
         self._submissions += 1
@@ -103,10 +117,29 @@ class WebGPUStream(BatchingStream):
             self._submit_encoder()
         else:
             self.errors.check("submit commands")
+            self._call(partial(lib.wgpuQueueSubmit, self.queue, 0, NULL), "submit commands")
             self._has_writes = False
-            lib.wgpuQueueSubmit(self.queue, 0, NULL)
         if self._submissions >= _SUBMISSIONS_PER_CHECKPOINT:
             self._set_checkpoint()
+
+    def _needed_guard(self) -> AbortGuard | None:
+        return self._guard if perf_counter() - self._idle_at >= self._unguarded_seconds else None
+
+    def _join_guard(self) -> None:
+        """Whatever follows a guarded call in the queue comes here first, in case Ctrl-C cut the wait for it short."""
+        if self._is_guard_busy and self._guard:
+            self._guard.join()
+            self._is_guard_busy = False
+
+    def _call(self, call: Callable[[], object], doing: str) -> None:
+        """Makes a call that aborts if the device is lost."""
+        if guard := self._needed_guard():
+            self._is_guard_busy = True
+            guard.start(call)
+            self._join_guard()
+            self.errors.check(doing)
+        else:
+            call()
 
     def _set_checkpoint(self) -> None:
         self._submissions = 0
@@ -117,15 +150,21 @@ class WebGPUStream(BatchingStream):
         self.end_pass()
         if self._uniform_end:
             lib.wgpuQueueWriteBuffer(self.queue, self.uniforms, 0, self._uniform_pointer, self._uniform_end)
-        encoder, finished = self._encoder, self._finished
+        encoder, finished, guard = self._encoder, self._finished, self._needed_guard()
+        submission = partial(lib.wgpuQueueSubmit, self.queue, 1, finished)
         finishing = map(lib.wgpuCommandEncoderFinish, [encoder], [NULL])
         self._encoder, self._uniform_end = None, 0
         (finished[0],) = finishing  # as in `begin_pass`
         try:
             if not self.errors.reported:  # submitting an invalid command buffer would abort the process
                 self._has_writes = False
-                lib.wgpuQueueSubmit(self.queue, 1, finished)
+                if guard:
+                    self._is_guard_busy = True
+                    guard.start(submission)
+                else:
+                    submission()
         finally:
+            self._join_guard()
             lib.wgpuCommandBufferRelease(finished[0])
             lib.wgpuCommandEncoderRelease(encoder)
         try:
@@ -134,6 +173,7 @@ class WebGPUStream(BatchingStream):
             raise DeviceError(str(error)) from None
 
     def _throttle(self) -> None:
+        self._join_guard()
         if self._checkpoints >= _CHECKPOINTS:
             passed = self._checkpoint.statuses
             self.wait_for(passed)
@@ -146,7 +186,7 @@ class WebGPUStream(BatchingStream):
         def is_done() -> bool:
             self.errors.check("run a kernel")  # polling a lost device would abort the process
             # This runs the callbacks that are due. Its result claims that the queue is empty even when it isn't.
-            lib.wgpuDevicePoll(self.device, False, NULL)
+            self._call(self._poll, "run a kernel")
             return len(statuses) >= count
 
         if len(statuses) < count:
@@ -154,7 +194,7 @@ class WebGPUStream(BatchingStream):
 
     def drained(self) -> None:
         """Notes that a wait has outlasted every submission."""
-        self._submissions = 0
+        self._submissions, self._idle_at = 0, perf_counter()
 
     def synchronize(self) -> None:
         self.submit()
@@ -162,6 +202,6 @@ class WebGPUStream(BatchingStream):
             self._set_checkpoint()
         passed = self._checkpoint.statuses
         self.wait_for(passed, self._checkpoints)
-        self._checkpoints = 0
+        self._checkpoints, self._idle_at = 0, perf_counter()
         del passed[:]
         self.errors.check("run a kernel")

@@ -5,7 +5,9 @@ the target alone are added by `with_implied_quirks`. To add a work-around, name 
 list its pass in `build.py`.
 """
 
+import ctypes
 import os
+import platform
 import re
 import sys
 from collections.abc import Iterator
@@ -16,9 +18,15 @@ from shoal.dsl.target import Target
 
 MAX_BUFFERS = 63  # where the API sets no limit worth the name
 WIDEST_SUBGROUP = 32
+STEADY_SUBGROUP_VENDORS = ("nvidia", "apple")  # whose compute shaders all have one width
+# Metal drops a dispatch whose group needs more registers than there are, and wgpu 29 neither asks it to fit the group
+# nor reports that (wgpu#9176). This is WebGPU's guaranteed size.
+METAL_MAX_GROUP_SIZE = 256
 
 WGSL_QUIRKS = frozenset({"typed_bindings", "weak_cas"})  # of the language, so of every WebGPU driver
 POCL_QUIRKS = frozenset({"slow_conditional_barriers", "slow_long_shaders", "slow_parameters"})
+APPLE_OPENCL_QUIRKS = frozenset({"fills_need_events"})
+DIRECT3D_QUIRKS = frozenset({"plain_atomic_accesses"})  # HLSL has no atomic load or store
 BROWSER_QUIRKS = WGSL_QUIRKS | {"miscompiles_clamps"}  # an exported shader may meet any vendor's compiler
 
 _PCI_VENDORS = {
@@ -33,6 +41,20 @@ _PCI_VENDORS = {
 _FIRST_MESA_WITH_SOUND_LOOPS = _FIRST_MESA_WITH_SOUND_FENCES = (26, 2)
 _LAST_MESA_WITH_SOUND_BARRIERS = (22, 3)
 _LAST_LLVM_WITH_SOUND_MIN = 15
+# A device's name and then its driver's, for each pair that the tests have run on, under Linux on x86-64.
+_TESTED_DRIVERS = re.compile(r"NVIDIA H[12]00\b.*\b580\.\d|llvmpipe.*Mesa (22\.3|26\.2)\.|PoCL (3\.1|7\.1)\b")
+
+
+def is_tested_driver(device_name: str, driver: str) -> bool:
+    is_tested_system = sys.platform == "linux" and platform.machine() == "x86_64"
+    return is_tested_system and bool(_TESTED_DRIVERS.search(f"{device_name} {driver}"))
+
+
+def mach_tick_nanoseconds() -> tuple[int, int]:
+    """The unit of `mach_absolute_time`, as a fraction: 125/3 on Apple silicon. Apple's OpenCL times kernels in it."""
+    timebase = (ctypes.c_uint32 * 2)()
+    ctypes.CDLL(None).mach_timebase_info(timebase)
+    return timebase[0], timebase[1]
 
 
 def with_implied_quirks(target: Target) -> Target:

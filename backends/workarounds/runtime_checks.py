@@ -31,16 +31,16 @@ def add_driver_checks(kernel: Kernel, target: Target, zero: Var) -> Kernel:
     before.span = after.span = kernel.span
     is_unpinned = target.has("unpinned_subgroups") and kernel.subgroup_size > 1
     if is_unpinned and operation_names(kernel.body) & SUBGROUP_OPERATIONS:
-        _check_subgroups(before, kernel.subgroup_size)
+        _check_subgroups(before, kernel.subgroup_size, target.has("wider_subgroups"))
     if target.has("loop_budget") and max_iterations(kernel.body) > _SAFE_ITERATIONS:
         _check_budget(after, zero)
     return replace(kernel, body=before.body + kernel.body + after.body)
 
 
-def _check_subgroups(builder: Builder, size: int) -> None:
+def _check_subgroups(builder: Builder, size: int, may_be_wider: bool) -> None:
     index, lane, width = map(builder.op, ("local_index", "hardware_lane", "hardware_width"))
-    in_order = builder.op("eq", lane, builder.with_number("and", index, size - 1))
-    ok = builder.op("and", in_order, builder.with_number("eq", width, size))
+    in_order = builder.op("eq", builder.with_number("and", lane, size - 1), builder.with_number("and", index, size - 1))
+    ok = builder.op("and", in_order, builder.with_number("ge" if may_be_wider else "eq", width, size))
     builder.body.append(Report(ok, _WRONG_SUBGROUPS, (index, lane, width, Const(width.type, size)), builder.span))
 
 

@@ -2,6 +2,8 @@
 
 - `api`: `Device`, `device()` and the default device
 - `discovery`: listing adapters, and parsing a spec such as "vulkan:1+portable"
+- `installed_gpus`: the GPUs that the system has, and what to install for one that no driver reaches
+- `vetting`, `upcalls`: checking an untested driver when it is first opened
 - `context`: an open driver, with its lock, memory pool and compiled programs
 - `memory_pool`: the caching allocator, and `Storage`
 - `error_buffer`, `error_ownership`: reading back kernels' errors and printed lines, and whom to raise them to

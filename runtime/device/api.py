@@ -10,17 +10,19 @@ import warnings
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 from shoal.backends.registry import BACKENDS
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import Limits, Target
-from shoal.runtime.device import discovery
+from shoal.runtime.device import discovery, installed_gpus
 from shoal.runtime.device.context import FORKED, DeviceContext
 from shoal.runtime.device.discovery import AdapterId
 from shoal.runtime.device.error_buffer import ErrorBuffer
 from shoal.runtime.device.hooks import active_hooks, hook_stack
 from shoal.runtime.device.memory_pool import Storage, size_class
+from shoal.runtime.device.vetting import RefusedDriverError, vetted_target
 
 
 class Device:
@@ -118,13 +120,15 @@ _entered: ContextVar[tuple[Device, ...]] = ContextVar("shoal_devices", default=(
 _opening = threading.RLock()
 _opened: dict[tuple[AdapterId, str], Device] = {}
 _failures: dict[AdapterId, str] = {}
+_refused: set[AdapterId] = set()  # those among the failures whose driver gives wrong results
 _by_spec: dict[str, Device] = {}  # the best device is under ""
 
 
 def device(spec: DeviceLike = None) -> Device:
     """The device that `spec` names, such as "vulkan", "opencl:1", "vulkan:nvidia" or "webgpu+portable".
 
-    With none, the default: that of the innermost `with`, else `SHOAL_DEVICE`, else the best.
+    With none, the default: that of the innermost `with`, else `SHOAL_DEVICE`, else the best. A device that has been
+    lost is opened anew.
     """
     if type(spec) is Device:
         return spec
@@ -138,7 +142,11 @@ def device(spec: DeviceLike = None) -> Device:
         with _opening:
             if spec not in _by_spec:
                 _by_spec[spec] = _first_usable(*discovery.parse(spec)) if spec else _best()
-    return _by_spec[spec]
+    found = _by_spec[spec]
+    if found._context.driver.is_lost:
+        with _opening:
+            found = _by_spec[spec] = _first_usable(*discovery.parse(str(found)))
+    return found
 
 
 def devices() -> list[Device]:
@@ -193,7 +201,14 @@ def _best() -> Device:
         return _first_usable(unbeatable)
     except DeviceError:
         best = _first_usable(_all_adapters())
-    if best.backend == "sim":
+    if best._target.kind != "gpu" and not _refused and (vendors := installed_gpus.installed_vendors()):
+        warnings.warn(
+            f"Shoal is running on {best.name}, not on a GPU. SHOAL_DEVICE={best} silences this, and `shoal devices` "
+            "says more." + "".join(f"\n  {installed_gpus.advice(vendor)}" for vendor in vendors),
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    elif best.backend == "sim":
         reasons = "".join(f"\n  {reason}" for reason in missing_backends().values())
         warnings.warn(
             f"Shoal found no driver, so kernels run on its slow simulator. SHOAL_DEVICE=sim silences this.{reasons}",
@@ -215,7 +230,7 @@ def _first_usable(candidates: list[AdapterId], variant: str = "") -> Device:
 
 def _open(adapter_id: AdapterId, variant: str = "") -> Device:
     """The one `Device` for an adapter and a variant, opened on first use. The caller holds `_opening`."""
-    if (adapter_id, variant) not in _opened:
+    if (adapter_id, variant) not in _opened or _opened[adapter_id, variant]._context.driver.is_lost:
         _opened[adapter_id, variant] = _variant(_open(adapter_id), variant) if variant else _open_driver(adapter_id)
         atexit.unregister(_drain)
         atexit.register(_drain)  # again, so that it runs before the exit handlers of the driver just loaded
@@ -235,20 +250,29 @@ def _variant(plain: Device, variant: str) -> Device:
 
 def _open_driver(adapter_id: AdapterId) -> Device:
     adapter = adapter_id.adapter
-    if adapter_id not in _failures:
-        try:
-            context = DeviceContext(adapter.open())
-            spec = f"{adapter_id.backend}:{adapter_id.number}" if adapter_id.number else adapter_id.backend
-            return Device(adapter_id.backend, adapter.name, spec, context, context.driver.target)
-        except Exception as error:  # a broken driver can fail in any way
-            _failures[adapter_id] = f"{adapter_id.backend} can't open {adapter.name}: {discovery.explain(error)}"
-    raise DeviceError(_failures[adapter_id])
+    if adapter_id in _failures:
+        raise DeviceError(_failures[adapter_id])
+    try:
+        context = DeviceContext(adapter.open())
+        spec = f"{adapter_id.backend}:{adapter_id.number}" if adapter_id.number else adapter_id.backend
+        device_with = partial(Device, adapter_id.backend, adapter.name, spec, context)
+        return device_with(vetted_target(adapter, context.driver.target, device_with))
+    except Warning:  # one that the user has made an error
+        raise
+    except Exception as error:  # a broken driver can fail in any way
+        reason = f"{adapter_id.backend} can't open {adapter.name}: {discovery.explain(error)}"
+        if (adapter_id, "") not in _opened:  # a device that was lost may yet come back
+            _failures[adapter_id] = reason
+        if isinstance(error, RefusedDriverError):
+            _refused.add(adapter_id)
+            warnings.warn(f"Shoal passes over a device. {reason}", RuntimeWarning, stacklevel=2)
+        raise DeviceError(reason) from None
 
 
 def _drain() -> None:
     """At exit, waits for every device, as some drivers crash otherwise, and shows what kernels last reported."""
     for opened in list(_opened.values()):
-        if opened._context.is_inherited:
+        if opened._context.is_inherited or opened._context.driver.is_lost:
             continue
         try:
             opened._context.lock.acquire()  # for good, so that daemon threads launch nothing more

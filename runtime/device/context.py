@@ -102,7 +102,7 @@ class DeviceContext:
 
     def _try_trim(self) -> None:
         """`trim`, for a caller that may hold another context's lock."""
-        if self.is_inherited or not self.lock.acquire(timeout=_LOCK_TIMEOUT):
+        if self.is_inherited or self.driver.is_lost or not self.lock.acquire(timeout=_LOCK_TIMEOUT):
             return
         try:
             self.trim()

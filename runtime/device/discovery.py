@@ -45,9 +45,10 @@ def explain(error: Exception) -> str:
     return str(error) if isinstance(error, DeviceError) else f"{type(error).__name__}: {error}"
 
 
-def rank(adapter: Adapter) -> tuple[int, bool]:
+def rank(adapter: Adapter) -> tuple[int, int]:
     """A sort key that puts discrete GPUs first, then integrated ones, CPUs, software renderers and the simulator."""
-    return _KINDS.index(adapter.kind), adapter.kind == "gpu" and not adapter.discrete
+    is_integrated = adapter.kind == "gpu" and not adapter.discrete
+    return _KINDS.index(adapter.kind), 2 * is_integrated + adapter.is_deprecated
 
 
 def adapter_ids(backend: str) -> list[AdapterId]:

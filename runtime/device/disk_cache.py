@@ -121,3 +121,4 @@ def _remove(path: Path) -> None:
 KERNELS = DiskCache("kernels")
 SHADERS = DiskCache("shaders")
 TUNING = DiskCache("tuning", 32 << 20)
+DRIVERS = DiskCache("drivers", 1 << 20)

@@ -91,7 +91,7 @@ class LibraryCall:
         if not is_tuple(element):
             return allocate(self.device, contiguous(element, shape))
         columns = column_types(element)
-        if self._lacks_bindings(len(columns)):
+        if self.lacks_bindings(len(columns)):
             arrays = carve([(shape, column) for column in columns], self.device)
         else:
             arrays = [empty(shape, column, device=self.device) for column in columns]
@@ -165,7 +165,8 @@ class LibraryCall:
         captured = self._captured() if self.device.limits.max_buffers < _AMPLE_BINDINGS else None
         return len({id(array._storage) for array in (*self._read, *(captured or ()))})
 
-    def _lacks_bindings(self, written: int) -> bool:
+    def lacks_bindings(self, written: int) -> bool:
+        """Whether a kernel that reads the inputs and writes that many arrays could bind too many buffers."""
         held = self._buffers()
         return held + max(held, written, self._expected_columns) + len(self.inputs) + 1 > self.device.limits.max_buffers
 
@@ -178,7 +179,7 @@ class LibraryCall:
         written, captured = {id(array._storage) for array in arrays}, self._captured()
         if captured is None or any(id(array._storage) in written for array in captured):
             return False
-        if len(written) > 1 and self._lacks_bindings(len(written)):
+        if len(written) > 1 and self.lacks_bindings(len(written)):
             return False
         touched = [array for array in self._read if id(array._storage) in written]
         if not touched:

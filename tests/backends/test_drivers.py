@@ -247,7 +247,7 @@ def test_an_interrupted_read_leaves_the_driver_usable(real_driver, monkeypatch, 
 def test_the_probe_accepts_only_full_runs_of_consecutive_threads():
     threads = np.arange(128)
     assert width_from(np.stack([np.full(128, 8), threads % 8, threads & -8], 1)) == 8
-    assert width_from(np.stack([np.full(128, 64), threads % 64, threads & -64], 1)) == 1
+    assert width_from(np.stack([np.full(128, 64), threads % 64, threads & -64], 1)) == 64
     assert width_from(np.stack([np.full(128, 8), threads // 16, threads % 16], 1)) == 1
     assert width_from(np.stack([np.full(128, 32), threads % 16, threads & -16], 1)) == 1
 

@@ -5,8 +5,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from conformance import cases, harness
-from conformance.edges import operands
 from conformance.fuzzing.running import Pack
 from support.targets import NVIDIA_GLSL
 
@@ -16,6 +14,8 @@ from shoal.dsl.ir.nodes import Const, Op
 from shoal.dsl.ir.walk import walk
 from shoal.dsl.scalars import BOOL
 from shoal.runtime.device.api import simulator
+from shoal.selftest import cases, harness
+from shoal.selftest.edges import operands
 
 FINDS = {
     "Mesa cancels a conversion to f32 and back": "m[0] = u32(f32(a))\nm[1] = u32(i32(f32(i32(b))))",

@@ -5,11 +5,11 @@ import operator
 
 import numpy as np
 import pytest
-from conformance import harness
-from conformance.edges import DTYPES, INTEGERS, edges, name_of, operands
 
 import shoal
 from shoal.dsl.ir.numpy_semantics import cast
+from shoal.selftest import harness
+from shoal.selftest.edges import DTYPES, INTEGERS, edges, name_of, operands
 
 
 def promoted(a, b):

@@ -5,11 +5,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from conformance import cases, harness
-from conformance.edges import DTYPES, edges, literal, name_of, operands
 
 import shoal
 from shoal.dsl.ir.operations import OPERATIONS
+from shoal.selftest import cases, harness
+from shoal.selftest.edges import DTYPES, edges, literal, name_of, operands
 
 THOROUGH = bool(os.environ.get("SHOAL_TEST_THOROUGH"))
 every_type = pytest.mark.parametrize("dtype", DTYPES, ids=name_of)

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from conformance import harness
 
 from shoal import barrier, f16, f32, global_id, i8, i16, i32, i64, kernel, local, local_id, opaque, shared, u8, u64
+from shoal.selftest import harness
 
 # An expression of a and b, their values, and the result.
 INTEGER_ROWS = [

@@ -13,6 +13,8 @@ from shoal.runtime.array.layout import Shape, c_strides
 from shoal.runtime.device.pytorch import is_torch_tensor, mark_modified
 
 _VERSION = (1, 0)
+# A producer may answer any `max_version` with the unversioned capsule, which is all that NumPy 2.0 can make.
+_NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 _ON_HOST = (HOST[0], 3)  # the second is memory that CUDA has pinned
 ON_CUDA = (CUDA, 13)  # the second is its managed memory
 _LEGACY_STREAM = 1
@@ -81,9 +83,11 @@ class Tensor:
             return np.empty(self.shape, self.dtype)
         return np.asarray(_Exposed(self)).view(self.dtype)
 
-    def capsule(self, max_version: Any) -> Any:
-        named = {"max_version": max_version} if max_version else {}
+    def capsule(self, max_version: Any, is_copy: bool = False) -> Any:
+        named = {"max_version": max_version} if max_version and _NUMPY_HAS_VERSIONS else {}
         capsule = self.numpy().__dlpack__(**named)
+        if is_copy and _is_capsule(capsule, b"dltensor_versioned"):
+            _Versioned.from_address(_contents(capsule, b"dltensor_versioned")).flags |= _COPIED
         described = _opened(capsule)[0]
         described.device_type, described.device_id = self.place
         return capsule

@@ -31,11 +31,12 @@ def export(array: Array, has_stream: bool, max_version: Any, wanted: Place | Non
     if wanted != place:
         if copy is False:
             raise BufferError(f"{array.device} doesn't share its memory with the host, so only a copy can be exported")
-        return of_numpy(array.numpy()).capsule(max_version)
+        return of_numpy(array.numpy()).capsule(max_version, is_copy=True)
     is_reversed = any(stride < 0 for stride in array.strides)  # which PyTorch and JAX can't take
     if is_reversed and copy is False:
         raise BufferError("a reversed view can only be exported as a copy")
-    return _exported(array.copy() if copy or is_reversed else array, wanted).capsule(max_version)
+    is_copy = bool(copy or is_reversed)
+    return _exported(array.copy() if is_copy else array, wanted).capsule(max_version, is_copy)
 
 
 def _exported(array: Array, place: Place) -> Tensor:

@@ -26,7 +26,7 @@ from shoal.stdlib.collectives.tile_load import (
 )
 from shoal.stdlib.core.creation import zeros
 from shoal.stdlib.core.hints import Axes, OutLike, Shape, T
-from shoal.stdlib.core.operands import LibraryCall, Output, each, flat_output, single_value
+from shoal.stdlib.core.operands import LibraryCall, Output, columns_of, each, flat_output, single_value
 from shoal.stdlib.core.operator_traits import ADDITIONS, Operator, commutes, identity
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.core.shapes import checked_axis
@@ -56,6 +56,7 @@ REDUCE = Policies(
     emulated=ReducePolicy(threads=64, items=8, groups=16, max_subgroup_row=256, solo_items=2),
 )
 _COALESCED_COLUMNS = 32
+_ONE_PASS_BUFFERS = 2  # for the partial results and the count of arrivals
 
 
 class Rows:
@@ -112,7 +113,7 @@ def reduce_rows(
     output = call.allocate((1,), result_type) if is_single else call.output(out, rows.shape, result_type)
     if rows.length and rows.outer and rows.inner:
         problem = Reduction(rows.source, op, element, commuting or commutes(op, element))
-        _run_passes(call.device, problem, rows, flat_output(output), init, epilogue)
+        _run_passes(call, problem, rows, flat_output(output), init, epilogue)
     elif rows.outer and rows.inner:
         value = next((v for v in (if_empty, init, identity(op, element)) if v is not None), None)
         if value is None:
@@ -122,15 +123,17 @@ def reduce_rows(
 
 
 def _run_passes(
-    device: Device, problem: Reduction[T], rows: Rows, out: Output, init: T | None, epilogue: Epilogue | None
+    call: LibraryCall, problem: Reduction[T], rows: Rows, out: Output, init: T | None, epilogue: Epilogue | None
 ) -> None:
     """Each pass reduces chunks to aggregates, which are the next pass's rows, until a row is one chunk."""
+    device = call.device
     policy, outer, length, inner = REDUCE.pick(device._target), rows.outer, rows.length, rows.inner
     is_long_row = outer == inner == 1 and length > policy.max_unsplit * policy.threads * policy.items
     if (
         is_long_row
         and policy.one_pass_threads
         and (device._target.has("atomic_order") or _is_packable(device, problem))
+        and not call.lacks_bindings(_ONE_PASS_BUFFERS + len(columns_of(out)))
     ):
         _run_one_pass(device, policy, problem, out, init, epilogue)
         return

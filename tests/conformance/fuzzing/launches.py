@@ -13,10 +13,10 @@ from conformance.fuzzing.aggregates import STRUCTS_TEXT, fields_of
 from conformance.fuzzing.expressions import INTEGERS
 from conformance.fuzzing.faults import Fault, symptom_of
 from conformance.fuzzing.programs import Writer
-from conformance.harness import kernel_from
 
 import shoal
 from shoal.backends.optimize import launch_policy
+from shoal.selftest.harness import kernel_from
 
 _SHAPES = ((1,), (37,), (131,), (256,), (515,), (1100,), (5, 33), (9, 64), (19, 20), (3, 130), (2, 9, 17), (3, 1, 40))
 _IDS = ("i", "j", "k")

@@ -8,9 +8,9 @@ import warnings
 
 from conformance.fuzzing.faults import Fault
 from conformance.fuzzing.running import arguments, packed
-from conformance.harness import kernel_from
 
 import shoal
+from shoal.selftest.harness import kernel_from
 
 _EXPRESSIONS = """
 None; True; ...; 'text'; b'x'; 1j; 1e999; -1; 0; 2**64; 2**10**10; 1 // 0; 0.5; (); []; {}; {1}; {1: 2}; m; m.shape

@@ -8,9 +8,9 @@ from conformance.fuzzing import oracle
 from conformance.fuzzing.expressions import MEMORY_WORDS
 from conformance.fuzzing.faults import Fault, symptom_of
 from conformance.fuzzing.programs import ENTRY, PRELUDE
-from conformance.harness import kernel_from
 
 import shoal
+from shoal.selftest.harness import kernel_from
 
 _EDGES = (0, 1, 2, 3, 7, 31, 32, 127, 128, 255, 256, 32767, 32768, 65535, 2**31 - 1, 2**31, 2**32 - 7, 2**32 - 1)
 _rng = random.Random(0)

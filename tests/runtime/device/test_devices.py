@@ -129,7 +129,7 @@ def test_with_no_driver_the_default_is_sim_and_warns_once(tmp_path):
     nothing = tmp_path / "nothing"
     nothing.mkdir()
     hidden = dict.fromkeys(("VK_ICD_FILENAMES", "VK_DRIVER_FILES", "OCL_ICD_VENDORS"), nothing)
-    out = run_python(tmp_path, program, SHOAL_DEVICE=None, OCL_ICD_FILENAMES=None, **hidden)
+    out = run_python(tmp_path, program, SHOAL_DEVICE=None, OCL_ICD_FILENAMES=None, CUDA_VISIBLE_DEVICES="", **hidden)
     assert out.split() == ["vulkan", "opencl", "webgpu"]
 
 

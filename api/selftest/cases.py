@@ -1,14 +1,14 @@
-"""What to test, worked out from the declarations of the operations."""
+"""The conformance cases, worked out from the declarations of the operations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from conformance.edges import BOOL, DTYPES, bits_of, edges, literal, name_of
 
 from shoal.dsl.ir import numpy_semantics
 from shoal.dsl.ir.operations import OPERATIONS
+from shoal.selftest.edges import BOOL, DTYPES, DType, Values, bits_of, edges, literal, name_of
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "pow": "**"}
 _INFIX |= {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
@@ -41,40 +41,41 @@ class Case:
 
     name: str
     template: str
-    reference: Callable
+    reference: Callable[..., Values]
     arity: int = 1
     ulps: int = 0
     is_bitwise: bool = False
     keeps_zero_sign: bool = False
-    midway: Callable | None = None  # a value on the way to the result, which may be flushed as any other
+    midway: Callable[..., Values] | None = None  # a value on the way to the result, which may be flushed as any other
 
-    def expected(self, *operands):
+    def expected(self, *operands: Values) -> Values:
         with np.errstate(all="ignore"):
             return self.reference(*operands[: self.arity])
 
-    def through(self, position, text, function):
+    def through(self, position: int, text: str, function: Callable[[Values], Values]) -> "Case":
         """The same with one operand replaced: `text` has a {} for the old one, and `function` does it in NumPy."""
         fields = [f"{{{k}}}" for k in range(3)]
         fields[position] = text.format(fields[position])
 
-        def reference(*operands):
+        def reference(*operands: Values) -> Values:
             return self.reference(*operands[:position], function(operands[position]), *operands[position + 1 :])
 
         return replace(self, template=self.template.format(*fields), reference=reference)
 
-    def fixing(self, position, value):
+    def fixing(self, position: int, value: np.generic) -> "Case":
         return self.through(position, literal(value), lambda old: np.full_like(old, value))
 
 
-def _template(name, arity):
+def _template(name: str, arity: int) -> str:
     if name in _INFIX:
         return f"{{0}} {_INFIX[name]} {{1}}"
     prefix = "math." if name in _FROM_MATH else "np." if name in _FROM_NUMPY else ""
     return _OTHERS.get(name) or f"{prefix}{name}({', '.join(f'{{{k}}}' for k in range(arity))})"
 
 
-def _reference(name):
+def _reference(name: str) -> Callable[..., Values]:
     declared = OPERATIONS[name].reference
+    assert declared
     if name in ("shl", "shr"):
         return lambda a, b: declared(a, np.where((b >= 0) & (b < 64), b, 64).astype(np.uint32))
     if name == "select":
@@ -82,7 +83,7 @@ def _reference(name):
     return (lambda a, b, c: declared(a, b, c.astype(np.int32))) if name == "dot4" else declared
 
 
-def declared_cases(dtype):
+def declared_cases(dtype: DType) -> dict[str, Case]:
     """Every operation that the language has for this type."""
     found = {}
     for name, operation in OPERATIONS.items():
@@ -101,7 +102,7 @@ def declared_cases(dtype):
     return found
 
 
-def conversion_cases(dtype, has_f64):
+def conversion_cases(dtype: DType, has_f64: bool) -> Iterator[Case]:
     for to in DTYPES:
         if to == dtype or (to == np.float64 and not has_f64):
             continue
@@ -124,7 +125,7 @@ def conversion_cases(dtype, has_f64):
         yield Case("div", "{0} / {1}", lambda a, b: a.astype(real) / b.astype(real), 2, _ERRORS["div"])
 
 
-def special_cases(dtype):
+def special_cases(dtype: DType) -> Iterator[Case]:
     """Operands that are constants or have known ranges, for which the compiler writes other code."""
     cases, value = declared_cases(dtype), dtype.type
     if dtype == BOOL:
@@ -163,7 +164,7 @@ def special_cases(dtype):
             yield cases["byte_permute"].fixing(2, value(selector))
 
 
-def _widened_cases(cases, dtype):
+def _widened_cases(cases: dict[str, Case], dtype: DType) -> Iterator[Case]:
     """An operand that came from 32 bits, with a constant. Drivers try to narrow these, and so does the compiler."""
     word = np.dtype(f"{dtype.kind}4")
     text = f"{name_of(dtype)}({name_of(word)}({{}}))"
@@ -172,11 +173,11 @@ def _widened_cases(cases, dtype):
         yield from (widened.fixing(1, dtype.type(constant)) for constant in (255, -7 if dtype.kind == "i" else 7))
 
 
-def _twice(case):
+def _twice(case: Case) -> Callable[..., Values]:
     return lambda a, _: case.reference(a, a)
 
 
-def constant_cases(dtype):
+def constant_cases(dtype: DType) -> list[Case]:
     """Each edge value as a constant of the shader's text."""
     copy = declared_cases(dtype)["copy"]
     special = edges(dtype)

@@ -1,24 +1,30 @@
 """Runs many expressions in one kernel, and judges the results."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from conformance.edges import BOOL, bits_of, name_of
 
 import shoal
+from shoal.selftest.cases import Case
+from shoal.selftest.checks import WrongResultError
+from shoal.selftest.edges import BOOL, DType, Values, bits_of, name_of
 
 
-def kernel_from(text, **options):
+def kernel_from(text: str, **options: Any) -> shoal.Kernel:
     names = {name: getattr(shoal, name) for name in (*shoal.__all__, "struct")}
     return shoal.kernel(**options)(shoal.from_source(text, {**names, "math": math, "np": np}))
 
 
-def _stored(dtype):
+def _stored(dtype: DType) -> DType:
     """Narrow integers are widened first, since a narrow store would hide a result that wasn't wrapped."""
     return np.dtype("i4") if dtype.kind in "iu" and dtype.itemsize < 4 else dtype
 
 
-def evaluate(expressions, dtypes, operands, fast_math=False):
+def evaluate(
+    expressions: Sequence[str], dtypes: Sequence[DType], operands: Sequence[Values], fast_math: bool = False
+) -> list[Values]:
     """Each expression, of `a`, `b` and `c`, for each element of the operands."""
     lines = ["def expressions(first, second, third, words, longs):", "i = global_id()"]
     lines.append("a, b, c = first[i], second[i], third[i]")
@@ -36,28 +42,28 @@ def evaluate(expressions, dtypes, operands, fast_math=False):
     return [_decoded(out[array][row], dtype) for (array, row), dtype in zip(places, dtypes, strict=True)]
 
 
-def _decoded(raw, dtype):
+def _decoded(raw: Values, dtype: DType) -> Values:
     if dtype == BOOL:
         return raw
     return raw.astype("u2").view(dtype) if dtype == np.float16 else raw.view(_stored(dtype))
 
 
-def _is_denormal(values):
+def _is_denormal(values: Values) -> Values:
     if values.dtype.kind != "f" or values.dtype == np.float16:
         return np.zeros(values.shape, bool)
     return (values != 0) & (np.abs(values) < np.finfo(values.dtype).tiny)
 
 
-def _is_signalling(values):
+def _is_signalling(values: Values) -> Values:
     return np.isnan(values) & (bits_of(values) >> np.finfo(values.dtype).nmant - 1 & 1 == 0)
 
 
-def _ordinal(values):
+def _ordinal(values: Values) -> Values:
     size = (bits_of(values) & np.iinfo(bits_of(values).dtype).max >> 1).astype(np.int64)
     return np.where(np.signbit(values), -size, size)
 
 
-def _agrees(case, got, expected):
+def _agrees(case: Case, got: Values, expected: Values) -> Values:
     if expected.dtype.kind != "f":
         return got == expected
     if case.is_bitwise:
@@ -69,7 +75,7 @@ def _agrees(case, got, expected):
     return np.where(np.isnan(expected), np.isnan(got), close)
 
 
-def fault(case, got, operands, flushes=True):
+def fault(case: Case, got: Values, operands: Sequence[Values], flushes: bool = True) -> str | None:
     """A description of the wrong results, or None. Where denormals may be flushed, they aren't judged."""
     with np.errstate(all="ignore"):
         expected = case.expected(*operands)
@@ -91,8 +97,9 @@ def fault(case, got, operands, flushes=True):
     return "\n".join([heading, *examples])
 
 
-def check(cases, operands, fast_math=False):
+def check(cases: Sequence[Case], operands: Sequence[Values], fast_math: bool = False) -> None:
     dtypes = [case.expected(*(values[:1] for values in operands)).dtype for case in cases]
     results = evaluate([case.template.format(*"abc") for case in cases], dtypes, operands, fast_math)
     faults = [fault(case, got, operands) for case, got in zip(cases, results, strict=True)]
-    assert not any(faults), "\n".join(filter(None, faults))
+    if any(faults):
+        raise WrongResultError("\n".join(filter(None, faults)))

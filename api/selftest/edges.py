@@ -1,22 +1,28 @@
 """The values at which arithmetic goes wrong."""
 
+from typing import Any, TypeAlias
+
 import numpy as np
+from numpy.typing import NDArray
+
+DType: TypeAlias = np.dtype[Any]
+Values: TypeAlias = NDArray[Any]
 
 INTEGERS = [np.dtype(f"{kind}{size}") for size in (4, 1, 2, 8) for kind in "iu"]
 FLOATS = [np.dtype(f"f{size}") for size in (4, 2, 8)]
 BOOL = np.dtype(bool)
-DTYPES = [BOOL, *INTEGERS, *FLOATS]
+DTYPES: list[DType] = [BOOL, *INTEGERS, *FLOATS]
 
 
-def name_of(dtype):
+def name_of(dtype: DType) -> str:
     return "bool_" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
-def bits_of(values):
+def bits_of(values: Values) -> Values:
     return values.view(f"u{values.dtype.itemsize}")
 
 
-def edges(dtype):
+def edges(dtype: DType) -> Values:
     if dtype == BOOL:
         return np.array([False, True])
     if dtype.kind == "f":
@@ -29,7 +35,7 @@ def edges(dtype):
     return np.array(sorted(value for value in values if limits.min <= value <= limits.max), dtype)
 
 
-def _float_edges(dtype):
+def _float_edges(dtype: DType) -> Values:
     info = np.finfo(dtype)
     sizes = [0.0, 0.1, 0.5, 1.0, 1.5, 2.5, 3.0, 7.0, 128.0, 255.5, 32768.0, 2.0**31, 2.0**32, 2.0**63, 2.0**64, np.inf]
     sizes += [float(info.max), float(info.tiny), float(info.smallest_subnormal), np.nan]
@@ -49,7 +55,7 @@ def _float_edges(dtype):
     return np.unique(np.concatenate([bits_of(values), least_nan])).view(dtype)
 
 
-def scattered(dtype, count, rng):
+def scattered(dtype: DType, count: int, rng: np.random.Generator) -> Values:
     """Random values, of every size."""
     if dtype == BOOL:
         return rng.random(count) < 0.5
@@ -60,7 +66,7 @@ def scattered(dtype, count, rng):
     return anything >> (rng.integers(0, 8 * dtype.itemsize, count) * (rng.random(count) < 0.7)).astype(dtype)
 
 
-def operands(dtype, count=2048):
+def operands(dtype: DType, count: int = 2048) -> list[Values]:
     """Three arrays. The first two start with every pair of edge values."""
     rng, special = np.random.default_rng(dtype.num), edges(dtype)
     a, b = (grid.ravel() for grid in np.meshgrid(special, special))
@@ -68,7 +74,7 @@ def operands(dtype, count=2048):
     return [np.concatenate([column, scattered(dtype, count, rng)]) for column in columns]
 
 
-def literal(value):
+def literal(value: np.generic) -> str:
     """Text that gives this NumPy scalar in a kernel."""
     text = repr(value.item()).replace("inf", "math.inf").replace("nan", "math.nan")
     if value.dtype.kind == "f" and np.isnan(value):
