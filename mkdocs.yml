@@ -16,6 +16,7 @@ nav:
   - Guides:
       - guides/drivers.md
       - guides/coming-from-cuda.md
+      - guides/coming-from-warp.md
       - guides/debugging.md
       - guides/testing.md
       - guides/tuning.md
@@ -25,6 +26,7 @@ nav:
   - Reference:
       - reference/language.md
       - reference/cooperation.md
+      - reference/simulation.md
       - reference/intrinsics.md
       - reference/matrices.md
       - reference/accuracy.md

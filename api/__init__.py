@@ -13,8 +13,8 @@ _MODULES = {
     "dsl.diagnostics": "BoundsError CompileError DeviceError RaceError ShoalError UnsupportedError",
     "dsl.front.from_text": "from_source",
     "dsl.language": (
-        "barrier bitcast byte_permute clz cross ctz dot dot4 fma global_id global_size group_count group_id "
-        "group_size length load local local_id mulhi normalize opaque popcount shared store unroll"
+        "barrier bit_reverse bitcast byte_permute clz cross ctz dot dot4 fma global_id global_size group_count "
+        "group_id group_size length load local local_id mulhi normalize opaque popcount shared store unroll"
     ),
     "dsl.structs": "struct",
     "dsl.types": "Const bool_ c64 c128 f16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64",
@@ -48,6 +48,7 @@ _MODULES = {
     "stdlib.algorithms.sort.api": "argsort segmented_sort sort sort_by_key",
     "stdlib.algorithms.transform.api": "transform",
     "stdlib.core.named_operators": "add and_ maximum minimum mul or_ sub xor",
+    "stdlib.hash_grid": "HashGrid",
     "checking.api": "compare",
     "checking.report": "Report",
 }

@@ -7,8 +7,8 @@ from shoal import (
 from shoal.dsl.diagnostics import (BoundsError, CompileError, DeviceError, RaceError, ShoalError, UnsupportedError)
 from shoal.dsl.front.from_text import (from_source)
 from shoal.dsl.language import (
-    barrier, bitcast, byte_permute, clz, cross, ctz, dot, dot4, fma, global_id, global_size, group_count, group_id,
-    group_size, length, load, local, local_id, mulhi, normalize, opaque, popcount, shared, store, unroll,
+    barrier, bit_reverse, bitcast, byte_permute, clz, cross, ctz, dot, dot4, fma, global_id, global_size, group_count,
+    group_id, group_size, length, load, local, local_id, mulhi, normalize, opaque, popcount, shared, store, unroll,
 )
 from shoal.dsl.structs import (struct as struct)
 from shoal.dsl.types import (Const, bool_, c64, c128, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64)
@@ -50,25 +50,26 @@ from shoal.stdlib.algorithms.search.unique_api import (unique)
 from shoal.stdlib.algorithms.sort.api import (argsort, segmented_sort, sort, sort_by_key)
 from shoal.stdlib.algorithms.transform.api import (transform)
 from shoal.stdlib.core.named_operators import (add, and_, maximum, minimum, mul, or_, sub, xor)
+from shoal.stdlib.hash_grid import (HashGrid)
 from shoal.checking.api import (compare)
 from shoal.checking.report import (Report)
 
 __version__: str
 __all__ = [
     "BoundsError", "CompileError", "DeviceError", "RaceError", "ShoalError", "UnsupportedError", "from_source",
-    "barrier", "bitcast", "byte_permute", "clz", "cross", "ctz", "dot", "dot4", "fma", "global_id", "global_size",
-    "group_count", "group_id", "group_size", "length", "load", "local", "local_id", "mulhi", "normalize", "opaque",
-    "popcount", "shared", "store", "unroll", "Const", "bool_", "c64", "c128", "f16", "f32", "f64", "i8", "i16", "i32",
-    "i64", "u8", "u16", "u32", "u64", "mat", "mat2", "mat3", "mat4", "vec", "vec2", "vec3", "vec4", "Array", "Device",
-    "device", "devices", "Profile", "Recording", "record", "autotune", "Kernel", "kernel", "arange", "asarray", "empty",
-    "empty_like", "from_dlpack", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like", "elementwise",
-    "bincount", "histogram", "adjacent_difference", "concatenate", "gather", "reverse", "take", "repeat", "scatter",
-    "where", "matmul", "merge", "merge_by_key", "set_difference", "set_intersection", "set_symmetric_difference",
-    "set_union", "count_if", "find_if", "inner_product", "mismatch", "reduce", "segmented_reduce", "transform_reduce",
-    "argmax", "argmin", "array_equal", "mean", "prod", "cumsum", "exclusive_scan", "exclusive_scan_by_key",
-    "inclusive_scan", "inclusive_scan_by_key", "reduce_by_key", "run_length_encode", "unique_by_key",
-    "unique_consecutive", "copy_if", "copy_where", "flatnonzero", "partition_if", "remove_if", "is_sorted",
-    "lower_bound", "searchsorted", "upper_bound", "top_k", "unique", "argsort", "segmented_sort", "sort", "sort_by_key",
-    "transform", "add", "and_", "maximum", "minimum", "mul", "or_", "sub", "xor", "compare", "Report", "atomic",
-    "intrinsics", "group", "matrix", "nn", "subgroup", "view",
+    "barrier", "bit_reverse", "bitcast", "byte_permute", "clz", "cross", "ctz", "dot", "dot4", "fma", "global_id",
+    "global_size", "group_count", "group_id", "group_size", "length", "load", "local", "local_id", "mulhi", "normalize",
+    "opaque", "popcount", "shared", "store", "unroll", "Const", "bool_", "c64", "c128", "f16", "f32", "f64", "i8",
+    "i16", "i32", "i64", "u8", "u16", "u32", "u64", "mat", "mat2", "mat3", "mat4", "vec", "vec2", "vec3", "vec4",
+    "Array", "Device", "device", "devices", "Profile", "Recording", "record", "autotune", "Kernel", "kernel", "arange",
+    "asarray", "empty", "empty_like", "from_dlpack", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like",
+    "elementwise", "bincount", "histogram", "adjacent_difference", "concatenate", "gather", "reverse", "take", "repeat",
+    "scatter", "where", "matmul", "merge", "merge_by_key", "set_difference", "set_intersection",
+    "set_symmetric_difference", "set_union", "count_if", "find_if", "inner_product", "mismatch", "reduce",
+    "segmented_reduce", "transform_reduce", "argmax", "argmin", "array_equal", "mean", "prod", "cumsum",
+    "exclusive_scan", "exclusive_scan_by_key", "inclusive_scan", "inclusive_scan_by_key", "reduce_by_key",
+    "run_length_encode", "unique_by_key", "unique_consecutive", "copy_if", "copy_where", "flatnonzero", "partition_if",
+    "remove_if", "is_sorted", "lower_bound", "searchsorted", "upper_bound", "top_k", "unique", "argsort",
+    "segmented_sort", "sort", "sort_by_key", "transform", "add", "and_", "maximum", "minimum", "mul", "or_", "sub",
+    "xor", "HashGrid", "compare", "Report", "atomic", "intrinsics", "group", "matrix", "nn", "subgroup", "view",
 ]

@@ -6,6 +6,7 @@ from shoal.dsl.builtins.lanes import ballot_equal, subgroup_inclusive_sum, subgr
 from shoal.dsl.builtins.metaprogramming import (
     compile_error,
     convert,
+    cursor,
     from_scalars,
     recursive,
     require_kernel,
@@ -33,6 +34,7 @@ __all__ = [
     "ballot_equal",
     "compile_error",
     "convert",
+    "cursor",
     "from_scalars",
     "group_threads",
     "is_aligned",

@@ -1,7 +1,7 @@
 """The functions that kernels call, beyond Python's and NumPy's own."""
 
 from shoal.dsl.builtins import atomic
-from shoal.dsl.builtins.bits import bitcast, byte_permute, clz, ctz, dot4, fma, mulhi, opaque, popcount
+from shoal.dsl.builtins.bits import bit_reverse, bitcast, byte_permute, clz, ctz, dot4, fma, mulhi, opaque, popcount
 from shoal.dsl.builtins.geometry import cross, dot, length, normalize
 from shoal.dsl.builtins.python import unroll
 from shoal.dsl.builtins.storage import load, local, shared, store
@@ -10,6 +10,7 @@ from shoal.dsl.builtins.threads import barrier, global_id, global_size, group_co
 __all__ = [
     "atomic",
     "barrier",
+    "bit_reverse",
     "bitcast",
     "byte_permute",
     "clz",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
@@ -153,19 +153,20 @@ def are_equivalent_structs(a: ValueType | None, b: ValueType) -> bool:
     return a.name in (b.name, "record") and a.dtype == b.dtype
 
 
-def find_type(name: Any) -> ValueType | None:
+def find_type(name: Any, python_types: Mapping[type, ValueType] = _PYTHON_TYPES) -> ValueType | None:
     """The type that a cast, an annotation or a `dtype` argument names, or None if it isn't one."""
     if isinstance(name, Scalar | Aggregate):
         return name
     if isinstance(name, np.dtype):
         return type_of_dtype(name)
     if isinstance(name, tuple) or typing.get_origin(name) is tuple:
-        items = [find_type(item) for item in (name if isinstance(name, tuple) else typing.get_args(name))]
+        given = name if isinstance(name, tuple) else typing.get_args(name)
+        items = [find_type(item, python_types) for item in given]
         return tuple_type(*items) if items and None not in items else None
     if not isinstance(name, type):
         return None
-    if name in _PYTHON_TYPES:
-        return _PYTHON_TYPES[name]
+    if name in python_types:
+        return python_types[name]
     if issubclass(name, np.generic):
         try:
             return type_of_dtype(np.dtype(name))

@@ -103,6 +103,11 @@ def ctz(v: int) -> int:
     raise outside_kernel("ctz")
 
 
+def bit_reverse(v: int) -> int:
+    """The integer of the same type that has the bits in the opposite order."""
+    raise outside_kernel("bit_reverse")
+
+
 def mulhi(a: int, b: int) -> int:
     """The upper half of the double-width product."""
     raise outside_kernel("mulhi")

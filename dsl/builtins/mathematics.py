@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from shoal.dsl import complex_math
-from shoal.dsl.builtins import bits, geometry
+from shoal.dsl.builtins import bits, geometry, special_functions
 from shoal.dsl.builtins.complex_functions import call_on_complex
 from shoal.dsl.builtins.registry import compiles
 from shoal.dsl.diagnostics import CompileError
@@ -19,7 +19,8 @@ from shoal.dsl.front import weak
 from shoal.dsl.front.comparisons import compare
 from shoal.dsl.front.complex_numbers import make_complex, promoted
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.conversions import common_type, complex_parts, truth
+from shoal.dsl.front.conversions import common_type, complex_parts, convert, truth
+from shoal.dsl.front.defaults import default_types
 from shoal.dsl.front.expressions import negation
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.joins import select
@@ -40,10 +41,9 @@ from shoal.dsl.front.values import (
     is_shaped,
     is_weak,
     misuse_hint,
-    type_of,
 )
-from shoal.dsl.ir.nodes import Atom, Const
-from shoal.dsl.scalars import BOOL, I32, I64, scalar_of
+from shoal.dsl.ir.nodes import Atom, Const, Var
+from shoal.dsl.scalars import BOOL, F32, I32, I64, scalar_of
 
 Compile = Callable[..., Value]
 _ALGEBRAIC = ("sqrt", "cbrt", "exp", "exp2", "expm1", "log2", "log10", "log1p")
@@ -112,6 +112,39 @@ if hasattr(math, "fma"):
     _declare([math.fma], 3, bits.fused)
 
 
+def _special(function: Callable[..., object], least_bits: int = 32) -> Compile:
+    """Kernel code for floats of one type, which it computes in at least that many bits."""
+
+    def scalar(context: Context, *values: Value) -> Value:
+        of = float_type(context, values)
+        operands = [convert(context, value, of if of.bits >= least_bits else F32) for value in values]
+        return convert(context, context.call(Static(function), *operands), of)
+
+    return scalar
+
+
+def _of_an_integer(name: str, function: Callable[..., object]) -> Compile:
+    def scalar(context: Context, value: Value) -> Value:
+        if not (of := common_type(context, [value])).is_int:
+            raise CompileError(f"{name} needs an integer, not {of}", hint="use bitcast")
+        return context.call(Static(function), convert(context, value, of))
+
+    return scalar
+
+
+_declare([math.gamma], 1, _special(special_functions.gamma))
+_declare([math.lgamma], 1, _special(special_functions.lgamma))
+_declare([math.remainder], 2, _special(special_functions.remainder))
+_declare([math.nextafter, np.nextafter], 2, _special(special_functions.nextafter, least_bits=16))
+_declare([int.bit_count], 1, _of_an_integer("bit_count", special_functions.bit_count))
+_declare([int.bit_length], 1, _of_an_integer("bit_length", special_functions.bit_length))
+
+
+@compiles(bits.bit_reverse)
+def _bit_reverse(context: Context, v: Value) -> Value:
+    return componentwise(context, partial(_of_an_integer("bit_reverse", special_functions.reversed_bits), context), v)
+
+
 def _log(context: Context, x: Value, *base: Value) -> Value:
     if len(base) > 1:
         raise CompileError("log takes a number and a base")
@@ -141,6 +174,9 @@ def _rounded(name: str, to_integer: bool) -> Compile:
         if not (of := common_type(context, [x])).is_float:
             return x
 
+        if to_integer and default_types().integer is I64:
+            return convert(context, weak.apply(context, name, of, x), I64, explicit=True)
+
         def rounded(atom: Atom) -> Atom:
             whole = atom if to_integer and name == "trunc" else context.builder.op(name, atom)
             return context.builder.cast(whole, I32 if atom.type is of else I64) if to_integer else whole
@@ -160,20 +196,24 @@ for _name in ("floor", "ceil", "trunc"):
 def _round(context: Context, x: Value, digits: Value, to_integer: bool) -> Value:
     if is_complex(x) and not to_integer:
         return make_complex(context, *(_round(context, part, digits, False) for part in complex_parts(context, x)))
-    if is_weak(x):
+    if is_weak(x) and not isinstance(digits, Var):
         # Python works out 10 ** -digits, and every compile-time number rounds to 0 long before this.
         wanted = None if to_integer else max(compile_time_int(digits, "the digits"), -MAX_CONSTANT_BITS)
         return context.guards.derive(round, x, Static(wanted))
-    places = 0 if to_integer else compile_time_int(digits, "the number of digits")
+    if not to_integer and not common_type(context, [digits]).is_int:
+        raise CompileError(f"the number of digits must be an integer, not {describe(digits)}")
+    places = 0 if to_integer else None if isinstance(digits, Var) else compile_time_int(digits, "the number of digits")
 
     def scalar(value: Value) -> Value:
-        if places == 0 or (places > 0 and not common_type(context, [value]).is_float):
+        of = common_type(context, [value])
+        if places == 0 or of is BOOL:
             return _rounded("rint", to_integer)(context, value)
-        if abs(places) > 300 or not common_type(context, [value]).is_float:
-            raise CompileError(f"{type_of(value)} can't be rounded to {places} digits")
-        there, back = ("mul", "div") if places > 0 else ("div", "mul")
-        scale = Static(10.0 ** abs(places))
-        return binary(context, back, _rounded("rint", False)(context, binary(context, there, value, scale)), scale)
+        given = digits if places is None else Static(max(-400, min(places, 400)))
+        if of.is_int:
+            return context.call(Static(special_functions.round_integer), convert(context, value, of), given)
+        scale = NONE if places is None else Static(10.0 ** abs(places) if abs(places) <= 308 else math.inf)
+        wide = convert(context, value, of if of.bits >= 32 else F32)
+        return convert(context, context.call(Static(special_functions.round_float), wide, given, scale), of)
 
     return componentwise(context, scalar, x)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any, NoReturn, TypeVar
 
@@ -53,6 +53,14 @@ def _static(context: Context, function: Value, /, *args: Value, **named: Value) 
     if not isinstance(function, Static):
         raise CompileError("static takes a function that is defined outside the kernel, and then its arguments")
     return call_on_host(context, function, list(args), named)
+
+
+def cursor(step: Callable[[Any], tuple[bool, _T, Any]], state: object) -> Iterator[_T]:
+    """A sequence for a `for` statement. `step(state)` gives whether there is an item, the item, and the next state."""
+    raise outside_kernel("cursor")
+
+
+compiles(cursor)(lambda context, step, state: values.Cursor(step, conversions.typed(context, state)))
 
 
 def recursive(helper: _Helper) -> _Helper:

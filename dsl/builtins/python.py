@@ -170,6 +170,7 @@ def _mat(context: Context, rows: Value, cols: Value, dtype: Value | None = None)
 
 
 def _shaped(context: Context, make: Any, *sizes: Value, dtype: Value | None) -> Value:
+    dtype = type_value(of) if dtype and (of := named_type(dtype)) else dtype
     given = [compile_time(value, f"an argument of {make.__name__}") for value in (*sizes, dtype or Static(np.float32))]
     return context.guards.derive(make, *map(Static, given))
 

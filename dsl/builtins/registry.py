@@ -12,7 +12,7 @@ _Compile = TypeVar("_Compile", bound=Callable[..., Any])
 _KERNEL_CODE = ("shoal.dsl.builtins.", "shoal.stdlib.")
 _HOST_ADVICE = {
     **dict.fromkeys(
-        ("popcount", "clz", "ctz", "mulhi", "byte_permute", "dot4"),
+        ("popcount", "clz", "ctz", "bit_reverse", "mulhi", "byte_permute", "dot4"),
         "to apply it to numbers or arrays, write shoal.elementwise(shoal.{name})(...)",
     ),
     **dict.fromkeys(

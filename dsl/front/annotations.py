@@ -17,7 +17,9 @@ import numpy as np
 from shoal.dsl.arguments import StoredArray
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.access_paths import Derived, Fixed
+from shoal.dsl.front.defaults import NARROW, DefaultTypes
 from shoal.dsl.front.guards import GuardSet, Predicate, Static
+from shoal.dsl.scalars import Scalar
 from shoal.dsl.trust import is_trusted
 from shoal.dsl.types import COMPILE_TIME, ValueType, find_type
 
@@ -82,7 +84,9 @@ def declared_annotations(function: FunctionType) -> dict[str, Any]:
         return texts
 
 
-def read_annotations(guards: GuardSet, function: Static, strict: bool) -> dict[str, Annotation]:
+def read_annotations(
+    guards: GuardSet, function: Static, strict: bool, defaults: DefaultTypes = NARROW
+) -> dict[str, Annotation]:
     """Evaluates the annotations, by parameter name. Unless `strict`, one that can't be evaluated is ignored."""
     host = function.unguarded
     if (function.path, _SCOPE) in guards.known:
@@ -93,15 +97,15 @@ def read_annotations(guards: GuardSet, function: Static, strict: bool) -> dict[s
         guards.require(Derived(declared_annotations, (function.path,)), Predicate.EQUALS, dict(declared))
         if kept:
             guards.require(function.path.attribute(_SCOPE), Predicate.EQUALS, kept)
-    wanted = _evaluated(host, strict)
+    wanted = _evaluated(host, strict, *defaults)
     if not is_trusted(host):
-        guards.assume(Derived(_evaluated, (function.reference, Fixed(strict))), wanted)
+        guards.assume(Derived(_evaluated, (function.reference, Fixed(strict), *map(Fixed, defaults))), wanted)
     if function.path:
         guards.known[function.path, _SCOPE] = wanted
     return dict(wanted)
 
 
-def _evaluated(host: FunctionType, strict: bool) -> dict[str, Annotation]:
+def _evaluated(host: FunctionType, strict: bool, real: Scalar, integer: Scalar) -> dict[str, Annotation]:
     scope = annotation_scope(host)
     for name, cell in zip(host.__code__.co_freevars, host.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):
@@ -116,23 +120,25 @@ def _evaluated(host: FunctionType, strict: bool) -> dict[str, Annotation]:
             if strict and name != "return":
                 raise CompileError(f"the annotation of {name} can't be evaluated: {error}") from None
         else:
-            wanted[name] = _interpret(name, annotation)
+            wanted[name] = _interpret(name, annotation, DefaultTypes(real, integer))
     return wanted
 
 
-def _interpret(name: str, annotation: Any) -> Annotation:
+def _interpret(name: str, annotation: Any, defaults: DefaultTypes) -> Annotation:
     if type(annotation).__name__ == "TypeAliasType":  # from a `type` statement
-        return _interpret(name, annotation.__value__)
+        return _interpret(name, annotation.__value__, defaults)
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
-        return Annotation("constant", find_type(args[0])) if COMPILE_TIME in args[1:] else _interpret(name, args[0])
+        if COMPILE_TIME in args[1:]:
+            return Annotation("constant", find_type(args[0]))
+        return _interpret(name, args[0], defaults)
     if isinstance(annotation, typing.TypeVar):
         return Annotation("any", None, annotation)
     base = origin or annotation
     if isinstance(base, type) and issubclass(base, StoredArray):
         if not args or args[0] is Any or isinstance(args[0], typing.TypeVar):
             return Annotation("array", None, args[0] if args else None)
-        if len(args) > 1 or not (element := find_type(args[0])):
+        if len(args) > 1 or not (element := defaults.find_type(args[0])):
             raise CompileError(f"{name} is annotated {annotation}", hint="give one element type, as in Array[f32]")
         return Annotation("array", element)
-    return Annotation("value", of) if (of := find_type(annotation)) else ANYTHING
+    return Annotation("value", of) if (of := defaults.find_type(annotation)) else ANYTHING

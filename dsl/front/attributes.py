@@ -17,6 +17,7 @@ from shoal.dsl.front.indexing import size_of
 from shoal.dsl.front.values import (
     ArrayRef,
     Composite,
+    EnumMember,
     FlatRef,
     LazyRef,
     Method,
@@ -34,6 +35,7 @@ from shoal.dsl.front.values import (
     type_of,
     type_value,
 )
+from shoal.dsl.scalars import I32
 from shoal.dsl.types import is_number_type
 
 
@@ -42,6 +44,10 @@ def _astype(value: object, dtype: Callable[[object], object]) -> object:
 
 
 def attribute(context: Context, owner: Value, name: str) -> Value:
+    if name in ("bit_count", "bit_length") and is_atom(owner) and owner.type.is_int:
+        return Method(Static(getattr(int, name)), owner)
+    if name == "value" and (isinstance(owner, EnumMember) or (is_atom(owner) and owner.type is I32)):
+        return owner.value if isinstance(owner, EnumMember) else owner  # a run-time `IntEnum` is its `i32`
     if name in ("real", "imag") and is_numeric(owner):
         return context.call(Static(getattr(np, name)), owner)
     if name in ("conjugate", "conj") and is_numeric(owner):

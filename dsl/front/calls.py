@@ -7,6 +7,7 @@ import functools
 import math
 import operator
 import sys
+from enum import EnumType
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -18,6 +19,7 @@ from shoal.dsl.front.captures import class_attribute, load, read_attribute, read
 from shoal.dsl.front.constructors import construct
 from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.control_flow import branch
+from shoal.dsl.front.enums import member_with_value
 from shoal.dsl.front.expressions import condition, evaluate_all, keep_run_time
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import evaluate_index
@@ -44,7 +46,10 @@ from shoal.dsl.ir.nodes import FALSE, TRUE, Atom
 from shoal.dsl.trust import is_trusted_module
 
 # The parts of Shoal whose functions users' kernels may call. The others work from the host.
-_KERNEL_MODULES = ("shoal.dsl.", *(f"shoal.stdlib.{name}" for name in ("subgroup", "group", "random", "matrix")))
+_KERNEL_MODULES = (
+    "shoal.dsl.",
+    *(f"shoal.stdlib.{name}" for name in ("subgroup", "group", "random", "matrix", "hash_grid")),
+)
 _KERNEL_FUNCTIONS = frozenset({"add", "sub", "mul", "minimum", "maximum", "and_", "or_", "xor", "group_sort"})
 _PURE_FUNCTIONS = (np.finfo, np.iinfo, np.dtype, np.result_type, str, repr, ord, format)
 _HINTS = {
@@ -146,6 +151,10 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
     host = callee.unguarded
     if not is_function and _is_pure(host):
         return call_on_host(context, callee, args, named)
+    if isinstance(host, EnumType) and len(args) == 1 and not named:
+        if isinstance(args[0], Static):
+            return call_on_host(context, callee, args, named)
+        return member_with_value(context, callee.unguarded, args[0])
     if isinstance(host, functools.partial):
         keywords = _mapping(context, read_attribute(context, callee, "keywords"))
         first = items_of(context, read_attribute(context, callee, "args"))

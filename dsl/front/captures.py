@@ -19,6 +19,7 @@ from shoal.dsl.front.access_paths import AccessPath, Component, Derived, Fixed, 
 from shoal.dsl.front.annotations import annotation_scope
 from shoal.dsl.front.buffers import lazy_ref, stored_ref
 from shoal.dsl.front.context import MAX_UNROLL, Context
+from shoal.dsl.front.defaults import DefaultTypes
 from shoal.dsl.front.guards import GuardSet, Predicate, Static, evaluate, is_users_object
 from shoal.dsl.front.size_limits import bounded_tuple
 from shoal.dsl.front.source import defining_module
@@ -46,7 +47,7 @@ def load(
     if isinstance(value, np.generic) or (not isinstance(value, type) and hasattr(type(value), "_shoal_type")):
         return _typed(context, static, name)
     if isinstance(value, int | float | complex):
-        return _number(guards, static, name)
+        return _number(guards, static, name, context.defaults)
     if isinstance(value, tuple | list):
         return _sequence(context, static, name)
     if _is_fixed(value):
@@ -93,17 +94,16 @@ def _varies(guards: GuardSet, static: Static, numbers: object) -> bool:
     return static.role in ("capture", "member") and history is not None and history.has_changed(static.origin, numbers)
 
 
-def _number(guards: GuardSet, number: Static, name: str) -> Value:
+def _number(guards: GuardSet, number: Static, name: str, defaults: DefaultTypes) -> Value:
     """One of Python's numbers, which is weakly typed."""
     if not number.path:
         return number
     if number.role == "argument" and isinstance(number.unguarded, complex):
         return guards.guard_type(number)  # its parts become parameters, of whichever type they meet
     if number.role == "argument":
-        of = type_of_host(number.unguarded)
-        assert isinstance(of, Scalar)
+        of = defaults.of_number(number.unguarded)
         param = guards.param(of, guards.guard_type(number).path, name)
-        param.weak = None if isinstance(number.unguarded, bool) else number
+        param.weak = number if of.bits == 32 else None
         return param
     return guards.guard_type(number) if _varies(guards, number, number.unguarded) else guards.guard_value(number)
 

@@ -12,10 +12,12 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import complex_numbers, weak
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, convert_number, fits, truth
+from shoal.dsl.front.enums import same_member
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.operators import componentwise, is_componentwise, special_method
 from shoal.dsl.front.values import (
     Composite,
+    EnumMember,
     Value,
     any_complex,
     as_atom,
@@ -46,6 +48,9 @@ def compare(context: Context, name: str, a: Value, b: Value) -> Value:
         return _compare_numbers(context, name, a, b)
     if any_complex(a, b):
         return complex_numbers.compare(context, name, a, b)
+    if is_equality and (isinstance(a, EnumMember) or isinstance(b, EnumMember)) and not (is_none(a) or is_none(b)):
+        same = truth(context, same_member(context, a, b))
+        return same if name == "eq" else context.builder.op("not", same)
     if is_equality and (first := named_type(a)) and (second := named_type(b)):
         return Static((first is second) == (name == "eq"))
     if isinstance(a, Static) and isinstance(b, Static):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from shoal.dsl.diagnostics import CompileError, Span
+from shoal.dsl.front.defaults import NARROW
 from shoal.dsl.front.guards import ArrayUse, GuardSet, Static
 from shoal.dsl.front.source import SourceFile
 from shoal.dsl.front.syntax import LocalNames, unsupported_syntax
@@ -111,6 +112,7 @@ class Context:
         self.guards = guards
         self.target = target
         self.checked = checked
+        self.defaults = NARROW  # for the user's code
         self.axes: list[Axis] = []
         self.group_size = math.prod(group_shape)
         self.subgroup_size = target.subgroup_size if self.group_size % target.subgroup_size == 0 else 1

@@ -6,6 +6,7 @@ import math
 import operator
 import sys
 from collections.abc import Sequence
+from enum import Flag
 from typing import overload
 
 import numpy as np
@@ -17,6 +18,7 @@ from shoal.dsl.front.values import (
     COMPUTED,
     ArrayRef,
     Composite,
+    EnumMember,
     FormatString,
     LazyRef,
     TileValue,
@@ -85,7 +87,7 @@ def common_type(context: Context, values: Sequence[Value]) -> Scalar:
             raise CompileError(f"expected a number, not {describe(value)}", hint=misuse_hint(value))
     if result is None or result is BOOL:
         return weak or BOOL
-    return F32 if weak is F32 and not result.is_float else result
+    return weak if weak and weak.is_float and not result.is_float else result
 
 
 def complex_parts(context: Context, value: Value) -> tuple[Value, Value]:
@@ -230,6 +232,8 @@ def truth(context: Context, value: Value) -> Atom:
         return TRUE if context.guards.derive(bool, value).value else FALSE
     if is_complex(value):
         return context.builder.op("or", *(truth(context, part) for part in complex_parts(context, value)))
+    if isinstance(value, EnumMember) and issubclass(value.enum, Flag):
+        return truth(context, value.value)
     if isinstance(value, tuple):
         return TRUE if value else FALSE
     if isinstance(value, Composite | ArrayRef | LazyRef | FormatString | TileValue):

@@ -13,13 +13,16 @@ from shoal.dsl.analysis.features import require_features
 from shoal.dsl.analysis.uniformity import check_uniformity
 from shoal.dsl.builtins import linear_algebra, mathematics, reductions
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.front import calls, loops
-from shoal.dsl.front.access_paths import FUNCTION
+from shoal.dsl.front import calls, loops, patterns
+from shoal.dsl.front.access_paths import ARGUMENTS, FUNCTION
+from shoal.dsl.front.buffers import stored_ref
 from shoal.dsl.front.captures import guard_function, load
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import typed
+from shoal.dsl.front.defaults import NARROW, DefaultTypes
+from shoal.dsl.front.grid_stride import emit_grid_stride_loop
 from shoal.dsl.front.guards import GuardSet, History, RestagedError, Stage, Static
-from shoal.dsl.front.inlining import host_callee, inline
+from shoal.dsl.front.inlining import Callee, host_callee, inline
 from shoal.dsl.front.parameters import bind_parameters
 from shoal.dsl.front.values import Value, assemble, describe, find_value_type, is_none, scalars
 from shoal.dsl.front.widening import widen
@@ -30,7 +33,7 @@ from shoal.dsl.target import Target
 from shoal.dsl.types import ValueType, leaves
 
 # Importing these fills the tables of syntax and of builtins.
-_REGISTERED = (calls, loops, reductions, mathematics, linear_algebra, language)
+_REGISTERED = (calls, loops, patterns, reductions, mathematics, linear_algebra, language)
 DEFAULT_GROUP_SIZE = 256
 _Result = TypeVar("_Result")
 
@@ -40,6 +43,8 @@ class Options:
     group_size: tuple[int, ...] | None = None  # one for each axis
     checked: bool = True
     fast_math: bool = False
+    defaults: DefaultTypes = NARROW
+    count_form: str | None = None  # "threads", "groups" or "cover", if one more argument has the launch's size
 
 
 class Compiled(NamedTuple):
@@ -78,6 +83,14 @@ def _refuse_result(value: Value) -> None:
         raise CompileError("a kernel can't return a value", hint="write it into an array")
 
 
+def _inline_with_count(context: Context, callee: Callee, args: Sequence[object], form: str) -> None:
+    *own, array = args
+    callee.arguments = bind_parameters(context, callee.function, callee.node, own)
+    count = stored_ref(context, array, context.guards.read(ARGUMENTS.item(len(own))), "count")
+    launch = _axis(context.group_size, "")
+    emit_grid_stride_loop(context, callee.name, count, form, launch, lambda: inline(context, callee))
+
+
 def compile_kernel(
     function: FunctionType,
     args: Sequence[object],
@@ -96,13 +109,17 @@ def compile_kernel(
         context = Context(guards, target, group_shape, options.checked)
         context.axes = [_axis(size, str(k) if rank > 1 else "") for k, size in enumerate(group_shape)]
         context.is_cooperative = whole_groups
+        context.defaults = options.defaults
         guard_function(guards, FUNCTION, function)
         callee = host_callee(Static(function, FUNCTION, function.__code__, "capture"))
         callee.check_result = _refuse_result
         span = context.builder.span = callee.file.span(callee.node, callee.name, None)
         try:
-            callee.arguments = bind_parameters(context, callee.function, callee.node, args)
-            inline(context, callee)
+            if options.count_form:
+                _inline_with_count(context, callee, args, options.count_form)
+            else:
+                callee.arguments = bind_parameters(context, callee.function, callee.node, args)
+                inline(context, callee)
             body = widen(context)
         except CompileError as error:
             error._span = error._span or span

@@ -14,6 +14,7 @@ from shoal.dsl.front.comparisons import compare, equal
 from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.control_flow import branch
 from shoal.dsl.front.conversions import truth
+from shoal.dsl.front.enums import is_member
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.iteration import items_of
 from shoal.dsl.front.lvalues import locate, rvalue
@@ -188,6 +189,8 @@ def _identical(context: Context, a: Value, b: Value) -> Value:
         return Static(is_none(a) and is_none(b))
     if isinstance(a, Static) and isinstance(b, Static):
         return Static(context.guards.derive(operator.is_, a, b).value)
+    if is_member(a) or is_member(b):
+        return compare(context, "eq", a, b)
     if any(isinstance(side, Closure) or (isinstance(side, Static) and callable(side.unguarded)) for side in (a, b)):
         return Static(a is b)
     raise CompileError(f"`is` can't compare {describe(a)} and {describe(b)}", hint="use ==")

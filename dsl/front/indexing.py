@@ -12,6 +12,7 @@ from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.control_flow import masked
 from shoal.dsl.front.conversions import convert_number, fits, typed
+from shoal.dsl.front.defaults import NARROW, using_defaults
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.messages import escaped
 from shoal.dsl.front.values import ArrayRef, FlatRef, Indexable, LazyRef, Value, describe, is_atom, is_vector, is_weak
@@ -152,4 +153,9 @@ def call_lazy(context: Context, indexed: LazyRef, method: str, *extra: Value) ->
     function = class_attribute(context, type(indexed.source.unguarded), method)
     assert function is not None
     args = indexed.whole or indexed, *_source_positions(context, indexed), *extra
-    return masked(context, indexed.guard, lambda: typed(context, context.call(function, *args)))
+    defaults, context.defaults = context.defaults, NARROW  # a view has one dtype, whichever kernel reads it
+    try:
+        with using_defaults(NARROW):
+            return masked(context, indexed.guard, lambda: typed(context, context.call(function, *args)))
+    finally:
+        context.defaults = defaults

@@ -12,6 +12,7 @@ from shoal.dsl.front.captures import read_default
 from shoal.dsl.front.context import MAX_CALL_DEPTH, Context, Frame, TypeInference
 from shoal.dsl.front.control_flow import jump, place_label
 from shoal.dsl.front.conversions import convert
+from shoal.dsl.front.defaults import NARROW, default_types, using_defaults
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.joins import is_same, merge, phi_by_copies, require_defined
 from shoal.dsl.front.jumps import Label
@@ -29,6 +30,7 @@ from shoal.dsl.front.values import (
     Value,
     find_value_type,
     is_none,
+    is_weak_atom,
     scalars,
 )
 from shoal.dsl.front.variables import assign
@@ -80,7 +82,9 @@ def prepare(context: Context, function: Static | Closure, args: list[Value], nam
         callee = host_callee(function)
         _bind_arguments(callee, args, named, lambda name, key: _host_default(context, function, name, key))
         if not callee.file.trusted:
-            for name, wanted in read_annotations(context.guards, function, strict=False).items():
+            for name, wanted in read_annotations(
+                context.guards, function, strict=False, defaults=context.defaults
+            ).items():
                 given = callee.arguments.get(name)
                 if wanted.kind == "value":
                     types[name] = wanted.type
@@ -150,7 +154,19 @@ def _refuse_recursion(context: Context, callee: Callee, identity: object) -> Non
 
 
 def inline(context: Context, callee: Callee) -> Value:
-    """Evaluates the callee's body and gives its result. A pass that changes a provisional type is rolled back."""
+    """Evaluates the callee's body, under its own default types, and gives its result."""
+    if context.defaults == NARROW:
+        return _inline(context, callee)
+    with using_defaults(NARROW if callee.file.trusted else context.defaults):
+        result = _inline(context, callee)
+    if not is_weak_atom(result):
+        return result
+    wanted = default_types().real if result.type.is_float else default_types().integer
+    return result if result.type is wanted else convert(context, result, wanted)
+
+
+def _inline(context: Context, callee: Callee) -> Value:
+    """A pass that changes a provisional type is rolled back."""
     builder = context.builder
     identity = (callee.node, callee.parent, id(callee.function.unguarded), [*map(id, _callables(callee.arguments))])
     _refuse_recursion(context, callee, identity)

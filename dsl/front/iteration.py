@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from enum import EnumType
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import MAX_UNROLL, Context, Frame, evaluates
@@ -98,6 +99,8 @@ def items_of(context: Context, value: Value) -> tuple[Value, ...]:
         return unrolled_range(value)
     if isinstance(value, Static) and isinstance(value.unguarded, range):
         return unrolled_range(Range(*map(Static, (value.value.start, value.value.stop, value.value.step))))
+    if isinstance(value, Static) and isinstance(value.unguarded, EnumType):
+        return tuple(map(Static, value.value))
     if is_shaped(value):
         return tuple(rvalue(subscript(context, value, Static(k))) for k in range(value.type.shape[0]))
     if isinstance(value, ArrayRef | LazyRef):

@@ -13,11 +13,13 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, complex_parts, part_type
+from shoal.dsl.front.enums import as_run_time_member
 from shoal.dsl.front.guards import Static, same_constant
 from shoal.dsl.front.values import (
     ArrayRef,
     Closure,
     Composite,
+    EnumMember,
     Typed,
     Undefined,
     Value,
@@ -59,12 +61,16 @@ def _exact_value(constant: Const) -> object:
 
 def _parts(value: Value) -> tuple[Value, ...] | None:
     """The parts that may differ between paths."""
+    if isinstance(value, EnumMember):
+        return (value.value,)
     if isinstance(value, ArrayRef):
         return value.offset, value.guard, *value.shape, *value.strides
     return value.items if isinstance(value, Composite) else value if isinstance(value, tuple) else None
 
 
 def _with_parts(like: Value, parts: tuple[Value, ...]) -> Value:
+    if isinstance(like, EnumMember):
+        return EnumMember(like.enum, as_atom(parts[0]))
     if isinstance(like, ArrayRef):
         rank, atoms = len(like.shape), tuple(map(as_atom, parts))
         return replace(like, offset=atoms[0], guard=atoms[1], shape=atoms[2 : 2 + rank], strides=atoms[2 + rank :])
@@ -73,6 +79,8 @@ def _with_parts(like: Value, parts: tuple[Value, ...]) -> Value:
 
 def _structure(value: Value) -> object:
     """What must be equal for two values to be merged part by part. None for a value that has no parts."""
+    if isinstance(value, EnumMember):
+        return value.enum
     if isinstance(value, ArrayRef):
         return value.memories, value.use, value.element, len(value.shape), value.contiguous, value.steps
     return value.type if isinstance(value, Composite) else len(value) if isinstance(value, tuple) else None
@@ -105,6 +113,8 @@ def merge(context: Context, values: Sequence[Value], phi: Phi, name: str, promot
         part = part_type(context, values)
         reals, imags = zip(*[complex_parts(context, value) for value in values], strict=True)
         return Composite(complex_type(part), (phi(reals, part, name), phi(imags, part, name)))
+    values = [as_run_time_member(value) for value in values]
+    first = values[0]
     form = _structure(first)
     for value in values:
         if value is not first and (form is None or _structure(value) != form) and not is_same(first, value):
@@ -178,7 +188,7 @@ def loop_carried(context: Context, value: Value, name: str, only_composites: boo
         return var
     if is_complex(value):
         value = weak.materialize(context, value)
-    parts = _parts(value)
+    parts = _parts(value := as_run_time_member(value))
     return value if parts is None else _with_parts(value, tuple(loop_carried(context, item, name) for item in parts))
 
 
@@ -193,6 +203,7 @@ def collect_copies(carried: Value, value: Value, copies: list[tuple[Var, Value]]
         number = complex(value.value)
         value = (Static(number.real), Static(number.imag))
         return collect_copies(_parts(carried) or (), value, copies)
+    value = as_run_time_member(value)
     if _structure(carried) is None or _structure(carried) != _structure(value):
         return False
     return all(collect_copies(a, b, copies) for a, b in zip(_parts(carried) or (), _parts(value) or (), strict=True))

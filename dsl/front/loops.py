@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import weak
 from shoal.dsl.front.context import Context, evaluates
 from shoal.dsl.front.control_flow import branch, join_at, jump, nested, place_label, unset
+from shoal.dsl.front.conversions import truth, zero
 from shoal.dsl.front.expressions import condition
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.iteration import as_dynamic_sequence, bind_loop_target, items_of
@@ -19,6 +21,7 @@ from shoal.dsl.front.syntax import loop_writes
 from shoal.dsl.front.values import (
     NONE,
     ArrayRef,
+    Cursor,
     DynamicSequence,
     LazyRef,
     Range,
@@ -75,15 +78,33 @@ def _can_adopt(first: Value, of: Scalar) -> bool:
     return is_weak_atom(first) and first.type is not of and can_hold(of, first)
 
 
+def _first_set(context: Context, node: ast.stmt, top: Variables) -> Variables:
+    """New loop-carried variables for the names that an iteration is the first to set, and that later lines use."""
+    frame, found = context.frame, {}
+    for name, value in frame.variables.items():
+        is_used_later = frame.scope.last_use.get(name, 0) > (node.end_lineno or 0)
+        if isinstance(top.get(name), Undefined) and is_used_later and (of := find_value_type(value)):
+            initial = weak.typed_zero(context, of) if is_weak(value) or is_weak_atom(value) else zero(of)
+            found[name] = loop_carried(context, initial, name)
+    return found
+
+
 def _loop_body(
-    context: Context, node: ast.For | ast.While, labels: list[Label], iterate: Callable[[], None]
+    context: Context,
+    node: ast.For | ast.While,
+    labels: list[Label],
+    iterate: Callable[[], None],
+    always_runs: bool = False,
+    hidden: frozenset[str] = frozenset(),
 ) -> tuple[list[Statement], Variables]:
     """Evaluates a loop's body, repeatedly until the types of its carried variables are stable. Gives both.
 
-    It leaves the frame's variables as they are at the top of an iteration.
+    It leaves the frame's variables as they are at the top of an iteration. `hidden` are variables that the loop
+    assigns although its text doesn't.
     """
     frame, builder, writes = context.frame, context.builder, loop_writes(node)
     entry, start, returns = dict(frame.variables), builder.mark(), len(frame.returns.jumps)
+    writes = replace(writes, assigned=writes.assigned | hidden)
     whole = writes.assigned | {name for name in writes.stored & entry.keys() if find_value_type(entry[name])}
     while True:
         carried = {
@@ -92,8 +113,13 @@ def _loop_body(
         }
         top = {name: unset(name) for name in sorted(writes.assigned)} | entry | carried
         frame.variables, frame.is_reachable = dict(top), True
+        before = builder.body
         with nested(context), builder.block() as body:
             iterate()
+            if always_runs and frame.is_reachable:
+                with builder.elsewhere(before):
+                    first_set = _first_set(context, node, top)
+                carried, top = carried | first_set, top | first_set
             conflicts = _update_carried(context, carried, frame.variables) if frame.is_reachable else {}
         if not conflicts or frame.inference.widened:  # widening re-evaluates the whole function anyway
             frame.variables, frame.is_reachable = top, True
@@ -148,6 +174,8 @@ def _for(context: Context, node: ast.For) -> None:
         sequence = Range(Static(sequence.value.start), Static(known.stop), Static(known.step))
     if isinstance(sequence, Range):
         _counted_for(context, node, sequence, lambda number: number, broken)
+    elif isinstance(sequence, Cursor):
+        _cursor_for(context, node, sequence, broken)
     elif isinstance(sequence, DynamicSequence) or (isinstance(sequence, ArrayRef | LazyRef) and sequence.shape):
         counted = as_dynamic_sequence(context, sequence)
         _counted_for(context, node, Range(Static(0), counted.length, Static(1)), counted.item, broken)
@@ -158,6 +186,29 @@ def _for(context: Context, node: ast.For) -> None:
                 _iteration(context, node.body, broken)
     context.run(node.orelse)
     join_at(context, broken, start)
+
+
+def _cursor_for(context: Context, node: ast.For, cursor: Cursor, broken: Label) -> None:
+    frame, builder = context.frame, context.builder
+    state, finished = f"cursor_{node.lineno}_{node.col_offset}", Label()
+    start, span = builder.mark(), context.span(node.iter)
+    frame.variables[state] = cursor.state
+
+    def finish() -> Value:
+        jump(context, finished)
+        return NONE
+
+    def iterate() -> None:
+        builder.span = span
+        has_item, item, frame.variables[state] = items_of(context, context.call(cursor.step, frame.variables[state]))
+        branch(context, truth(context, has_item), lambda: NONE, finish, may_select=False)
+        bind_loop_target(context, node.target, item)
+        _iteration(context, node.body, broken)
+
+    body, _ = _loop_body(context, node, [broken, finished], iterate, hidden=frozenset({state}))
+    builder.body.append(Loop(body, span))
+    frame.is_reachable = False
+    join_at(context, finished, start)
 
 
 def _counted_for(context: Context, node: ast.For, bounds: Range, item: Callable[[Value], Value], broken: Label) -> None:
@@ -171,7 +222,8 @@ def _counted_for(context: Context, node: ast.For, bounds: Range, item: Callable[
         bind_loop_target(context, node.target, item(loop.item(loop.counter)))
         _iteration(context, node.body, broken)
 
-    body, carried = _loop_body(context, node, [broken], iterate)
+    always_runs = loop.start.high < loop.stop.low and not frame.file.trusted
+    body, carried = _loop_body(context, node, [broken], iterate, always_runs)
     builder.body.append(For(loop.counter, loop.start, loop.stop, body, span))
     if broken.jumps and not node.orelse:
         # A break updates the carried variables as the end of an iteration does, so no flag has to tell them apart.

@@ -189,7 +189,7 @@ def subscript(context: Context, owner: LValue | Value, index: Value) -> LValue |
         return owner[compile_time_slice(index)] if isinstance(index, Slice) else _tuple_item(context, owner, index)
     if isinstance(owner, Static) and not isinstance(index, Static) and _is_tensor(owner.unguarded):
         raise CompileError(f"{describe(owner)} can't be captured", hint="pass it as an argument, or use shoal.asarray")
-    if isinstance(owner, Static) and hasattr(owner.unguarded, "__getitem__") and not isinstance(owner.unguarded, type):
+    if isinstance(owner, Static) and hasattr(type(owner.unguarded), "__getitem__"):
         return read_item(context, owner, compile_time(index, "a key"))
     if isinstance(owner, Composite):
         owner = _whole(context, _LocalValue(context, owner), owner.type)

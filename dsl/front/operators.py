@@ -12,6 +12,7 @@ from shoal.dsl.front import complex_numbers, weak
 from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import MAX_UNROLL, Context, StepKind
 from shoal.dsl.front.conversions import common_type, convert
+from shoal.dsl.front.defaults import default_types
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.messages import report
 from shoal.dsl.front.size_limits import MAX_CONSTANT_BITS, bounded_text, bounded_tuple
@@ -39,7 +40,7 @@ from shoal.dsl.front.values import (
     parts,
 )
 from shoal.dsl.ir.nodes import Atom, Const
-from shoal.dsl.scalars import BOOL, F32, F64, I32, U32, U64, Scalar
+from shoal.dsl.scalars import BOOL, F64, I32, U32, U64, Scalar
 
 
 def _bounded(function: Callable[[Any, Any], Any], growth: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -165,7 +166,7 @@ def float_type(context: Context, values: Sequence[Value]) -> Scalar:
     types = [value.type for value in values if is_atom(value)]
     if any(scalar.is_float for scalar in types) or not all(map(is_number, values)):
         return common_type(context, [value for value in values if not is_atom(value) or value.type.is_float])
-    return F64 if any(scalar.bits == 64 for scalar in types) else F32
+    return F64 if any(scalar.bits == 64 for scalar in types) else default_types().real
 
 
 def _scalar_binary(context: Context, name: str, a: Value, b: Value) -> Atom:

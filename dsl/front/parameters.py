@@ -28,7 +28,7 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
     guards = context.guards
     if node.args.kwarg:
         raise CompileError(f"a kernel can't take **{node.args.kwarg.arg}", hint="name each parameter")
-    annotations = read_annotations(guards, function, strict=True)
+    annotations = read_annotations(guards, function, strict=True, defaults=context.defaults)
     bound: dict[str, Value] = {}
     generic = []
     for k, (parameter, value) in enumerate(zip(parameters(node), args, strict=True)):

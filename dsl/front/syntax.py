@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import operator
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import reduce
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.source import FunctionNode
@@ -24,7 +26,6 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     **dict.fromkeys((ast.Global, ast.Nonlocal), _NO_OUTER_WRITES),
     ast.With: ("kernels have no with statement", "remove it; nothing in a kernel needs closing"),
     ast.Delete: ("kernels have no del statement", "remove it; variables cost nothing after their last use"),
-    ast.Match: ("kernels have no match statement", "use if and elif"),
     ast.ClassDef: ("classes can't be defined in a kernel", "define it outside, with @struct"),
     ast.Starred: ("a starred expression can't stand here", "use it in a tuple or a call"),
 }
@@ -40,6 +41,7 @@ class LocalNames:
     names: frozenset[str]  # every local
     repeated: frozenset[str]  # assigned twice on one path
     branched: frozenset[str]  # assigned in two places
+    last_use: dict[str, int] = field(default_factory=dict)  # the line on which each name last appears
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def _bound_names(root: ast.AST) -> Iterator[str]:
     for node in _nodes_in_scope(root):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
-        elif isinstance(node, ast.FunctionDef):
+        elif isinstance(node, ast.FunctionDef | ast.MatchAs) and node.name:
             yield node.name
 
 
@@ -88,6 +90,10 @@ def _assignments(body: Sequence[ast.stmt], total: Counter[str]) -> Counter[str]:
         if isinstance(statement, ast.If):
             own = Counter(_bound_names(statement.test))
             per_path.update(_assignments(statement.body, total) | _assignments(statement.orelse, total))
+        elif isinstance(statement, ast.Match):
+            heads = [statement.subject, *(part for case in statement.cases for part in (case.pattern, case.guard))]
+            own = Counter(name for head in heads if head for name in _bound_names(head))
+            per_path.update(reduce(operator.or_, [_assignments(case.body, total) for case in statement.cases]))
         elif isinstance(statement, ast.For | ast.While):
             own = Counter(_bound_names(statement.iter if isinstance(statement, ast.For) else statement.test))
             per_path.update(_assignments([*statement.body, *statement.orelse], total))
@@ -112,6 +118,7 @@ def local_names(node: FunctionNode) -> LocalNames:
             frozenset(total),
             frozenset(name for name, count in per_path.items() if count > 1),
             frozenset(name for name, count in total.items() if count > 1),
+            dict(sorted((each.id, each.lineno) for each in ast.walk(node) if isinstance(each, ast.Name))),
         )
     return _scopes[node]
 

@@ -13,15 +13,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard, overload
 
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front.defaults import default_types
 from shoal.dsl.front.guards import ArrayUse, Static
 from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.ir.nodes import TRUE, Atom, Const, Memory, Var
-from shoal.dsl.scalars import BOOL, F32, I32, Scalar
-from shoal.dsl.types import C64, Aggregate, ValueType, find_type, public_type, shaped_type, tuple_type
+from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import Aggregate, ValueType, complex_type, public_type, shaped_type, tuple_type
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -31,8 +33,8 @@ if TYPE_CHECKING:
 Number: TypeAlias = "Atom | Static"  # a typed scalar, or a weak Python number
 Typed: TypeAlias = "Atom | Composite | tuple[Typed, ...]"  # data in which every scalar has a type
 Indexable: TypeAlias = "ArrayRef | LazyRef | FlatRef"
-Opaque: TypeAlias = "Range | Slice | DynamicSequence | Closure | Method | FormatString | Keywords | TileValue"
-Value: TypeAlias = "Atom | Static | Composite | tuple[Value, ...] | Indexable | Opaque | Undefined"
+Opaque: TypeAlias = "Range | Slice | DynamicSequence | Cursor | Closure | Method | FormatString | Keywords | TileValue"
+Value: TypeAlias = "Atom | Static | Composite | tuple[Value, ...] | EnumMember | Indexable | Opaque | Undefined"
 
 NONE = Static(None)
 COMPUTED = "computed"  # `Atom.weak` of a weak result of run-time arithmetic. Other weak atoms have their `Static` there
@@ -44,6 +46,14 @@ class Composite:
 
     type: Aggregate
     items: tuple[Typed, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class EnumMember:
+    """A member of an enumeration that is chosen at run time, held as its value."""
+
+    enum: type[Enum]
+    value: Atom
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -128,6 +138,14 @@ class DynamicSequence:
 
     length: Atom
     item: Callable[[Value], Value]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cursor:
+    """A sequence that only a `for` can walk. `step(state)` gives whether there is an item, the item and a new state."""
+
+    step: Value
+    state: Value
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -241,7 +259,7 @@ def is_vector(value: Value) -> TypeGuard[Composite]:
 
 
 def default_type(weak: Static) -> Scalar:
-    return BOOL if isinstance(weak.unguarded, bool) else I32 if isinstance(weak.unguarded, int) else F32
+    return default_types().of_number(weak.unguarded)
 
 
 def _tuple_of(items: list[ValueType | None]) -> ValueType | None:
@@ -249,12 +267,12 @@ def _tuple_of(items: list[ValueType | None]) -> ValueType | None:
 
 
 def find_value_type(value: Value) -> ValueType | None:
-    """The value's type, counting Python numbers as `bool`, `i32`, `f32` or `c64`. None if it is not data."""
+    """The value's type, with Python numbers in their default types. None if it is not data."""
     if isinstance(value, (Var, Const, Composite)):
         return value.type
     if isinstance(value, tuple):
         return _tuple_of([find_value_type(item) for item in value])
-    return default_type(value) if is_weak(value) else C64 if is_complex(value) else None
+    return default_type(value) if is_weak(value) else complex_type(default_types().real) if is_complex(value) else None
 
 
 def type_of(value: Value) -> ValueType:
@@ -270,7 +288,7 @@ def named_type(value: Value) -> ValueType | None:
     """The type that a value such as `f32` or `(i32, vec3)` stands for, if any."""
     if isinstance(value, tuple):
         return _tuple_of([named_type(item) for item in value])
-    return find_type(value.unguarded) if isinstance(value, Static) else None
+    return default_types().find_type(value.unguarded) if isinstance(value, Static) else None
 
 
 def type_value(of: ValueType) -> Value:
@@ -337,6 +355,7 @@ _NOUNS: dict[type, str] = {
     FlatRef: "an array",
     Range: "a range",
     Slice: "a slice",
+    Cursor: "a sequence that only a for statement can walk",
     DynamicSequence: "a sequence of run-time length",
     Closure: "a function",
     Method: "a method",
@@ -367,6 +386,8 @@ def describe(value: Value) -> str:
         return (
             repr(known)[:60] if isinstance(known, int | float | complex | str | None) else f"a {type(known).__name__}"
         )
+    if isinstance(value, EnumMember):
+        return f"a {value.enum.__name__}"
     if isinstance(value, tuple):
         return f"a tuple of {len(value)}"
     return f"a value of type {value.type}" if isinstance(value, Var | Const | Composite) else _NOUNS[type(value)]

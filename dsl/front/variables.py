@@ -10,6 +10,7 @@ from shoal.dsl.front import weak
 from shoal.dsl.front.captures import read_outer
 from shoal.dsl.front.context import Context, Frame, TypeInference
 from shoal.dsl.front.conversions import common_type, convert, part_type, promote
+from shoal.dsl.front.defaults import default_types
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.joins import require_defined
 from shoal.dsl.front.values import (
@@ -92,7 +93,7 @@ def _joined_type(context: Context, current: ValueType, value: Value) -> ValueTyp
     if is_shaped(value):
         return value.type
     given = common_type(context, [value])
-    if given is BOOL or (is_weak(value) and given is I32 and current is not BOOL):
+    if given is BOOL or (is_weak(value) and given.is_int and current is not BOOL):
         return current
     if is_weak_atom(value) and given is I32 and current.bits == 64:
         return current
@@ -100,6 +101,6 @@ def _joined_type(context: Context, current: ValueType, value: Value) -> ValueTyp
         if given.is_int and current.is_int and not given.is_signed:
             return current
         given = F32 if given.is_float else I32
-    if current is BOOL or (current is I32 and given.kind == "u"):
+    if current is BOOL or (current is default_types().integer and given.kind == "u" and given.bits >= current.bits):
         return given  # `i32` was provisional. If a typed `i32` is assigned too, the next pass reports the conflict.
     return promote(context, current, given)

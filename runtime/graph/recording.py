@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 from shoal.backends import interface
 from shoal.dsl.arguments import StoredArray
-from shoal.runtime.array.arrays import Array
+from shoal.dsl.scalars import I32, Scalar
+from shoal.runtime.array import layout as layouts
+from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.context import DeviceContext, flush_all_deferred
-from shoal.runtime.device.hooks import attach, hook_stack, issue
+from shoal.runtime.device.hooks import attach, hook_stack, issue, refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.device.pytorch import graph_break
 from shoal.runtime.graph.command_graph import CommandGraph
+
+_FIRST_BATCH, _LARGEST_BATCH = 4, 64  # replays between two read-backs
 
 
 class _Recorder(CommandGraph):
@@ -51,6 +56,7 @@ class Recording:
         self._may_report = False
         self._outputs: set[Storage] = set()  # written by the commands
         self._foreign_outputs: set[Storage] = set()  # those of them that another library owns
+        self._loops: dict[Hashable, _DeviceLoop | None] = {}  # by the flag
         self._relocations = 0  # the context's, when the commands were last checked
         self._finalizer: weakref.finalize[..., Recording] | None = None
 
@@ -80,6 +86,40 @@ class Recording:
             for _ in range(times):
                 for issued in self._recorder.commands:
                     issue(device, issued)
+
+    @graph_break
+    def replay_while(self, flag: Array, limit: int) -> int:
+        """Replays until the one-element array `flag` is zero, or `limit` times, and returns how many times.
+
+        The flag is tested before each replay, so one that is zero already means none.
+        """
+        self._require_complete("replayed")
+        refuse_while_recording("replay_while")
+        if not isinstance(flag, Array) or flag.size != 1 or not isinstance(flag._layout.element, Scalar):
+            raise TypeError(f"the flag is an Array of one number, not {flag!r}")
+        if (limit := operator.index(limit)) < 0:
+            raise ValueError(f"the limit can't be negative, as {limit} is")
+        if self.device not in (None, flag.device):
+            raise ValueError(f"the flag is on {flag.device}, but the recording is on {self.device}")
+        if limit and not hook_stack.get() and (loop := self._loop_on(flag)):
+            return loop.run(limit)
+        times = 0
+        while times < limit and flag.numpy().any():
+            self.replay()
+            times += 1
+        return times
+
+    def _loop_on(self, flag: Array) -> _DeviceLoop | None:
+        """None if some command can't be predicated."""
+        from shoal.runtime.graph.predication import predicated, update_gate  # here, as it loads the compiler
+
+        key = flag._storage, flag._layout.offset, flag._layout.element
+        if key not in self._loops:
+            gate = allocate(flag.device, layouts.contiguous(I32, (2,)))
+            issuers = predicated(self._recorder.commands, gate)
+            test = functools.partial(update_gate[1], gate, flag)
+            self._loops[key] = None if issuers is None else _DeviceLoop(gate, [test, *issuers])
+        return self._loops[key]
 
     def export(
         self,
@@ -158,6 +198,35 @@ class Recording:
 
     def __repr__(self) -> str:
         return f"<Recording of {self.launches} launches on {self.device or 'no device'}>"
+
+
+class _DeviceLoop:
+    """One turn of a `replay_while`, as a recording: a test of the flag, and the predicated commands."""
+
+    def __init__(self, gate: Array, issuers: list[Callable[[], None]]) -> None:
+        self._gate, self._issuers = gate, issuers
+        self._turn: Recording | None = None
+
+    def run(self, limit: int) -> int:
+        """Queues batches of turns, until the device's tally shows that it has passed over some."""
+        done, batch = 0, _FIRST_BATCH
+        while done < limit:
+            wanted = min(batch, limit - done)
+            upcalls.assign(self._gate, 0)
+            self._queue(wanted)
+            _, tally = self._gate.numpy().tolist()
+            done, batch = done + tally, min(2 * batch, _LARGEST_BATCH)
+            if tally < wanted:
+                break
+        return done
+
+    def _queue(self, turns: int) -> None:
+        if self._turn is None:
+            with Recording() as turn:
+                for issuer in self._issuers:
+                    issuer()
+            self._turn, turns = turn, turns - 1
+        self._turn.replay(turns)
 
 
 def record() -> Recording:

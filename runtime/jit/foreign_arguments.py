@@ -25,7 +25,7 @@ def on_the_host(values: tuple[Any, ...]) -> tuple[Any, ...]:
 def foreign_tensors(function: FunctionType, args: tuple[Any, ...]) -> dict[int, Tensor]:
     """The foreign arrays among a launch's arguments and in tuples of them, by identity."""
     tensors = {}
-    for name, arg in zip(parameter_names(function.__code__), args, strict=True):
+    for name, arg in zip(parameter_names(function.__code__), args, strict=False):  # a count may follow
         for value in _foreign_in(arg):
             if isinstance(value, bytes) and name in const_parameters(function):
                 continue

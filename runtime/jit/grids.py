@@ -6,8 +6,11 @@ import math
 import operator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from shoal.dsl.arguments import StoredArray
+
 if TYPE_CHECKING:
     from shoal.dsl.ir.nodes import Kernel
+    from shoal.dsl.target import Target
 
 MAX_THREADS = 2**31 - 1
 
@@ -20,6 +23,8 @@ class RaggedLaunchError(ValueError):
 
 
 def as_grid(form: str, sizes: Any) -> LaunchGrid:
+    if isinstance(sizes, tuple | list) and any(isinstance(size, StoredArray) and size.shape for size in sizes):
+        raise TypeError("a launch that is sized by an Array has one axis, as in k[count]")
     try:
         shape = tuple(map(operator.index, sizes if isinstance(sizes, tuple | list) else (sizes,))) or (1,)
     except TypeError:
@@ -30,6 +35,11 @@ def as_grid(form: str, sizes: Any) -> LaunchGrid:
         raise ValueError(f"a launch has no negative sizes: {sizes}")
     _require_within_limit(shape)
     return form, *shape
+
+
+def resident_threads(target: Target) -> int:
+    """How many threads to start for a launch that is sized on the device: enough to fill the largest of its kind."""
+    return {"sim": 2**14, "cpu": 2**16}.get(target.kind, 2**18)
 
 
 def threads_of(grid: LaunchGrid, kernel: Kernel) -> tuple[int, ...]:

@@ -6,19 +6,41 @@ import functools
 from collections.abc import Callable
 from sys import modules
 from types import FunctionType, MethodType
-from typing import Any, NoReturn, overload
+from typing import TYPE_CHECKING, Any, NoReturn, overload
+
+import numpy as np
 
 from shoal.dsl.front.source import keep_source
+from shoal.dsl.types import f32, f64, i32, i64
+from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.pytorch import DYNAMO, untraced
 from shoal.runtime.jit.argument_binding import binder, plain_arity
-from shoal.runtime.jit.grids import MAX_THREADS, LaunchGrid, as_grid, as_group_size
+from shoal.runtime.jit.grids import MAX_THREADS, LaunchGrid, as_grid, as_group_size, resident_threads
 from shoal.runtime.jit.specializations import Settings, Specializations, kernel_cache
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 GroupSize = int | tuple[int, ...] | None
 
 _KEEP: Any = object()
+
+
+def _default_types(default_float: DTypeLike, default_int: DTypeLike) -> tuple[str, str]:
+    """Their NumPy names. Python's own `float` and `int` could mean either width, so they are refused."""
+
+    def name(option: str, given: DTypeLike, choices: tuple[type, type], spelled: str) -> str:
+        for choice in choices:
+            if given is choice or (isinstance(given, np.dtype | str) and np.dtype(choice) == given):
+                return np.dtype(choice).name
+        raise TypeError(f"{option} is {spelled}, not {given!r}")
+
+    return (
+        name("default_float", default_float, (f32, f64), "f32 or f64"),
+        name("default_int", default_int, (i32, i64), "i32 or i64"),
+    )
 
 
 class Kernel:
@@ -29,7 +51,13 @@ class Kernel:
     _leading: tuple[Any, ...]  # the object that a method is bound to
 
     def __init__(
-        self, function: Callable[..., Any], group_size: GroupSize = None, checked: bool = True, fast_math: bool = False
+        self,
+        function: Callable[..., Any],
+        group_size: GroupSize = None,
+        checked: bool = True,
+        fast_math: bool = False,
+        default_float: DTypeLike = f32,
+        default_int: DTypeLike = i32,
     ) -> None:
         leading: tuple[Any, ...] = ()
         if isinstance(function, Kernel):
@@ -42,16 +70,20 @@ class Kernel:
         self._function: FunctionType = function
         self._leading = leading
         self._read_signature()
-        settings = Settings(as_group_size(group_size), bool(checked), bool(fast_math))
+        settings = Settings(
+            as_group_size(group_size), bool(checked), bool(fast_math), *_default_types(default_float, default_int)
+        )
         self._cache = kernel_cache(function.__code__, settings)
         self._one_axis = self._cache.exact[1]
         self._variants: dict[tuple[Any, ...], Kernel] = {}
         keep_source(function)
 
-    def __getitem__(self, threads: int | tuple[int, ...]) -> Launch:
-        """A launch of exactly this many threads, on up to three axes."""
+    def __getitem__(self, threads: int | tuple[int, ...] | Array) -> Launch:
+        """A launch of exactly this many threads, on up to three axes. An `Array` is read when the launch runs."""
         if type(threads) is int and 0 <= threads <= MAX_THREADS:
             return Launch(self, self._one_axis, ("threads", threads))
+        if isinstance(threads, Array):
+            return CountedLaunch(self, "threads", threads)
         grid = as_grid("threads", threads)
         return Launch(self, self._cache.exact[len(grid) - 1], grid)
 
@@ -65,12 +97,21 @@ class Kernel:
         """`k.cover[n]` launches enough whole groups to cover that many threads."""
         return _WholeGroups(self, "cover")
 
-    def options(self, *, group_size: GroupSize = _KEEP, checked: bool = _KEEP, fast_math: bool = _KEEP) -> Kernel:
+    def options(
+        self,
+        *,
+        group_size: GroupSize = _KEEP,
+        checked: bool = _KEEP,
+        fast_math: bool = _KEEP,
+        default_float: DTypeLike = _KEEP,
+        default_int: DTypeLike = _KEEP,
+    ) -> Kernel:
         """This kernel, with the given options changed."""
-        changes = (tuple(group_size) if isinstance(group_size, list) else group_size, checked, fast_math)
+        group = tuple(group_size) if isinstance(group_size, list) else group_size
+        changes = group, checked, fast_math, default_float, default_int
         if changes not in self._variants:
             settings: Any = [
-                old if new is _KEEP else new for old, new in zip(self._cache.settings, changes, strict=True)
+                old if new is _KEEP else new for old, new in zip(self._cache.settings.options, changes, strict=True)
             ]
             self._variants[changes] = Kernel(self, *settings)
         return self._variants[changes]
@@ -94,7 +135,7 @@ class Kernel:
         scope = self.__qualname__.rpartition(".")[0]
         if instance is None or self._leading or not scope or scope.endswith("<locals>"):
             return self
-        return Kernel(MethodType(self._function, instance), *self._cache.settings)
+        return Kernel(MethodType(self._function, instance), *self._cache.settings.options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return upcalls.reduce_kernel(self)
@@ -170,6 +211,47 @@ class Launch:
         return f"{self._kernel.__name__}{'' if form == 'threads' else '.' + form}{sizes}"
 
 
+class CountedLaunch(Launch):
+    """A launch whose size is in an array on the device. `dsl/front/grid_stride.py` says how it runs."""
+
+    __slots__ = ("_count", "_form")
+
+    def __init__(self, kernel: Kernel, form: str, count: Array) -> None:
+        if count.size != 1 or not np.issubdtype(count._layout.element.dtype, np.integer):
+            raise TypeError(
+                f"an Array that sizes a launch has one integer, not shape {count.shape} of {count._layout.element}"
+            )
+        cache = kernel_cache(kernel._cache.code, kernel._cache.settings._replace(count_form=form))
+        grid = "cover", resident_threads(count.device._target)
+        super().__init__(kernel, (cache.exact if form == "threads" else cache.whole)[1], grid)
+        self._count, self._form = count, form
+
+    def __call__(self, /, *args: Any, **named: Any) -> None:
+        if DYNAMO in modules:
+            untraced(CountedLaunch._run)(self, args, named)
+        else:
+            self._run(args, named)
+
+    def _run(self, args: tuple[Any, ...], named: dict[str, Any]) -> None:
+        bound = self._kernel._bind(args, named)
+        count = upcalls.convert(self._count, self._count._layout.element)  # a copy, as the kernel may change it
+        self._specializations.search(self._kernel._function, (*bound, count), self._grid)
+
+    def source(self, target: str, /, *args: Any, device: DeviceLike = None, **named: Any) -> str:
+        from shoal.runtime.jit.generated_source import generate  # here, as it loads the compiler
+
+        kernel, settings = self._kernel, self._specializations.cache.settings
+        return generate(
+            kernel._function, settings, target, (*kernel._bind(args, named), self._count), device, self._grid
+        )
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a launch that is sized on the device can't be pickled: pickle the kernel and the count")
+
+    def __repr__(self) -> str:
+        return f"{self._kernel.__name__}{'' if self._form == 'threads' else '.' + self._form}[count]"
+
+
 class _WholeGroups:
     __slots__ = ("_form", "_kernel")
 
@@ -177,7 +259,9 @@ class _WholeGroups:
         self._kernel = kernel
         self._form = form
 
-    def __getitem__(self, sizes: int | tuple[int, ...]) -> Launch:
+    def __getitem__(self, sizes: int | tuple[int, ...] | Array) -> Launch:
+        if isinstance(sizes, Array):
+            return CountedLaunch(self._kernel, self._form, sizes)
         is_plain = type(sizes) is int and 0 <= sizes <= MAX_THREADS
         grid = (self._form, sizes) if is_plain else as_grid(self._form, sizes)
         return Launch(self._kernel, self._kernel._cache.whole[len(grid) - 1], grid)
@@ -190,11 +274,23 @@ def launch_of(kernel: Kernel, grid: LaunchGrid) -> Launch:
 
 @overload
 def kernel(
-    function: Callable[..., Any], /, *, group_size: GroupSize = None, checked: bool = True, fast_math: bool = False
+    function: Callable[..., Any],
+    /,
+    *,
+    group_size: GroupSize = None,
+    checked: bool = True,
+    fast_math: bool = False,
+    default_float: DTypeLike = f32,
+    default_int: DTypeLike = i32,
 ) -> Kernel: ...
 @overload
 def kernel(
-    *, group_size: GroupSize = None, checked: bool = True, fast_math: bool = False
+    *,
+    group_size: GroupSize = None,
+    checked: bool = True,
+    fast_math: bool = False,
+    default_float: DTypeLike = f32,
+    default_int: DTypeLike = i32,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
     function: Callable[..., Any] | None = None,
@@ -203,12 +299,22 @@ def kernel(
     group_size: GroupSize = None,
     checked: bool = True,
     fast_math: bool = False,
+    default_float: DTypeLike = f32,
+    default_int: DTypeLike = i32,
 ) -> Any:
     """Makes a function a kernel.
 
     `group_size` is the threads in each group, for each axis or for the last. `checked=False` drops index checks and
     `assert`. `fast_math=True` uses the hardware's own floating-point functions, whatever their error.
+    `default_float=f64` and `default_int=i64` set what `float`, `int` and lone Python numbers mean, in helpers too.
     """
     if function is None:
-        return functools.partial(Kernel, group_size=as_group_size(group_size), checked=checked, fast_math=fast_math)
-    return Kernel(function, group_size, checked, fast_math)
+        return functools.partial(
+            Kernel,
+            group_size=as_group_size(group_size),
+            checked=checked,
+            fast_math=fast_math,
+            default_float=default_float,
+            default_int=default_int,
+        )
+    return Kernel(function, group_size, checked, fast_math, default_float, default_int)

@@ -17,6 +17,7 @@ from shoal.dsl.diagnostics import CompileError, Span
 from shoal.dsl.front.reachability import outer_variables
 from shoal.dsl.target import Target
 from shoal.dsl.trust import is_trusted
+from shoal.dsl.types import real_type, value_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.interop.external_memory import host_region
 from shoal.runtime.device.api import Device, device
@@ -38,6 +39,20 @@ class Settings(NamedTuple):
     group_size: int | tuple[int, ...] | None = None
     checked: bool = True
     fast_math: bool = False
+    default_float: str = "float32"
+    default_int: str = "int32"
+    count_form: str | None = None  # the form of a launch that is sized on the device
+
+    @property
+    def options(self) -> tuple[Any, ...]:
+        """The arguments of `Kernel` that give these settings."""
+        return self[:-1]
+
+    def __repr__(self) -> str:
+        """Tuning records are keyed by this text, so a field after the first three appears only if it is set."""
+        fields = enumerate(self._asdict().items())
+        shown = [f"{name}={value!r}" for k, (name, value) in fields if k < 3 or value != self._field_defaults[name]]
+        return f"Settings({', '.join(shown)})"
 
 
 class Specializations:
@@ -150,12 +165,14 @@ class KernelCache:
         whole_groups: bool,
         beside: Sequence[Storage] = (),
     ) -> Compiled:
+        from shoal.dsl.front.defaults import DefaultTypes
         from shoal.dsl.front.entry import Options, compile_kernel
         from shoal.dsl.front.guards import History
         from shoal.runtime.jit.host_arrays import stage
 
-        group_size, checked, fast_math = self.settings
-        options = Options(group_shape(group_size, rank), checked, fast_math)
+        group_size, checked, fast_math, default_float, default_int, count_form = self.settings
+        defaults = DefaultTypes(real_type(value_type(default_float)), real_type(value_type(default_int)))
+        options = Options(group_shape(group_size, rank), checked, fast_math, defaults, count_form)
         lay_out = functools.partial(stage, beside=beside)
         with _compiling:
             self._history = self._history or History()

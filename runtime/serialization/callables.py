@@ -5,12 +5,13 @@ from typing import Any
 
 from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.jit.kernels import Kernel
+from shoal.runtime.jit.specializations import Settings
 from shoal.runtime.serialization.formats import VERSION, published, require_version
 
 
 def reduce_kernel(kernel: Kernel) -> tuple[Any, ...]:
     leading = kernel._leading and _by_source(kernel._leading)
-    return restore_kernel, (VERSION, _by_source(kernel._function), leading, *kernel._cache.settings)
+    return restore_kernel, (VERSION, _by_source(kernel._function), leading, *kernel._cache.settings.options)
 
 
 def restore_kernel(version: int, *fields: Any) -> Kernel:
@@ -18,7 +19,7 @@ def restore_kernel(version: int, *fields: Any) -> Kernel:
     require_version(version)
     function, leading, *settings = fields
     named = published(function)
-    if isinstance(named, Kernel) and named._function is function and list(named._cache.settings) == settings:
+    if isinstance(named, Kernel) and named._function is function and named._cache.settings == Settings(*settings):
         return named.__get__(leading[0]) if leading else named
     return Kernel(function.__get__(leading[0]) if leading else function, *settings)
 

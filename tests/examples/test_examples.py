@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import breadth_first_search
 import fluid
 import nbclient
 import nbformat
@@ -26,6 +27,18 @@ def test_nbody(plain_device):
         velocities += 0.01 * (apart * (masses / ((apart**2).sum(2) + nbody.SOFTENING**2) ** 1.5)[..., None]).sum(1)
         positions += 0.01 * velocities
     np.testing.assert_allclose(nbody.simulate(start, moving, 3, 0.01)[:, :3], positions, atol=1e-5)
+
+
+def test_breadth_first_search(plain_device):
+    walls = breadth_first_search.maze(16)
+    expected = np.full(walls.shape, -1)
+    expected[8, 8] = 0
+    for level in range(walls.size):
+        edge = np.pad(expected == level, 1)
+        touched = edge[:-2, 1:-1] | edge[2:, 1:-1] | edge[1:-1, :-2] | edge[1:-1, 2:]
+        expected[touched & ~walls & (expected < 0)] = level + 1
+    assert expected.max() > 8
+    np.testing.assert_array_equal(breadth_first_search.search(walls, (8, 8)), expected)
 
 
 def test_ripples(plain_device):
@@ -102,6 +115,7 @@ def test_ray_tracer(plain_device):
     [
         "nbody.py --bodies 64 --steps 2",
         "ripples.py --size 32",
+        "breadth_first_search.py --size 12",
         "fluid.py --side 8 --steps 2",
         "ray_tracer.py --height 9",
     ],
