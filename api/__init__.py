@@ -53,9 +53,9 @@ _MODULES = {
     "checking.report": "Report",
 }
 _LIBRARY_NAMESPACES = ("group", "matrix", "nn", "random", "subgroup", "view")
-_NAMESPACES = ("atomic", "intrinsics", *_LIBRARY_NAMESPACES)
+_NAMESPACES = ("atomic", "intrinsics", "numpy", *_LIBRARY_NAMESPACES)
 _OPTIONAL_NAMESPACES = ("dask", "testing")  # these need extras, so nothing lists them
-_SHADOWING = ("all", "any", "max", "min", "profile", "random", "struct", "sum")  # Python's too: not for `import *`
+_SHADOWING = ("all", "any", "max", "min", "numpy", "profile", "random", "struct", "sum")  # not for `import *`
 # The pickler finds a type's public name among this module's globals, so these are not left until their first use.
 _LOADED_AT_ONCE = ("dsl.diagnostics", "dsl.structs", "dsl.types", "dsl.vectors")
 

@@ -2,7 +2,8 @@
 # ruff: noqa
 # fmt: off
 from shoal import (
-    atomic, intrinsics, group, matrix, nn, random as random, subgroup, view, dask as dask, testing as testing,
+    atomic, intrinsics, numpy as numpy, group, matrix, nn, random as random, subgroup, view, dask as dask,
+    testing as testing,
 )
 from shoal.dsl.diagnostics import (BoundsError, CompileError, DeviceError, RaceError, ShoalError, UnsupportedError)
 from shoal.dsl.front.from_text import (from_source)

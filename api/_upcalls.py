@@ -11,6 +11,7 @@ from shoal.runtime.device import upcalls as device_seam
 if TYPE_CHECKING:
     import os
     from collections.abc import Callable, Collection, Mapping, Sequence
+    from types import ModuleType
 
     import numpy as np
 
@@ -43,13 +44,21 @@ class _LibraryUpcalls:
         return apply(function, operands)
 
     def array_ufunc(self, ufunc: np.ufunc, method: str, inputs: tuple[object, ...], named: dict[str, Any]) -> Any:
-        if method == "__call__" and not ufunc.signature:
-            from shoal.stdlib.algorithms.elementwise.array_operators import call_ufunc
+        from shoal.stdlib.algorithms.elementwise.array_operators import call_ufunc, is_operator_call
 
+        if is_operator_call(ufunc, method, named):
             return call_ufunc(ufunc, inputs, named)
-        from shoal.stdlib.numpy.dispatch import ufunc_method
+        return self.numpy_ufunc(ufunc, method, inputs, named)
 
-        return ufunc_method(ufunc, method, inputs, named)
+    def numpy_ufunc(self, ufunc: np.ufunc, method: str, inputs: tuple[object, ...], named: dict[str, Any]) -> Any:
+        from shoal.stdlib.numpy.dispatch import array_ufunc
+
+        return array_ufunc(ufunc, method, inputs, named)
+
+    def numpy_namespace(self) -> ModuleType:
+        import shoal.numpy
+
+        return shoal.numpy
 
     def convert(self, array: Array, element: ValueType) -> Array:
         from shoal.stdlib.core.assignment import converted_copy

@@ -207,7 +207,7 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
             data = np.empty(1, layout.element.dtype)
             download(self._storage, layout.offset + key * layout.strides[0], data)
             return to_host_value(data, layout.element)
-        if _is_array(key):
+        if is_advanced_index(key):
             return upcalls.advanced_get(self, key)
         view = self._select(key)
         if view._layout.shape or isinstance(key, str) or any(item is Ellipsis for item in _as_tuple(key)):
@@ -215,7 +215,7 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
         return to_host_value(view.numpy(), view._layout.element)
 
     def __setitem__(self, key: object, value: object) -> None:
-        if _is_array(key):
+        if is_advanced_index(key):
             upcalls.advanced_set(self, key, value)
         else:
             upcalls.assign(self._select(key), value)
@@ -291,6 +291,20 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
             return self._with(layouts.field(self._layout, key))
         return self._with(layouts.indexed(self._layout, _as_tuple(key)))
 
+    @property
+    def _plain(self) -> Array:
+        """This array; or for a `shoal.numpy.ndarray`, the plain one that it holds."""
+        return self
+
+    def _broadcast(self, shape: Shape) -> Array:
+        """A view that repeats the elements to fill this shape."""
+        if self.shape == shape:
+            return self
+        layout = self._layout
+        return self._with(
+            layouts.strided(layout.element, shape, layouts.broadcast_strides(layout, shape), layout.offset)
+        )
+
     def _with(self, layout: Layout) -> Array:
         """A view of the same storage."""
         return _wrap(self._storage, layout)
@@ -299,8 +313,16 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
 _ARRAYS = (Array, np.ndarray)
 
 
-def _is_array(key: object) -> bool:
-    return isinstance(key, list) or (isinstance(key, _ARRAYS) and key.ndim > 0)
+def is_advanced_index(key: object) -> bool:
+    """Whether the index has an array of indices or a mask in it. An integer array with no axes is an integer."""
+    for item in key if isinstance(key, tuple) else (key,):
+        if type(item) is not slice and type(item) is not int:
+            if isinstance(item, _ARRAYS):
+                if item.ndim or item.dtype.kind == "b":
+                    return True
+            elif isinstance(item, list | tuple | range | bool | np.bool_):
+                return True
+    return False
 
 
 def _as_tuple(key: object) -> tuple[object, ...]:

@@ -126,8 +126,7 @@ def _position(item: Any, axis: int, size: int) -> int:
     has_axes = hasattr(item, "ndim") and item.ndim > 0
     if has_axes or isinstance(item, bool | np.bool_) or not hasattr(item, "__index__"):
         raise IndexError(
-            f"an Array is indexed here by integers, slices, None and ..., not {type(item).__name__}; "
-            "see gather, scatter, copy_where and where"
+            f"an index is made of integers, slices, None, ..., arrays of integers and masks, not {type(item).__name__}"
         )
     index = operator.index(item)
     if not -size <= index < size:

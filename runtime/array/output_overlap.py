@@ -19,7 +19,7 @@ _ANY_ADDRESS = 4096  # NumPy takes no null pointer
 def require_apart(outs: tuple[Any, ...]) -> None:
     """Raises if two of the arrays in these nested tuples have a byte in common. Views that interleave are apart."""
     for first, second in itertools.combinations(_arrays_in(outs), 2):
-        if _share_bytes(first, second):
+        if share_bytes(first, second):
             raise ValueError(
                 "two of the out arrays overlap, so one result would overwrite another: give each its own memory"
             )
@@ -33,7 +33,7 @@ def _arrays_in(outs: tuple[Any, ...]) -> Iterator[Array | HostArray]:
             yield out
 
 
-def _share_bytes(a: Array | HostArray, b: Array | HostArray) -> bool:
+def share_bytes(a: Array | HostArray, b: Array | HostArray) -> bool:
     if isinstance(a, Array) and isinstance(b, Array):
         if a._storage is not b._storage:
             return False

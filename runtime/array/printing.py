@@ -24,6 +24,14 @@ def array_repr(array: Array) -> str:
     return f"Array({_text(array, ', ', 'Array(')}, {details})"
 
 
+def numpy_repr(array: Array) -> str:
+    """The `repr` that a NumPy array of the same data has."""
+    if array.size <= np.get_printoptions()["threshold"]:
+        return repr(array.numpy())
+    dtype = "" if array.dtype in (np.float64, np.int64, np.complex128, np.bool_) else f", dtype={array.dtype}"
+    return f"array({_text(array, ', ', 'array(')}, shape={array.shape}{dtype})"
+
+
 def array_str(array: Array) -> str:
     return _text(array, " ", "") if array.shape else str(array[()])
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     import os
     from collections.abc import Callable, Collection, Mapping, Sequence
+    from types import ModuleType
 
     import numpy as np
 
@@ -36,6 +37,12 @@ class Upcalls(Protocol):
     ) -> Any:
         """Any other NumPy function, as `__array_function__` is given it."""
 
+    def numpy_ufunc(self, ufunc: np.ufunc, method: str, inputs: tuple[object, ...], named: dict[str, Any]) -> Any:
+        """The same as `array_ufunc`, by way of `shoal.numpy`."""
+
+    def numpy_namespace(self) -> ModuleType:
+        """`shoal.numpy`."""
+
     def convert(self, array: Array, element: ValueType) -> Array:
         """A contiguous copy with that element type."""
 
@@ -43,10 +50,10 @@ class Upcalls(Protocol):
         """`target[...] = value`."""
 
     def advanced_get(self, array: Array, key: object) -> Any:
-        """`array[key]`, for an array of indices or a mask."""
+        """`array[key]`, for an index with arrays or masks in it."""
 
     def advanced_set(self, array: Array, key: object, value: object) -> None:
-        """`array[key] = value`, for an array of indices or a mask."""
+        """`array[key] = value`, for an index with arrays or masks in it."""
 
     def elementwise(self, function: Callable[..., object]) -> object:
         """`shoal.elementwise`, for unpickling."""

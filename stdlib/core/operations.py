@@ -1,28 +1,23 @@
-"""The table of array operations: what answers each of NumPy's ufuncs and functions, and each of Python's operators.
+"""The table of array operations: what answers each of NumPy's ufuncs, and each of Python's operators.
 
-The ufuncs' rows are here. The files of `stdlib/numpy/` add those of the other functions, with `implements`. A ufunc
-that has no row is applied as the kernel language defines it, and anything else is refused, never done on the host.
+A ufunc that has no row is applied as the kernel language defines it. NumPy's other functions are in `stdlib/numpy/`.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-
-from shoal.runtime.device.error_ownership import library_call
-
-_Function = TypeVar("_Function", bound=Callable[..., object])
 
 ON_THE_HOST = "to compute it on the host, pass a.numpy() in place of the Array a"
 
 
 class Operation(NamedTuple):
-    """One row. The fields after the first describe elementwise ufuncs."""
+    """One row."""
 
-    function: Callable[..., object]  # of elements for an elementwise ufunc, and else of whole arrays
+    function: Callable[..., object]  # of elements
     int_must_fit: bool = False  # a Python int takes the other operand's type, so one beyond its range is an error
     is_shift: bool = False  # the result has the left operand's type
     is_comparison: bool = False
@@ -74,13 +69,3 @@ OPERATIONS |= {operation.function: operation for operation in OPERATIONS.values(
 def operation_of(function: Callable[..., object]) -> Operation:
     """The row of a function of elements. One that has none gets the defaults."""
     return OPERATIONS.get(function) or Operation(function)
-
-
-def implements(numpy_function: Callable[..., object]) -> Callable[[_Function], _Function]:
-    """Adds the row of a NumPy function. The decorated function answers it, as one library call."""
-
-    def register(function: _Function) -> _Function:
-        OPERATIONS[numpy_function] = Operation(library_call(function))
-        return function
-
-    return register

@@ -1,10 +1,12 @@
-"""NumPy's own functions, answered on the device when they are given an `Array` or a lazy view.
+"""NumPy on the device: `shoal.numpy`, and NumPy's own functions when they are given an array of either kind.
 
-`dispatch` serves NumPy's protocols from the table in `core/operations.py`. The other files add their functions to that
-table, and follow the chapters of NumPy's reference:
+The machinery, each file resting on those before it:
 
-- `manipulation`: creating, reshaping, joining and rearranging arrays
-- `mathematics`: products, differences, statistics and closeness
-- `searching`: sorting, searching and counting
-- `ufunc_methods`: `reduce`, `accumulate` and `at`
+- `promotion`: NumPy 2's types, and host data stored with them
+- `element_functions`, `ufunc_loops`: a ufunc's call, as casts and one of the library's operators
+- `ndarray`: the array
+- `functions`: the table of functions, and the pattern that each follows
+- `dispatch`: NumPy's protocols, and the contents of the public namespaces
+
+The other files fill the table, and follow the chapters of NumPy's reference.
 """

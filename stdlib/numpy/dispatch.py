@@ -1,66 +1,204 @@
-"""Answers `__array_function__` (NEP 18) and `__array_ufunc__` (NEP 13) from the table of operations."""
+"""Answers `__array_function__` (NEP 18) and `__array_ufunc__` (NEP 13) from the table of functions.
+
+A call on plain `Array`s goes to the library's function of that name, if there is one. Otherwise it runs the same code
+as `shoal.numpy` does, with the kernel language's default types, and its results are plain `Array`s and NumPy scalars.
+"""
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from shoal.dsl.arguments import LazyArray
+from shoal.dsl.builtins.registry import compiles, find_builtin
+from shoal.dsl.scalars import F64
 from shoal.runtime.array.arrays import Array
-from shoal.stdlib.core.operations import ON_THE_HOST, OPERATIONS, operation_of
-from shoal.stdlib.numpy import manipulation, mathematics, searching, ufunc_methods  # noqa: F401 (they fill the table)
+from shoal.runtime.array.dtypes import scalars_in
+from shoal.stdlib.algorithms.elementwise.array_operators import unknown_ufunc
+from shoal.stdlib.algorithms.histogram.api import bincount, histogram
+from shoal.stdlib.algorithms.indexing.gather_api import concatenate, take
+from shoal.stdlib.algorithms.indexing.repeat_api import repeat
+from shoal.stdlib.algorithms.indexing.where_api import where
+from shoal.stdlib.algorithms.matmul.api import matmul
+from shoal.stdlib.algorithms.reduce import numpy_api as library
+from shoal.stdlib.algorithms.reduce.api import count_if
+from shoal.stdlib.algorithms.reduce.variance import std, var
+from shoal.stdlib.algorithms.scan.api import cumsum
+from shoal.stdlib.algorithms.scan.select import flatnonzero
+from shoal.stdlib.algorithms.search.binary_search import searchsorted
+from shoal.stdlib.algorithms.search.unique_api import unique
+from shoal.stdlib.algorithms.sort.api import argsort, sort
+from shoal.stdlib.core.creation import empty_like, full_like, ones_like, zeros_like
+from shoal.stdlib.core.hints import ArrayLike
+from shoal.stdlib.core.operations import ON_THE_HOST, operation_of
+from shoal.stdlib.numpy import (  # noqa: F401 (they fill the table)
+    creation,
+    data_types,
+    einsum,
+    files,
+    functional,
+    histograms,
+    indexing,
+    joining,
+    logic,
+    manipulation,
+    mathematics,
+    matrices,
+    padding,
+    polynomials,
+    products,
+    quantiles,
+    reductions,
+    searching,
+    sets,
+    signals,
+    statistics,
+)
+from shoal.stdlib.numpy.functions import FUNCTIONS
+from shoal.stdlib.numpy.ndarray import ndarray
+from shoal.stdlib.numpy.promotion import INT32, INT64, Defaults, NotDataError, defaults
+from shoal.stdlib.numpy.ufuncs import UFUNCS
+
+_OWN_TYPES = (Array, LazyArray, np.ndarray)
+
+
+def _sort_with(
+    function: Callable[..., object],
+    /,
+    a: ArrayLike,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: object = None,
+    *,
+    stable: bool | None = None,
+    **options: object,
+) -> object:
+    """Every sort here is stable, so `kind` and `stable` change nothing. `options` are those of Shoal's own function."""
+    searching.refuse_order(order)
+    return function(a, axis=axis, **options)
+
+
+# These follow an `Array`'s rules already, and take vectors, structs and lazy views as they are.
+_LIBRARY: dict[Callable[..., object], Callable[..., object]] = {
+    getattr(np, function.__name__): function
+    for function in (
+        *(library.sum, library.prod, library.mean, library.min, library.max, library.any, library.all, var, std),
+        *(library.argmin, library.argmax, library.array_equal, cumsum, bincount, histogram, matmul),
+        *(unique, searchsorted, where, flatnonzero, concatenate, repeat, take),
+        *(empty_like, zeros_like, ones_like, full_like),
+    )
+} | {
+    np.amin: library.min,
+    np.amax: library.max,
+    np.sort: functools.partial(_sort_with, sort),
+    np.argsort: functools.partial(_sort_with, argsort),
+    np.count_nonzero: lambda a, axis=None: count_if(a, bool, axis=axis),
+}
 
 
 def array_function(
     function: Callable[..., object], types: Collection[type], args: tuple[object, ...], named: Mapping[str, object]
 ) -> object:
-    if operation := OPERATIONS.get(function):
-        return _call_as(f"numpy.{function.__name__}", operation.function, args, named)
-    if not all(issubclass(kind, Array | LazyArray | np.ndarray) for kind in types):
+    is_numpy = ndarray in types or ndarray in map(type, args)
+    if not is_numpy and (own := _LIBRARY.get(function)):
+        try:
+            return own(*args, **named)
+        except TypeError:
+            if _mismatch(own, args, named) is None:
+                raise
+    name = _name_of(function)
+    if (is_numpy or name not in FUNCTIONS) and not all(issubclass(kind, _OWN_TYPES) for kind in types):
         return NotImplemented  # another library's array may have one
-    raise _missing(f"{function.__module__}.{function.__name__}")
+    if name not in FUNCTIONS:
+        raise _missing(f"numpy.{name}" if name != function.__name__ or hasattr(np, name) else name)
+    return _call_as(f"numpy.{name}", FUNCTIONS[name], args, named, is_numpy)
 
 
-def ufunc_method(ufunc: np.ufunc, method: str, inputs: tuple[object, ...], named: dict[str, Any]) -> object:
-    """Whatever isn't an elementwise call: a method such as `reduce`, or a generalised ufunc such as `matmul`."""
-    name, operation = f"{ufunc.__name__}.{method}", operation_of(ufunc)
+def array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[object, ...], named: dict[str, Any]) -> object:
+    """Any use of a ufunc on an `ndarray`. On a plain `Array`, all but the calls that are the library's operators."""
+    operands = (*inputs, *named.get("out", ()), named.get("where"))
+    if any(hasattr(x, "__array_ufunc__") and not isinstance(x, _OWN_TYPES) for x in operands):
+        return NotImplemented
+    is_numpy = ndarray in map(type, operands)
     named = {key: value for key, value in named.items() if value is not None or key == "axis"}
-    if "out" in named:
+    if len(named.get("out", ())) == 1:
         named["out"] = named["out"][0]
-    if method == "__call__":
-        if ufunc not in OPERATIONS:
-            raise _missing(f"the ufunc {ufunc.__name__}")
-        return array_function(ufunc, (), inputs, named)
-    if method == "at" and operation.is_commutative_monoid:
-        return _call_as(name, ufunc_methods.at, (ufunc, *inputs), named)
-    named = {"axis": 0} | named
-    if method == "reduce" and operation.reduction:
-        return _call_as(name, OPERATIONS[operation.reduction].function, inputs, named)
-    if method == "reduce" and operation.is_commutative_monoid:
-        return _call_as(name, ufunc_methods.reduce, (ufunc, *inputs), named)
-    if method == "accumulate" and (operation.reduction or operation.is_commutative_monoid):
-        return _call_as(name, ufunc_methods.accumulate, (ufunc, *inputs), named)
-    raise _missing(name)
+    if ufunc.signature and method == "__call__":
+        return array_function(ufunc, (ndarray,) * is_numpy, inputs, named)
+    if method == "reduce" and (reduction := operation_of(ufunc).reduction) and not is_numpy:
+        return array_function(reduction, (), inputs, {"axis": 0} | named)
+    if ufunc not in UFUNCS:
+        raise unknown_ufunc(ufunc.__name__)
+    return _call_as(f"{ufunc.__name__}.{method}", getattr(UFUNCS[ufunc], method), inputs, named, is_numpy)
+
+
+def namespace(package: str = "") -> dict[str, Any]:
+    """The functions of `numpy`, or of one of its packages. Kernels take each for NumPy's, if they know that one."""
+    found = {name.rpartition(".")[2]: f for name, f in FUNCTIONS.items() if name.rpartition(".")[0] == package}
+    module = functools.reduce(getattr, package.split("."), np) if package else np
+    for name, function in found.items():
+        if builtin := find_builtin(getattr(module, name, None)):
+            compiles(function)(builtin.compile)
+    return found
+
+
+@functools.cache
+def _name_of(function: Callable[..., object]) -> str:
+    """Its name under `numpy`. Ufuncs have no module before NumPy 2.2."""
+    return f"{getattr(function, '__module__', 'numpy')}.{function.__name__}".removeprefix("numpy.")
 
 
 def _call_as(
-    name: str, function: Callable[..., object], args: tuple[object, ...], named: Mapping[str, object]
+    name: str, function: Callable[..., object], args: tuple[object, ...], named: Mapping[str, object], is_numpy: bool
 ) -> object:
     """Calls Shoal's version of NumPy's function `name`. Arguments that it lacks are refused under that name."""
     try:
-        result = function(*args, **named)
-    except TypeError:
+        if is_numpy:
+            return function(*args, **named)
+        token = defaults.set(_kernel_defaults((*args, *named.values())))
         try:
-            inspect.signature(function).bind(*args, **named)
-        except TypeError as mismatch:
-            raise TypeError(f"on an Array, {name} takes fewer arguments ({mismatch}): {ON_THE_HOST}") from None
-        raise
-    if result is NotImplemented:
-        kinds = ", ".join(type(arg).__name__ for arg in (*args, *named.values()))
-        raise TypeError(f"{name} takes arrays and numbers, not {kinds}")
+            return _as_plain(function(*args, **named), (*args, *named.values()))
+        finally:
+            defaults.reset(token)
+    except NotDataError as error:
+        raise TypeError(str(error).replace("shoal.numpy", name)) from None
+    except TypeError:
+        if (mismatch := _mismatch(function, args, named)) is None:
+            raise
+        raise TypeError(f"on a device, {name} takes fewer arguments ({mismatch}): {ON_THE_HOST}") from None
+
+
+def _mismatch(function: Callable[..., object], args: Iterable[object], named: Mapping[str, object]) -> str | None:
+    try:
+        inspect.signature(function).bind(*args, **named)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def _kernel_defaults(arguments: Iterable[object]) -> Defaults:
+    """32 bits, but Python's numbers and types are not narrowed beside 64-bit data."""
+    flat = [item for x in arguments for item in (x if isinstance(x, list) and _holds_arrays(x) else [x])]
+    scalars = scalars_in(flat)
+    is_double = F64 in scalars or any(getattr(x, "dtype", None) is np.dtype(np.complex128) for x in flat)
+    return Defaults(is_double, INT64 if any(scalar.bits == 64 for scalar in scalars) else INT32, INT32)
+
+
+def _holds_arrays(items: list[object]) -> bool:
+    return any(isinstance(item, _OWN_TYPES) for item in items)
+
+
+def _as_plain(result: Any, arguments: tuple[object, ...]) -> object:
+    if isinstance(result, ndarray):
+        is_given = any(result._array is argument for argument in arguments)
+        return result._array[()] if result._is_scalar and not is_given else result._array
+    if isinstance(result, list | tuple):
+        items = [_as_plain(item, arguments) for item in result]
+        return type(result)(*items) if hasattr(result, "_fields") else type(result)(items)
     return result
 
 

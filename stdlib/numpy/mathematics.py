@@ -1,158 +1,270 @@
-"""NumPy's routines for sums, products, differences, statistics and closeness."""
+"""Mathematical functions that aren't ufuncs: rounding, clipping, differences, interpolation, parts and bits."""
 
 from __future__ import annotations
 
-import operator
+import math
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from shoal.dsl.scalars import F32, U64, Scalar
-from shoal.dsl.types import is_number_type
-from shoal.runtime.array.arrays import Array
-from shoal.runtime.array.dtypes import scalars_in
-from shoal.runtime.jit.specializations import common_device, devices_in
-from shoal.stdlib.algorithms.elementwise.array_operators import operate, require_fit
-from shoal.stdlib.algorithms.histogram.api import bincount, histogram
-from shoal.stdlib.algorithms.indexing.gather_api import concatenate
-from shoal.stdlib.algorithms.indexing.where_api import single_type
-from shoal.stdlib.algorithms.matmul.api import matmul
-from shoal.stdlib.algorithms.reduce import numpy_api as reductions
-from shoal.stdlib.algorithms.reduce.variance import std, var
-from shoal.stdlib.algorithms.scan.api import cumsum
-from shoal.stdlib.core.broadcast_map import is_weak, unchanged
-from shoal.stdlib.core.creation import asarray
-from shoal.stdlib.core.element_ops import cast
-from shoal.stdlib.core.hints import ArrayLike, DTypeLike, NumPyArray, OutLike
-from shoal.stdlib.core.operations import OPERATIONS, Operation, implements
-from shoal.stdlib.core.python_numbers import bound_for, meeting, together
-from shoal.stdlib.core.views import Broadcast, Input, element_of
-from shoal.stdlib.numpy.manipulation import on_one_device, slice_along
-from shoal.stdlib.numpy.ufunc_methods import accumulate
-
-OPERATIONS |= {
-    np.sum: Operation(reductions.sum),
-    np.prod: Operation(reductions.prod),
-    np.mean: Operation(reductions.mean),
-    np.min: Operation(reductions.min),
-    np.amin: Operation(reductions.min),
-    np.max: Operation(reductions.max),
-    np.amax: Operation(reductions.max),
-    np.any: Operation(reductions.any),
-    np.all: Operation(reductions.all),
-    np.array_equal: Operation(reductions.array_equal),
-    np.cumsum: Operation(cumsum),
-    np.bincount: Operation(bincount),
-    np.histogram: Operation(histogram),
-    np.matmul: Operation(matmul),
-}
-implements(np.var)(var)
-implements(np.std)(std)
+from shoal.dsl.language import opaque
+from shoal.stdlib.core.hints import ArrayLike, Axes
+from shoal.stdlib.numpy.creation import arange, empty
+from shoal.stdlib.numpy.functions import (
+    Out,
+    asarray,
+    axes_of,
+    flat_or_along,
+    implements,
+    inexact,
+    into,
+    mapped,
+    promoted_operands,
+    slice_along,
+)
+from shoal.stdlib.numpy.joining import concatenate
+from shoal.stdlib.numpy.manipulation import moveaxis
+from shoal.stdlib.numpy.ndarray import ndarray, store
+from shoal.stdlib.numpy.padding import pad
+from shoal.stdlib.numpy.promotion import default_float, result_type
+from shoal.stdlib.numpy.searching import searchsorted, where
 
 
-@implements(np.dot)
-def _dot(a: ArrayLike, b: ArrayLike, out: OutLike | None = None) -> object:
-    if single_type(a) or single_type(b):
-        return operate(operator.mul, a, b, out=out, name="dot")
-    a, b = on_one_device((a, b))
-    if b.ndim > 2 and a.ndim > 1:
-        raise TypeError("on an Array, dot takes a b of at most two axes: for batches, use matmul")
-    return matmul(a, b, out) if a.ndim and b.ndim else operate(operator.mul, a, b, out=out, name="dot")
+@implements("round", "around")
+def round_(a: ArrayLike, decimals: int = 0, out: Out = None) -> ndarray:
+    x = asarray(a)
+    if x.dtype.kind == "c":
+        result = x.copy()
+        result.real, result.imag = round_(x.real, decimals), round_(x.imag, decimals)
+    elif x.dtype.kind in "iu" and decimals >= 0:
+        result = x.copy()
+    elif x.dtype.kind in "iu":
+        result = round_(inexact(x), decimals).astype(x.dtype)
+    else:
+        scale = 10.0 ** abs(decimals)
+        result = asarray(
+            np.rint(x) if not decimals else np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
+        )
+    return into(out, result)
 
 
-@implements(np.outer)
-def _outer(a: ArrayLike, b: ArrayLike, out: OutLike | None = None) -> object:
-    a, b = on_one_device((a, b))
-    return operate(operator.mul, a.reshape(a.size, 1), b.reshape(b.size), out=out, name="multiply")
+@implements("fix")
+def fix(x: ArrayLike, out: Out = None) -> ndarray:
+    return into(out, asarray(np.trunc(asarray(x))))
 
 
-@implements(np.cumprod)
-def _cumprod(
-    a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | NumPyArray | None = None
-) -> object:
-    a = asarray(bound_for(a, dtype if out is None else out))
-    return accumulate(np.multiply, a.ravel() if axis is None else a, axis or 0, dtype, out)
+def _clipped(value: float, low: float, high: float) -> object:
+    return np.minimum(np.maximum(value, low), high)
 
 
-@implements(np.diff)
-def _diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: object = None, append: object = None) -> Array:
+@implements("clip")
+def clip(
+    a: ArrayLike, a_min: Any = None, a_max: Any = None, out: Out = None, *, min: Any = None, max: Any = None
+) -> ndarray:
+    x, low, high = asarray(a), min if a_min is None else a_min, max if a_max is None else a_max
+    if x.dtype.kind in "iu":  # a bound beyond the type's range limits nothing, so it needn't fit
+        low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+    if low is None and high is None:
+        result = x.copy()
+    elif low is None or high is None:
+        result = mapped(np.minimum if low is None else np.maximum, *promoted_operands(x, high if low is None else low))
+    else:
+        result = mapped(_clipped, *promoted_operands(x, low, high))
+    if out is not None:
+        store(out, result, "clip")
+    return result if out is None else out  # type: ignore[return-value]
+
+
+def _finite(x: float, nan: float, highest: float, lowest: float) -> float:
+    return nan if np.isnan(x) else x if np.isfinite(x) else highest if x > 0 else lowest
+
+
+@implements("nan_to_num")
+def nan_to_num(x: ArrayLike, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> ndarray:
+    array = asarray(x)
+    if array.dtype.kind == "f":
+        limit = np.finfo(array.dtype).max
+        numbers = nan, limit if posinf is None else posinf, -limit if neginf is None else neginf
+        result = mapped(_finite, array, *map(array.dtype.type, numbers))
+        return result if copy else into(array, result)
+    result = array.copy() if copy else array
+    for part in (result.real, result.imag) if array.dtype.kind == "c" else ():
+        nan_to_num(part, False, nan, posinf, neginf)
+    return result
+
+
+@implements("real")
+def real(val: ArrayLike) -> ndarray:
+    return asarray(val).real
+
+
+@implements("imag")
+def imag(val: ArrayLike) -> ndarray:
+    return asarray(val).imag
+
+
+@implements("angle")
+def angle(z: ArrayLike, deg: bool = False) -> ndarray:
+    x = asarray(z)
+    radians = asarray(np.arctan2(x.imag if x.dtype.kind == "c" else 0, x.real))
+    return radians * (180 / math.pi) if deg else radians
+
+
+@implements("real_if_close")
+def real_if_close(a: ArrayLike, tol: float = 100) -> ndarray:
+    x = asarray(a)
+    if x.dtype.kind != "c":
+        return x
+    return x.real if (abs(x.imag) < (tol * float(np.finfo(x.dtype).eps) if tol > 1 else tol)).all() else x
+
+
+@implements("sinc")
+def sinc(x: ArrayLike) -> ndarray:
+    turned = math.pi * inexact(x)
+    return where(turned == 0, 1, np.sin(turned) / turned)
+
+
+@implements("diff")
+def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> ndarray:
     if n < 0:
         raise ValueError(f"n must not be negative, but is {n}")
-    a, prepend, append = together((a, prepend, append))
-    x = asarray(a, device=common_device(devices_in((a, prepend, append))))
+    x = asarray(a)
     axis = normalize_axis_index(axis, x.ndim)
     if n and (prepend is not None or append is not None):
-        x = asarray(concatenate([*_padding(prepend, x, axis), x, *_padding(append, x, axis)], axis))
-    difference = operator.ne if x.dtype == np.bool_ else operator.sub
+        parts = [asarray(part) for part in (prepend, x, append) if part is not None]
+        edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        x = concatenate([part if part.ndim else part._broadcast(edge) for part in parts], axis)
     for _ in range(n):
-        x = operate(difference, slice_along(x, axis, slice(1, None)), slice_along(x, axis, slice(-1)), name="diff")
+        later, earlier = slice_along(x, axis, slice(1, None)), slice_along(x, axis, slice(-1))
+        x = later != earlier if x.dtype == bool else later - earlier
     return x
 
 
-def _padding(given: object, a: Array, axis: int) -> list[Input]:
-    """What `diff` puts at one end, if anything. A Python number keeps all the digits that the array has room for."""
-    if given is None:
-        return []
-    stored = asarray(given, a.dtype if type(given) in (int, float) and a.dtype.kind == "f" else None, device=a.device)
-    return [stored if stored.ndim else Broadcast(stored, (*a.shape[:axis], 1, *a.shape[axis + 1 :]))]
+@implements("ediff1d")
+def ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None) -> ndarray:
+    x = asarray(ary).reshape(-1)
+    return concatenate([part for part in (to_begin, x[1:] - x[:-1], to_end) if part is not None], None, dtype=x.dtype)
 
 
-@implements(np.clip)
-def _clip(
-    a: object,
-    a_min: object = None,
-    a_max: object = None,
-    out: OutLike | None = None,
-    *,
-    min: object = None,
-    max: object = None,
-) -> object:
-    a_min, a_max = min if a_min is None else a_min, max if a_max is None else a_max
-    if isinstance(a, Input) and isinstance(element := element_of(a), Scalar) and element.is_int:
-        # A bound beyond the type's range limits nothing, so it needn't fit.
-        a_min = None if type(a_min) is int and a_min <= element.lowest else a_min
-        a_max = None if type(a_max) is int and a_max >= element.highest else a_max
-    if a_min is None and a_max is None:
-        return operate(unchanged, a, out=out, name="clip")
-    if a_min is None or a_max is None:
-        function, bound = (np.minimum, a_max) if a_min is None else (np.maximum, a_min)
-        return operate(function, a, bound, out=out, name="clip")
-    # Each number is widened for all three operands at once, and not only for the other one of its own step.
-    a, a_min, a_max = (meeting(x, a, a_min, a_max) if is_weak(x) else x for x in (a, a_min, a_max))
-    if scalars_in((a_min, a_max)) <= scalars_in([a]) and float not in (type(a_min), type(a_max)):
-        require_fit(a_min, a)
-        require_fit(a_max, a)
-    return operate(_clipped, a, a_min, a_max, out=out, name="clip")
+@implements("gradient")
+def gradient(f: ArrayLike, *varargs: Any, axis: Axes = None, edge_order: int = 1) -> Any:
+    y = inexact(f)
+    axes = axes_of(y, axis)
+    spacings = varargs * len(axes) if len(varargs) == 1 and not np.ndim(varargs[0]) else varargs or (1.0,) * len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError(f"gradient takes one spacing, or one for each of its {len(axes)} axes, not {len(varargs)}")
+    if edge_order not in (1, 2):
+        raise ValueError(f"edge_order must be 1 or 2, not {edge_order}")
+    slopes = tuple(_slope(y, along, spacing, edge_order) for along, spacing in zip(axes, spacings, strict=True))
+    return slopes[0] if len(slopes) == 1 else slopes
 
 
-def _clipped(value: float, low: float, high: float) -> float:
-    return min(max(value, low), high)
+def _slope(f: ndarray, axis: int, spacing: Any, edge_order: int) -> ndarray:
+    """The derivative of the parabola through each three points, written in the slopes of their two chords."""
+    result = empty(f.shape, f.dtype)
+    y, slope = moveaxis(f, axis, 0), moveaxis(result, axis, 0)
+    if len(y) <= edge_order:
+        raise ValueError(f"a gradient of order {edge_order} needs more than {edge_order} elements on axis {axis}")
+    if np.ndim(spacing):
+        if np.shape(spacing) != (len(y),):
+            raise ValueError(f"axis {axis} has {len(y)} elements, but its coordinates have shape {np.shape(spacing)}")
+        steps = diff(inexact(spacing)).reshape(-1, *[1] * (y.ndim - 1))
+        chords = (y[1:] - y[:-1]) / steps
+        slope[1:-1] = (chords[:-1] * steps[1:] + chords[1:] * steps[:-1]) / (steps[:-1] + steps[1:])
+    else:
+        slope[1:-1] = (y[2:] - y[:-2]) / (2.0 * spacing)
+    for end, direction in ((slice(1), 1), (slice(-1, None), -1)):
+        near = y[::direction]
+        first, second = (steps[::direction][:1], steps[::direction][1:2]) if np.ndim(spacing) else (spacing, spacing)
+        chord = (near[1:2] - near[:1]) / first
+        if edge_order == 2:
+            chord = chord - ((near[2:3] - near[1:2]) / second - chord) * (first / (first + second))
+        slope[end] = direction * chord
+    return result
 
 
-@implements(np.isclose)
-def _isclose(a: ArrayLike, b: ArrayLike, rtol: object = 1e-5, atol: object = 1e-8, equal_nan: bool = False) -> object:
-    stored = on_one_device((a, b))
-    if not all(is_number_type(element_of(x)) for x in stored):
-        raise TypeError(f"a and b must hold numbers, not {stored[0].dtype} and {stored[1].dtype}")
-    floats = [x.dtype for x in stored if x.dtype.kind in "fc"]
-    if not floats:
-        return operate(_integers_are_close, *stored, rtol, atol, bool(equal_nan), name="isclose")
-    common, device = np.result_type(np.float32, *floats), stored[0].device
-    a, b = (asarray(x, common, device=device) for x in stored)
-    rtol, atol = (np.finfo(common).dtype.type(x) if np.isscalar(x) else x for x in (rtol, atol))
-    return operate(_floats_are_close, a, b, rtol, atol, bool(equal_nan), name="isclose")
+@implements("trapezoid")
+def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: Any = 1.0, axis: int = -1) -> ndarray:
+    heights = moveaxis(y, axis, -1)
+    if x is not None:
+        points = asarray(x)
+        dx = diff(points if points.ndim == 1 else moveaxis(points, axis, -1))
+    return ((heights[..., 1:] + heights[..., :-1]) * dx / 2.0).sum(-1)
 
 
-@implements(np.allclose)
-def _allclose(a: ArrayLike, b: ArrayLike, rtol: object = 1e-5, atol: object = 1e-8, equal_nan: bool = False) -> bool:
-    return bool(reductions.all(asarray(_isclose(a, b, rtol, atol, equal_nan))))
+@implements("unwrap")
+def unwrap(p: ArrayLike, discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi) -> ndarray:
+    phases = moveaxis(p, axis, -1)
+    result = phases.astype(result_type(phases, period))
+    half, is_ambiguous = (period // 2, period % 2 == 0) if result.dtype.kind in "iu" else (period / 2, True)
+    steps = diff(phases)
+    wrapped = (steps + half) % period - half
+    if is_ambiguous:
+        wrapped = where((wrapped == -half) & (steps > 0), half, wrapped)
+    result[..., 1:] += where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps).cumsum(-1)
+    return moveaxis(result, -1, axis)
 
 
-def _floats_are_close(a: float, b: float, rtol: float, atol: float, equal_nan: bool) -> object:
-    is_near = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)
-    return is_near | (a == b) | (equal_nan & np.isnan(a) & np.isnan(b))
+def _interpolated(x: float, x0: float, x1: float, y0: float, y1: float) -> float:
+    """As in NumPy, a value at a point is exact, and an infinite one doesn't make its neighbours NaN needlessly."""
+    slope = (y1 - y0) / (x1 - x0)
+    from_left, from_right = opaque(slope * (x - x0)) + y0, opaque(slope * (x - x1)) + y1
+    between = from_left if not np.isnan(from_left) else y0 if y0 == y1 else from_right
+    return x if np.isnan(x) else y0 if x == x0 else between  # type: ignore[no-any-return]
 
 
-def _integers_are_close(a: int, b: int, rtol: float, atol: float, equal_nan: bool) -> object:
-    gap = cast(a, U64) - cast(b, U64) if a > b else cast(b, U64) - cast(a, U64)  # exact, unlike a difference of floats
-    return cast(gap, F32) <= atol + rtol * abs(cast(b, F32))
+@implements("interp")
+def interp(
+    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None, period: float | None = None
+) -> ndarray:
+    values = asarray(fp)
+    if values.dtype.kind == "c":
+        ends = [[None if end is None else getattr(end, part) for end in (left, right)] for part in ("real", "imag")]
+        return interp(x, xp, values.real, *ends[0], period) + 1j * interp(x, xp, values.imag, *ends[1], period)  # type: ignore[call-arg]
+    at, points, values = (asarray(each, default_float()) for each in (x, xp, values))
+    if points.ndim != 1 or points.shape != values.shape or not points.size:
+        raise ValueError(f"xp and fp must have one axis, of one length above 0, not {points.shape} and {values.shape}")
+    if period is not None:
+        if period == 0:
+            raise ValueError("period must not be zero")
+        at, points, left, right = at % abs(period), points % abs(period), None, None
+        order = points.argsort()
+        points, values = pad(points[order], 1, "wrap"), pad(values[order], 1, "wrap")
+        points[:1] -= abs(period)
+        points[-1:] += abs(period)
+    low = (searchsorted(points, at, "right") - 1).clip(min=0)
+    high = (low + 1).clip(max=len(points) - 1)
+    result = mapped(_interpolated, at, points.take(low), points.take(high), values.take(low), values.take(high))
+    result = where(at < points[0, ...], values[0, ...] if left is None else left, result)
+    return where(at > points[-1, ...], values[-1, ...] if right is None else right, result)
+
+
+def _bit_places(bitorder: str) -> ndarray:
+    if bitorder not in ("big", "little"):
+        raise ValueError(f"bitorder must be 'big' or 'little', not {bitorder!r}")
+    return arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1]
+
+
+@implements("packbits")
+def packbits(a: ArrayLike, /, axis: int | None = None, bitorder: str = "big") -> ndarray:
+    x, along = flat_or_along(a, axis)
+    if x.dtype.kind not in "biu":
+        raise TypeError(f"packbits takes integers or booleans, not {x.dtype}")
+    bits = moveaxis(x != 0, along, -1)
+    bits = pad(bits, [(0, 0)] * (x.ndim - 1) + [(0, -bits.shape[-1] % 8)])
+    octets = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 8, 8) << _bit_places(bitorder)
+    return moveaxis(octets.sum(-1, np.uint8), -1, along)
+
+
+@implements("unpackbits")
+def unpackbits(a: ArrayLike, /, axis: int | None = None, count: int | None = None, bitorder: str = "big") -> ndarray:
+    x, along = flat_or_along(a, axis)
+    if x.dtype != np.uint8:
+        raise TypeError(f"unpackbits takes uint8, not {x.dtype}")
+    octets = moveaxis(x, along, -1)
+    bits = (octets[..., None] >> _bit_places(bitorder) & 1).reshape(*octets.shape[:-1], 8 * octets.shape[-1])
+    if count is not None and count > bits.shape[-1]:
+        bits = pad(bits, [(0, 0)] * (x.ndim - 1) + [(0, count - bits.shape[-1])])
+    return moveaxis(bits[..., :count], -1, along)

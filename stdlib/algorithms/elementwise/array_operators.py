@@ -120,13 +120,15 @@ def _with_all_digits(operation: Operation, operands: Sequence[object], out: obje
     return operands
 
 
+def is_operator_call(ufunc: np.ufunc, method: str, named: dict[str, Any]) -> bool:
+    """Whether `call_ufunc` answers this use of a ufunc."""
+    is_elementwise = method == "__call__" and not ufunc.signature
+    return is_elementwise and find_builtin(ufunc) is not None and named.keys() <= {"out", "dtype"}
+
+
 def call_ufunc(ufunc: np.ufunc, inputs: Sequence[object], named: dict[str, Any]) -> object:
     """An elementwise ufunc's call, as `__array_ufunc__` is given it."""
     out, dtype = named.pop("out", None), named.pop("dtype", None)
-    if not find_builtin(ufunc):
-        raise _unknown(ufunc.__name__)
-    if named:
-        raise TypeError(f"on an Array, {ufunc.__name__} works by element, and takes no keywords but out and dtype")
     function = operation_of(ufunc).function
     if dtype is not None:
         element = requested_type(dtype, *inputs)
@@ -139,7 +141,7 @@ def call_ufunc(ufunc: np.ufunc, inputs: Sequence[object], named: dict[str, Any])
     return operate(function, *inputs, out=out[0] if out and len(out) == 1 else out, name=ufunc.__name__)
 
 
-def _unknown(name: str) -> OperandError:
+def unknown_ufunc(name: str) -> OperandError:
     """For a ufunc that kernels lack. It may be another library's, and have an equivalent in `math`."""
     hint = ON_THE_HOST
     if find_builtin(getattr(math, name, None)):

@@ -48,7 +48,7 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: OutLike
     positions = FromEitherEnd(require_integers(call.inputs[1], "indices"), source.shape[along])
     if positions.size and not source.shape[along]:
         raise IndexError(f"indices can't select from axis {along} of a, which is empty")
-    return materialised(call, AxisTake(source, positions, along), out)
+    return materialised(call, AxisTake(source, [positions], along), out)
 
 
 @cached_call

@@ -86,7 +86,7 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None, *, out: Ou
     else:
         room = getattr(columns_of(cast("Output", out))[0], "shape", ())[along : along + 1]
         origins = _origins(call, _counts(call.inputs[1], length), room[0] if room else None)
-    return materialised(call, AxisTake(source, origins, along), out)
+    return materialised(call, AxisTake(source, [origins], along), out)
 
 
 def _counts(repeats: Input, length: int) -> Input:

@@ -147,7 +147,7 @@ def test_index_arrays_and_masks_gather(sim_device):
         (lambda a: a[0, 0, 0], IndexError, "too many"),
         (lambda a: a[..., ...], IndexError, "single ellipsis"),
         (lambda a: a[0.5], IndexError, "not float"),
-        (lambda a: a[:, [0]], IndexError, "gather"),
+        (lambda a: a[:, [0.5]], IndexError, "integers or booleans"),
         (lambda a: a[::0], ValueError, "zero"),
         (lambda a: a["x"], ValueError, "no field 'x'"),
         (lambda a: a.reshape(4), ValueError, "6 elements"),

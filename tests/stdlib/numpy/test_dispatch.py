@@ -45,10 +45,8 @@ def test_the_geometric_functions_reach_the_library(on_sim):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda x: np.vecdot(x, x), "no implementation of the ufunc vecdot"),
         (lambda x: np.sort(x, order="name"), "takes no order"),
-        (lambda x: np.count_nonzero(x, keepdims=True), "numpy.count_nonzero takes fewer arguments"),
-        (lambda x: np.logical_or.at(x, [0], 1), "no implementation of logical_or.at"),
+        (lambda x: np.isnat(x), "no implementation of the ufunc isnat"),
     ],
 )
 def test_refusals(on_sim, call, words):

@@ -91,15 +91,12 @@ def test_variance_stays_on_the_device(on_sim):
 @pytest.mark.parametrize(
     ("expression", "error", "words"),
     [
-        ("np.dot(t, t.transpose(0, 2, 1))", TypeError, "use matmul"),
         ("np.stack([x, m])", ValueError, r"one shape, not \(12,\) and \(3, 4\)"),
         ("np.diff(x, -1)", ValueError, "n must not be negative"),
         ("np.var(x, dtype=np.int32)", TypeError, "dtype must be a float type"),
-        ("np.add.at(m, (i, i), 1)", TypeError, "one array of indices"),
         ("np.add.at(i, [0], x[:1])", TypeError, "without a cast"),
         ("np.add.at(x, [12], 1), x.numpy()", shoal.BoundsError, "indices holds 12"),
         ("np.add.at(x, i, x)", ValueError, "could not broadcast"),
-        ("np.subtract.at(x, i, 1)", TypeError, "no implementation of subtract.at"),
     ],
 )
 def test_refusals(on_sim, expression, error, words):
