@@ -118,5 +118,12 @@ def _run_driver_check(name: str, device: Device) -> str | None:
     return fault_of(DRIVER_CHECKS[name], device)
 
 
+def _call_with_tensors(function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    from shoal.runtime.jit.tensor_calls import call_with_tensors
+
+    return call_with_tensors(function, args, named)
+
+
 seam.upcalls = _LibraryUpcalls()
 device_seam.run_driver_check = _run_driver_check
+device_seam.call_with_tensors = _call_with_tensors

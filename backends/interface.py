@@ -7,6 +7,7 @@ memory as `MemoryError`.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -22,6 +23,7 @@ Binding: TypeAlias = dict[str, int | str]  # where a shader takes something, as 
 
 HOST: Place = (1, 0)
 CUDA = 2
+DEFAULT_STREAM = 0  # CUDA's legacy default stream, which is also PyTorch's and CuPy's
 ENTRY_POINT = "main_kernel"  # where the language leaves the choice to us
 BUFFER_ADDRESS_BYTES = 8
 BUFFER_ALIGNMENT = 16  # of a buffer's size; its address is aligned to at least this
@@ -108,6 +110,54 @@ class SharingWithCuda(Sharing, Protocol):
         """As `Driver.allocate`, but of the kind that has an address."""
 
 
+class SharingStreams(ABC):
+    """The `Sharing` of a driver in CUDA's own context, which can use other libraries' memory and streams.
+
+    Its commands go to the default stream unless told otherwise, and take effect in the order given on whichever
+    streams. No method makes the host wait.
+    """
+
+    place: Place
+
+    @abstractmethod
+    def address(self, buffer: Buffer) -> int: ...
+
+    @abstractmethod
+    def buffer_at(self, address: int) -> Buffer:
+        """A buffer that is the aligned memory there. It is never freed."""
+
+    @abstractmethod
+    def enter(self, stream: int) -> int:
+        """Sends this thread's commands to the stream. `leave` takes the result."""
+
+    @abstractmethod
+    def leave(self, outer: int) -> None:
+        """Undoes `enter`, except that a stream that is being captured keeps the commands until its capture ends."""
+
+    @abstractmethod
+    def is_captured(self, stream: int | None = None) -> bool:
+        """Whether the stream, or else the one that gets this thread's commands, is being captured into a graph."""
+
+    @abstractmethod
+    def wait_for(self, stream: int) -> None:
+        """Makes later commands follow what the stream has now."""
+
+    @abstractmethod
+    def wait_for_all(self) -> None:
+        """The same for every stream. None may be being captured."""
+
+    @abstractmethod
+    def hold_back(self, stream: int) -> None:
+        """Makes the stream's later work follow the commands so far."""
+
+    @abstractmethod
+    def keep(self, owner: object) -> None:
+        """Holds the object until the commands so far are done, and a `collect` or a wait has seen that."""
+
+    @abstractmethod
+    def collect(self) -> None: ...
+
+
 class Driver(Protocol):
     """One open device. Offsets and sizes are in bytes: multiples of 4, and sizes above 0.
 
@@ -170,6 +220,7 @@ class Adapter:
     open: Callable[[], Driver]
     driver: str = ""  # its name and version, by which it is checked once; empty if it needs no check
     is_deprecated: bool = False  # its maker has abandoned this API, so another backend is preferred
+    place: Place | None = None  # of the other libraries' tensors that it runs on in place, and is the default for
 
 
 @dataclass(frozen=True, eq=False)

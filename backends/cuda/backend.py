@@ -28,7 +28,9 @@ def _adapters() -> list[Adapter]:
         devices = physical_devices()
     except DeviceError as error:
         raise DeviceError(f"{error}. {INSTALL_HINT}") from None
-    return [Adapter(device.name, "gpu", device.discrete, partial(CudaDriver, device)) for device in devices]
+    return [
+        Adapter(device.name, "gpu", device.discrete, partial(CudaDriver, device), place=device.place) for device in devices
+    ]
 
 
 def _emit(kernel: Kernel, target: Target, inline_params: bool) -> str:

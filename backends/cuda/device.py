@@ -21,7 +21,9 @@ class CudaDriver(Driver):
         self.target = physical.target()
         self._context = CudaContext(physical.handle, physical.ordinal)
         self._stream = stream = CudaStream(self._context)
-        self.sharing: Sharing | None = ContextSharing(physical.ordinal, self.allocate)
+        self._sharing = ContextSharing(physical.ordinal, stream)
+        self.sharing: Sharing | None = self._sharing
+        self._freed: list[CudaBuffer] = []  # and not yet given back, as that waits, which a graph capture forbids
         self._programs = CudaProgramBuilder(stream, physical.architecture)
         self._staging = Staging(partial(CudaSlot, stream), partial(CudaSlot, stream))
 
@@ -29,14 +31,17 @@ class CudaDriver(Driver):
         return int(self._context.call_now(f"allocate {size:,} bytes", cu.cuMemAlloc, size))
 
     def free(self, buffer: CudaBuffer) -> None:
-        self.synchronize()  # as `cuMemFree` would, but Ctrl-C can interrupt this
-        self._context.call("free a buffer", cu.cuMemFree, buffer)
+        self._freed.append(buffer)
+        if not self._stream.is_capturing():
+            self.synchronize()  # as `cuMemFree` would, but Ctrl-C can interrupt this
 
     def write(self, buffer: CudaBuffer, offset: int, data: memoryview) -> None:
         self._staging.write(buffer, offset, data)
 
     def read_all(self, parts: Sequence[Part]) -> None:
+        self._stream.require_no_capture()
         self._staging.read_all(parts)
+        self._sharing.collect()
 
     def copy(self, source: CudaBuffer, source_offset: int, target: CudaBuffer, target_offset: int, size: int) -> None:
         self._enqueue(self._stream.next(), Copy(source, source_offset, target, target_offset, size))
@@ -70,3 +75,6 @@ class CudaDriver(Driver):
 
     def synchronize(self) -> None:
         self._stream.synchronize()
+        self._sharing.collect()
+        while self._freed:
+            self._context.call("free a buffer", cu.cuMemFree, self._freed.pop())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from shoal.backends.cuda import compiler
 from shoal.backends.cuda.native import call, cu
 from shoal.backends.cuda.targets import target_for
+from shoal.backends.interface import CUDA
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import Target
 
@@ -28,6 +29,7 @@ def physical_devices() -> list[CudaPhysicalDevice]:
 class CudaPhysicalDevice:
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
+        self.place = CUDA, ordinal
         self.handle = call("find a GPU", cu.cuDeviceGet, ordinal)
         name: bytes = call("name a GPU", cu.cuDeviceGetName, _MAX_NAME_BYTES, self.handle)
         self.name = name.partition(b"\0")[0].decode(errors="replace").strip()

@@ -10,9 +10,9 @@ from shoal.backends.cuda.compiler import compile_shader
 from shoal.backends.cuda.emitter import dynamic_shared_bytes
 from shoal.backends.cuda.memory import CudaBuffer
 from shoal.backends.cuda.native import cu
-from shoal.backends.cuda.stream import DEFAULT_STREAM, CudaStream
+from shoal.backends.cuda.stream import CudaStream
 from shoal.backends.cuda.targets import MAX_ARGUMENT_BYTES
-from shoal.backends.interface import BUFFER_ADDRESS_BYTES, BlobCache, Groups, Shader
+from shoal.backends.interface import BUFFER_ADDRESS_BYTES, DEFAULT_STREAM, BlobCache, Groups, Shader
 from shoal.backends.support.deferred_release import DeferredRelease
 from shoal.dsl.diagnostics import UnsupportedError
 
@@ -67,7 +67,8 @@ class CudaProgramBuilder:
                 f"{shader.name} has {shader.param_bytes:,} bytes of arguments, and CUDA takes {MAX_ARGUMENT_BYTES:,}:"
                 " pass them in an array"
             )
-        self._releases.release()
+        if not self._stream.is_capturing():
+            self._releases.release()
         call, doing = self._stream.context.call_now, f"load {shader.name}"
         module = call(doing, cu.cuModuleLoadData, compile_shader(shader, self._architecture, cache))
         function = call(doing, cu.cuModuleGetFunction, module, kernel_symbol(shader.name).encode())

@@ -35,7 +35,6 @@ else:
     _Element = TypeVar("_Element")
 
 _SMALL_SPAN = 256 << 10  # bytes, which are quicker to download whole than to gather first
-_NOT_GIVEN = object()
 
 
 class Array(StoredArray, NumPyProtocols, Generic[_Element]):
@@ -266,10 +265,15 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
     def __dlpack__(
-        self, *, stream: Any = _NOT_GIVEN, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+        self,
+        *,
+        stream: Any = dlpack_export.NOT_GIVEN,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
     ) -> Any:
-        """Exports the array's own memory where its device shares it, and else a copy on the host. This waits."""
-        return dlpack_export.export(self, stream is not _NOT_GIVEN, max_version, dl_device, copy)
+        """Exports the array's own memory where its device shares it, and else a copy on the host."""
+        return dlpack_export.export(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return place_of(self.device) or HOST

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import sys
 import threading
@@ -13,6 +14,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
+from shoal.backends.interface import Place
 from shoal.backends.registry import BACKENDS
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import Limits, Target
@@ -40,7 +42,7 @@ class Device:
 
     @property
     def backend(self) -> str:
-        """One of "vulkan", "opencl", "webgpu" and "sim"."""
+        """One of "vulkan", "opencl", "webgpu", "cuda" and "sim"."""
         return self._backend
 
     @property
@@ -147,6 +149,19 @@ def device(spec: DeviceLike = None) -> Device:
         with _opening:
             found = _by_spec[spec] = _first_usable(*discovery.parse(str(found)))
     return found
+
+
+def chosen_device() -> Device | None:
+    """The default, if a `with` or `SHOAL_DEVICE` names it."""
+    return device() if _entered.get() or os.environ.get("SHOAL_DEVICE") else None
+
+
+@functools.cache
+def device_at(place: Place) -> Device | None:
+    """The device that runs in place on other libraries' tensors there, if there is one."""
+    with _opening, suppress(DeviceError):
+        return _first_usable([found for found in discovery.adapter_ids("cuda") if found.adapter.place == place])
+    return None
 
 
 def devices() -> list[Device]:

@@ -45,6 +45,7 @@ class DeviceContext:
         self.deferred = DeferredQueue()
         self.graphs: dict[object, Any] = {}  # the command graphs of repeated calls, each in a `CacheEntry`
         self.relocations = 0  # how often a storage has been given another buffer, which outdates recordings
+        self.listings = 0  # how often a range of memory has been listed as shared with another library
         self.is_inherited = False  # from the parent of a forked process, and so unusable
         self.deferred_releases: list[Releasable] = []  # queued by finalizers, which may call no driver
         self._programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()

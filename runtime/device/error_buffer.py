@@ -14,7 +14,17 @@ class ErrorBuffer:
     All methods need the driver's lock.
     """
 
-    __slots__ = ("_driver", "_errors", "_header_bytes", "_reports", "is_awaited", "is_muted", "is_simulated", "owner")
+    __slots__ = (
+        "_driver",
+        "_errors",
+        "_header_bytes",
+        "_is_watched",
+        "_reports",
+        "is_awaited",
+        "is_muted",
+        "is_simulated",
+        "owner",
+    )
 
     def __init__(self, context: DeviceContext) -> None:
         self._driver = context.driver
@@ -23,6 +33,7 @@ class ErrorBuffer:
         self._errors: list[tuple[Caller, Exception]] = []  # collected but not yet raised, oldest first
         self.owner: Caller | None = None  # of the launches that could have failed since the last read
         self.is_awaited = False  # one of those could have written to the buffer
+        self._is_watched = False  # launches that this doesn't hear of may write to the buffer
         self.is_simulated = context.driver.target.kind == "sim"  # then any launch can fail, with or without reports
         self.is_muted = False  # printed lines are dropped
 
@@ -45,6 +56,18 @@ class ErrorBuffer:
                 self.owner = caller
             self.is_awaited |= may_report
 
+    def take_over(self) -> None:
+        """Makes other threads' unread errors this caller's, where `expect` would wait for them.
+
+        Work on another library's stream must not wait, and PyTorch runs the backward pass in a thread of its own.
+        """
+        if (owner := self.owner) and not owner.is_in_call:
+            self.owner = current.caller
+
+    def watch_always(self) -> None:
+        """From now on every wait looks for errors, as another library replays launches unannounced."""
+        self._is_watched = self.is_awaited = True
+
     def synchronize(self, is_call: bool = False) -> None:
         self._collect()
         if self._errors:
@@ -55,7 +78,7 @@ class ErrorBuffer:
 
         `is_call` says that this ends a call which has held the lock throughout, and so needed no `run_as_call`.
         """
-        if not self.owner and not self._errors:
+        if not (self.owner or self._errors or self._is_watched):
             self._driver.read(buffer, offset, into)
         elif len(into) > _SMALL_READ:
             self.synchronize(is_call)
@@ -96,7 +119,7 @@ class ErrorBuffer:
             self._driver.read_all(reads)
         else:
             self._driver.synchronize()
-        owner, self.owner, self.is_awaited = self.owner or current.caller, None, False
+        owner, self.owner, self.is_awaited = self.owner or current.caller, None, self._is_watched
         if error and all(earlier is not owner for earlier, _ in self._errors):
             self._errors.append((owner, error))
 

@@ -11,11 +11,15 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from shoal.dsl.arguments import LazyArray, StoredArray
+from shoal.runtime.device import upcalls
 from shoal.runtime.device.pytorch import DYNAMO, untraced
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ON_DEVICE = (StoredArray, LazyArray)
+_OWN_ARRAYS = (StoredArray, np.ndarray)
 _SEQUENCES = (tuple, list)
 
 
@@ -61,7 +65,9 @@ def library_call(function: _Function) -> _Function:
         caller = current.caller
         if caller.is_in_call:
             return function(*args, **named)
-        if not (args and isinstance(args[0], StoredArray)):
+        if not (args and isinstance(args[0], StoredArray)) or (
+            (named or len(args) > 1) and _has_tensor((*args, *named.values()))
+        ):
             return _run_library_call(function, args, named)
         try:  # what `run_as_call` would do, in the case where planning is short enough for its cost to show
             caller.is_in_call = True
@@ -73,7 +79,20 @@ def library_call(function: _Function) -> _Function:
 
 
 def _run_library_call(function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    return run_as_call(not any_on_device((*args, *named.values())), function, *args, **named)
+    values = (*args, *named.values())
+    if _has_tensor(values):
+        return upcalls.call_with_tensors(function, args, named)
+    return run_as_call(not any_on_device(values), function, *args, **named)
+
+
+def _has_tensor(values: tuple[Any, ...]) -> bool:
+    """Whether there is another library's DLPack tensor among the values, or in tuples of them."""
+    for value in values:
+        if isinstance(value, _OWN_ARRAYS):
+            continue
+        if hasattr(value, "__dlpack_device__") or (isinstance(value, tuple) and _has_tensor(value)):
+            return True
+    return False
 
 
 def any_on_device(values: Iterable[Any]) -> bool:

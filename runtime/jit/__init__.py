@@ -4,6 +4,7 @@
 - `specializations`: each kernel's cache, which tries its launchers in turn and compiles when none applies.
 - `launcher`: the generated Python that launches one specialisation, after the checks that `guard_codegen` writes.
 - `host_arrays` and `foreign_arguments`: NumPy's arrays, and other libraries', as arguments.
+- `tensor_launcher` and `tensor_calls`: CUDA tensors, in place, in a launch and in a library call.
 - `result_types`: what a function returns, for the library.
 - `generated_source`: `Kernel.source`.
 - `autotuner` and `autotune_timing`: choosing options by timing them.

@@ -21,7 +21,7 @@ from shoal.runtime.device.error_ownership import any_on_device, run_as_call
 from shoal.runtime.device.pytorch import graph_break
 from shoal.runtime.jit.argument_binding import const_parameters, parameter_names
 from shoal.runtime.jit.autotune_timing import BoundLaunch, rank_candidates
-from shoal.runtime.jit.foreign_arguments import foreign_tensors, launch_with
+from shoal.runtime.jit.foreign_arguments import device_for, foreign_tensors, launch_with
 from shoal.runtime.jit.grids import LaunchGrid, RaggedLaunchError, as_grid, as_group_size
 from shoal.runtime.jit.kernels import Kernel, launch_of
 from shoal.runtime.jit.specializations import common_device, devices_in
@@ -96,7 +96,7 @@ class TunedKernel:
                 def again(given: tuple[Any, ...]) -> None:
                     self._launch(form, sizes, given[0], dict(zip(named, given[1], strict=True)))
 
-                where = common_device(devices_in(first.args)) or device()
+                where = device_for(tensors, common_device(devices_in(first.args)))
                 return launch_with(again, (args, tuple(named.values())), tensors, where)
             launches = [bound(number) for number in range(len(self._choices))]
             self._rankings[key] = run_as_call(not any_on_device(first.args), self._ranking, launches)

@@ -1,25 +1,31 @@
 """Launches with other libraries' arrays among the arguments. Each becomes a NumPy array or an `Array`."""
 
+import functools
 from collections.abc import Callable, Iterator
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 from shoal.backends.interface import CUDA, HOST, Dispatch
-from shoal.runtime.array.interop.dlpack import Tensor
-from shoal.runtime.array.interop.dlpack_import import Mirror, own_view, view_in
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.interop.cuda_views import is_transient, run_in_place, views_of
+from shoal.runtime.array.interop.dlpack import Tensor, overlapping_groups
+from shoal.runtime.array.interop.dlpack_import import Mirror, home_of, own_view, view_in
 from shoal.runtime.array.interop.foreign_arrays import as_tensor, is_foreign, on_host
+from shoal.runtime.array.interop.streams import streams_of
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import any_on_device, run_as_call
 from shoal.runtime.device.hooks import CommandHook, IssuedCommand, attach, refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.jit.argument_binding import const_parameters, parameter_names
 
+_Result = TypeVar("_Result")
+
 
 def on_the_host(values: tuple[Any, ...]) -> tuple[Any, ...]:
     """The values with NumPy views or copies for the foreign arrays. Bytes might be a `Const`, and so they stay."""
     found = [value for value in _foreign_in(values) if not isinstance(value, bytes)]
-    replaced: tuple[Any, ...] = _replaced(values, {id(value): on_host(as_tensor(value)) for value in found})
-    return replaced
+    arrays: tuple[Any, ...] = replaced(values, {id(value): on_host(as_tensor(value)) for value in found})
+    return arrays
 
 
 def foreign_tensors(function: FunctionType, args: tuple[Any, ...]) -> dict[int, Tensor]:
@@ -45,10 +51,11 @@ def _foreign_in(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _replaced(value: Any, arrays: dict[int, Any]) -> Any:
+def replaced(value: Any, arrays: dict[int, Any]) -> Any:
+    """The value or nested tuple, with each object whose id is in `arrays` replaced."""
     if not isinstance(value, tuple):
         return arrays.get(id(value), value)
-    items = [_replaced(item, arrays) for item in value]
+    items = [replaced(item, arrays) for item in value]
     if all(new is old for new, old in zip(items, value, strict=True)):
         return value
     return value._make(items) if hasattr(value, "_make") else tuple(items)
@@ -66,14 +73,58 @@ class _WriteHook(CommandHook):
             for memory, storage, is_written in zip(build.buffers, issued.storages, build.shader.writable, strict=False):
                 if is_written and storage in self._immutable:
                     raise ValueError(f"the kernel writes to {memory.name}, but that array is read-only")
-                if is_written:
-                    self.written.add(storage)
+        if self._immutable.intersection(issued.written()):
+            raise ValueError("the call writes to an array that is read-only")
+        self.written.update(issued.written())
+
+
+def device_for(tensors: dict[int, Tensor], found: Device | None) -> Device:
+    """Where work on these tensors runs. `found` is the device of the `Array`s beside them, if there are any."""
+    return found or home_of(max(tensors.values(), key=lambda tensor: tensor.place[0] == CUDA))
+
+
+def in_place(
+    run: Callable[[dict[int, Array]], _Result], tensors: dict[int, Tensor], device: Device
+) -> Callable[[], _Result] | None:
+    """What calls `run` with arrays in the CUDA tensors' own memory, on their stream. None if the device can't."""
+    sharing = streams_of(device)
+    if not sharing or not (views := views_of(tensors, device, sharing)):
+        return None
+    # A new storage tells its tensors of writes. An existing one doesn't know them.
+    watched = [key for key, view in views.items() if not (tensors[key].is_writable and is_transient(view._storage))]
+
+    def run_watched(arrays: dict[int, Array]) -> _Result:
+        return _watching(run, arrays, tensors, watched)[0]
+
+    return functools.partial(run_in_place, run_watched if watched else run, views, tensors, device, sharing)
+
+
+def _watching(
+    run: Callable[[dict[int, Any]], _Result], arrays: dict[int, Any], tensors: dict[int, Tensor], keys: list[int]
+) -> tuple[_Result, set[Storage]]:
+    """Runs work that may not write to the read-only ones of these tensors, and tells the others if it does.
+
+    Gives its result, and the storages that it wrote to.
+    """
+    writes = _WriteHook({arrays[key]._storage for key in keys if not tensors[key].is_writable})
+    block = attach(writes)
+    try:
+        return run(arrays), writes.written
+    finally:
+        block.end()
+        for key in keys:
+            if arrays[key]._storage in writes.written:
+                tensors[key].mark_written()
 
 
 def launch_with(
     launch: Callable[[tuple[Any, ...]], None], args: tuple[Any, ...], tensors: dict[int, Tensor], device: Device
 ) -> None:
-    """Launches, and returns once the tensors hold what the kernel wrote."""
+    """Launches. The tensors hold what the kernel wrote by the time that their own library next reads them."""
+    on_cuda = {key: tensor for key, tensor in tensors.items() if tensor.place[0] == CUDA}
+    if on_cuda and (queue := in_place(lambda arrays: launch(replaced(args, arrays)), on_cuda, device)):
+        queue()  # any host tensors come back here, beside `Array`s
+        return
     refuse_while_recording("another library's array")
     run_as_call(not any_on_device(args), _launch_with, launch, args, tensors, device)
 
@@ -85,36 +136,18 @@ def _launch_with(
     others = {key: tensor for key, tensor in tensors.items() if key not in own}
     arrays: dict[int, Any] = own | {key: on_host(tensor) for key, tensor in others.items() if tensor.place == HOST}
     mirrors = []
-    for keys, low, high in _overlapping({key: tensor for key, tensor in others.items() if tensor.place[0] == CUDA}):
+    for keys, low, high in overlapping_groups(
+        {key: tensor for key, tensor in others.items() if tensor.place[0] == CUDA}
+    ):
         mirror = Mirror(device, tensors[keys[0]].place[1], low, high)
         arrays.update({key: view_in(mirror.storage, mirror.origin, tensors[key]) for key in keys})
         mirrors.append((mirror, low, high))
     on_device = [key for key in arrays if key in own or tensors[key].place != HOST]
-    writes = _WriteHook({arrays[key]._storage for key in on_device if not tensors[key].is_writable})
     if not on_device:
-        launch(_replaced(args, arrays))
+        launch(replaced(args, arrays))
         return
-    block = attach(writes)
-    try:
-        launch(_replaced(args, arrays))
-    finally:
-        block.end()
-    for key in on_device:
-        if arrays[key]._storage in writes.written:
-            tensors[key].mark_written()
+    written = _watching(lambda arrays: launch(replaced(args, arrays)), arrays, tensors, on_device)[1]
     device.synchronize()
     for mirror, low, high in mirrors:
-        if mirror.storage in writes.written:
+        if mirror.storage in written:
             mirror.copy_back(low, high)
-
-
-def _overlapping(tensors: dict[int, Tensor]) -> list[tuple[list[int], int, int]]:
-    """The tensors in groups that overlap, each with the range of addresses that it covers."""
-    groups: list[tuple[list[int], int, int]] = []
-    for (low, high), key in sorted((tensor.extent(), key) for key, tensor in tensors.items()):
-        if groups and low < groups[-1][2]:
-            keys, start, end = groups.pop()
-            groups.append(([*keys, key], start, max(end, high)))
-        else:
-            groups.append(([key], low, high))
-    return groups

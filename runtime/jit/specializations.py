@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from shoal.dsl.front.entry import Compiled
     from shoal.dsl.front.guards import GuardSet, History
     from shoal.runtime.jit.launcher import Launcher
+    from shoal.runtime.jit.tensor_launcher import TensorLauncher
 
 _MAX_LAUNCHERS = 512
 _MAX_KERNEL_CACHES = 2048
@@ -61,15 +62,18 @@ class Specializations:
     `launchers` is replaced and never changed, so that threads can search it without a lock.
     """
 
-    __slots__ = ("additions", "cache", "launchers", "rank", "whole_groups")
+    __slots__ = ("additions", "cache", "launchers", "rank", "tensor_launcher", "whole_groups")
 
     def __init__(self, cache: KernelCache, rank: int, whole_groups: bool) -> None:
         self.cache, self.rank, self.whole_groups = cache, rank, whole_groups
         self.launchers: tuple[Launcher, ...] = (_never,)
+        self.tensor_launcher: TensorLauncher | None = None  # once there has been a launch on another library's array
         self.additions = 0
 
     def search(self, function: FunctionType, args: tuple[Any, ...], grid: LaunchGrid, tried: object = None) -> None:
         """Launches through any launcher that applies, or through a new one."""
+        if self.tensor_launcher and self.tensor_launcher(function, args, grid):
+            return
         while True:
             additions = self.additions
             for launcher in self.launchers:
@@ -94,13 +98,21 @@ class Specializations:
     def _launched_with_foreign(self, function: FunctionType, args: tuple[Any, ...], grid: LaunchGrid) -> bool:
         """No launcher takes other libraries' arrays, so they are looked for only once all have declined."""
         from shoal.dsl.front.size_limits import bounded_tuple
-        from shoal.runtime.jit.foreign_arguments import foreign_tensors, launch_with
+        from shoal.runtime.jit.foreign_arguments import device_for, foreign_tensors, launch_with
+        from shoal.runtime.jit.tensor_launcher import TensorLauncher
 
         bounded_tuple(args, f"what {function.__name__} is passed")  # this is the first search through nested tuples
         if tensors := foreign_tensors(function, args):
-            where = _likely_device(function, args)
-            launch_with(lambda arrays: self.search(function, arrays, grid), args, tensors, where)
+            where = device_for(tensors, _device_of_arrays(function, args))
+            quick = self.tensor_launcher = self.tensor_launcher or TensorLauncher(self._launch)
+            if not (quick.learn(args, tensors, where) and quick(function, args, grid)):
+                launch_with(lambda arrays: self._launch(function, arrays, grid), args, tensors, where)
         return bool(tensors)
+
+    def _launch(self, function: FunctionType, args: tuple[Any, ...], grid: LaunchGrid) -> None:
+        latest = self.launchers[0]
+        if not latest(function, args, grid):
+            self.search(function, args, grid, latest)
 
     def _promote(self, launcher: Launcher) -> None:
         if _compiling.acquire(blocking=False):
@@ -217,7 +229,11 @@ def _is_plainly_on(guess: Device, function: FunctionType, guards: GuardSet) -> b
 
 
 def _likely_device(function: FunctionType, args: tuple[Any, ...]) -> Device:
-    return common_device(devices_in(args)) or common_device(devices_in(first_captured_array(function))) or device()
+    return _device_of_arrays(function, args) or device()
+
+
+def _device_of_arrays(function: FunctionType, args: tuple[Any, ...]) -> Device | None:
+    return common_device(devices_in(args)) or common_device(devices_in(first_captured_array(function)))
 
 
 def first_captured_array(function: FunctionType) -> list[StoredArray]:

@@ -22,7 +22,7 @@ from shoal.dsl.types import (
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.dtypes import element_type, requested_type, to_host_array
 from shoal.runtime.array.interop.dlpack import of_producer
-from shoal.runtime.array.interop.dlpack_import import from_cuda, shared_view
+from shoal.runtime.array.interop.dlpack_import import from_cuda, home_of, shared_view
 from shoal.runtime.array.interop.foreign_arrays import as_tensor, is_cuda_tensor
 from shoal.runtime.array.layout import as_shape, contiguous
 from shoal.runtime.array.transfers import clear, upload, whole_words
@@ -51,9 +51,10 @@ def asarray(data: object, dtype: DTypeLike | None = None, *, device: DeviceLike 
         typed = data.astype(element, copy=False) if element else data
         typed._storage.evaluate()
         return typed if device is None else typed.to(device)
-    target = find_device(device)
     if is_cuda_tensor(data):
-        return asarray(from_cuda(of_producer(data), target), element)
+        tensor = of_producer(data)
+        return asarray(from_cuda(tensor, find_device(device or home_of(tensor))), element)
+    target = find_device(device)
     if isinstance(data, np.ndarray) and not (element and element.dtype.shape):
         # A broadcast array can be huge and yet take no memory, until it is converted.
         layout = contiguous(element or element_type(data.dtype), data.shape)
@@ -76,7 +77,8 @@ def from_dlpack(data: object, *, device: DeviceLike = None, copy: bool | None = 
         target = find_device(device or data.device)
         shared = data if target is data.device else None
     else:
-        target, tensor = find_device(device), as_tensor(data)
+        tensor = as_tensor(data)
+        target = find_device(device or home_of(tensor))
         shared = None if copy else shared_view(tensor, target)
     if shared is not None:
         return shared.copy() if copy else shared

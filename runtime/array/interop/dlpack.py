@@ -1,6 +1,7 @@
 """DLPack tensors. NumPy makes our capsules and producers free their own, so no Python code ever runs as a deleter."""
 
 import ctypes
+from collections.abc import Mapping
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shoal.backends.interface import CUDA, HOST, Place
+from shoal.runtime.array.interop.producers import producer_of
 from shoal.runtime.array.layout import Shape, c_strides
 from shoal.runtime.device.pytorch import is_torch_tensor, mark_modified
 
@@ -18,6 +20,7 @@ _NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 _ON_HOST = (HOST[0], 3)  # the second is memory that CUDA has pinned
 ON_CUDA = (CUDA, 13)  # the second is its managed memory
 _LEGACY_STREAM = 1
+NO_STREAM = -1  # asks a producer to order nothing
 _READ_ONLY, _COPIED = 1, 2
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _BFLOAT = 4
@@ -64,6 +67,8 @@ class Tensor:
     is_writable: bool
     owner: object
     versioned: object = None  # the PyTorch tensor that this is, if any
+    stream: int | None = None  # its library's current one. If that is unknown, it is ready on CUDA's default stream.
+    allocation: tuple[int, int] | None = None  # the address and size of the CUDA memory that it is a view of
 
     def mark_written(self) -> None:
         if self.versioned is not None:
@@ -91,6 +96,18 @@ class Tensor:
         described = _opened(capsule)[0]
         described.device_type, described.device_id = self.place
         return capsule
+
+
+def overlapping_groups(tensors: Mapping[int, Tensor]) -> list[tuple[list[int], int, int]]:
+    """The tensors' keys in groups that overlap, each with the range of addresses that it covers."""
+    groups: list[tuple[list[int], int, int]] = []
+    for (low, high), key in sorted((tensor.extent(), key) for key, tensor in tensors.items()):
+        if groups and low < groups[-1][2]:
+            keys, start, end = groups.pop()
+            groups.append(([*keys, key], start, max(end, high)))
+        else:
+            groups.append(([key], low, high))
+    return groups
 
 
 class _Exposed:
@@ -123,7 +140,8 @@ def of_producer(data: Any) -> Tensor:
     if hasattr(data, "is_neg") and data.is_neg():
         raise TypeError("this tensor's negation is pending, which DLPack would lose: call .resolve_neg() first")
     kind = data.__dlpack_device__()[0]
-    named: dict[str, Any] = {"stream": _LEGACY_STREAM} if kind in ON_CUDA else {}
+    producer = producer_of(type(data)) if kind in ON_CUDA else None
+    named: dict[str, Any] = {"stream": NO_STREAM if producer else _LEGACY_STREAM} if kind in ON_CUDA else {}
     is_copy = kind not in _ON_HOST + ON_CUDA
     try:
         capsule = data.__dlpack__(max_version=_VERSION, **named, **({"dl_device": HOST} if is_copy else {}))
@@ -143,6 +161,8 @@ def of_producer(data: Any) -> Tensor:
         not (is_copy or flags & (_READ_ONLY | _COPIED) or _is_immutable(data)),
         capsule,  # never marked as used, so it frees the tensor when it goes
         data if is_torch_tensor(data) else None,
+        producer.current_stream(given.device_id) if producer else None,
+        producer.allocation(data) if producer else None,
     )
 
 

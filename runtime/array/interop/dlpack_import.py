@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from shoal.backends.interface import BUFFER_ALIGNMENT, CUDA, HOST
+from shoal.backends.interface import BUFFER_ALIGNMENT, CUDA, DEFAULT_STREAM, HOST
 from shoal.backends.support import cuda
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.array.dtypes import element_type
+from shoal.runtime.array.interop.cuda_views import is_transient, lasting_view, layout_of, run_in_place, views_of
 from shoal.runtime.array.interop.dlpack import Tensor, of_numpy
 from shoal.runtime.array.interop.external_memory import (
     BorrowedStorage,
@@ -15,9 +16,10 @@ from shoal.runtime.array.interop.external_memory import (
     overlapping,
     place_of,
 )
-from shoal.runtime.array.layout import Layout, strided
+from shoal.runtime.array.interop.streams import meet, streams_of
 from shoal.runtime.array.transfers import download, upload
-from shoal.runtime.device.api import Device
+from shoal.runtime.device.api import Device, chosen_device, device_at
+from shoal.runtime.device.api import device as default_device
 from shoal.runtime.device.hooks import refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage, size_class
 
@@ -28,13 +30,13 @@ def is_regular(tensor: Tensor) -> bool:
     return tensor.dtype == dtype and not any(step % dtype.alignment for step in (tensor.address, *tensor.strides))
 
 
-def layout_of(tensor: Tensor, origin: int) -> Layout:
-    """The tensor's elements, in a storage whose first byte stands for the address `origin`."""
-    return strided(element_type(tensor.dtype), tensor.shape, tensor.strides, tensor.address - origin)
-
-
 def view_in(storage: Storage, origin: int, tensor: Tensor) -> Array:
     return _wrap(storage, layout_of(tensor, origin))
+
+
+def home_of(tensor: Tensor) -> Device:
+    """The default device for a tensor: for one of CUDA's, that GPU's own, unless the program has chosen another."""
+    return chosen_device() or (device_at(tensor.place) if tensor.place[0] == CUDA else None) or default_device()
 
 
 def wait_for_producer(tensor: Tensor) -> None:
@@ -55,6 +57,8 @@ def own_view(tensor: Tensor, device: Device) -> Array | None:
 
 def shared_view(tensor: Tensor, device: Device) -> Array | None:
     """An array in the tensor's own memory, if there can be one. An `Array` is never read-only."""
+    if sharing := streams_of(device):
+        return lasting_view(tensor, device, sharing) if tensor.is_writable and is_regular(tensor) else None
     view = _shared_view(tensor, device)
     if view is not None and tensor.versioned is not None and isinstance(view._storage, BorrowedStorage):
         view._storage.tensors[tensor.extent()] = tensor
@@ -82,7 +86,7 @@ class Mirror:
         refuse_while_recording("a CUDA tensor")
         self.origin = low & -BUFFER_ALIGNMENT  # so that every element stays as aligned as it was
         self._context = cuda.context(ordinal)
-        self.is_direct = place_of(device) == (CUDA, ordinal)
+        self.is_direct = place_of(device) == (CUDA, ordinal) and not streams_of(device)
         self._context.synchronize()
         if self.is_direct:
             device._require_room(high - self.origin)
@@ -108,6 +112,11 @@ class Mirror:
 
 def from_cuda(tensor: Tensor, device: Device, copy: bool = False) -> Array:
     """A view if the memory is the device's own and no `copy` is asked for, else a contiguous copy."""
+    if (sharing := streams_of(device)) and (views := views_of({0: tensor}, device, sharing)):
+        if copy or not tensor.is_writable or is_transient(views[0]._storage):
+            return run_in_place(lambda views: views[0].copy(), views, {0: tensor}, device, sharing)
+        meet(device, sharing, tensor.stream or DEFAULT_STREAM)
+        return views[0]
     if tensor.is_writable and (own := own_view(tensor, device)) is not None:
         if not copy:
             return own

@@ -15,6 +15,7 @@ import numpy as np
 from shoal.backends.interface import BUFFER_ALIGNMENT, CUDA, HOST, Buffer, Place, SharingWithCuda, SharingWithHost
 from shoal.backends.support import cuda
 from shoal.runtime.array.interop.dlpack import Tensor
+from shoal.runtime.array.interop.streams import streams_of
 from shoal.runtime.device.context import DeviceContext
 from shoal.runtime.device.memory_pool import Pool, Storage
 
@@ -30,13 +31,13 @@ class AddressRange(NamedTuple):
     high: int
 
 
-class _DeferredRelease(NamedTuple):
+class DeferredRelease(NamedTuple):
     release: Callable[[], object]
     kept: object = None  # alive until `release` has run
 
 
 class BorrowedStorage(Storage):
-    """Host memory that another library owns."""
+    """Memory that another library owns."""
 
     __slots__ = ("tensors",)
     is_foreign = True
@@ -56,7 +57,7 @@ class BorrowedStorage(Storage):
 
     def __del__(self) -> None:
         context, buffer = self.device._context, self.buffer
-        context.deferred_releases.append(_DeferredRelease(lambda: context.driver.free(buffer)))
+        context.deferred_releases.append(DeferredRelease(lambda: context.driver.free(buffer)))
 
 
 class ExportedStorage:
@@ -65,7 +66,8 @@ class ExportedStorage:
     def __init__(self, storage: Storage, place: Place) -> None:
         self._storage = storage
         if place[0] == CUDA:
-            release = _DeferredRelease(cuda.context(place[1]).synchronize, storage)
+            streams = streams_of(storage.device)
+            release = DeferredRelease(streams.wait_for_all if streams else cuda.context(place[1]).synchronize, storage)
             weakref.finalize(self, storage.device._context.deferred_releases.append, release).atexit = False
 
 
@@ -77,6 +79,13 @@ _regions: weakref.WeakKeyDictionary[DeviceContext, weakref.WeakKeyDictionary[Sto
 def _regions_of(context: DeviceContext) -> weakref.WeakKeyDictionary[Storage, AddressRange]:
     """The caller holds the driver's lock."""
     return _regions.setdefault(context, weakref.WeakKeyDictionary())
+
+
+def list_region(storage: Storage, region: AddressRange) -> None:
+    """The caller holds the driver's lock."""
+    context = storage.device._context
+    _regions_of(context)[storage] = region
+    context.listings += 1
 
 
 def place_of(device: Device) -> Place | None:
@@ -114,7 +123,7 @@ def address_of(storage: Storage) -> int:
                 _relocate(storage, cuda_storage(storage.device, storage.size))
             origin = sharing.address(storage.buffer)
             assert origin is not None
-            regions[storage] = AddressRange(origin, origin, origin + storage.size)
+            list_region(storage, AddressRange(origin, origin, origin + storage.size))
         return regions[storage].origin
 
 
@@ -154,5 +163,5 @@ def borrow(
         storage = BorrowedStorage(device, buffer, size)
         region = AddressRange(origin, low, high)
         if is_listed:
-            _regions_of(context)[storage] = region
+            list_region(storage, region)
     return storage, region
