@@ -43,7 +43,7 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.gc_pause import gc_paused
 from shoal.dsl.ir.nodes import Kernel, Var
 from shoal.dsl.ir.verify import verify
-from shoal.dsl.ir.walk import param_offsets
+from shoal.dsl.ir.walk import param_offsets, walk
 from shoal.dsl.scalars import U32
 from shoal.dsl.target import Target
 
@@ -151,4 +151,12 @@ def _shader(kernel: Kernel, target: Target) -> Shader:
     source = backend.emit(kernel, target, inline)
     written = {access.memory for access in accesses(kernel.body) if writes(access)}
     writable = tuple(buffer in written for buffer in kernel.buffers)
-    return Shader(kernel.name, source, kernel, kernel.group_size, writable, param_bytes, inline, kernel.subgroup_size)
+    files = _source_files(kernel) if backend.maps_lines else ()
+    return Shader(
+        kernel.name, source, kernel, kernel.group_size, writable, param_bytes, inline, kernel.subgroup_size, files
+    )
+
+
+def _source_files(kernel: Kernel) -> tuple[str, ...]:
+    spans = {id(statement.span): statement.span for statement in walk(kernel.body)}
+    return tuple(sorted({span.blamed().filename for span in spans.values()}))

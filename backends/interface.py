@@ -41,6 +41,7 @@ class Shader:
     param_bytes: int  # a multiple of 4, and at least 4
     inline_params: bool  # they go with the launch, rather than in a buffer
     subgroup_size: int  # above 1, the shader relies on full subgroups of this width
+    source_files: tuple[str, ...] = ()  # the paths of the Python files that its comments cite, for `Backend.maps_lines`
 
 
 class Program(Protocol):
@@ -237,4 +238,5 @@ class Backend:
     params_binding: Callable[[Shader], Binding]
     address_bytes: int = 0  # that each buffer takes at the start of the parameters' block
     entry_point: Callable[[str], str] = lambda name: ENTRY_POINT  # given the kernel's Python name
+    maps_lines: bool = False  # its driver tells profilers which Python line each instruction came from
     install: Mapping[str, str] = field(default_factory=dict)  # by system, the command for a driver that needs no GPU

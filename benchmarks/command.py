@@ -23,6 +23,7 @@ from shoal.bench import (
     naive_jobs,
     nn_jobs,
     reduction_jobs,
+    torch_jobs,
 )
 from shoal.bench.jobs import JOBS, BenchmarkJob
 from shoal.bench.measuring import Durations, Measurement, measure, size_on
@@ -30,7 +31,17 @@ from shoal.bench.tables import SUMMARISED_GROUPS, markdown, progress_line, summa
 from shoal.bench.variants import Variant, describe_policies, parse_sweep
 
 FORMAT_VERSION = 1
-_REGISTERED = everyday_jobs, naive_jobs, kernel_jobs, library_jobs, latency_jobs, matmul_jobs, nn_jobs, reduction_jobs
+_REGISTERED = (
+    everyday_jobs,
+    naive_jobs,
+    kernel_jobs,
+    library_jobs,
+    latency_jobs,
+    matmul_jobs,
+    nn_jobs,
+    reduction_jobs,
+    torch_jobs,
+)
 _DEFAULT_GROUPS = ("kernels", "core")
 _PRECOMPILE_SIZE = 1 << 23  # large enough to take the same kernels as any larger one
 

@@ -29,7 +29,8 @@ def _adapters() -> list[Adapter]:
     except DeviceError as error:
         raise DeviceError(f"{error}. {INSTALL_HINT}") from None
     return [
-        Adapter(device.name, "gpu", device.discrete, partial(CudaDriver, device), place=device.place) for device in devices
+        Adapter(device.name, "gpu", device.discrete, partial(CudaDriver, device), place=device.place)
+        for device in devices
     ]
 
 
@@ -61,4 +62,5 @@ CUDA = Backend(
     params_binding=_params_binding,
     address_bytes=BUFFER_ADDRESS_BYTES,
     entry_point=_entry_point,
+    maps_lines=True,
 )

@@ -6,11 +6,16 @@ from typing import Any
 
 from cuda.bindings import nvrtc
 
+from shoal.backends.cuda.line_info import with_line_directives
 from shoal.backends.interface import BlobCache, Shader
 from shoal.backends.workarounds.detection import wants_build_logs
 from shoal.dsl.diagnostics import DeviceError
 
-_OPTIONS = ("--minimal", "--no-cache")  # no declarations of textures and the like, and no second copy on disk
+_OPTIONS = (
+    "--minimal",  # declarations of textures and the like only take time
+    "--no-cache",  # Shoal has its own
+    "--generate-line-info",  # which leaves the code as it is
+)
 _FAST_MATH = ("--prec-div=false", "--prec-sqrt=false")
 
 
@@ -39,13 +44,14 @@ def architectures() -> list[int]:
 def compile_shader(shader: Shader, architecture: int, blobs: BlobCache) -> bytes:
     """The shader's cubin, from the cache if it is there."""
     options = [f"--gpu-architecture=sm_{architecture}", *_OPTIONS, *(_FAST_MATH if shader.kernel.fast_math else ())]
+    source = with_line_directives(shader.source, shader.source_files)
     if wants_build_logs():
-        cubin, log = compile_source(shader.name, shader.source, [*options, "--ptxas-options=--verbose"])
+        cubin, log = compile_source(shader.name, source, [*options, "--ptxas-options=--verbose"])
         print(f"Build log of {shader.name}:\n{log or '(empty)'}", file=sys.stderr)
         return cubin
-    key = f"cuda cubin 1\n{version()}\n{options}\n{shader.source}"
+    key = f"cuda cubin 1\n{version()}\n{options}\n{source}"
     if not (kept := blobs.get(key)):
-        kept = compile_source(shader.name, shader.source, [*options, "--disable-warnings"])[0]
+        kept = compile_source(shader.name, source, [*options, "--disable-warnings"])[0]
         blobs.put(key, kept)
     return kept
 

@@ -91,10 +91,8 @@ def lasting_view(tensor: Tensor, device: Device, sharing: SharingStreams) -> Arr
         view = views[0]
         if is_transient(storage := view._storage):
             start, size = tensor.allocation or (0, 0)
-            # The bound lets any view's offset fit a kernel's `i32`.
-            if 0 < size <= min(MAX_ELEMENTS, device.limits.max_array_bytes) and not overlapping(
-                device, start, start + size
-            ):
+            max_size = min(MAX_ELEMENTS, device.limits.max_array_bytes)  # so any view's offset fits a kernel's `i32`
+            if 0 < size <= max_size and not overlapping(device, start, start + size):
                 storage = CudaStorage(device, sharing, start, start + size)
                 view = storage.view(tensor)
             storage.outlive_call()
