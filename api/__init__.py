@@ -47,6 +47,8 @@ _MODULES = {
     "stdlib.algorithms.search.unique_api": "unique",
     "stdlib.algorithms.sort.api": "argsort segmented_sort sort sort_by_key",
     "stdlib.algorithms.transform.api": "transform",
+    "stdlib.autodiff.api": "grad value_and_grad vjp",
+    "stdlib.autodiff.custom": "custom_vjp stop_gradient",
     "stdlib.core.named_operators": "add and_ maximum minimum mul or_ sub xor",
     "stdlib.hash_grid": "HashGrid",
     "checking.api": "compare",
@@ -54,7 +56,7 @@ _MODULES = {
 }
 _LIBRARY_NAMESPACES = ("group", "matrix", "nn", "random", "subgroup", "view")
 _NAMESPACES = ("atomic", "intrinsics", "numpy", *_LIBRARY_NAMESPACES)
-_OPTIONAL_NAMESPACES = ("dask", "testing")  # these need extras, so nothing lists them
+_OPTIONAL_NAMESPACES = ("dask", "testing", "torch")  # these need extras, so nothing lists them
 _SHADOWING = ("all", "any", "max", "min", "numpy", "profile", "random", "struct", "sum")  # not for `import *`
 # The pickler finds a type's public name among this module's globals, so these are not left until their first use.
 _LOADED_AT_ONCE = ("dsl.diagnostics", "dsl.structs", "dsl.types", "dsl.vectors")

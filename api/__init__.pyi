@@ -3,7 +3,7 @@
 # fmt: off
 from shoal import (
     atomic, intrinsics, numpy as numpy, group, matrix, nn, random as random, subgroup, view, dask as dask,
-    testing as testing,
+    testing as testing, torch as torch,
 )
 from shoal.dsl.diagnostics import (BoundsError, CompileError, DeviceError, RaceError, ShoalError, UnsupportedError)
 from shoal.dsl.front.from_text import (from_source)
@@ -50,6 +50,8 @@ from shoal.stdlib.algorithms.search.top_k_api import (top_k)
 from shoal.stdlib.algorithms.search.unique_api import (unique)
 from shoal.stdlib.algorithms.sort.api import (argsort, segmented_sort, sort, sort_by_key)
 from shoal.stdlib.algorithms.transform.api import (transform)
+from shoal.stdlib.autodiff.api import (grad, value_and_grad, vjp)
+from shoal.stdlib.autodiff.custom import (custom_vjp, stop_gradient)
 from shoal.stdlib.core.named_operators import (add, and_, maximum, minimum, mul, or_, sub, xor)
 from shoal.stdlib.hash_grid import (HashGrid)
 from shoal.checking.api import (compare)
@@ -71,6 +73,7 @@ __all__ = [
     "exclusive_scan", "exclusive_scan_by_key", "inclusive_scan", "inclusive_scan_by_key", "reduce_by_key",
     "run_length_encode", "unique_by_key", "unique_consecutive", "copy_if", "copy_where", "flatnonzero", "partition_if",
     "remove_if", "is_sorted", "lower_bound", "searchsorted", "upper_bound", "top_k", "unique", "argsort",
-    "segmented_sort", "sort", "sort_by_key", "transform", "add", "and_", "maximum", "minimum", "mul", "or_", "sub",
-    "xor", "HashGrid", "compare", "Report", "atomic", "intrinsics", "group", "matrix", "nn", "subgroup", "view",
+    "segmented_sort", "sort", "sort_by_key", "transform", "grad", "value_and_grad", "vjp", "custom_vjp",
+    "stop_gradient", "add", "and_", "maximum", "minimum", "mul", "or_", "sub", "xor", "HashGrid", "compare", "Report",
+    "atomic", "intrinsics", "group", "matrix", "nn", "subgroup", "view",
 ]

@@ -18,10 +18,19 @@ class ArrayType:
     ndim: int
     unit: int  # the bytes in which offset and strides are counted
     layout: str  # "contiguous" in C order, "rows" if only the last axis is, or "strided"
-    start: str  # the offset is "zero", "aligned" for the widest access, or "any"
+    start: str  # the offset is "zero", "aligned" for the widest access, or "any"; or see `scalar_type`
 
 
 _array_type = functools.cache(ArrayType)
+
+
+def scalar_type(element: ValueType) -> ArrayType:
+    """The type of an array with no axes that stands in for a number: a kernel gets its element, and not the array."""
+    return _array_type(element, 0, element.size, "contiguous", "scalar")
+
+
+def is_device_scalar(value: object) -> bool:
+    return isinstance(value, StoredArray) and value._array_type.start == "scalar"
 
 
 def describe(

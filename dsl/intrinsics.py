@@ -2,6 +2,7 @@
 
 from shoal.dsl.builtins.alignment import assume_aligned, is_aligned, load_words, unit_axis
 from shoal.dsl.builtins.assumptions import assume, require, subgroup_uniform, uniform_load
+from shoal.dsl.builtins.derivatives import surrogate
 from shoal.dsl.builtins.lanes import ballot_equal, subgroup_inclusive_sum, subgroup_sum
 from shoal.dsl.builtins.metaprogramming import (
     compile_error,
@@ -55,6 +56,7 @@ __all__ = [
     "subgroup_inclusive_sum",
     "subgroup_sum",
     "subgroup_uniform",
+    "surrogate",
     "target",
     "type_of",
     "uniform_load",

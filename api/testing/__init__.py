@@ -1,4 +1,4 @@
-"""For testing kernels: a pytest fixture, Hypothesis strategies, and a check that an operator is associative.
+"""For testing kernels: a pytest fixture, Hypothesis strategies, and checks of operators and of gradients.
 
 Each name is imported on first use, so only the fixture needs pytest, and only the strategies need Hypothesis.
 """
@@ -12,12 +12,13 @@ from shoal._public_paths import publish
 
 if TYPE_CHECKING:
     from shoal.pytest_plugin import shoal_device
+    from shoal.testing.gradients import check_gradients
     from shoal.testing.laws import check_operator
     from shoal.testing.strategies import arrays, dtypes, sizes, views
 
-__all__ = ["arrays", "check_operator", "dtypes", "shoal_device", "sizes", "views"]
+__all__ = ["arrays", "check_gradients", "check_operator", "dtypes", "shoal_device", "sizes", "views"]
 
-_HOMES = {"check_operator": "testing.laws", "shoal_device": "pytest_plugin"}
+_HOMES = {"check_gradients": "testing.gradients", "check_operator": "testing.laws", "shoal_device": "pytest_plugin"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,11 @@ from shoal.dsl.ir.walk import walk
 
 
 def simplify_kernel(kernel: Kernel) -> Kernel:
-    return remove_dead(Propagator(_promotable(kernel.body)).kernel(kernel))
+    return remove_dead(propagate(kernel))
+
+
+def propagate(kernel: Kernel, keeps_surrogates: bool = False) -> Kernel:
+    return Propagator(_promotable(kernel.body), keeps_surrogates).kernel(kernel)
 
 
 def _fills(loop: For) -> list[Access]:
@@ -44,15 +48,18 @@ def _promotable(body: Sequence[Statement]) -> set[Memory]:
 class Propagator(Rewriter):
     """While a mutable variable is known to equal an immutable atom, `values` maps it to that."""
 
-    def __init__(self, promoted: set[Memory]) -> None:
+    def __init__(self, promoted: set[Memory], keeps_surrogates: bool = False) -> None:
         super().__init__()
+        self._keeps_surrogates = keeps_surrogates
         self._promoted = promoted
         self._cells: dict[tuple[Memory, int], Var] = {}
         self._undo: list[tuple[Var, Atom | None]] = []  # what the present block has overwritten in `values`
         self._assigned: list[Var] = []
 
     def op(self, op: Op) -> None:
-        if op.name != "copy":
+        if op.name == "surrogate" and not self._keeps_surrogates:
+            self._read(Op("copy", op.results, op.args[:1], op.span))
+        elif op.name != "copy":
             super().op(op)
         elif op.results[0].mutable:
             self._assign(op.results[0], self.atom(op.args[0]))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.arguments import LazyArray, StoredArray
+from shoal.dsl.arguments import LazyArray, StoredArray, is_device_scalar
 from shoal.dsl.builtins.registry import find_builtin
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.access_paths import AccessPath, Component, Derived, Fixed, FixedClass
@@ -21,6 +21,7 @@ from shoal.dsl.front.buffers import lazy_ref, stored_ref
 from shoal.dsl.front.context import MAX_UNROLL, Context
 from shoal.dsl.front.defaults import DefaultTypes
 from shoal.dsl.front.guards import GuardSet, Predicate, Static, evaluate, is_users_object
+from shoal.dsl.front.memory import read_on_entry
 from shoal.dsl.front.size_limits import bounded_tuple
 from shoal.dsl.front.source import defining_module
 from shoal.dsl.front.values import Method, NamedItems, Value, assemble
@@ -55,6 +56,8 @@ def load(
     if not path and not isinstance(value, StoredArray | np.ndarray | LazyArray | FunctionType | MethodType):
         return static
     path = static.path = path or guards.read(Fixed(value))
+    if is_device_scalar(value):
+        return read_on_entry(context, stored_ref(context, value, path, name or "scalar"))
     if isinstance(value, StoredArray | np.ndarray):
         return stored_ref(context, value, path, name or "array")
     guards.guard_type(static)

@@ -15,7 +15,7 @@ from shoal.dsl.front.source import SourceFile
 from shoal.dsl.front.syntax import LocalNames, unsupported_syntax
 from shoal.dsl.front.values import Method, Value
 from shoal.dsl.ir.builder import Builder
-from shoal.dsl.ir.nodes import Atom, Axis, Op, Var
+from shoal.dsl.ir.nodes import Atom, Axis, Op, Statement, Var
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.target import Target
 from shoal.dsl.types import ValueType
@@ -117,6 +117,7 @@ class Context:
         self.group_size = math.prod(group_shape)
         self.subgroup_size = target.subgroup_size if self.group_size % target.subgroup_size == 0 else 1
         self.builder = Builder(self.group_size)
+        self.prologue: list[Statement] = []  # comes before all that `builder` writes
         self.weak = WeakNumbers()
         self.frames: list[Frame] = []
         self.is_cooperative = False

@@ -120,7 +120,7 @@ def compile_kernel(
             else:
                 callee.arguments = bind_parameters(context, callee.function, callee.node, args)
                 inline(context, callee)
-            body = widen(context)
+            body = context.prologue + widen(context)
         except CompileError as error:
             error._span = error._span or span
             raise

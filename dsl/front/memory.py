@@ -12,7 +12,7 @@ from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.front.buffers import trailing_zeros
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.control_flow import branch
-from shoal.dsl.front.values import NONE, ArrayRef, Value, as_atom, scalars
+from shoal.dsl.front.values import NONE, ArrayRef, Value, as_atom, assemble, scalars
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import FALSE, TRUE, Access, Atom, Const, Var
 from shoal.dsl.scalars import BOOL, I32, U8, U32, U64, Scalar, unsigned
@@ -72,6 +72,12 @@ class Element:
             return False
         has_padding = sum(scalar.size for scalar, _ in layout) < array.element.size
         return not has_padding and _is_aligned(self.context, array, 1) == TRUE
+
+
+def read_on_entry(context: Context, array: ArrayRef) -> Value:
+    """The element of an array with no axes, loaded when the kernel starts, so that any block can use it."""
+    with context.builder.elsewhere(context.prologue):
+        return assemble(array.element, iter(Element(context, array).read(range(len(leaves(array.element))))))
 
 
 def _width(array: ArrayRef, count: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.arguments import LazyArray, StoredArray
+from shoal.dsl.arguments import LazyArray, StoredArray, is_device_scalar
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.access_paths import ARGUMENTS, AccessPath, Derived
 from shoal.dsl.front.annotations import ANYTHING, Annotation, read_annotations
@@ -15,6 +15,7 @@ from shoal.dsl.front.attributes import attribute
 from shoal.dsl.front.buffers import stored_ref
 from shoal.dsl.front.captures import load, read_attribute, run_time_value
 from shoal.dsl.front.context import Context
+from shoal.dsl.front.conversions import convert
 from shoal.dsl.front.guards import Predicate, Static
 from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.front.syntax import parameters
@@ -67,6 +68,8 @@ def _argument(context: Context, name: str, value: Any, path: AccessPath, wanted:
         return load(context, value, path, name, "constant", name)
     if value is None or wanted.type is None:
         return load(context, value, path, name, "argument", name)
+    if wanted.kind == "value" and is_device_scalar(value):
+        return convert(context, load(context, value, path, name, "argument", name), wanted.type)
     if wanted.kind == "value":
         try:
             host_leaves(value, wanted.type)

@@ -44,6 +44,7 @@ def _same(value: Any) -> Any:
 
 # The language's own operations. They mean the same for every input on every device.
 _declare("T>T", "biuf", copy=_same, opaque=_same)  # `opaque` is an optimisation barrier
+_declare("TT>T", "f", surrogate=lambda value, _: value)  # with the derivative of the second operand
 _declare("T>R", "biuf", cast=ref.cast)
 _declare("T>R", "iuf", bitcast=ref.bitcast)
 _declare("bTT>T", "biuf", select=np.where)

@@ -23,6 +23,7 @@ from shoal.runtime.array.transfers import download, upload
 from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import Device, DeviceLike
 from shoal.runtime.device.api import device as find_device
+from shoal.runtime.device.hooks import active_hooks, hook_stack, is_differentiating
 from shoal.runtime.device.memory_pool import Storage
 
 if TYPE_CHECKING:
@@ -202,8 +203,8 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
     def __getitem__(self, key: Any) -> Any:
         """A view; or with an integer for every axis, that element read back to the host."""
         layout = self._layout
-        if type(key) is int and len(layout.shape) == 1 and 0 <= key < layout.size:  # how results are read back
-            data = np.empty(1, layout.element.dtype)
+        if type(key) is int and len(layout.shape) == 1 and 0 <= key < layout.size and not hook_stack.get():
+            data = np.empty(1, layout.element.dtype)  # this is how results are read back, so it is made short
             download(self._storage, layout.offset + key * layout.strides[0], data)
             return to_host_value(data, layout.element)
         if is_advanced_index(key):
@@ -211,7 +212,7 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
         view = self._select(key)
         if view._layout.shape or isinstance(key, str) or any(item is Ellipsis for item in _as_tuple(key)):
             return view
-        return to_host_value(view.numpy(), view._layout.element)
+        return view._scalar()
 
     def __setitem__(self, key: object, value: object) -> None:
         if is_advanced_index(key):
@@ -226,7 +227,7 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
 
     def __iter__(self) -> Iterator[_Element]:
         count = len(self)
-        if self.ndim > 1:
+        if self.ndim > 1 or is_differentiating():
             return (self[k] for k in range(count))
         data = self.numpy()
         return (to_host_value(data[k : k + 1], self._layout.element) for k in range(count))
@@ -290,6 +291,13 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
     def _apply(self, function: Any, operands: tuple[Any, ...]) -> Any:
         return upcalls.apply(function, operands)
 
+    def _scalar(self) -> Any:
+        """The only element: read back, unless it carries a gradient and so has to stay on the device."""
+        for hook in active_hooks() if hook_stack.get() else ():
+            if (kept := hook.scalar_on_device(self)) is not None:
+                return kept
+        return to_host_value(self.numpy(), self._layout.element)
+
     def _select(self, key: object) -> Array:
         if isinstance(key, str):
             return self._with(layouts.field(self._layout, key))
@@ -308,6 +316,10 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
         return self._with(
             layouts.strided(layout.element, shape, layouts.broadcast_strides(layout, shape), layout.offset)
         )
+
+    def _rewrapped(self, array: Array) -> Array:
+        """A plain array as one of this class."""
+        return array
 
     def _with(self, layout: Layout) -> Array:
         """A view of the same storage."""
@@ -340,6 +352,9 @@ def _wrap(storage: Storage, layout: Layout) -> Array:
     array._array_type = layout.array_type
     array._descriptor = layout.descriptor
     return array
+
+
+view_of = _wrap
 
 
 def allocate(device: Device, layout: Layout) -> Array:

@@ -24,6 +24,8 @@ def upload(storage: Storage, offset: int, data: HostArray) -> None:
     refuse_while_recording("a host array")
     if not data.nbytes:
         return
+    for hook in active_hooks() if hook_stack.get() else ():
+        hook.uploading(storage, offset, whole_words(data.nbytes))
     raw, whole = bytes_of(data), data.nbytes & -WORD
     context = storage.device._context
     with context.lock:

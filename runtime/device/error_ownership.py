@@ -15,6 +15,7 @@ import numpy as np
 
 from shoal.dsl.arguments import LazyArray, StoredArray
 from shoal.runtime.device import upcalls
+from shoal.runtime.device.hooks import active_hooks, hook_stack
 from shoal.runtime.device.pytorch import DYNAMO, untraced
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -56,12 +57,14 @@ def run_as_call(is_on_host: bool, function: Callable[..., Any], /, *args: Any, *
 
 def library_call(function: _Function) -> _Function:
     """Makes a public function one call, which raises no other caller's errors and which PyTorch does not trace."""
-    modules = sys.modules
+    modules, hooks = sys.modules, hook_stack.get
 
     @functools.wraps(function)
     def call(*args: Any, **named: Any) -> Any:
         if DYNAMO in modules:
             return untraced(_run_library_call)(function, args, named)
+        if hooks():
+            return _run_library_call(function, args, named)
         caller = current.caller
         if caller.is_in_call:
             return function(*args, **named)
@@ -79,6 +82,8 @@ def library_call(function: _Function) -> _Function:
 
 
 def _run_library_call(function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    for hook in active_hooks() if hook_stack.get() else ():
+        function = hook.substitute(function)
     values = (*args, *named.values())
     if _has_tensor(values):
         return upcalls.call_with_tensors(function, args, named)

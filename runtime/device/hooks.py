@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import operator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from shoal.backends.interface import Buffer, Command, Copy, Dispatch
 from shoal.runtime.device.scoped_settings import Scope, open_values
@@ -66,6 +66,7 @@ class CommandHook:
     """Every callback does nothing by default."""
 
     is_recording = False
+    is_differentiating = False  # it needs every kernel that reads floats to have a derivative
     wants_times = False
     wants_relaunch = False  # in each `LaunchRequest`, which then keeps the launch's arguments alive
     allows_deferral = False  # operators may be fused, and so issue their commands later than their lines
@@ -94,6 +95,17 @@ class CommandHook:
     def read_back(self, storage: Storage, offset: int, size: int) -> None:
         """Called before a download of these bytes."""
         self.involves_host("a read-back")
+
+    def uploading(self, storage: Storage, offset: int, size: int) -> None:
+        """Called before an upload to these bytes."""
+
+    def substitute(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function to run for a call of this one of the library's."""
+        return function
+
+    def scalar_on_device(self, array: StoredArray) -> StoredArray | None:
+        """An array with no axes, to stand in for the one element of this array rather than have it read back."""
+        return None
 
     def waited(self) -> None:
         """Called when the host waits for a device."""
@@ -129,6 +141,11 @@ def only_hooks(*chosen: CommandHook) -> Iterator[None]:
 
 def is_recording() -> bool:
     return bool(hook_stack.get()) and any(hook.is_recording for hook in active_hooks())
+
+
+def is_differentiating() -> bool:
+    """Whether a gradient is being taped. An algorithm then takes a path without bit tricks or waits between groups."""
+    return bool(hook_stack.get()) and any(hook.is_differentiating for hook in active_hooks())
 
 
 def refuse_while_recording(what: str) -> None:

@@ -25,7 +25,7 @@ def generate(
     where: DeviceLike,
     grid: LaunchGrid | None,
 ) -> str:
-    target, args = _target(language, where), on_the_host(args)
+    target, args = target_for(language, where), on_the_host(args)
     cache = KernelCache(function.__code__, settings)  # a new one, so that launches leave no mark
     if grid:
         compiled = cache.compile(function, args, target, len(grid) - 1, grid[0] != "threads")
@@ -39,7 +39,7 @@ def generate(
     return build(compiled.kernel, target, shapes, group_shape(settings.group_size, rank)).shader.source
 
 
-def _target(language: str, where: DeviceLike) -> Target:
+def target_for(language: str, where: DeviceLike) -> Target:
     language = BACKENDS[language].language if language in BACKENDS else language
     if language not in BY_LANGUAGE:
         raise ValueError(f"the source's language is one of {', '.join(map(repr, BY_LANGUAGE))}, not {language!r}")

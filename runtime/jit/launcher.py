@@ -70,7 +70,7 @@ def make_launcher(
     # An annotated number may be of any type but `Array`, which `struct` would take for a number by reading it back.
     any_type = {step.path for step in guards.steps if isinstance(step, Guard) and step.predicate is Predicate.IS_NOT}
     numbers = {code.expression(source.path) for source in guards.sources.values() if source.path in any_type}
-    body = [f"if type({number}) is Array: return None" for number in sorted(numbers)]
+    body = [f"if isinstance({number}, Array): return None" for number in sorted(numbers)]
     body.append("stub, dispatches = known_configuration(grid) or new_configuration(grid)")
 
     buffers = list(guards.buffers.values())

@@ -32,7 +32,7 @@ from shoal.runtime.array.interop.dlpack_import import from_cuda
 from shoal.runtime.array.interop.foreign_arrays import is_cuda_tensor
 from shoal.runtime.array.layout import contiguous, strided
 from shoal.runtime.array.transfers import WORD, clear, copy_words, upload, whole_words
-from shoal.runtime.device.hooks import is_recording
+from shoal.runtime.device.hooks import is_differentiating, is_recording
 from shoal.runtime.jit.specializations import common_device
 from shoal.stdlib.core.broadcast_map import map_into, materialised, unchanged
 from shoal.stdlib.core.expressions import store
@@ -110,6 +110,8 @@ def _movable_bytes(array: Array, may_overrun: bool) -> int:
 
 def _raw_type(element: ValueType) -> ValueType:
     """An unsigned integer, or a tuple of them, with the element's size and no greater alignment."""
+    if is_differentiating():  # the bits of a float have no derivative
+        return element
     word = scalar_of("u", 8 * min(element.dtype.alignment, WORD if isinstance(element, Aggregate) else 8))
     return word if word.size == element.size else tuple_type(*[word] * (element.size // word.size))
 
@@ -122,7 +124,7 @@ def _fill(target: Array, host: HostArray, owns_storage: bool) -> None:
     size, offset, data = _movable_bytes(target, owns_storage), target._layout.offset, host.tobytes()
     if size and not any(data):
         clear(target._storage, offset, size)
-    elif 0 < size <= MAX_UPLOADED_BYTES and not is_recording():
+    elif 0 < size <= MAX_UPLOADED_BYTES and not is_recording() and not is_differentiating():
         upload(target._storage, offset, np.frombuffer(data * target.size, np.uint8))
     else:
         raw = _raw_type(target._layout.element)
@@ -160,7 +162,7 @@ def _assign_array(target: Array, source: Array, owns_storage: bool) -> None:
 
 def _copy(target: Array, source: Array, size: int) -> None:
     """Copies whole words between contiguous arrays in different storages."""
-    if size < _MIN_KERNEL_COPY_BYTES or not target.device._target.has("slow_copies"):
+    if size < _MIN_KERNEL_COPY_BYTES or not target.device._target.has("slow_copies") or is_differentiating():
         copy_words(source._storage, source._layout.offset, target._storage, target._layout.offset, size)
         return
     for start in range(0, size, _MAX_KERNEL_COPY_BYTES):

@@ -10,7 +10,6 @@ import numpy as np
 
 from shoal.dsl.types import ValueType, type_of_dtype
 from shoal.runtime.array.arrays import Array
-from shoal.runtime.array.dtypes import to_host_value
 from shoal.stdlib.core.hints import (
     OutLike,
     Shape,
@@ -43,7 +42,7 @@ def flat_output(output: Output) -> Output:
 
 def single_value(array: Array) -> Any:
     """The one element of an array, as a NumPy scalar, vector or struct."""
-    return to_host_value(array.numpy(), array._array_type.element)
+    return array._scalar()
 
 
 def check_out(out: object, shape: Shape, element: ValueType, name: str) -> None:

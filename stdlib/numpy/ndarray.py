@@ -104,6 +104,9 @@ class ndarray(Array):
     def _plain(self) -> Array:
         return self._array
 
+    def _rewrapped(self, array: Array) -> Array:
+        return wrap(array, self._is_scalar)
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self._array.shape

@@ -17,6 +17,7 @@ from shoal.backends.support import cuda
 from shoal.runtime.array.interop.dlpack import Tensor
 from shoal.runtime.array.interop.streams import streams_of
 from shoal.runtime.device.context import DeviceContext
+from shoal.runtime.device.hooks import active_hooks
 from shoal.runtime.device.memory_pool import Pool, Storage
 
 if TYPE_CHECKING:
@@ -115,6 +116,9 @@ def address_of(storage: Storage) -> int:
     """Shares the storage, which may queue a move to another buffer. Its device must have a place."""
     context, sharing = storage.device._context, storage.device._context.driver.sharing
     assert sharing
+    for hook in active_hooks():
+        if hook.is_differentiating:  # what the other library does with the values is out of its sight
+            hook.read_back(storage, 0, storage.size)
     with context.lock:
         storage.share()
         regions = _regions_of(context)

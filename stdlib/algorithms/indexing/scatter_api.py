@@ -11,6 +11,7 @@ from shoal.dsl.language import global_id
 from shoal.dsl.scalars import F32
 from shoal.dsl.types import Aggregate, ValueType, tuple_type, type_of_dtype
 from shoal.runtime.array.arrays import Array
+from shoal.runtime.device.hooks import is_differentiating
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.indexing.where_api import single_type
 from shoal.stdlib.algorithms.scatter.kernels import Destinations, scatter_into
@@ -62,7 +63,7 @@ def scatter(values: ArrayLike, indices: ArrayLike, out: OutLike, op: Operator | 
     output = call.output(out, shape, element, partly=True)
     flat_values, flat_indices = flattened(converted(source, element)), flattened(positions)
     is_crowded = source.size >= max(_MANY_VALUES, _MANY_FOR_EACH * math.prod(shape))
-    if op is add and element is F32 and is_crowded:
+    if op is add and element is F32 and is_crowded and not is_differentiating():
         _add_by_histogram(
             flat_values, Destinations(flat_indices, shape[0], math.prod(shape[1:])), flat_output(output), call
         )

@@ -16,6 +16,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import requested_type
 from shoal.runtime.array.layout import MAX_ELEMENTS, Layout, Shape, contiguous
 from shoal.runtime.device.api import Device
+from shoal.runtime.device.hooks import is_differentiating
 from shoal.runtime.jit.result_types import result_type
 from shoal.stdlib.algorithms.matmul import shapes
 from shoal.stdlib.algorithms.matmul.dispatch import GemmPlan, GemmPolicies, GemmProblem, plan_gemm
@@ -79,9 +80,11 @@ def matmul(
     if not output.size:
         return call.finish(output)
     flat = output if len(shape) == 1 else output._with(contiguous(result, (output.size,), output._layout.offset))
-    if not a.size:
-        nothing = zeros(output.size, sums, device=device)
-        reduce_split_k[output.size](nothing, flat, op, product.columns, _UNALIGNED[takes_column])
+    if not a.size or (epilogue is not None and is_differentiating()):  # then the epilogue is a kernel of its own
+        totals = (
+            matmul(a, b, empty(shape, sums, device=device), dtype=sums) if a.size else zeros(shape, sums, device=device)
+        )
+        reduce_split_k[output.size](totals.reshape(-1), flat, op, product.columns, _UNALIGNED[takes_column])
         return call.finish(output)
 
     if dtype is not None:

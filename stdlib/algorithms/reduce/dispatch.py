@@ -12,6 +12,7 @@ from shoal.dsl.types import ValueType
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.layout import contiguous
 from shoal.runtime.device.api import Device
+from shoal.runtime.device.hooks import is_differentiating
 from shoal.runtime.jit.kernels import Launch
 from shoal.stdlib.algorithms.reduce import kernels
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
@@ -132,6 +133,7 @@ def _run_passes(
     if (
         is_long_row
         and policy.one_pass_threads
+        and not is_differentiating()
         and (device._target.has("atomic_order") or _is_packable(device, problem))
         and not call.lacks_bindings(_ONE_PASS_BUFFERS + len(columns_of(out)))
     ):

@@ -12,6 +12,7 @@ from shoal.runtime.array.arrays import allocate
 from shoal.runtime.array.layout import contiguous
 from shoal.runtime.array.transfers import clear
 from shoal.runtime.device.api import Device
+from shoal.runtime.device.hooks import is_differentiating
 from shoal.stdlib.algorithms.scan.kernels import scan_tiles
 from shoal.stdlib.algorithms.scan.look_back import Tiling, status_words
 from shoal.stdlib.algorithms.scan.problems import ScanProblem
@@ -78,7 +79,7 @@ def dispatch_scan(
     policy, operands = policies.pick(target), (problem.source, problem.aligned_out, problem.flags.inputs)
     vector_width = policy.vector_width or vector_width_for(policy.accesses, max_vector_width(operands))
     width = target.subgroup_size if policy.threads % target.subgroup_size == 0 else 1
-    if in_place or not policy.look_back:
+    if in_place or not policy.look_back or is_differentiating():
         _reduce_then_scan(device, problem, policy, width, vector_width)
         return
     word = U64 if target.has("atomic_i64") else U32

@@ -13,6 +13,7 @@ from shoal.dsl.language import atomic, global_id
 from shoal.dsl.scalars import F32, I32, I64, U32, U64
 from shoal.dsl.types import Aggregate, ValueType, leaves
 from shoal.runtime.device.api import Device
+from shoal.runtime.device.hooks import is_differentiating
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.element_ops import combine, put
@@ -110,6 +111,8 @@ def scatter_into(
 
 
 def _has_atomic(op: Operator | None, element: ValueType, device: Device) -> bool:
+    if op is not add and is_differentiating() and any(scalar.is_float for scalar, _ in leaves(element)):
+        return False  # nothing would tell which value won
     if isinstance(element, Aggregate):
         return op is add and element.kind == "vec" and leaves(element)[0][0] in (I32, U32, F32)
     has_type = element in (I32, U32, F32) or (element in (I64, U64) and "atomic_i64" in device.features)

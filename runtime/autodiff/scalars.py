@@ -1,0 +1,60 @@
+"""A number that carries a gradient: what a whole reduction or a single element gives while one is being taped."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shoal.dsl.arguments import scalar_type
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.numpy_protocols import NumPyProtocols
+
+_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_OTHERS = ("neg", "pos", "abs", "lt", "le", "gt", "ge", "eq", "ne")
+
+
+class DeviceScalar(Array):
+    """An array with no axes that stands in for a NumPy scalar: `+=` makes a new one, and a kernel gets its value."""
+
+    __slots__ = ()
+
+    @property
+    def _plain(self) -> Array:
+        return self._with(self._layout)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **named: object) -> Any:
+        result = self._plain.__array_ufunc__(ufunc, method, *map(_unwrapped, inputs), **named)
+        return result if "out" in named else _result(result, inputs)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Array:
+        return device_scalar(self._plain.astype(dtype))
+
+
+def device_scalar(array: Array) -> DeviceScalar:
+    """The array must have no axes, and a storage of its own."""
+    scalar: DeviceScalar = object.__new__(DeviceScalar)
+    scalar._storage, scalar._layout, scalar._descriptor = array._storage, array._layout, array._descriptor
+    scalar._array_type = scalar_type(array._layout.element)
+    return scalar
+
+
+def _unwrapped(value: object) -> object:
+    return value._plain if isinstance(value, DeviceScalar) else value
+
+
+def _result(result: object, operands: tuple[object, ...]) -> object:
+    is_scalar = type(result) is Array and not any(type(operand) is Array for operand in operands)
+    return device_scalar(result) if is_scalar and isinstance(result, Array) and not result.shape else result
+
+
+def _operator(name: str) -> Callable[..., object]:
+    method = getattr(NumPyProtocols, f"__{name}__")
+    return lambda *operands: _result(method(*map(_unwrapped, operands)), operands)
+
+
+for _name in (*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHERS):
+    setattr(DeviceScalar, f"__{_name}__", _operator(_name))
+for _name in _BINARY:
+    setattr(DeviceScalar, f"__i{_name}__", _operator(_name))

@@ -1,0 +1,83 @@
+"""Linear and bilinear functions, whose adjoints are calls of the library."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from shoal.dsl.types import is_complex_type
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.autodiff.tape import Tape
+from shoal.stdlib.algorithms.indexing.gather_api import gather
+from shoal.stdlib.algorithms.matmul import api as matmul_api
+from shoal.stdlib.algorithms.matmul.shapes import result_shape
+from shoal.stdlib.autodiff.rules.common import Function, as_inputs, delivered, may_be_active, unbroadcast
+from shoal.stdlib.core.hints import ArrayLike, DTypeLike, OutLike
+from shoal.stdlib.core.python_numbers import together
+
+
+def _adjoint_matrices(x: Array) -> Array:
+    """The conjugate transpose of each matrix."""
+    transposed = x.transpose(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+    result: Array = transposed.conj() if is_complex_type(x._layout.element) else transposed
+    return result
+
+
+def _like(adjoint: Array, dtype: Any) -> Array:
+    return (adjoint if dtype.kind == "c" else adjoint.real).astype(dtype, copy=False)
+
+
+def matmul(
+    tape: Tape,
+    function: Function,
+    a: ArrayLike,
+    b: ArrayLike,
+    out: OutLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    epilogue: Function | None = None,
+) -> Any:
+    """With an epilogue, the function itself takes the plain product first, which comes back here."""
+    if epilogue is not None or not may_be_active(tape, a, b, out):
+        return function(a, b, out, dtype=dtype, epilogue=epilogue)
+    left, right = as_inputs(**dict(zip("ab", together((a, b), dtype), strict=True)))
+    shape = result_shape(left.shape, right.shape)
+    left, right = left[None] if left.ndim == 1 else left, right[:, None] if right.ndim == 1 else right
+    with tape.paused():
+        product = function(left, right, dtype=dtype)
+    wants_left, wants_right = tape.is_active(left), tape.is_active(right)
+    shapes, dtypes = (left.shape, right.shape), (left.dtype, right.dtype)
+
+    def pullback(saved: Sequence[Array], adjoints: Sequence[Array]) -> Sequence[Array | None]:
+        (g,), shares = adjoints, list[Array | None]([None, None])
+        if wants_left:
+            shares[0] = _like(unbroadcast(matmul_api.matmul(g, _adjoint_matrices(saved[0])), shapes[0]), dtypes[0])
+        if wants_right:
+            x = saved[-1]
+            if len(shapes[1]) == 2 and x.size and g.size:  # one product sums over the whole batch
+                x, g = x.reshape(-1, x.shape[-1]), g.reshape(-1, g.shape[-1])
+            shares[1] = _like(unbroadcast(matmul_api.matmul(_adjoint_matrices(x), g), shapes[1]), dtypes[1])
+        return shares
+
+    if wants_left or wants_right:
+        tape.add_rule([left, right], [product], [right] * wants_left + [left] * wants_right, pullback)
+    return delivered(product.reshape(shape), out)
+
+
+def bincount(
+    tape: Tape,
+    function: Function,
+    x: ArrayLike,
+    weights: ArrayLike | None = None,
+    minlength: int = 0,
+    *,
+    out: OutLike | None = None,
+) -> Any:
+    if not may_be_active(tape, weights):
+        return function(x, weights, minlength, out=out)
+    bins, amounts = as_inputs(x=x, weights=weights)
+    with tape.paused():
+        totals = function(bins, amounts, max([minlength, *getattr(out, "shape", ())[:1]]))
+    dtype = amounts.dtype
+    tape.add_rule([amounts], [totals], [bins], lambda saved, g: [gather(g[0], saved[0]).astype(dtype, copy=False)])
+    return delivered(totals, out)

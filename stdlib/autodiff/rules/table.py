@@ -1,0 +1,23 @@
+"""The rule for each library function that has one."""
+
+from __future__ import annotations
+
+import inspect
+
+from shoal.stdlib.algorithms.histogram.api import bincount
+from shoal.stdlib.algorithms.matmul.api import matmul
+from shoal.stdlib.algorithms.search.top_k_api import top_k
+from shoal.stdlib.algorithms.sort.api import argsort, segmented_sort, sort, sort_by_key
+from shoal.stdlib.autodiff.rules import linear, permutations
+from shoal.stdlib.autodiff.rules.common import Function, constant
+
+_BY_PUBLIC_FUNCTION: dict[Function, Function] = {
+    argsort: constant,
+    bincount: linear.bincount,
+    matmul: linear.matmul,
+    segmented_sort: permutations.segmented_sort,
+    sort: permutations.sort,
+    sort_by_key: permutations.sort_by_key,
+    top_k: permutations.top_k,
+}
+RULES = {inspect.unwrap(function): rule for function, rule in _BY_PUBLIC_FUNCTION.items()}
