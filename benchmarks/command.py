@@ -77,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _plan(requests: Sequence[str], sample: int = 0) -> Plan:
+def plan_of(requests: Sequence[str], sample: int = 0) -> Plan:
     plan: Plan = []
     for request in requests or _DEFAULT_GROUPS:
         name, _, sweep = request.partition(":")
@@ -137,7 +137,7 @@ def run(argv: Sequence[str] | None) -> int:
         print("\n".join(f"{job.name} ({job.group})" for job in JOBS.values()), describe_policies(), sep="\n\n")
         return 0
     try:
-        plan, devices = _plan(options.jobs, options.sample), _devices(options.device)
+        plan, devices = plan_of(options.jobs, options.sample), _devices(options.device)
         if options.save:
             options.save.touch()
     except (ValueError, OSError, shoal.DeviceError) as error:

@@ -1,32 +1,36 @@
 #!/usr/bin/env bash
-# Unpacks Debian sid's Mesa in build/chips, for `make check-chips`. Its Vulkan drivers compile for real AMD, Apple and
-# Intel GPUs when a shim stands in for the kernel's driver. Nothing is installed, and root isn't needed.
+# Unpacks compilers for real GPUs in build/chips, for `make check-chips`. Nothing is installed, and root isn't needed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-chips=$PWD/build/chips
-if [[ -f $chips/unpacked ]]; then
-    echo "The chips' compilers are already unpacked."
-    exit 0
-fi
-mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
-if [[ -z $mirror ]]; then
-    echo "This script needs Debian's apt, after apt-get update." >&2
-    exit 1
-fi
+# unpack FOLDER RELEASE PACKAGE...
+unpack() {
+    local root=$PWD/build/chips/$1 apt=$PWD/build/chips/apt release=$2 mirror
+    shift 2
+    [[ -d $root ]] && return
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
+    if [[ -z $mirror ]]; then
+        echo "This script needs Debian's apt, after apt-get update." >&2
+        exit 1
+    fi
+    rm -rf "$apt"
+    mkdir -p "$apt"/{lists/partial,archives/partial,root}
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release main" >"$apt/sources.list"
+    : >"$apt/status" # with nothing counted as installed, apt fetches every library that the packages need
+    local private=(
+        -o Dir::Etc::SourceList="$apt/sources.list" -o Dir::Etc::SourceParts=/dev/null
+        -o Dir::State::Lists="$apt/lists" -o Dir::State::Status="$apt/status" -o Dir::Cache="$apt"
+        -o APT::Sandbox::User="$(id -un)" -o Acquire::Languages=none
+    )
+    apt-get "${private[@]}" update -qq
+    apt-get "${private[@]}" install -qq --yes --download-only --no-install-recommends "$@"
+    for package in "$apt"/archives/*.deb; do
+        dpkg-deb --extract "$package" "$apt/root"
+    done
+    mv "$apt/root" "$root"
+    rm -r "$apt"
+}
 
-mkdir -p "$chips"/{apt/lists/partial,apt/archives/partial,root}
-echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror sid main" >"$chips/apt/sources.list"
-: >"$chips/apt/status" # with nothing counted as installed, apt fetches every library that the drivers need
-private=(
-    -o Dir::Etc::SourceList="$chips/apt/sources.list" -o Dir::Etc::SourceParts=/dev/null
-    -o Dir::State::Lists="$chips/apt/lists" -o Dir::State::Status="$chips/apt/status" -o Dir::Cache="$chips/apt"
-    -o APT::Sandbox::User="$(id -un)" -o Acquire::Languages=none
-)
-apt-get "${private[@]}" update -qq
-apt-get "${private[@]}" install -qq --yes --download-only --no-install-recommends mesa-vulkan-drivers mesa-drm-shim
-for package in "$chips"/apt/archives/*.deb; do
-    dpkg-deb --extract "$package" "$chips/root"
-done
-rm -r "$chips/apt"
-touch "$chips/unpacked"
+# Mesa's Vulkan drivers compile for AMD's and Apple's chips when a shim stands in for the kernel's driver.
+unpack mesa sid mesa-vulkan-drivers mesa-drm-shim
+unpack intel bookworm intel-opencl-icd

@@ -2,6 +2,7 @@
 
 from shoal.backends.clike.tensor_cores import TILE_SHAPES
 from shoal.backends.cuda.targets import target_for
+from shoal.backends.workarounds.detection import APPLE_OPENCL_QUIRKS, METAL_MAX_GROUP_SIZE, WGSL_QUIRKS
 from shoal.dsl.target import Limits, Target
 
 _FEATURES = frozenset({"i64", "f64", "f16", "atomic_i64", "atomic_order", "subgroups", "int8_dot", "matrix"})
@@ -39,3 +40,42 @@ NVIDIA_OPENCL = Target(
 NVIDIA_CUDA = target_for((9, 0), 80 << 30, 227 << 10, 132)
 PLAIN_OPENCL = Target("opencl", features=frozenset({"i64", "f64", "atomic_i64"}), inline_param_bytes=128)
 BROWSER = Target("wgsl", traits=frozenset({"typed_bindings", "weak_cas"})).portable()
+
+_OPENCL_TRAITS = frozenset(
+    {"narrow_storage", "component_stores", "loose_uniformity", "ieee_comparisons", "exact_half_conversions"}
+    | {"fused_multiply_add", "exact_division"}
+)
+# An M1 under wgpu, and under Apple's OpenCL.
+METAL = Target(
+    "wgsl",
+    "gpu",
+    "apple",
+    frozenset({"i64", "f16", "int8_dot", "subgroups"}),
+    WGSL_QUIRKS | {"loose_uniformity", "fused_multiply_add", "unpinned_subgroups"},
+    Limits(1 << 30, 30, METAL_MAX_GROUP_SIZE, 32 << 10),
+    subgroup_size=32,
+    inline_param_bytes=256,
+    is_integrated=True,
+)
+APPLE_OPENCL = Target(
+    "opencl",
+    "gpu",
+    "apple",
+    frozenset({"i64", "f16"}),
+    _OPENCL_TRAITS | APPLE_OPENCL_QUIRKS,
+    Limits(1 << 30, 63, 256, 32 << 10, (2**24 - 1, 65535, 65535)),
+    compute_units=8,
+    inline_param_bytes=3584,
+    is_integrated=True,
+)
+TIGER_LAKE = Target(
+    "opencl",
+    "gpu",
+    "intel",
+    frozenset({"i64", "f16", "atomic_i64"}),
+    _OPENCL_TRAITS,
+    Limits(1 << 30, 63, 512, 64 << 10, (2**23 - 1, 65535, 65535)),
+    compute_units=96,
+    inline_param_bytes=1536,
+    is_integrated=True,
+)
