@@ -1,6 +1,6 @@
 PYTHON ?= python3
 JOBS ?= 2
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --editable
 TYPED := build/typed/shoal
 # Users' code, which has to pass both type checkers without ignores.
@@ -9,7 +9,7 @@ KERNEL_FILES := $(patsubst %,examples/%.py,saxpy nbody fluid ray_tracer ripples)
 # Packages are installed uncompiled, and the tests start many interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test manual check-shaders lint drivers setup
+.PHONY: demo test manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
 
 demo: .venv/package
 	$(BIN)/python examples/saxpy.py
@@ -27,6 +27,18 @@ check-shaders: setup
 	rm -rf build/shaders
 	$(BIN)/python -m pytest -p support.shader_audit -n $(JOBS) $(ARGS)
 	PATH="$(CURDIR)/build/recent-mesa/bin:$$PATH" $(BIN)/python -m support.shader_audit
+
+# The selftest on SwiftShader, on narrow lavapipe, and under other devices' targets.
+check-stand-ins: setup
+	$(BIN)/python scripts/check_stand_ins.py --jobs $(JOBS) $(ARGS)
+
+check-oldest: | $(BIN)/pip
+	$(BIN)/python scripts/check_oldest.py $(ARGS)
+
+# Compiles the library for AMD's, Apple's and Intel's GPUs, and reports registers and spills.
+check-chips: setup
+	scripts/install-chip-compilers.sh
+	$(BIN)/python scripts/check_chips.py $(ARGS)
 
 lint: | $(BIN)/mypy
 	$(BIN)/ruff check .

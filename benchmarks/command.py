@@ -28,7 +28,8 @@ from shoal.bench import (
 from shoal.bench.jobs import JOBS, BenchmarkJob
 from shoal.bench.measuring import Durations, Measurement, measure, size_on
 from shoal.bench.tables import SUMMARISED_GROUPS, markdown, progress_line, summaries
-from shoal.bench.variants import Variant, describe_policies, parse_sweep
+from shoal.bench.tuning import SPACES, tune
+from shoal.bench.variants import KERNELS, Variant, describe_policies, parse_sweep
 
 FORMAT_VERSION = 1
 _REGISTERED = (
@@ -44,6 +45,7 @@ _REGISTERED = (
 )
 _DEFAULT_GROUPS = ("kernels", "core")
 _PRECOMPILE_SIZE = 1 << 23  # large enough to take the same kernels as any larger one
+_TUNING_SHIFT = 4  # tuning uses a sixteenth of the default size, as it times many variants
 
 Plan = list[tuple[BenchmarkJob, list[Variant]]]
 
@@ -73,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--kernels", action="store_true", help="show each kernel's time on the device")
     parser.add_argument("--json", action="store_true", help="print JSON instead of the table")
     parser.add_argument("--save", type=Path, metavar="FILE", help="also write the JSON to this file")
+    parser.add_argument("--tune", action="store_true", help="sweep the policies, and keep the fastest in the cache")
     parser.add_argument("--list", action="store_true", help="list the jobs and policies")
     return parser
 
@@ -130,6 +133,29 @@ def _as_json(rows: Sequence[Measurement], devices: Sequence[Device]) -> str:
     return json.dumps({"version": FORMAT_VERSION, "devices": names, "results": results, "summaries": means}, indent=1)
 
 
+def _tunable(plan: Plan) -> Plan:
+    if any(variants[0].table == KERNELS for _, variants in plan):
+        raise ValueError("--tune keeps only the library's policies; for a kernel of your own, use shoal.autotune")
+    if tunable := [(job, variants) for job, variants in plan if variants[0].table or job.name in SPACES]:
+        return tunable
+    raise ValueError(f"--tune needs a sweep, or one of these jobs: {', '.join(SPACES)}")
+
+
+def _tune(plan: Plan, devices: Sequence[Device], options: argparse.Namespace) -> None:
+    def show(row: Measurement) -> None:
+        print(progress_line(row, options.kernels), file=sys.stderr, flush=True)
+
+    durations, results = Durations(options.warm, options.seconds), []
+    for device in devices:
+        size = max(options.size or [_default_size([device]) >> _TUNING_SHIFT])
+        results += [tune(job, variants, device, size, durations, show) for job, variants in plan]
+    tuned = [dataclasses.asdict(result) for result in results]
+    text = json.dumps({"format": "shoal.tuning", "version": FORMAT_VERSION, "results": tuned}, indent=1)
+    if options.save:
+        options.save.write_text(text, encoding="utf-8")
+    print(text if options.json else "\n".join(map(str, results)))
+
+
 def run(argv: Sequence[str] | None) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
@@ -137,11 +163,15 @@ def run(argv: Sequence[str] | None) -> int:
         print("\n".join(f"{job.name} ({job.group})" for job in JOBS.values()), describe_policies(), sep="\n\n")
         return 0
     try:
-        plan, devices = plan_of(options.jobs, options.sample), _devices(options.device)
+        plan = _tunable(plan_of(options.jobs or [*SPACES])) if options.tune else plan_of(options.jobs, options.sample)
+        devices = _devices(options.device)
         if options.save:
             options.save.touch()
     except (ValueError, OSError, shoal.DeviceError) as error:
         parser.error(str(error))
+    if options.tune:
+        _tune(plan, devices, options)
+        return 0
     sizes, durations, rows = options.size or [_default_size(devices)], Durations(options.warm, options.seconds), []
     if options.processes > 0:
         _fill_caches(plan, devices, sizes, options.processes)

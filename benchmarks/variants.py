@@ -18,7 +18,7 @@ from shoal.bench import former_names
 from shoal.runtime.jit.specializations import _kernel_cache
 from shoal.stdlib.core.policies import TABLES
 
-_KERNELS = "kernels"  # the policy of users' own kernels
+KERNELS = "kernels"  # the policy of users' own kernels
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Variant:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        if self.table != _KERNELS:
-            with _tables()[self.table].override(**dict(self.fields)) if self.table else contextlib.nullcontext():
+        if self.table != KERNELS:
+            with policy_tables()[self.table].override(**dict(self.fields)) if self.table else contextlib.nullcontext():
                 yield
             return
         saved = dict(kernel_policy.POLICIES)
@@ -48,14 +48,16 @@ class Variant:
             _kernel_cache.cache_clear()
 
 
-def _tables() -> dict[str, Any]:
+def policy_tables() -> dict[str, Any]:
     for module in pkgutil.walk_packages(stdlib.__path__, "shoal.stdlib."):
         importlib.import_module(module.name)
     return TABLES
 
 
 def describe_policies() -> str:
-    records = {name: table.records["gpu"] for name, table in _tables().items()} | {_KERNELS: kernel_policy.Policy()}
+    records = {name: table.records["gpu"] for name, table in policy_tables().items()} | {
+        KERNELS: kernel_policy.Policy()
+    }
     return "\n".join(f"{name}: {record}" for name, record in sorted(records.items()))
 
 
@@ -63,9 +65,9 @@ def parse_sweep(text: str) -> list[Variant]:
     """Every combination that "policy field=a/b other=c" lists."""
     table, *settings = text.split() or [""]
     table = former_names.POLICIES.get(table, table)
-    if table != _KERNELS and table not in _tables():
+    if table != KERNELS and table not in policy_tables():
         raise ValueError(f"there is no policy {table!r}; these exist:\n{describe_policies()}")
-    record = kernel_policy.Policy() if table == _KERNELS else _tables()[table].records["gpu"]
+    record = kernel_policy.Policy() if table == KERNELS else policy_tables()[table].records["gpu"]
     choices = []
     for setting in settings:
         name, _, values = setting.partition("=")

@@ -54,6 +54,7 @@ def intel_statistics(source, chip):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.cl").write_text(source, encoding="utf-8")
         command = [*within(root, root / "usr/bin/ocloc"), "compile", "-file", "kernel.cl", "-device", chip]
+        command += ["-options", "-cl-std=CL3.0"] if "sub_group" in source else []
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stdout + done.stderr)
@@ -131,7 +132,9 @@ def check_apart(chip, requests):
         command = within(root, sys.executable, f"lib{shim}_noop_drm_shim.so")
         manifest = str(root / f"usr/share/vulkan/icd.d/{driver}_icd.json")
         settings |= own | {"VK_DRIVER_FILES": manifest, "SHOAL_BUILD_LOG": "1"}
-    return subprocess.run([*command, __file__, "--here", chip, "--jobs", *requests], env=os.environ | settings).returncode
+    return subprocess.run(
+        [*command, __file__, "--here", chip, "--jobs", *requests], env=os.environ | settings
+    ).returncode
 
 
 def main():

@@ -25,9 +25,11 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.autotuner import TunedKernel
 from shoal.runtime.jit.kernels import Kernel, Launch
 from shoal.stdlib.algorithms.elementwise.ufuncs import Elementwise
+from shoal.stdlib.nn.quantization import Quantized
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-_HOLDERS = (LazyArray, SimpleNamespace, Kernel, Launch, TunedKernel, Elementwise)  # looked into, though not the user's
+# These are looked into, though they are not the user's.
+_HOLDERS = (LazyArray, SimpleNamespace, Kernel, Launch, TunedKernel, Elementwise, Quantized)
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 

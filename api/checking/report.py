@@ -52,6 +52,9 @@ class Report:
     ) -> None:
         self._target, self._reference, self._rows, self._tolerances = target, reference, tuple(rows), tolerances
 
+    def _titled(self, target: str) -> Report:
+        return Report(target, self._reference, self._rows, self._tolerances)
+
     @property
     def reference(self) -> Row:
         """The run that the others were compared with: the simulator's, or that of the NumPy function."""

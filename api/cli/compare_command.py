@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import threading
-from collections import Counter
-from collections.abc import Iterator
-from types import CodeType, ModuleType
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 from shoal.checking.api import compare_call
 from shoal.checking.report import Report
 from shoal.cli import sample_arguments, user_file
 from shoal.cli.command_result import FAILED, Result, UsageError
-from shoal.dsl.trust import is_trusted
-from shoal.runtime.device.hooks import only_hooks
-from shoal.runtime.jit.kernels import Kernel, Launch
+from shoal.runtime.jit.kernels import Kernel
 
 SUMMARY = "check that the devices agree on a file's kernels"
 DESCRIPTION = (
-    "With FILE, runs it as a script and compares the first launch of each of its kernels on every device; arguments "
-    "for the script go after '--'. With FILE:NAME, or if the script launches nothing, compares that kernel or "
-    "function, or each of the kernels, on random arguments."
+    "With FILE, runs it as a script and compares on every device the first launch of each of its kernels, and the "
+    "first library call or operator on each line; arguments for the script go after '--'. With FILE:NAME, or if the "
+    "script launches nothing, compares that kernel or function, or each of the kernels, on random arguments."
 )
 
 _DEFAULT_THREADS = (4096,)
@@ -58,16 +54,22 @@ def run(options: argparse.Namespace) -> Result:
         with user_file.loaded(path, args=options.script_args) as module:
             reports.append(_on_random_arguments(user_file.find(module, name), module, options, settings))
     else:
+        from shoal.cli.interception import Interceptor  # which loads the whole library
+
+        interceptor = Interceptor(partial(compare_call, **settings), options.launches)
+        reports = interceptor.reports
         try:
             with contextlib.ExitStack() as stack:
-                with _intercepted(reports, options.launches, settings):
+                with interceptor.installed():
                     module = stack.enter_context(user_file.loaded(path, True, options.script_args))
-                for kernel in () if reports else user_file.kernels_in(module).values():
+                for kernel in () if interceptor.has_seen_a_kernel else user_file.kernels_in(module).values():
                     reports.append(_on_random_arguments(kernel, module, options, settings))
         except user_file.ScriptError as error:
             problem = str(error)
     if not reports and not problem:
-        problem = f"nothing was compared, as {path} has no kernel of its own; name a function, as in {path}:NAME"
+        problem = (
+            f"nothing was compared, as {path} has no kernel and calls no algorithm; name a function, as in {path}:NAME"
+        )
     status = FAILED if problem or not all(report.ok for report in reports) else 0
     data = {"reports": [report.to_dict() for report in reports], "problem": problem or None}
     return Result("comparisons", data, "\n\n".join(map(str, reports)), status, problem and f"shoal compare: {problem}")
@@ -81,32 +83,3 @@ def _on_random_arguments(target: Any, module: ModuleType, options: argparse.Name
     reference = options.reference and user_file.find(module, options.reference)
     launch = target[threads] if isinstance(target, Kernel) else target
     return compare_call(launch, tuple(args), named, reference=reference, **settings)
-
-
-@contextlib.contextmanager
-def _intercepted(reports: list[Report], limit: int, settings: Any) -> Iterator[None]:
-    """Compares launches of the user's kernels, each just before it runs as usual."""
-    original = Launch.__call__
-    seen: Counter[CodeType] = Counter()
-    lock, is_comparing = threading.RLock(), False
-
-    def call(launch: Launch, /, *args: Any, **named: Any) -> None:
-        nonlocal is_comparing
-        function = launch._kernel._function
-        with lock:  # other threads wait, as captured arrays are swapped meanwhile
-            is_users = not is_trusted(function)
-            if is_users and not is_comparing and seen[function.__code__] < limit and 0 not in launch._grid:
-                seen[function.__code__] += 1
-                is_comparing = True
-                try:
-                    with only_hooks():
-                        reports.append(compare_call(launch, args, named, **settings))
-                finally:
-                    is_comparing = False
-            original(launch, *args, **named)
-
-    Launch.__call__ = call  # type: ignore[method-assign]
-    try:
-        yield
-    finally:
-        Launch.__call__ = original  # type: ignore[method-assign]

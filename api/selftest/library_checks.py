@@ -1,5 +1,7 @@
 """Each family of the library's algorithms against NumPy, at sizes that take its kernels for large inputs."""
 
+from typing import Any
+
 import numpy as np
 
 import shoal
@@ -104,6 +106,19 @@ def _attention(device: Device) -> None:
     expect("attention", nn.attention(query, key, value), expected, _FLOAT_TOLERANCE)
 
 
+class _Producer:
+    """Shows nothing of an array but DLPack, as another library would see it."""
+
+    def __init__(self, array: shoal.Array) -> None:
+        self._array = array
+
+    def __dlpack__(self, **options: Any) -> object:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array.__dlpack_device__()
+
+
 @shoal.kernel
 def increment(x: shoal.Array[shoal.i32]) -> None:
     x[shoal.global_id()] += 1
@@ -115,6 +130,12 @@ def _replay(device: Device) -> None:
         increment[len(x)](x)
     step.replay(99)
     expect("a replay", x, np.full(100, 100))
+
+
+def _dlpack(device: Device) -> None:
+    x = _floats(5, 7)
+    expect("an exchange by DLPack", shoal.from_dlpack(x), x)
+    expect("an export", shoal.from_dlpack(_Producer(shoal.asarray(x))), x)
 
 
 def _bounds(device: Device) -> None:
@@ -140,5 +161,6 @@ LIBRARY_CHECKS: dict[str, Check] = {
     "layers": _layers,
     "attention": _attention,
     "replay": _replay,
+    "DLPack": _dlpack,
     "bounds checks": _bounds,
 }

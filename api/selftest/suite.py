@@ -17,7 +17,7 @@ from shoal.selftest.library_checks import LIBRARY_CHECKS
 _SAMPLED_TYPES = [np.dtype(code) for code in ("i4", "u4", "u1", "i8", "f4", "f2", "f8")]
 _SAMPLED_FUNCTIONS = {"exp", "log", "sin", "tanh", "atan2"}  # of the elementary ones, which are slow to compile
 _RANDOM_OPERANDS = 256
-_QUICK = {*DRIVER_CHECKS, "reductions", "selection", "histogram", "softmax", "replay", "bounds checks"}
+_QUICK = {*DRIVER_CHECKS, "reductions", "selection", "histogram", "softmax", "replay", "DLPack", "bounds checks"}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from shoal.backends.clike.c_dialect import VECTOR_BYTES, CDialect
 from shoal.backends.clike.dialect import INDENT
 from shoal.backends.clike.writer import write_kernel
 from shoal.backends.interface import ENTRY_POINT
-from shoal.backends.opencl import spellings
+from shoal.backends.opencl import spellings, subgroups
 from shoal.dsl.ir.nodes import Kernel, Memory
 from shoal.dsl.scalars import F64, U8, Scalar
 from shoal.dsl.target import Target
@@ -34,6 +34,10 @@ class _OpenCL(CDialect):
         self.table |= spellings.FAST_MATH if kernel.fast_math else {}
         self.table |= {} if target.has("fused_multiply_add") or target.kind == "cpu" else spellings.UNFUSED
         self.helpers = {**spellings.HELPERS, **self.helpers}
+        self._has_khr_subgroups = kernel.subgroup_size > 1 and not target.has("ptx")
+        if self._has_khr_subgroups:
+            self.table |= subgroups.TABLE
+            self.helpers = {**self.helpers, **subgroups.HELPERS}
 
     def struct(self, name: str, fields: Sequence[tuple[str, str]]) -> str:
         return "typedef struct {\n" + "".join(f"{INDENT}{kind} {field};\n" for kind, field in fields) + f"}} {name};"
@@ -67,7 +71,7 @@ class _OpenCL(CDialect):
     def barrier(self, scope: str, orders_buffers: bool) -> list[str]:
         if scope == "group":
             return [f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' if orders_buffers else ''});"]
-        return [self.subgroup_barrier()]
+        return [subgroups.BARRIER if self._has_khr_subgroups else self.subgroup_barrier()]
 
     def _array(self, memory: Memory) -> str:
         element = memory.element or U8
@@ -86,12 +90,17 @@ class _OpenCL(CDialect):
         params = self.struct("Params", self.param_fields())
         extensions = ["fp64"] if F64 in self.used_types else []
         extensions += ["int64_base_atomics", "int64_extended_atomics"] if self._has_long_atomics else []
+        attributes = [f"reqd_work_group_size({self.kernel.group_size}, 1, 1)"]
+        if self._has_khr_subgroups:
+            extensions.append("subgroups")
+            if self.target.has("required_subgroup_size"):
+                attributes.append(f"intel_reqd_sub_group_size({self.kernel.subgroup_size})")
         sections = [
             [self.heading(), *(f"#pragma OPENCL EXTENSION cl_khr_{name} : enable" for name in extensions)],
             [params],
             *([definition] for definition in self.definitions.values()),
             [
-                f"kernel __attribute__((reqd_work_group_size({self.kernel.group_size}, 1, 1)))",
+                f"kernel __attribute__(({', '.join(attributes)}))",
                 f"void {ENTRY_POINT}(\n{arguments}\n) {{",
                 *arrays,
                 *self.tensor_cores.declarations(),

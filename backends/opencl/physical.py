@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from typing import Any
 
 from shoal.backends.clike.tensor_cores import TILE_SHAPES
+from shoal.backends.opencl import subgroups
 from shoal.backends.opencl.native import INSTALL_HINT, cl, ffi, lib, query
 from shoal.backends.opencl.unregistered import registering_nvidia
 from shoal.backends.workarounds.detection import (
     APPLE_OPENCL_QUIRKS,
     MAX_BUFFERS,
     POCL_QUIRKS,
+    WIDEST_SUBGROUP,
     mesa_quirks,
     thread_stack_bytes,
     vendor_name,
@@ -21,6 +24,9 @@ from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.target import FEATURES, Limits, Target
 
 _DEVICE_UUID_KHR = 0x106A
+_SUB_GROUP_SIZES_INTEL = 0x4108
+_WAVEFRONT_WIDTH_AMD = 0x4043
+_PREFERRED_GROUP_SIZE_MULTIPLE = 0x1067
 _PCI_ADDRESS_NV = (0x400A, 0x4008, 0x4009)  # domain, bus, slot
 _NVIDIA_OWN_SHARED_BYTES = 64  # the driver puts a byte or so before a kernel's arrays, which are then aligned
 _MAX_PARAMETER_BYTES = 4096
@@ -87,6 +93,7 @@ class OpenCLPhysicalDevice:
         self.rounds_correctly = bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
         self.versions = f"{device.platform.version}\n{self.name}\n{device.version}\n{device.driver_version}"
         self.driver = f"{device.platform.version.strip()} {device.driver_version}"
+        self.major_version = _version(device.version, "OpenCL")[0]
         needs = {
             "OpenCL 1.2": _version(device.version, "OpenCL") >= (1, 2),
             "a compiler": device.available and device.compiler_available,
@@ -105,6 +112,20 @@ class OpenCLPhysicalDevice:
         if self.is_nvidia and any(address := tuple(map(self._info, _PCI_ADDRESS_NV))):
             return self.name, address
         return self._device.int_ptr
+
+    def khr_subgroups(self) -> tuple[int, set[str]]:
+        """The width that Khronos's extensions give, and its traits."""
+        if self.major_version < 2 or not self._extensions >= subgroups.EXTENSIONS:
+            return 1, set()
+        if "cl_intel_required_subgroup_size" in self._extensions:
+            # The narrowest leaves each lane the most registers.
+            sizes = memoryview(self._info(_SUB_GROUP_SIZES_INTEL)).cast("N")
+            return min(sizes), {"subgroups", "required_subgroup_size"}
+        reported = self._info(_WAVEFRONT_WIDTH_AMD) or self._info(_PREFERRED_GROUP_SIZE_MULTIPLE)
+        width = min(int.from_bytes(reported, sys.byteorder), WIDEST_SUBGROUP)
+        if width < 2 or width & width - 1:
+            return 1, set()
+        return width, {"subgroups", "unpinned_subgroups", "wider_subgroups"}
 
     def _features_and_traits(self) -> set[str]:
         device = self._device
@@ -134,6 +155,10 @@ class OpenCLPhysicalDevice:
 
     def target(self) -> Target:
         device, names = self._device, self._features_and_traits()
+        width = 32 if "ptx" in names else 1
+        if self.kind == "gpu" and not self.is_nvidia:  # on a CPU, the library is quicker without subgroups
+            width, traits = self.khr_subgroups()
+            names |= traits
         group_size = min(device.max_work_group_size, device.max_work_item_sizes[0])
         # Other GPUs count a launch's threads in 32 bits.
         wide = device.address_bits == 64 and (self.is_nvidia or self.kind == "cpu")
@@ -155,7 +180,7 @@ class OpenCLPhysicalDevice:
                 max_shared_bytes=device.local_mem_size - (_NVIDIA_OWN_SHARED_BYTES if self.is_nvidia else 0),
                 max_dispatch=(max_groups, 65535, 65535),
             ),
-            subgroup_size=32 if "subgroups" in names else 1,
+            subgroup_size=width,
             compute_units=device.max_compute_units,
             inline_param_bytes=argument_bytes - 8 * buffers,
             tile_shapes=TILE_SHAPES if "matrix" in names else (),

@@ -101,6 +101,8 @@ class OpenCLProgramBuilder:
         options = [f"-D{ENTRY_POINT}={_symbol(shader)}", *([] if verbose else ["-w"])]
         if verbose and self._physical.is_nvidia:
             options.append("-cl-nv-verbose")
+        if shader.subgroup_size > 1 and not self._physical.is_nvidia:
+            options.append(f"-cl-std=CL{self._physical.major_version}.0")  # subgroups need OpenCL C 2.0 or later
         if self._physical.rounds_correctly and not shader.kernel.fast_math:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         return " ".join(options)

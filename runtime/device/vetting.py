@@ -37,7 +37,7 @@ def _without(*names: str) -> Callable[[Target], Target]:
 
 
 def _without_subgroups(target: Target) -> Target:
-    bare = _without("subgroups", "matrix", "unpinned_subgroups", "wider_subgroups")(target)
+    bare = _without("subgroups", "matrix", "required_subgroup_size", "unpinned_subgroups", "wider_subgroups")(target)
     return replace(bare, subgroup_size=1, tile_shapes=())
 
 

@@ -1,7 +1,6 @@
 """Each driver against `backends/interface.py`."""
 
 import gc
-import os
 import signal
 import threading
 import time
@@ -218,7 +217,7 @@ def test_a_damaged_cache_entry_is_compiled_anew():
 
 def test_ctrl_c_interrupts_a_wait():
     polls = iter(range(20_000))
-    timer = threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT))
+    timer = threading.Timer(0.01, signal.raise_signal, (signal.SIGINT,))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -63,7 +63,8 @@ def check_opencl(source):
         "-Werror=incompatible-pointer-types",
         "-Werror=uninitialized",
     ]
-    return _complaints(_clang("-fsyntax-only", *strictness), source.encode())
+    version = ["-cl-std=CL2.0", "-target", "spir64"] if "cl_khr_subgroups" in source else []  # which needs it
+    return _complaints(_clang("-fsyntax-only", *strictness, *version), source.encode())
 
 
 def check_ptx(source):

@@ -1,5 +1,7 @@
 """Targets of devices that the tests may not have, for looking at the code that they would get."""
 
+from dataclasses import replace
+
 from shoal.backends.clike.tensor_cores import TILE_SHAPES
 from shoal.backends.cuda.targets import target_for
 from shoal.backends.workarounds.detection import APPLE_OPENCL_QUIRKS, METAL_MAX_GROUP_SIZE, WGSL_QUIRKS
@@ -68,7 +70,7 @@ APPLE_OPENCL = Target(
     inline_param_bytes=3584,
     is_integrated=True,
 )
-TIGER_LAKE = Target(
+PLAIN_TIGER_LAKE = Target(
     "opencl",
     "gpu",
     "intel",
@@ -78,4 +80,10 @@ TIGER_LAKE = Target(
     compute_units=96,
     inline_param_bytes=1536,
     is_integrated=True,
+)
+TIGER_LAKE = replace(
+    PLAIN_TIGER_LAKE,
+    features=PLAIN_TIGER_LAKE.features | {"subgroups"},
+    traits=_OPENCL_TRAITS | {"required_subgroup_size"},
+    subgroup_size=8,
 )

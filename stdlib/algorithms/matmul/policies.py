@@ -43,7 +43,13 @@ class CpuPolicy:
 CPU = Policies("matmul_cpu", gpu=CpuPolicy(False), cpu=CpuPolicy(True), emulated=CpuPolicy(False))
 
 _SMALL = TiledPolicy(64, 32, 32, 8, unrolls=False, small=(64, 32, 32))
-SIMT = Policies("matmul", gpu=TiledPolicy(256, 128, 128, 16), cpu=_SMALL, emulated=_SMALL)
+SIMT = Policies(
+    "matmul",
+    gpu=TiledPolicy(256, 128, 128, 16),
+    small_gpu={"tile_m": 64, "tile_n": 64, "small": (256, 64, 64)},
+    cpu=_SMALL,
+    emulated=_SMALL,
+)
 
 _SMALL_MMA = TiledPolicy(64, 32, 32, 32, small=(64, 32, 32))
 MMA = Policies("matmul_mma", gpu=TiledPolicy(128, 128, 128, 64, stages=1), cpu=_SMALL_MMA, emulated=_SMALL_MMA)

@@ -179,6 +179,43 @@ def test_compare_fails_on_a_race_a_failing_script_or_nothing_to_compare(run, tmp
     assert empty.status == 1 and "nothing was compared" in empty.err
 
 
+LIBRARY_SCRIPT = """
+import numpy as np
+import shoal
+from shoal import sort
+
+@shoal.kernel
+def double(x):
+    x[shoal.global_id()] *= 2
+
+double = shoal.autotune(double, group_size=[32, 64])
+x = shoal.asarray(np.arange(40, dtype=np.int32)[::-1].copy())
+for _ in range(2):
+    double[40](x)
+    x += 1
+    ordered = sort(x.reshape(-1))
+weights = shoal.nn.quantize(shoal.ones((4, 32)), 8)
+print(np.cumsum(ordered)[-1], shoal.nn.linear(shoal.ones(32), weights).shape)
+print(shoal.transform(x, lambda v: v + shoal.intrinsics.target().subgroup_size)[0])
+"""
+
+
+def test_compare_covers_library_calls_and_autotuned_launches(run, tmp_path):
+    (tmp_path / "library.py").write_text(LIBRARY_SCRIPT)
+    original = shoal.sort
+    result = run("compare", "library.py", *SIMS, "--json")
+    assert (result.status, result.err, shoal.sort) == (1, "3240 (4,)\n191\n", original)
+    assert {report["target"]: report["ok"] for report in result.data["reports"]} == {
+        "double, autotuned": True,
+        "add, line 14": True,
+        "sort, line 15": True,
+        "quantize, line 16": True,
+        "cumsum, line 17": True,
+        "linear, line 17": True,
+        "transform, line 18": False,
+    }
+
+
 def test_compare_makes_up_arguments(run, tmp_path):
     assert run("compare", "kernels.py:scale", *SIMS, "--reference", "numpy_scale", "-a", "factor=3").status == 0
     assert run("compare", "kernels.py:total", *SIMS, "--reference", "np.max").status == 1

@@ -1,6 +1,7 @@
 import errno
 import os
 import stat
+import sys
 
 import pytest
 from support.processes import finish, run_python, start_python
@@ -21,6 +22,7 @@ def test_blobs_come_back_under_their_own_keys(cache):
     assert [cache.get(key) for key in ("../a\0\udc80", "b", "c")] == [b"one", b"", None]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="there the profile's access list keeps it private")
 def test_the_cache_is_private(cache):
     cache.put("a", b"one")
     paths = [cache.folder.parent, cache.folder, *cache.folder.iterdir()]

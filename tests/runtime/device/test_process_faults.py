@@ -10,6 +10,8 @@ from support.processes import run_python, start_python
 import shoal
 from shoal import global_id, i32, kernel
 
+needs_fork = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
+
 PRELUDE = """
     import os, signal, sys, threading
     import shoal
@@ -58,6 +60,7 @@ def test_eight_threads_compile_once(sim_device):
     assert (x.tolist(), compilations(fresh)) == ([8] * 4, 1)
 
 
+@needs_fork
 def test_fork_interrupt_and_exit_with_work_in_flight(plain_device, tmp_path):
     program = """
     import warnings
@@ -100,6 +103,7 @@ def test_fork_interrupt_and_exit_with_work_in_flight(plain_device, tmp_path):
     assert run_python(tmp_path, PRELUDE + program, plain_device) == "child 0\ninterrupted\n1013904223\n"
 
 
+@needs_fork
 def test_a_child_forked_before_first_use_has_devices(plain_device, tmp_path):
     program = """
         import os, sys
