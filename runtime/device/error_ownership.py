@@ -23,6 +23,9 @@ _ON_DEVICE = (StoredArray, LazyArray)
 _OWN_ARRAYS = (StoredArray, np.ndarray)
 _SEQUENCES = (tuple, list)
 
+# For each subclass of `Array`: what calls a function of the library, given its arguments and keywords, on plain arrays.
+ADAPTERS: dict[type, Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]] = {}
+
 
 class Caller:
     """A thread, or one call on host data. While in a call, it gets only its own errors, and nobody else does."""
@@ -55,12 +58,14 @@ def run_as_call(is_on_host: bool, function: Callable[..., Any], /, *args: Any, *
         current.caller, caller.recipient, caller.is_in_call = thread, thread, False
 
 
-def library_call(function: _Function) -> _Function:
+def library_call(function: _Function, takes_subclasses: bool = False) -> _Function:
     """Makes a public function one call, which raises no other caller's errors and which PyTorch does not trace."""
     modules, hooks = sys.modules, hook_stack.get
 
     @functools.wraps(function)
     def call(*args: Any, **named: Any) -> Any:
+        if ADAPTERS and not takes_subclasses and (adapt := adapter_for((*args, *named.values()) if named else args)):
+            return adapt(call, args, named)
         if DYNAMO in modules:
             return untraced(_run_library_call)(function, args, named)
         if hooks():
@@ -98,6 +103,17 @@ def _has_tensor(values: tuple[Any, ...]) -> bool:
         if hasattr(value, "__dlpack_device__") or (isinstance(value, tuple) and _has_tensor(value)):
             return True
     return False
+
+
+def adapter_for(values: Iterable[Any]) -> Callable[..., Any] | None:
+    """The adapter for any subclass of `Array` among the values, or in tuples and lists of them that aren't numbers."""
+    for value in values:
+        kind = type(value)
+        if kind in ADAPTERS:
+            return ADAPTERS[kind]
+        if kind in _SEQUENCES and value and not isinstance(value[0], int | float) and (found := adapter_for(value)):
+            return found
+    return None
 
 
 def any_on_device(values: Iterable[Any]) -> bool:

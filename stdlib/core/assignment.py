@@ -52,6 +52,7 @@ def assign(target: Array, value: Any, owns_storage: bool = False) -> None:
     elif is_cuda_tensor(value):
         value = from_cuda(of_producer(value), target.device)
     if isinstance(value, Array):
+        value = value._plain
         common_device([target.device, value.device])
         if value._storage.computation and _fuse_cast(value, element, target) is not None:
             return

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from shoal.runtime.array.arrays import Array, _wrap
-from shoal.runtime.device.error_ownership import current, library_call
+from shoal.runtime.device.error_ownership import adapter_for, current, library_call
 from shoal.runtime.device.hooks import attach, hook_stack
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.device.pytorch import DYNAMO
@@ -58,6 +58,8 @@ def _cached(function: _Function, fuses: bool) -> _Function:
         first = args[0] if args else None
         if type(first) is Array:
             device = first._storage.device
+        elif adapt := adapter_for(args):
+            return adapt(call, args, named)
         elif not (device := _device_of(first)):
             return function(*args, **named)
         context, hooks, signature = device._context, hook_stack.get(), Signature(function, device)

@@ -48,7 +48,7 @@ def asarray(data: object, dtype: DTypeLike | None = None, *, device: DeviceLike 
         data = bound_for(data, element)
         data = materialised(data, find_device(getattr(data, "device", None) or device))
     if isinstance(data, Array):
-        typed = data.astype(element, copy=False) if element else data
+        typed = data._plain.astype(element, copy=False) if element else data._plain
         typed._storage.evaluate()
         return typed if device is None else typed.to(device)
     if is_cuda_tensor(data):

@@ -204,7 +204,7 @@ class LibraryCall:
 def as_input(data: Any, name: str, device: Device, uploaded: list[Array] | None = None) -> Input:
     """Uploads host data, and zips tuples."""
     if isinstance(data, Array | View):
-        return data
+        return data._plain if isinstance(data, Array) else data
     if isinstance(data, tuple) and not any(np.isscalar(item) and not is_foreign(item) for item in data):
         if not data:
             raise ValueError(f"{name} is an empty tuple: it needs at least one array")

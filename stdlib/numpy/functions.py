@@ -68,7 +68,7 @@ def on_own_device(function: Callable[_Arguments, _Result]) -> Callable[_Argument
         with device:
             return function(*args, **named)
 
-    return library_call(call)
+    return library_call(call, takes_subclasses=True)
 
 
 def asarray(

@@ -1,6 +1,6 @@
 """`ndarray`: an `Array` under NumPy's rules.
 
-It holds a plain `Array`, and answers for its memory, so converting either way copies nothing and computes nothing.
+It holds a plain `Array` of the same memory, so converting either way copies nothing and computes nothing.
 Its methods are the functions of the same names, which it reaches through NumPy's dispatch.
 """
 
@@ -18,7 +18,8 @@ from shoal.runtime.array import printing
 from shoal.runtime.array.arrays import Array, is_advanced_index
 from shoal.runtime.array.interop.foreign_arrays import is_foreign
 from shoal.runtime.array.upcalls import upcalls
-from shoal.runtime.device.api import Device, DeviceLike
+from shoal.runtime.device.api import DeviceLike
+from shoal.runtime.device.error_ownership import ADAPTERS, adapter_for
 from shoal.runtime.device.hooks import is_recording
 from shoal.stdlib.algorithms.indexing.advanced_indexing import picked, put
 from shoal.stdlib.core.hints import DTypeLike, NumPyArray
@@ -32,8 +33,7 @@ _OPERANDS = (Array, *PYTHON_NUMBERS, np.generic, np.ndarray, LazyArray, list, tu
 def wrap(array: Array, is_scalar: bool = False) -> ndarray:
     """A plain `Array` as an `ndarray`. With `is_scalar`, one that has no axes stands for a NumPy scalar."""
     result: ndarray = object.__new__(ndarray)
-    result._array = array
-    result._is_scalar = is_scalar and not array.shape
+    result._hold(array, is_scalar)
     return result
 
 
@@ -71,10 +71,6 @@ def _method(function: Callable[..., object]) -> Callable[..., ndarray]:
     return method
 
 
-def _forwarded(name: str) -> Any:
-    return property(operator.attrgetter(f"_array.{name}"))
-
-
 class Flags(NamedTuple):
     c_contiguous: bool
     f_contiguous: bool
@@ -93,12 +89,13 @@ class ndarray(Array):
     _array: Array
     _is_scalar: bool  # like a NumPy scalar, it is immutable: `+=` makes a new one, and it has a hash
 
-    _storage, _layout = _forwarded("_storage"), _forwarded("_layout")
-    _array_type, _descriptor = _forwarded("_array_type"), _forwarded("_descriptor")
-
     def __init__(self, shape: Any, dtype: DTypeLike | None = None) -> None:
-        self._array = upcalls.array_function(np.empty, (ndarray,), (shape, dtype), {})._plain
-        self._is_scalar = False
+        self._hold(upcalls.array_function(np.empty, (ndarray,), (shape, dtype), {})._plain)
+
+    def _hold(self, array: Array, is_scalar: bool = False) -> None:
+        self._array, self._storage, self._layout = array, array._storage, array._layout
+        self._array_type, self._descriptor = array._array_type, array._descriptor
+        self._is_scalar = is_scalar and not array._layout.shape
 
     @property
     def _plain(self) -> Array:
@@ -109,18 +106,14 @@ class ndarray(Array):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._array.shape
+        return self._layout.shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
         reshaped = self._array.reshape(shape)
         if reshaped._storage is not self._storage:
             raise AttributeError("strides can't give this array that shape in place: use reshape")
-        self._array = reshaped
-
-    @property
-    def device(self) -> Device:
-        return self._array.device
+        self._hold(reshaped)
 
     @property
     def flags(self) -> Flags:
@@ -336,6 +329,27 @@ class ndarray(Array):
 
 
 _matmul = _method(np.matmul)
+
+
+def _call_library(function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    """The library gets plain arrays, and follows its own rules. The arrays that it returns become `ndarray`s."""
+    given: dict[int, ndarray] = {}
+
+    def unwrapped(value: Any) -> Any:
+        if type(value) is ndarray:
+            given[id(value._array)] = value
+            return value._array
+        return type(value)(map(unwrapped, value)) if type(value) in (tuple, list) and adapter_for([value]) else value
+
+    def wrapped(value: Any) -> Any:
+        if type(value) is Array:
+            return given[id(value)] if id(value) in given else wrap(value)
+        return tuple(map(wrapped, value)) if type(value) is tuple else value
+
+    return wrapped(function(*map(unwrapped, args), **{name: unwrapped(value) for name, value in named.items()}))
+
+
+ADAPTERS[ndarray] = _call_library
 
 
 class flatiter:

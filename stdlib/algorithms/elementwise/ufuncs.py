@@ -131,7 +131,9 @@ def apply(function: Callable[..., object], args: Sequence[object], out: object =
 
 def _input(arg: object, device: Device, *others: object) -> object:
     """An argument as `map_into` takes it. Python's data keeps the digits that `others` have room for."""
-    if type(arg) is Array or _is_value(arg):
+    if isinstance(arg, Array):
+        return arg._plain
+    if _is_value(arg):
         return arg
     if is_literal_sequence(arg):
         arg = meeting(list(arg) if isinstance(arg, tuple) else arg, *others)

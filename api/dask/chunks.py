@@ -1,0 +1,12 @@
+"""Tells Dask that `shoal.numpy.ndarray` is a type of chunk. Most of the rest reaches it through NumPy's dispatch."""
+
+from dask.array import register_chunk_type
+from dask.array.dispatch import to_numpy_dispatch
+from dask.sizeof import sizeof
+
+from shoal.runtime.array.arrays import Array
+from shoal.stdlib.numpy.ndarray import ndarray
+
+register_chunk_type(ndarray)
+sizeof.register(Array, lambda array: array.nbytes)  # by which the scheduler avoids moving large chunks
+to_numpy_dispatch.register(ndarray, lambda array, **options: array.numpy())
