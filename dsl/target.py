@@ -16,6 +16,8 @@ CAPABILITIES = frozenset(
         "shared_atomic_f32_add",
         "shared_atomic_i64",
         "fused_multiply_add",  # the native `fma` rounds once
+        "reliable_fma",  # also in a chain of them and with constants, where no optimiser splits it; NaN passes through
+        "strict_float_order",  # the compiler may fuse a product with a sum, but regroups nothing
         "ieee_comparisons",  # native comparisons of floats, and their negations, treat NaN as IEEE 754 says
         "exact_division",  # of f32, it is correctly rounded
         "exact_half_conversions",  # to and from f16, they round to even and keep NaN, infinity and denormals

@@ -51,6 +51,9 @@ def fits(precision: int) -> dict[str, Fit]:
     return {
         "exp": Fit(-half_octave, half_octave, lambda r: (mp.expm1(r) - r) / r**2, lambda r: r**2 / abs(mp.expm1(r))),
         "exp2": Fit(-0.5, 0.5, lambda r: (2**r - 1) / r, lambda r: abs(r) / 2**r),
+        "log1p": Fit(
+            root(0.5) - 1.0001, root(2) - 0.9999, lambda f: (mp.log1p(f) - f) / f**2, lambda f: f**2 / abs(mp.log1p(f))
+        ),
         "sinh": odd_series(mp.sinh, mp.mpf(1)),
         "atanh": odd_series(mp.atanh, log_limit),
         "atanh_tail": Fit(
@@ -146,6 +149,7 @@ def tables(width: int, precision: int) -> dict[str, list[str]]:
         "log10_2": pieces(mp.log10(2), precision - exponent_bits, precision),
         "half_pi": pieces(mp.pi / 2, precision, precision),
         "half_pi_pieces": pieces(mp.pi / 2, *short_pieces, precision),
+        "half_pi_fused": pieces(mp.pi / 2, precision, precision, precision),
     }
     for name, fit in fits(precision).items():
         floats[name], error = polynomial(fit, precision)

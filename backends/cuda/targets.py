@@ -11,7 +11,7 @@ _EVERY_GPU = {
     *("i64", "f64", "f16", "subgroups", "int8_dot", "atomic_i64", "atomic_order", "atomic_seq_cst"),
     *("narrow_storage", "component_stores", "atomic_f32_add", "shared_atomic_f32_add", "shared_atomic_i64"),
     *("fused_multiply_add", "ieee_comparisons", "exact_division", "exact_half_conversions", "half_arithmetic"),
-    *("ptx", "ordered_groups", "loose_uniformity"),
+    *("ptx", "ordered_groups", "loose_uniformity", "reliable_fma", "strict_float_order"),
 }
 _SINCE_AMPERE = {"ptx_80", "matrix"}
 

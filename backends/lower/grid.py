@@ -8,6 +8,7 @@ from shoal.backends.lower import ids
 from shoal.backends.lower.dispatch import LONG, PLANE, DispatchGrid
 from shoal.backends.optimize.coarsening import coarsen
 from shoal.backends.optimize.launch_policy import policy_for
+from shoal.backends.optimize.loop_versioning import hoist_checks
 from shoal.dsl.ir.nodes import TRUE, Kernel, Var
 from shoal.dsl.scalars import U32
 from shoal.dsl.target import Target
@@ -33,6 +34,7 @@ def lower_grid(
 def _one_element_each(
     kernel: Kernel, target: Target, group: tuple[int, ...], fitted: bool
 ) -> tuple[Kernel, DispatchGrid]:
+    kernel = hoist_checks(kernel, target)
     rewriter = ids.ThreadRewriter(kernel.axes, math.prod(group))
     builder = rewriter.builder
     builder.span = kernel.span

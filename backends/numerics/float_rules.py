@@ -134,7 +134,7 @@ half_to_float: Rule = partial(_half_conversion, "half_to_float")
 def _elementary(name: str, by: Lowering, *args: Atom) -> Atom:
     from shoal.backends.numerics.elementary import implementation
 
-    source = implementation(name, args[0].type, by.fast_math)
+    source = implementation(name, args[0].type, by.fast_math, by.target)
     assert source, f"{name} has no implementation for {args[0].type}"
     return by.polyfill(source, *args, fast_math=by.fast_math)
 

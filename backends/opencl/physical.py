@@ -130,7 +130,7 @@ class OpenCLPhysicalDevice:
     def _features_and_traits(self) -> set[str]:
         device = self._device
         names = {"i64", "f16", "narrow_storage", "component_stores", "loose_uniformity"}
-        names |= {"ieee_comparisons", "exact_half_conversions"}
+        names |= {"ieee_comparisons", "exact_half_conversions", "strict_float_order"}
         if self.rounds_correctly:
             names.add("exact_division")
         if "cl_khr_fp64" in self._extensions:
@@ -138,7 +138,7 @@ class OpenCLPhysicalDevice:
         if {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= self._extensions:
             names |= {"atomic_i64", "shared_atomic_i64"}
         if device.single_fp_config & cl.device_fp_config.FMA:
-            names.add("fused_multiply_add")
+            names |= {"fused_multiply_add", "reliable_fma"}
         if self.is_nvidia and device.compute_capability_major_nv >= 7:
             names |= _WITH_PTX
             if device.compute_capability_major_nv >= 8:

@@ -15,6 +15,8 @@ from shoal.backends.lower.queries import accesses, structure
 from shoal.backends.optimize.if_conversion import unroll_and_if_convert, weight
 from shoal.backends.optimize.index_analysis import IndexAnalysis
 from shoal.backends.optimize.launch_policy import Policy
+from shoal.backends.optimize.loop_versioning import hoist_checks
+from shoal.backends.optimize.store_merging import WORD_BYTES, gains_by_merging
 from shoal.backends.optimize.unroll_and_jam import UnrollAndJam, run_length
 from shoal.backends.optimize.versioning import FastPath
 from shoal.dsl.ir.builder import Builder
@@ -30,6 +32,7 @@ class _ElementLayout:
         self, kernel: Kernel, target: Target, group: Sequence[int], position: int, run: int, runs: int
     ) -> None:
         self.kernel, self.position, self.run, self.count = kernel, position % len(group), run, run * runs
+        self.target = target
         self.pitch = group[position] * run
         tile = list(group)
         tile[position] *= self.count
@@ -105,6 +108,8 @@ def coarsen(
             sides[sides.index(max(sides))] //= 2
         return group_size or (*[1] * (rank - len(sides)), *sides)
 
+    if (merging := _merging_stores(flattened, target, policy, is_plane)) is not None:
+        return _jammed(_ElementLayout(kernel, target, group(policy.single_plane), -1, WORD_BYTES, 1), *merging)
     stepping = kernel.axes[position].thread
     fast_path = FastPath(flattened, IndexAnalysis(flattened, stepping), tests_each_element=True)
     indices = IndexAnalysis(fast_path.kernel, stepping)
@@ -117,10 +122,25 @@ def coarsen(
         run, runs = (run, runs // 2) if runs > 1 else (run // 2, 1)
     if run * runs == 1:
         fast_path = FastPath(flattened, IndexAnalysis(flattened, None), tests_each_element=True)
-        if not fast_path.assumption_count:
+        if not fast_path:
             return None
     sides = group(policy.plane if run > 1 else policy.single_plane)
     return _jammed(_ElementLayout(kernel, target, sides, position, run, runs), fast_path)
+
+
+def _merging_stores(
+    kernel: Kernel, target: Target, policy: Policy, is_plane: bool
+) -> tuple[FastPath, IndexAnalysis] | None:
+    """The fast path and its analysis, if narrow stores are costly here and can't be vectorised at compile time."""
+    last = kernel.axes[-1].thread
+    if target.has("narrow_storage") or all(access.element.size >= WORD_BYTES for access in accesses(kernel.body)):
+        return None
+    fast_path = FastPath(kernel, IndexAnalysis(kernel, last), tests_each_element=True)
+    indices = IndexAnalysis(fast_path.kernel, last)
+    is_vectorized = not is_plane and run_length(fast_path.kernel, indices, policy.run_bytes) > 1
+    if is_vectorized or not gains_by_merging(fast_path.kernel.body, indices, target):
+        return None
+    return (fast_path, indices) if _can_jam(fast_path.kernel, indices, policy, WORD_BYTES) else None
 
 
 def _can_jam(kernel: Kernel, indices: IndexAnalysis, policy: Policy, count: int) -> bool:
@@ -137,15 +157,18 @@ def _can_jam(kernel: Kernel, indices: IndexAnalysis, policy: Policy, count: int)
     return size * count <= policy.max_statements and access_count * count <= policy.max_accesses
 
 
-def _jammed(layout: _ElementLayout, fast_path: FastPath) -> tuple[Kernel, DispatchGrid]:
+def _jammed(
+    layout: _ElementLayout, fast_path: FastPath, merges_by: IndexAnalysis | None = None
+) -> tuple[Kernel, DispatchGrid]:
     builder, kernel = layout.builder, layout.kernel
     elements = [layout.element(Const(I32, number)) for number in range(layout.count)]
     is_fast = layout.takes_fast_path(fast_path, elements)
     if layout.count == 1:
-        fast = layout.one_by_one(fast_path.kernel.body, Const(I32, 0), 1, guarded=False)
+        hoisted = hoist_checks(fast_path.kernel, layout.target)
+        fast = layout.one_by_one(hoisted.body, Const(I32, 0), 1, guarded=False)
     else:
         with builder.block() as fast:
-            UnrollAndJam(fast_path.kernel, builder, elements, layout.run).jam(fast_path.kernel.body)
+            UnrollAndJam(fast_path.kernel, builder, elements, layout.run, merges_by).jam(fast_path.kernel.body)
     slow = layout.one_by_one(kernel.body, Const(I32, 0), layout.count, guarded=True)
     builder.body.append(If(is_fast, fast, slow, kernel.span))
     return layout.result()
@@ -164,7 +187,8 @@ def _in_chunks(
         ends = [layout.element(builder.with_number("add", start, step)) for step in (0, policy.block - 1)]
         builder.break_if(builder.op("not", layout.inside(ends[0])))
         is_fast = layout.takes_fast_path(fast_path, ends)
-        fast = layout.one_by_one(fast_path.kernel.body, start, policy.block, guarded=False)
+        hoisted = hoist_checks(fast_path.kernel, layout.target)
+        fast = layout.one_by_one(hoisted.body, start, policy.block, guarded=False)
         slow = layout.one_by_one(kernel.body, start, policy.block, guarded=True)
         builder.body.append(If(is_fast, fast, slow, kernel.span))
     builder.body.append(For(block, Const(I32, 0), Const(I32, blocks), body, kernel.span))

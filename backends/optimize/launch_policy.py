@@ -21,15 +21,16 @@ class Policy:
     single_plane: tuple[int, int] = (8, 32)  # in place of `plane`, where a thread has one element
     max_statements: int = 1200  # in all the elements of one thread
     max_accesses: int = 128
+    max_versioned: int = 400  # statements in the loops that get a second copy, without bounds checks
     chunk: int = 0  # on a CPU, a group is one thread that loops over this many elements
     block: int = 64  # and tests for the unchecked path once in this many
 
 
 POLICIES = {
     "gpu": Policy(),
-    "software": Policy(),
+    "software": Policy(max_versioned=0),
     "cpu": Policy(large_launch=1 << 16, long_axis=64, plane_axes=(64, 1), chunk=1024),
-    "sim": Policy(large_launch=1 << 31),
+    "sim": Policy(large_launch=1 << 31, max_versioned=0),
 }
 
 

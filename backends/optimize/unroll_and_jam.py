@@ -10,6 +10,7 @@ from dataclasses import replace
 from shoal.backends.lower.ids import ThreadRewriter
 from shoal.backends.lower.queries import accesses, is_atomic, width, writes
 from shoal.backends.optimize.index_analysis import IndexAnalysis
+from shoal.backends.optimize.store_merging import Cluster, store_merged, with_clusters
 from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import TRUE, Access, Atom, Const, For, If, Kernel, Op, Statement, Var
@@ -51,12 +52,20 @@ def _is_aligned(access: Access, index: int, length: int) -> bool:
 class UnrollAndJam(ThreadRewriter):
     """Interleaves copies of a body with no `Loop` or `Break`. Where their paths may diverge, they run in turn."""
 
-    def __init__(self, kernel: Kernel, builder: Builder, elements: Sequence[dict[Atom, Atom]], run: int) -> None:
-        """`elements` has the ids of each. Those in one `run` are neighbours."""
+    def __init__(
+        self,
+        kernel: Kernel,
+        builder: Builder,
+        elements: Sequence[dict[Atom, Atom]],
+        run: int,
+        merges_by: IndexAnalysis | None = None,
+    ) -> None:
+        """`elements` has the ids of each. Those in one `run` are neighbours. `merges_by` asks for store merging."""
         super().__init__(kernel.axes, builder.group_size)
         self.builder, self.renames = builder, True
         self._elements = [dict(ids) for ids in elements]
         self._run = run
+        self._merges_by = merges_by
         self._written = {access.memory for access in accesses(kernel.body) if writes(access)}
         self._loaded: dict[tuple[object, ...], tuple[Atom, ...]] = {}
 
@@ -71,7 +80,10 @@ class UnrollAndJam(ThreadRewriter):
 
     def jam(self, body: Sequence[Statement]) -> None:
         builder = self.builder
-        for statement in body:
+        for statement in with_clusters(body, self._merges_by) if self._merges_by else body:
+            if isinstance(statement, Cluster):
+                store_merged(builder, [list(map(self.translated, statement.stores)) for _ in self._each()])
+                continue
             builder.span = statement.span
             if isinstance(statement, If) and isinstance(condition := self._common(statement.condition), Var):
                 then, otherwise = self._block(statement.then), self._block(statement.otherwise)

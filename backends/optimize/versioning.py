@@ -44,17 +44,24 @@ class _Assumption:
     constant: int = 0
 
 
-class FastPath:
-    """`kernel` is the copy with the assumptions folded in, and `test` emits the predicate that selects it."""
+class Assumptions:
+    """The conditions that a copy of some statements can assume. `test` emits the predicate that selects the copy."""
 
-    def __init__(self, kernel: Kernel, indices: IndexAnalysis, tests_each_element: bool) -> None:
+    def __init__(self, body: Sequence[Statement], indices: IndexAnalysis, tests_each_element: bool) -> None:
         """`tests_each_element` allows assumptions that the first and last element don't prove for those between."""
         self._indices = indices
         self._tests_each_element = tests_each_element
         self._assumptions: dict[Atom, _Assumption] = {}
-        self._choose(kernel.body)
-        self.assumption_count = len(self._assumptions)
-        self.kernel = simplify_kernel(_FoldAssumptions(self._assumptions).kernel(kernel))
+        self._choose(body)
+
+    def __len__(self) -> int:
+        return len(self._assumptions)
+
+    def folded(self, body: Sequence[Statement], kept: Sequence[Var]) -> list[Statement]:
+        """A copy that can stand beside the statements. It has its own variables, but for the mutable ones in `kept`."""
+        folder = _FoldAssumptions(self._assumptions)
+        with folder.renaming(folder.values | {var: var for var in kept}):
+            return folder.block(body)
 
     def _choose(self, body: Sequence[Statement]) -> None:
         indices = self._indices
@@ -68,6 +75,8 @@ class FastPath:
                     self._split(statement.condition, taken), lambda assumption: assumption.comparison is not None
                 ):
                     inner = (statement.then if taken else statement.otherwise,)
+            elif isinstance(statement, If) and not indices.ids and indices.varying(statement.condition):
+                continue  # it may be what keeps the indices under it in bounds
             for block in inner:
                 self._choose(block)
 
@@ -164,6 +173,14 @@ class FastPath:
         if name == "ne":
             return [*tests, builder.op("or", builder.op("gt", low, bound), builder.op("lt", high, bound))]
         return [*tests, builder.op(name, high if name in ("lt", "le") else low, bound)]
+
+
+class FastPath(Assumptions):
+    """`kernel` is a whole kernel with its assumptions folded in."""
+
+    def __init__(self, kernel: Kernel, indices: IndexAnalysis, tests_each_element: bool) -> None:
+        super().__init__(kernel.body, indices, tests_each_element)
+        self.kernel = simplify_kernel(_FoldAssumptions(self._assumptions).kernel(kernel))
 
 
 class _FoldAssumptions(Rewriter):

@@ -105,7 +105,7 @@ def shader_arithmetic(kind: str, vendor: str) -> set[str]:
     if kind == "gpu" and vendor in ("nvidia", "amd", "intel", "apple"):
         traits.add("fused_multiply_add")
     if vendor == "nvidia":
-        traits.add("exact_half_conversions")
+        traits |= {"exact_half_conversions", "reliable_fma"}
     return traits
 
 

@@ -1,6 +1,7 @@
 """The math library, in the kernel language. docs/reference/accuracy.md gives its error bounds and methods.
 
-- The functions: `exponentials`, `logarithms`, `powers`, `trigonometry`, `error_functions`, and `fast` for `fast_math`.
+- The functions: `exponentials`, `logarithms`, `powers`, `trigonometry`, `error_functions`.
+- Other forms of some: `fused`, which is shorter where there is a reliable `fma`, and `fast` for `fast_math`.
 - What they share: `floats` (bit manipulation), `angles` (range reduction), `formats` and its `tables` of coefficients.
 """
 
@@ -9,8 +10,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from shoal.backends.numerics.elementary import error_functions, exponentials, fast, logarithms, powers, trigonometry
+from shoal.backends.numerics.elementary import (
+    error_functions,
+    exponentials,
+    fast,
+    fused,
+    logarithms,
+    powers,
+    trigonometry,
+)
 from shoal.dsl.scalars import F32, F64, Scalar
+from shoal.dsl.target import Target
 
 
 def _named(module: object, *names: str) -> dict[str, Callable[..., Any]]:
@@ -25,11 +35,14 @@ _PRECISE = {
     **_named(powers, "cbrt", "hypot", "fmod"),
     "pow": powers.power,
 }
+_FUSED = _named(fused, "exp", "log", "sin", "cos", "tanh", "erfc")
 _FAST = {**_named(fast, "exp", "exp2", "log", "log2", "log10", "sin", "cos", "tan", "tanh"), "pow": fast.power}
 
 
-def implementation(name: str, scalar: Scalar, fast_math: bool) -> Callable[..., Any] | None:
+def implementation(name: str, scalar: Scalar, fast_math: bool, target: Target) -> Callable[..., Any] | None:
     """The kernel-language function for the IR operation `name` on `scalar`, if this library has one."""
     if fast_math and scalar is F32 and name in _FAST:
         return _FAST[name]
+    if scalar is F32 and name in _FUSED and target.has("reliable_fma"):
+        return _FUSED[name]
     return _PRECISE.get(name) if scalar in (F32, F64) else None

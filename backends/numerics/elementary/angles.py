@@ -52,7 +52,7 @@ def _digits_from(form: FloatFormat, position: i32) -> list[Word]:
     return [_funnel_shift(form, words[k], words[k + 1], position) for k in unroll(3)]
 
 
-def _payne_hanek(x: Real) -> tuple[Real, i32]:
+def payne_hanek(x: Real) -> tuple[Real, i32]:
     """Payne and Hanek's method: multiply in fixed point by just those digits of 2/π that matter modulo 4."""
     form = format_of(x)
     width, implicit = form.width, 1 << form.fraction_bits
@@ -77,5 +77,5 @@ def quarter_turns(x: Real) -> tuple[Real, i32]:
     if below(x, format_of(x).short_angle):
         rest, quadrant = _cody_waite(absolute(x))
     else:
-        rest, quadrant = _payne_hanek(absolute(x))
+        rest, quadrant = payne_hanek(absolute(x))
     return opaque(rest), quadrant

@@ -31,11 +31,13 @@ class FloatFormat:
     log10_2: Table
     half_pi: Table  # both at full length
     half_pi_pieces: Table
+    half_pi_fused: Table  # three at full length
     two_over_pi: tuple[int, ...]  # its binary digits in words, starting with the integer part
 
     # Polynomials P, from the constant term up. z is x².
     exp: Table  # exp(x) = 1 + x + z P(x) for |x| <= ln(2) / 2
     exp2: Table  # 2^x = 1 + x P(x) for |x| <= 1/2
+    log1p: Table  # log(1 + x) = x + z P(x) for √½ <= 1 + x <= √2
     sinh: Table  # sinh(x) = x + x z P(z) for |x| <= 1
     atanh: Table  # likewise for |x| <= 0.172
     sin: Table  # likewise for |x| <= π/4

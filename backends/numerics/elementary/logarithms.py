@@ -30,13 +30,13 @@ from shoal.dsl.intrinsics import operation
 from shoal.dsl.language import opaque
 from shoal.dsl.types import i32
 
-_SQRT_HALF = math.sqrt(0.5)
+SQRT_HALF = math.sqrt(0.5)
 _LARGE = 2.0**56  # 1 is lost beside it, and its square is finite
 
 
 def near_one(x: Real) -> tuple[Real, Real]:
     """(f, e) with |x| = (1 + f) * 2^e, and 1 + f within a factor of √2 of 1."""
-    mantissa, exponent = decomposed(x, _SQRT_HALF)
+    mantissa, exponent = decomposed(x, SQRT_HALF)
     return opaque(mantissa - 1), format_of(x).real(exponent)
 
 
@@ -53,14 +53,14 @@ def _natural(f: Real, tail: Real, octaves: Real) -> Real:
     return mul_add(octaves, high, opaque(f + opaque(mul_add(octaves, low, tail))))
 
 
-def _within_domain(x: Real, result: Real) -> Real:
+def within_domain(x: Real, result: Real) -> Real:
     is_ordinary = bits(x) < pattern(format_of(x), math.inf)
     return unless(magnitude(x) == 0, -math.inf, unless(is_ordinary, result, unless(is_signed(x), math.nan, x)))
 
 
 def log(x: Real) -> Real:
     f, octaves = near_one(x)
-    return _within_domain(x, _natural(f, _tail(f), octaves))
+    return within_domain(x, _natural(f, _tail(f), octaves))
 
 
 def _to_base(x: Real, log_2: Table, log_e: Table) -> Real:
@@ -70,7 +70,7 @@ def _to_base(x: Real, log_2: Table, log_e: Table) -> Real:
     total, error = fast_two_sum(octaves * log_2[0], high * log_e[0])
     whole_log_e = format_of(x).real(log_e[0]) + log_e[1]
     rest = mul_add(low + _tail(f), whole_log_e, mul_add(high, log_e[1], mul_add(octaves, log_2[1], error)))
-    return _within_domain(x, total + opaque(rest))
+    return within_domain(x, total + opaque(rest))
 
 
 def log2(x: Real) -> Real:

@@ -229,7 +229,7 @@ def _write(array, value):
 @contextlib.contextmanager
 def _large_launches(small_groups):
     """Lowers the thresholds, so that a few hundred threads are rewritten as a million would be."""
-    changes = {"large_launch": 1, "long_axis": 8, "plane_axes": (4, 8)}
+    changes = {"large_launch": 1, "long_axis": 8, "plane_axes": (4, 8), "max_versioned": 400}
     if small_groups:
         changes |= {"group_size": 32, "plane": (2, 16), "single_plane": (4, 8), "block": 16}
     with mock.patch.dict(
