@@ -114,8 +114,9 @@ class DeviceContext:
 
 
 def flush_all_deferred() -> None:
-    """Queues the work of every deferred array, on every device."""
+    """Queues the work of every deferred array, on every device, and looks at `SHOAL_FUSE` again."""
     for context in list(_contexts):
+        context.deferred.read_setting()
         if context.deferred and not context.is_inherited:
             with context.lock:
                 context.deferred.flush()

@@ -7,8 +7,9 @@ without those attributes, so nothing can see a missing or a stale value.
 
 from __future__ import annotations
 
+import os
 import weakref
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from shoal.backends.interface import Buffer
 from shoal.runtime.device.hooks import HookStack, active_hooks, hook_stack
@@ -20,57 +21,61 @@ if TYPE_CHECKING:
 MAX_DEFERRED = 32  # storages in a device's queue, which a write may have to search
 
 
-class Computation(Protocol):
-    """How a deferred storage gets its contents."""
+class Computation:
+    """How a deferred storage gets its contents.
+
+    Its commands belong to the line that made it: they go to that line's `hooks`, whichever thread issues them.
+    """
+
+    __slots__ = ("hooks",)
+    hooks: HookStack
+
+    @property
+    def nbytes(self) -> int:
+        raise NotImplementedError
 
     def storages(self) -> list[Storage]:
         """Those that it reads. None of them is deferred."""
+        raise NotImplementedError
 
     def fill(self, storage: Storage) -> None:
         """Issues the commands."""
+        raise NotImplementedError
 
 
 class DeferredStorage(Storage):
-    """A storage that has no buffer until it is evaluated. Making one needs the driver's lock.
+    """A storage that has no buffer yet, until evaluation makes it a plain `Storage`. Make one under the lock."""
 
-    Its commands belong to the line that made it: they go to the hooks of that line, whichever thread issues them.
-    """
+    __slots__ = ()
 
-    __slots__ = ("computation", "hooks", "inlinings", "nbytes")
-
-    def __init__(self, device: Device, nbytes: int, size: int, computation: Computation, hooks: HookStack) -> None:
-        self.device, self.nbytes, self.size, self.hooks = device, nbytes, size, hooks
-        self.computation: Computation | None = computation
+    def __init__(self, device: Device, size: int, computation: Computation) -> None:
+        self.device = device
+        self.size = size
+        self.computation = computation
         self.has_readers = self.is_shared = False
-        self.inlinings = 0  # how often a reader has repeated the computation, rather than evaluate it
         device._context.deferred[id(self)] = weakref.ref(self)
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Buffer:  # which Python calls only while the slot is empty
-            if name != "buffer":
-                raise AttributeError(name)
-            self.evaluate()
-            return object.__getattribute__(self, name)
+    @property
+    def buffer(self) -> Buffer:  # type: ignore[override]
+        self.evaluate()
+        return self.buffer
 
     def evaluate(self) -> None:
-        """Queues the computation, unless that has been done. After an error, the storage is still deferred."""
+        """Queues the computation. After an error, the storage is still deferred."""
         context = self.device._context
         with context.lock:
-            if (computation := self.computation) is None:
+            if (computation := self.computation) is None:  # another thread came first
                 return
-            token = None if hook_stack.get() is self.hooks else hook_stack.set(self.hooks)
+            spare, hooks = context.allocate(self.device, self.size), computation.hooks
+            self.__class__, self.computation = Storage, None  # type: ignore[assignment]
+            self.buffer, self._returns, spare._returns = spare.buffer, spare._returns, []  # type: ignore[misc]
+            token = None if hook_stack.get() is hooks else hook_stack.set(hooks)
             try:
-                spare = context.allocate(self.device, self.size)
-                self.buffer, self._returns, spare._returns, self.computation = spare.buffer, spare._returns, [], None
-                for hook in active_hooks() if self.hooks else ():
-                    hook.allocated(self, self.nbytes)
+                for hook in active_hooks() if hooks else ():
+                    hook.allocated(self, computation.nbytes)
                 computation.fill(self)
             except BaseException:
-                if self.computation is None:
-                    self._returns.append((self.size, self.buffer))
-                    del self.buffer
-                    self.computation = computation
+                self.__class__, self.computation, spare._returns = DeferredStorage, computation, self._returns
                 raise
             finally:
                 if token:
@@ -78,21 +83,25 @@ class DeferredStorage(Storage):
             del context.deferred[id(self)]
 
     def __del__(self) -> None:
-        if self.computation is None:
-            self._returns.append((self.size, self.buffer))
-        else:
-            del self.device._context.deferred[id(self)]
+        self.device._context.deferred.pop(id(self), None)
 
 
-class DeferredQueue(dict[int, "weakref.ref[DeferredStorage]"]):
+class DeferredQueue(dict[int, "weakref.ref[Storage]"]):
     """A driver's deferred storages, oldest first, by `id`. They are held weakly, so an unreachable one never runs.
 
-    All methods need the driver's lock.
+    Its flushes need the driver's lock.
     """
 
-    __slots__ = ()
+    __slots__ = ("is_enabled",)
 
-    def storages(self) -> list[DeferredStorage]:
+    def __init__(self) -> None:
+        self.read_setting()
+
+    def read_setting(self) -> None:
+        """Reading the environment takes a third as long as deferring an operator, so it is not done for each."""
+        self.is_enabled = os.environ.get("SHOAL_FUSE") != "0"
+
+    def storages(self) -> list[Storage]:
         return [storage for reference in [*self.values()] if (storage := reference()) and storage.computation]
 
     def flush(self) -> None:
@@ -101,7 +110,8 @@ class DeferredQueue(dict[int, "weakref.ref[DeferredStorage]"]):
 
     def flush_readers(self, written: Storage) -> None:
         """Evaluates those that read a storage, while it still has the contents that they were given."""
-        for storage in self.storages() if self else ():
-            if storage.computation and written in storage.computation.storages():
+        for reference in [*self.values()] if self else ():
+            storage = reference()
+            if storage and storage.computation and written in storage.computation.storages():
                 storage.evaluate()
         written.has_readers = False

@@ -26,8 +26,7 @@ def size_class(size: int) -> int:
 class Storage:
     """The buffer that an array and its views share. A command that writes to it must take `buffer_to_write`."""
 
-    __slots__ = ("__weakref__", "_returns", "buffer", "device", "has_readers", "is_shared", "size")
-    computation: Computation | None = None  # of its contents, while that is deferred
+    __slots__ = ("__weakref__", "_returns", "buffer", "computation", "device", "has_readers", "is_shared", "size")
     is_foreign = False  # the memory is another library's
 
     def __init__(self, device: Device, buffer: Buffer, size: int, returns: list[tuple[int, Buffer]]) -> None:
@@ -35,6 +34,7 @@ class Storage:
         self.device = device
         self.buffer = buffer
         self.size = size
+        self.computation: Computation | None = None  # of its contents, while that is deferred
         self.has_readers = False  # a deferred storage may be waiting to read it
         self.is_shared = self.is_foreign  # another library can write to it unannounced, so no read can be deferred
 

@@ -53,7 +53,7 @@ class Placeholder(Storage):
 
     def __init__(self, target: Storage) -> None:
         self.target, self.device, self.size = target, target.device, target.size
-        self.has_readers, self.is_shared = False, False
+        self.computation, self.has_readers, self.is_shared = None, False, False
 
     @property
     def buffer(self) -> Buffer:  # type: ignore[override]

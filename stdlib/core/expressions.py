@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.array.layout import Layout, strided
-from shoal.runtime.device.deferral import DeferredStorage
+from shoal.runtime.device.deferral import Computation
 from shoal.runtime.device.hooks import HookStack, attach, hook_stack
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.graph.command_graph import Capture, RebindableGraph, entry_to_capture
@@ -20,13 +20,24 @@ Leaf: TypeAlias = tuple[Storage, Layout]  # an array that an expression reads
 MAX_INLININGS = 4  # a deferred array that is read more often than this is stored
 
 
-class Expression:
+class Expression(Computation):
     """`formula` at each position of the broadcast `leaves`. As a deferred array, it has the contiguous `layout`."""
 
-    __slots__ = ("formula", "layout", "leaves", "numbers")
+    __slots__ = ("formula", "inlinings", "layout", "leaves", "numbers")
 
-    def __init__(self, formula: Formula, leaves: list[Leaf], numbers: tuple[object, ...], layout: Layout) -> None:
-        self.formula, self.leaves, self.numbers, self.layout = formula, leaves, numbers, layout
+    def __init__(
+        self, formula: Formula, leaves: list[Leaf], numbers: tuple[object, ...], layout: Layout, hooks: HookStack
+    ) -> None:
+        self.formula = formula
+        self.leaves = leaves
+        self.numbers = numbers
+        self.layout = layout
+        self.hooks = hooks
+        self.inlinings = 0  # how often a reader has computed it for itself
+
+    @property
+    def nbytes(self) -> int:
+        return self.layout.size * self.layout.element.size
 
     def storages(self) -> list[Storage]:
         return [storage for storage, _ in self.leaves]
@@ -51,7 +62,7 @@ class Expression:
                 leaves.append((storage, strided(own.element, view.shape, tuple(strides), own.offset + offset)))
             else:
                 return None
-        return Expression(self.formula, leaves, self.numbers, view)
+        return Expression(self.formula, leaves, self.numbers, view, self.hooks)
 
 
 def inlined(array: Array, hooks: HookStack) -> Expression | None:
@@ -61,11 +72,9 @@ def inlined(array: Array, hooks: HookStack) -> Expression | None:
     """
     storage = array._storage
     expression = storage.computation
-    if expression is None:
-        return None
-    assert type(storage) is DeferredStorage and type(expression) is Expression
-    storage.inlinings += 1
-    if storage.inlinings <= MAX_INLININGS and storage.hooks == hooks:
+    assert type(expression) is Expression
+    expression.inlinings += 1
+    if expression.inlinings <= MAX_INLININGS and expression.hooks == hooks:
         if array._layout is expression.layout:
             return expression
         if viewed := expression.viewed(array._layout):

@@ -7,7 +7,6 @@ temporary that Python drops is never computed. `runtime/device/deferral.py` says
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -132,19 +131,18 @@ def fuse(
                 if fits and not fits[0] <= number <= fits[1] and number - number == 0:  # infinity and NaN fit a float
                     return None
         if out is not None:
-            return _store_in(out, Expression(formula, leaves, numbers, layout), hooks)
+            return _store_in(out, Expression(formula, leaves, numbers, layout, hooks))
         if not _may_defer(device, leaves, layout, hooks):
             result = allocate(device, layout)
             _store_now(formula, leaves, numbers, result)
             return result
-        expression = Expression(formula, leaves, numbers, layout)
-        return _wrap(DeferredStorage(device, layout.size * layout.element.size, size, expression, hooks), layout)
+        return _wrap(DeferredStorage(device, size, Expression(formula, leaves, numbers, layout, hooks)), layout)
 
 
 def _may_defer(device: Device, leaves: list[Leaf], layout: Layout, hooks: HookStack) -> bool:
     """Whether an expression may wait. If so, this makes room for it, and has writers of its leaves look out for it."""
     queue, held = device._context.deferred, 0
-    if not queue and os.environ.get("SHOAL_FUSE") == "0":
+    if not queue.is_enabled:
         return False
     for hook in active_hooks() if hooks else ():
         if not hook.allows_deferral:
@@ -175,16 +173,16 @@ def _can_hold(device: Device, operands: set[Storage], layout: Layout) -> bool:
     return True
 
 
-def _store_in(out: Array, expression: Expression, hooks: HookStack) -> Array | None:
+def _store_in(out: Array, expression: Expression) -> Array | None:
     storage, layout, leaves = out._storage, out._layout, expression.leaves
     if layout.element is not expression.layout.element or storage.device is not leaves[0][0].device:
         return None
     pending = storage.computation
     if isinstance(pending, Expression) and pending.layout == layout == expression.layout:
         # All of a deferred array is replaced, so it can stay deferred.
-        assert isinstance(storage, DeferredStorage)
-        if storage.hooks == hooks and _may_defer(storage.device, leaves, layout, hooks) and storage.computation:
-            storage.computation, storage.inlinings = expression, 0
+        hooks = expression.hooks
+        if pending.hooks == hooks and _may_defer(storage.device, leaves, layout, hooks) and storage.computation:
+            storage.computation = expression
             return out
     _store_now(expression.formula, leaves, expression.numbers, out)
     return out

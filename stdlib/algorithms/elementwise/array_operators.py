@@ -19,7 +19,8 @@ from shoal.dsl.types import type_of_host
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import requested_type, scalars_in
 from shoal.runtime.array.interop.foreign_arrays import is_foreign
-from shoal.runtime.device.pytorch import DYNAMO, untraced
+from shoal.runtime.device.error_ownership import current, library_call
+from shoal.runtime.device.pytorch import DYNAMO
 from shoal.runtime.jit.specializations import common_device, devices_in
 from shoal.stdlib.algorithms.elementwise.mask_arithmetic import ON_MASKS, is_mask, on_masks
 from shoal.stdlib.algorithms.elementwise.ufuncs import apply
@@ -52,12 +53,8 @@ def operate(function: ElementFunction, *operands: object, out: object = None, na
 
     The result may be deferred, so `function` must capture nothing. Errors call it `name`, if that is given.
     """
-    if DYNAMO in sys.modules:
-        return untraced(_operate)(function, operands, out, name)
-    return _operate(function, operands, out, name)
-
-
-def _operate(function: ElementFunction, operands: Sequence[object], out: object, name: str) -> Any:
+    if DYNAMO in sys.modules and not current.caller.is_in_call:
+        return _operate_untraced(function, *operands, out=out, name=name)
     if function is operator.pow and type(exponent := operands[1]) in (int, float):
         if power := _POWERS.get((type(exponent), exponent)):
             function, operands, name = power, operands[:1], name or "pow"
@@ -65,6 +62,9 @@ def _operate(function: ElementFunction, operands: Sequence[object], out: object,
             return _operate_now(function, operands, out, name)  # which raises
     result = fuse(function, operands, out, None, _fusable) if out is None or isinstance(out, Array) else None
     return _operate_now(function, operands, out, name) if result is None else result
+
+
+_operate_untraced = library_call(operate)  # which comes back, out of the sight of `torch.compile`
 
 
 def _fusable(function: ElementFunction, operands: Sequence[object]) -> ElementFunction | None:
