@@ -22,6 +22,7 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
 from shoal.runtime.jit.result_types import result_type
 from shoal.stdlib.core.hints import T
+from shoal.stdlib.core.tiled_map import map_by_tiles
 
 _SEQUENCES = (Array, LazyArray)
 
@@ -62,6 +63,9 @@ def map_elements(function: Callable[..., Any], out: Array | tuple[Array, ...], *
         _write(out, result)
 
 
+_unchecked = map_elements.options(checked=False)
+
+
 def is_weak(value: object) -> bool:
     """Whether this is a Python number, which takes the type of the other operand (NEP 50)."""
     return type(value) in (int, float, bool, complex)
@@ -93,7 +97,8 @@ def mapped_result_type(function: Callable[..., object], inputs: Sequence[Any], d
     """Python numbers are bound into the function, where they stay weak, as they will be in the kernel."""
     types: list[ValueType] = []
     numbers = []
-    for value in inputs:
+    for given in inputs:
+        value = given.value if type(given) is Uniform else given
         numbers.append(type(value)(1) if is_weak(value) else None)  # its type matters, and not its size
         if isinstance(value, Array):
             types.append(value._layout.element)
@@ -110,9 +115,9 @@ def _with_numbers(function: Callable[..., object], numbers: tuple[object, ...]) 
     return lambda *values: function(*[values[k] if n is None else n for n, k in zip(numbers, places)])  # noqa: B905
 
 
-def launch_over(shape: Shape, size: int) -> Callable[..., None]:
+def launch_over(shape: Shape, size: int, checked: bool = True) -> Callable[..., None]:
     """`map_elements` with a thread for each element."""
-    return map_elements[shape if 2 <= len(shape) <= 3 else size]
+    return (map_elements if checked else _unchecked)[shape if 2 <= len(shape) <= 3 else size]
 
 
 def materialised(view: Any, device: Device) -> Array:
@@ -123,7 +128,9 @@ def materialised(view: Any, device: Device) -> Array:
     return result
 
 
-def map_into(function: Callable[..., object], inputs: Sequence[object], out: Array | tuple[Array, ...]) -> None:
+def map_into(
+    function: Callable[..., object], inputs: Sequence[object], out: Array | tuple[Array, ...], checked: bool = True
+) -> None:
     """Stores the function of each position's inputs in `out`, as if all inputs were read first.
 
     An input is an `Array` or a lazy view that broadcasts to the shape of `out`, or else one value. A tuple of arrays
@@ -155,7 +162,8 @@ def map_into(function: Callable[..., object], inputs: Sequence[object], out: Arr
         for k, array in zip(stored, arrays[len(outputs) :], strict=True):
             operands[k] = array
         targets = tuple(arrays[: len(outputs)]) if isinstance(out, tuple) else arrays[0]
-        launch_over(shape, model.size)(function, targets, *operands)
+        if len(shape) == 1 or isinstance(targets, tuple) or not map_by_tiles(function, targets, operands, checked):
+            launch_over(shape, model.size, checked)(function, targets, *operands)
 
 
 def _operand(value: object, outputs: Sequence[Array]) -> object:

@@ -24,6 +24,7 @@ from shoal.stdlib.core.expressions import NumberBinder
 from shoal.stdlib.core.operator_traits import has_no_struct
 from shoal.stdlib.core.views import View
 
+_DATA = (Array, View)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Makes part of a call's result, from the call's signature, the storages of its replay, and the bytes read back.
 _Maker: TypeAlias = Callable[[Signature, list[Storage], list[memoryview]], object]
@@ -87,9 +88,12 @@ def _cached(function: _Function, fuses: bool) -> _Function:
 
 
 def _device_of(data: object) -> Any:
-    if isinstance(data, tuple | list) and data:
-        return _device_of(data[0])
-    return data.device if isinstance(data, Array | View) else None
+    if isinstance(data, _DATA):
+        return data.device
+    for item in data if type(data) is tuple else data[:1] if type(data) is list else ():
+        if device := _device_of(item):
+            return device
+    return None
 
 
 def _capture(
@@ -109,7 +113,7 @@ def _capture(
     if not all(has_no_struct(array._layout.element) for array, _ in signature.arrays):  # whose methods capture, unseen
         return None
     for array, expression in signature.arrays:
-        if not expression:
+        if expression is None:
             array._storage.evaluate()
     capture = Capture(signature.storages)
     arguments = Arguments(signature, capture.parameters)

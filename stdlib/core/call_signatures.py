@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType, NoneType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,19 +18,21 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import HookStack
 from shoal.runtime.device.memory_pool import Storage
 from shoal.stdlib.core.broadcast_map import Uniform
+from shoal.stdlib.core.deferred_views import SPARE_BINDINGS, as_view, inlined_view
 from shoal.stdlib.core.expressions import Expression, inlined
+from shoal.stdlib.core.formulas import Formula
 from shoal.stdlib.core.operator_traits import NAMED, has_no_struct
-from shoal.stdlib.core.views import Fused, View
+from shoal.stdlib.core.views import View
 
-_BY_VALUE = frozenset({NoneType, bool, int, str, np.ufunc, Scalar})
-_SPARE_BINDINGS = 4  # that an algorithm needs besides those of a fused input
+_Given: TypeAlias = tuple[Array, Expression | View | None]  # an array, and what is computed in its place
+_BY_VALUE = frozenset({NoneType, bool, int, str, np.ufunc, Scalar, Formula})
 
 
 class Signature:
     """The arguments of one call on one device, added in order. The caller holds the driver's lock throughout.
 
-    Calls with equal `parts` differ only in their `storages`, in the `numbers` of their fused expressions, and in
-    what their `functions` capture.
+    Calls with equal `parts` differ only in their `storages`, in the `numbers` of their `Uniform`s and fused
+    expressions, and in what their `functions` capture.
     """
 
     __slots__ = ("arrays", "device", "functions", "has_inlined", "is_cacheable", "kept", "numbers", "parts", "storages")
@@ -39,7 +41,7 @@ class Signature:
         self.device, self.is_cacheable, self.has_inlined = device, True, False
         self.parts: list[object] = [function, device]
         self.kept: list[object] = []  # objects whose ids are among the parts
-        self.arrays: list[tuple[Array, Expression | None]] = []  # each with what is computed in its place
+        self.arrays: list[_Given] = []
         self.storages: list[Storage] = []
         self.numbers: tuple[object, ...] = ()
         self.functions: list[FunctionType] = []
@@ -50,12 +52,16 @@ class Signature:
         for value in values:
             kind = type(value)
             if kind is Array:
-                storage, layout = value._storage, value._layout
+                storage, layout, expression = value._storage, value._layout, None
                 if storage.device is not self.device:
-                    self.is_cacheable, expression = False, None
-                else:
-                    expression = storage.computation and self._inlined(value, fusing_under)
+                    self.is_cacheable = False
+                elif storage.computation and fusing_under is not None and layout.shape:
+                    expression = self._inlined(value, fusing_under)
                 self.arrays.append((value, expression))
+                if expression is not None and not isinstance(expression, Expression):
+                    self.has_inlined = True
+                    self.add((expression,))
+                    continue
                 if expression:
                     parts += expression.formula, layout.shape
                     self.numbers += expression.numbers
@@ -79,6 +85,9 @@ class Signature:
             elif kind is tuple or _is_list_of_arrays(value):
                 parts += kind, len(value)
                 self.add(value, fusing_under)
+            elif kind is Uniform:
+                parts += kind, type(value.value)
+                self.numbers += (value.value,)
             elif kind is float:
                 parts += kind, value.hex()  # which tells the zeros apart, and makes NaN equal to itself
             elif isinstance(value, np.number | np.bool_):
@@ -91,11 +100,11 @@ class Signature:
             else:
                 self.is_cacheable = False
 
-    def _inlined(self, array: Array, hooks: HookStack | None) -> Expression | None:
+    def _inlined(self, array: Array, hooks: HookStack) -> Expression | View | None:
         pending = array._storage.computation
-        assert type(pending) is Expression
-        has_room = len(pending.leaves) <= self.device.limits.max_buffers - _SPARE_BINDINGS
-        return inlined(array, hooks) if hooks is not None and has_room and array._layout.shape else None
+        if type(pending) is not Expression:
+            return inlined_view(array, hooks)
+        return inlined(array, hooks) if len(pending.leaves) <= self.device.limits.max_buffers - SPARE_BINDINGS else None
 
 
 def _is_list_of_arrays(value: object) -> bool:
@@ -125,7 +134,7 @@ class Arguments:
     """
 
     def __init__(self, signature: Signature, stand_ins: Sequence[Storage] = ()) -> None:
-        self._given: Iterator[tuple[Array, Expression | None]] = iter(signature.arrays)
+        self._given: Iterator[_Given] = iter(signature.arrays)
         self._stand_ins = dict(zip(signature.storages, stand_ins, strict=False))
         self.arrays: list[object] = []
         self.uniforms: list[Uniform] = []
@@ -135,16 +144,20 @@ class Arguments:
         kind, stand_ins = type(value), self._stand_ins
         if kind is Array:
             _, expression = next(self._given)
+            if isinstance(expression, View):
+                self.arrays.append(None)
+                return self.rebuilt(expression)
             if expression:
                 arrays = [_wrap(stand_ins.get(storage, storage), own) for storage, own in expression.leaves]
-                uniforms = [Uniform(value=number) for number in expression.numbers]
-                self.uniforms += uniforms
-                value = Fused(expression.formula, arrays, uniforms, value.shape)
+                value = as_view(expression, arrays, value.shape)
+                self.uniforms += value._uniforms
             elif stand_ins:
                 value = _wrap(stand_ins[value._storage], value._layout)
             self.arrays.append(value)
         elif kind is tuple or _is_list_of_arrays(value):
             value = kind(map(self.rebuilt, value))
+        elif kind is Uniform:
+            self.uniforms.append(value := Uniform(value=value.value))
         elif isinstance(value, View):
             value = copy.copy(value)
             vars(value).update({name: self.rebuilt(item) for name, item in vars(value).items()})

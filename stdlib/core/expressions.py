@@ -72,9 +72,8 @@ def inlined(array: Array, hooks: HookStack) -> Expression | None:
     """
     storage = array._storage
     expression = storage.computation
-    assert type(expression) is Expression
-    expression.inlinings += 1
-    if expression.inlinings <= MAX_INLININGS and expression.hooks == hooks:
+    if type(expression) is Expression and expression.inlinings < MAX_INLININGS and expression.hooks == hooks:
+        expression.inlinings += 1
         if array._layout is expression.layout:
             return expression
         if viewed := expression.viewed(array._layout):
@@ -86,7 +85,7 @@ def inlined(array: Array, hooks: HookStack) -> Expression | None:
 def store(
     function: Callable[..., object], leaves: Sequence[Leaf], numbers: Sequence[object], target: Storage, layout: Layout
 ) -> None:
-    """`map_into` for a function that captures nothing, by way of a command graph once the same launch repeats."""
+    """`map_into` for a function that captures and checks nothing, by way of a command graph once it repeats."""
     if hook_stack.get():
         _map(function, leaves, numbers, target, layout)
         return
@@ -120,7 +119,7 @@ def store(
 def _map(
     function: Callable[..., object], leaves: Sequence[Leaf], numbers: Sequence[object], target: Storage, layout: Layout
 ) -> None:
-    map_into(function, [*[_wrap(*leaf) for leaf in leaves], *numbers], _wrap(target, layout))
+    map_into(function, [*[_wrap(*leaf) for leaf in leaves], *numbers], _wrap(target, layout), checked=False)
 
 
 def _replayer(graph: RebindableGraph, uniforms: list[Uniform]) -> Callable[[list[Storage], Sequence[object]], bool]:

@@ -14,15 +14,16 @@ import numpy as np
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.scalars import F16, F64, I32, Scalar
-from shoal.dsl.types import ValueType, type_of_host
+from shoal.dsl.types import ValueType
 from shoal.dsl.types import leaves as scalar_leaves
 from shoal.runtime.array.arrays import Array, _wrap, allocate
+from shoal.runtime.array.dtypes import element_type
 from shoal.runtime.array.layout import Layout, contiguous
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.deferral import MAX_DEFERRED, DeferredStorage
 from shoal.runtime.device.hooks import HookStack, active_hooks, hook_stack
 from shoal.runtime.device.memory_pool import Storage
-from shoal.stdlib.core.broadcast_map import broadcast_shape, is_weak, mapped_result_type
+from shoal.stdlib.core.broadcast_map import broadcast_shape, mapped_result_type
 from shoal.stdlib.core.expressions import Expression, Leaf, inlined, store
 from shoal.stdlib.core.formulas import Formula, FormulaBuilder, Term
 
@@ -30,7 +31,9 @@ ElementFunction: TypeAlias = Callable[..., object]
 # Gives the function to apply to operands of these kinds, or None if a call on them can fail or warn.
 Refinement: TypeAlias = Callable[[ElementFunction, Sequence[object]], ElementFunction | None]
 
-_TYPED = (np.number, np.bool_)
+_Bounds: TypeAlias = tuple[tuple[float, float] | None, ...]  # for each number, the values that raise no error
+
+_WEAK, _TYPED = frozenset({float, int, bool, complex}), (np.number, np.bool_)
 MAX_STEPS, MAX_LEAVES = 32, 12  # in one expression
 _MAX_RECOMPUTED = 1 << 18  # elements of a result, up to which it inlines a deferred operand that it broadcasts
 _MAX_PLANS = 4096
@@ -38,13 +41,19 @@ _FREE_OPERAND_BYTES = 4 << 20  # that an expression may keep alive without being
 _MIN_HELD_BYTES, _HELD_BYTES_PER_ELEMENT = 64 << 20, 64  # see `_can_hold`
 
 
+class TypedStep(NamedTuple):
+    layout: Layout  # of the result
+    storage_size: int
+    bounds: _Bounds
+
+
 class _Plan(NamedTuple):
     """All that follows from a function and its operands' types, shapes and formulas."""
 
     formula: Formula
-    layout: Layout  # of the result
+    layout: Layout
     storage_size: int
-    bounds: tuple[tuple[float, float] | None, ...]  # for each operand that is a number, the values that raise no error
+    bounds: _Bounds
 
 
 class _Split(NamedTuple):
@@ -88,7 +97,10 @@ def fuse(
                 storage, layout = operand._storage, operand._layout
                 if storage.device is not device:
                     return None
-                expression = storage.computation and inlined(operand, hooks)
+                if (expression := storage.computation) is not None:
+                    if type(expression) is not Expression and refine:  # a deferred view, which an operator can inline
+                        return None
+                    expression = inlined(operand, hooks)
                 inlines.append((expression, len(parts) + 2))
                 if expression:
                     parts += expression.formula, layout.shape
@@ -102,14 +114,10 @@ def fuse(
                     else:
                         parts.append(len(leaves))
                         leaves.append(leaf)
-            elif (kind := type(operand)) is float or kind is int or kind is bool or isinstance(operand, _TYPED):
+            elif (kind := type(operand)) in _WEAK or isinstance(operand, _TYPED):
                 parts.append(kind)
                 numbers += (operand,)
                 given += (operand,)
-            elif kind is complex:
-                parts.append(kind)
-                numbers += (operand,)
-                given += (max(abs(operand.real), abs(operand.imag)),)
             else:
                 return None
         key = tuple(parts)
@@ -126,20 +134,18 @@ def fuse(
             operands[plan.operand]._storage.evaluate()
             return fuse(function, operands, out, element, refine)
         formula, layout, size, bounds = plan
-        if given:
-            for number, fits in zip(given, bounds):  # noqa: B905 (`strict` would double this loop's time)
-                if fits and not fits[0] <= number <= fits[1] and number - number == 0:  # infinity and NaN fit a float
-                    return None
+        if given and not fits(given, bounds):
+            return None
         if out is not None:
             return _store_in(out, Expression(formula, leaves, numbers, layout, hooks))
-        if not _may_defer(device, leaves, layout, hooks):
+        if not may_defer(device, leaves, layout, hooks):
             result = allocate(device, layout)
             _store_now(formula, leaves, numbers, result)
             return result
         return _wrap(DeferredStorage(device, size, Expression(formula, leaves, numbers, layout, hooks)), layout)
 
 
-def _may_defer(device: Device, leaves: list[Leaf], layout: Layout, hooks: HookStack) -> bool:
+def may_defer(device: Device, leaves: list[Leaf], layout: Layout, hooks: HookStack) -> bool:
     """Whether an expression may wait. If so, this makes room for it, and has writers of its leaves look out for it."""
     queue, held = device._context.deferred, 0
     if not queue.is_enabled:
@@ -181,7 +187,7 @@ def _store_in(out: Array, expression: Expression) -> Array | None:
     if isinstance(pending, Expression) and pending.layout == layout == expression.layout:
         # All of a deferred array is replaced, so it can stay deferred.
         hooks = expression.hooks
-        if pending.hooks == hooks and _may_defer(storage.device, leaves, layout, hooks) and storage.computation:
+        if pending.hooks == hooks and may_defer(storage.device, leaves, layout, hooks) and storage.computation:
             storage.computation = expression
             return out
     _store_now(expression.formula, leaves, expression.numbers, out)
@@ -212,19 +218,9 @@ def _plan(
     inlines: list[tuple[Expression | None, int]],
     key: list[Any],
 ) -> _Plan | _Split | None:
-    arrays = [(k, operand) for k, operand in enumerate(operands) if isinstance(operand, Array)]
-    typed = [x._layout.element if isinstance(x, Array) else type_of_host(x) for x in operands if not is_weak(x)]
-    if not all(map(_is_fusable, typed)):
+    if (step := typed_step(function, operands, element, device)) is None:
         return None
-    try:
-        element = element or mapped_result_type(function, operands, device)
-        layout = contiguous(element, broadcast_shape([array.shape for _, array in arrays]))
-        size = device._storage_size(layout.size * element.size)
-    except (CompileError, ValueError, MemoryError):
-        return None
-    scalars = {scalar for each in (*typed, element) if each for scalar, _ in scalar_leaves(each)}
-    if not _is_fusable(element) or (F64 in scalars and "f64" not in device.features):
-        return None
+    layout, arrays = step.layout, [k for k, operand in enumerate(operands) if isinstance(operand, Array)]
     builder, remaining = FormulaBuilder(), iter(inlines)
     terms: list[Term] = []
     for operand in operands:
@@ -236,21 +232,57 @@ def _plan(
             terms.append(builder.inline(expression.formula, key[place : place + len(expression.leaves)]))
         else:
             terms.append(builder.array(key[place]))
-    builder.step(function, terms, element)
+    builder.step(function, terms, layout.element)
     formula = builder.finish()
-    deferred = {k: expression for (k, _), (expression, _) in zip(arrays, inlines, strict=True) if expression}
+    deferred = {k: expression for k, (expression, _) in zip(arrays, inlines, strict=True) if expression}
     for k, expression in deferred.items():
         if expression.layout.size < layout.size > _MAX_RECOMPUTED:
             return _Split(k)
     if len(formula.steps) > MAX_STEPS or formula.arrays > min(MAX_LEAVES, device.limits.max_buffers - 1):
         return _Split(max(deferred, key=lambda k: len(deferred[k].formula.steps))) if deferred else None
-    bounds = [_bounds(operand, scalars) for operand in operands if not isinstance(operand, Array)]
-    return _Plan(formula, layout, size, tuple(bounds))
+    return _Plan(formula, *step)
 
 
-def _is_fusable(element: ValueType | None) -> bool:
+def typed_step(
+    function: ElementFunction, operands: Sequence[Any], element: ValueType | None, device: Device
+) -> TypedStep | None:
+    """The result of a function of arrays, views and numbers. None if it has an error, or types that can't be fused."""
+    data = [operand for operand in operands if not is_number(operand)]
+    typed = [x._layout.element if isinstance(x, Array) else element_type(x.dtype) for x in data]
+    typed += [element_type(x.dtype) for x in operands if isinstance(x, _TYPED)]
+    if not all(map(_is_fusable, typed)):
+        return None
+    try:
+        element = element or mapped_result_type(function, operands, device)
+        layout = contiguous(element, broadcast_shape([tuple(x.shape) for x in data]))
+        size = device._storage_size(layout.size * element.size)
+    except (CompileError, TypeError, ValueError, MemoryError):
+        return None
+    scalars = {scalar for each in (*typed, element) for scalar, _ in scalar_leaves(each)}
+    if not _is_fusable(element) or (F64 in scalars and "f64" not in device.features):
+        return None
+    return TypedStep(layout, size, tuple([_bounds(x, scalars) for x in operands if is_number(x)]))
+
+
+def is_number(value: object) -> bool:
+    return type(value) in _WEAK or isinstance(value, _TYPED)
+
+
+def fits(numbers: Sequence[Any], bounds: _Bounds) -> bool:
+    """Whether no number is out of range for its type. Infinity and NaN fit any float."""
+    for k, limits in enumerate(bounds):
+        if limits:
+            number = numbers[k]
+            if type(number) is complex:
+                number = max(abs(number.real), abs(number.imag))
+            if not limits[0] <= number <= limits[1] and number - number == 0:
+                return False
+    return True
+
+
+def _is_fusable(element: ValueType) -> bool:
     """A struct's operators are the user's methods, which may capture anything. A tuple is several results."""
-    return element is not None and (isinstance(element, Scalar) or element.kind not in ("struct", "tuple"))
+    return isinstance(element, Scalar) or element.kind not in ("struct", "tuple")
 
 
 def _bounds(number: object, scalars: set[Scalar]) -> tuple[float, float] | None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,8 +19,8 @@ from shoal.dsl.language import load, unroll
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import ValueType, leaves, public_type, tuple_type, value_type
 from shoal.runtime.array.arrays import Array
-from shoal.runtime.array.layout import broadcast_strides, strided
-from shoal.runtime.array.upcalls import upcalls
+from shoal.runtime.array.layout import as_shape, broadcast_strides, resolved_shape, strided
+from shoal.runtime.array.numpy_protocols import NumPyProtocols
 from shoal.runtime.device.api import Device
 from shoal.stdlib.core.broadcast_map import Uniform
 from shoal.stdlib.core.creation import asarray
@@ -32,9 +33,10 @@ from shoal.stdlib.core.hints import (
 from shoal.stdlib.core.operator_traits import Function
 
 
-class View(LazyArray):
+class View(LazyArray, NumPyProtocols):
     """A read-only array whose elements are computed where they are read."""
 
+    __hash__ = object.__hash__
     _is_aligned_with_sources = True  # element i comes from element i of each source
 
     def __init__(self, sources: tuple[Input, ...], shape: Shape, element: ValueType) -> None:
@@ -64,8 +66,13 @@ class View(LazyArray):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> object:
         return self.numpy() if dtype is None else self.numpy().astype(dtype)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return upcalls.array_function(function, types, args, kwargs)
+    def reshape(self, *shape: Any) -> View:
+        """The same elements in another shape, still lazy. One size may be -1."""
+        sizes = resolved_shape(as_shape(shape[0] if len(shape) == 1 else shape, True), self.size)
+        if sizes == self.shape:
+            return self
+        flat = flattened(self)
+        return flat if len(sizes) == 1 and isinstance(flat, View) else Reshaped(flat, sizes)
 
     def __getitem__(self, key: object) -> Any:
         raise TypeError("only kernels index a lazy view: on the host, use asarray(v)[...] or view.take(v, indices)")
@@ -165,10 +172,10 @@ class Cast(View):
 
 
 class Fused(View):
-    """A deferred array's expression, for the one call that inlines it. A source with no axes serves every position."""
+    """A deferred array's formula, of arrays and other views. A source with no axes serves every position."""
 
-    def __init__(self, formula: Formula, arrays: list[Array], uniforms: list[Uniform], shape: Shape) -> None:
-        super().__init__(tuple([_stretched(array, shape) for array in arrays]), shape, formula.element)
+    def __init__(self, formula: Formula, sources: Sequence[Input], uniforms: list[Uniform], shape: Shape) -> None:
+        super().__init__(tuple([_stretched(source, shape) for source in sources]), shape, formula.element)
         self._formula, self._uniforms = formula, tuple(uniforms)
 
     def _at(self, *index: int) -> object:
@@ -182,12 +189,14 @@ class Fused(View):
         return self._formula(*elements, *[uniform.value for uniform in self._uniforms])
 
 
-def _stretched(array: Array, shape: Shape) -> Array:
-    layout = array._layout
-    if layout.shape == shape:
-        return array
+def _stretched(source: Input, shape: Shape) -> Input:
+    if source.shape == shape:
+        return source
+    if isinstance(source, View):
+        return Broadcast(source, shape)
+    layout = source._layout
     own = ((), ()) if layout.size == 1 else (shape, broadcast_strides(layout, shape))
-    return array._with(strided(layout.element, *own, layout.offset))
+    return source._with(strided(layout.element, *own, layout.offset))
 
 
 class Positions(View):
@@ -264,6 +273,21 @@ class Flat(View):
         return source[tuple(found[place] for place in self._places)]
 
 
+class Reshaped(View):
+    """A source with one axis, in any shape."""
+
+    _is_aligned_with_sources = False
+
+    def __init__(self, source: Input, shape: Shape) -> None:
+        super().__init__((source,), shape, element_of(source))
+
+    def _at(self, *index: int) -> object:
+        flat = 0
+        for axis in unroll(len(index)):
+            flat = flat * self.shape[axis] + index[axis]
+        return self._sources[0][flat]
+
+
 class Broadcast(View):
     _is_aligned_with_sources = False
 
@@ -283,6 +307,8 @@ def flattened(source: Input) -> Input:
     if isinstance(source, Array):
         if source._array_type.layout == "contiguous":
             return source.reshape(source.size)
+    elif isinstance(source, Reshaped):
+        return source._sources[0]
     elif source._is_aligned_with_sources:
         sources = [flattened(inner) if inner.shape == source.shape else inner for inner in source._sources]
         return source._over(tuple(sources), (source.size,))

@@ -25,9 +25,11 @@ from shoal.runtime.jit.specializations import common_device, devices_in
 from shoal.stdlib.algorithms.elementwise.mask_arithmetic import ON_MASKS, is_mask, on_masks
 from shoal.stdlib.algorithms.elementwise.ufuncs import apply
 from shoal.stdlib.core.creation import asarray
+from shoal.stdlib.core.deferred_views import DeferredView, fuse_views
 from shoal.stdlib.core.fusion import ElementFunction, finish_reading, fuse
 from shoal.stdlib.core.operations import ON_THE_HOST, Operation, operation_of
 from shoal.stdlib.core.python_numbers import comparable, is_literal_sequence, meeting
+from shoal.stdlib.core.views import View, element_of
 
 _OPERANDS = (Array, int, float, complex, np.generic, np.ndarray, LazyArray, list, tuple)
 
@@ -61,6 +63,8 @@ def operate(function: ElementFunction, *operands: object, out: object = None, na
         elif type(exponent) is int and exponent < 0 and _holds_ints(operands[0]):
             return _operate_now(function, operands, out, name)  # which raises
     result = fuse(function, operands, out, None, _fusable) if out is None or isinstance(out, Array) else None
+    if result is None and out is None and any(map(_is_lazy, operands)) and (chosen := _fusable(function, operands)):
+        result = fuse_views(chosen, operands)
     return _operate_now(function, operands, out, name) if result is None else result
 
 
@@ -77,6 +81,14 @@ def _fusable(function: ElementFunction, operands: Sequence[object]) -> ElementFu
     if function is operator.pow and type(operands[1]) not in (int, float) and all(map(_holds_ints, operands)):
         return None
     return function
+
+
+def _is_lazy(operand: object) -> bool:
+    return (
+        isinstance(operand._storage.computation, DeferredView)
+        if isinstance(operand, Array)
+        else isinstance(operand, View)
+    )
 
 
 def _holds_ints(operand: object) -> bool:
@@ -151,11 +163,11 @@ def unknown_ufunc(name: str) -> OperandError:
 
 def require_fit(number: object, array: object) -> None:
     """Refuses a Python int that is beyond the range of an integer array's type, as NumPy 2 does."""
-    if type(number) is int and isinstance(array, Array) and isinstance(element := array._layout.element, Scalar):
+    if type(number) is int and isinstance(array, Array | View) and isinstance(element := element_of(array), Scalar):
         element = I32 if element.kind == "b" else element
         if element.is_int and not element.lowest <= number <= element.highest:
             raise NumberOverflowError(f"{number} doesn't fit in {element}", None, "widen the array with astype first")
 
 
 def _described(operand: object) -> str:
-    return f"an array of {operand._layout.element}" if isinstance(operand, Array) else type(operand).__name__
+    return f"an array of {element_of(operand)}" if isinstance(operand, Array | View) else type(operand).__name__

@@ -25,6 +25,7 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.specializations import common_device, devices_in, first_captured_array
 from shoal.runtime.serialization.callables import reduce_elementwise
 from shoal.stdlib.core.broadcast_map import (
+    Uniform,
     as_operand,
     broadcast_shape,
     is_weak,
@@ -32,9 +33,12 @@ from shoal.stdlib.core.broadcast_map import (
     map_into,
     mapped_result_type,
 )
+from shoal.stdlib.core.call_cache import fused_call
 from shoal.stdlib.core.callable_checks import storable
 from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.python_numbers import is_literal_sequence, meeting
+
+_REBINDABLE = frozenset({Array, bool, int, float, np.float32, np.int32})
 
 
 class Elementwise:
@@ -60,6 +64,9 @@ class Elementwise:
             function = _positional(len(bound.args), tuple(bound.kwargs))(function) if bound.kwargs else function
         elif named:
             raise TypeError(f"{function!r} takes no keyword arguments but out")
+        kinds = {*map(type, args)}
+        if Array in kinds and kinds <= _REBINDABLE:
+            return _apply_cached(tuple([x if type(x) is Array else Uniform(value=x) for x in args]), function, out=out)
         return apply(function, args, out)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -67,6 +74,11 @@ class Elementwise:
 
     def __repr__(self) -> str:
         return f"<elementwise {getattr(self, '__qualname__', self._function)}>"
+
+
+@fused_call
+def _apply_cached(args: tuple[object, ...], function: Callable[..., object], *, out: object) -> object:
+    return apply(function, args, out)
 
 
 def _is_zipped(arg: object) -> TypeGuard[tuple[object, ...]]:
@@ -133,7 +145,7 @@ def _input(arg: object, device: Device, *others: object) -> object:
     """An argument as `map_into` takes it. Python's data keeps the digits that `others` have room for."""
     if isinstance(arg, Array):
         return arg._plain
-    if _is_value(arg):
+    if type(arg) is Uniform or _is_value(arg):
         return arg
     if is_literal_sequence(arg):
         arg = meeting(list(arg) if isinstance(arg, tuple) else arg, *others)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from shoal.dsl.intrinsics import assume
-from shoal.dsl.scalars import BOOL, I32
-from shoal.dsl.types import ValueType, is_number_type, type_of_host
+from shoal.dsl.scalars import BOOL, I32, Scalar
+from shoal.dsl.types import ValueType, is_number_type, public_type, type_of_host
+from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import scalars_in
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.transform.copies import common_type, materialised
 from shoal.stdlib.core.broadcast_map import is_weak
 from shoal.stdlib.core.callable_checks import typed_value
+from shoal.stdlib.core.fusion import ElementFunction, fuse
 from shoal.stdlib.core.hints import ArrayLike, OutLike, T
 from shoal.stdlib.core.operands import LibraryCall, each
 from shoal.stdlib.core.python_numbers import meeting
@@ -37,6 +41,20 @@ def _choose(condition: bool, x: T, y: T) -> T:
     return x if condition else y
 
 
+def _typed_choice(function: ElementFunction, operands: Sequence[Any]) -> ElementFunction | None:
+    """`_choose` in the common type of the last two operands, where all three are real arrays or numbers."""
+    types = [x._layout.element if isinstance(x, Array) else type_of_host(x) for x in operands]
+    if not isinstance(operands[0], Array) or not all(isinstance(each, Scalar) for each in types):
+        return None
+    typed = [each for each, x in zip(types[1:], operands[1:], strict=True) if each and not is_weak(x)]
+    return _choice_of(public_type(common_type(typed, [*filter(is_weak, operands[1:])], "x and y")))
+
+
+@functools.cache
+def _choice_of(dtype: Callable[[object], object]) -> ElementFunction:
+    return lambda condition, x, y: dtype(x) if condition else dtype(y)
+
+
 def single_type(value: object) -> ValueType | None:
     """The type of a host value that is one number, vector or struct, rather than data."""
     return None if isinstance(value, tuple | list) or type(value) is np.ndarray else type_of_host(value)
@@ -51,6 +69,8 @@ def where(
         if x is not y or out is not None:
             raise ValueError("where takes both x and y, or neither of them and no out")
         return _nonzero(condition)
+    if out is None and (fused := fuse(_choose, (condition, x, y), refine=_typed_choice)) is not None:
+        return fused
     # A number stays weak beside an array, whose type it then takes.
     is_typed = bool(scalars_in((x, y)))
     x, y = (value if is_typed and is_weak(value) else meeting(value, x, y, out) for value in (x, y))

@@ -1,0 +1,80 @@
+"""A repeated call replays its command graph, on other arrays, captures and numbers."""
+
+import weakref
+
+import numpy as np
+import pytest
+
+import shoal
+from shoal import BoundsError, f32, i32, view
+from shoal.stdlib.core.operands import LibraryCall
+
+pytestmark = pytest.mark.usefixtures("sim_device")
+
+OFFSET = 0
+CALLS = {
+    "lambda": (lambda x, t: shoal.transform(x, lambda v: v * 2), lambda x, t: x * 2),
+    "closure": (lambda x, t: shoal.count_if(x, lambda v: v > t), lambda x, t: (x > t).sum()),
+    "default": (lambda x, t: shoal.transform(x, lambda v, s=t: v - s), lambda x, t: x - t),
+    "init": (lambda x, t: shoal.reduce(x, lambda a, b: a + b, init=5), lambda x, t: x.sum() + 5),
+    "axes": (lambda x, t: shoal.sum(x.reshape(2, 3, 2), axis=(0, 2)), lambda x, t: x.reshape(2, 3, 2).sum((0, 2))),
+    "tuples": (lambda x, t: shoal.transform((x, x[::-1]), lambda a, b: (b, a + t)), lambda x, t: (x[::-1], x + t)),
+    "scalars": (lambda x, t: shoal.reduce((x, x * t)), lambda x, t: (x.sum(), x.sum() * t)),
+    "pairs": (lambda x, t: shoal.sort_by_key(x, -x), lambda x, t: (np.sort(x), -np.sort(x))),
+    "view": (lambda x, t: shoal.cumsum(view.map(x, lambda v: v + t)), lambda x, t: np.cumsum(x + t)),
+    "fused": (lambda x, t: ((x - t) ** 2).sum(), lambda x, t: ((x - t) ** 2).sum()),
+    "selection": (lambda x, t: shoal.copy_if(x, lambda v: v >= t), lambda x, t: x[x >= t]),
+    "out": (lambda x, t: shoal.transform(x, lambda v: v + t, out=x), lambda x, t: x + t),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_repeated_call_plans_nothing(name, monkeypatch):
+    call, reference = CALLS[name]
+    results = []
+    for turn in range(9):
+        if turn == 6:
+            monkeypatch.delattr(LibraryCall, "__init__")
+        data = np.random.default_rng(turn).integers(0, 12, 12, i32)
+        results.append((call(shoal.asarray(data), turn), reference(data, turn)))
+    for found, wanted in results:
+        np.testing.assert_array_equal(np.asarray(found), wanted)
+
+
+def test_a_capture_that_changes_is_noticed(monkeypatch):
+    x = shoal.arange(4)
+    for offset in [1, 1, 1, 2, 2, 2, 0.5, 0.5, 0.5, 3, np.int64(2**40)]:
+        monkeypatch.setitem(globals(), "OFFSET", offset)
+        assert shoal.transform(x, lambda v: v + OFFSET).tolist() == [offset + k for k in range(4)]
+
+
+def test_captured_arrays_are_rebound_and_never_kept():
+    x = shoal.arange(4)
+
+    def looked_up(table, out=None):
+        return shoal.transform(x, lambda i: table[3 - i], out=out)
+
+    for turn in range(5):
+        table = shoal.arange(4) + turn
+        assert looked_up(table).tolist() == [turn + 3, turn + 2, turn + 1, turn]
+        other = shoal.empty(4, i32)
+        assert looked_up(table, table if turn == 4 else other).tolist() == [turn + 3, turn + 2, turn + 1, turn]
+    gone = weakref.ref(table._storage)
+    del table
+    assert gone() is None
+    with pytest.raises(BoundsError):
+        looked_up(shoal.arange(2)).numpy()
+
+
+def test_a_replay_writes_after_the_deferred_readers_of_its_output():
+    x, out = shoal.ones(4), shoal.zeros(4)
+    for turn in range(4):
+        before = out + 0
+        shoal.cumsum(x * turn, out=out)
+        assert (before[3], out[3]) == (4 * max(turn - 1, 0), 4 * turn)
+
+
+def test_numbers_that_are_equal_but_differ_are_told_apart():
+    x = shoal.asarray([-0.0], f32)
+    for zero in [0.0, 0.0, 0.0, -0.0, -0.0, -0.0, 0.0]:
+        assert np.signbit((x + zero)[0]) == np.signbit(shoal.reduce(x, init=zero)) == np.signbit(zero)
