@@ -9,13 +9,17 @@ KERNEL_FILES := $(patsubst %,examples/%.py,saxpy nbody fluid ray_tracer ripples)
 # Packages are installed uncompiled, and the tests start many interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
+.PHONY: demo test fuzz-fusion manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
 
 demo: .venv/package
 	$(BIN)/python examples/saxpy.py
 
 test: setup
 	@$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+# Runs many random programs fused and unfused, on every driver.
+fuzz-fusion: setup
+	SHOAL_FUSION_PROGRAMS=40 $(BIN)/python -m pytest -n $(JOBS) tests/stdlib/core/test_fusion_programs.py $(ARGS)
 
 manual: setup
 	$(BIN)/mkdocs build

@@ -45,6 +45,7 @@ nav:
       - internals/ir.md
       - internals/backends.md
       - internals/algorithms.md
+      - internals/fusion.md
       - internals/driver-faults.md
       - internals/conformance.md
       - internals/extending.md

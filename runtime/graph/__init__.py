@@ -1,1 +1,1 @@
-"""Command hooks for users: `recording` captures commands for replay, like a CUDA graph, and `profiling` times them."""
+"""`command_graph` captures commands for replay, like a CUDA graph; `recording` and `profiling` are for users."""

@@ -101,6 +101,17 @@ def test_work_belongs_to_the_block_and_the_thread_that_named_it(sim_device):
     assert [a[0] for a in (before, made[0], late, x, inside)] == [2, 3, 2, 3, 30]
 
 
+def test_shared_memory_is_read_before_its_owner_can_change_it(plain_device):
+    host = np.ones(1 << 16, f32)
+    shared, own = shoal.from_dlpack(host), shoal.asarray(host)
+    results = [shared * 2, own * 2]
+    host += 1
+    exported = np.from_dlpack(own)
+    results.append(own * 2)
+    exported += 1
+    assert all((result.numpy() == 2).all() for result in results)
+
+
 def test_the_setting_turns_it_off(monkeypatch):
     monkeypatch.setenv("SHOAL_FUSE", "0")
     x = shoal.ones(4, device=simulator())

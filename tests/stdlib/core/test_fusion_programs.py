@@ -13,9 +13,10 @@ import pytest
 
 import shoal
 from shoal import f32, global_id, i32
+from shoal.pytest_plugin import as_default
 from shoal.runtime.device.hooks import CommandHook, only_hooks
 
-SEEDS = range(int(os.environ.get("SHOAL_FUSION_PROGRAMS", "3")))
+PROGRAMS = int(os.environ.get("SHOAL_FUSION_PROGRAMS", "0"))  # for `make fuzz-fusion`, on every driver
 LINES, REPEATS = 20, 3
 FLOATS, INTS = "abcd", "jk"
 
@@ -122,19 +123,13 @@ def outcome(text, file):
     return [np.asarray(value) for value in seen]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_fused_and_unfused_programs_agree(seed, sim_device):
-    check(seed)
+@pytest.fixture(params=["sim", "sim+portable", "opencl", "vulkan", "webgpu"] if PROGRAMS else ["sim"])
+def program_device(request):
+    yield from as_default(request.param, request.config)
 
 
-def test_they_agree_on_a_driver_that_runs_behind_the_host(plain_device):
-    if plain_device.backend != "opencl" and len(SEEDS) < 10:
-        pytest.skip("only the long run compiles these programs for every driver")
-    for seed in SEEDS[: max(1, len(SEEDS) // 8)]:
-        check(1000 + seed)
-
-
-def check(seed):
+@pytest.mark.parametrize("seed", range(PROGRAMS or 3))
+def test_fused_and_unfused_programs_agree(program_device, seed):
     text = program(seed)
     # A lambda needs a file for its source.
     name = f"<program {seed}>"
