@@ -22,6 +22,7 @@ from shoal.bench import (
     matmul_jobs,
     naive_jobs,
     nn_jobs,
+    program_jobs,
     reduction_jobs,
     torch_jobs,
 )
@@ -40,6 +41,7 @@ _REGISTERED = (
     latency_jobs,
     matmul_jobs,
     nn_jobs,
+    program_jobs,
     reduction_jobs,
     torch_jobs,
 )

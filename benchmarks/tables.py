@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from shoal.bench.jobs import JOBS
 from shoal.bench.measuring import Measurement
 
-SUMMARISED_GROUPS = ("everyday", "naive")
+SUMMARISED_GROUPS = ("everyday", "naive", "programs")
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def test_jobs_are_verified_beside_numpy(jobs, capsys):
     assert {(row["status"], row["peer"]) for row in report["results"]} == {("ok", "NumPy")}
 
 
-@pytest.mark.parametrize(("group", "least"), [("everyday", 50), ("naive", 12)])
+@pytest.mark.parametrize(("group", "least"), [("everyday", 50), ("naive", 12), ("programs", 5)])
 def test_a_large_group_is_verified_and_has_a_geometric_mean(group, least, capsys):
     assert bench.main([group, *QUICKLY, "--json"]) == 0
     report = json.loads(capsys.readouterr().out)

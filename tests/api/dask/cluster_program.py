@@ -65,6 +65,15 @@ def check_a_chunk_above_the_limit(client):
     assert client.compute(shoal.dask.reduce(scan), workers=[0]).result() == n * (n + 1) // 2 % 2**32
 
 
+def check_chunks_on_the_device(client):
+    data = np.arange(24, dtype=np.float32).reshape(6, 4)
+    x = da.from_array(data, (3, 4))
+    halves = [client.persist(x.blocks[k].map_blocks(shoal.numpy.asarray), workers=[k]) for k in range(2)]
+    found = (halves[0].T @ halves[1] + halves[1].mean(axis=0)).compute()
+    assert type(found) is shoal.numpy.ndarray
+    assert found.tolist() == (data[:3].T @ data[3:] + data[3:].mean(axis=0)).tolist()
+
+
 def check_errors_come_back():
     table = np.zeros(2, u32)
     try:
@@ -119,6 +128,7 @@ with (
     shoal.dask.assign_devices(connected, DEVICES)
     check_kernels_on_each_worker(connected)
     check_a_chunk_above_the_limit(connected)
+    check_chunks_on_the_device(connected)
     check_errors_come_back()
     check_losing_a_worker(connected, Path(scratch))
     connected.wait_for_workers(2, timeout=120)
