@@ -1,0 +1,75 @@
+"""The Cholesky factorisation of Hermitian positive definite matrices."""
+
+from __future__ import annotations
+
+import math
+
+from shoal.dsl.intrinsics import group_threads, local_index
+from shoal.dsl.language import atomic, barrier, global_id, group_id, shared
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.jit.kernels import kernel
+from shoal.stdlib.algorithms.linalg.blas import Product, Triangle, blocks_of, solve_triangular, subtract_product
+from shoal.stdlib.algorithms.linalg.workspace import (
+    PANEL,
+    Span,
+    launch_by_matrix,
+    new_flag,
+    raise_if,
+    squared_abs,
+    transposed,
+    working_copy,
+)
+
+
+def cholesky(a: Array) -> Array:
+    """The lower triangular `L` with `L @ Lᴴ == a`. Only the lower triangle of `a` counts, and it isn't empty."""
+    factor, is_indefinite = working_copy(a), new_flag(a)
+    _factor_columns(factor, transposed(factor), (0, a.shape[1]), is_indefinite)
+    _clear_upper[factor.shape](factor)
+    raise_if(is_indefinite, "Matrix is not positive definite")
+    return factor
+
+
+def _factor_columns(a: Array, a_transposed: Array, columns: Span, is_indefinite: Array) -> None:
+    (start, stop), n = columns, a.shape[1]
+    if stop - start <= PANEL:
+        launch_by_matrix(_factor_diagonal_block, a, stop - start)(a, columns, is_indefinite)
+        solve_triangular(a, a_transposed, columns, (stop, n), Triangle(True, is_conjugated=a.dtype.kind == "c"))
+        return
+    for block in blocks_of(columns, a):
+        _factor_columns(a, a_transposed, block, is_indefinite)
+        hermitian = Product(conjugates_b=True, is_lower=True)
+        subtract_product(a, a, a_transposed, (block[1], n), (block[1], stop), block, hermitian)
+
+
+@kernel
+def _factor_diagonal_block(matrices: Array, columns: Span, is_indefinite: Array) -> None:
+    """Left-looking, in shared memory. Every thread works out each pivot, which leaves one barrier for each column."""
+    a, first, count = matrices[group_id()], columns[0], columns[1] - columns[0]
+    rank, threads, tile = local_index(), group_threads(), shared(matrices.dtype, (PANEL, PANEL))
+    for j in range(count):
+        for i in range(j + rank, count, threads):
+            tile[j, i] = a[first + i, first + j]
+    barrier()
+    for j in range(count):
+        square = tile[j, j].real
+        for k in range(j):
+            square -= squared_abs(tile[k, j])
+        pivot = math.sqrt(square)
+        for i in range(j + 1 + rank, count, threads):
+            value = tile[j, i]
+            for k in range(j):
+                value -= tile[k, i] * tile[k, j].conjugate()
+            a[first + i, first + j] = tile[j, i] = value / pivot
+        if rank == 0:
+            a[first + j, first + j] = pivot
+            if square <= 0:
+                atomic.max(is_indefinite, 0, 1)
+        barrier()
+
+
+@kernel
+def _clear_upper(a: Array) -> None:
+    matrix, j, i = global_id(0), global_id(1), global_id(2)
+    if i < j:
+        a[matrix, i, j] = 0
