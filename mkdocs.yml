@@ -35,6 +35,7 @@ nav:
       - reference/library.md
       - reference/sorting.md
       - reference/moving-and-counting.md
+      - reference/fft-and-linalg.md
       - reference/random.md
       - reference/inference.md
       - reference/command-line.md

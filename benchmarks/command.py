@@ -24,6 +24,7 @@ from shoal.bench import (
     nn_jobs,
     program_jobs,
     reduction_jobs,
+    spectral_jobs,
     torch_jobs,
 )
 from shoal.bench.jobs import JOBS, BenchmarkJob
@@ -43,6 +44,7 @@ _REGISTERED = (
     nn_jobs,
     program_jobs,
     reduction_jobs,
+    spectral_jobs,
     torch_jobs,
 )
 _DEFAULT_GROUPS = ("kernels", "core")

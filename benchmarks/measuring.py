@@ -79,7 +79,8 @@ def mismatch(found: Arrays, expected: Arrays, tolerance: float) -> str | None:
         def first_fault(start: int, ours: Any = ours, theirs: Any = theirs) -> int | None:
             a, b = ours[start : start + _CHUNK], theirs[start : start + _CHUNK]
             is_inexact = tolerance and b.dtype.kind in "fc"
-            agrees = np.abs(a.astype(np.float32) - b) <= tolerance * np.abs(b).max() if is_inexact else a == b
+            wide = np.complex64 if b.dtype.kind == "c" else np.float32
+            agrees = np.abs(a.astype(wide) - b) <= tolerance * np.abs(b).max() if is_inexact else a == b
             return None if agrees.all() else start + int(agrees.argmin())
 
         with ThreadPoolExecutor(8) as pool:

@@ -19,6 +19,7 @@ from shoal.stdlib.algorithms.fft.butterflies import exact_roots
 from shoal.stdlib.algorithms.fft.kernels import Extension, Scaling
 from shoal.stdlib.algorithms.fft.planning import FFT, PassConfig, convolution_length, is_smooth, plan_passes
 from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import asarray, empty, zeros
 from shoal.stdlib.core.shapes import around
 
@@ -43,14 +44,18 @@ class Transform(NamedTuple):
         return "hermitian" if self.kind == "c2r" else "zeros" if source.shape[1] < self.n else "whole"
 
 
-def fourier_transform(x: Array, axis: int, transform: Transform) -> Array:
+@cached_call
+def fourier_transform(x: Array, axis: int, n: int, part: Scalar, is_inverse: bool, scale: float, kind: Kind) -> Array:
     """The DFT along an axis, which is cropped or padded with zeros to fit. `x` may hold numbers of any type."""
     outer, length, inner = around(x.shape, axis)
-    kept = transform.n // 2 + 1 if transform.kind == "r2c" else transform.n
-    element = transform.part if transform.kind == "c2r" else complex_type(transform.part)
+    kept, element = n // 2 + 1 if kind == "r2c" else n, part if kind == "c2r" else complex_type(part)
     out = empty((*x.shape[:axis], kept, *x.shape[axis + 1 :]), element, device=x.device)
     if x.size:
-        _run(x.reshape(outer, length, inner), out.reshape(outer, kept, inner), transform)
+        _run(
+            x.reshape(outer, length, inner),
+            out.reshape(outer, kept, inner),
+            Transform(n, part, is_inverse, scale, kind),
+        )
     else:
         out.fill(0)
     return out

@@ -19,15 +19,22 @@ from shoal.stdlib.algorithms.linalg.workspace import (
     transposed,
     working_copy,
 )
+from shoal.stdlib.core.call_cache import cached_call
 
 
 def cholesky(a: Array) -> Array:
     """The lower triangular `L` with `L @ Lᴴ == a`. Only the lower triangle of `a` counts, and it isn't empty."""
+    factor, is_indefinite = _factor(a)
+    raise_if(is_indefinite, "Matrix is not positive definite")
+    return factor
+
+
+@cached_call
+def _factor(a: Array) -> tuple[Array, Array]:
     factor, is_indefinite = working_copy(a), new_flag(a)
     _factor_columns(factor, transposed(factor), (0, a.shape[1]), is_indefinite)
     _clear_upper[factor.shape](factor)
-    raise_if(is_indefinite, "Matrix is not positive definite")
-    return factor
+    return factor, is_indefinite
 
 
 def _factor_columns(a: Array, a_transposed: Array, columns: Span, is_indefinite: Array) -> None:

@@ -27,6 +27,7 @@ from shoal.stdlib.algorithms.linalg.workspace import (
 )
 from shoal.stdlib.collectives.all_reduce import all_reduce
 from shoal.stdlib.collectives.compensated_sum import two_sum
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty
 
 _UNIT_LOWER, _UPPER = Triangle(is_lower=True, is_unit=True), Triangle(is_lower=False)
@@ -125,19 +126,24 @@ def _swap_rows(factors: Array, pivots: Array, panel: Span) -> None:
 
 def solve(a: Array, b: Array, is_checked: bool = True) -> Array:
     """`x` with `a @ x == b`. Both have one type and batch, and aren't empty. Unchecked, it never raises or waits."""
+    x, is_singular = _solve(a, b)
+    if is_checked:
+        raise_if(is_singular, "Singular matrix")
+    return x
+
+
+@cached_call
+def _solve(a: Array, b: Array) -> tuple[Array, Array]:
     batch, n, count = stack_shape(b)
     if batch >= policy_of(a).min_register_batch and n * n * a.itemsize <= _MAX_REGISTER_BYTES:
         x, is_singular = empty(b.shape, b.dtype, device=b.device), new_flag(a)
         _solve_in_registers[batch * count](a, b, x, is_singular, n)
-    else:
-        lu, x = factor(a), column_major(b, (batch, n, count))
-        _permute_rows[batch, count, n](b, lu.order, x)
-        for triangle in (_UNIT_LOWER, _UPPER):
-            solve_triangular(lu.factors, x, (0, n), (0, count), triangle)
-        is_singular = lu.is_singular
-    if is_checked:
-        raise_if(is_singular, "Singular matrix")
-    return x
+        return x, is_singular
+    lu, x = factor(a), column_major(b, (batch, n, count))
+    _permute_rows[batch, count, n](b, lu.order, x)
+    for triangle in (_UNIT_LOWER, _UPPER):
+        solve_triangular(lu.factors, x, (0, n), (0, count), triangle)
+    return x, lu.is_singular
 
 
 @kernel

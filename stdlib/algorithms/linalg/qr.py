@@ -60,9 +60,8 @@ def factor(a: Array) -> Householder:
     batch, m, n = stack_shape(a)
     count, scale = min(m, n), scale_of(a, (1,))
     work, r = working_copy(a / scale), zeros((batch, count, n), a.dtype, device=a.device)
-    qr = Householder(
-        column_major(a, (batch, m, count), zeroed=True), empty((batch, count), a.dtype, device=a.device), r
-    )
+    taus = empty((batch, count), a.dtype, device=a.device)
+    qr = Householder(column_major(a, (batch, m, count), zeroed=True), taus, r)
     for start, stop in _panels(count):
         last = n if n - start <= PANEL else stop
         for j in range(start, stop):
