@@ -42,7 +42,7 @@ class HashGrid:
             raise ValueError(f"cell_size must be positive and finite, not {cell_size!r}")
         count, where, (axes,) = len(vectors), vectors.device, element.dtype.shape
         bits = min(max(2, -(-count.bit_length() // axes)), _MAX_SLOT_BITS // axes)  # a slot or more for each point
-        self._bits = np.int32(bits)
+        self._bits = i32(bits)
         self._cells_per_unit = real_type(element).dtype.type(1 / cell_size)
         self._points = empty_like(vectors)  # in the order of their slots
         self._indices = empty(count, i32, device=where)  # where each of those was
@@ -131,7 +131,7 @@ def _next_cell(cell: Vector, first: Vector, end: Vector) -> Vector:
 
 
 @kernel
-def find_slots(points: Array, slots: Array, cells_per_unit: np.floating, bits: np.integer) -> None:
+def find_slots(points: Array, slots: Array, cells_per_unit: Any, bits: int) -> None:
     i = global_id()
     slots[i] = _slot_of(_cell_of(points[i], cells_per_unit), bits)
 

@@ -19,6 +19,7 @@ from shoal.dsl.vectors import mat, vec
 Matrix: TypeAlias = Any
 Vector: TypeAlias = Any
 LocalArray: TypeAlias = Any
+Rotation: TypeAlias = tuple[float, float]  # a cosine and a sine
 
 _MAX_UNROLLED = 4
 _MAX_SWEEPS = 30  # Jacobi's method converges quadratically, in about ten sweeps at size 16
@@ -56,24 +57,24 @@ def _identity(dtype: Any, size: int) -> LocalArray:
 
 
 def _swap_rows(work: LocalArray, p: int, q: int) -> None:
-    for k in unroll(work.shape[1]):
+    for k in _loop(max(work.shape), 0, work.shape[1]):
         work[p, k], work[q, k] = work[q, k], work[p, k]
 
 
 def _add_row(work: LocalArray, target: int, source: int, factor: float) -> None:
-    for k in unroll(work.shape[1]):
+    for k in _loop(max(work.shape), 0, work.shape[1]):
         work[target, k] += factor * work[source, k]
 
 
 def _negate_row(work: LocalArray, row: int) -> None:
-    for k in unroll(work.shape[1]):
+    for k in _loop(max(work.shape), 0, work.shape[1]):
         work[row, k] = -work[row, k]
 
 
-def _rotate_rows(work: LocalArray, p: int, q: int, cosine: float, sine: float) -> None:
-    for k in unroll(work.shape[1]):
-        x, y = work[p, k], work[q, k]
-        work[p, k], work[q, k] = cosine * x - sine * y, sine * x + cosine * y
+def _rotate(work: LocalArray, p: int, q: int, k: int, rotation: Rotation) -> None:
+    """Rotates rows `p` and `q` in column `k`."""
+    (cosine, sine), x, y = rotation, work[p, k], work[q, k]
+    work[p, k], work[q, k] = cosine * x - sine * y, sine * x + cosine * y
 
 
 def _equilibrated(a: Matrix) -> tuple[Matrix, float]:
@@ -149,7 +150,7 @@ def solve(a: Matrix, b: Matrix | Vector) -> Matrix | Vector:
             _add_row(x, r, k, factor)
     for done in _loop(size, 0, size):
         k = size - 1 - done
-        for c in unroll(x.shape[1]):
+        for c in _loop(size, 0, x.shape[1]):
             x[k, c] /= work[k, k]
         for r in _loop(size, 0, k):
             _add_row(x, r, k, -work[r, k])
@@ -171,9 +172,11 @@ def cholesky(a: Matrix) -> Matrix:
 
 def _reflect(work: LocalArray, normal: LocalArray, factor: float, size: int) -> None:
     for c in _loop(size, 0, work.shape[1]):
-        along = factor * sum(normal[r] * work[r, c] for r in unroll(len(normal)))
-        for r in unroll(len(normal)):
-            work[r, c] -= along * normal[r]
+        along = work.dtype(0)
+        for r in _loop(size, 0, len(normal)):
+            along += normal[r] * work[r, c]
+        for r in _loop(size, 0, len(normal)):
+            work[r, c] -= factor * along * normal[r]
 
 
 def _triangularize(work: LocalArray) -> LocalArray:
@@ -181,7 +184,7 @@ def _triangularize(work: LocalArray) -> LocalArray:
     rows, columns = work.shape
     size, left, normal = max(rows, columns), _identity(work.dtype, rows), local(work.dtype, rows)
     for k in _loop(size, 0, min(rows - 1, columns)):
-        for r in unroll(rows):
+        for r in _loop(size, 0, rows):
             normal[r] = work[r, k] if r > k else 0
         head, tail = work[k, k], sum(normal[r] * normal[r] for r in unroll(rows))
         if not _is_negligible(head * head + tail):
@@ -211,30 +214,21 @@ def _is_diagonal(work: LocalArray, size: int) -> bool:
     on, off = work.dtype(0), work.dtype(0)
     for r in _loop(size, 0, size):
         on = max(on, abs(work[r, r]))
-        off = max(off, max(0 if c == r else abs(work[r, c]) for c in unroll(size)))
+        for c in _loop(size, 0, size):
+            off = max(off, 0 if c == r else abs(work[r, c]))
     return not off > np.finfo(work.dtype).eps * on
 
 
-def _jacobi_rotation(first: float, off: float, second: float) -> tuple[float, float, float]:
-    """The cosine and sine that diagonalise a symmetric 2 x 2 block, and how far that moves its diagonal apart."""
+def _jacobi_rotation(first: float, off: float, second: float) -> tuple[Rotation, float, float]:
+    """The rotation that diagonalises a symmetric 2 x 2 block from both sides, and the diagonal that it leaves."""
     dtype, half_gap = type_of(off), (second - first) * 0.5
     square, noise = half_gap * half_gap + off * off, np.finfo(dtype).eps * (abs(first) + abs(second))
     if square <= noise * noise or _is_negligible(square):  # a repeated value, for which every basis will do
-        return dtype(1), dtype(0), dtype(0)
+        return (dtype(1), dtype(0)), first, second
     root = np.sqrt(square)
     tangent = off / (half_gap - root if half_gap < 0 else half_gap + root)
     cosine = 1 / np.sqrt(1 + tangent * tangent)
-    return cosine, tangent * cosine, tangent * off
-
-
-def _diagonalize_pair(work: LocalArray, p: int, q: int) -> tuple[float, float]:
-    """Zeroes the entries (p, q) and (q, p), which are equal, by a rotation from both sides. Gives that rotation."""
-    first, second = work[p, p], work[q, q]
-    cosine, sine, shift = _jacobi_rotation(first, (work[p, q] + work[q, p]) * 0.5, second)
-    _rotate_rows(work, p, q, cosine, sine)
-    _rotate_rows(work.T, p, q, cosine, sine)
-    work[p, p], work[p, q], work[q, p], work[q, q] = first - shift, 0, 0, second + shift
-    return cosine, sine
+    return (cosine, tangent * cosine), first - tangent * off, second + tangent * off
 
 
 def _sweep_until_diagonal(work: LocalArray, size: int, sweep: Any) -> None:
@@ -268,21 +262,32 @@ def eigh(a: Matrix) -> tuple[Vector, Matrix]:
     def sweep() -> None:
         for p in _loop(size, 0, size - 1):
             for q in _loop(size, p + 1, size):
-                _rotate_rows(basis, p, q, *_diagonalize_pair(work, p, q))
+                rotation, first, second = _jacobi_rotation(work[p, p], work[q, p], work[q, q])
+                for k in _loop(size, 0, size):
+                    _rotate(work, p, q, k, rotation)
+                    _rotate(work.T, p, q, k, rotation)
+                    _rotate(basis, p, q, k, rotation)
+                work[p, p], work[p, q], work[q, p], work[q, q] = first, 0, 0, second
 
     _sweep_until_diagonal(work, size, sweep)
     _sort_diagonal(work, size, False, basis)
     return _diagonal(work, size) * unscale, _to_matrix(basis.T, size, size)
 
 
-def _symmetrize_pair(work: LocalArray, left: LocalArray, p: int, q: int) -> None:
-    """Makes the entries (p, q) and (q, p) equal, by the smaller of the two rotations from the left that do."""
-    trace, skew = work[p, p] + work[q, q], work[p, q] - work[q, p]
+def _block_svd(a: float, b: float, c: float, d: float) -> tuple[Rotation, Rotation, float, float]:
+    """The rotations from the left and the right that diagonalise [[a, b], [c, d]], and the diagonal that they leave.
+
+    The left one first makes the block symmetric, by the smaller of the two angles that do.
+    """
+    trace, skew = a + d, b - c
     square = trace * trace + skew * skew
+    cosine, sine = type_of(a)(1), type_of(a)(0)
     if not _is_negligible(square):
         scale = (-1 if trace < 0 else 1) / np.sqrt(square)
-        _rotate_rows(work, p, q, trace * scale, skew * scale)
-        _rotate_rows(left, p, q, trace * scale, skew * scale)
+        cosine, sine = trace * scale, skew * scale
+    off = (cosine * (b + c) + sine * (a - d)) * 0.5
+    (x, y), first, second = _jacobi_rotation(cosine * a - sine * c, off, sine * b + cosine * d)
+    return (x * cosine - y * sine, y * cosine + x * sine), (x, y), first, second
 
 
 def _make_diagonal_positive(work: LocalArray, left: LocalArray, size: int) -> None:
@@ -309,10 +314,14 @@ def svd(a: Matrix, is_full: bool) -> tuple[Matrix, Vector, Matrix]:
         _make_diagonal_positive(work, left, size)
         for p in _loop(size, 0, size - 1):
             for q in _loop(size, p + 1, size):
-                _symmetrize_pair(work, left, p, q)
-                cosine, sine = _diagonalize_pair(work, p, q)
-                _rotate_rows(left, p, q, cosine, sine)
-                _rotate_rows(right, p, q, cosine, sine)
+                from_left, from_right, first, second = _block_svd(work[p, p], work[p, q], work[q, p], work[q, q])
+                for k in _loop(rows, 0, rows):
+                    _rotate(left, p, q, k, from_left)
+                    if k < size:
+                        _rotate(work, p, q, k, from_left)
+                        _rotate(work.T, p, q, k, from_right)
+                        _rotate(right, p, q, k, from_right)
+                work[p, p], work[p, q], work[q, p], work[q, q] = first, 0, 0, second
 
     _sweep_until_diagonal(work, size, sweep)
     _make_diagonal_positive(work, left, size)

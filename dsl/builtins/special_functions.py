@@ -9,6 +9,7 @@ import numpy as np
 
 from shoal.dsl.builtins.bits import bitcast, clz, popcount
 from shoal.dsl.builtins.metaprogramming import static, type_of
+from shoal.dsl.types import i64
 
 # B(2k) / (2k (2k - 1)), the coefficients of Stirling's series, which is used from here on.
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -73,7 +74,7 @@ def lgamma(x: float) -> Any:
     if not abs(x) < _STIRLING_FROM:
         large = _stirling(abs(x))
         return large if x > 0 else np.log(math.pi / abs(x * np.sin(math.pi * fraction))) - large
-    product, last = dtype(1), np.int32(nearest)
+    product, last = dtype(1), int(nearest)
     for k in range(min(last, 2), max(last, 2)):
         product *= fraction + k
     logarithm = np.log1p(fraction) if last == 1 else np.log(abs(product))
@@ -115,7 +116,7 @@ def _power_of_ten(dtype: Any, exponent: int) -> Any:
 
 def round_float(x: float, digits: int, scale: float | None = None) -> Any:
     """NumPy's method: scale, round and scale back. A number with no digits to lose is left as it is."""
-    power = _power_of_ten(type_of(x), np.int32(min(abs(digits), 400))) if scale is None else type_of(x)(scale)
+    power = _power_of_ten(type_of(x), int(min(abs(digits), 400))) if scale is None else type_of(x)(scale)
     if digits < 0:
         whole = np.rint(x / power)
         return x if np.isinf(x) else whole if whole == 0 else whole * power
@@ -128,7 +129,7 @@ def round_integer(x: int, digits: int) -> Any:
     if digits >= 0:
         return x
     dtype = type_of(x)
-    magnitude = np.uint64(abs(x if np.iinfo(dtype).bits == 64 else np.int64(x)))
+    magnitude = np.uint64(abs(x if np.iinfo(dtype).bits == 64 else i64(x)))
     if digits < -19:
         return dtype(0)
     power = np.uint64(1)

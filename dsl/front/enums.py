@@ -46,7 +46,7 @@ def member_with_value(context: Context, cls: type[Enum], value: Value) -> Value:
         raise CompileError(f"at run time, {cls.__name__} needs an integer, and members whose values fit in i32")
     builder = context.builder
     possible = [member.value for member in cls if value.low <= member.value <= value.high]
-    is_known = reduce(partial(builder.op, "or"), [builder.with_number("eq", value, k) for k in possible], FALSE)
+    is_known = reduce(partial(builder.op, "or"), [FALSE, *(builder.with_number("eq", value, k) for k in possible)])
     if context.checked:
         report(context, is_known, "value", FormatString(f"{{}} is not a valid {cls.__name__}", (value,)))
     number = builder.cast(value, I32)

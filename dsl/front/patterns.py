@@ -49,7 +49,7 @@ def _matches(context: Context, pattern: ast.pattern, subject: Value, captures: C
             if items is None or len(items) != len(patterns):
                 return FALSE
             votes = [_matches(context, inner, item, captures) for inner, item in zip(patterns, items, strict=True)]
-            return reduce(partial(builder.op, "and"), votes, TRUE)
+            return reduce(partial(builder.op, "and"), [TRUE, *votes])
     raise CompileError("kernels have no class or mapping patterns", context.span(pattern), "compare the fields with if")
 
 

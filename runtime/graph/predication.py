@@ -14,7 +14,7 @@ from typing import TypeAlias
 from shoal.backends.build import grid_class
 from shoal.backends.interface import Clear, Copy, Dispatch
 from shoal.dsl.diagnostics import DeviceError, UnsupportedError
-from shoal.dsl.ir.nodes import Access, Const, If, Kernel, Memory, Op, Var
+from shoal.dsl.ir.nodes import Access, Const, If, Kernel, Memory, Op, Statement, Var
 from shoal.dsl.ir.walk import param_offsets
 from shoal.dsl.language import global_id
 from shoal.dsl.scalars import BOOL, I32, U32
@@ -69,7 +69,7 @@ def _words(storage: Storage, offset: int, size: int) -> Array:
 
 def _gated_kernel(original: Kernel, gate: Memory) -> Kernel:
     word, is_open = Var(I32), Var(BOOL, "is_open")
-    body = [
+    body: list[Statement] = [
         Access("load", (word,), (), gate, I32, Const(I32, IS_OPEN), WORD),
         Op("ne", (is_open,), (word, Const(I32, 0))),
         If(is_open, original.body, [], original.span),

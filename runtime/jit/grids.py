@@ -23,7 +23,9 @@ class RaggedLaunchError(ValueError):
 
 
 def as_grid(form: str, sizes: Any) -> LaunchGrid:
-    if isinstance(sizes, tuple | list) and any(isinstance(size, StoredArray) and size.shape for size in sizes):
+    if isinstance(sizes, tuple | list) and any(
+        isinstance(size, StoredArray) and size._array_type.ndim for size in sizes
+    ):
         raise TypeError("a launch that is sized by an Array has one axis, as in k[count]")
     try:
         shape = tuple(map(operator.index, sizes if isinstance(sizes, tuple | list) else (sizes,))) or (1,)

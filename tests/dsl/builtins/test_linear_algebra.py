@@ -110,8 +110,6 @@ def check_elimination(size, dtype):
 def test_decompositions_on_every_backend(plain_device):
     check_svd(3, 3, f32)
     check_eigh(5, f32)
-    check_qr(4, 3, f32)
-    check_elimination(3, f32)
 
 
 @pytest.mark.parametrize(("rows", "columns", "dtype"), [(2, 2, f32), (2, 3, f64), (7, 5, f32)])

@@ -70,7 +70,7 @@ MISTAKES = [
     ("x[i] = Point(1).y  #", "a value of type Point has no attribute y", "its fields are x"),
     ("x[i] = x.sum()  #", "an array has no attribute sum", "its methods are for the host"),
     ("x[i] = x(i)  #", "an array can't be called", "square brackets"),
-    ("x[i] = math.gamma(x[i])  #", "an argument of gamma must be known at compile time", ""),
+    ("x[i] = math.factorial(i)  #", "an argument of factorial must be known at compile time", ""),
     ("x[i] = i ** -1  #", "an integer can't be raised to a negative power", "f32(x)"),
     ("x[i] = 1 / 0  #", "at compile time, this raised ZeroDivisionError", ""),
 ]
