@@ -201,6 +201,10 @@ class Driver(Protocol):
 
     def compile(self, shader: Shader, cache: BlobCache) -> Program: ...
 
+    def precompile(self, shader: Shader, cache: BlobCache) -> None:
+        """Does what it can of a later `compile` of this shader. It alone is called without the runtime's lock."""
+        return
+
     def record(self, commands: Sequence[Command]) -> Recording:
         """Prepares commands for replay without running them. The caller keeps their buffers alive."""
 

@@ -32,6 +32,7 @@ from shoal.bench.measuring import Durations, Measurement, measure, size_on
 from shoal.bench.tables import SUMMARISED_GROUPS, markdown, progress_line, summaries
 from shoal.bench.tuning import SPACES, tune
 from shoal.bench.variants import KERNELS, Variant, describe_policies, parse_sweep
+from shoal.runtime.jit.background_builds import finish_builds
 
 FORMAT_VERSION = 1
 _REGISTERED = (
@@ -117,6 +118,7 @@ def _precompile(name: str, spec: str | None, variant: Variant, size: int) -> Non
             contender = job.peer(*job.inputs(job.size or size))
         contender.run()
         contender.wait()
+        finish_builds()
 
 
 def _fill_caches(plan: Plan, devices: Sequence[Device], sizes: Sequence[int], processes: int) -> None:

@@ -49,6 +49,12 @@ def _masked(x: Any) -> Any:
     return result
 
 
+def _added_at(k: Any) -> Any:
+    result = np.zeros_like(k[:4])
+    np.add.at(result, k & 3, k & 15)
+    return result
+
+
 def _bordered(a: Any) -> Any:
     result = np.zeros_like(a)
     result[1:-1, 1:-1] = a[1:-1, 1:-1]
@@ -115,6 +121,7 @@ LINES: dict[str, Callable[..., Any]] = {
     "searchsorted": lambda edges, x: np.searchsorted(edges, x),
     "bincount": lambda k: np.bincount(k),
     "gather": lambda x, at: x[at],
+    "add_at": _added_at,
     "select": lambda x: x[x > 0.5],
     "assign_masked": _masked,
     "nonzero": lambda x: np.nonzero(x > 1)[0],

@@ -16,6 +16,7 @@ import shoal
 from shoal import Device, ShoalError
 from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, NoPeerError, on_host
 from shoal.bench.variants import Variant
+from shoal.runtime.jit.background_builds import finish_builds
 
 _ROUNDS = 5
 _CHUNK = 1 << 22  # elements that one thread compares at a time
@@ -93,6 +94,7 @@ def mismatch(found: Arrays, expected: Arrays, tolerance: float) -> str | None:
 def _results_and_time(contender: Contender, job: BenchmarkJob, durations: Durations) -> tuple[Arrays, float]:
     contender.run()
     contender.wait()
+    finish_builds()
     first = contender.results() if job.accumulates else None
     seconds = time_of(contender, job, durations)
     return first or contender.results(), seconds

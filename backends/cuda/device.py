@@ -63,6 +63,9 @@ class CudaDriver(Driver):
     def compile(self, shader: Shader, cache: BlobCache) -> CudaProgram:
         return self._programs.build(shader, cache)
 
+    def precompile(self, shader: Shader, cache: BlobCache) -> None:
+        self._programs.precompile(shader, cache)
+
     def record(self, commands: Sequence[Command]) -> CudaGraph:
         return CudaGraph(self._stream, commands, self._enqueue)
 

@@ -79,6 +79,9 @@ class CudaProgramBuilder:
         self._releases.watch(program, module)
         return program
 
+    def precompile(self, shader: Shader, cache: BlobCache) -> None:
+        compile_shader(shader, self._architecture, cache)
+
     def _unload(self, module: Any) -> None:
         self._stream.synchronize()
         self._stream.context.call("unload a kernel", cu.cuModuleUnload, module)

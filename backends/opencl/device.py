@@ -111,6 +111,9 @@ class OpenCLDriver(Driver):
     def compile(self, shader: Shader, cache: BlobCache) -> OpenCLProgram:
         return self._programs.build(shader, cache)
 
+    def precompile(self, shader: Shader, cache: BlobCache) -> None:
+        self._programs.precompile(shader, cache)
+
     def record(self, commands: Sequence[Command]) -> PacedReplay:
         return PacedReplay(self, self._stream, commands, EmulatedReplay(self, commands))
 

@@ -75,11 +75,25 @@ class OpenCLProgramBuilder:
         self._physical = physical
         self._stream = stream
         self._releases = DeferredRelease(lib.clReleaseKernel)
+        self._precompiled: dict[Shader, Any] = {}
         # NVIDIA and PoCL keep caches of their own, and asking PoCL for a binary compiles the kernel a second time.
         self._keeps_binaries = not (physical.is_nvidia or physical.is_pocl)
 
     def build(self, shader: Shader, cache: BlobCache) -> OpenCLProgram:
         self._releases.release()
+        program = self._precompiled.pop(shader, None) or self._program(shader, cache)
+        try:
+            kernel = create(lib.clCreateKernel, f"load {shader.name}", program, _symbol(shader).encode())
+        finally:
+            lib.clReleaseProgram(program)
+        built = OpenCLProgram(self._stream, kernel, shader)
+        self._releases.watch(built, kernel)
+        return built
+
+    def precompile(self, shader: Shader, cache: BlobCache) -> None:
+        self._precompiled[shader] = self._program(shader, cache)
+
+    def _program(self, shader: Shader, cache: BlobCache) -> Any:
         verbose = wants_build_logs()
         options = self._options(shader, verbose)
         key = f"opencl binary 1\n{self._physical.versions}\n{options}\n{shader.source}"
@@ -89,13 +103,7 @@ class OpenCLProgramBuilder:
             program = self._from_source(shader, options, verbose)
             if caching and (binary := self._binary(program)):
                 cache.put(key, binary)
-        try:
-            kernel = create(lib.clCreateKernel, f"load {shader.name}", program, _symbol(shader).encode())
-        finally:
-            lib.clReleaseProgram(program)
-        built = OpenCLProgram(self._stream, kernel, shader)
-        self._releases.watch(built, kernel)
-        return built
+        return program
 
     def _options(self, shader: Shader, verbose: bool) -> str:
         options = [f"-D{ENTRY_POINT}={_symbol(shader)}", *([] if verbose else ["-w"])]

@@ -22,12 +22,13 @@ class Policy:
     max_statements: int = 1200  # in all the elements of one thread
     max_accesses: int = 128
     max_versioned: int = 400  # statements in the loops that get a second copy, without bounds checks
+    builds_in_background: bool = False  # a launch at a new size may meanwhile use the build for another
     chunk: int = 0  # on a CPU, a group is one thread that loops over this many elements
     block: int = 64  # and tests for the unchecked path once in this many
 
 
 POLICIES = {
-    "gpu": Policy(),
+    "gpu": Policy(builds_in_background=True),
     "software": Policy(max_versioned=0),
     "cpu": Policy(large_launch=1 << 16, long_axis=64, plane_axes=(64, 1), chunk=1024),
     "sim": Policy(large_launch=1 << 31, max_versioned=0),

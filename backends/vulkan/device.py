@@ -83,6 +83,9 @@ class VulkanDriver(Driver):
     def compile(self, shader: Shader, cache: BlobCache) -> VulkanProgram:
         return self._programs.build(shader, compile_glsl(shader.source, cache))
 
+    def precompile(self, shader: Shader, cache: BlobCache) -> None:
+        self._programs.precompile(shader, compile_glsl(shader.source, cache))
+
     def record(self, commands: Sequence[Command]) -> PacedReplay:
         return PacedReplay(self, self._stream, commands, VulkanRecording(self, self._stream, commands))
 

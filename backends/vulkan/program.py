@@ -78,6 +78,10 @@ class _LabelledProgram(VulkanProgram):
             self._end_label(commands)
 
 
+def _block_bytes(shader: Shader) -> int:
+    return BUFFER_ADDRESS_BYTES * len(shader.writable) + shader.param_bytes
+
+
 class VulkanProgramBuilder:
     def __init__(self, physical: VulkanPhysicalDevice, stream: VulkanStream, allocator: Allocator) -> None:
         self._physical = physical
@@ -85,6 +89,7 @@ class VulkanProgramBuilder:
         self._device = stream.device
         self._allocator = allocator
         self._label_functions = physical.label_functions()
+        self._precompiled: dict[Shader, Any] = {}
         self._layouts: dict[int, Any] = {}
         self._overflow: VulkanBuffer | None = None
         self._releases: DeferredRelease[Any] = DeferredRelease(
@@ -93,7 +98,7 @@ class VulkanProgramBuilder:
 
     def build(self, shader: Shader, spirv: bytes) -> VulkanProgram:
         self._releases.release()
-        push_bytes = BUFFER_ADDRESS_BYTES * len(shader.writable) + shader.param_bytes
+        push_bytes = _block_bytes(shader)
         if push_bytes > MAX_UPDATE_BYTES:
             raise UnsupportedError(
                 f"{shader.name} has {push_bytes:,} bytes of arguments; the limit is {MAX_UPDATE_BYTES:,}"
@@ -101,9 +106,8 @@ class VulkanProgramBuilder:
         overflow = None
         if not shader.inline_params:
             overflow = self._overflow = self._overflow or self._allocator.allocate(MAX_UPDATE_BYTES)
-            push_bytes = BUFFER_ADDRESS_BYTES
-        layout = self._layout(push_bytes)
-        pipeline = self._pipeline(shader, spirv, layout)
+        layout = self._layout(shader)
+        pipeline = self._precompiled.pop(shader, None) or self._pipeline(shader, spirv, layout)
         kind = _LabelledProgram if self._label_functions else VulkanProgram
         program = kind(self._stream, pipeline, layout, shader, overflow)
         if self._label_functions and isinstance(program, _LabelledProgram):
@@ -111,7 +115,11 @@ class VulkanProgramBuilder:
         self._releases.watch(program, pipeline)
         return program
 
-    def _layout(self, push_bytes: int) -> Any:
+    def precompile(self, shader: Shader, spirv: bytes) -> None:
+        self._precompiled[shader] = self._pipeline(shader, spirv, self._layout(shader))
+
+    def _layout(self, shader: Shader) -> Any:
+        push_bytes = _block_bytes(shader) if shader.inline_params else BUFFER_ADDRESS_BYTES
         size = -(-push_bytes // 16) * 16  # covers any padding at the end of the shader's block
         if size not in self._layouts:
             pushed = ffi.new("VkPushConstantRange *", (_COMPUTE_STAGE, 0, size))

@@ -69,7 +69,7 @@ class DeviceContext:
         """Compiles the shader, unless a program with the same source is in use."""
         from shoal.runtime.device.disk_cache import SHADERS
 
-        key = (shader.source, shader.group_size, shader.writable, shader.param_bytes, shader.subgroup_size)
+        key = _program_key(shader)
         with self.lock:
             program = self._programs.get(key)
             if program is None:
@@ -77,6 +77,14 @@ class DeviceContext:
                 if shader.source:
                     self._programs[key] = program
             return program
+
+    def precompile(self, shader: Shader) -> None:
+        """Shortens a later `program`, which is left to report any failure. It takes no lock."""
+        from shoal.runtime.device.disk_cache import SHADERS
+
+        if _program_key(shader) not in self._programs:
+            with contextlib.suppress(ShoalError, MemoryError):
+                self.driver.precompile(shader, SHADERS)
 
     def release_deferred(self) -> None:
         """Releases what finalizers have queued. The caller holds the lock."""
@@ -126,6 +134,10 @@ def forget_graphs() -> None:
     """Drops every cached command graph, as something that planning depends on has changed."""
     for context in list(_contexts):
         context.graphs.clear()
+
+
+def _program_key(shader: Shader) -> Hashable:
+    return (shader.source, shader.group_size, shader.writable, shader.param_bytes, shader.subgroup_size)
 
 
 class _ForkedLock:

@@ -16,6 +16,7 @@ MAX_THREADS = 2**31 - 1
 
 # "threads", "groups" or "cover", and then a size for each axis.
 LaunchGrid: TypeAlias = tuple[Any, ...]
+COMPILE_AHEAD: LaunchGrid = ("ahead", 0)  # launches nothing, but starts the driver on a cooperative kernel
 
 
 class RaggedLaunchError(ValueError):

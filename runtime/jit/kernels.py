@@ -17,7 +17,7 @@ from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.pytorch import DYNAMO, untraced
 from shoal.runtime.jit.argument_binding import binder, plain_arity
-from shoal.runtime.jit.grids import MAX_THREADS, LaunchGrid, as_grid, as_group_size, resident_threads
+from shoal.runtime.jit.grids import COMPILE_AHEAD, MAX_THREADS, LaunchGrid, as_grid, as_group_size, resident_threads
 from shoal.runtime.jit.specializations import Settings, Specializations, kernel_cache
 
 if TYPE_CHECKING:
@@ -192,6 +192,10 @@ class Launch:
         latest = self._specializations.launchers[0]
         if not latest(kernel._function, args, self._grid):
             self._search(args, latest)
+
+    def _compile_ahead(self, *args: Any) -> None:
+        """Lets the driver compile this launch of whole groups while a library call gets on with its earlier kernels."""
+        Launch(self._kernel, self._specializations, COMPILE_AHEAD)(*args)
 
     def _search(self, args: tuple[Any, ...], tried: object) -> None:
         kernel = self._kernel

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import logging
 import struct
+import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
@@ -17,6 +18,7 @@ from typing import Any, TypeAlias
 from shoal.backends.build_result import Build
 from shoal.backends.interface import Dispatch, Groups, Program
 from shoal.backends.lower.dispatch import grid_class
+from shoal.backends.optimize.launch_policy import policy_for
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.front.access_paths import DescriptorField
 from shoal.dsl.front.guards import Guard, GuardSet, Predicate
@@ -28,7 +30,8 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import current, run_as_call
 from shoal.runtime.device.hooks import IssuedCommand, LaunchRequest, active_hooks, hook_stack, issue
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.jit.grids import LaunchGrid, threads_of
+from shoal.runtime.jit.background_builds import build_later, has_one_rounding
+from shoal.runtime.jit.grids import COMPILE_AHEAD, LaunchGrid, threads_of
 from shoal.runtime.jit.guard_codegen import GuardCode, define, listed
 from shoal.runtime.jit.host_arrays import Staged, copy_back, copy_in
 from shoal.runtime.jit.kernel_code import KernelCode
@@ -117,15 +120,23 @@ class _Configurations:
         self._labels = {var: source.label for var, source in guards.sources.items()}
         self._numbers = [var for var, source in guards.sources.items() if not isinstance(source.path, DescriptorField)]
         self._builds: dict[Hashable, tuple[Build, _Stub]] = {}
+        self._ahead: tuple[Build, threading.Thread] | None = None
+        self._requested: set[Hashable] = set()  # of the background
         self.known: dict[LaunchGrid, _Configuration] = {}
 
     def add(self, grid: LaunchGrid) -> _Configuration:
         shape = threads_of(grid, self._kernel)
         configuration: _Configuration = _launch_nothing, []
-        if 0 not in shape:
-            built, stub = self._build(None if self._kernel.cooperative else grid_class(shape, self._device._target))
+        if grid is COMPILE_AHEAD:
+            self._compile_ahead()
+        elif 0 not in shape:
+            shapes = None if self._kernel.cooperative else grid_class(shape, self._device._target)
+            stand_in = self._stand_in(shapes)
+            built, stub = stand_in or self._build(shapes)
             own = [var for var in built.params if var not in self._labels]
             configuration = stub, [(groups, *[values[v] for v in own]) for groups, values in built.dispatches(shape)]
+            if stand_in:
+                return configuration  # unremembered, so that a later launch finds the better build
         if len(self.known) >= _MAX_CONFIGURATIONS:
             self.known.clear()
         self.known[grid] = configuration
@@ -143,6 +154,38 @@ class _Configurations:
         shape = threads_of(grid, self._kernel)
         return LaunchRequest(self._code.kernel, self._group_size, shape, bound, arrays, relaunch)
 
+    def _compile_ahead(self) -> None:
+        """Lowers a cooperative kernel now, and lets a thread take it through the driver until it is launched."""
+        if not self._builds:
+            built = self._code.build(None, self._group_size)
+            thread = threading.Thread(
+                target=self._device._context.precompile, args=[built.shader], name="shoal compile"
+            )
+            thread.start()
+            self._ahead = built, thread
+
+    def _stand_in(self, shapes: Hashable) -> tuple[Build, _Stub] | None:
+        """A build for other shapes, if a launch may use it while the one for these is made in the background."""
+        if shapes in self._builds or not self._builds or not policy_for(self._device._target).builds_in_background:
+            return None
+        # A recording would keep the stand-in, and a profile would time it. Cached graphs are dropped later.
+        if not all(hook.wants_relaunch for hook in active_hooks()):
+            return None
+        if shapes not in self._requested:
+            if not has_one_rounding(self._code.kernel()):
+                return None
+            self._requested.add(shapes)
+            build_later(functools.partial(self._build_in_background, shapes))
+        return next(iter(self._builds.copy().values()))
+
+    def _build_in_background(self, shapes: Hashable) -> None:
+        context, built = self._device._context, self._code.build(shapes, self._group_size)
+        context.precompile(built.shader)
+        with context.lock:
+            if shapes not in self._builds:
+                self._builds[shapes] = built, self._stub(built, context.program(built.shader))
+            context.graphs.clear()
+
     def _build(self, shapes: Hashable) -> tuple[Build, _Stub]:
         if shapes not in self._builds:
             with self._device._context.lock:
@@ -154,7 +197,11 @@ class _Configurations:
     def _compile(self, shapes: Hashable) -> tuple[Build, Program]:
         """A shader that the driver refuses is built again in a plainer form. A second refusal raises the first."""
         device = self._device
-        built = self._code.build(shapes, self._group_size)
+        if self._ahead:
+            (built, thread), self._ahead = self._ahead, None
+            thread.join()
+        else:
+            built = self._code.build(shapes, self._group_size)
         try:
             return built, device._context.program(built.shader)
         except DeviceError as refusal:

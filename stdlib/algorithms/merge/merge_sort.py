@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -52,15 +52,20 @@ def merge_sort(
             inputs[k] = reading(spare)
 
     tile_kernel = sort_tiles_serially if policy.threads == 1 else sort_tiles.options(group_size=policy.threads)
-    tile_kernel.groups[tiles](*inputs, *front, segments, block, order, policy)
-    if not passes:
-        return
-    partitions = empty(tiles * PARTITION_WORDS, I32, device=device)
+    partitions = empty(tiles * PARTITION_WORDS, I32, device=device) if passes else None
     merge = merge_tiles.options(group_size=policy.threads).groups[tiles]
-    for level in range(passes):
+
+    def merge_arguments() -> tuple[Any, ...]:
         keys, *values = (reading(output) for output in front if output is not None)
+        return (keys,), tuple(values) or None, *back, partitions, segments is not None, order, policy
+
+    if passes:
+        merge._compile_ahead(*merge_arguments())
+    tile_kernel.groups[tiles](*inputs, *front, segments, block, order, policy)
+    for level in range(passes):
+        (keys,), *_ = args = merge_arguments()
         partition_pass[tiles](keys, partitions, segments, block, size << level, size, order)
-        merge((keys,), tuple(values) or None, *back, partitions, segments is not None, order, policy)
+        merge(*args)
         front, back = back, front
 
 

@@ -77,36 +77,48 @@ def _starting_with(columns: list[Array], first: int) -> tuple[Array, ...]:
     return (*columns[first:], *columns[:first]) if first else tuple(columns)
 
 
-def _digit_histogram(keys: Array, tile_status: Array | None, is_float: bool, policy: RadixPolicy) -> Array:
-    n, digits = keys.size, keys._array_type.element.size
-    histogram = zeros(COUNTS + digits * BINS, I32, device=keys.device)
+def _empty_histogram(keys: Array) -> Array:
+    return zeros(COUNTS + keys._array_type.element.size * BINS, I32, device=keys.device)
+
+
+def _count_digits(
+    keys: Array, histogram: Array, tile_status: Array | None, is_float: bool, policy: RadixPolicy
+) -> None:
+    n = keys.size
     groups = min(policy.groups_per_unit * compute_units(keys.device), ceil_div(n, 32 * BINS))
     count_digits.groups[max(groups, n // (BINS * _MAX_HISTOGRAM_ITEMS))](keys, histogram, tile_status, is_float, policy)
-    return histogram
 
 
 def _plan_onesweep(keys: Array, is_float: bool, bin_masks: int, policy: RadixPolicy) -> Pass:
     tiles = ceil_div(keys.size, policy.threads * policy.items)
-    tile_status = empty((tiles + 1) * BINS, I32, device=keys.device)
-    histogram = _digit_histogram(keys, tile_status, is_float, policy)
+    histogram, tile_status = _empty_histogram(keys), empty((tiles + 1) * BINS, I32, device=keys.device)
     launch = onesweep.onesweep_pass.options(group_size=policy.threads).groups[tiles]
-    return lambda sources, targets, pass_index: launch(
-        sources, targets, histogram, tile_status, pass_index, bin_masks, is_float, policy
-    )
+
+    def run_pass(sources: tuple[Array, ...], targets: tuple[Array, ...], pass_index: int) -> None:
+        args = sources, targets, histogram, tile_status, pass_index, bin_masks, is_float, policy
+        if pass_index == 0:
+            launch._compile_ahead(*args)
+            _count_digits(keys, histogram, tile_status, is_float, policy)
+        launch(*args)
+
+    return run_pass
 
 
 def _plan_upsweep_downsweep(keys: Array, is_float: bool, bin_masks: int, policy: RadixPolicy) -> Pass:
     tile, digits = BINS * policy.items, keys._array_type.element.size
     span = tile * min(max(ceil_div(keys.size, tile * _SPANS), 2), _MAX_SPAN_TILES)
     spans = ceil_div(keys.size, span)
-    histogram, table = _digit_histogram(keys, None, is_float, policy), empty(spans * BINS, I32, device=keys.device)
+    histogram, table = _empty_histogram(keys), empty(spans * BINS, I32, device=keys.device)
 
     def run_pass(sources: tuple[Array, ...], targets: tuple[Array, ...], pass_index: int) -> None:
+        downsweep = upsweep_downsweep.downsweep.groups[spans]
+        args = sources, targets, histogram, table, pass_index, span, is_float, policy
+        if pass_index == 0:
+            downsweep._compile_ahead(*args)
+            _count_digits(keys, histogram, None, is_float, policy)
         upsweep_downsweep.upsweep.groups[spans](sources[0], histogram, table, pass_index, span, is_float)
         upsweep_downsweep.scan_counts.groups[BINS](histogram, table, pass_index, bin_masks, digits)
-        upsweep_downsweep.downsweep.groups[spans](
-            sources, targets, histogram, table, pass_index, span, is_float, policy
-        )
+        downsweep(*args)
 
     return run_pass
 

@@ -34,6 +34,9 @@ _THREAD_SUMS = _TABLE
 _RAKING_SUMS = _THREAD_SUMS + BINS + 16
 _RANKING_WORDS = _RAKING_SUMS + 16
 
+_UPSWEEP_LOADS = 6  # in flight in each thread
+_SCATTER_LOADS = 5
+
 
 def _own_span(n: int, span: int) -> tuple[int, int]:
     start = group_id() * span
@@ -58,8 +61,11 @@ def upsweep(
     for copy in unroll(4):
         bins[copy * BINS + t] = 0
     barrier()
-    for i in range(t, count, BINS):
-        atomic.add(bins, 4 * digit_of(twiddled(keys[start + i], is_float), 8 * digit_index) + t % 4, 1)
+    for first in range(t, count, _UPSWEEP_LOADS * BINS):
+        loaded = [keys[start + min(first + k * BINS, count - 1)] for k in range(_UPSWEEP_LOADS)]
+        for k, key in enumerate(loaded):
+            if first + k * BINS < count:
+                atomic.add(bins, 4 * digit_of(twiddled(key, is_float), 8 * digit_index) + t % 4, 1)
     barrier()
     table[t * group_count() + group_id()] = sum(bins[4 * t + copy] for copy in unroll(4))
 
@@ -183,10 +189,13 @@ def downsweep(
             if i > 0 and digit_at(i - 1) != digit_at(i):
                 offsets[digit_at(i)] -= i
         barrier()
-        for i in range(t, count, BINS):
-            place, origin = offsets[digit_at(i)] + i, start + i32(words[i] & 0xFFFF)
+        for first in range(t, count, _SCATTER_LOADS * BINS):
+            own = [min(first + k * BINS, count - 1) for k in range(_SCATTER_LOADS)]
             for source, target in zip(sources, targets, strict=True):
-                target[place] = source[origin]
+                loaded = [source[start + i32(words[i] & 0xFFFF)] for i in own]
+                for k in unroll(_SCATTER_LOADS):
+                    if first + k * BINS < count:
+                        target[offsets[digit_at(own[k])] + own[k]] = loaded[k]
         barrier()
         for i in range(t, count, BINS):
             if i == count - 1 or digit_at(i + 1) != digit_at(i):

@@ -11,7 +11,7 @@ from shoal.stdlib.algorithms.scan.by_key_problems import ScanByKey
 from shoal.stdlib.algorithms.scan.dispatch import SCAN_BY_KEY, dispatch_scan, works_in_place
 from shoal.stdlib.algorithms.scan.flags import RowHeadFlags
 from shoal.stdlib.algorithms.scan.problems import PrefixScan
-from shoal.stdlib.algorithms.scan.strided_axis import scan_columns
+from shoal.stdlib.algorithms.scan.strided_axis import rows_as_vectors, scan_columns
 from shoal.stdlib.core.arguments import reduction_arguments
 from shoal.stdlib.core.call_cache import fused_call
 from shoal.stdlib.core.hints import (
@@ -119,7 +119,10 @@ def _scan(
     if flat.shape[0]:
         flat, written = _directed(flat, flat_output(output), reverse)
         init = _initial_value(op, flat, init, exclusive)
-        if inner > 1:
+        can_stream = outer == 1 and (not call.is_in_place or works_in_place(call.device._target))
+        if can_stream and (rows := rows_as_vectors(flat, written, op, init, exclusive, inner)):
+            dispatch_scan(call.device, rows, in_place=call.is_in_place)
+        elif inner > 1:
             scan_columns(call.device, PrefixScan(flat, written, op, init, exclusive), outer, length, inner)
         elif outer > 1:
             problem = ScanByKey(flat, RowHeadFlags(length), written, op, init, exclusive)

@@ -36,6 +36,7 @@ class ScanPolicy:
     accesses: int = 1  # the wide loads, side by side, that make up a vector
     look_back: bool = True  # or else reduce-then-scan
     max_polls: int = 128  # of a tile that isn't ready, before the fallback reduces it
+    window_words: int = 16  # of statuses, that a thread reads at once where there are no subgroups
     status_bytes: int = 128  # the least for each tile: a cache line of its own keeps polls from colliding
     staging_bytes: int = 0  # of shared memory, in which a group may gather its results for coalesced stores
     max_spans: int = 4096  # this and the next two are for reduce-then-scan
@@ -44,7 +45,7 @@ class ScanPolicy:
 
 
 _CPU = ScanPolicy(1, 16, vector_width=4, look_back=False, max_spans=64, min_span=1 << 15, float_block=128)
-_EMULATED = ScanPolicy(threads=64, registers=8, max_polls=4, status_bytes=8)
+_EMULATED = ScanPolicy(threads=64, registers=8, max_polls=4, window_words=4, status_bytes=8)
 _PLAIN_GPU = ScanPolicy(threads=256, registers=16)
 
 SCAN = Policies("scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_GPU, cpu=_CPU, emulated=_EMULATED)
@@ -115,6 +116,7 @@ def _tiling(
         size=threads * loads * vector_width,
         status_stride=status_bytes // word.size,
         max_polls=policy.max_polls,
+        window=max(1, policy.window_words // status_words(value, word)),
         staging_bytes=min(policy.staging_bytes, limits.max_shared_bytes // 2) if vector_width > 1 and width > 1 else 0,
         reload_vector_width=max(1, vector_width // policy.accesses),
     )

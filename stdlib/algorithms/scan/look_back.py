@@ -40,6 +40,7 @@ class Tiling:
     size: int  # items in a tile
     status_stride: int  # in words
     max_polls: int
+    window: int  # the statuses that a thread reads at once, where there are no subgroups
     staging_bytes: int
     reload_vector_width: int  # for a span that is read again: narrower, as that path's registers count for every tile
 
@@ -74,11 +75,14 @@ def _look_back(problem: Reduction[T], tile_status: Writable[int], tile: int, til
         return problem.op(earlier, later)
 
     while predecessor >= 0:
-        state, value = _read_status(tile_status, max(predecessor - lane, 0), tiling, problem.dtype)
-        # The aggregates can be used up to the first tile in another state. Tile 0 is never in the AGGREGATE state.
-        usable = min(int(ctz(lanes.ballot(state != AGGREGATE))), width)
-        is_done = lanes.any((lane == usable) & (state == INCLUSIVE_PREFIX))
-        usable += int(is_done)
+        if width == 1:
+            usable, is_done, value = _read_window(problem, tile_status, predecessor, tiling)
+        else:
+            state, value = _read_status(tile_status, max(predecessor - lane, 0), tiling, problem.dtype)
+            # The aggregates can be used up to the first tile in another state. Tile 0 is never in the AGGREGATE state.
+            usable = min(int(ctz(lanes.ballot(state != AGGREGATE))), width)
+            is_done = lanes.any((lane == usable) & (state == INCLUSIVE_PREFIX))
+            usable += int(is_done)
         if usable == 0 and polls < tiling.max_polls:
             polls += 1
         else:
@@ -89,6 +93,18 @@ def _look_back(problem: Reduction[T], tile_status: Writable[int], tile: int, til
             prefix = value if predecessor == tile - 1 else combine(problem.op, value, prefix)
             predecessor, polls = -1 if is_done else predecessor - max(usable, 1), 0
     return prefix
+
+
+def _read_window(problem: Reduction[T], tile_status: Writable[int], last: int, tiling: Tiling) -> tuple[int, bool, T]:
+    """How many tiles back from `last` a lone thread can use, whether that reaches a prefix, and their value."""
+    statuses = [_read_status(tile_status, max(last - k, 0), tiling, problem.dtype) for k in range(tiling.window)]
+    state, value = statuses[0]
+    usable, is_done = int(state != 0), state == INCLUSIVE_PREFIX
+    for k in unroll(1, tiling.window):
+        state, earlier = statuses[k]
+        if usable == k and not is_done and state != 0:
+            usable, is_done, value = k + 1, state == INCLUSIVE_PREFIX, combine(problem.op, earlier, value)
+    return usable, is_done, value
 
 
 def _fallback_reduce(problem: Reduction[T], first: int, tiling: Tiling) -> T:

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from shoal.dsl.intrinsics import zero_of
 from shoal.dsl.language import global_id, unroll
-from shoal.dsl.types import Const
-from shoal.runtime.array.arrays import allocate
+from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import Const, shaped_type
+from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.layout import contiguous
 from shoal.runtime.device.api import Device
+from shoal.runtime.device.hooks import is_differentiating
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.reduce.kernels import chunk_coordinates, reduce_by_threads
 from shoal.stdlib.algorithms.scan.problems import PrefixScan
 from shoal.stdlib.algorithms.scan.span_scan import scan_vector, seeded
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.hints import Readable, T
+from shoal.stdlib.core.named_operators import add, maximum, minimum, mul
+from shoal.stdlib.core.operator_traits import Operator
+from shoal.stdlib.core.outputs import Output
 from shoal.stdlib.core.policies import Policies
+from shoal.stdlib.core.views import Input, element_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +38,22 @@ _SPLIT = {"chunk": 64, "min_columns": 1, "max_unsplit": 64}  # so that neighbour
 COLUMNS = Policies(
     "column_scan", gpu=ColumnPolicy(8, 64, 1 << 16), cpu=ColumnPolicy(1, **_SPLIT), emulated=ColumnPolicy(2, **_SPLIT)
 )
+
+
+def rows_as_vectors(
+    source: Input, out: Output, op: Operator, init: object, exclusive: bool, columns: int
+) -> PrefixScan[Any] | None:
+    """The scan down a few contiguous columns as one scan of vectors, if it can be. Their loads would be uncoalesced."""
+    element = element_of(source)
+    if not (2 <= columns <= 4 and isinstance(element, Scalar) and element.size >= 4) or is_differentiating():
+        return None
+    if not (isinstance(source, Array) and isinstance(out, Array) and op in (add, mul, minimum, maximum)):
+        return None
+    if not (source._is_contiguous and out._is_contiguous and element_of(out) is element):
+        return None
+    row = shaped_type((columns,), element)
+    seed = None if init is None else row.host(*[init] * columns)
+    return PrefixScan(source.view(row), out.view(row), op, seed, exclusive)
 
 
 def scan_columns(device: Device, problem: PrefixScan[T], outer: int, length: int, inner: int) -> None:

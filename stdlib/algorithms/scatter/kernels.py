@@ -12,9 +12,11 @@ from shoal.dsl.intrinsics import assume, require
 from shoal.dsl.language import atomic, global_id
 from shoal.dsl.scalars import F32, I32, I64, U32, U64
 from shoal.dsl.types import Aggregate, ValueType, leaves
+from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import is_differentiating
 from shoal.runtime.jit.kernels import kernel
+from shoal.stdlib.algorithms.scatter.privatized import is_contended, scatter_privately
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.element_ops import combine, put
 from shoal.stdlib.core.hints import Readable, T, Writable
@@ -103,7 +105,11 @@ def scatter_into(
     width, flat = math.prod(shape[1:]), flat_output(output)
     destinations = Destinations(indices, shape[0], width)
     if _has_atomic(op, element_of(values), call.device) and (op is not None or width == 1):
-        _update_atomically[values.size](values, destinations, flat, _ATOMICS[id(op)])
+        update, is_scalar = _ATOMICS[id(op)], not isinstance(element_of(values), Aggregate)
+        if op is not None and is_scalar and isinstance(flat, Array) and is_contended(values, flat):
+            scatter_privately(values, destinations, flat, op, update)
+        else:
+            _update_atomically[values.size](values, destinations, flat, update)
     elif op is None:
         _elect_and_write(values, Destinations(indices, shape[0], 1), flat, shape[0], width, call.device)
     else:

@@ -146,3 +146,20 @@ def test_a_bad_index_is_reported_and_host_data_is_kept(dtype, op, index):
 def test_bad_input_is_named(arguments, error, words):
     with pytest.raises(error, match=words):
         scatter(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ufunc", "places"), [(np.float32, np.maximum, 3), (np.int32, np.add, 1), (np.uint32, np.bitwise_xor, 200)]
+)
+def test_many_values_onto_few_places(shoal_device, dtype, ufunc, places):
+    rng, n = np.random.default_rng(places), 16_500
+    values, indices = rng.integers(-9, 9, n).astype(dtype), rng.integers(0, places, n, np.int32)
+    wanted = np.full(places + 1, 2, dtype)  # the last is left as it is
+    with shoal.profile() as profile:
+        found = scatter(values, indices, wanted.copy(), ufunc)
+    ufunc.at(wanted, indices, values)
+    assert_same_bits(found, wanted)
+    assert any("privately" in name for name in profile.kernels)
+    indices[-1] = places + 1
+    with pytest.raises(BoundsError, match="out of range"):
+        scatter(values, indices, wanted, ufunc)

@@ -168,3 +168,16 @@ def test_scan_by_key_into_its_keys_or_values():
         arrays = shoal.asarray(keys), shoal.asarray(values)
         shoal.inclusive_scan_by_key(*arrays, out=arrays[which])
         assert_same(arrays[which], np.arange(1500, dtype=np.int32) % 7 + 1)
+
+
+@pytest.mark.parametrize(("columns", "dtype"), [(2, np.int32), (3, np.float32), (4, np.uint32)])
+def test_down_a_few_columns(shoal_device, columns, dtype):
+    data = np.random.default_rng(columns).integers(0, 9, (1501, columns)).astype(dtype)
+    x, sums = shoal.asarray(data), np.cumsum(data, axis=0, dtype=dtype)
+    np.testing.assert_array_equal(shoal.inclusive_scan(x, axis=0).numpy(), sums)
+    if columns == 3:
+        np.testing.assert_array_equal(shoal.exclusive_scan(x[1:], init=5, axis=0).numpy(), sums[:-1] - data[0] + 5)
+        data[700, 1] = np.nan
+        x = shoal.asarray(data)
+        shoal.inclusive_scan(x, shoal.maximum, axis=0, out=x)
+        np.testing.assert_array_equal(x.numpy(), np.maximum.accumulate(data))

@@ -1,0 +1,70 @@
+"""A launch at a new size doesn't wait for its own build, where no result could show the difference."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import shoal
+from shoal import global_id, kernel
+from shoal.backends.optimize.launch_policy import POLICIES
+from shoal.dsl.ir.parser import parse_kernel
+from shoal.runtime.jit.background_builds import build_later, finish_builds, has_one_rounding
+
+
+@pytest.fixture
+def worker_may_go_on(monkeypatch):
+    """Launches of 2,048 threads count as large, and the worker stands still until the event is set."""
+    for kind, own in POLICIES.items():
+        monkeypatch.setitem(POLICIES, kind, replace(own, large_launch=2048, builds_in_background=True))
+    build_later((event := threading.Event()).wait)
+    yield event
+    event.set()
+    finish_builds()
+
+
+def new_kernel(expression):
+    text = f"@kernel\ndef update(x):\n    v = x[global_id()]\n    x[global_id()] = {expression}"
+    return shoal.from_source(text, {"kernel": kernel, "global_id": global_id, "np": np})
+
+
+def builds_of(launched):
+    return len(launched._one_axis.launchers[0].__globals__["new_configuration"].__self__._builds)
+
+
+def test_the_build_at_hand_serves_until_the_better_one_is_ready(plain_device, worker_may_go_on):
+    bump, x = new_kernel("v + 1"), shoal.zeros(2051)
+    for threads in (5, 2050, 2050):
+        bump[threads](x)
+    assert builds_of(bump) == 1
+    worker_may_go_on.set()
+    finish_builds()
+    bump[2050](x)
+    assert (builds_of(bump), x.tolist()) == (2, [4] * 5 + [3] * 2045 + [0])
+
+
+def test_a_recording_and_a_fusable_kernel_wait(sim_device, worker_may_go_on):
+    bump, fusable, x = new_kernel("v + 1"), new_kernel("v * v + 1"), shoal.zeros(2048)
+    for launched in (bump, fusable):
+        launched[5](x)
+    fusable[2048](x)
+    with shoal.record():
+        bump[2048](x)
+    assert (builds_of(bump), builds_of(fusable)) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [("max(v * 3, 0)", True), ("np.sin(-v)", True), ("-(v * 3) + 1", False), ("sum(v for _ in range(3))", False)],
+)
+def test_only_one_rounding_is_beyond_a_drivers_reach(sim_device, expression, expected):
+    assert has_one_rounding(parse_kernel(new_kernel(expression).source("ir", shoal.zeros(1)))) is expected
+
+
+def test_a_sort_hands_its_largest_kernel_to_another_thread(sim_device, monkeypatch):
+    seen = []
+    monkeypatch.setattr(type(sim_device._context.driver), "precompile", lambda *_: seen.append(threading.get_ident()))
+    keys = np.arange(1000, dtype=np.int32)
+    assert shoal.sort(keys, less=lambda a, b: a > b).tolist() == keys[::-1].tolist()
+    assert seen and threading.get_ident() not in seen
