@@ -20,6 +20,7 @@ nav:
       - guides/debugging.md
       - guides/testing.md
       - guides/tuning.md
+      - guides/pytorch.md
       - guides/interop.md
       - guides/dask.md
       - guides/browser.md

@@ -128,7 +128,7 @@ class SharingStreams(ABC):
         """A buffer that is the aligned memory there. It is never freed."""
 
     @abstractmethod
-    def enter(self, stream: int) -> int:
+    def enter(self, stream: int, is_captured: bool) -> int:
         """Sends this thread's commands to the stream. `leave` takes the result."""
 
     @abstractmethod

@@ -22,8 +22,8 @@ class ContextSharing(SharingStreams):
     def buffer_at(self, address: int) -> CudaBuffer:
         return address
 
-    def enter(self, stream: int) -> int:
-        return self._stream.enter(stream)
+    def enter(self, stream: int, is_captured: bool) -> int:
+        return self._stream.enter(stream, is_captured)
 
     def leave(self, outer: int) -> None:
         self._stream.leave(outer)

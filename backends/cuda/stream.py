@@ -74,10 +74,10 @@ class CudaStream:
             self._latest = stream
         return stream
 
-    def enter(self, stream: int) -> int:
+    def enter(self, stream: int, is_captured: bool) -> int:
         entered, was_capturing = self._entered, self.is_capturing()
         outer = entered.stream
-        if not self.is_captured(stream):
+        if not is_captured:
             entered.stream = stream
             return outer
         if was_capturing and stream != entered.capture:

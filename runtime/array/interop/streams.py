@@ -48,7 +48,7 @@ class OnStream:
             if self.is_captured:
                 _join_capture(device, sharing)
                 self._others = [other for other in self._others if sharing.is_captured(other)]
-            self._outer = sharing.enter(self._stream)
+            self._outer = sharing.enter(self._stream, self.is_captured)
             try:
                 for other in self._others:
                     sharing.wait_for(other)
