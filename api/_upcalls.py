@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
     import numpy as np
 
-    from shoal.dsl.types import ValueType
     from shoal.runtime.array.arrays import Array
     from shoal.runtime.device.api import Device
     from shoal.runtime.device.hooks import IssuedCommand
@@ -25,7 +24,7 @@ __shoal_trusted__ = True  # so that a warning names the user's line, and not one
 
 
 class _LibraryUpcalls:
-    # These two are on every operator's and method's path, where even a repeated import statement would show.
+    # The properties are on the paths of operators and methods, where even a repeated import statement would show.
     @cached_property
     def operate(self) -> Callable[..., Any]:
         from shoal.stdlib.algorithms.elementwise.array_operators import operate
@@ -43,12 +42,11 @@ class _LibraryUpcalls:
 
         return apply(function, operands)
 
-    def array_ufunc(self, ufunc: np.ufunc, method: str, inputs: tuple[object, ...], named: dict[str, Any]) -> Any:
-        from shoal.stdlib.algorithms.elementwise.array_operators import call_ufunc, is_operator_call
+    @cached_property
+    def array_ufunc(self) -> Callable[..., Any]:
+        from shoal.stdlib.algorithms.elementwise.array_operators import array_ufunc
 
-        if is_operator_call(ufunc, method, named):
-            return call_ufunc(ufunc, inputs, named)
-        return self.numpy_ufunc(ufunc, method, inputs, named)
+        return array_ufunc
 
     def numpy_ufunc(self, ufunc: np.ufunc, method: str, inputs: tuple[object, ...], named: dict[str, Any]) -> Any:
         from shoal.stdlib.numpy.dispatch import array_ufunc
@@ -60,25 +58,29 @@ class _LibraryUpcalls:
 
         return shoal.numpy
 
-    def convert(self, array: Array, element: ValueType) -> Array:
+    @cached_property
+    def convert(self) -> Callable[..., Any]:
         from shoal.stdlib.core.assignment import converted_copy
 
-        return converted_copy(array, element)
+        return converted_copy
 
-    def assign(self, target: Array, value: object) -> None:
+    @cached_property
+    def assign(self) -> Callable[..., Any]:
         from shoal.stdlib.core.assignment import assign
 
-        assign(target, value)
+        return assign
 
-    def advanced_get(self, array: Array, key: object) -> Any:
+    @cached_property
+    def advanced_get(self) -> Callable[..., Any]:
         from shoal.stdlib.algorithms.indexing.advanced_indexing import picked
 
-        return picked(array, key)
+        return picked
 
-    def advanced_set(self, array: Array, key: object, value: Any) -> None:
+    @cached_property
+    def advanced_set(self) -> Callable[..., Any]:
         from shoal.stdlib.algorithms.indexing.advanced_indexing import put
 
-        put(array, key, value)
+        return put
 
     def elementwise(self, function: Callable[..., object]) -> object:
         from shoal.stdlib.algorithms.elementwise.ufuncs import elementwise

@@ -89,7 +89,7 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
 
     @property
     def T(self) -> Array[_Element]:
-        return self.transpose()
+        return self._with(layouts.transposed(self._layout, range(len(self._layout.shape) - 1, -1, -1)))
 
     @property
     def real(self) -> Array:

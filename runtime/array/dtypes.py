@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from shoal.dsl.arguments import StoredArray
 from shoal.dsl.scalars import F32, F64, I32, I64, SCALARS, Scalar
 from shoal.dsl.types import (
     C64,
@@ -73,6 +74,8 @@ def scalars_in(values: Iterable[Any]) -> set[Scalar]:
 
 
 def _type_behind(value: Any) -> ValueType | None:
+    if isinstance(value, StoredArray):
+        return value._array_type.element
     if isinstance(value, str):
         return find_type(np.dtype(value)) if value in np.sctypeDict else None
     if isinstance(value, list):

@@ -7,6 +7,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
+from types import EllipsisType, NoneType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +16,8 @@ from shoal.dsl.arguments import ArrayType, describe
 from shoal.dsl.types import Aggregate, ValueType, real_type
 
 MAX_ELEMENTS = 2**31 - 1
+
+_PLAIN_INDICES = frozenset({int, NoneType, EllipsisType})
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -89,12 +92,27 @@ def as_shape(shape: Any, unknown_allowed: bool = False) -> Shape:
 
 def indexed(layout: Layout, key: tuple[Any, ...]) -> Layout:
     """What integers, slices, None and Ellipsis select."""
+    parts: list[object] = []
+    for item in key:
+        if type(item) is slice and {type(item.start), type(item.stop), type(item.step)} <= _PLAIN_INDICES:
+            parts.append((item.start, item.stop, item.step))
+        elif type(item) in _PLAIN_INDICES:
+            parts.append(item)
+        else:
+            return _indexed(layout, key)
+    return _indexed_plainly(layout, *parts)
+
+
+@functools.lru_cache(4096)
+def _indexed_plainly(layout: Layout, *parts: object) -> Layout:
+    """A loop takes the same views each time round. Slices can't be hashed, so they come as tuples."""
+    return _indexed(layout, tuple([slice(*part) if type(part) is tuple else part for part in parts]))
+
+
+def _indexed(layout: Layout, key: tuple[Any, ...]) -> Layout:
     ndim = len(layout.shape)
-    if ndim == 1 and len(key) == 1 and type(key[0]) is slice:  # the commonest case, done quickly
-        picked, stride = range(layout.shape[0])[key[0]], layout.strides[0]
-        return strided(layout.element, (len(picked),), (stride * picked.step,), layout.offset + stride * picked.start)
-    ellipses = sum(item is Ellipsis for item in key)
-    used = sum(item is not None for item in key) - ellipses
+    ellipses = len([item for item in key if item is Ellipsis])
+    used = len([item for item in key if item is not None]) - ellipses
     if ellipses > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
     if used > ndim:
@@ -134,6 +152,7 @@ def _position(item: Any, axis: int, size: int) -> int:
     return index % size
 
 
+@functools.lru_cache(1024)
 def resolved_shape(shape: Shape, size: int) -> Shape:
     """The shape for `size` elements, with any -1 worked out."""
     known = math.prod(n for n in shape if n != -1)
@@ -144,6 +163,7 @@ def resolved_shape(shape: Shape, size: int) -> Shape:
     return shape
 
 
+@functools.lru_cache(1024)
 def reshaped(layout: Layout, shape: Shape) -> Layout | None:
     """The same elements in another shape, or None if strides can't express that."""
     if layout.array_type.layout == "contiguous":
@@ -187,7 +207,7 @@ def broadcast_strides(layout: Layout, shape: Shape) -> Shape:
 
 
 def transposed(layout: Layout, axes: Sequence[int]) -> Layout:
-    shape, strides = (tuple(values[axis] for axis in axes) for values in (layout.shape, layout.strides))
+    shape, strides = tuple([layout.shape[axis] for axis in axes]), tuple([layout.strides[axis] for axis in axes])
     return strided(layout.element, shape, strides, layout.offset)
 
 

@@ -6,6 +6,7 @@ types of one size share a kernel.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -84,8 +85,13 @@ def converted_copy(source: Array, element: ValueType) -> Array:
         if outer + inner != scalars.shape:
             raise ValueError(f"data for {element} needs a shape that ends in {inner}, not {scalars.shape}")
         return converted_copy(scalars, _base(element))._with(contiguous(element, outer))
-    result = allocate(source.device, contiguous(element, source.shape))
-    _assign_array(result, source, owns_storage=True)
+    result = allocate(source._storage.device, contiguous(element, source._layout.shape))
+    if own is not element:
+        _assign_array(result, source, owns_storage=True)
+    elif size := _movable_bytes(source, True):
+        _copy(result, source, size)
+    else:
+        _move(result, source)
     return result
 
 
@@ -104,15 +110,19 @@ def _base(element: ValueType) -> ValueType:
 
 def _movable_bytes(array: Array, may_overrun: bool) -> int:
     """The bytes that a driver would move for this array, or 0 if whole words can't cover it."""
-    size = array.nbytes
-    fits = array._is_contiguous and not array._layout.offset % WORD and (may_overrun or not size % WORD)
+    layout = array._layout
+    size = layout.size * layout.element.size
+    fits = layout.array_type.layout == "contiguous" and not layout.offset % WORD and (may_overrun or not size % WORD)
     return whole_words(size) if fits else 0
 
 
 def _raw_type(element: ValueType) -> ValueType:
     """An unsigned integer, or a tuple of them, with the element's size and no greater alignment."""
-    if is_differentiating():  # the bits of a float have no derivative
-        return element
+    return element if is_differentiating() else _words_of(element)  # the bits of a float have no derivative
+
+
+@functools.lru_cache(256)
+def _words_of(element: ValueType) -> ValueType:
     word = scalar_of("u", 8 * min(element.dtype.alignment, WORD if isinstance(element, Aggregate) else 8))
     return word if word.size == element.size else tuple_type(*[word] * (element.size // word.size))
 
@@ -157,8 +167,7 @@ def _assign_array(target: Array, source: Array, owns_storage: bool) -> None:
     ):
         _copy(target, source, size)
     else:
-        raw = _raw_type(wanted)
-        _move(_retyped(target, raw), _retyped(source, raw))
+        _move(target, source)
 
 
 def _copy(target: Array, source: Array, size: int) -> None:
@@ -173,7 +182,10 @@ def _copy(target: Array, source: Array, size: int) -> None:
 
 
 def _move(target: Array, source: Array) -> None:
-    store(unchanged, [(source._storage, source._layout)], (), target._storage, target._layout)
+    """Copies the bits of elements of one type, with a kernel."""
+    raw = _raw_type(target._layout.element)
+    leaf = source._storage, strided(raw, *source._layout[1:4])
+    store(unchanged, [leaf], (), target._storage, strided(raw, *target._layout[1:4]))
 
 
 def _cast(given: ValueType, wanted: ValueType) -> Callable[..., object]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import BuiltinFunctionType, CellType, FunctionType, ModuleType, NoneType
+from types import BuiltinFunctionType, CellType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,7 +25,7 @@ from shoal.stdlib.core.operator_traits import NAMED, has_no_struct
 from shoal.stdlib.core.views import View
 
 _Given: TypeAlias = tuple[Array, Expression | View | None]  # an array, and what is computed in its place
-_BY_VALUE = frozenset({NoneType, bool, int, str, np.ufunc, Scalar, Formula})
+_BY_VALUE = frozenset({NoneType, EllipsisType, bool, int, str, np.ufunc, Scalar, Formula})
 
 
 class Signature:
@@ -85,6 +85,9 @@ class Signature:
             elif kind is tuple or _is_list_of_arrays(value):
                 parts += kind, len(value)
                 self.add(value, fusing_under)
+            elif kind is slice:
+                parts += kind, value.start, value.stop, value.step
+                self.is_cacheable &= {*map(type, parts[-3:])} <= {int, NoneType}
             elif kind is Uniform:
                 parts += kind, type(value.value)
                 self.numbers += (value.value,)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.array.layout import Layout, strided
@@ -17,6 +20,7 @@ from shoal.stdlib.core.formulas import Formula
 
 Leaf: TypeAlias = tuple[Storage, Layout]  # an array that an expression reads
 
+_REAL = (float, int, np.floating, np.integer)
 MAX_INLININGS = 4  # a deferred array that is read more often than this is stored
 
 
@@ -127,6 +131,13 @@ def _replayer(graph: RebindableGraph, uniforms: list[Uniform]) -> Callable[[list
     return lambda storages, numbers: graph.replay(storages, rebind(numbers) if numbers else False)
 
 
+def _is_same_number(a: Any, b: Any) -> bool:
+    """Zeros are equal whatever their signs, so those are compared too."""
+    if type(a) is not type(b) or not isinstance(a, _REAL):
+        return a is b
+    return bool(a == b) and (bool(a) or math.copysign(1, a) == math.copysign(1, b))
+
+
 class NumberBinder:
     """Gives new values to the numbers of a captured graph."""
 
@@ -136,8 +147,9 @@ class NumberBinder:
         self._uniforms, self._captured = uniforms, [uniform.value for uniform in uniforms]
 
     def __call__(self, numbers: Sequence[object]) -> bool:
-        """Whether the launches have to pack them anew. A literal is the same object each time, and so needn't be."""
-        if all(map(operator.is_, numbers, self._captured)):
+        """Whether the launches have to pack them anew, as they differ from those that were captured."""
+        captured = self._captured
+        if all(map(operator.is_, numbers, captured)) or all(map(_is_same_number, numbers, captured)):
             return False
         self.always(numbers)
         return True

@@ -15,7 +15,7 @@ import numpy as np
 
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.builtins.registry import compiles, find_builtin
-from shoal.dsl.scalars import F64
+from shoal.dsl.scalars import BOOL, F32, F64
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import scalars_in
 from shoal.stdlib.algorithms.elementwise.array_operators import unknown_ufunc
@@ -33,6 +33,7 @@ from shoal.stdlib.algorithms.search.binary_search import searchsorted
 from shoal.stdlib.algorithms.search.unique_api import unique
 from shoal.stdlib.algorithms.sort.api import argsort, sort
 from shoal.stdlib.core.creation import empty_like, full_like, ones_like, zeros_like
+from shoal.stdlib.core.fusion import fuse
 from shoal.stdlib.core.hints import ArrayLike
 from shoal.stdlib.core.operations import ON_THE_HOST, operation_of
 from shoal.stdlib.numpy import (  # noqa: F401 (they fill the table)
@@ -84,7 +85,24 @@ def _sort_with(
     return function(a, axis=axis, **options)
 
 
-# These follow an `Array`'s rules already, and take vectors, structs and lazy views as they are.
+def _clip(a: object, a_min: object, a_max: object) -> object:
+    if not (_holds_floats(a) and {type(a_min), type(a_max)} <= {int, float}):
+        return NotImplemented
+    fused = fuse(mathematics._clipped, (a, a_min, a_max))
+    return NotImplemented if fused is None else fused
+
+
+def _dot(a: Any, b: Any) -> object:
+    is_plain = _holds_floats(a) and _holds_floats(b) and a._layout.element is b._layout.element
+    return matmul(a, b) if is_plain and {a.ndim, b.ndim} <= {1, 2} else NotImplemented
+
+
+def _holds_floats(a: object) -> bool:
+    return type(a) is Array and a._layout.element in (F32, F64)
+
+
+# These follow an `Array`'s rules already, and take vectors, structs and lazy views as they are. The last few
+# take only the commonest arguments, for which promotion would cost more than the launch.
 _LIBRARY: dict[Callable[..., object], Callable[..., object]] = {
     getattr(np, function.__name__): function
     for function in (
@@ -99,6 +117,9 @@ _LIBRARY: dict[Callable[..., object], Callable[..., object]] = {
     np.sort: functools.partial(_sort_with, sort),
     np.argsort: functools.partial(_sort_with, argsort),
     np.count_nonzero: lambda a, axis=None: count_if(a, bool, axis=axis),
+    np.clip: _clip,
+    np.dot: _dot,
+    np.nonzero: lambda a: where(a) if type(a) is Array and a.ndim and a._layout.element is BOOL else NotImplemented,
 }
 
 
@@ -108,7 +129,8 @@ def array_function(
     is_numpy = ndarray in types or ndarray in map(type, args)
     if not is_numpy and (own := _LIBRARY.get(function)):
         try:
-            return own(*args, **named)
+            if (result := own(*args, **named)) is not NotImplemented:
+                return result
         except TypeError:
             if _mismatch(own, args, named) is None:
                 raise

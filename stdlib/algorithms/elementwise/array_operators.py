@@ -19,6 +19,7 @@ from shoal.dsl.types import type_of_host
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import requested_type, scalars_in
 from shoal.runtime.array.interop.foreign_arrays import is_foreign
+from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.error_ownership import current, library_call
 from shoal.runtime.device.pytorch import DYNAMO
 from shoal.runtime.jit.specializations import common_device, devices_in
@@ -27,10 +28,11 @@ from shoal.stdlib.algorithms.elementwise.ufuncs import apply
 from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.deferred_views import DeferredView, fuse_views
 from shoal.stdlib.core.fusion import ElementFunction, finish_reading, fuse
-from shoal.stdlib.core.operations import ON_THE_HOST, Operation, operation_of
+from shoal.stdlib.core.operations import ON_THE_HOST, OPERATIONS, Operation, operation_of
 from shoal.stdlib.core.python_numbers import comparable, is_literal_sequence, meeting
 from shoal.stdlib.core.views import View, element_of
 
+_KEYWORDS = {"out", "dtype"}
 _OPERANDS = (Array, int, float, complex, np.generic, np.ndarray, LazyArray, list, tuple)
 
 
@@ -132,22 +134,20 @@ def _with_all_digits(operation: Operation, operands: Sequence[object], out: obje
     return operands
 
 
-def is_operator_call(ufunc: np.ufunc, method: str, named: dict[str, Any]) -> bool:
-    """Whether `call_ufunc` answers this use of a ufunc."""
-    is_elementwise = method == "__call__" and not ufunc.signature
-    return is_elementwise and find_builtin(ufunc) is not None and named.keys() <= {"out", "dtype"}
-
-
-def call_ufunc(ufunc: np.ufunc, inputs: Sequence[object], named: dict[str, Any]) -> object:
-    """An elementwise ufunc's call, as `__array_ufunc__` is given it."""
-    out, dtype = named.pop("out", None), named.pop("dtype", None)
-    function = operation_of(ufunc).function
+def array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[object, ...], named: dict[str, Any]) -> object:
+    """Answers `__array_ufunc__`: a plain call that kernels know is an operator, and `numpy/` has the rest."""
+    if method != "__call__" or ufunc.signature or not find_builtin(ufunc) or (named and named.keys() - _KEYWORDS):
+        return upcalls.numpy_ufunc(ufunc, method, inputs, named)
+    function = OPERATIONS[ufunc].function if ufunc in OPERATIONS else ufunc
+    if not named:
+        return operate(function, *inputs, name=ufunc.__name__)
+    out, dtype = named.get("out"), named.get("dtype")
     if dtype is not None:
         element = requested_type(dtype, *inputs)
         # As in NumPy, `dtype` is the result's type, which for a predicate says nothing of its operands.
         if not (element is BOOL and all(signature.endswith(("?", "O")) for signature in ufunc.types)):
             device = common_device(devices_in([*inputs, out]))
-            inputs = [asarray(value, element, device=device) for value in inputs]
+            inputs = tuple([asarray(value, element, device=device) for value in inputs])
         if element is BOOL and ufunc is np.add:
             function = operator.or_
     return operate(function, *inputs, out=out[0] if out and len(out) == 1 else out, name=ufunc.__name__)

@@ -14,9 +14,10 @@ import numpy as np
 from shoal.dsl.diagnostics import BoundsError
 from shoal.dsl.intrinsics import assume
 from shoal.dsl.language import atomic, global_id
-from shoal.dsl.scalars import I32, I64
+from shoal.dsl.scalars import BOOL, I32, I64, Scalar
 from shoal.dsl.types import ValueType
 from shoal.runtime.array.arrays import Array, overlaps
+from shoal.runtime.array.dtypes import to_host_array
 from shoal.runtime.array.layout import Shape
 from shoal.runtime.device.error_ownership import any_on_device, library_call
 from shoal.runtime.jit.kernels import kernel
@@ -26,7 +27,9 @@ from shoal.stdlib.algorithms.indexing.where_api import where
 from shoal.stdlib.algorithms.scan.select import copy_where
 from shoal.stdlib.core.assignment import assign
 from shoal.stdlib.core.broadcast_map import map_into, materialised
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import asarray, empty
+from shoal.stdlib.core.fusion import fuse
 from shoal.stdlib.core.hints import Readable, T, Writable
 from shoal.stdlib.core.shapes import checked_length
 
@@ -61,19 +64,37 @@ class Selection(NamedTuple):
 @library_call
 def picked(array: Array, key: Any) -> Array:
     """`array[key]`, which is a copy."""
+    if type(key) is Array and key._layout.element is not BOOL:
+        return _gathered(array, key)
     items = _items(array, key)
     if (mask := _lone_mask(array, items)) is not None:
-        rows: Array = copy_where(array.reshape(mask.size, *array.shape[mask.ndim :]), mask.reshape(-1))
+        if mask.ndim > 1:
+            array, mask = array.reshape(mask.size, *array.shape[mask.ndim :]), mask.reshape(-1)
+        rows: Array = copy_where(array, mask)
         return rows
-    chosen = _selection(array, items)
+    has_mask = any(map(_is_mask, items))  # whose count is read back, so that no graph could serve the call
+    return (_gather if has_mask else _gathered)(array, tuple(items))
+
+
+def _gather(array: Array, key: Any) -> Array:
+    chosen = _selection(array, _items(array, key))
     checked_length(math.prod(chosen.shape), "the result's size")
     indices = [FromEitherEnd(index, length) for index, length in zip(chosen.indices, chosen.lengths, strict=True)]
     return materialised(AxisTake(chosen.array, indices, chosen.axis), array.device)
 
 
+_gathered = cached_call(_gather)
+
+
 @library_call
 def put(array: Array, key: Any, value: object) -> None:
     """`array[key] = value`. As in NumPy, where a position repeats, its last value stays."""
+    element = array._layout.element
+    is_masked = type(key) is Array and key._layout.element is BOOL and key.shape == array.shape
+    if is_masked and isinstance(element, Scalar) and isinstance(value, int | float | np.generic):
+        number = to_host_array(value, element)[0][()]
+        if fuse(_select, (key, number, array), array) is not None:
+            return
     items, values = _items(array, key), as_values(array, value, array._layout.element)
     if (mask := _lone_mask(array, items)) is not None and values.ndim <= array.ndim - mask.ndim:
         # Every row gets the same, which needs no count of the mask, and so no wait.
