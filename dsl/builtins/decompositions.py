@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shoal.dsl.builtins.metaprogramming import scalars_of, type_of
+from shoal.dsl.builtins.bits import opaque
+from shoal.dsl.builtins.metaprogramming import scalars_of, target, type_of
 from shoal.dsl.builtins.python import unroll
 from shoal.dsl.builtins.storage import local
 from shoal.dsl.vectors import mat, vec
@@ -26,7 +27,10 @@ _MAX_SWEEPS = 30  # Jacobi's method converges quadratically, in about ten sweeps
 
 
 def _loop(size: int, start: int, stop: int) -> range:
-    return unroll(start, stop) if size <= _MAX_UNROLLED else range(start, stop)
+    """A CPU driver's compile time is worse than quadratic in a long array's accesses, so it mustn't unroll either."""
+    if size <= _MAX_UNROLLED:
+        return unroll(start, stop)
+    return range(start, opaque(stop) if target().kind == "cpu" else stop)
 
 
 def _element_type(a: Matrix) -> Any:
@@ -35,14 +39,17 @@ def _element_type(a: Matrix) -> Any:
 
 def _to_local(a: Matrix) -> LocalArray:
     work = local(_element_type(a), a.shape)
-    for r in unroll(a.shape[0]):
-        for c in unroll(a.shape[1]):
-            work[r, c] = a[r, c]
+    for r in _loop(max(a.shape), 0, a.shape[0]):
+        for c, entry in enumerate(a[r]):
+            work[r, c] = entry
     return work
 
 
 def _to_matrix(work: LocalArray, rows: int, columns: int) -> Matrix:
-    return mat(rows, columns, work.dtype)(*[work[r, c] for r in unroll(rows) for c in unroll(columns)])
+    a = mat(rows, columns, work.dtype)()
+    for r in _loop(max(work.shape), 0, rows):
+        a[r] = tuple(work[r, c] for c in unroll(columns))
+    return a
 
 
 def _diagonal(work: LocalArray, size: int) -> Vector:
@@ -51,7 +58,7 @@ def _diagonal(work: LocalArray, size: int) -> Vector:
 
 def _identity(dtype: Any, size: int) -> LocalArray:
     work = local(dtype, (size, size))
-    for k in unroll(size):
+    for k in _loop(size, 0, size):
         work[k, k] = 1
     return work
 
@@ -61,9 +68,9 @@ def _swap_rows(work: LocalArray, p: int, q: int) -> None:
         work[p, k], work[q, k] = work[q, k], work[p, k]
 
 
-def _add_row(work: LocalArray, target: int, source: int, factor: float) -> None:
+def _add_row(work: LocalArray, row: int, source: int, factor: float) -> None:
     for k in _loop(max(work.shape), 0, work.shape[1]):
-        work[target, k] += factor * work[source, k]
+        work[row, k] += factor * work[source, k]
 
 
 def _negate_row(work: LocalArray, row: int) -> None:
@@ -116,10 +123,10 @@ def _minor(a: Matrix, row: int, i: int, j: int) -> Any:
 def _product_of_pivots(work: LocalArray, size: int) -> Any:
     """Complete pivoting leaves a singular matrix's zero pivots to the last, where its derivative is still right."""
     product = work.dtype(1)
-    for k in range(size):
+    for k in _loop(size, 0, size):
         row, column = k, k
-        for r in range(k, size):
-            for c in range(k, size):
+        for r in _loop(size, k, size):
+            for c in _loop(size, k, size):
                 if abs(work[r, c]) > abs(work[row, column]) or np.isnan(work[r, c]):
                     row, column = r, c
         _swap_rows(work, k, row)
@@ -127,7 +134,7 @@ def _product_of_pivots(work: LocalArray, size: int) -> Any:
         pivot = work[k, k]
         product *= pivot if (row == k) == (column == k) else -pivot
         if pivot != 0:
-            for r in range(k + 1, size):
+            for r in _loop(size, k + 1, size):
                 _add_row(work, r, k, -work[r, k] / pivot)
     return product
 
@@ -154,7 +161,7 @@ def solve(a: Matrix, b: Matrix | Vector) -> Matrix | Vector:
             x[k, c] /= work[k, k]
         for r in _loop(size, 0, k):
             _add_row(x, r, k, -work[r, k])
-    return type_of(b)(*[x[r, c] for r in unroll(size) for c in unroll(x.shape[1])])
+    return type_of(b)(*[x[r, 0] for r in unroll(size)]) if is_vector else _to_matrix(x, *b.shape)
 
 
 def cholesky(a: Matrix) -> Matrix:
@@ -236,7 +243,7 @@ def _sweep_until_diagonal(work: LocalArray, size: int, sweep: Any) -> None:
     if size == 2:
         sweep()
         return
-    for _ in range(_MAX_SWEEPS):
+    for _ in _loop(_MAX_SWEEPS, 0, _MAX_SWEEPS):
         is_last = _is_diagonal(work, size)
         sweep()
         if is_last:

@@ -24,12 +24,11 @@ class RaggedLaunchError(ValueError):
 
 
 def as_grid(form: str, sizes: Any) -> LaunchGrid:
-    if isinstance(sizes, tuple | list) and any(
-        isinstance(size, StoredArray) and size._array_type.ndim for size in sizes
-    ):
+    given = sizes if isinstance(sizes, tuple | list) else (sizes,)
+    if any(isinstance(size, StoredArray) and size._array_type.ndim for size in given):
         raise TypeError("a launch that is sized by an Array has one axis, as in k[count]")
     try:
-        shape = tuple(map(operator.index, sizes if isinstance(sizes, tuple | list) else (sizes,))) or (1,)
+        shape = tuple(map(operator.index, given)) or (1,)
     except TypeError:
         raise TypeError(f"a launch is sized by integers, as in k[n], k[m, n] or k[a.shape], not {sizes!r}") from None
     if len(shape) > 3:
