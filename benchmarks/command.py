@@ -16,6 +16,7 @@ import shoal
 from shoal import Device
 from shoal.bench import (
     everyday_jobs,
+    gradient_jobs,
     kernel_jobs,
     latency_jobs,
     library_jobs,
@@ -37,6 +38,7 @@ from shoal.runtime.jit.background_builds import finish_builds
 FORMAT_VERSION = 1
 _REGISTERED = (
     everyday_jobs,
+    gradient_jobs,
     naive_jobs,
     kernel_jobs,
     library_jobs,

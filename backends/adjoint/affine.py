@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from shoal.backends.lower.queries import width
-from shoal.dsl.ir.nodes import Access, Atom, For, Kernel, Op, Statement, Var
+from shoal.dsl.ir.nodes import Access, Atom, Const, For, Kernel, Op, Statement, Var
+from shoal.dsl.ir.operations import OPERATIONS
+from shoal.dsl.ir.simplify import fold
 from shoal.dsl.ir.walk import defined, walk
 
 
@@ -45,7 +47,7 @@ class AffineAnalysis:
 
     def of(self, atom: Atom) -> Affine:
         if atom not in self._known:
-            found = self._derived(self._definitions.get(atom)) if atom.type.is_int else None
+            found = self._derived(self._definitions.get(atom)) if not atom.type.is_float else None
             low, high = self.bounds(found) if found else (0, 0)
             wraps = low < atom.type.lowest or high > atom.type.highest
             self._known[atom] = found if found and not wraps else self._between(atom.low, atom.high)
@@ -82,12 +84,17 @@ class AffineAnalysis:
         if isinstance(statement, For):
             start = self.of(statement.start)
             return start._replace(high=max(start.high, start.high + self.max_trips(statement) - 1))
-        if not isinstance(statement, Op) or not statement.args or not all(arg.type.is_int for arg in statement.args):
+        if not isinstance(statement, Op) or not statement.args or any(arg.type.is_float for arg in statement.args):
             return None
-        name = statement.name
-        if name not in ("copy", "cast", "add", "sub", "neg", "mul", "min", "max", "floordiv", "shr"):
+        name, operation, args = statement.name, OPERATIONS[statement.name], list(map(self.of, statement.args))
+        if operation.reference and all(arg.is_constant for arg in args):
+            constants = tuple(Const(atom.type, arg.low) for atom, arg in zip(statement.args, args, strict=True))
+            number = fold(operation, constants, statement.results[0].type).low
+            return self._between(number, number)
+        is_affine = name in ("copy", "cast", "add", "sub", "neg", "mul", "min", "max", "floordiv", "shr")
+        if not is_affine or not statement.results[0].type.is_int:
             return None
-        a, b = self.of(statement.args[0]), self.of(statement.args[-1])
+        a, b = args[0], args[-1]
         if name in ("copy", "cast", "neg"):
             return a.times(-1) if name == "neg" else a
         if name in ("add", "sub"):

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from shoal.backends.adjoint.activity import Activity
 from shoal.backends.adjoint.affine import AffineAnalysis, definitions_in
+from shoal.backends.adjoint.interchange import Interchange, Interchanger, Transposed
 from shoal.backends.adjoint.normal_form import normal_form
 from shoal.backends.adjoint.reverse import ReverseSweep
-from shoal.backends.adjoint.scopes import Scope, Scopes
+from shoal.backends.adjoint.scopes import Scopes
 from shoal.backends.adjoint.shadows import relax_atomics, spill_shared
 from shoal.backends.adjoint.stack import Popper, Pusher, Stack, words_of
 from shoal.backends.lower.queries import accesses, is_atomic, writes
@@ -42,18 +42,14 @@ class LaunchFacts(NamedTuple):
 
     private: frozenset[Memory]  # the buffers of which no two threads reach the same float
     max_depth: int | None  # of the stack, in words for each thread, if the loops have bounds
+    interchanges: Mapping[Interchange, Sequence[int]]  # each with its threads, and its parameters' values
 
 
-class Adjoint(NamedTuple):
-    """One kernel of a reverse sweep."""
+class Sweep(NamedTuple):
+    """The kernel of a reverse sweep."""
 
     kernel: Kernel
     scratch: Mapping[Memory, int]  # buffers that take the place of shared arrays, with their bytes for each group
-
-    def plan(self, shape: Sequence[int], facts: LaunchFacts) -> tuple[Sequence[int], dict[Memory, int]]:
-        """Its threads and the sizes of its scratch buffers, for a launch of this shape."""
-        groups = math.prod(shape) // self.kernel.group_size
-        return shape, {memory: size * groups for memory, size in self.scratch.items()}
 
 
 class Derivative:
@@ -95,7 +91,8 @@ class Derivative:
             adjoint = Popper(adjoint, self.stack, pops, not target.has("loose_uniformity")).result
             self._write_forward(self.stack, activity)
         self._adjoint, self._target = adjoint, target
-        self.adjoints = functools.cache(self._adjoints)
+        self._interchanger = None if pops or kernel.cooperative else Interchanger(adjoint)
+        self.sweep, self.transposed = functools.cache(self._sweep), functools.cache(self._transposed)
 
     def _write_forward(self, stack: Stack, activity: Activity) -> None:
         changed = written(self._kernel.body)
@@ -121,31 +118,39 @@ class Derivative:
     def facts(self, shape: Sequence[int], params: Mapping[Var, int]) -> LaunchFacts:
         analysis = AffineAnalysis(self._kernel, self._definitions, shape, params)
         private = [m for m in self.shadows if analysis.are_private([a for a in self._touches if a.memory is m])]
-        return LaunchFacts(frozenset(private), self._max_depth(analysis) if self.stack else 0)
+        interchanges: Mapping[Interchange, Sequence[int]] = {}
+        if self._interchanger and len(private) < len(self.shadows):
+            own = AffineAnalysis(self._adjoint, self._interchanger.definitions, shape, params)
+            interchanges = self._interchanger.plan(own, shape)
+        return LaunchFacts(frozenset(private), self._max_depth(analysis) if self.stack else 0, interchanges)
 
     def _max_depth(self, analysis: AffineAnalysis) -> int | None:
         assert self.stack
         total = 0
         for scope, variables in self.stack.stored.items():
             words = sum(map(words_of, variables))
-            for loop in map(_owner, scope.outward()):
+            for loop in [outer.owner for outer in scope.outward()]:
                 if isinstance(loop, Loop):
                     return None
                 words *= analysis.max_trips(loop) if isinstance(loop, For) else 1
             total += words
         return total
 
-    def _adjoints(self, private: frozenset[Memory]) -> list[Adjoint]:
-        """The kernels of the reverse sweep, in order, for launches in which these buffers are private."""
-        shadows = self.shadows
+    def _sweep(self, private: frozenset[Memory], interchanges: tuple[Interchange, ...]) -> Sweep:
+        """The reverse sweep for launches with these facts. The kernels of the interchanges run before it."""
+        kernel, shadows = self._adjoint, self.shadows
+        if moved := {addition for interchange in interchanges for addition in interchange.additions}:
+            kernel = _pruned(replace(kernel, body=sweep(kernel.body, set(walk(kernel.body)) - moved)))
+        kernel, spilled = spill_shared(kernel, self._target)
         dropped = [shadows[memory] for memory in self._written_once if memory in shadows]
-        kernel, spilled = spill_shared(self._adjoint, self._target)
-        relaxed = relax_atomics(kernel, {*self._all_shadows, *spilled}, [shadows[m] for m in private], dropped)
-        return [Adjoint(relaxed, spilled)]
+        own = [shadows[memory] for memory in private]
+        return Sweep(_pruned(relax_atomics(kernel, {*self._all_shadows, *spilled}, own, dropped)), spilled)
 
-
-def _owner(scope: Scope) -> Statement | None:
-    return scope.owner
+    def _transposed(self, interchange: Interchange) -> tuple[Kernel, Sequence[Var]]:
+        """Its kernel, and the parameters that the kernel adds."""
+        assert self._interchanger
+        transposed = Transposed(self._interchanger, interchange)
+        return relax_atomics(transposed.result, self._all_shadows, (), ()), transposed.params
 
 
 def _without(body: Sequence[Statement], memory: Memory) -> list[Statement]:

@@ -52,6 +52,9 @@ class Term:
     def __truediv__(self, other: Term | float) -> Term:
         return self.call("div", other)
 
+    def __rtruediv__(self, other: float) -> Term:
+        return self._term(other) / self
+
 
 # A rule takes the result's adjoint `g`, the result `y` and the operands, and gives each operand's share.
 Rule: TypeAlias = Callable[..., Sequence[Term | None]]
@@ -73,7 +76,7 @@ def _power(g: Term, y: Term, x: Term, n: Term) -> Sequence[Term]:
 
 
 def _divide(g: Term, y: Term, a: Term, b: Term) -> Sequence[Term]:
-    share = g / b
+    share = g * (1 / b)  # a vector's components share the reciprocal, and often the kernel has it already
     return share, -(share * y)
 
 
@@ -118,7 +121,7 @@ RULES: dict[str, Rule] = {
     "mod": lambda g, y, a, b: (g, -(g * ((a - y) / b).call("rint"))),
     "fmod": lambda g, y, a, b: (g, -(g * ((a - y) / b).call("rint"))),
     "pow": _power,
-    "sqrt": lambda g, y, x: (g * 0.5 / y,),
+    "sqrt": lambda g, y, x: (g * 0.5 * (1 / y),),
     "cbrt": lambda g, y, x: (g / (y * y * 3),),
     "hypot": lambda g, y, a, b: [(g * (x / y)).where(y.call("ne", 0)) for x in (a, b)],
     "exp": lambda g, y, x: (g * y,),

@@ -6,13 +6,13 @@ import bisect
 import operator
 from collections.abc import Sequence
 
-from shoal.dsl.types import Aggregate
+from shoal.dsl.types import Aggregate, leaves
 from shoal.runtime.array.arrays import Array, view_of
-from shoal.runtime.array.layout import Layout
-from shoal.runtime.array.transfers import clear, whole_words
+from shoal.runtime.array.layout import Layout, contiguous
+from shoal.runtime.array.transfers import WORD, clear
 from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.autodiff.steps import Cell, Step, Version, copy_of
-from shoal.runtime.device.memory_pool import Storage
+from shoal.runtime.device.memory_pool import Storage, size_class
 
 
 def accumulate(total: Array, term: Array) -> None:
@@ -58,11 +58,17 @@ class BackwardPass:
 
     def add(self, cell: Cell, layout: Layout, adjoint: Array, is_spare: bool = False) -> None:
         """An adjoint that `is_spare` belongs to nobody else, so it can become the shadow."""
-        fits = adjoint._layout == layout and adjoint._storage.size == cell.size and not adjoint.nbytes % 4
-        if is_spare and fits and cell not in self.shadows:
-            self.shadows[cell] = adjoint._storage
-            clear(adjoint._storage, whole_words(adjoint.nbytes), (cell.size & -4) - whole_words(adjoint.nbytes))
-        elif layout.size:
+        size = layout.size * layout.element.size
+        is_whole = (
+            layout == contiguous(layout.element, layout.shape) and size_class(size) == cell.size and not size % WORD
+        )
+        if is_whole and cell not in self.shadows and all(scalar.is_float for scalar, _ in leaves(layout.element)):
+            is_taken = is_spare and adjoint._layout == layout and adjoint._storage.size == cell.size
+            shadow = self.shadows[cell] = adjoint._storage if is_taken else cell.allocate()
+            if not is_taken:
+                view_of(shadow, layout)[...] = adjoint
+            clear(shadow, size, cell.size - size)
+        elif size:
             accumulate(view_of(self.shadow(cell), layout), adjoint)
 
     def _has(self, version: Version) -> bool:

@@ -39,7 +39,7 @@ class GeneratedKernel:
 
     def launch(self, shape: Sequence[int], storages: Mapping[Memory, Storage], params: Mapping[Var, bytes]) -> None:
         kernel, device = self.kernel, self._device
-        if not kernel.buffers:
+        if not kernel.buffers or 0 in shape:
             return
         if len(kernel.buffers) > device.limits.max_buffers:
             self._launch_packed(shape, storages, params)

@@ -46,7 +46,7 @@ class AdjointKernels:
     ) -> None:
         self.kernel, self.derivative, self.device = kernel, derivative, device
         self.capacity = _FIRST_CAPACITY  # of the stack, going by the last launch
-        self.generated = functools.cache(lambda ir: GeneratedKernel(ir, device, group_size))
+        self.generated = functools.cache(lambda ir, group=group_size: GeneratedKernel(ir, device, group))
         self._facts: dict[tuple[object, ...], LaunchFacts] = {}
 
     def facts(self, shape: tuple[int, ...], params: Mapping[Var, bytes]) -> LaunchFacts:
@@ -104,11 +104,14 @@ class LaunchAdjoint:
         self, facts: LaunchFacts, shape: tuple[int, ...], storages: dict[Memory, Storage], params: dict[Var, bytes]
     ) -> None:
         kernels = self._kernels
-        for adjoint in kernels.derivative.adjoints(facts.private):
-            threads, scratch_bytes = adjoint.plan(shape, facts)
-            if 0 not in threads:
-                scratch = {memory: kernels.device._allocate(size) for memory, size in scratch_bytes.items()}
-                kernels.generated(adjoint.kernel).launch(threads, storages | scratch, params)
+        for interchange, (threads, *values) in facts.interchanges.items():
+            transposed, own = kernels.derivative.transposed(interchange)
+            added = dict(zip(own, map(packed, values), strict=True))
+            kernels.generated(transposed, None).launch((threads,), storages, params | added)
+        sweep = kernels.derivative.sweep(facts.private, tuple(facts.interchanges))
+        groups = math.prod(shape) // sweep.kernel.group_size
+        scratch = {memory: kernels.device._allocate(size * groups) for memory, size in sweep.scratch.items()}
+        kernels.generated(sweep.kernel).launch(shape, storages | scratch, params)
 
     def _fill(
         self,

@@ -35,7 +35,7 @@ from shoal.runtime.device.memory_pool import Storage
 MIN_SEGMENT = 32  # versions kept
 _NOT_THE_USERS = ("shoal", "numpy", "contextlib", "")  # generated launchers are in no package
 
-# Takes the residuals and the outputs' adjoints, and gives the inputs' adjoints, with None for zero.
+# Takes the residuals and the outputs' adjoints, and gives what broadcasts to the inputs' adjoints, or None for zero.
 Pullback = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array | None]]
 
 

@@ -17,7 +17,9 @@ from shoal.bench.variants import parse_sweep
 QUICKLY = ["--device", "sim", "--size", "2^10", "--warm", "0", "--seconds", "0"]
 
 
-@pytest.mark.parametrize("jobs", ["kernels", "core", "library", "reduction", "transfers", "launch", "replayed_launch"])
+@pytest.mark.parametrize(
+    "jobs", ["kernels", "core", "library", "reduction", "gradients", "transfers", "launch", "replayed_launch"]
+)
 def test_jobs_are_verified_beside_numpy(jobs, capsys):
     assert bench.main([jobs, *QUICKLY, "--json"]) == 0
     report = json.loads(capsys.readouterr().out)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from shoal.dsl.types import is_complex_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.autodiff.tape import Tape
@@ -12,7 +14,7 @@ from shoal.stdlib.algorithms.indexing.gather_api import gather
 from shoal.stdlib.algorithms.matmul import api as matmul_api
 from shoal.stdlib.algorithms.matmul.shapes import result_shape
 from shoal.stdlib.autodiff.rules.common import Function, as_inputs, delivered, may_be_active, unbroadcast
-from shoal.stdlib.core.hints import ArrayLike, DTypeLike, OutLike
+from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike, OutLike
 from shoal.stdlib.core.python_numbers import together
 
 
@@ -62,6 +64,34 @@ def matmul(
     if wants_left or wants_right:
         tape.add_rule([left, right], [product], [right] * wants_left + [left] * wants_right, pullback)
     return delivered(product.reshape(shape), out)
+
+
+def total(
+    tape: Tape,
+    function: Function,
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: OutLike | None = None,
+    keepdims: bool = False,
+    *others: object,
+    is_mean: bool = False,
+    **named: object,
+) -> Any:
+    """`sum` and `mean` of a stored array, whose adjoint is a broadcast. Their other forms have their kernels' own."""
+    is_plain = not others and named.get("initial") is None and named.get("where", True) is True and dtype is None
+    if not (
+        is_plain and out is None and isinstance(a, Array) and a.shape and a.dtype.kind in "fc" and tape.is_active(a)
+    ):
+        return function(a, axis, dtype, out, keepdims, *others, **named)
+    (source,) = as_inputs(a=a)
+    with tape.paused():
+        result = function(source, axis, None, None, True)
+    count = source.size // max(1, result.size) if is_mean else 1
+    tape.add_rule([source], [result], [], lambda _, g: [g[0] if count == 1 else g[0] / count])
+    axes = range(a.ndim) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, a.ndim)
+    shape = [size for k, size in enumerate(result.shape) if keepdims or k not in axes]
+    return delivered(result.reshape(shape), None)
 
 
 def bincount(

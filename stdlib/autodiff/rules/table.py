@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 
 from shoal.stdlib.algorithms.histogram.api import bincount
 from shoal.stdlib.algorithms.matmul.api import matmul
+from shoal.stdlib.algorithms.reduce import numpy_api
 from shoal.stdlib.algorithms.search.top_k_api import top_k
 from shoal.stdlib.algorithms.sort.api import argsort, segmented_sort, sort, sort_by_key
 from shoal.stdlib.autodiff.rules import linear, permutations
@@ -15,6 +17,8 @@ _BY_PUBLIC_FUNCTION: dict[Function, Function] = {
     argsort: constant,
     bincount: linear.bincount,
     matmul: linear.matmul,
+    numpy_api.mean: functools.partial(linear.total, is_mean=True),
+    numpy_api.sum: linear.total,
     segmented_sort: permutations.segmented_sort,
     sort: permutations.sort,
     sort_by_key: permutations.sort_by_key,

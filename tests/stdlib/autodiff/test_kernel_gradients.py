@@ -22,6 +22,7 @@ from shoal import (
     subgroup,
     vec3,
 )
+from shoal.backends.adjoint import interchange
 from shoal.runtime.autodiff import launches
 from shoal.testing import check_gradients
 
@@ -258,6 +259,46 @@ def test_a_deep_stack_grows_and_runs_in_batches(plain_device, monkeypatch):
     gradient = shoal.vjp(mapped(compound), np.full(24, 1.01, f32))[1](np.ones(24, f32))[0]
     powers = 10 * np.arange(24)
     np.testing.assert_allclose(gradient, powers * 1.01 ** (powers - 1.0), rtol=1e-4)
+
+
+@kernel
+def pairs_by_component(x, out):
+    i, total = global_id(), 0.0
+    for j in range(2, len(x) - 1, 2):
+        for c in range(2):
+            total += math.sin(x[j + c] * x[i])
+    out[i] = 2 * total
+
+
+@kernel
+def carried(x, out):
+    total = 0.0
+    for j in range(len(x)):
+        total = total * 0.9 + x[j]
+    out[global_id()] = total
+
+
+def broadcast(x):
+    return x.reshape(20, 2) * x[:2] / x[3]
+
+
+@pytest.mark.parametrize(
+    ("f", "moves"),
+    [(mapped(all_pairs), True), (mapped(pairs_by_component), True), (broadcast, True), (mapped(carried), False)],
+)
+def test_what_a_whole_axis_reads_is_summed_by_a_transposed_kernel(plain_device, monkeypatch, f, moves):
+    monkeypatch.setattr(interchange, "MIN_READERS", 20)
+    monkeypatch.setattr(interchange, "_SHARE", range(3, 8))
+    launches.adjoint_of.cache_clear()
+    with shoal.profile() as profile:
+        check_gradients(f, uniform(40))
+    assert any(name.endswith("_transposed") for name in profile.kernels) == moves
+
+
+def test_the_gradient_of_a_scalar_that_a_million_threads_read(plain_device):
+    count = 1 << (14 if plain_device.backend == "sim" else 20)
+    x = shoal.full(count, 0.1)
+    np.testing.assert_allclose(shoal.grad(lambda a: (x * a).sum())(2.0), count * 0.1, rtol=5e-4)
 
 
 def test_derivatives_chosen_in_a_kernel(sim_device):
