@@ -23,7 +23,8 @@ def _job(
     """`call` takes NumPy or a namespace like it, and then the inputs."""
 
     def ours(device: Device, *data: Any) -> Contender:
-        arrays, latest = [shoal.asarray(each, device=device) for each in data], []
+        arrays = [shoal.asarray(each, device=device) for each in data]
+        latest: list[shoal.Array] = []
 
         def run() -> None:
             latest[:] = [call(np, *arrays)]

@@ -1,7 +1,8 @@
 """The elementary functions of a complex number, in the kernel language, with the special values of C99's Annex G.
 
 The inverse functions follow Kahan, "Branch cuts for complex elementary functions" (1987). Special values are chosen
-explicitly, never left to arithmetic on infinities, which drivers may simplify.
+explicitly, never left to arithmetic on infinities, which drivers may simplify. They replace only NaNs, so that
+the formulas can be differentiated on the axes too.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ import math
 from math import atan2, copysign, hypot, inf, isfinite, isinf, isnan, nan
 
 import numpy as np
+
+from shoal.dsl.builtins.derivatives import surrogate
 
 _LN2 = math.log(2)
 _SATURATED = 20  # from here on tanh is 1, and sinh and cosh are half of exp, even in `f64`
@@ -33,15 +36,18 @@ def power(base: complex, exponent: complex) -> complex:
     """Small integer powers are multiplied out, which keeps them exact where they can be."""
     n = exponent.real
     result = type(base)(1)
-    if base == 0 and exponent != 0:
+    is_multiplied = exponent.imag == 0 and n == np.rint(n) and abs(n) < _MAX_MULTIPLIED_POWER
+    if base == 0 and not (is_multiplied and n >= 0):
         result = type(base)(0 if n > 0 else complex(nan, nan))
-    elif exponent.imag == 0 and n == np.rint(n) and abs(n) < _MAX_MULTIPLIED_POWER:
+    elif is_multiplied:
         bits, square, is_first = int(abs(n)), base, True
         while bits:
             if bits & 1:
                 result, is_first = square if is_first else result * square, False
             bits, square = bits >> 1, square * square
         result = 1 / result if n < 0 else result
+        if base != 0:  # the product has no derivative by the exponent
+            result = surrogate(result, exp(exponent * log(base)))
     else:
         result = exp(exponent * log(base))
     return result
@@ -51,6 +57,15 @@ def _is_huge(z: complex) -> bool:
     """Whether 1 is lost beside it."""
     limit = 1 / np.finfo(type(z.real)).eps
     return bool((abs(z.real) > limit) | (abs(z.imag) > limit))
+
+
+def _unless_nan(value: float, is_special: bool, special: float) -> float:
+    return special if is_special & isnan(value) else value
+
+
+def _flipped(value: float, by: float) -> float:
+    """Negated if `by` has its sign bit set. Unlike `abs` and `copysign`, it has a derivative at zero."""
+    return -value if np.signbit(by) else value
 
 
 def _times_i(z: complex) -> complex:
@@ -74,7 +89,7 @@ def exp(z: complex) -> complex:
     result = _times_exp(x, complex(math.cos(y), math.sin(y)))
     if isinf(x) and not isfinite(y):
         return complex(0, 0) if x < 0 else complex(x, nan)
-    return complex(result.real, y if y == 0 else result.imag)
+    return complex(result.real, _unless_nan(result.imag, y == 0, y))
 
 
 def exp2(z: complex) -> complex:
@@ -89,10 +104,10 @@ def expm1(z: complex) -> complex:
 
 
 def _log_abs(z: complex) -> float:
-    large, small = max(abs(z.real), abs(z.imag)), min(abs(z.real), abs(z.imag))
+    large, small = (abs(z.real), z.imag) if abs(z.real) > abs(z.imag) else (abs(z.imag), z.real)
     if 0.5 < large < 1.5:
         return math.log1p((large - 1) * (large + 1) + small * small) / 2
-    scale = 0.5 if large > 4 else 1.0
+    scale = 0.5 if large > 4 else 1.0  # `hypot` itself may overflow
     return math.log(hypot(z.real * scale, z.imag * scale)) + (_LN2 if large > 4 else 0.0)
 
 
@@ -118,23 +133,22 @@ def sqrt(z: complex) -> complex:
     x, y = z.real, z.imag
     size = max(abs(x), abs(y))
     scale, undo = (0.25, 2.0) if size > 1 else (2.0**24, 2.0**-12)
-    larger = math.sqrt((abs(x) * scale + hypot(x * scale, y * scale)) / 2) * undo
-    smaller = 0.0 if size == 0 else abs(y) / (2 * larger)
+    larger = math.sqrt(((-x if x < 0 else x) * scale + hypot(x * scale, y * scale)) / 2) * undo
+    smaller = y if size == 0 else y / (2 * larger)
     if isinf(y):
         return complex(inf, y)
-    return complex(smaller, copysign(larger, y)) if x < 0 else complex(larger, copysign(smaller, y))
+    return complex(_flipped(smaller, y), _flipped(larger, y)) if x < 0 else complex(larger, smaller)
 
 
 def _hyperbolic(x: float, by_sinh: float, by_cosh: float) -> tuple[float, float]:
     """`sinh(x) * by_sinh` and `cosh(x) * by_cosh`, without early overflow. A zero factor wins over infinity and NaN."""
-    signed = -by_sinh if np.signbit(x) else by_sinh
+    signed = _flipped(by_sinh, x)
     if abs(x) > _SATURATED:
         both = _times_exp(abs(x), complex(signed / 2, by_cosh / 2))
     else:
         both = complex(math.sinh(x) * by_sinh, math.cosh(x) * by_cosh)
-    return signed if by_sinh == 0 else x if x == 0 and isnan(by_sinh) else both.real, (
-        by_cosh if by_cosh == 0 else both.imag
-    )
+    first = _unless_nan(_unless_nan(both.real, by_sinh == 0, signed), x == 0, x)
+    return first, _unless_nan(both.imag, by_cosh == 0, by_cosh)
 
 
 def sinh(z: complex) -> complex:
@@ -159,7 +173,7 @@ def tanh(z: complex) -> complex:
         return complex(copysign(1, x), 4 * tangent / secant_squared * math.exp(-2 * abs(x)))
     scale = 1 + secant_squared * sine * sine
     real = secant_squared * math.sqrt(1 + sine * sine) * sine / scale
-    return complex(x if x == 0 else real, y if y == 0 else tangent / scale)
+    return complex(_unless_nan(real, x == 0, x), _unless_nan(tangent / scale, y == 0, y))
 
 
 def sin(z: complex) -> complex:
@@ -177,24 +191,24 @@ def tan(z: complex) -> complex:
 def acos(z: complex) -> complex:
     x, y = z.real, z.imag
     if _is_huge(z):
-        return complex(atan2(abs(y), x), -copysign(_log_abs(z) + _LN2, y))
+        return complex(atan2(_flipped(y, y), x), -copysign(_log_abs(z) + _LN2, y))
     below, above = sqrt(complex(1 - x, -y)), sqrt(complex(1 + x, y))
-    real = math.pi / 2 if x == 0 else 2 * atan2(below.real, above.real)
-    return complex(real, -copysign(math.asinh(above.real * below.imag - above.imag * below.real), y))
+    real = _unless_nan(2 * atan2(below.real, above.real), x == 0, math.pi / 2)
+    return complex(real, math.asinh(above.real * below.imag - above.imag * below.real))
 
 
 def acosh(z: complex) -> complex:
     angle = acos(z)
-    return complex(abs(angle.imag), copysign(angle.real, z.imag))
+    return complex(-_flipped(angle.imag, z.imag), _flipped(angle.real, z.imag))
 
 
 def asinh(z: complex) -> complex:
     x, y = z.real, z.imag
     if _is_huge(z):
-        return complex(copysign(_log_abs(z) + _LN2, x), y if y == 0 else atan2(y, abs(x)))
+        return complex(copysign(_log_abs(z) + _LN2, x), atan2(y, _flipped(x, x)))
     above, below = sqrt(complex(1 + y, -x)), sqrt(complex(1 - y, x))
     real = math.asinh(above.real * below.imag - below.real * above.imag)
-    return complex(copysign(real, x), y if y == 0 else atan2(y, above.real * below.real - above.imag * below.imag))
+    return complex(real, _unless_nan(atan2(y, above.real * below.real - above.imag * below.imag), y == 0, y))
 
 
 def asin(z: complex) -> complex:
@@ -202,16 +216,16 @@ def asin(z: complex) -> complex:
 
 
 def atanh(z: complex) -> complex:
-    x, y = abs(z.real), z.imag
+    x, y = _flipped(z.real, z.real), z.imag
     if _is_huge(z):
         half = hypot(x / 2, y / 2)
         real = 0.0 if isinf(half) else x / 4 / half / half
-        return complex(copysign(real, z.real), y if isnan(y) else copysign(math.pi / 2, y))
+        return complex(_flipped(real, z.real), y if isnan(y) else copysign(math.pi / 2, y))
     if x == 1 and abs(y) < 1:
         real = (math.log(hypot(y, 2)) - math.log(abs(y))) / 2
     else:
-        real = x if x == 0 else math.log1p(4 * x / ((1 - x) * (1 - x) + y * y)) / 4
-    return complex(copysign(real, z.real), atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2)
+        real = _unless_nan(math.log1p(4 * x / ((1 - x) * (1 - x) + y * y)) / 4, x == 0, x)
+    return complex(_flipped(real, z.real), atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2)
 
 
 def atan(z: complex) -> complex:

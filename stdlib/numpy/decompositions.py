@@ -71,7 +71,7 @@ def unstacked(result: Array, like: ndarray) -> ndarray:
 
 def identities(like: ndarray, shape: Shape) -> ndarray:
     """An identity of that shape for each matrix, as a read-only view."""
-    return broadcast_to(eye(*shape, dtype=like.dtype), like.shape[:-2] + shape)
+    return broadcast_to(eye(shape[0], shape[1], dtype=like.dtype), like.shape[:-2] + shape)
 
 
 def _real_type(x: ndarray) -> np.dtype[Any]:

@@ -9,6 +9,7 @@ import pytest
 
 import shoal
 from shoal import Array, CompileError, c64, c128, f32, global_id, i32, kernel
+from shoal.testing import check_gradients
 
 PARTS = [0.0, -0.0, 1.0, -1.0, 0.3, -2.5, 1e-4, 30.0, math.inf, -math.inf, math.nan]
 FUNCTIONS = [
@@ -161,3 +162,20 @@ def test_printing(sim_device, capsys):
 def test_what_is_only_for_reals_is_refused(sim_device, function, message):
     with pytest.raises(CompileError, match=message):
         each((function,), samples(c64, 1))
+
+
+def test_functions_can_be_differentiated_on_the_axes(sim_device):
+    functions = (np.sqrt, np.exp, np.log, np.cosh, np.tanh, np.acos, np.asinh, np.atanh, lambda z: (z + 1) ** (2 * z))
+
+    @kernel
+    def total(parts, out):
+        z = complex(parts[global_id(), 0], parts[global_id(), 1])
+        w = sum(function(z) for function in functions) + np.acosh(z + 2)
+        out[global_id()] = w.real + 2 * w.imag
+
+    def f(parts):
+        out = shoal.zeros(len(parts), parts.dtype)
+        total[len(parts)](parts, out)
+        return out.sum()
+
+    check_gradients(f, shoal.asarray(np.array([[0.5, 0], [0, 0.5], [0.7, 0.7]])))

@@ -6,6 +6,7 @@ import pytest
 import shoal
 import shoal.numpy as xp
 from shoal.stdlib.algorithms.linalg.workspace import LINALG
+from shoal.testing import check_gradients
 
 both_kinds = pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 
@@ -181,6 +182,13 @@ def test_numpy_dispatches_plain_arrays(sim_device):
     values, vectors = np.linalg.eigh(a)
     assert (type(vectors), values.dtype, values.tolist()) == (shoal.Array, np.float32, [1, 3])
     assert np.linalg.det(a) == np.float32(3)
+
+
+def test_gradients_are_right_or_refused(sim_device):
+    check_gradients(lambda a: np.linalg.inv(a).sum(), shoal.asarray(np.array([[1.0, 2], [1, 4]])))
+    for function in (np.linalg.det, lambda a: np.linalg.eigvalsh(a).sum()):
+        with pytest.raises(shoal.UnsupportedError):
+            shoal.grad(function)(shoal.ones((2, 2)))
 
 
 def test_a_replay_reports_a_singular_matrix(sim_device):
