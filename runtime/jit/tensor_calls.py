@@ -1,16 +1,26 @@
 """Library calls on CUDA tensors. On a device in CUDA's own context, each becomes an `Array` in the same memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
+from shoal.backends.interface import Place
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.interop.dlpack import Tensor, of_producer
 from shoal.runtime.array.interop.foreign_arrays import is_cuda_tensor
+from shoal.runtime.array.interop.producers import producer_of
+from shoal.runtime.array.layout import Shape
 from shoal.runtime.device.api import device as find_device
 from shoal.runtime.device.error_ownership import any_on_device, run_as_call
+from shoal.runtime.device.pytorch import is_torch_tensor
 from shoal.runtime.jit.foreign_arguments import device_for, in_place, replaced
 from shoal.runtime.jit.specializations import devices_in, first_captured_array
+
+_MAX_KNOWN = 1024
+
+_known: dict[Hashable, tuple[Place, int, np.dtype[Any], Shape, Shape]] = {}  # the first fields of a `Tensor`
 
 
 def call_with_tensors(function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -40,9 +50,22 @@ def call_with_tensors(function: Callable[..., Any], args: tuple[Any, ...], named
 def _described(given: dict[int, Any]) -> dict[int, Tensor]:
     """Nothing, if one is refused: the function then meets the same error, and can name its argument."""
     try:
-        return {key: of_producer(value) for key, value in given.items()}
+        return {key: _tensor_of(value) for key, value in given.items()}
     except TypeError:
         return {}
+
+
+def _tensor_of(data: Any) -> Tensor:
+    """`of_producer`, which goes through DLPack only once for each fingerprint."""
+    producer = producer_of(type(data))
+    if not producer or (fingerprint := producer.fingerprint(data)) is None:
+        return of_producer(data)
+    if (known := _known.get(fingerprint)) is None:
+        if len(_known) >= _MAX_KNOWN:
+            _known.clear()
+        found = of_producer(data)
+        known = _known[fingerprint] = found.place, found.address, found.dtype, found.shape, found.strides
+    return Tensor(*known, True, data, data if is_torch_tensor(data) else None, producer.current_stream(known[0][1]))
 
 
 def _cuda_tensors_in(value: object) -> Iterator[Any]:

@@ -61,8 +61,8 @@ def _cached(function: _Function, fuses: bool) -> _Function:
             device = first._storage.device
         elif adapt := adapter_for(args):
             return adapt(call, args, named)
-        elif not (device := _device_of(first)):
-            return function(*args, **named)
+        elif not (device := _device_of(first)):  # CUDA tensors come back here as arrays
+            return (function if current.caller.is_in_call else as_library_call)(*args, **named)
         context, hooks, signature = device._context, hook_stack.get(), Signature(function, device)
         with context.lock:  # so that no other thread changes an inlined array's operands, or a graph's scratch memory
             signature.add(args[:inputs], hooks if fuses else None)

@@ -13,7 +13,7 @@ class Producer(NamedTuple):
 
     current_stream: Callable[[int], int]  # on the GPU with this number
     allocation: Callable[[Any], tuple[int, int]]  # the address and size of the memory that a tensor is a view of
-    fingerprint: Callable[[Any], Hashable]  # equal for tensors that DLPack would describe alike, and much quicker
+    fingerprint: Callable[[Any], Hashable]  # equal for tensors that DLPack describes alike; None if it might refuse
 
 
 def _torch_allocation(tensor: Any) -> tuple[int, int]:
@@ -22,7 +22,7 @@ def _torch_allocation(tensor: Any) -> tuple[int, int]:
 
 
 def _torch_fingerprint(tensor: Any) -> Hashable:
-    if not tensor.is_cuda or tensor.requires_grad or tensor.is_neg() or tensor.is_conj():
+    if not tensor.is_cuda or tensor.is_sparse or tensor.requires_grad or tensor.is_neg() or tensor.is_conj():
         return None
     return tensor.data_ptr() or ~tensor.get_device(), tensor.shape, tensor.stride(), tensor.dtype
 

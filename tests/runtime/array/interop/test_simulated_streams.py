@@ -154,7 +154,9 @@ def test_overlap_is_seen_among_tensors_and_with_arrays(gpu):
 def test_a_library_call_takes_tensors_and_gives_out_back(gpu):
     x, out = gpu.array(floats(30)), gpu.array(np.zeros(60, np.float32))[::2]
     gpu.current = SIDE
-    assert shoal.inclusive_scan(x, out=out) is out
+    for _ in range(4):  # the later ones replay a cached graph
+        out.values[:] = 0
+        assert shoal.inclusive_scan(x, out=out) is out
     assert set(gpu.events) == {("launch", SIDE)} and not gpu.kept
     equal(out.values, floats(30).cumsum())
     assert shoal.inclusive_scan(shoal.ones(30), out=out) is out
