@@ -8,6 +8,7 @@ The kernels are those of `shoal bench`'s jobs, which may carry sweeps as they do
 
 import argparse
 import contextlib
+import dataclasses
 import io
 import os
 import re
@@ -15,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 CHIPS = Path(__file__).parents[1] / "build" / "chips"
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
@@ -93,6 +95,17 @@ def open_intel_chip(chip, note):
     return device
 
 
+def wide_softmax(job):
+    """The benchmark's rows are short. Long ones take large groups, whose threads have fewer registers."""
+    import shoal
+
+    def ours(device):
+        rows = [shoal.zeros((4, length), device=device) for length in (8_192, 16_384, 65_536)]
+        return SimpleNamespace(run=lambda: [shoal.nn.softmax(x) for x in rows])
+
+    return dataclasses.replace(job, name="wide softmax", inputs=lambda size: (), ours=ours)
+
+
 def check_here(chip, requests):
     """Prints a row for each job: its kernels' most registers, and those that spill. Gives the number of faults."""
     import shoal
@@ -106,7 +119,9 @@ def check_here(chip, requests):
 
     device = open_intel_chip(INTEL_CHIPS[chip], note) if chip in INTEL_CHIPS else open_mesa_chip(note)
     print(f"{chip}: subgroups of {device._target.subgroup_size}")
-    for job, variants in plan_of(requests):
+    plan = plan_of(requests)
+    plan += [(wide_softmax(job), variants) for job, variants in plan if job.name == "softmax"]
+    for job, variants in plan:
         for variant in variants:
             compiled.clear()
             try:

@@ -36,7 +36,7 @@ NORM = Policies(
     "normalize",
     gpu=NormPolicy(threads=128, max_row_threads=1024, items=16, max_in_registers=64),
     plain_gpu=NormPolicy(threads=128, max_row_threads=256, items=16, max_in_registers=64),
-    small_gpu={"max_in_registers": 32},
+    small_gpu={"max_row_threads": 256, "max_in_registers": 32},
     cpu=NormPolicy(threads=1, max_row_threads=64, items=1 << 14, max_in_registers=0, loads=2, min_strided_rows=1),
     emulated=NormPolicy(threads=32, max_row_threads=256, items=512, max_in_registers=0, loads=2, min_strided_rows=32),
 )

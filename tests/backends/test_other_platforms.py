@@ -1,5 +1,6 @@
 """What drivers that we can't run ask of us, tried on the usual drivers with their answers changed."""
 
+import contextlib
 import copy
 import dataclasses
 import os
@@ -11,13 +12,15 @@ import pytest
 from support.checkers import check_opencl
 from support.drivers import open_driver
 from support.processes import run_python
-from support.targets import TIGER_LAKE
+from support.targets import METAL, TIGER_LAKE
 
 import shoal
+from shoal.bench.variants import policy_tables
 from shoal.runtime.array.interop import dlpack
 from shoal.runtime.device.api import simulator
 from shoal.selftest.checks import fault_of
 from shoal.selftest.driver_checks import DRIVER_CHECKS, exchange_lanes
+from shoal.selftest.library_checks import LIBRARY_CHECKS
 from shoal.stdlib.algorithms.reduce.dispatch import REDUCE
 from shoal.stdlib.core.policies import device_class
 
@@ -217,3 +220,15 @@ def test_dlpack_marks_a_copy_and_allows_for_old_numpy(sim_device, monkeypatch):
 def test_small_gpus_have_their_own_policies():
     discrete = dataclasses.replace(TIGER_LAKE, vendor="amd", is_integrated=False)
     assert [device_class(target) for target in (TIGER_LAKE, discrete)] == ["small_gpu", "gpu"]
+
+
+@pytest.mark.parametrize(("like", "width"), [("small_gpu", 32), ("small_plain_gpu", 1)])
+def test_small_gpus_policies_are_right_within_metals_limits(like, width):
+    device = with_target(simulator(sanitize=False), limits=METAL.limits, subgroup_size=width)
+    keys = np.random.default_rng(0).integers(0, 256, 8000, np.uint8)
+    with contextlib.ExitStack() as stack, device:
+        for table in policy_tables().values():
+            stack.enter_context(table.override(like=like))
+        for name in ("matmul", "softmax", "attention"):
+            assert fault_of(LIBRARY_CHECKS[name], device) is None
+        assert shoal.argsort(keys).tolist() == np.argsort(keys, kind="stable").tolist()

@@ -53,6 +53,7 @@ class SelectPolicy:
 RADIX = Policies(
     "radix_sort",
     gpu=RadixPolicy("onesweep", shortest=5889, shortest_row=1 << 21),
+    small_gpu={"pair_items": 28, "wide_pair_items": 14},
     cpu=RadixPolicy("chunks", shortest=1025, shortest_row=1 << 12, groups_per_unit=2),
     emulated=RadixPolicy(
         "onesweep",
