@@ -17,19 +17,19 @@ TABLES: dict[str, Policies[Any]] = {}  # by name, for sweeps
 _FEW_REGISTERS = ("apple", "arm", "intel", "qualcomm")
 
 
-def device_class(target: Target) -> str:
+def device_class(target: Target, small_vendors: Collection[str] = ()) -> str:
     """A small GPU is an integrated one, or one whose maker gives a thread fewer registers than NVIDIA and AMD do."""
     if target.kind != "gpu":
         return "cpu" if target.kind == "cpu" else "emulated"
-    is_small = target.is_integrated or target.vendor in _FEW_REGISTERS
+    is_small = target.is_integrated or target.vendor in (*_FEW_REGISTERS, *small_vendors)
     return f"{'small_' if is_small else ''}{'gpu' if target.subgroup_size > 1 else 'plain_gpu'}"
 
 
 class Policies(Generic[_Record]):
     """An algorithm's records, which are frozen dataclasses. A plain GPU is one without subgroups.
 
-    `small_gpu` gives the fields that differ on a small GPU, plain or not. What `shoal bench --tune` found for a device
-    comes on top of its class's record.
+    `small_gpu` gives the fields that differ on a small GPU, plain or not; the large GPUs of `small_vendors` take them
+    too. What `shoal bench --tune` found for a device comes on top of its class's record.
     """
 
     def __init__(
@@ -41,8 +41,10 @@ class Policies(Generic[_Record]):
         emulated: _Record,
         plain_gpu: _Record | None = None,
         small_gpu: Mapping[str, object] | None = None,
+        small_vendors: Collection[str] = (),
     ) -> None:
         self.name = name
+        self._small_vendors = small_vendors
         self.records = {"gpu": gpu, "plain_gpu": plain_gpu or gpu, "cpu": cpu, "emulated": emulated}
         for large in ("gpu", "plain_gpu"):
             self.records[f"small_{large}"] = _changed(self.records[large], **small_gpu or {})
@@ -52,7 +54,8 @@ class Policies(Generic[_Record]):
 
     def pick(self, target: Target) -> _Record:
         if id(target) not in self._picked:
-            record, tuned = self.records[device_class(target)], tuned_policies.load(target).get(self.name, {})
+            record = self.records[device_class(target, self._small_vendors)]
+            tuned = tuned_policies.load(target).get(self.name, {})
             fields = {name: tuned[name] for name in tuned if hasattr(record, name) and name not in self._overridden}
             self._picked[id(target)] = target, _changed(record, **fields)
         return self._picked[id(target)][1]

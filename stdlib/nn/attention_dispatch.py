@@ -31,6 +31,7 @@ ATTENTION = Policies(
     gpu=AttentionPolicy((128, 32, 2), (512, 8, 4), max_decode_queries=8),
     plain_gpu=AttentionPolicy((64, 32, 1), (32, 8, 1), max_decode_queries=8, max_unsplit_keys=256),
     small_gpu={"prefill": (128, 16, 1), "decode": (256, 8, 2)},
+    small_vendors=("amd",),  # whose compiler spills the large prefill
     cpu=AttentionPolicy((1, 1024, 1), (1, 1024, 1), max_decode_queries=0, wanted_groups=16),
     emulated=AttentionPolicy((32, 64, 1), (32, 16, 1), max_decode_queries=2, wanted_groups=16),
 )
