@@ -75,7 +75,8 @@ def output_of(*arguments, **environment):
 
 
 VULKAN_CALLS = """
-import os, test_drivers as calls, test_emitted_programs as programs
+import os, test_drivers as calls
+from clike import test_emitted_programs as programs
 from shoal.backends.vulkan import transfers
 from support.drivers import open_driver
 

@@ -61,7 +61,7 @@ def test_a_minimum_with_one(recent_mesa, tmp_path):
     assert run_python(tmp_path, program, MINIMUM, **recent_mesa) == "None\n"
 
 
-OLD_LAVAPIPE = {"loop_budget", "miscounts_loops", "fences_as_barriers"}
+OLD_LAVAPIPE = {"loop_budget", "miscounts_loops", "fences_as_barriers", "slow_accesses", "slow_long_shaders"}
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ OLD_LAVAPIPE = {"loop_budget", "miscounts_loops", "fences_as_barriers"}
         ("llvmpipe (LLVM 15)", "Mesa 22.3.6", OLD_LAVAPIPE),
         ("llvmpipe LLVM 19", "Mesa 24.2", OLD_LAVAPIPE | {"group_wide_barriers", "miscompiles_min"}),
         ("llvmpipe", "", OLD_LAVAPIPE | {"group_wide_barriers"}),
-        ("llvmpipe (LLVM 23)", "Mesa 26.2.0", {"group_wide_barriers", "miscompiles_min"}),
+        ("llvmpipe (LLVM 23)", "Mesa 26.2.0", {"group_wide_barriers", "miscompiles_min", "slow_long_shaders"}),
         ("AMD Radeon", "radv Mesa 23.0.1", {"miscounts_loops"}),
         ("AMD Radeon", "radv Mesa 26.2.0", set()),
         ("NVIDIA H100", "580.65", set()),
