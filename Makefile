@@ -9,7 +9,7 @@ KERNEL_FILES := $(patsubst %,examples/%.py,saxpy nbody fluid ray_tracer ripples)
 # Packages are installed uncompiled, and the tests start many interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test fuzz-fusion manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
+.PHONY: demo test test-numpy fuzz-fusion manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
 
 demo: .venv/package
 	$(BIN)/python examples/saxpy.py
@@ -20,6 +20,10 @@ test: setup
 # Runs many random programs fused and unfused, on every driver.
 fuzz-fusion: setup
 	SHOAL_FUSION_PROGRAMS=40 $(BIN)/python -m pytest -n $(JOBS) tests/stdlib/core/test_fusion_programs.py $(ARGS)
+
+# Compares every function of shoal.numpy with NumPy on every device, where `make test` does so on the simulator.
+test-numpy: setup
+	SHOAL_TEST_THOROUGH=1 $(BIN)/python -m pytest -n $(JOBS) tests/stdlib/numpy/test_against_numpy.py $(ARGS)
 
 manual: setup
 	$(BIN)/mkdocs build

@@ -15,6 +15,7 @@ nav:
       - tutorials/growing-a-reduction.md
   - Guides:
       - guides/drivers.md
+      - guides/coming-from-numpy.md
       - guides/coming-from-cuda.md
       - guides/coming-from-warp.md
       - guides/debugging.md
@@ -32,6 +33,7 @@ nav:
       - reference/matrices.md
       - reference/accuracy.md
       - reference/arrays.md
+      - reference/numpy.md
       - reference/devices.md
       - reference/library.md
       - reference/sorting.md

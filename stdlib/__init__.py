@@ -4,7 +4,7 @@
 - `collectives/`: what the threads of a subgroup or group compute together
 - `group`, `subgroup`, `matrix`: the collectives that users' kernels can call
 - `algorithms/`: whole-array algorithms, a folder for each
-- `numpy/`, `nn/`, `random`, `view`: NumPy's dispatch, neural network layers, random numbers and lazy views
+- `numpy/`, `nn/`, `random`, `view`: `shoal.numpy`, neural network layers, random numbers and lazy views
 
 The public names are listed in `api/__init__.py`.
 """

@@ -1,4 +1,4 @@
-"""`shoal.numpy`, and NumPy's dispatch on both kinds of array, against NumPy. `make numpy` runs it all everywhere."""
+"""`shoal.numpy`, and NumPy's dispatch on both kinds of array, against NumPy. `make test-numpy` runs it all."""
 
 import os
 from pathlib import Path

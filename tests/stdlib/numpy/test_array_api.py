@@ -1,6 +1,7 @@
 """`shoal.numpy` as the namespace of the array API standard, and the libraries that are written for one."""
 
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +27,12 @@ def test_every_function_is_reached_by_numpys_of_that_name():
     for name, function in vars(xp).items():
         if callable(function) and hasattr(twin := vars(np).get(name), "_implementation"):
             assert getattr(xp, twin.__name__) is function
+
+
+def test_the_table_of_what_is_covered_is_current():
+    script = runpy.run_path(str(Path(__file__).parents[3] / "scripts" / "write_numpy_coverage.py"))
+    page = script["PAGE"].read_text(encoding="utf-8")
+    assert page.startswith(script["covered_text"]()), "run scripts/write_numpy_coverage.py"
 
 
 def test_scipy_and_scikit_learn_compute_on_the_device():
