@@ -103,7 +103,7 @@ def plan_of(requests: Sequence[str], sample: int = 0) -> Plan:
 def _devices(specs: Sequence[str] | None) -> list[Device]:
     if specs:
         return [shoal.device(spec) for spec in specs]
-    return [device for device in shoal.devices() if device._target.kind == "gpu"] or [shoal.device()]
+    return [found for found in shoal.devices() if found._target.kind == "gpu"] or [shoal.device()]
 
 
 def _default_size(devices: Sequence[Device]) -> int:

@@ -53,12 +53,12 @@ def run(options: argparse.Namespace) -> Result:
     from shoal.backends.lower.dispatch import GENERAL
     from shoal.cli.shader_interface import describe
     from shoal.dsl.ir.printer import print_kernel
-    from shoal.runtime.jit.generated_source import _target
+    from shoal.runtime.jit.generated_source import target_for
 
     language = options.target or (options.output and _SUFFIXES.get(options.output.suffix)) or "wgsl"
     path, name = user_file.split_location(options.location)
     _check_outputs(options, language, path)
-    target = _target("glsl" if language == "spirv" else language, options.device)
+    target = target_for("glsl" if language == "spirv" else language, options.device)
     with user_file.loaded(path) as module:
         kernel = _chosen_kernel(user_file.find(module, name), name, options)
         compiled = _compile(kernel, sample_arguments.SampleArguments(kernel, options.arg, module), target, options.axes)

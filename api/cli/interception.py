@@ -19,6 +19,7 @@ from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.hooks import only_hooks
 from shoal.runtime.jit.autotuner import TunedKernel
 from shoal.runtime.jit.kernels import Launch
+from shoal.stdlib import nn
 from shoal.stdlib.algorithms.elementwise.ufuncs import Elementwise
 
 Arguments = tuple[Any, ...]
@@ -107,7 +108,7 @@ def _run_tuned(tuned: TunedKernel, form: str, sizes: Any, /, *args: Any, **named
 def _library_functions() -> Iterator[tuple[object, str]]:
     """The public functions that compute on the host's behalf. Kernels call none of them."""
     yield from ((shoal, name) for name in dir(shoal) if _is_algorithm(getattr(shoal, name)) and name != "elementwise")
-    yield from ((shoal.nn, name) for name in shoal.nn.__all__ if isinstance(getattr(shoal.nn, name), FunctionType))
+    yield from ((nn, name) for name in nn.__all__ if isinstance(getattr(nn, name), FunctionType))
     yield shoal.random, "permutation"
 
 

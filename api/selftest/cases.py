@@ -141,7 +141,7 @@ def special_cases(dtype: DType) -> Iterator[Case]:
             yield cases[name].fixing(1, value(constant))
         yield cases["ne"].fixing(1, value(np.nan))
         yield Case("not lt", "not {0} < {1}", lambda a, b: ~(a < b), 2)
-        yield Case("select lt", "{0} if {0} < {1} else {1}", lambda a, b: np.where(a < b, a, b), 2)
+        yield Case("select lt", "{0} if {0} < {1} else {1}", _lesser, 2)
         return
     special, width = edges(dtype), 8 * dtype.itemsize
     for name in ("floordiv", "mod"):
@@ -171,6 +171,10 @@ def _widened_cases(cases: dict[str, Case], dtype: DType) -> Iterator[Case]:
     for name in ("eq", "lt", "le", "gt", "ge", "min", "max", "floordiv"):
         widened = cases[name].through(0, text, lambda a: a.astype(word).astype(dtype))
         yield from (widened.fixing(1, dtype.type(constant)) for constant in (255, -7 if dtype.kind == "i" else 7))
+
+
+def _lesser(a: Values, b: Values) -> Values:
+    return np.where(a < b, a, b)
 
 
 def _twice(case: Case) -> Callable[..., Values]:

@@ -63,7 +63,8 @@ def scattered(dtype: DType, count: int, rng: np.random.Generator) -> Values:
     if dtype.kind == "f":
         ordinary = (rng.standard_normal(count) * 2.0 ** rng.integers(-8, 12, count)).astype(dtype)
         return np.where(rng.random(count) < 0.25, anything, ordinary)
-    return anything >> (rng.integers(0, 8 * dtype.itemsize, count) * (rng.random(count) < 0.7)).astype(dtype)
+    shifted: Values = anything >> (rng.integers(0, 8 * dtype.itemsize, count) * (rng.random(count) < 0.7)).astype(dtype)
+    return shifted
 
 
 def operands(dtype: DType, count: int = 2048) -> list[Values]:

@@ -51,11 +51,11 @@ def _decoded(raw: Values, dtype: DType) -> Values:
 def _is_denormal(values: Values) -> Values:
     if values.dtype.kind != "f" or values.dtype == np.float16:
         return np.zeros(values.shape, bool)
-    return (values != 0) & (np.abs(values) < np.finfo(values.dtype).tiny)
+    return np.asarray((values != 0) & (np.abs(values) < np.finfo(values.dtype).tiny))
 
 
 def _is_signalling(values: Values) -> Values:
-    return np.isnan(values) & (bits_of(values) >> np.finfo(values.dtype).nmant - 1 & 1 == 0)
+    return np.asarray(np.isnan(values) & (bits_of(values) >> np.finfo(values.dtype).nmant - 1 & 1 == 0))
 
 
 def _ordinal(values: Values) -> Values:
@@ -65,9 +65,9 @@ def _ordinal(values: Values) -> Values:
 
 def _agrees(case: Case, got: Values, expected: Values) -> Values:
     if expected.dtype.kind != "f":
-        return got == expected
+        return np.asarray(got == expected)
     if case.is_bitwise:
-        return bits_of(got) == bits_of(expected)
+        return np.asarray(bits_of(got) == bits_of(expected))
     finite = np.isfinite(got) & np.isfinite(expected)
     close = np.where(finite, np.abs(_ordinal(got) - _ordinal(expected)) <= case.ulps, got == expected)
     if case.keeps_zero_sign:

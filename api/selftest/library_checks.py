@@ -24,7 +24,8 @@ def _floats(*shape: int) -> Values:
 
 def _softmax_of(x: Values) -> Values:
     weights: Values = np.exp(x.astype(np.float64) - x.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
+    weights /= weights.sum(axis=-1, keepdims=True)
+    return weights
 
 
 def _operators(device: Device) -> None:

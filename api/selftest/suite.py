@@ -36,8 +36,8 @@ def _arithmetic(dtype: DType, device: Device) -> None:
 
 def checks_for(device: Device, quick: bool = False) -> dict[str, Check]:
     dtypes = [dtype for dtype in _SAMPLED_TYPES if dtype != np.float64 or "f64" in device.features]
-    arithmetic = {f"{name_of(dtype)} arithmetic": partial(_arithmetic, dtype) for dtype in dtypes}
-    every = {**DRIVER_CHECKS, **arithmetic, **LIBRARY_CHECKS}
+    arithmetic: dict[str, Check] = {f"{name_of(dtype)} arithmetic": partial(_arithmetic, dtype) for dtype in dtypes}
+    every: dict[str, Check] = {**DRIVER_CHECKS, **arithmetic, **LIBRARY_CHECKS}
     return {name: check for name, check in every.items() if name in _QUICK or not quick}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import struct
 import sys
 from typing import Any
 
@@ -119,7 +120,7 @@ class OpenCLPhysicalDevice:
             return 1, set()
         if "cl_intel_required_subgroup_size" in self._extensions:
             # The narrowest leaves each lane the most registers.
-            sizes = memoryview(self._info(_SUB_GROUP_SIZES_INTEL)).cast("N")
+            sizes = [int(size) for (size,) in struct.iter_unpack("N", self._info(_SUB_GROUP_SIZES_INTEL))]
             return min(sizes), {"subgroups", "required_subgroup_size"}
         reported = self._info(_WAVEFRONT_WIDTH_AMD) or self._info(_PREFERRED_GROUP_SIZE_MULTIPLE)
         width = min(int.from_bytes(reported, sys.byteorder), WIDEST_SUBGROUP)
