@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
+from shoal.dsl.arguments import StoredArray
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import access_paths as paths
 from shoal.dsl.front.guards import ArrayUse, Guard, GuardSet, Predicate, same_constant
 from shoal.dsl.front.reachability import is_importable
+from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.api import device as default_device
 from shoal.runtime.jit.host_arrays import stage
@@ -53,7 +55,7 @@ class GuardCode:
 
     def __init__(self, guards: GuardSet, device: Device | None = None, joins_shared: bool = False) -> None:
         self.scope: dict[str, Any] = {"broken_path": _BROKEN_PATH, "same_constant": same_constant, "stage": stage}
-        self.scope.update(device=device, default_device=default_device)
+        self.scope.update(Array=Array, device=device, default_device=default_device)
         self._lines: list[str] = []
         self._variables: dict[paths.AccessPath, str] = {}
         self._weakly_held: dict[int, str] = {}
@@ -118,7 +120,10 @@ class GuardCode:
         if guard.predicate is Predicate.ASSUMED:
             return
         operand = self._constant(guard.operand, weakly=guard.predicate in (Predicate.IS, Predicate.TYPE_IS))
-        self._return_if(_FAILS_IF[guard.predicate].format(self.expression(guard.path), operand))
+        fails_if = _FAILS_IF[guard.predicate]
+        if guard.predicate is Predicate.INSTANCE_OF and guard.operand is StoredArray:
+            fails_if = "type({0}) is not Array and " + fails_if  # which is quicker
+        self._return_if(fails_if.format(self.expression(guard.path), operand))
 
     def _check_arrays(self, uses: list[ArrayUse], joins_shared: bool) -> dict[ArrayUse, str]:
         """Checks each array's type. Returns the expressions for them as `StoredArray`s."""

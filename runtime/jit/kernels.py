@@ -264,9 +264,9 @@ class _WholeGroups:
         self._form = form
 
     def __getitem__(self, sizes: int | tuple[int, ...] | Array) -> Launch:
-        if isinstance(sizes, Array):
-            return CountedLaunch(self._kernel, self._form, sizes)
         is_plain = type(sizes) is int and 0 <= sizes <= MAX_THREADS
+        if not is_plain and isinstance(sizes, Array):
+            return CountedLaunch(self._kernel, self._form, sizes)
         grid = (self._form, sizes) if is_plain else as_grid(self._form, sizes)
         return Launch(self._kernel, self._kernel._cache.whole[len(grid) - 1], grid)
 

@@ -25,7 +25,6 @@ from shoal.dsl.front.guards import Guard, GuardSet, Predicate
 from shoal.dsl.ir.nodes import Var
 from shoal.dsl.scalars import BOOL, Scalar
 from shoal.dsl.types import host_scalar
-from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import current, run_as_call
 from shoal.runtime.device.hooks import IssuedCommand, LaunchRequest, active_hooks, hook_stack, issue
@@ -67,13 +66,13 @@ def make_launcher(
     kernel: KernelCode, guards: GuardSet, device: Device, group_size: tuple[int, ...] | None, joins_shared: bool
 ) -> Launcher:
     code, configurations = GuardCode(guards, device, joins_shared), _Configurations(kernel, guards, device, group_size)
-    code.scope.update(Array=Array, hook_stack=hook_stack.get, describe=configurations.describe)
+    code.scope.update(numbers={int, float}, hook_stack=hook_stack.get, describe=configurations.describe)
     code.scope.update(known_configuration=configurations.known.get, new_configuration=configurations.add)
 
     # An annotated number may be of any type but `Array`, which `struct` would take for a number by reading it back.
     any_type = {step.path for step in guards.steps if isinstance(step, Guard) and step.predicate is Predicate.IS_NOT}
     numbers = {code.expression(source.path) for source in guards.sources.values() if source.path in any_type}
-    body = [f"if isinstance({number}, Array): return None" for number in sorted(numbers)]
+    body = [f"if type({n}) not in numbers and isinstance({n}, Array): return None" for n in sorted(numbers)]
     body.append("stub, dispatches = known_configuration(grid) or new_configuration(grid)")
 
     buffers = list(guards.buffers.values())
