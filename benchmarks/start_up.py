@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 import time
@@ -76,6 +77,7 @@ def sort_seconds() -> float:
 
 
 def main() -> None:
+    os.environ["SHOAL_KERNEL_CACHE"] = "0"
     figures = {
         "import shoal, beyond NumPy": import_seconds("import shoal"),
         "from shoal import kernel, global_id, Array": import_seconds("from shoal import kernel, global_id, Array"),

@@ -157,4 +157,5 @@ def _members(cls: type) -> list[object]:
         is_names = isinstance(member, tuple | list) and all(type(item) is str for item in member)
         return member if is_names else type(member).__name__
 
-    return [(name, outline(member)) for name, member in vars(cls).items() if name != "__slotnames__"]
+    members = [(name, outline(member)) for name, member in vars(cls).items() if name != "__slotnames__"]
+    return [*members, *cls.__members__.items()] if issubclass(cls, Enum) else [*members]

@@ -50,7 +50,7 @@ _FORMS: dict[type, tuple[Callable[[Any], Iterable[object]], Callable[..., object
     Scalar: (lambda scalar: [scalar.name], scalar_named),
     Var: (attrgetter("type", "name", "mutable", "low", "high", "zeros"), _var),
     Const: (lambda const: [const.type, const.value.tobytes().hex() if const.type.is_float else const.value], _const),
-    Memory: (attrgetter("space", "name", "element", "length", "width"), Memory),  # only the simulator wants `arrays`
+    Memory: (attrgetter("space", "name", "element", "length", "width"), Memory),  # `arrays` needs the guards' types
     Reports: (lambda reports: [reports.messages], Reports),
 }
 _MAKERS = {cls.__name__: make for cls, (_, make) in _FORMS.items()}

@@ -21,9 +21,11 @@ from shoal.dsl.front.guard_templates import TemplateReader, TemplateWriter
 from shoal.dsl.front.guards import GuardSet, ParameterSource
 from shoal.dsl.front.reachability import outer_variables
 from shoal.dsl.front.source import defining_module
+from shoal.dsl.ir.placements import Placement
 from shoal.dsl.target import Target
 from shoal.dsl.trust import is_trusted_module
 from shoal.runtime.device.disk_cache import KERNELS
+from shoal.runtime.jit import ir_codec
 from shoal.runtime.jit.cache_keys import key_prefix
 from shoal.runtime.jit.host_arrays import stage
 from shoal.runtime.jit.kernel_code import KernelCode
@@ -83,12 +85,16 @@ def load_kernel(stored: StoredCompilations, target: Target) -> tuple[KernelCode,
     reader, text = found
     bindings, header, body = text.split("\n")
     code, guards = KernelCode.loaded(header, body, target), reader.guards
-    arrays, sources = json.loads(bindings)
+    arrays, sources, placements = json.loads(bindings)
     for use, (name, written) in zip(guards.arrays, arrays, strict=True):
         use.name, use.written = name, written
     guards.buffers = dict(zip(code.header.buffers, guards.buffers.values(), strict=True))
     for var, (path, label) in zip(code.header.params, sources, strict=False):  # the launch's sizes follow
         guards.sources[var] = ParameterSource(reader.path(path), label)
+    for memory, own in zip(code.header.buffers, placements, strict=True):
+        for name, element, layout in own:
+            layout = ir_codec.decode(layout, code.header.params)
+            memory.arrays += (Placement(name, reader.value(element), (memory,), *layout),)
     return code, guards
 
 
@@ -96,7 +102,11 @@ def store_kernel(stored: StoredCompilations, code: KernelCode, guards: GuardSet)
     def result(writer: TemplateWriter) -> str:
         arrays = [(use.name, use.written) for use in guards.arrays]
         sources = [(writer.path(path), label) for path, label in guards.sources.values()]
-        return "\n".join([json.dumps([arrays, sources]), *(code.encoded or ())])
+        placements = [
+            [(name, writer.value(of), ir_codec.encode(layout, code.header.params)) for name, of, _, *layout in b.arrays]
+            for b in code.header.buffers
+        ]
+        return "\n".join([json.dumps([arrays, sources, placements]), *(code.encoded or ())])
 
     if code.encoded:
         stored.add(guards, result)

@@ -14,7 +14,8 @@ import shoal
 from shoal import dsl, kernel
 from shoal.dsl.front.fingerprints import NoStableNameError, fingerprint
 from shoal.runtime.device.disk_cache import KERNELS
-from shoal.runtime.jit import cache_keys, specializations
+from shoal.runtime.device.hooks import CommandHook, only_hooks
+from shoal.runtime.jit import cache_keys, ir_codec, specializations
 
 
 @pytest.fixture(autouse=True)
@@ -78,6 +79,7 @@ CHANGES = """
     Width = (u8, i32)[V]
     named = collections.namedtuple("Named", ("a b", "b a")[V])(1, 2)
     Mode = enum.Enum("Mode", ("ON", "ON OFF")[V])
+    Level = enum.IntEnum("Level", {"ONLY": 1 + V})
     operation = (min, max)[V]
     builtins.abs = (abs, lambda x: 2)[V]
     if V:
@@ -114,6 +116,8 @@ CHANGES = """
         "annotation": lambda: annotated(u8(200)),
         "fields": lambda: named.a,
         "members": lambda: len(Mode),
+        "member": lambda: Level.ONLY + 0,
+        "member by name": lambda: Level["ONLY"].value,
         "function": lambda: operation(1, 2),
         "builtin": lambda: abs(-1),
         "shadowed": lambda: round(1.2),
@@ -195,6 +199,27 @@ def test_a_damaged_or_missing_entry_is_a_miss(any_driver):
                 damage(path)
                 compilations_for(out, out)
         assert out.tolist() == [6] * 4 and compilations_for(x, x) == 0
+
+
+def copy(pairs, out):
+    out[shoal.global_id()] = pairs[shoal.global_id()]
+
+
+def test_a_stored_kernel_gives_hooks_the_same_ir(any_driver):
+    class Watcher(CommandHook):
+        def issued(self, device, issued, clock):
+            own = issued.launch.kernel
+            assert set(issued.build.buffers) <= set(own.buffers)
+            seen.append((ir_codec.encode(own), [array.element for memory in own.buffers for array in memory.arrays]))
+
+    with any_driver:
+        seen, arrays = [], [shoal.asarray(np.ones((4, 2), np.float16), shoal.vec(2, np.float16)) for _ in range(2)]
+        for compilations in (1, 0):
+            specializations._kernel_cache.cache_clear()
+            with only_hooks(Watcher()):
+                (fresh := kernel(copy))[4](*arrays)
+            assert fresh._cache.compilations == compilations
+    assert seen[0] == seen[1] and len(seen[0][1]) == 2
 
 
 def test_a_stored_kernel_can_be_built_for_another_size(any_driver):
