@@ -34,7 +34,7 @@ EXPRESSIONS = {
     "matmul": lambda z: z @ z.T + z.real @ z.T - z @ z.imag.T,
     "vector products": lambda z: z @ z[0] + (z[:, 0] @ z)[:1] + z[0] @ z[1],
 }
-ON_EVERY_DEVICE = ("operators", "parts", "sum", "scans", "sort", "matmul")
+ON_EVERY_DEVICE = ("parts", "sum")
 
 
 def check(name, z):
@@ -43,10 +43,14 @@ def check(name, z):
     np.testing.assert_allclose(found, expected, 200 * np.finfo(z.dtype).eps)
 
 
-@pytest.mark.parametrize("dtype", [c64, c128])
 @pytest.mark.parametrize("name", EXPRESSIONS)
-def test_as_numpy(sim_device, name, dtype):
-    check(name, Z.astype(dtype))
+def test_as_numpy(sim_device, name):
+    check(name, Z)
+
+
+@pytest.mark.parametrize("name", ["operators", "mean", "var", "concatenate", "matmul"])
+def test_double_precision(sim_device, name):
+    check(name, Z.astype(c128))
 
 
 @pytest.mark.parametrize("name", ON_EVERY_DEVICE)

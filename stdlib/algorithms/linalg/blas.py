@@ -51,7 +51,8 @@ def subtract_product(
         return
     if c.dtype.kind != "c" and (product.conjugates_a or product.conjugates_b):
         product = Product(is_lower=product.is_lower)
-    if inner[1] - inner[0] < policy.min_matmul_depth:
+    depth = inner[1] - inner[0]
+    if depth < policy.min_matmul_depth and height * width * depth < policy.min_matmul_work:
         tile = policy.update_tile if height > _LANES and width > 1 else (1, 1)
         threads = height if tile[0] == 1 else ceil_div(height, _LANES * tile[0]) * _LANES
         _rank_update[len(c), ceil_div(width, tile[1]), threads](c, a, b, rows, columns, inner, tile, product)

@@ -111,7 +111,7 @@ def eigh(a: Array, has_vectors: bool) -> tuple[Array, Array]:
 
     def run_round(turn: int, has_rotated: Array) -> None:
         _diagonalise_pairs[batch, slots](work, turn, sines, versines, has_rotated)
-        _rotate_both_sides[batch, slots, slots + n * has_vectors](work, turn, sines, versines)
+        launch_by_column(_rotate_both_sides, work, slots, work.shape[1])(work, turn, sines, versines)
 
     _sweep_until_converged(work, run_round, "Eigenvalues")
     values = empty((batch, n), real, device=a.device)
@@ -148,23 +148,25 @@ def _diagonalise_pairs(work: Array, turn: int, sines: Array, versines: Array, ha
 
 
 @kernel
-def _rotate_both_sides(work: Array, turn: int, sines: Array, versines: Array) -> None:
-    """A thread takes a pair of columns, in a pair of the matrix's rows or in one row of the vectors below it."""
-    matrix, slot, row_slot = global_id(0), global_id(1), global_id(2)
-    a, n, slots = work[matrix], work.shape[2], sines.shape[1]
-    (p, q), sine, versine = _pair(n, turn, slot), sines[matrix, slot], versines[matrix, slot]
-    if row_slot >= slots:
-        if sine != 0:
-            i = n + row_slot - slots
-            a[i, p], a[i, q] = _rotated(a[i, p], a[i, q], sine, versine)
-    elif row_slot != slot and (sine != 0 or sines[matrix, row_slot] != 0):
-        rows, left = _pair(n, turn, row_slot), (sines[matrix, row_slot].conjugate(), versines[matrix, row_slot])
-        block = [[a[i, j] if i < n and j < n else work.dtype(0) for j in (p, q)] for i in rows]
-        upper, lower = [_rotated(x, y, sine, versine) for x, y in block]
-        for j, x, y in zip((p, q), upper, lower, strict=True):
-            for i, value in zip(rows, _rotated(x, y, *left), strict=True):
-                if i < n and j < n:
-                    a[i, j] = value
+def _rotate_both_sides(size: Const[int], work: Array, turn: int, sines: Array, versines: Array) -> None:
+    """A partition takes a pair of columns: in 2 x 2 blocks of the matrix, and then in the rows of the vectors."""
+    (item, rank), n, slots = partition_and_rank(size), work.shape[2], sines.shape[1]
+    matrix, slot = divmod(item, assume(slots, low=1))
+    if matrix >= len(work):
+        return
+    a, (p, q), sine, versine = work[matrix], _pair(n, turn, slot), sines[matrix, slot], versines[matrix, slot]
+    for row_slot in range(rank, slots, size):
+        rows, row_sine = _pair(n, turn, row_slot), sines[matrix, row_slot].conjugate()
+        if row_slot != slot and (sine != 0 or row_sine != 0):
+            block = [[a[i, j] if i < n and j < n else work.dtype(0) for j in (p, q)] for i in rows]
+            upper, lower = [_rotated(x, y, sine, versine) for x, y in block]
+            columns = [_rotated(x, y, row_sine, versines[matrix, row_slot]) for x, y in zip(upper, lower, strict=True)]
+            for j, column in zip((p, q), columns, strict=True):
+                for i, value in zip(rows, column, strict=True):
+                    if i < n and j < n:
+                        a[i, j] = value
+    for i in range(n + rank, len(a) if sine != 0 else 0, size):
+        a[i, p], a[i, q] = _rotated(a[i, p], a[i, q], sine, versine)
 
 
 class SingularVectors(NamedTuple):

@@ -39,14 +39,15 @@ class LinalgPolicy:
     elements_per_thread: int  # of such a column
     update_tile: tuple[int, int]  # a thread's rows and columns in a rank-k update
     block: int = 256  # the columns between updates of the whole trailing matrix
-    min_matmul_depth: int = 128  # of an update that is left to `matmul`
+    min_matmul_depth: int = 128  # of an update that is left to `matmul`,
+    min_matmul_work: float = math.inf  # unless it has this many multiplications
     min_register_batch: int = 1 << 12  # of small systems, to be worth a kernel that is unrolled for their size
 
 
 LINALG = Policies(
     "linalg",
     gpu=LinalgPolicy((32, 256, 1024), (1, 32, 256, 1024), 16, (4, 8)),
-    cpu=LinalgPolicy((1,), (1, 64), 1 << 14, (4, 4), block=128, min_matmul_depth=64),
+    cpu=LinalgPolicy((1,), (1, 64), 1 << 14, (4, 4), block=128, min_matmul_work=1 << 20),
     # lavapipe cuts loops short after 65,535 iterations.
     emulated=LinalgPolicy((8, 256), (1, 16, 256), 32, (1, 4)),
 )

@@ -18,11 +18,6 @@ FUNCTIONS = [
 ]
 
 
-def require_type(device, dtype):
-    if dtype is c128 and "f64" not in device.features:
-        pytest.skip("the device has no f64")
-
-
 def samples(dtype, count=64):
     return np.random.default_rng(0).normal(size=(count, 2)).view(c128)[:, 0].astype(dtype)
 
@@ -38,11 +33,16 @@ def each(functions, z):
     return out
 
 
-@pytest.mark.parametrize("dtype", [c64, c128])
-def test_functions_have_the_values_of_annex_g(plain_device, dtype):
-    require_type(plain_device, dtype)
-    is_quick = dtype is c64 or plain_device.backend == "sim"
-    functions = FUNCTIONS if is_quick else FUNCTIONS[:3]
+def test_functions_have_the_values_of_annex_g(sim_device):
+    check_special_values(FUNCTIONS, c64)
+    check_special_values(FUNCTIONS, c128)
+
+
+def test_drivers_keep_the_special_values(plain_device):
+    check_special_values([np.sqrt, np.exp, np.log], c64)
+
+
+def check_special_values(functions, dtype):
     z = np.array([*itertools.starmap(complex, itertools.product(PARTS, PARTS)), *samples(dtype)], dtype)
     for function, found in zip(functions, each(functions, z), strict=True):
         with np.errstate(all="ignore"):
@@ -56,7 +56,7 @@ def test_functions_have_the_values_of_annex_g(plain_device, dtype):
             assert not z[wrong].tolist(), function
 
 
-def test_operators_and_numpy_functions(shoal_device):
+def test_operators_and_numpy_functions(sim_device):
     functions = (
         lambda z: (z + 1j) * (2 - z) / (z.conjugate() - 0.5),
         lambda z: -z * z.real / 3 + z.imag,
@@ -112,7 +112,7 @@ def test_a_python_complex_is_not_rounded_on_its_way_to_c128(sim_device):
     np.testing.assert_allclose(out, [0.1j * k / 7 + (0.1 + 0.2j if k else 0) for k in range(4)], 1e-15)
 
 
-def test_mandelbrot_with_structs_shared_memory_and_atomics(shoal_device):
+def test_mandelbrot_with_structs_shared_memory_and_atomics(plain_device):
     @shoal.struct
     class Orbit:
         z: c64

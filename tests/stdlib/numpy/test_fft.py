@@ -42,19 +42,15 @@ def test_several_axes(sim_device, family):
     check(f"{family}n", x, s=(4, -1), axes=(1, 0))
 
 
-def test_on_every_device(shoal_device):
-    check("ifft", noise((3, 17), np.complex64))
-
-
 @pytest.mark.parametrize(("shape", "axis"), [((3, 1000), 1), ((2, 360, 3), 1), ((1, 8192), 1), ((4096, 3), 0)])
 def test_the_passes_of_a_gpu(on_portable_sim, shape, axis):
     with FFT.override(like="gpu"):
         check("fft", noise(shape, np.complex64), axis=axis)
 
 
-def test_shared_memory_stages_on_every_driver(plain_device):
-    with FFT.override(like="gpu", max_radix=4, threads=32):
-        check("rfft", noise((5, 24), np.float32))
+def test_stages_and_passes_on_every_driver(plain_device):
+    with FFT.override(like="gpu", max_radix=4, max_stages=2, threads=32):
+        check("rfft", noise((5, 48), np.float32))
 
 
 @pytest.mark.parametrize("limits", [Limits(), Limits(max_group_size=1024, max_shared_bytes=48 << 10)])

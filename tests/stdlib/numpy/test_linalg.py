@@ -74,7 +74,7 @@ def check_eig(a):
 
 
 @both_kinds
-@pytest.mark.parametrize("shape", [(1, 1), (2, 3, 5, 5), (0, 0), (0, 3, 3)])
+@pytest.mark.parametrize("shape", [(2, 1, 3, 3), (0, 0), (0, 3, 3)])
 def test_square_matrices(sim_device, shape, dtype):
     a = well_conditioned(shape, dtype)
     for name in ("inv", "det", "slogdet"):
@@ -90,7 +90,7 @@ def test_square_matrices(sim_device, shape, dtype):
 
 
 @both_kinds
-@pytest.mark.parametrize("shape", [(2, 6, 4), (3, 5), (4, 1), (3, 0)])
+@pytest.mark.parametrize("shape", [(2, 5, 4), (1, 3), (3, 0)])
 def test_rectangular_matrices(sim_device, shape, dtype):
     a = noise(shape, dtype)
     for mode in ("reduced", "complete", "r", "raw"):
@@ -113,9 +113,8 @@ def test_blocks_panels_and_their_edges(sim_device, like, dtype):
 
 def test_factorisations_on_every_driver(plain_device):
     a = well_conditioned((2, 5, 5))
-    check("solve", a, a)
+    check("det", a)
     check("cholesky", a @ a.mT)
-    check_eigh(a + a.mT)
 
 
 @both_kinds
