@@ -23,6 +23,8 @@ def _leaves(array: HostArray) -> Iterator[HostArray]:
     if array.dtype.names:
         for name in array.dtype.names:
             yield from _leaves(array[name])
+    elif array.dtype.kind == "c":
+        yield from (array.real, array.imag)
     else:
         yield array
 

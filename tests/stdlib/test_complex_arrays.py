@@ -4,9 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 import shoal
 from shoal import c64, c128, f32, f64
+from shoal.testing import strategies
 
 Z = np.random.default_rng(1).normal(size=(6, 10)).astype(f32).view(c64)
 
@@ -85,6 +87,12 @@ def test_a_cast_to_real_warns_and_a_store_is_refused(sim_device):
 def test_nans_sort_as_in_numpy(sim_device):
     z = np.array([complex(np.nan, 1), complex(0, np.nan), 2, complex(np.nan, np.nan), 1 + 1j, 1 - 1j], c64)
     assert shoal.argsort(z).tolist() == np.argsort(z).tolist()
+
+
+@settings(max_examples=5)
+@given(z=strategies.arrays(c64, max_size=50))
+def test_strategies_draw_complex_arrays(sim_device, z):
+    np.testing.assert_array_equal(shoal.sort(z), np.sort(z), strict=True)
 
 
 def test_pickles(sim_device):
