@@ -15,7 +15,7 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import is_differentiating
 from shoal.stdlib.algorithms.scan.kernels import scan_tiles
 from shoal.stdlib.algorithms.scan.look_back import Tiling, status_words
-from shoal.stdlib.algorithms.scan.problems import ScanProblem
+from shoal.stdlib.algorithms.scan.problems import Compaction, ScanProblem
 from shoal.stdlib.algorithms.scan.reduce_then_scan import reduce_spans, scan_spans
 from shoal.stdlib.collectives.tile_load import (
     ceil_div,
@@ -39,6 +39,7 @@ class ScanPolicy:
     window_words: int = 16  # of statuses, that a thread reads at once where there are no subgroups
     status_bytes: int = 128  # the least for each tile: a cache line of its own keeps polls from colliding
     staging_bytes: int = 0  # of shared memory, in which a group may gather its results for coalesced stores
+    packing_bytes: int = 0  # the same for all of a compaction's tile, where there are no subgroups
     max_spans: int = 4096  # this and the next two are for reduce-then-scan
     min_span: int = 1024
     float_block: int = 0  # the most floats in a span that are added one after another; 0 for no limit
@@ -54,9 +55,9 @@ SCAN_BY_KEY = Policies("keyed_scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_G
 SELECT = Policies(
     "select",
     gpu=ScanPolicy(256, 32, vector_width=1),
-    plain_gpu=_PLAIN_GPU,
+    plain_gpu=replace(_PLAIN_GPU, packing_bytes=12 << 10),
     cpu=_CPU,
-    emulated=replace(_EMULATED, registers=4, vector_width=1),
+    emulated=replace(_EMULATED, registers=4, vector_width=1, packing_bytes=4096),
 )
 REDUCE_BY_KEY = Policies(
     "reduce_by_key",
@@ -84,8 +85,9 @@ def dispatch_scan(
         _reduce_then_scan(device, problem, policy, width, vector_width)
         return
     word = U64 if target.has("atomic_i64") else U32
+    can_pack = width == 1 and type(problem) is Compaction and problem.rejected is None
     tiling = _tiling(
-        policy, problem.item_type, problem.dtype, problem.commutes, vector_width, width, word, target.limits
+        policy, problem.item_type, problem.dtype, problem.commutes, vector_width, width, word, target.limits, can_pack
     )
     tiles = ceil_div(problem.source.shape[0], tiling.size)
     tile_status = allocate(device, contiguous(word, (tiles * tiling.status_stride,)))
@@ -104,10 +106,13 @@ def _tiling(
     width: int,
     word: Scalar,
     limits: Limits,
+    can_pack: bool,
 ) -> Tiling:
     prefix_registers = 0 if commutes or width == 1 else registers_for(value)
     loads = max(1, policy.registers // (vector_width * registers_for(item) + prefix_registers))
     threads = fitting_threads(min(policy.threads, limits.max_group_size), width, value, limits.max_shared_bytes)
+    packed_loads = policy.packing_bytes // (threads * vector_width * 4 * registers_for(item)) if can_pack else 0
+    loads = min(loads, packed_loads or loads)
     status_bytes = ceil_div(status_words(value, word) * word.size, policy.status_bytes) * policy.status_bytes
     return Tiling(
         threads,
@@ -118,6 +123,7 @@ def _tiling(
         max_polls=policy.max_polls,
         window=max(1, policy.window_words // status_words(value, word)),
         staging_bytes=min(policy.staging_bytes, limits.max_shared_bytes // 2) if vector_width > 1 and width > 1 else 0,
+        packs_tile=packed_loads > 0,
         reload_vector_width=max(1, vector_width // policy.accesses),
     )
 

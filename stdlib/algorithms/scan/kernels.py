@@ -7,7 +7,7 @@ stalled tiles, are read again. A *stripe* is one vector for each lane. *Flags* m
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.builtins.lanes import id as subgroup_id
@@ -53,12 +53,20 @@ def scan_tiles(problem: ScanProblem[U, T], tile_status: Writable[int], tiling: T
 
     valid_spans = assume(min(remaining, tiling.size) - 1, low=0) // span + 1
     prefix_in_tile, tile_aggregate = scan_subgroups(span_aggregate, problem.op, valid_spans)
+    is_packed = tiling.packs_tile and remaining >= tiling.size
+    if tiling.packs_tile:
+        packed = shared(problem.item_type, tiling.size)
+        if is_packed:  # the look-back's barrier completes it
+            _pack_flagged(packed, registers, prefix_in_tile if local_index() > 0 else 0, tiling)
     shared_tile_prefix = decoupled_look_back(problem, tile_status, tile, tiles, tile_aggregate, tiling)
+    if tiling.packs_tile and is_packed:
+        _write_packed(problem, packed, shared_tile_prefix[0] if tile > 0 else 0, tile_aggregate, tiling)
 
     if count > 0:
         prefix = _span_prefix(problem, (tile > 0, shared_tile_prefix[0]), prefix_in_tile)
         if count == span and not _should_stage(problem, span_aggregate, span, tiling):
-            _scan_registers(problem, first, registers, prefix, tiling)
+            if not is_packed:
+                _scan_registers(problem, first, registers, prefix, tiling)
         else:
             scan_span(problem, first, count, prefix, tiling.reload_vector_width, tiling.staging_bytes)
         if problem.needs_aggregate and count == len(problem.source) - first and lane_in(lanes.size()) == 0:
@@ -119,6 +127,20 @@ def _span_prefix(problem: ScanProblem[U, T], tile_prefix: Prefix[T], prefix_in_t
     if subgroup_id() > 0:
         value = join(problem.op, has_prefix, value, prefix_in_tile)
     return has_prefix or subgroup_id() > 0, value
+
+
+def _pack_flagged(packed: Writable[U], registers: _Registers[U, T], first: Any, tiling: Tiling) -> None:
+    """Without subgroups a thread has consecutive items, so a compaction's own stores would be uncoalesced."""
+    items, flag_bits, _ = registers
+    for k, flag in enumerate(_unpack(flag_bits, 0, tiling.loads * tiling.vector_width)):
+        if flag:
+            packed[first] = items[k]
+            first += 1
+
+
+def _write_packed(problem: ScanProblem[U, T], packed: Readable[U], first: Any, count: Any, tiling: Tiling) -> None:
+    for k in range(local_index(), count, tiling.threads):
+        problem.write(0, (packed[k],), (True,), (first + k, first + k + 1))
 
 
 def _should_stage(problem: ScanProblem[U, T], span_aggregate: T, span: int, tiling: Tiling) -> bool:
