@@ -41,7 +41,7 @@ class CudaDriver(Driver):
     def read_all(self, parts: Sequence[Part]) -> None:
         self._stream.require_no_capture()
         self._staging.read_all(parts)
-        self._sharing.collect()
+        self._release_unused()
 
     def copy(self, source: CudaBuffer, source_offset: int, target: CudaBuffer, target_offset: int, size: int) -> None:
         self._enqueue(self._stream.next(), Copy(source, source_offset, target, target_offset, size))
@@ -78,6 +78,11 @@ class CudaDriver(Driver):
 
     def synchronize(self) -> None:
         self._stream.synchronize()
+        self._release_unused()
+
+    def _release_unused(self) -> None:
+        """Lets go of what only queued commands were keeping. A wait has just emptied the queue."""
         self._sharing.collect()
+        self._programs.unload_dropped()
         while self._freed:
             self._context.call("free a buffer", cu.cuMemFree, self._freed.pop())

@@ -67,8 +67,6 @@ class CudaProgramBuilder:
                 f"{shader.name} has {shader.param_bytes:,} bytes of arguments, and CUDA takes {MAX_ARGUMENT_BYTES:,}:"
                 " pass them in an array"
             )
-        if not self._stream.is_capturing():
-            self._releases.release()
         call, doing = self._stream.context.call_now, f"load {shader.name}"
         module = call(doing, cu.cuModuleLoadData, compile_shader(shader, self._architecture, cache))
         function = call(doing, cu.cuModuleGetFunction, module, kernel_symbol(shader.name).encode())
@@ -82,6 +80,9 @@ class CudaProgramBuilder:
     def precompile(self, shader: Shader, cache: BlobCache) -> None:
         compile_shader(shader, self._architecture, cache)
 
+    def unload_dropped(self) -> None:
+        """The queue must be empty. Building doesn't do this, as it may neither wait nor disturb a graph capture."""
+        self._releases.release()
+
     def _unload(self, module: Any) -> None:
-        self._stream.synchronize()
         self._stream.context.call("unload a kernel", cu.cuModuleUnload, module)
