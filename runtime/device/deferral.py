@@ -67,10 +67,11 @@ class DeferredStorage(Storage):
             if (computation := self.computation) is None:  # another thread came first
                 return
             spare, hooks = context.allocate(self.device, self.size), computation.hooks
-            self.__class__, self.computation = Storage, None  # type: ignore[assignment]
-            self.buffer, self._returns, spare._returns = spare.buffer, spare._returns, []  # type: ignore[misc]
+            self._returns = spare._returns
             token = None if hook_stack.get() is hooks else hook_stack.set(hooks)
             try:
+                self.__class__, self.computation = Storage, None  # type: ignore[assignment]
+                self.buffer, spare._returns = spare.buffer, []  # type: ignore[misc]
                 for hook in active_hooks() if hooks else ():
                     hook.allocated(self, computation.nbytes)
                 computation.fill(self)
