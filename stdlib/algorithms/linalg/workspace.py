@@ -104,9 +104,8 @@ def column_major(
     if batch * pitch * columns * like.itemsize > like.device.limits.max_array_bytes:
         pitch = rows
     make = zeros if zeroed else empty
-    return make((batch, columns, pitch), like.dtype if dtype is None else dtype, device=like.device)[
-        ..., :rows
-    ].transpose(0, 2, 1)
+    padded = make((batch, columns, pitch), like.dtype if dtype is None else dtype, device=like.device)
+    return transposed(padded[..., :rows])
 
 
 def working_copy(a: Array) -> Array:
