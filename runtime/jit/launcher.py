@@ -119,7 +119,8 @@ class _Configurations:
         self._labels = {var: source.label for var, source in guards.sources.items()}
         self._numbers = [var for var, source in guards.sources.items() if not isinstance(source.path, DescriptorField)]
         self._builds: dict[Hashable, tuple[Build, _Stub]] = {}
-        self._ahead: tuple[Build, threading.Thread] | None = None
+        self._prepared: dict[Hashable, Build] = {}  # lowered ahead of their first launch
+        self._precompiling: threading.Thread | None = None
         self._requested: set[Hashable] = set()  # of the background
         self.known: dict[LaunchGrid, _Configuration] = {}
 
@@ -156,16 +157,15 @@ class _Configurations:
     def _compile_ahead(self) -> None:
         """Lowers a cooperative kernel now, and lets a thread take it through the driver until it is launched."""
         if not self._builds:
-            built = self._code.build(None, self._group_size)
-            thread = threading.Thread(
-                target=self._device._context.precompile, args=[built.shader], name="shoal compile"
-            )
+            built = self._prepared[None] = self._code.build(None, self._group_size)
+            thread = threading.Thread(target=self._device._context.precompile, args=[built.shader])
             thread.start()
-            self._ahead = built, thread
+            self._precompiling = thread
 
     def _stand_in(self, shapes: Hashable) -> tuple[Build, _Stub] | None:
         """A build for other shapes, if a launch may use it while the one for these is made in the background."""
-        if shapes in self._builds or not self._builds or not policy_for(self._device._target).builds_in_background:
+        is_missing = shapes not in self._builds and shapes not in self._prepared
+        if not (is_missing and self._builds and policy_for(self._device._target).builds_in_background):
             return None
         # A recording would keep the stand-in, and a profile would time it. Cached graphs are dropped later.
         if not all(hook.wants_relaunch for hook in active_hooks()):
@@ -178,11 +178,11 @@ class _Configurations:
         return next(iter(self._builds.copy().values()))
 
     def _build_in_background(self, shapes: Hashable) -> None:
+        """Leaves loading the program to a launch, since only its thread knows if a CUDA graph is being captured."""
         context, built = self._device._context, self._code.build(shapes, self._group_size)
         context.precompile(built.shader)
         with context.lock:
-            if shapes not in self._builds:
-                self._builds[shapes] = built, self._stub(built, context.program(built.shader))
+            self._prepared[shapes] = built
             context.graphs.clear()
 
     def _build(self, shapes: Hashable) -> tuple[Build, _Stub]:
@@ -196,11 +196,9 @@ class _Configurations:
     def _compile(self, shapes: Hashable) -> tuple[Build, Program]:
         """A shader that the driver refuses is built again in a plainer form. A second refusal raises the first."""
         device = self._device
-        if self._ahead:
-            (built, thread), self._ahead = self._ahead, None
-            thread.join()
-        else:
-            built = self._code.build(shapes, self._group_size)
+        if self._precompiling:
+            self._precompiling.join()
+        built = self._prepared.pop(shapes, None) or self._code.build(shapes, self._group_size)
         try:
             return built, device._context.program(built.shader)
         except DeviceError as refusal:

@@ -11,7 +11,7 @@ _FEATURES = frozenset({"i64", "f64", "f16", "atomic_i64", "atomic_order", "subgr
 _TRAITS = frozenset(
     {"narrow_storage", "atomic_f32_add", "shared_atomic_f32_add", "shared_atomic_i64", "component_stores"}
     | {"fused_multiply_add", "ieee_comparisons", "exact_half_conversions", "half_arithmetic", "loose_uniformity"}
-    | {"ordered_groups"}
+    | {"ordered_groups", "reliable_fma"}
 )
 _LIMITS = Limits(2 << 30, 63, 1024, 48 << 10, (2**31 - 1, 65535, 65535))
 
@@ -32,7 +32,7 @@ NVIDIA_OPENCL = Target(
     "gpu",
     "nvidia",
     _FEATURES | {"atomic_seq_cst"},
-    _TRAITS | {"ptx", "ptx_80"},
+    _TRAITS | {"ptx", "ptx_80", "strict_float_order"},
     _LIMITS,
     32,
     132,

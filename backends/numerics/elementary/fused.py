@@ -16,6 +16,7 @@ from shoal.backends.numerics.elementary.floats import (
     flipped,
     is_nan,
     is_signed,
+    is_tiny,
     mul_add,
     odd_series,
     pattern,
@@ -80,7 +81,8 @@ def tanh(x: Real) -> Real:
     rest, scale = _less_octaves(doubled, octaves), bitcast(biased << 23, f32)
     excess = _as_written(mul_add(rest * rest, polynomial(rest, SINGLE.exp), rest))
     grown = _as_written(mul_add(scale, excess, _as_written(scale - 1)))
-    return unless(is_nan(x), x, flipped(_quotient(grown, grown + 2), sign_bit(x)))
+    # For the least x, the quotient's correction would be flushed to zero.
+    return unless(is_tiny(x) | is_nan(x), x, flipped(_quotient(grown, grown + 2), sign_bit(x)))
 
 
 def erfc(x: Real) -> Real:
@@ -99,7 +101,7 @@ def log(x: Real) -> Real:
         f, scaled_octaves = bitcast(bits(x) - exponent, f32) - 1, f32(i32(exponent))
     else:
         f, octaves = near_one(x)
-        scaled_octaves = within_domain(x, octaves * 2.0**23)
+        scaled_octaves = opaque(within_domain(x, octaves * 2.0**23))  # drivers mishandle a constant infinity
     f = _as_written(f)
     return mul_add(scaled_octaves, _LN2 * 2.0**-23, _as_written(mul_add(f * polynomial(f, SINGLE.log1p), f, f)))
 
@@ -113,7 +115,7 @@ def _quarter_turns(x: Real) -> tuple[Real, u32]:
             rest = _as_written(mul_add(turns, -piece, rest))
     else:
         rest, count = payne_hanek(rest)
-        rest, quadrant = unless(below(x, math.inf), rest, f32(math.nan)), u32(count)
+        rest, quadrant = opaque(unless(below(x, math.inf), rest, f32(math.nan))), u32(count)
     return rest, quadrant
 
 

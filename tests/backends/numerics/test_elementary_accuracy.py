@@ -82,7 +82,8 @@ def test_errors_are_within_the_documented_bounds(dtype):
     assert_within(dtype, BOUNDS)
 
 
-def test_the_bounds_hold_on_a_careless_gpu(monkeypatch):
+@pytest.mark.parametrize("fuses", [False, True])
+def test_the_bounds_hold_on_a_careless_gpu(monkeypatch, fuses):
     rng, least = np.random.default_rng(0), np.finfo(np.float32).tiny
 
     def flushed(x):
@@ -97,12 +98,16 @@ def test_the_bounds_hold_on_a_careless_gpu(monkeypatch):
         return flushed(np.where((np.frexp(true)[0] == 0.5) | np.isinf(true), true, true + blur).astype(np.float32))
 
     careless = {name: flushing(OPERATIONS[name].reference) for name in ("add", "sub", "mul")}
-    careless["native_fma"] = flushing(lambda a, b, c: flushed(a * b) + c)
+    careless["native_fma"] = flushing(
+        OPERATIONS["native_fma"].reference if fuses else lambda a, b, c: flushed(a * b) + c
+    )
+    careless["native_rsqrt"] = flushing(lambda x: reciprocal(careless["native_sqrt"](x)))
     careless["div"] = flushing(lambda a, b: a * reciprocal(b))
     careless["native_sqrt"] = flushing(lambda x: reciprocal(reciprocal(np.sqrt(x.astype(np.float64)))))
     for name, reference in careless.items():
         monkeypatch.setitem(OPERATIONS, name, dataclasses.replace(OPERATIONS[name], reference=reference))
-    with simulator(shoal.device("sim+portable")._target):
+    target = shoal.device("sim+portable")._target
+    with simulator(dataclasses.replace(target, traits=target.traits | {"reliable_fma"}) if fuses else target):
         assert_within(np.float32, BOUNDS)
         assert results({name: np.full((2, 1), 1e-40, np.float32) for name in FUNCTIONS})["sin"] == 0
 
