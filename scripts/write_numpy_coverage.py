@@ -77,8 +77,8 @@ def missing_text() -> str:
     rows = {"`numpy`": public_names(numpy) - public_names(shoal.numpy)}
     rows |= {f"`{title}`": public_names(theirs) - public_names(ours) for title, (ours, theirs) in PACKAGES.items()}
     summary = (
-        f"NumPy {numpy.__version__} also has these, and packages such as `ma`, `polynomial` and `strings`. To use one on "
-        "the host, pass it `a.numpy()`."
+        f"NumPy {numpy.__version__} also has these, and packages such as `ma`, `polynomial` and `strings`. "
+        "To use one on the host, pass it `a.numpy()`."
     )
     return f"\n## Missing\n\n{textwrap.fill(summary, 120)}\n\n{table(rows)}"
 

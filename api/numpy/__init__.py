@@ -23,7 +23,7 @@ _FROM_NUMPY = """
     byte ubyte short ushort intc uintc int_ uint long ulong longlong ulonglong intp uintp half single double csingle
     cdouble generic number integer signedinteger unsignedinteger inexact floating complexfloating dtype dtypes
     e euler_gamma inf nan newaxis pi False_ True_
-    isdtype issubdtype promote_types min_scalar_type isscalar iterable broadcast_shapes ndindex s_ index_exp
+    isdtype issubdtype promote_types min_scalar_type iterable broadcast_shapes ndindex s_ index_exp
     errstate seterr geterr printoptions set_printoptions get_printoptions
     binary_repr base_repr format_float_positional format_float_scientific exceptions testing typing
 """.split()  # noqa: SIM905

@@ -164,6 +164,14 @@ def asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None, *, like: object
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
+@implements("asarray_chkfinite")
+def asarray_chkfinite(a: ArrayLike, dtype: DTypeLike | None = None, order: str | None = None) -> ndarray:
+    result = asarray(a, dtype, order)
+    if not asarray(np.isfinite(result)).all():
+        raise ValueError("the array must not hold infinities or NaN")
+    return result
+
+
 @implements("asnumpy")
 def asnumpy(a: ArrayLike) -> NumPyArray:
     """The data as a NumPy array on the host. The name is CuPy's."""
@@ -212,7 +220,9 @@ def arange(
     wanted = as_dtype(dtype, device)
     if wanted.kind == "c":
         return arange(*bounds, np.finfo(wanted).dtype, device=device).astype(wanted)
-    return wrap(library.arange(bounds[0], bounds[1], bounds[2], wanted, device=device))
+    # Where NumPy would have used f64, the library's own rule for `float` drifts less than NumPy's for f32.
+    element = float if dtype is float and wanted == np.float32 else wanted
+    return wrap(library.arange(bounds[0], bounds[1], bounds[2], element, device=device))
 
 
 def _evenly_spaced(k: float, last: float, start: float, stop: float, step: float) -> object:

@@ -55,6 +55,12 @@ def iinfo(dtype: object, /) -> np.iinfo[Any]:
     return np.iinfo(_dtype_of(dtype))
 
 
+@implements("isscalar")
+def isscalar(element: object) -> bool:
+    """As `numpy.isscalar`. It is true of an element or a whole reduction of an `ndarray`."""
+    return element._is_scalar if isinstance(element, ndarray) else bool(np.isscalar(element))
+
+
 @implements("iscomplexobj")
 def iscomplexobj(x: Any) -> bool:
     return bool(np.dtype(x.dtype).kind == "c" if hasattr(x, "dtype") else np.iscomplexobj(x))

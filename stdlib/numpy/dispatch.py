@@ -218,8 +218,12 @@ def _holds_arrays(items: list[object]) -> bool:
 
 def _as_plain(result: Any, arguments: tuple[object, ...]) -> object:
     if isinstance(result, ndarray):
-        is_given = any(result._array is argument for argument in arguments)
-        return result._array[()] if result._is_scalar and not is_given else result._array
+        if not result._is_scalar:
+            return result._array
+        # An element or a reduction is read back. Arithmetic on arrays that have no axes stays on the device.
+        arrays = [x for x in arguments if isinstance(x, Array)]
+        stays = arrays and (not any(x.shape for x in arrays) or any(x is result._array for x in arrays))
+        return result._array if stays else result._array._scalar()
     if isinstance(result, list | tuple):
         items = [_as_plain(item, arguments) for item in result]
         return type(result)(*items) if hasattr(result, "_fields") else type(result)(items)

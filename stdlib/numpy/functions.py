@@ -115,6 +115,8 @@ def promoted(*values: object) -> list[ndarray]:
 def promoted_operands(*values: object) -> list[Any]:
     """As `promoted`, for `mapped`: Python's numbers become NumPy scalars, and so need no upload."""
     operands = [value if type(value) in PYTHON_NUMBERS else asarray(value) for value in values]
+    if any(isinstance(x, ndarray) and x.dtype.kind == "V" for x in operands):
+        return operands  # vectors and structs meet numbers by the kernel language's rules
     common = result_type(*operands)
     return [asarray(x, common) if isinstance(x, ndarray) else typed_scalar(x, common) for x in operands]
 

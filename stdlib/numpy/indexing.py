@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -128,6 +128,12 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
             raise TypeError(f"each of condlist must be a mask, not {condition.dtype}")
         result = where(condition, choice, result)
     return result
+
+
+@implements("ndenumerate")
+def ndenumerate(arr: ArrayLike) -> Iterator[tuple[tuple[int, ...], ndarray]]:
+    x = asarray(arr)
+    return zip(np.ndindex(x.shape), x.flat, strict=True)
 
 
 @implements("ix_")

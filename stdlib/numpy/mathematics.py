@@ -60,7 +60,7 @@ def _clipped(value: float, low: float, high: float) -> object:
 
 @implements("clip")
 def clip(
-    a: ArrayLike, a_min: Any = None, a_max: Any = None, out: Out = None, *, min: Any = None, max: Any = None
+    a: ArrayLike, min: Any = None, max: Any = None, out: Out = None, *, a_min: Any = None, a_max: Any = None
 ) -> ndarray:
     x, low, high = asarray(a), min if a_min is None else a_min, max if a_max is None else a_max
     if x.dtype.kind in "iu":  # a bound beyond the type's range limits nothing, so it needn't fit

@@ -41,6 +41,8 @@ def _binary(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[[Any, objec
     def method(self: ndarray, other: object) -> Any:
         if not isinstance(other, _OPERANDS) and not is_foreign(other):
             return NotImplemented
+        if self._is_scalar and ufunc is np.multiply and isinstance(other, list | tuple) and self.dtype.kind in "iu":
+            return NotImplemented  # so that `[0] * count` repeats the list
         result = evaluate(ufunc, (other, self) if is_reflected else (self, other))
         return wrap(result, True) if ufunc.nout == 1 else tuple(wrap(part, True) for part in result)
 

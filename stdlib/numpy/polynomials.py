@@ -8,7 +8,7 @@ import numpy as np
 
 from shoal.stdlib.core.hints import ArrayLike
 from shoal.stdlib.numpy.creation import arange, zeros
-from shoal.stdlib.numpy.functions import FUNCTIONS, asarray, implements, inexact, scalar
+from shoal.stdlib.numpy.functions import FUNCTIONS, asarray, implements, inexact, promoted, scalar
 from shoal.stdlib.numpy.joining import concatenate
 from shoal.stdlib.numpy.manipulation import with_rank
 from shoal.stdlib.numpy.matrices import vander
@@ -41,6 +41,19 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> ndarray:
 def polymul(a1: ArrayLike, a2: ArrayLike) -> ndarray:
     trimmed = [FUNCTIONS["trim_zeros"](with_rank(each, 1), "f") for each in (a1, a2)]
     return convolve(*(each if each.size else zeros(1, each.dtype) for each in trimmed))
+
+
+@implements("polydiv")
+def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[ndarray, ndarray]:
+    remainder, divisor = promoted(inexact(with_rank(u, 1)), inexact(with_rank(v, 1)))
+    steps, remainder = len(remainder) - len(divisor) + 1, remainder.copy()
+    quotient = zeros(max(steps, 1), remainder.dtype)
+    for k in range(steps):
+        quotient[k] = remainder[k] / divisor[0]
+        remainder[k : k + len(divisor)] -= quotient[k] * divisor
+    while len(remainder) > 1 and abs(remainder[0]) <= 1e-8:
+        remainder = remainder[1:]
+    return quotient, remainder
 
 
 @implements("polyder")

@@ -22,14 +22,17 @@ from shoal.runtime.array.dtypes import dtype_of, element_type
 from shoal.runtime.device.api import Device, DeviceLike
 from shoal.runtime.device.api import device as find_device
 from shoal.runtime.device.error_ownership import any_on_device
+from shoal.runtime.device.hooks import is_recording
 from shoal.stdlib.core import creation
 from shoal.stdlib.core.hints import DTypeLike
+from shoal.stdlib.core.views import View
 
 DType: TypeAlias = np.dtype[Any]
 
 BOOL, INT32, INT64, UINT64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 PYTHON_NUMBERS = (bool, int, float, complex)
+_SEQUENCES = (list, tuple)
 SINGLE: dict[object, DType] = {FLOAT64: FLOAT32, np.dtype(np.complex128): np.dtype(np.complex64)}
 
 
@@ -118,10 +121,11 @@ def _dtype_behind(x: Any) -> DType:
 def device_of(values: Iterable[Any]) -> Device | None:
     """The device of the first array among the values, or in their lists and tuples."""
     for value in values:
-        if isinstance(value, Array | LazyArray):
-            if found := getattr(value, "device", None):
-                return found  # type: ignore[no-any-return]
-        elif isinstance(value, list | tuple) and not _is_all_numbers(value) and (found := device_of(value)):
+        if isinstance(value, Array):
+            return value._storage.device
+        if isinstance(value, View) and (found := value.device):
+            return found
+        if isinstance(value, _SEQUENCES) and not _is_all_numbers(value) and (found := device_of(value)):
             return found
     return None
 
@@ -150,6 +154,8 @@ def stored(data: Any, dtype: DTypeLike | None = None, device: DeviceLike = None)
             raise OverflowError("a Python int is too large for any of the integer types")
     if wanted is None and isinstance(data, np.ndarray | np.generic) and data.dtype in SINGLE:
         wanted = narrowed(data.dtype, device)
+    if is_recording() and isinstance(data, np.ndarray | np.generic) and not data.ndim:
+        return creation.full((), data[()], data.dtype if wanted is None else wanted, device=device)  # needs no upload
     return creation.asarray(data, wanted, device=device)
 
 

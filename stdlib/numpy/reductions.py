@@ -41,6 +41,7 @@ def _total(name: str, function: Callable[..., Any], on_masks: Callable[..., Any]
         if wanted is not None and (wanted == BOOL or x.dtype.kind == "c"):
             x = asarray(x, wanted)
         if wanted is not None and wanted == BOOL:
+            initial = function is library.prod if initial is None else initial
             return into(out, reduced(on_masks, x, axis, keepdims, initial=initial, where=where), "unsafe")
         return into(out, reduced(function, x, axis, keepdims, dtype=wanted, initial=initial, where=where), "unsafe")
 

@@ -22,9 +22,11 @@ from shoal.stdlib.numpy.element_functions import ELEMENT_FUNCTIONS, integer_reci
 from shoal.stdlib.numpy.promotion import (
     BOOL,
     SINGLE,
+    Defaults,
     DType,
     cast,
     default_int,
+    defaults,
     device_of,
     has_double_default,
     narrowed,
@@ -61,25 +63,42 @@ def evaluate(
 ) -> Any:
     """The result as a plain `Array`, or a tuple of them. It is `out` if that has the result's type, and else new."""
     device = device_of(inputs) or (find_device() if out is None else out.device)
-    operands = [x._plain if isinstance(x, Array) else _host_operand(x, device) for x in inputs]
-    kinds = tuple([type(x) if type(x) in _WEAK else x.dtype for x in operands])
-    loop = resolve(ufunc, kinds, dtype, casting, device)
-    if ufunc is np.power and type(inputs[1]) in _WEAK and loop.outputs[0].kind in "fc" and operands[1] in _POWERS:
-        return evaluate(_POWERS[operands[1]], operands[:1], loop.outputs[0], casting, out)
-    has_array = False
-    for k, wanted in enumerate(loop.inputs):
-        if isinstance(operand := operands[k], Array):
-            has_array = True
-            if kinds[k] != wanted and not _is_compared_exactly(loop, kinds):
-                operands[k] = cast(operand, wanted)
-        elif not _is_compared_exactly(loop, kinds):
-            operands[k] = typed_scalar(operand, wanted)
-    if not has_array:
+    operands = [x._plain if isinstance(x, Array) else x if type(x) in _WEAK else _from_host(x, device) for x in inputs]
+    types = [x._layout.element if isinstance(x, Array) else type(x) for x in operands]
+    function, conversions, outputs = _plan(ufunc, dtype, casting, device, defaults.get(), *types)
+    if ufunc is np.power and type(exponent := operands[1]) in (int, float) and outputs:
+        if exponent in _POWERS and outputs[0].kind in "fc":
+            return evaluate(_POWERS[exponent], operands[:1], outputs[0], casting, out)
+        if type(exponent) is int and (outputs[0].kind in "iu" or exponent in (3, 4)):
+            typed_scalar(exponent, outputs[0])  # which checks that it fits
+            conversions = [each for each in conversions if each[0] == 0]  # a known exponent is a few multiplications
+    for k, wanted in conversions:
+        operands[k] = cast(operands[k], wanted) if isinstance(operands[k], Array) else typed_scalar(operands[k], wanted)
+    if Array not in map(type, operands):
         operands[0] = stored(operands[0], device=device)
-    if out is not None and loop.outputs == (out.dtype,):
-        return operate(loop.function, *operands, out=out, name=ufunc.__name__)
-    result = operate(loop.function, *operands, name=ufunc.__name__)
-    return tuple(map(cast, result, loop.outputs)) if isinstance(result, tuple) else cast(result, loop.outputs[0])
+    if out is not None and (not outputs or outputs == (out.dtype,)):
+        return operate(function, *operands, out=out, name=ufunc.__name__)
+    result = operate(function, *operands, name=ufunc.__name__)
+    if not outputs:
+        return result
+    return tuple(map(cast, result, outputs)) if type(result) is tuple else cast(result, outputs[0])
+
+
+@functools.lru_cache(4096)
+def _plan(
+    ufunc: np.ufunc, dtype: DType | None, casting: str, device: Device, rules: Defaults, *types: Any
+) -> tuple[Callable[..., object], list[tuple[int, DType]], tuple[DType, ...]]:
+    """The function of elements, the operands to convert, and the results' types. `rules` is only part of the key."""
+    kinds = tuple(each if each in _WEAK else np.dtype(each) if isinstance(each, type) else each.dtype for each in types)
+    if any(not isinstance(kind, type) and kind.kind == "V" for kind in kinds):
+        return (
+            operation_of(ufunc).function,
+            [],
+            (),
+        )  # vectors and structs follow the kernel language
+    loop = resolve(ufunc, kinds, dtype, casting, device)
+    pairs = [] if _is_compared_exactly(loop, kinds) else enumerate(loop.inputs)
+    return loop.function, [(k, wanted) for k, wanted in pairs if types[k] in _WEAK or kinds[k] != wanted], loop.outputs
 
 
 def typed_scalar(number: Any, dtype: DType) -> Any:
@@ -94,10 +113,10 @@ def typed_scalar(number: Any, dtype: DType) -> Any:
         raise NumberOverflowError(message, None, "widen the array with astype first") from None
 
 
-def _host_operand(data: Any, device: Device) -> Any:
+def _from_host(data: Any, device: Device) -> Any:
     """Numbers stay on the host, to be a kernel's parameters."""
-    if type(data) in _WEAK:
-        return data
+    if type(data) is np.ndarray and not data.ndim:
+        data = data[()]
     if isinstance(data, bool | np.bool_):
         return np.bool_(data)
     if isinstance(data, np.number):

@@ -46,6 +46,12 @@ def test_on_every_device(shoal_device, call):
     check_distribution(call)
 
 
+def test_multivariate_normal_has_its_covariance(on_sim):
+    covariance = [[2, -1], [-1, 3]]
+    points = xp.random.default_rng(0).multivariate_normal([1, 5], covariance, COUNT).numpy()
+    assert np.allclose(points.mean(0), [1, 5], atol=0.06) and np.allclose(np.cov(points.T), covariance, atol=0.15)
+
+
 def test_a_seed_and_a_pickle_repeat_the_numbers(on_sim):
     rng = xp.random.default_rng(5)
     first, copy = rng.random(3).tolist(), pickle.loads(pickle.dumps(rng))

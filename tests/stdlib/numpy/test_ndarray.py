@@ -86,6 +86,22 @@ def test_host_data_goes_to_the_device_of_the_arrays(on_sim):
         assert result.device is x.device
 
 
+def test_a_step_can_be_recorded(on_sim):
+    x = xp.arange(4.0)
+    with shoal.record() as step:
+        x[x > 4] = xp.sqrt(4)
+        x += xp.where(x > x.mean(), np.float64(2) * x[1], 0.5)
+    step.replay()
+    assert x.tolist() == [1, 2, 7, 2.5]
+
+
+def test_vectors_keep_the_kernel_languages_arithmetic(on_sim):
+    data = np.arange(9, dtype=np.float32).reshape(3, 3) ** 2
+    points = shoal.asarray(data, shoal.vec3)
+    assert np.diff(points).tolist() == np.diff(data, axis=0).tolist()
+    assert np.clip(np.roll(points, 1), 2, 30).tolist() == np.roll(data, 1, 0).clip(2, 30).tolist()
+
+
 def test_files_and_pickles(on_sim, tmp_path):
     x = xp.arange(6.0).reshape(2, 3).T
     np.save(tmp_path / "one.npy", x)
