@@ -31,9 +31,9 @@ _OPERANDS = (Array, *PYTHON_NUMBERS, np.generic, np.ndarray, LazyArray, list, tu
 
 
 def wrap(array: Array, is_scalar: bool = False) -> ndarray:
-    """A plain `Array` as an `ndarray`. With `is_scalar`, one that has no axes stands for a NumPy scalar."""
+    """An array as a new `ndarray`. With `is_scalar`, one that has no axes stands for a NumPy scalar."""
     result: ndarray = object.__new__(ndarray)
-    result._hold(array, is_scalar)
+    result._hold(array._plain, is_scalar)
     return result
 
 

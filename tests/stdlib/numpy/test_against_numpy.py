@@ -19,7 +19,7 @@ def test_on_the_simulator(on_sim, name):
     check(ALL[name])
 
 
-@pytest.mark.parametrize("name", ALL if IS_THOROUGH else QUICK)
+@pytest.mark.parametrize("name", [name for name in (ALL if IS_THOROUGH else QUICK) if "ndarray only" not in ALL[name]])
 def test_on_plain_arrays(on_sim, name):
     check_in_32_bits(ALL[name])
 
