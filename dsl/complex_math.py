@@ -220,9 +220,8 @@ def atanh(z: complex) -> complex:
     if _is_huge(z):
         half = hypot(x / 2, y / 2)
         real = 0.0 if isinf(half) else x / 4 / half / half
-        return complex(
-            _flipped(real, z.real), y if isnan(y) else x if isnan(x) and not isinf(y) else copysign(math.pi / 2, y)
-        )
+        is_unknown = isnan(y) or (isnan(x) and not isinf(y))
+        return complex(_flipped(real, z.real), x + y if is_unknown else copysign(math.pi / 2, y))
     if x == 1 and abs(y) < 1:
         real = (math.log(hypot(y, 2)) - math.log(abs(y))) / 2
     else:
