@@ -9,7 +9,7 @@ KERNEL_FILES := $(patsubst %,examples/%.py,saxpy nbody fluid ray_tracer ripples)
 # Packages are installed uncompiled, and the tests start many interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-numpy fuzz-fusion manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
+.PHONY: demo test test-numpy fuzz-fusion fuzz-gradients manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
 
 demo: .venv/package
 	$(BIN)/python examples/saxpy.py
@@ -24,6 +24,10 @@ fuzz-fusion: setup
 # Compares every function of shoal.numpy with NumPy on every device, where `make test` does so on the simulator.
 test-numpy: setup
 	SHOAL_TEST_THOROUGH=1 $(BIN)/python -m pytest -n $(JOBS) tests/stdlib/numpy/test_against_numpy.py $(ARGS)
+
+# Checks the gradients of random programs against dual numbers.
+fuzz-gradients: setup
+	PYTHONPATH=tests $(BIN)/python -m conformance.fuzz --kinds gradients --count 5000 --devices sim $(ARGS)
 
 manual: setup
 	$(BIN)/mkdocs build

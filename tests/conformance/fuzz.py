@@ -1,7 +1,9 @@
 """Long runs of the fuzzers. Exits with 1 if they find a fault, and prints each one cut down, with its seed.
 
 Each seed gives a batch of programs for one thread, launches over strided and overlapping arrays, and a kernel whose
-threads cooperate. With --mutate, programs are damaged instead, and only a CompileError may come out.
+threads cooperate. The kind "gradients" checks derivatives against dual numbers.
+
+With --mutate, programs are damaged instead, and only a CompileError may come out.
 
     PYTHONPATH=tests python -m conformance.fuzz --count 20000 --devices vulkan,opencl,webgpu+portable
 """
@@ -17,7 +19,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from conformance.fuzzing import groups, launches, mutations, programs
+from conformance.fuzzing import gradients, groups, launches, mutations, programs
 from conformance.fuzzing.faults import Fault, reduced
 from conformance.fuzzing.isolation import Crash, Worker
 from conformance.fuzzing.running import Pack
@@ -26,6 +28,7 @@ import shoal
 from shoal.runtime.jit import specializations
 
 PROGRAMS, LAUNCHES = 36, 3  # in a batch, beside one cooperating kernel
+GRADIENTS = 20  # in a batch, if they are asked for
 MUTANTS = 10  # of each program
 
 
@@ -42,6 +45,8 @@ def batch(options, seed):
         cases += [launches.launch(seed * LAUNCHES + number, floats) for number in range(LAUNCHES)]
     if "groups" in options.kinds:
         cases.append(groups.Program(seed))
+    if "gradients" in options.kinds:
+        cases += [gradients.Program(seed * GRADIENTS + number) for number in range(GRADIENTS)]
     return cases if devices else [], devices
 
 
@@ -89,7 +94,7 @@ def parse_options(argv):
     parser.add_argument("--reduce", type=float, default=60, help="seconds to spend on cutting each fault down")
     parser.add_argument("--mutate", action="store_true")
     options = parser.parse_args(argv)
-    if unknown := set(options.kinds) - set(parser.get_default("kinds").split(",")):
+    if unknown := set(options.kinds) - {*parser.get_default("kinds").split(","), "gradients"}:
         parser.error(f"unknown kinds: {', '.join(sorted(unknown))}")
     return options
 

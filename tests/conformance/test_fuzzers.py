@@ -9,12 +9,13 @@ from unittest import mock
 
 import pytest
 from conformance import fuzz
-from conformance.fuzzing import groups, launches, mutations, oracle, programs
+from conformance.fuzzing import gradients, groups, launches, mutations, oracle, programs
 from conformance.fuzzing.faults import reduced
 from conformance.fuzzing.isolation import Worker
 from conformance.fuzzing.running import Pack
 from support.targets import NVIDIA_GLSL
 
+from shoal.backends.adjoint import partials
 from shoal.backends.optimize import coarsening
 from shoal.runtime.device.api import simulator
 
@@ -51,6 +52,18 @@ def test_what_nvidia_is_given_matches_the_oracle():
 @pytest.mark.parametrize("seed", range(2))
 def test_cooperating_threads_match_the_simulator(shoal_device, seed):
     check(groups.Program(seed), shoal_device)
+
+
+def test_gradients_match_dual_numbers(shoal_device):
+    cases = [gradients.Program(seed) for seed in range(12 if shoal_device.backend == "sim" else 1)]
+    assert all(case.count for case in cases)
+    for case in cases:
+        check(case, shoal_device)
+
+
+def test_a_wrong_partial_derivative_is_found(monkeypatch):
+    monkeypatch.setitem(partials.RULES, "sin", lambda g, y, x: (g * x.call("cos") * 1.001,))
+    assert gradients.Program(20).fault_on("sim").symptom == "wrong gradient"
 
 
 def test_the_programs_use_the_whole_grammar_and_are_mostly_judged():

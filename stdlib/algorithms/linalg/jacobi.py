@@ -16,6 +16,7 @@ from shoal.dsl.intrinsics import assume, type_of
 from shoal.dsl.language import atomic, global_id
 from shoal.dsl.types import Const, i32, real_type
 from shoal.runtime.array.arrays import Array
+from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.linalg import qr
 from shoal.stdlib.algorithms.linalg.workspace import (
@@ -100,6 +101,7 @@ def _gather_columns(source: Array, order: Array, out: Array) -> None:
     out[matrix, i, j] = source[matrix, i, order[matrix, j]]
 
 
+@library_call
 def eigh(a: Array, has_vectors: bool) -> tuple[Array, Array]:
     """Rising eigenvalues, and eigenvectors if they are wanted, by two-sided Jacobi. Only the lower triangle counts."""
     batch, n, _ = a.shape
@@ -174,6 +176,7 @@ class SingularVectors(NamedTuple):
     vh: Array
 
 
+@library_call
 def svd(a: Array, has_vectors: bool, is_full: bool) -> tuple[Array, SingularVectors | None]:
     """Falling singular values, and the vectors if they are wanted.
 

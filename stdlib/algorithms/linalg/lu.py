@@ -13,6 +13,7 @@ from shoal.dsl.intrinsics import group_threads, local_index, surrogate, type_of
 from shoal.dsl.language import atomic, barrier, global_id, group_id, load, unroll
 from shoal.dsl.types import Const, i32, real_type
 from shoal.runtime.array.arrays import Array
+from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.device.hooks import is_differentiating
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.linalg.blas import Triangle, blocks_of, solve_triangular, subtract_product
@@ -127,6 +128,7 @@ def _swap_rows(factors: Array, pivots: Array, panel: Span) -> None:
         a[i, column], a[other, column] = a[other, column], a[i, column]
 
 
+@library_call
 def solve(a: Array, b: Array, is_checked: bool = True) -> Array:
     """`x` with `a @ x == b`. Both have one type and batch, and aren't empty. Unchecked, it never raises or waits."""
     x, is_singular = _solve(a, b)
@@ -191,6 +193,7 @@ class Determinants(NamedTuple):
     log_abs: Array
 
 
+@library_call
 def determinants(a: Array) -> Determinants:
     element = a._layout.element
     result = Determinants(*(empty(len(a), of, device=a.device) for of in (element, element, real_type(element))))

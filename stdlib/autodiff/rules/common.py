@@ -50,6 +50,11 @@ def _may_repeat(array: Array) -> bool:
     return False
 
 
+def like(adjoint: Array, dtype: np.dtype[Any]) -> Array:
+    """The adjoint of an operand of that type, from that of the type to which it was promoted."""
+    return (adjoint if dtype.kind == "c" else adjoint.real).astype(dtype, copy=False)
+
+
 def unbroadcast(adjoint: Array, shape: Shape) -> Array:
     """The adjoint of an operand of that shape, from that of its broadcast."""
     extra = adjoint.ndim - len(shape)

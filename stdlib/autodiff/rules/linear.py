@@ -13,7 +13,7 @@ from shoal.runtime.autodiff.tape import Tape
 from shoal.stdlib.algorithms.indexing.gather_api import gather
 from shoal.stdlib.algorithms.matmul import api as matmul_api
 from shoal.stdlib.algorithms.matmul.shapes import result_shape
-from shoal.stdlib.autodiff.rules.common import Function, as_inputs, delivered, may_be_active, unbroadcast
+from shoal.stdlib.autodiff.rules.common import Function, as_inputs, delivered, like, may_be_active, unbroadcast
 from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike, OutLike
 from shoal.stdlib.core.python_numbers import together
 
@@ -23,10 +23,6 @@ def _adjoint_matrices(x: Array) -> Array:
     transposed = x.transpose(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
     result: Array = transposed.conj() if is_complex_type(x._layout.element) else transposed
     return result
-
-
-def _like(adjoint: Array, dtype: Any) -> Array:
-    return (adjoint if dtype.kind == "c" else adjoint.real).astype(dtype, copy=False)
 
 
 def matmul(
@@ -53,12 +49,12 @@ def matmul(
     def pullback(saved: Sequence[Array], adjoints: Sequence[Array]) -> Sequence[Array | None]:
         (g,), shares = adjoints, list[Array | None]([None, None])
         if wants_left:
-            shares[0] = _like(unbroadcast(matmul_api.matmul(g, _adjoint_matrices(saved[0])), shapes[0]), dtypes[0])
+            shares[0] = like(unbroadcast(matmul_api.matmul(g, _adjoint_matrices(saved[0])), shapes[0]), dtypes[0])
         if wants_right:
             x = saved[-1]
             if len(shapes[1]) == 2 and x.size and g.size:  # one product sums over the whole batch
                 x, g = x.reshape(-1, x.shape[-1]), g.reshape(-1, g.shape[-1])
-            shares[1] = _like(unbroadcast(matmul_api.matmul(_adjoint_matrices(x), g), shapes[1]), dtypes[1])
+            shares[1] = like(unbroadcast(matmul_api.matmul(_adjoint_matrices(x), g), shapes[1]), dtypes[1])
         return shares
 
     if wants_left or wants_right:

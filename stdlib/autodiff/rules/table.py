@@ -5,16 +5,25 @@ from __future__ import annotations
 import functools
 import inspect
 
+from shoal.stdlib.algorithms.fft.api import fourier_transform
 from shoal.stdlib.algorithms.histogram.api import bincount
+from shoal.stdlib.algorithms.linalg import jacobi, lu
 from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.algorithms.reduce import numpy_api
 from shoal.stdlib.algorithms.search.top_k_api import top_k
 from shoal.stdlib.algorithms.sort.api import argsort, segmented_sort, sort, sort_by_key
-from shoal.stdlib.autodiff.rules import linear, permutations
+from shoal.stdlib.autodiff.rules import attention, linear, permutations, spectral
 from shoal.stdlib.autodiff.rules.common import Function, constant
+from shoal.stdlib.nn import attention_api
 
 _BY_PUBLIC_FUNCTION: dict[Function, Function] = {
     argsort: constant,
+    attention_api.attention: attention.attention,
+    fourier_transform: spectral.fourier,
+    jacobi.eigh: spectral.eigh,
+    jacobi.svd: spectral.svd,
+    lu.determinants: spectral.determinants,
+    lu.solve: spectral.solve,
     bincount: linear.bincount,
     matmul: linear.matmul,
     numpy_api.mean: functools.partial(linear.total, is_mean=True),

@@ -75,6 +75,15 @@ ON_THE_SIMULATOR = {
     "attention": lambda x: nn.attention(
         x.reshape(2, 3, 4), x[:12].reshape(1, 3, 4), x[12:].reshape(1, 3, 4), is_causal=True
     ),
+    "cached_attention": lambda x: nn.attention(
+        x[:16].reshape(4, 2, 2), x[:12].reshape(2, 3, 2), x[12:].reshape(2, 3, 2), x[:3], key_length=2, is_causal=True
+    ),
+    "fft": lambda x: (np.fft.fft(x.reshape(4, 6), 4), np.fft.irfft(np.fft.rfft(x[:8]) ** 2, 6)),
+    "solve": lambda x: (np.linalg.solve(x[:9].reshape(3, 3), x[9:12]), np.linalg.det(x[:9].reshape(3, 3))),
+    "cholesky": lambda x: np.linalg.cholesky(x[:9].reshape(3, 3) + 3 * np.eye(3, dtype=f32)),
+    "eigh": lambda x: [part**2 for part in np.linalg.eigh(x[:9].reshape(3, 3))],
+    "svd": lambda x: [part**2 for part in np.linalg.svd(x[:6].reshape(3, 2), full_matrices=False)],
+    "ndarray": lambda x: shoal.numpy.roll(shoal.numpy.asarray(x).reshape(4, 6)[[0, 2, 2], 1:], 1).var() * x,
     "complex": lambda x: abs(np.exp(x * 1j) * x + 1),
 }
 
