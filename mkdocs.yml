@@ -21,6 +21,7 @@ nav:
       - guides/debugging.md
       - guides/testing.md
       - guides/tuning.md
+      - guides/gradients.md
       - guides/pytorch.md
       - guides/interop.md
       - guides/dask.md
@@ -50,6 +51,7 @@ nav:
       - internals/backends.md
       - internals/algorithms.md
       - internals/fusion.md
+      - internals/differentiation.md
       - internals/driver-faults.md
       - internals/conformance.md
       - internals/extending.md

@@ -107,7 +107,8 @@ def aim(start: NDArray[np.float32], steps: int, rounds: int) -> NDArray[np.float
     for number in range(rounds):
         loss, gradient = shoal.value_and_grad(miss)(throw, start, steps)
         print(f"round {number}: the throw {throw} misses by {loss**0.5:.3f}")
-        throw = throw - 0.4 / (steps * DT) ** 2 * gradient  # in free flight, 0.5 would hit at once
+        step = loss * gradient / (gradient @ gradient + 1e-12)  # Polyak's, as the least loss is known to be zero
+        throw = throw - np.clip(1.5 * step, -0.5, 0.5)
     return throw
 
 

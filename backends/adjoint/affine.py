@@ -53,6 +53,12 @@ class AffineAnalysis:
             self._known[atom] = found if found and not wraps else self._between(atom.low, atom.high)
         return self._known[atom]
 
+    def assume(self, atom: Atom, low: int, high: int) -> None:
+        """Narrows an atom. This has to come before anything that depends on it is asked for."""
+        known_low, known_high = self.bounds(self.of(atom))
+        low = max(low, known_low)
+        self._known[atom] = self._between(low, max(low, min(high, known_high)))
+
     def bounds(self, value: Affine) -> tuple[int, int]:
         reaches = [slope * (size - 1) for slope, size in zip(value.slopes, self._shape, strict=True)]
         return value.low + sum(min(0, r) for r in reaches), value.high + sum(max(0, r) for r in reaches)

@@ -7,7 +7,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 from shoal.backends.adjoint.derivative import Derivative, LaunchFacts, depends_on_thread_order, prints
+from shoal.backends.adjoint.footprints import Footprints
 from shoal.backends.build import Build
+from shoal.backends.interface import Dispatch
 from shoal.backends.lower.limits import refuse
 from shoal.dsl.ir.nodes import Kernel, Memory, Var
 from shoal.dsl.ir.walk import param_offsets
@@ -18,6 +20,7 @@ from shoal.runtime.array.transfers import WORD, clear, copy_words
 from shoal.runtime.autodiff.generated import GeneratedKernel, packed
 from shoal.runtime.autodiff.steps import Adjoints, Cell, Version, copy_of
 from shoal.runtime.device.api import Device
+from shoal.runtime.device.hooks import IssuedCommand
 from shoal.runtime.device.memory_pool import Storage
 
 MAX_STACK_BYTES = 256 << 20  # for one batch
@@ -38,6 +41,27 @@ def adjoint_of(
     return AdjointKernels(kernel, Derivative(kernel, inputs, device._target), device, group_size)
 
 
+_footprints = functools.lru_cache(256)(Footprints)
+
+
+def footprint(issued: IssuedCommand, memory: Memory, is_write: bool) -> range:
+    """The bytes of a buffer that a launch may write, or else read."""
+    assert issued.launch and issued.build and isinstance(issued.command, Dispatch)
+    kernel, shape = issued.launch.kernel, issued.launch.shape
+    integers = _integers(_params(kernel, shape, issued.build, issued.command.params))
+    return _footprints(kernel).of(memory, is_write, shape, integers)
+
+
+def _params(kernel: Kernel, shape: Sequence[int], build: Build, block: bytes) -> dict[Var, bytes]:
+    """Each parameter of a launch, as it is packed."""
+    params = {var: block[start:end] for var, start, end in _fields(build)}
+    return params | {axis.size: packed(size) for axis, size in zip(kernel.axes, shape, strict=True)}
+
+
+def _integers(params: Mapping[Var, bytes]) -> dict[Var, int]:
+    return {var: var.type.wrap(int.from_bytes(data, "little")) for var, data in params.items() if var.type.is_int}
+
+
 class AdjointKernels:
     """A derivative's kernels on one device."""
 
@@ -50,13 +74,11 @@ class AdjointKernels:
         self._facts: dict[tuple[object, ...], LaunchFacts] = {}
 
     def facts(self, shape: tuple[int, ...], params: Mapping[Var, bytes]) -> LaunchFacts:
-        integers = {var: data for var, data in params.items() if var.type.is_int}
-        key = (shape, *integers.values())
+        key = (shape, *[data for var, data in params.items() if var.type.is_int])
         if (facts := self._facts.get(key)) is None:
             if len(self._facts) > _MAX_FACTS:
                 self._facts.clear()
-            values = {var: var.type.wrap(int.from_bytes(data, "little")) for var, data in integers.items()}
-            facts = self._facts[key] = self.derivative.facts(shape, values)
+            facts = self._facts[key] = self.derivative.facts(shape, _integers(params))
         return facts
 
 
@@ -157,9 +179,7 @@ class LaunchAdjoint:
         return {stack.offset: packed(first), stack.capacity: packed(capacity)}
 
     def _params(self) -> dict[Var, bytes]:
-        params = {var: self._block[start:end] for var, start, end in _fields(self._build)}
-        axes = self._kernels.kernel.axes
-        return params | {axis.size: packed(size) for axis, size in zip(axes, self._shape, strict=True)}
+        return _params(self._kernels.kernel, self._shape, self._build, self._block)
 
     def _refuse_depth(self) -> None:
         kernel = self._kernels.kernel

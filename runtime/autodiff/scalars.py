@@ -10,6 +10,7 @@ import numpy as np
 from shoal.dsl.arguments import scalar_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.numpy_protocols import NumPyProtocols
+from shoal.runtime.device.hooks import active_hooks, only_hooks
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _OTHERS = ("neg", "pos", "abs", "lt", "le", "gt", "ge", "eq", "ne")
@@ -27,6 +28,34 @@ class DeviceScalar(Array):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **named: object) -> Any:
         result = self._plain.__array_ufunc__(ufunc, method, *map(_unwrapped, inputs), **named)
         return result if "out" in named else _result(result, inputs)
+
+    def __getitem__(self, key: Any) -> Any:
+        """A component of a vector or matrix, or a field."""
+        element = self._layout.element
+        found = (self._plain.view(element.dtype.base) if element.dtype.shape else self._plain)[key]
+        return found._scalar() if isinstance(key, str) else found
+
+    def __getattr__(self, name: str) -> Any:
+        dtype = self._layout.element.dtype
+        if name in (dtype.names or ()):
+            return self[name]
+        if len(dtype.shape) == 1 and name in tuple("xyzw")[: dtype.shape[0]]:
+            return self["xyzw".index(name)]
+        raise AttributeError(f"a {self._layout.element} that carries a gradient has no attribute {name!r}")
+
+    # Showing a loss as it is computed loses no gradient, so the tape doesn't hear of these read-backs.
+    def __repr__(self) -> str:
+        return repr(self._shown())
+
+    def __str__(self) -> str:
+        return str(self._shown())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._shown(), spec)
+
+    def _shown(self) -> object:
+        with only_hooks(*[hook for hook in active_hooks() if not hook.is_differentiating]):
+            return self._plain[()]
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Array:
         return device_scalar(self._plain.astype(dtype))

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import linecache
-import sys
+import math
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
@@ -19,35 +19,26 @@ from typing import Any, NoReturn
 from shoal.backends.adjoint.activity import NotDifferentiableError, refuse
 from shoal.backends.interface import Clear, Copy, Dispatch
 from shoal.dsl.arguments import StoredArray
-from shoal.dsl.diagnostics import NOWHERE, Span
+from shoal.dsl.diagnostics import NOWHERE
 from shoal.dsl.ir.nodes import Memory
 from shoal.runtime.array.arrays import Array, view_of
 from shoal.runtime.array.layout import strided
 from shoal.runtime.array.transfers import clear
-from shoal.runtime.autodiff.launches import LaunchAdjoint, adjoint_of, is_repeatable
+from shoal.runtime.autodiff import other_threads
+from shoal.runtime.autodiff.callers import callers_line
+from shoal.runtime.autodiff.excerpts import Excerpts
+from shoal.runtime.autodiff.launches import LaunchAdjoint, adjoint_of, footprint, is_repeatable
 from shoal.runtime.autodiff.regions import Region, byte_range, joined, regions_of, without
 from shoal.runtime.autodiff.scalars import device_scalar
 from shoal.runtime.autodiff.steps import Adjoints, Cell, Place, Step, Version, copy_of
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.hooks import CommandHook, IssuedCommand, LaunchRequest, active_hooks
+from shoal.runtime.device.hooks import CommandHook, IssuedCommand, LaunchRequest, active_hooks, attach
 from shoal.runtime.device.memory_pool import Storage
 
 MIN_SEGMENT = 32  # versions kept
-_NOT_THE_USERS = ("shoal", "numpy", "contextlib", "")  # generated launchers are in no package
 
 # Takes the residuals and the outputs' adjoints, and gives what broadcasts to the inputs' adjoints, or None for zero.
 Pullback = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array | None]]
-
-
-def callers_line() -> Span:
-    """The line of the user's that is running."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USERS:
-        frame = frame.f_back
-    code = frame.f_code
-    line = linecache.getline(code.co_filename, frame.f_lineno, frame.f_globals).rstrip()
-    indent = len(line) - len(line.lstrip())
-    return Span(code.co_filename, frame.f_lineno, indent, len(line.encode()), line, code.co_name)
 
 
 def current_tape() -> Tape | None:
@@ -63,6 +54,7 @@ class Tape(CommandHook):
         self.is_differentiating = True  # or else paused
         self._rules = rules
         self._latest: weakref.WeakKeyDictionary[Storage, Version] = weakref.WeakKeyDictionary()
+        self._excerpts = Excerpts()
         self._recent: list[Version] = []  # kept until the segment ends
         self._recent_bytes = self._checkpoint_bytes = 0
         self._is_busy = False  # with commands of its own
@@ -71,10 +63,22 @@ class Tape(CommandHook):
 
     # What `grad` and the rules ask of it
 
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        scope, thread = attach(self), threading.get_ident()
+        other_threads.taping_threads.add(thread)
+        try:
+            yield
+        finally:
+            scope.end()
+            other_threads.taping_threads.discard(thread)
+            for storage in list(self._latest):
+                other_threads.unwatch(storage)
+
     def watch(self, array: Array) -> Place:
         """Makes an array active: an argument, or the result of a rule."""
         place = self.place(array)
-        self._activate(place.version.cell, regions_of(array._array_type, array._descriptor))
+        self._activate(array._storage, regions_of(array._array_type, array._descriptor))
         return place
 
     def place(self, array: Array) -> Place:
@@ -124,8 +128,10 @@ class Tape(CommandHook):
         for storage, version in list(self._latest.items()):
             if version.kept is storage:
                 version.kept = copy_of(storage)
+        self._excerpts.detach_from_arrays()
 
     def close(self) -> None:
+        self._excerpts.clear()
         self._latest.clear()
         self._recent.clear()
 
@@ -157,7 +163,8 @@ class Tape(CommandHook):
     def uploading(self, storage: Storage, offset: int, size: int) -> None:
         if not self._is_busy:
             step = Step()
-            self._overwrite(step, storage, offset, size)
+            with self._own_commands():
+                self._overwrite(step, storage, offset, size)
             self._write(step, storage, is_repeatable=False)
             self._append(step)
 
@@ -172,6 +179,9 @@ class Tape(CommandHook):
                 repeats = is_repeatable(issued.launch.kernel) or not self.is_differentiating
                 count = len(issued.build.dispatches(issued.launch.shape))
                 self._differentiate_launch(step, issued, issued.launch, command)
+                for memory, storage in zip(issued.build.buffers, issued.storages, strict=True):
+                    if storage in self._excerpts and storage in issued.written():
+                        self._excerpts.before_write(storage, footprint(issued, memory, is_write=True))
             else:
                 repeats = True
                 self._differentiate_transfer(step, issued.storages, command)
@@ -212,7 +222,9 @@ class Tape(CommandHook):
                 found = True
         return found
 
-    def _activate(self, cell: Cell, regions: Sequence[Region]) -> None:
+    def _activate(self, storage: Storage, regions: Sequence[Region]) -> None:
+        cell = self._version(storage).cell
+        other_threads.watch(storage)
         cell.active = joined(cell.active, [region for region in regions if region.scalar.is_float])
 
     def _differentiate_launch(
@@ -239,12 +251,19 @@ class Tape(CommandHook):
         if any(storages[memory].is_shared for memory in derivative.outputs):
             _refuse_foreign()
         step.reverse = reverse = LaunchAdjoint(kernels, launch.shape, issued.build, dispatch.params, versions)
-        step.needs, step.outputs = list(reverse.needs.values()), [versions[m].cell for m in derivative.outputs]
+        step.outputs = [versions[memory].cell for memory in derivative.outputs]
         step.activated = [cell for cell in step.outputs if not cell.active]
         for memory, version in reverse.needs.items():
-            self._keep(version, storages[memory])
+            storage, excerpt = storages[memory], None
+            if version.kept is None and self._excerpts.may_serve(storage, math.prod(launch.shape)):
+                excerpt = self._excerpts.take(version.cell, storage, footprint(issued, memory, is_write=False))
+            if excerpt:
+                reverse.needs[memory] = excerpt
+            else:
+                self._keep(version, storage)
+        step.needs = list(reverse.needs.values())
         for memory in derivative.outputs:
-            self._activate(versions[memory].cell, regions[memory])
+            self._activate(storages[memory], regions[memory])
         if derivative.replaces_launch:
             changed = issued.written()
             before = {m: copy_of(s) for m, s in storages.items() if s in changed and not versions[m].is_blank}
@@ -265,7 +284,7 @@ class Tape(CommandHook):
             _refuse_foreign()
         assert isinstance(command, Copy)
         distance = offset - command.source_offset
-        self._activate(target, [region.shifted(distance) for region in moved])
+        self._activate(storages[-1], [region.shifted(distance) for region in moved])
         step.outputs, step.activated = [target], [] if was_active else [target]
         step.reverse = functools.partial(
             _reverse_copy, source, target, moved, distance, was_active, offset, command.size
@@ -274,6 +293,8 @@ class Tape(CommandHook):
     def _overwrite(self, step: Step, storage: Storage, offset: int, size: int) -> None:
         """Replaces bytes with constants, so what they held before gets none of their adjoint."""
         cell = self._version(storage).cell
+        if storage in self._excerpts:
+            self._excerpts.before_write(storage, range(offset, offset + size))
         if any(map(byte_range(offset, size).overlaps, cell.active)):
             if not self.is_differentiating:
                 self._require_constant([storage])

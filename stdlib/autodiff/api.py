@@ -14,10 +14,10 @@ from shoal.dsl.arguments import LazyArray
 from shoal.dsl.scalars import Scalar
 from shoal.runtime.array.arrays import Array, view_of
 from shoal.runtime.autodiff.backward import BackwardPass
+from shoal.runtime.autodiff.callers import callers_line
 from shoal.runtime.autodiff.scalars import DeviceScalar
 from shoal.runtime.autodiff.sources import adjoint_sources
-from shoal.runtime.autodiff.tape import Tape, callers_line, current_tape
-from shoal.runtime.device.hooks import attach
+from shoal.runtime.autodiff.tape import Tape, current_tape
 from shoal.runtime.jit.specializations import devices_in
 from shoal.stdlib.autodiff.rules.table import RULES
 from shoal.stdlib.autodiff.trees import leaves_of, map_leaves, matching_leaves, with_leaves
@@ -51,20 +51,17 @@ class _Trace:
                     raise TypeError(f"argument {position} is differentiated, so it has to hold floats, not {kind}")
                 copies.append(copy)
         self._tape = tape = Tape(RULES)
-        self._inputs = [(tape.watch(copy).version.cell, copy._layout) for copy in copies]
-        inside = with_leaves(self._given, map(inside_form, leaves_of(self._given), copies))
-        replaced = dict(zip(positions, inside, strict=True))
-        del copies, inside
-        scope = attach(tape)
-        try:
+        with tape.recording():
+            self._inputs = [(tape.watch(copy).version.cell, copy._layout) for copy in copies]
+            inside = with_leaves(self._given, map(inside_form, leaves_of(self._given), copies))
+            replaced = dict(zip(positions, inside, strict=True))
+            del copies, inside
             result = f(*[replaced.pop(k, arg) for k, arg in enumerate(args)], **named)
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise TypeError(f"with has_aux, the function has to return a pair, not {type(result).__name__}")
             self.result, self._aux = result if has_aux else (result, None)
             self.result = map_leaves(_stored, self.result)
             self._outputs = [self._output(leaf) for leaf in leaves_of(self.result)]
-        finally:
-            scope.end()
         self._is_on_host = device is None
 
     def _output(self, leaf: object) -> tuple[Any, Array] | None:

@@ -12,7 +12,8 @@ from shoal.dsl.arguments import LazyArray
 from shoal.dsl.builtins.derivatives import without_derivative
 from shoal.dsl.builtins.registry import compiles
 from shoal.runtime.array.arrays import Array, allocate
-from shoal.runtime.autodiff.tape import Tape, callers_line, current_tape
+from shoal.runtime.autodiff.callers import callers_line
+from shoal.runtime.autodiff.tape import Tape, current_tape
 from shoal.stdlib.autodiff.trees import leaves_of, map_leaves, matching_leaves, with_leaves
 from shoal.stdlib.autodiff.values import as_adjoint, has_floats, inside_form, is_data, new_array, outside_form
 from shoal.stdlib.core.creation import empty

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import breadth_first_search
+import elastic_throw
 import fluid
 import nbclient
 import nbformat
@@ -15,6 +16,8 @@ import pytest
 import ray_tracer
 import ripples
 from matplotlib.image import imread
+
+from shoal.testing import check_gradients
 
 EXAMPLES = Path(nbody.__file__).parent
 
@@ -39,6 +42,15 @@ def test_breadth_first_search(plain_device):
         expected[touched & ~walls & (expected < 0)] = level + 1
     assert expected.max() > 8
     np.testing.assert_array_equal(breadth_first_search.search(walls, (8, 8)), expected)
+
+
+def test_elastic_throw(sim_device, monkeypatch):
+    start = elastic_throw.block(3) - np.float32([0, 0.24])  # so that it meets the floor at once
+    throw = np.float32([0.5, -2])
+    check_gradients(lambda throw: elastic_throw.simulate(throw, start, 12), throw, eps=1e-2)
+    monkeypatch.setattr(elastic_throw, "TARGET", tuple(start.mean(0) + (0.005, 0.002)))
+    aimed = elastic_throw.aim(start, 5, 4)
+    assert elastic_throw.miss(aimed, start, 5) < elastic_throw.miss(0 * aimed, start, 5) / 25
 
 
 def test_ripples(plain_device):
@@ -116,6 +128,7 @@ def test_ray_tracer(plain_device):
         "nbody.py --bodies 64 --steps 2",
         "ripples.py --size 32",
         "breadth_first_search.py --size 12",
+        "elastic_throw.py --side 2 --steps 2 --rounds 1",
         "fluid.py --side 8 --steps 2",
         "ray_tracer.py --height 9",
     ],

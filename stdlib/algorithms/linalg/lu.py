@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shoal.dsl.diagnostics import UnsupportedError
 from shoal.dsl.intrinsics import group_threads, local_index, surrogate, type_of
 from shoal.dsl.language import atomic, barrier, global_id, group_id, load, unroll
 from shoal.dsl.types import Const, i32, real_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
-from shoal.runtime.device.hooks import is_differentiating
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.linalg.blas import Triangle, blocks_of, solve_triangular, subtract_product
 from shoal.stdlib.algorithms.linalg.workspace import (
@@ -198,8 +196,6 @@ def determinants(a: Array) -> Determinants:
     element = a._layout.element
     result = Determinants(*(empty(len(a), of, device=a.device) for of in (element, element, real_type(element))))
     lu = factor(a)
-    if is_differentiating() and lu.is_singular[0]:
-        raise UnsupportedError("the determinant of a singular matrix can't be differentiated through its LU factors")
     _multiply_pivots[len(a)](lu.factors, lu.pivots, *result)
     return result
 

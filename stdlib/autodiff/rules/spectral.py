@@ -8,8 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from shoal.backends.adjoint.activity import refuse
 from shoal.dsl.scalars import Scalar
 from shoal.runtime.array.arrays import Array
+from shoal.runtime.autodiff.callers import callers_line
 from shoal.runtime.autodiff.tape import Tape
 from shoal.stdlib.algorithms.elementwise.array_operators import operate
 from shoal.stdlib.algorithms.fft.api import Kind, fourier_transform
@@ -76,15 +78,17 @@ def _log_adjoint(by_value: complex, by_sign: complex, by_log: float, value: comp
 
 
 def determinants(tape: Tape, function: Function, a: Array) -> Any:
-    """Jacobi's formula. It needs the inverse, so the backward pass raises `LinAlgError` for a singular matrix."""
+    """Jacobi's formula. It needs the inverse, so this waits to see that there is one."""
     if not tape.is_active(a):
         return function(a)
     (matrix,) = as_inputs(a=a)
     with tape.paused():
         result: lu.Determinants = function(matrix)
+        if (result.sign == 0).any():
+            refuse("the determinant of a singular matrix", callers_line())
 
     def pullback(saved: Sequence[Array], adjoints: Sequence[Array]) -> Sequence[Array]:
-        inverse = lu.solve(adjoint(saved[0]), _identities(saved[0], saved[0].shape[1]))
+        inverse = lu.solve(adjoint(saved[0]), _identities(saved[0], saved[0].shape[1]), False)
         return [inverse * operate(_log_adjoint, *adjoints, *saved[1:])[:, None, None]]
 
     tape.add_rule([matrix], result, [matrix, result.value, result.sign], pullback)

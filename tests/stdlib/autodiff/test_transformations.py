@@ -1,12 +1,14 @@
 """`grad` and its relatives: arguments and results, custom rules, refusals, and the memory of a long tape."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import shoal
 from shoal import UnsupportedError, atomic, bitcast, f32, global_id, grad, i32, kernel, u32, value_and_grad, vjp
+from shoal.runtime.autodiff import excerpts
 from shoal.testing import check_gradients
 
 pytestmark = pytest.mark.usefixtures("sim_device")
@@ -113,6 +115,10 @@ def doubles(x, out):
     out[global_id()] = x[global_id()] * 2
 
 
+def squared(x):
+    return x * x
+
+
 def captures_its_input(x):
     f = shoal.custom_vjp(lambda y: y * x)
     f.defvjp(lambda y: (y * x, None), lambda _, g: (g,))
@@ -132,6 +138,7 @@ def captures_its_input(x):
         (lambda x: takes_the_greatest[1](x), "atomic.max", "atomic.max(x"),
         (lambda x: uses_the_old_sum[1](x), "result of atomic.add", "x[1] = "),
         (lambda x: grad(shoal.sum)(x), "second derivatives", "grad(shoal.sum)"),
+        (lambda x: ThreadPoolExecutor().submit(squared, x).result(), "another thread", "x * x"),
         (captures_its_input, "isn't an argument", "return f(x)"),
     ],
 )
@@ -198,6 +205,34 @@ def test_a_long_simulation_is_checkpointed(in_place):
     before = pool.used_bytes
     np.testing.assert_allclose(grad(f)(np.ones(size, f32)), d_angle, rtol=1e-3)
     assert 0 < peak - before < 150 * size * 4
+
+
+@pytest.mark.parametrize(("rows", "copies"), [(41, 0), (16, 20)])
+def test_a_trajectory_in_one_array_is_copied_only_if_its_rows_are_reused(monkeypatch, rows, copies):
+    monkeypatch.setattr(excerpts, "MIN_BYTES", 0)
+
+    @kernel
+    def advance(u, now, then):
+        i = global_id()
+        u[then, i] = u[now, i] + 0.1 * math.sin(u[now, i - 1] * u[now, i + 1]) if 0 < i < u.shape[1] - 1 else 0
+
+    def f(start):
+        u = shoal.zeros((rows, 32))
+        u[0] = start
+        for step in range(40):
+            advance[32](u, step % rows, (step + 1) % rows)
+        return u[40 % rows].sum()
+
+    start = shoal.asarray(np.linspace(0, 1, 32, dtype=f32))
+    with shoal.profile() as profile:
+        grad(f)(start)
+    assert copies <= profile.bytes_allocated // (rows * 32 * 4) - 2 < 2 * copies + 1
+    check_gradients(f, start, eps=1e-3)
+
+
+def test_components_of_a_single_element_carry_their_gradient():
+    x = shoal.asarray(np.ones((2, 3), f32), shoal.vec3)
+    assert grad(lambda x: x.sum().x * 2 + x[1][2])(x).tolist() == [[2, 0, 0], [2, 0, 1]]
 
 
 def test_gradients_record_profile_and_show_their_source():

@@ -185,7 +185,7 @@ def test_numpy_dispatches_plain_arrays(sim_device):
 
 def test_gradients_are_right_or_refused(sim_device):
     check_gradients(lambda a: np.linalg.inv(a).sum(), shoal.asarray(np.array([[1.0, 2], [1, 4]])))
-    for function in (np.linalg.det, lambda a: np.linalg.eigvalsh(a).sum()):
+    for function in (np.linalg.det, lambda a: np.linalg.qr(a).R.sum()):
         with pytest.raises(shoal.UnsupportedError):
             shoal.grad(function)(shoal.ones((2, 2)))
 

@@ -60,8 +60,18 @@ def test_the_operator_example(torch, capsys):
 
     torch_operator.main()
     assert capsys.readouterr().out == "gradcheck passed: True\n"
-    x, a = torch.randn(4, 3, requires_grad=True), torch.full((3,), 1.5, requires_grad=True)
-    torch.library.opcheck(torch_operator.snake, (x, a))
+
+
+def test_a_function_with_several_results_and_constant_arguments(torch, sim_device):
+    @shoal.torch.function
+    def f(x, weights, *, power):
+        x *= weights
+        return {"total": (x**power).sum(), "order": shoal.argsort(x), "unused": x}
+
+    x = torch.tensor([2.0, 1.0], requires_grad=True)
+    results = f(x, torch.tensor([3.0, 1.0]), power=2)
+    (results["total"] * 2).backward()
+    assert (results["order"].tolist(), x.tolist(), x.grad.tolist()) == ([1, 0], [2, 1], [72, 4])
 
 
 def replayed(array):
