@@ -1,23 +1,43 @@
-"""The layers of neural networks, for inference. Names and arguments follow `torch.nn.functional`.
+"""The layers of neural networks. Names and arguments follow `torch.nn.functional`.
 
-Each `_api` file checks a layer's arguments, for the kernels in `attention_kernels`, `norm_kernels` and `gemv_kernels`.
+Each `_api` file checks a layer's arguments, for the kernels in a `_kernels` file. The simpler layers are lazy views.
 `quantization` makes 8- and 4-bit weights, in the format of `quantized_layout`.
 """
 
-from shoal.stdlib.nn.activations import gelu
-from shoal.stdlib.nn.attention_api import attention
+from shoal.stdlib.nn.activations import gelu, relu, silu
+from shoal.stdlib.nn.attention_api import attention, scaled_dot_product_attention
+from shoal.stdlib.nn.channel_norms import batch_norm, group_norm
+from shoal.stdlib.nn.convolution_api import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from shoal.stdlib.nn.gathers import embedding, pad
 from shoal.stdlib.nn.linear_api import linear, linear_pairs
-from shoal.stdlib.nn.norm_api import layer_norm, rms_norm, softmax
+from shoal.stdlib.nn.norm_api import layer_norm, log_softmax, rms_norm, softmax
+from shoal.stdlib.nn.pooling import avg_pool2d, max_pool2d
 from shoal.stdlib.nn.quantization import Quantized, quantize
+from shoal.stdlib.nn.resampling import interpolate
 
 __all__ = [
     "Quantized",
     "attention",
+    "avg_pool2d",
+    "batch_norm",
+    "conv1d",
+    "conv2d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "embedding",
     "gelu",
+    "group_norm",
+    "interpolate",
     "layer_norm",
     "linear",
     "linear_pairs",
+    "log_softmax",
+    "max_pool2d",
+    "pad",
     "quantize",
+    "relu",
     "rms_norm",
+    "scaled_dot_product_attention",
+    "silu",
     "softmax",
 ]

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from shoal.dsl.diagnostics import UnsupportedError
 from shoal.dsl.scalars import BOOL, Scalar
 from shoal.dsl.types import i32, public_type
 from shoal.runtime.array.arrays import Array
@@ -138,3 +139,21 @@ def attention(
     flat = cast("Array", flat_output(output))
     launch_attention(problem, flat, math.prod(leading), (q.shape[-1], v.shape[-1]), compute)
     return call.finish(output)
+
+
+def scaled_dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    attn_mask: ArrayLike | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    *,
+    out: OutLike | None = None,
+) -> Any:
+    """`attention`, with torch's name, arguments and defaults."""
+    if dropout_p:
+        raise UnsupportedError(f"attention has no dropout, so dropout_p must be 0, not {dropout_p!r}")
+    return attention(query, key, value, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa, out=out)

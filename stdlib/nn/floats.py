@@ -7,7 +7,7 @@ import numbers
 
 from shoal.dsl.intrinsics import operation, target, type_of
 from shoal.dsl.scalars import F32, F64, Scalar
-from shoal.dsl.types import f64
+from shoal.dsl.types import f32, f64
 from shoal.stdlib.core.hints import Number
 from shoal.stdlib.core.views import Input, element_of
 
@@ -32,6 +32,11 @@ def real_number(value: object, name: str, of: Scalar) -> Number:
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
     scalar: Number = of.dtype.type(value)
     return scalar
+
+
+def widened(value: Number) -> Number:
+    """In a kernel: the value in the type of all intermediate values."""
+    return value if type_of(value) == f64 else f32(value)
 
 
 def fast_exp(x: Number) -> Number:

@@ -19,6 +19,7 @@ from shoal.stdlib.core.hints import ArrayLike, Number, OutLike
 from shoal.stdlib.core.operands import LibraryCall, flat_output
 from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.views import Broadcast, Constant, Input, View, converted
+from shoal.stdlib.nn.calls import also_named
 from shoal.stdlib.nn.floats import compute_type, float_element, real_number
 from shoal.stdlib.nn.gemv_kernels import FusedNorm, launch_gemv, max_gemv_inputs
 from shoal.stdlib.nn.quantization import Quantized
@@ -67,6 +68,7 @@ def _by_matmul(x: Input, w: Input, bias: Input | None, out: Array) -> None:
     matmul(inputs, weights.T, out.reshape(len(inputs), len(weights)), epilogue=add_bias)
 
 
+@also_named(input="x", weight="w")
 @library_call
 def linear(x: ArrayLike, w: ArrayLike, bias: ArrayLike | None = None, *, out: OutLike | None = None) -> Any:
     """`x @ w.T + bias`. `w` has the shape `(out, in)`, and is dequantised as it is read if it comes from `quantize`."""

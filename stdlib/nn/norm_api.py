@@ -8,18 +8,21 @@ from typing import Any, cast
 
 import numpy as np
 
+from shoal.dsl.language import opaque
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.dtypes import requested_type
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.collectives.mma.layouts import Vector
 from shoal.stdlib.collectives.tile_load import load_vector
-from shoal.stdlib.core.hints import ArrayLike, Number, OutLike, ShapeLike
+from shoal.stdlib.core.hints import ArrayLike, DTypeLike, Number, OutLike, ShapeLike
 from shoal.stdlib.core.operands import LibraryCall, flat_output
 from shoal.stdlib.core.operator_traits import Operator
 from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.shapes import around, checked_axis
-from shoal.stdlib.core.views import Input, flattened
+from shoal.stdlib.core.views import Input, converted, element_of, flattened
+from shoal.stdlib.nn.calls import also_named
 from shoal.stdlib.nn.floats import compute_type, fast_exp, fast_max, float_element, plus, real_number
 from shoal.stdlib.nn.norm_kernels import ReduceRow, RowOperation, WriteRow, normalize
 
@@ -32,6 +35,14 @@ class _Softmax:
         largest = reduce(lambda v: v, fast_max, -math.inf)
         scale = 1 / reduce(lambda v: fast_exp(v - largest), plus, 0.0)
         write(lambda values, at: tuple(fast_exp(v - largest) * scale for v in values))
+
+
+class _LogSoftmax(_Softmax):
+    def apply(self, reduce: ReduceRow, write: WriteRow, length: int) -> None:
+        largest = reduce(lambda v: v, fast_max, -math.inf)
+        log_total = math.log(reduce(lambda v: fast_exp(v - largest), plus, 0.0))
+        # Were the two terms added first, as WebGPU may do, a large one would round the other away.
+        write(lambda values, at: tuple(opaque(v - largest) - log_total for v in values))
 
 
 class _Norm:
@@ -73,14 +84,30 @@ def _normalize(
     return call.finish(output)
 
 
-@library_call
-def softmax(x: ArrayLike, axis: int = -1, *, out: OutLike | None = None) -> Any:
-    """`exp(x)`, divided by its sum along the axis. Large values don't overflow, and `-inf` gives 0."""
-    call = LibraryCall({"x": x}, out)
+def _along_axis(
+    operation: type[_Softmax], name: str, x: ArrayLike, axis: int, dtype: DTypeLike | None, out: OutLike | None
+) -> Any:
+    call = LibraryCall({name: x}, out)
+    if dtype is not None and isinstance(element_of(call.inputs[0]), Scalar):
+        call.inputs[0] = converted(call.inputs[0], requested_type(dtype, *call.inputs))
     (source,) = call.inputs
-    element = float_element(source, "x")
-    _, length, inner = around(source.shape, checked_axis(axis, len(source.shape)))
-    return _normalize(call, _Softmax(compute_type(element)), element, length, inner, out)
+    element, shape = float_element(source, name), source.shape or (1,)
+    _, length, inner = around(shape, checked_axis(axis, len(shape)))
+    return _normalize(call, operation(compute_type(element)), element, length, inner, out)
+
+
+@also_named(input="x", dim="axis")
+@library_call
+def softmax(x: ArrayLike, axis: int = -1, *, dtype: DTypeLike | None = None, out: OutLike | None = None) -> Any:
+    """`exp(x)`, divided by its sum along the axis. Large values don't overflow, and `-inf` gives 0."""
+    return _along_axis(_Softmax, "x", x, axis, dtype, out)
+
+
+@also_named(x="input", axis="dim")
+@library_call
+def log_softmax(input: ArrayLike, dim: int = -1, *, dtype: DTypeLike | None = None, out: OutLike | None = None) -> Any:
+    """The logarithm of `softmax`, which stays accurate where that underflows."""
+    return _along_axis(_LogSoftmax, "input", input, dim, dtype, out)
 
 
 def _normalized_shape(given: ShapeLike | None, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -121,6 +148,7 @@ def _norm(
     return _normalize(call, operation, element, math.prod(shape), 1, out)
 
 
+@also_named(input="x")
 @library_call
 def layer_norm(
     x: ArrayLike,
@@ -135,6 +163,7 @@ def layer_norm(
     return _norm(x, normalized_shape, {"weight": weight, "bias": bias}, eps, True, out)
 
 
+@also_named(input="x")
 @library_call
 def rms_norm(
     x: ArrayLike,

@@ -54,3 +54,29 @@ def assert_close(found, wanted, dtype=np.float32, scale=1.0, ulps=16):
         agrees = np.abs(wide(found) - wanted) <= slack + np.finfo(dtype).eps * np.abs(wanted)
     wrong = np.argwhere(~(agrees | (found == wanted) | (np.isnan(found) & np.isnan(wanted))))
     assert not len(wrong), f"at {wrong[0]} of {wanted.shape}: {found[*wrong[0]]}, not {wanted[*wrong[0]]}"
+
+
+def windows(x, taps, stride, margins, dilation, fill=0.0):
+    """The axes (batch, channel, row, column, tap's row, tap's column)."""
+    padded = np.pad(wide(x), [(0, 0), (0, 0), *margins], constant_values=fill)
+    spans = [(count - 1) * step + 1 for count, step in zip(taps, dilation, strict=True)]
+    every = np.lib.stride_tricks.sliding_window_view(padded, spans, (2, 3))
+    return every[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+
+
+def conv2d(x, weight, bias, stride=(1, 1), margins=((0, 0), (0, 0)), dilation=(1, 1), groups=1):
+    patches = np.split(windows(x, weight.shape[2:], stride, margins, dilation), groups, 1)
+    parts = [
+        np.einsum("ncijpq,fcpq->nfij", *pair) for pair in zip(patches, np.split(wide(weight), groups), strict=True)
+    ]
+    return np.concatenate(parts, 1) + wide(bias)[:, None, None]
+
+
+def conv_transpose2d(x, weight, bias, stride, padding, output_padding, groups, dilation):
+    """A convolution of the input, spread out with zeros, with the flipped filters."""
+    spread = np.zeros((*x.shape[:2], *((np.array(x.shape[2:]) - 1) * stride + 1)))
+    spread[:, :, :: stride[0], :: stride[1]] = x
+    flipped = np.concatenate([part.swapaxes(0, 1) for part in np.split(weight, groups)])[..., ::-1, ::-1]
+    reach = (np.array(weight.shape[2:]) - 1) * dilation
+    whole = conv2d(spread, flipped, bias, (1, 1), np.transpose([reach, reach + output_padding]), dilation, groups)
+    return whole[:, :, padding[0] : whole.shape[2] - padding[0], padding[1] : whole.shape[3] - padding[1]]

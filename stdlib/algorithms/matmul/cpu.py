@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from shoal.dsl.intrinsics import assume
 from shoal.dsl.language import group_id, shared, unroll
@@ -10,7 +11,7 @@ from shoal.dsl.types import Const
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, store_sums
-from shoal.stdlib.algorithms.matmul.indexing import outer_and_k, split_and_matrices, unsigned_divmod
+from shoal.stdlib.algorithms.matmul.indexing import outer_and_k, split_and_matrices, unravel, unsigned_divmod
 from shoal.stdlib.collectives.mma.simt import dot
 from shoal.stdlib.core.hints import ScalarType
 
@@ -23,6 +24,7 @@ class CpuConfig:
     b_is_k_major: bool
     accumulator: ScalarType
     epilogue: EpilogueConfig
+    b_is_implicit: bool
 
 
 def _round_up(count: int, step: int) -> int:
@@ -42,7 +44,7 @@ def _pack(panel: Array, x: Array, is_transposed: bool, *rectangle: tuple[int, in
 
 
 @kernel(group_size=1)
-def gemm_cpu(a: Array, b: Array, out: Array, op: EpilogueOp, k_per_split: int, config: Const[CpuConfig]) -> None:
+def gemm_cpu(a: Array, b: Any, out: Array, op: EpilogueOp, k_per_split: int, config: Const[CpuConfig]) -> None:
     (mc, nc, kc), (mr, kr) = config.cache_block, config.register_block
     (m, k), n = outer_and_k(a, config.a_is_k_major), outer_and_k(b, config.b_is_k_major)[0]
     rest, across = unsigned_divmod(group_id(), (n - 1) // nc + 1)
@@ -62,7 +64,13 @@ def gemm_cpu(a: Array, b: Array, out: Array, op: EpilogueOp, k_per_split: int, c
         first_k, count = split * k_per_split + done, assume(min(kc, length - done), 1, kc)
         padded = _round_up(count, kr)
         _pack(a_panel, x, not config.a_is_k_major, (row, first_k), (height, count), (padded_height, padded))
-        _pack(b_panel, y, config.b_is_k_major, (first_k, column), (count, width), (padded, width))
+        if config.b_is_implicit:
+            b.pack(b_panel, unravel(z, b.shape[:-2])[1:], (first_k, column), (count, width))
+            for p in range(count, padded):
+                for j in range(width):
+                    b_panel[p, j] = 0
+        else:
+            _pack(b_panel, y, config.b_is_k_major, (first_k, column), (count, width), (padded, width))
         for i in range(0, padded_height, mr):
             for p in range(0, padded, kr):
                 a_rows = [[a_panel[i + r, p + s] for s in range(kr)] for r in range(mr)]

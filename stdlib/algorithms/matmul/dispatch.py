@@ -40,12 +40,18 @@ class GemmProblem:
     element: Scalar  # to which both operands convert
     target: Target
     epilogue: EpilogueConfig
+    b_is_implicit: bool = False  # it is an `ImplicitOperand`, which the skinny kernel doesn't take
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
         """The matrices in the batch, M, N and K."""
         batches = math.prod(map(max, self.a.shape[:-2], self.b.shape[:-2]))
         return batches, self.a.shape[-2], self.b.shape[-2], self.a.shape[-1]
+
+    @property
+    def operands(self) -> tuple[tuple[Layout, bool], tuple[Layout, bool]]:
+        """Each as its kernel takes it, and whether it is K-major."""
+        return contiguous_last(self.a), (self.b, False) if self.b_is_implicit else contiguous_last(self.b)
 
 
 @dataclass(frozen=True)
@@ -63,8 +69,8 @@ class GemmPlan:
 
 def plan_gemm(problem: GemmProblem, policies: GemmPolicies) -> GemmPlan:
     (_, m, n, k), (simt, mma, skinny, cpu) = problem.sizes, policies
-    is_thin = min(m, n) <= skinny.max_thin
-    if max(m, n) <= _MIN_TILE or k < QUAD:
+    is_thin = min(m, n) <= skinny.max_thin and not problem.b_is_implicit
+    if (max(m, n) <= _MIN_TILE or k < QUAD) and not problem.b_is_implicit:
         return _plan_skinny(problem, skinny)
     if cpu.is_used and (not is_thin or (n > m and not contiguous_last(problem.b)[1])):
         return _plan_cpu(problem, cpu)
@@ -94,9 +100,10 @@ def _plan_tiled(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, max_k_
     threads, tile_m, tile_n = policy.threads, policy.tile_m, policy.tile_n
     is_idle = batches * ceil_div(m, tile_m) * ceil_div(n, tile_n) < units
     is_cramped = atom.kind != "simt" and target.limits.max_shared_bytes < _LARGE_MMA_TILE_BYTES
-    if is_idle or min(m, n) <= policy.small[1] or word == 8 or is_cramped:
+    is_gathered = atom.kind != "simt" and problem.b_is_implicit  # a large tile's loads would need too many registers
+    if is_idle or min(m, n) <= policy.small[1] or word == 8 or is_cramped or is_gathered:
         threads, tile_m, tile_n = policy.small
-    (a, a_is_k_major), (b, b_is_k_major) = contiguous_last(problem.a), contiguous_last(problem.b)
+    (a, a_is_k_major), (b, b_is_k_major) = problem.operands
 
     # Where shared memory is short, the second stage goes first, and then half of a step.
     staging = threads // atom.threads * atom.shape[0] * atom.shape[1] * word * (atom.kind == "cooperative")
@@ -126,10 +133,12 @@ def _plan_cpu(problem: GemmProblem, policy: CpuPolicy) -> GemmPlan:
         mc, nc, kc = mc // 2, nc // 2, max(kc // 2, kr)
     tiles = batches * ceil_div(m, mc) * ceil_div(n, nc)
     splits, k_per_split = _split_k(problem, problem.target.compute_units // tiles, kc, _MIN_K_PER_SPLIT, MAX_ELEMENTS)
-    (a, a_is_k_major), (b, b_is_k_major) = contiguous_last(problem.a), contiguous_last(problem.b)
+    (a, a_is_k_major), (b, b_is_k_major) = problem.operands
     epilogue = EpilogueConfig(problem.epilogue.takes_column and splits == 1)
     registers = min(mr, next_power_of_two(m)), kr
-    config = CpuConfig((mc, nc, kc), registers, a_is_k_major, b_is_k_major, public_type(sums), epilogue)
+    config = CpuConfig(
+        (mc, nc, kc), registers, a_is_k_major, b_is_k_major, public_type(sums), epilogue, problem.b_is_implicit
+    )
     return GemmPlan(gemm_cpu.groups[tiles * splits], a, b, (k_per_split, config), splits)
 
 

@@ -9,6 +9,17 @@ from collections.abc import Sequence
 
 from shoal.dsl.intrinsics import assume
 from shoal.runtime.array.arrays import Array
+from shoal.stdlib.core.views import View
+
+
+class ImplicitOperand(View):
+    """A right operand with the axes (batch..., K, N) that is computed as it is read."""
+
+    _is_aligned_with_sources = False
+
+    def pack(self, panel: Array, batch: Sequence[int], corner: tuple[int, int], shape: tuple[int, int]) -> None:
+        """Copies a rectangle of one matrix to the start of `panel`, on a CPU, faster than element by element."""
+        raise NotImplementedError
 
 
 def unsigned_divmod(number: int, size: int) -> tuple[int, int]:

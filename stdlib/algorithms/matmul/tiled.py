@@ -7,7 +7,7 @@ are on their way from global memory to registers.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from shoal.dsl.intrinsics import assume, assume_aligned
 from shoal.dsl.language import barrier, group_id
@@ -44,7 +44,7 @@ _Pipe: TypeAlias = tuple[TiledOperand, Array, int, SharedVectors]
 
 
 @kernel
-def gemm_tiled(a: Array, b: Array, out: Array, op: EpilogueOp, k_per_split: int, config: Const[TiledConfig]) -> None:
+def gemm_tiled(a: Array, b: Any, out: Array, op: EpilogueOp, k_per_split: int, config: Const[TiledConfig]) -> None:
     """One tile of `a @ b`, for one matrix of the batch and one split of K: `k_per_split` elements, in whole tiles."""
     (m, k), n = outer_and_k(a, config.a.is_k_major), outer_and_k(b, config.b.is_k_major)[0]
     split_and_batch, row, column = _rasterize(m, n, config)

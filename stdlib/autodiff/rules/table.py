@@ -12,9 +12,11 @@ from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.algorithms.reduce import numpy_api
 from shoal.stdlib.algorithms.search.top_k_api import top_k
 from shoal.stdlib.algorithms.sort.api import argsort, segmented_sort, sort, sort_by_key
-from shoal.stdlib.autodiff.rules import attention, linear, permutations, spectral
+from shoal.stdlib.autodiff.rules import attention, layers, linear, permutations, spectral
 from shoal.stdlib.autodiff.rules.common import Function, constant
 from shoal.stdlib.nn import attention_api
+from shoal.stdlib.nn.convolution_dispatch import convolve, convolve_transposed
+from shoal.stdlib.nn.gathers import embedding
 
 _BY_PUBLIC_FUNCTION: dict[Function, Function] = {
     argsort: constant,
@@ -25,6 +27,9 @@ _BY_PUBLIC_FUNCTION: dict[Function, Function] = {
     lu.determinants: spectral.determinants,
     lu.solve: spectral.solve,
     bincount: linear.bincount,
+    convolve: layers.convolution,
+    convolve_transposed: layers.convolution,
+    embedding: layers.embedding,
     matmul: linear.matmul,
     numpy_api.mean: functools.partial(linear.total, is_mean=True),
     numpy_api.sum: linear.total,

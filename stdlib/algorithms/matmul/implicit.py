@@ -1,0 +1,38 @@
+"""The implicit GEMM: a product whose right operand is never stored, but computed as the kernel fetches its tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from shoal.dsl.scalars import Scalar
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.array.layout import contiguous
+from shoal.stdlib.algorithms.matmul.dispatch import GemmProblem, plan_gemm
+from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, reduce_split_k
+from shoal.stdlib.algorithms.matmul.indexing import ImplicitOperand
+from shoal.stdlib.algorithms.matmul.policies import CPU, MMA, SIMT, SKINNY
+from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
+from shoal.stdlib.core.creation import empty
+from shoal.stdlib.core.hints import Number
+
+
+def implicit_matmul(
+    a: Array, b: ImplicitOperand, out: Array, element: Scalar, epilogue: Callable[..., Number] | None
+) -> None:
+    """`out = a @ b`, in `element`. None is empty, `a` and `b` have one rank, and `out` is contiguous.
+
+    `epilogue` takes a sum, and all of its indices but the column.
+    """
+    target, flat, (*batch, k, n) = out.device._target, out.reshape(-1), b.shape
+    # The planner needs only its type and shape, which may have more elements than any array.
+    layout = contiguous(b._element, (1,) * b.ndim)._replace(shape=(*batch, n, k))
+    is_aligned = n % QUAD == 0 and flat._array_type.start != "any"
+    problem = GemmProblem(a._layout, layout, element, target, EpilogueConfig(False, is_aligned), b_is_implicit=True)
+    plan = plan_gemm(problem, (SIMT.pick(target), MMA.pick(target), SKINNY.pick(target), CPU.pick(target)))
+    op: EpilogueOp = (None,) if epilogue is None else (epilogue, *out.shape[:-1])
+    if plan.splits == 1:
+        plan.launch(a._with(plan.a), b, flat, op, *plan.arguments)
+    else:
+        partials = empty(plan.splits * out.size, accumulator_type(element), device=out.device)
+        plan.launch(a._with(plan.a), b, partials, (None,), *plan.arguments)
+        reduce_split_k[out.size](partials, flat, op, n, EpilogueConfig())

@@ -1,0 +1,61 @@
+"""How layers take their operands and give their results."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
+
+from shoal.runtime.array.arrays import Array
+from shoal.stdlib.core.broadcast_map import materialised
+from shoal.stdlib.core.hints import ArrayLike, OutLike
+from shoal.stdlib.core.operands import LibraryCall
+from shoal.stdlib.core.python_numbers import together
+from shoal.stdlib.core.views import Input, element_of
+from shoal.stdlib.nn.floats import float_element
+
+_Layer = TypeVar("_Layer", bound=Callable[..., Any])
+
+
+def also_named(**parameters: str) -> Callable[[_Layer], _Layer]:
+    """Lets a layer take other keywords, such as torch's, for its parameters: `also_named(dim="axis")`."""
+
+    def decorate(layer: _Layer) -> _Layer:
+        @functools.wraps(layer)
+        def call(*args: object, **named: object) -> Any:
+            for alias in parameters.keys() & named.keys() if named else ():
+                if parameters[alias] in named:
+                    raise TypeError(f"{layer.__name__}() got both {alias}= and {parameters[alias]}=, its other name")
+                named[parameters[alias]] = named.pop(alias)
+            return layer(*args, **named)
+
+        return cast(_Layer, call)
+
+    return decorate
+
+
+def stored(call: LibraryCall, source: Input) -> Array:
+    return source if isinstance(source, Array) else materialised(source, call.device)
+
+
+def float_arrays(operands: Mapping[str, ArrayLike | None], out: OutLike | None) -> tuple[LibraryCall, dict[str, Array]]:
+    """The call, and by name those of its operands that aren't None."""
+    given = {name: data for name, data in operands.items() if data is not None or name == "input"}
+    call = LibraryCall(dict(zip(given, together([*given.values()]), strict=True)), out)
+    for name, source in zip(given, call.inputs, strict=True):
+        float_element(source, name)
+    return call, {name: stored(call, source) for name, source in zip(given, call.inputs, strict=True)}
+
+
+def delivered(call: LibraryCall, result: Input, out: OutLike | None) -> Any:
+    """What the caller gets for a new array or a lazy view. Without `out`, a deferred array stays so."""
+    if out is None:
+        return call.finish(stored(call, result))
+    output = cast("Array", call.output(out, result.shape, element_of(result), in_place=_in_place(call, result)))
+    output[...] = result
+    return call.finish(output)
+
+
+def _in_place(call: LibraryCall, result: Input) -> Input | None:
+    """An assignment reads an array before it writes, but a view reads its input all over."""
+    return call.inputs[0] if isinstance(result, Array) else None
