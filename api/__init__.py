@@ -17,7 +17,7 @@ _MODULES = {
         "group_id group_size length load local local_id mulhi normalize opaque popcount shared store unroll"
     ),
     "dsl.structs": "struct",
-    "dsl.types": "Const bool_ c64 c128 f16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64",
+    "dsl.types": "Const bf16 bool_ c64 c128 f16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64",
     "dsl.vectors": "mat mat2 mat3 mat4 vec vec2 vec3 vec4",
     "runtime.array.arrays": "Array",
     "runtime.device.api": "Device device devices",

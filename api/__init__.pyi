@@ -12,7 +12,7 @@ from shoal.dsl.language import (
     group_id, group_size, length, load, local, local_id, mulhi, normalize, opaque, popcount, shared, store, unroll,
 )
 from shoal.dsl.structs import (struct as struct)
-from shoal.dsl.types import (Const, bool_, c64, c128, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64)
+from shoal.dsl.types import (Const, bf16, bool_, c64, c128, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64)
 from shoal.dsl.vectors import (mat, mat2, mat3, mat4, vec, vec2, vec3, vec4)
 from shoal.runtime.array.arrays import (Array)
 from shoal.runtime.device.api import (Device, device, devices)
@@ -62,8 +62,8 @@ __all__ = [
     "BoundsError", "CompileError", "DeviceError", "RaceError", "ShoalError", "UnsupportedError", "from_source",
     "barrier", "bit_reverse", "bitcast", "byte_permute", "clz", "cross", "ctz", "dot", "dot4", "fma", "global_id",
     "global_size", "group_count", "group_id", "group_size", "length", "load", "local", "local_id", "mulhi", "normalize",
-    "opaque", "popcount", "shared", "store", "unroll", "Const", "bool_", "c64", "c128", "f16", "f32", "f64", "i8",
-    "i16", "i32", "i64", "u8", "u16", "u32", "u64", "mat", "mat2", "mat3", "mat4", "vec", "vec2", "vec3", "vec4",
+    "opaque", "popcount", "shared", "store", "unroll", "Const", "bf16", "bool_", "c64", "c128", "f16", "f32", "f64",
+    "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "mat", "mat2", "mat3", "mat4", "vec", "vec2", "vec3", "vec4",
     "Array", "Device", "device", "devices", "Profile", "Recording", "record", "autotune", "Kernel", "kernel", "arange",
     "asarray", "empty", "empty_like", "from_dlpack", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like",
     "elementwise", "bincount", "histogram", "adjacent_difference", "concatenate", "gather", "reverse", "take", "repeat",

@@ -8,10 +8,11 @@ import typing
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeGuard, TypeVar
 
+import ml_dtypes
 import numpy as np
 
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.scalars import BOOL, F32, F64, I32, Scalar, scalar_of
+from shoal.dsl.scalars import BF16, BOOL, F32, F64, I32, Scalar, scalar_of
 
 if TYPE_CHECKING:  # so that type checkers read a kernel as ordinary arithmetic
     bool_: TypeAlias = bool
@@ -24,6 +25,7 @@ if TYPE_CHECKING:  # so that type checkers read a kernel as ordinary arithmetic
     i64: TypeAlias = int
     u64: TypeAlias = int
     f16: TypeAlias = float
+    bf16: TypeAlias = float
     f32: TypeAlias = float
     f64: TypeAlias = float
     c64: TypeAlias = complex
@@ -33,7 +35,12 @@ else:
     i8, i16, i32, i64 = np.int8, np.int16, np.int32, np.int64
     u8, u16, u32, u64 = np.uint8, np.uint16, np.uint32, np.uint64
     f16, f32, f64 = np.float16, np.float32, np.float64
+    bf16 = ml_dtypes.bfloat16
     c64, c128 = np.complex64, np.complex128
+
+# The classes of host scalars that have a type of their own. NumPy doesn't count `bfloat16` among its numbers.
+TYPED_FLOATS = (np.floating, ml_dtypes.bfloat16)
+TYPED_NUMBERS = (np.number, np.bool_, ml_dtypes.bfloat16)
 
 MAX_PARTS = 400_000  # of one value: its items, their items, and so on
 MAX_SIDE = 16  # of a vector or matrix
@@ -197,6 +204,8 @@ def type_of_dtype(dtype: np.dtype[Any]) -> ValueType | None:
         return shaped_type(shape, base) if fits else None
     if dtype.kind == "c":
         return {C64.size: C64, C128.size: C128}.get(dtype.itemsize)
+    if dtype == BF16.dtype:
+        return BF16
     if not dtype.names:
         return scalar_of(dtype.kind, 8 * dtype.itemsize) if dtype.kind in "biuf" and dtype.itemsize <= 8 else None
     # Two structs may have one layout: prefer the one from which this very dtype came, then the newest.
@@ -239,6 +248,8 @@ def host_scalar(value: Any, scalar: Scalar) -> Any:
     """`value` as a NumPy scalar. Raises `OverflowError` if it doesn't fit, and `TypeError` if it needs a cast."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
+    if isinstance(value, ml_dtypes.bfloat16):
+        value = np.float32(value)
     if not isinstance(value, int | float | np.number | np.bool_) or isinstance(value, np.complexfloating):
         raise TypeError(f"expected {scalar}, not {type(value).__name__}")
     if scalar.is_int:
@@ -247,7 +258,7 @@ def host_scalar(value: Any, scalar: Scalar) -> Any:
         if not scalar.lowest <= int(value) <= scalar.highest:
             raise OverflowError(f"{value} doesn't fit in {scalar}")
     with np.errstate(over="ignore"):
-        return scalar.dtype.type(value)
+        return scalar.dtype.type(float(value) if scalar is BF16 else value)
 
 
 def host_leaves(value: Any, of: ValueType) -> list[Any]:
@@ -256,7 +267,7 @@ def host_leaves(value: Any, of: ValueType) -> list[Any]:
         return [host_scalar(value, of)]
     if of.kind == "complex":
         number = value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
-        parts = [number.real, number.imag] if isinstance(number, int | float | complex | np.number | np.bool_) else []
+        parts = [number.real, number.imag] if isinstance(number, (int, float, complex, *TYPED_NUMBERS)) else []
     elif of.shape:
         given = np.asarray(value, object) if isinstance(value, tuple | list) else np.asarray(value)
         parts = list(given.flat) if given.shape == of.shape else []

@@ -32,8 +32,8 @@ def compare(
 
     Each run has its own copies of the arrays, passed or captured. Returned values and written arrays are compared with
     those of `reference`, which gets NumPy arrays, or else with the simulator's. Integers have to be equal. Floats agree
-    if `|actual - expected| <= atol + rtol * |expected|`, or both are NaN. `rtol` defaults to 1e-2 for f16, 1e-5 for f32
-    and 1e-12 for f64, and `atol` to that much of the median size of the expected values.
+    if `|actual - expected| <= atol + rtol * |expected|`, or both are NaN. `rtol` defaults to 5e-2 for bf16, 1e-2 for
+    f16, 1e-5 for f32 and 1e-12 for f64, and `atol` to that much of the median size of the expected values.
     """
     return compare_call(target, args, named, devices, reference, rtol, atol)
 

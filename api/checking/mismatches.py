@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shoal.dsl.scalars import float_info, kind_of
 from shoal.dsl.types import type_of_host
 from shoal.runtime.array.dtypes import HostArray, from_host_value
 
-DEFAULT_RTOL = {"float16": 1e-2, "float32": 1e-5, "float64": 1e-12}
+DEFAULT_RTOL = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-5, "float64": 1e-12}
 _SAMPLE = 100_003  # elements, which are enough for a median
 
 
@@ -47,7 +48,7 @@ class Tolerance(NamedTuple):
         sizes = np.abs(expected.flat[:: expected.size // _SAMPLE + 1])
         sizes = np.unique(sizes[np.isfinite(sizes) & (sizes > 0)])
         typical = float(sizes[(len(sizes) - 1) // 2]) if len(sizes) else 0.0
-        return rtol, max(min(rtol, usual) * typical, float(np.finfo(dtype).smallest_normal))
+        return rtol, max(min(rtol, usual) * typical, float(float_info(dtype).smallest_normal))
 
 
 def host_copy(value: Any) -> Any:
@@ -139,7 +140,7 @@ class Differences:
         self, actual: HostArray, expected: HostArray, precision: np.dtype[Any] | None, produced: HostArray
     ) -> HostArray:
         differs: HostArray = np.array(actual != expected)
-        kinds = actual.dtype.kind + expected.dtype.kind
+        kinds = kind_of(actual.dtype) + kind_of(expected.dtype)
         if not set(kinds) <= set("biufc"):
             return differs
         differs &= (actual == actual) | (expected == expected)  # NaN agrees with NaN
@@ -147,7 +148,7 @@ class Differences:
         with np.errstate(all="ignore"):
             errors = _distances(ours, theirs)
             if kinds[0] in "fc":
-                floats = [np.finfo(array.dtype).dtype for array in (actual, expected) if array.dtype.kind in "fc"]
+                floats = [float_info(array.dtype).dtype for array in (actual, expected) if kind_of(array.dtype) in "fc"]
                 coarsest = min([*floats, precision or floats[0]], key=lambda dtype: dtype.itemsize)
                 rtol, atol = self._tolerance.resolve(coarsest, produced if produced.size else expected)
                 self.tolerances[coarsest.name] = max(self.tolerances.get(coarsest.name, (rtol, atol)), (rtol, atol))

@@ -21,6 +21,7 @@ _TYPED_ARRAYS = {
     "i16": "Int16Array",
     "u16": "Uint16Array",
     "f16": "Uint16Array",  # as bits: not every browser has Float16Array
+    "bf16": "Uint16Array",
     "i32": "Int32Array",
     "u32": "Uint32Array",
     "f32": "Float32Array",

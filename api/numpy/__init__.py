@@ -7,6 +7,7 @@ from typing import Any as _Any
 import numpy as _numpy
 
 from shoal._public_paths import publish as _publish
+from shoal.dsl.types import bf16 as bfloat16
 from shoal.stdlib.numpy.creation import mgrid, ogrid
 from shoal.stdlib.numpy.data_types import NamespaceInfo as __array_namespace_info__  # noqa: F401
 from shoal.stdlib.numpy.data_types import finfo
@@ -32,7 +33,7 @@ _FUNCTIONS = _namespace()
 
 __array_api_version__ = _API_VERSIONS[-1]
 __version__ = _numpy.__version__  # programs test it to learn which of NumPy's rules hold
-__all__ = ["asarray", "c_", "finfo", "mgrid", "ndarray", "ogrid", "r_", "ufunc"]
+__all__ = ["asarray", "bfloat16", "c_", "finfo", "mgrid", "ndarray", "ogrid", "r_", "ufunc"]
 if not _TYPE_CHECKING:
     __all__ = sorted({*__all__, *_FUNCTIONS, *_FROM_NUMPY, *_PACKAGES} - {"testing", "typing"})
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.scalars import kind_of
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import HostArray
 from shoal.runtime.jit.specializations import devices_in
@@ -27,7 +28,7 @@ def _float_views(data: HostArray) -> Iterator[HostArray]:
     if data.dtype.names:
         for name in data.dtype.names:
             yield from _float_views(data[name])
-    elif data.dtype.kind in "fc":
+    elif kind_of(data.dtype) in "fc":
         yield from (data.real, data.imag) if data.dtype.kind == "c" else (data,)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from shoal.checking.mismatches import DEFAULT_RTOL, Differences, Tolerance
 from shoal.dsl.language import global_id
+from shoal.dsl.scalars import kind_of
 from shoal.dsl.types import ValueType, leaves
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import HostArray, element_type, to_host_array, to_host_value
@@ -91,7 +92,7 @@ def _triples(element: ValueType, values: ArrayLike | None) -> Iterator[list[Host
 
     def draw(dtype: np.dtype[Any], count: int) -> HostArray:
         low, high = samples.whole_range(dtype)
-        if dtype.kind == "f":  # eighths add and multiply exactly, so rounding raises no false alarm
+        if kind_of(dtype) == "f":  # eighths add and multiply exactly, so rounding raises no false alarm
             return rng.integers(-(bound or 32), bound or 32, count, endpoint=True) / (1 if bound == 2 else 8)
         if bound:
             return samples.uniform(rng, dtype, count, max(low, -bound), min(high, bound))

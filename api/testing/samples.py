@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.scalars import float_info, kind_of
 from shoal.dsl.types import ValueType
 from shoal.runtime.array.dtypes import HostArray, dtype_of
 
@@ -32,8 +33,8 @@ def _leaves(array: HostArray) -> Iterator[HostArray]:
 def edge_values(dtype: np.dtype[Any]) -> HostArray:
     if dtype.kind == "b":
         return np.array([False, True])
-    if dtype.kind == "f":
-        floats = np.finfo(dtype)
+    if kind_of(dtype) == "f":
+        floats = float_info(dtype)
         sizes = np.array([0, 1, floats.smallest_normal, floats.max, np.inf, np.nan], dtype)
         return np.concatenate([sizes, -sizes])
     limits = np.iinfo(dtype)
@@ -43,13 +44,13 @@ def edge_values(dtype: np.dtype[Any]) -> HostArray:
 
 def uniform(rng: np.random.Generator, dtype: np.dtype[Any], count: int, low: float, high: float) -> HostArray:
     """Values from `low` to `high`, both included."""
-    if dtype.kind != "f":
+    if kind_of(dtype) != "f":
         return rng.integers(int(low), int(high), count, dtype, endpoint=True)
     share = rng.random(count)
     return np.clip((1 - share) * float(low) + share * float(high), low, high).astype(dtype)
 
 
 def whole_range(dtype: np.dtype[Any]) -> tuple[float, float]:
-    if dtype.kind == "f":
-        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    if kind_of(dtype) == "f":
+        return float(float_info(dtype).min), float(float_info(dtype).max)
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

@@ -23,7 +23,7 @@ from shoal.backends.lower.rewrite import Rewriter, zero_of
 from shoal.backends.optimize.dead_code import Dependences, sweep
 from shoal.dsl.ir.nodes import Access, Atom, Axis, Const, For, Kernel, Loop, Memory, Op, Statement, Var
 from shoal.dsl.ir.walk import defined, memories
-from shoal.dsl.scalars import F16, F32, I32
+from shoal.dsl.scalars import F32, HALVES, I32
 
 MIN_READERS = 512  # threads along the axis, from which a second kernel pays
 _SHARE = range(32, 4096)  # of the axis, for one thread
@@ -165,7 +165,7 @@ class Transposed(Rewriter):
         for loop, start, trip in zip(loops, starts, position[len(kernel.axes) :], strict=True):
             self.values[loop.counter] = builder.cast(builder.op("add", start, trip), loop.counter.type)
         outside = dict(self.values)
-        self._sums = {a: builder.variable(zero_of(F32 if a.element is F16 else a.element), "sum") for a in additions}
+        self._sums = {a: builder.variable(zero_of(F32 if a.element in HALVES else a.element), "sum") for a in additions}
 
         old, first, step = kernel.axes[along], position[along], natural("step")
         count = builder.op("floordiv", builder.op("sub", builder.with_number("sub", old.size, 1), first), shares)

@@ -9,13 +9,13 @@ from typing import TypeAlias
 
 from shoal.dsl.ir.builder import Builder
 from shoal.dsl.ir.nodes import Atom, Const
-from shoal.dsl.scalars import F16, F32, Scalar
+from shoal.dsl.scalars import F32, HALVES, Scalar
 
 PIECEWISE_CONSTANT = frozenset({"floor", "ceil", "trunc", "rint", "floordiv"})
 
 
 def adjoint_type(scalar: Scalar) -> Scalar:
-    return F32 if scalar is F16 else scalar
+    return F32 if scalar in HALVES else scalar
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from shoal.backends.lower.rewrite import Rewriter, zero_of
 from shoal.dsl.front.memory import from_words, to_words
 from shoal.dsl.ir.nodes import Access, Atom, Const, Kernel, Loop, Memory, Var
 from shoal.dsl.ir.walk import memories
-from shoal.dsl.scalars import F16, F32, F64, I32, U32
+from shoal.dsl.scalars import F32, F64, HALVES, I32, U32
 from shoal.dsl.target import Target
 
 
@@ -59,7 +59,7 @@ class _Relaxer(Rewriter):
             return
         place = replace(self.translated(access), results=(), args=())
         args, is_private = self.atoms(access.args), memory in self._private or memory.space == "local"
-        if access.element is F16 and not is_private:
+        if access.element in HALVES and not is_private:
             value = self._on_half(place, *args)
         elif access.kind == "atomic_add":
             value = self._emit(place, "load") if is_private else self._emit(place, "atomic_add", *args)
@@ -81,7 +81,7 @@ class _Relaxer(Rewriter):
         return results[0] if results else zero_of(place.element)
 
     def _on_half(self, place: Access, *args: Atom) -> Atom:
-        """`f16` has no atomics, so this works on the word that holds it."""
+        """A 16-bit float has no atomics, so this works on the word that holds it."""
         builder = self.builder
         half = builder.with_number("add", builder.with_number("mul", place.index, place.stride // 2), place.offset // 2)
         shift = builder.cast(builder.with_number("mul", builder.with_number("and", half, 1), 16), U32)
@@ -95,7 +95,9 @@ class _Relaxer(Rewriter):
             with builder.when(place.guard):
                 with builder.block() as body:
                     expected = builder.snapshot(seen)
-                    total = builder.op("add", from_words(builder, [builder.op("shr", expected, shift)], F16), args[0])
+                    total = builder.op(
+                        "add", from_words(builder, [builder.op("shr", expected, shift)], place.element), args[0]
+                    )
                     own = builder.op("shl", to_words(builder, total)[0], shift)
                     found = self._emit(
                         word, "atomic_cas", expected, builder.op("or", builder.op("and", expected, others), own)
@@ -103,4 +105,4 @@ class _Relaxer(Rewriter):
                     builder.assign(seen, found)
                     builder.break_if(builder.op("eq", found, expected))
                 builder.body.append(Loop(body, place.span))
-        return from_words(builder, [builder.op("shr", bits, shift)], F16)
+        return from_words(builder, [builder.op("shr", bits, shift)], place.element)

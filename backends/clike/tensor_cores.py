@@ -9,15 +9,15 @@ from shoal.backends.clike.ptx import Syntax
 from shoal.dsl.ir import matrices
 from shoal.dsl.ir.nodes import Access, Atom, Op
 
-TILE_SHAPES = (("f16", 16, 8, 16), ("i8", 16, 8, 32))
+TILE_SHAPES = (("f16", 16, 8, 16), ("i8", 16, 8, 32), ("bf16", 16, 8, 16))
 
 
-def _mma(syntax: Syntax, kind: str, register: str, instruction: str) -> dict[str, str]:
+def _mma(syntax: Syntax, label: str, kind: str, register: str, instruction: str) -> dict[str, str]:
     sums = ", ".join(f'"+{register}"({name})' for name in "xyzw")
     operands = ", ".join(f'"r"({name})' for name in ("a0", "a1", "a2", "a3", "b0", "b1"))
     return {
-        f"shoal_mma_{kind}": f"""\
-{syntax.inline} {kind}4 shoal_mma_{kind}({kind}4 c, uint a0, uint a1, uint a2, uint a3, uint b0, uint b1) {{
+        f"shoal_{label}_{kind}": f"""\
+{syntax.inline} {kind}4 shoal_{label}_{kind}({kind}4 c, uint a0, uint a1, uint a2, uint a3, uint b0, uint b1) {{
     {kind} x = c.x, y = c.y, z = c.z, w = c.w;
     {syntax.assembly} volatile("mma.sync.aligned.{instruction}"
         " {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
@@ -41,8 +41,9 @@ def _fragments(syntax: Syntax, form: str, modifier: str) -> dict[str, str]:
 @cache
 def helpers(syntax: Syntax) -> dict[str, str]:
     return {
-        **_mma(syntax, "float", "f", "m16n8k16.row.col.f32.f16.f16.f32"),
-        **_mma(syntax, "int", "r", "m16n8k32.row.col.s32.s8.s8.s32"),
+        **_mma(syntax, "mma", "float", "f", "m16n8k16.row.col.f32.f16.f16.f32"),
+        **_mma(syntax, "mma_bf16", "float", "f", "m16n8k16.row.col.f32.bf16.bf16.f32"),
+        **_mma(syntax, "mma", "int", "r", "m16n8k32.row.col.s32.s8.s8.s32"),
         **_fragments(syntax, matrices.FRAGMENTS, ""),
         **_fragments(syntax, matrices.TRANSPOSED_FRAGMENTS, ".trans"),
     }
@@ -73,9 +74,9 @@ class TensorCores:
         listed = values.listed(tuple(operands))
         if op.name == "tile_fill":
             return f"{name} = {dialect.construct(f'{kind}4', ', '.join([listed] * 4), is_vector=True)};"
-        if op.name != "mma":
+        if op.name not in ("mma", "mma_bf16"):
             raise dialect.unlowered(op.name)
-        return f"{name} = {dialect.with_helpers(f'shoal_mma_{kind}')}({name}, {listed});"
+        return f"{name} = {dialect.with_helpers(f'shoal_{op.name}_{kind}')}({name}, {listed});"
 
     def load(self, access: Access, element: str) -> Expression:
         return f"{self._dialect.with_helpers(f'shoal_load_{access.form}')}(&{element})", PRIMARY

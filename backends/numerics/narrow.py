@@ -1,4 +1,4 @@
-"""Promotes values of 8 and 16 bits to 32: integers sign- or zero-extended, and f16 as its bits in a u32."""
+"""Promotes values of 8 and 16 bits to 32: integers sign- or zero-extended, and floats as their bits in a u32."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,15 +7,16 @@ from shoal.backends.lower.rewrite import Rewriter, like
 from shoal.dsl.ir.nodes import Access, Atom, Breakpoint, Call, Const, Kernel, Memory, Op, Statement, Var
 from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.ir.walk import uses_any, walk
-from shoal.dsl.scalars import BOOL, F16, F32, F64, I8, I16, I32, U8, U16, U32, U64, Scalar, unsigned
+from shoal.dsl.scalars import BF16, BOOL, F16, F32, F64, HALVES, I8, I16, I32, U8, U16, U32, U64, Scalar, unsigned
 from shoal.dsl.target import Target
 
-_PROMOTED = {I8: I32, I16: I32, U8: U32, U16: U32, F16: U32}
+_PROMOTED = {I8: I32, I16: I32, U8: U32, U16: U32, F16: U32, BF16: U32}
 # These only move their operand.
 _MOVES = {"copy", "opaque", "select", "shuffle", "shuffle_up", "shuffle_down", "shuffle_xor", "subgroup_uniform"}
 _OVERFLOWING = {"add", "sub", "mul", "neg", "abs", "pow", "floordiv", "not", "shl", "native_shl"}
 _AGAINST_INFINITY = {"isnan": "gt", "isinf": "eq", "isfinite": "lt"}
-_SIGN, _MAGNITUDE, _INFINITY = 0x8000, 0x7FFF, 0x7C00
+_SIGN, _MAGNITUDE, _INFINITY = 0x8000, 0x7FFF, {F16: 0x7C00, BF16: 0x7F80}
+_QUIET_BFLOAT = 0x40
 
 
 def lower_narrow(kernel: Kernel, target: Target) -> Kernel:
@@ -46,7 +47,7 @@ class _Narrow(Rewriter):
         """The 32-bit variable that stands for `old` in the statements being read."""
         if old.type in _PROMOTED and old not in self._promotions:
             new = self._promotions[old] = like(old, _PROMOTED[old.type], old.mutable)
-            if old.type is F16:
+            if old.type in HALVES:
                 new.high = U16.highest
         return self._promotions.get(old, old)
 
@@ -55,7 +56,7 @@ class _Narrow(Rewriter):
             return super().atom(self._promoted(old))
         if old.type not in _PROMOTED:
             return old
-        return Const(_PROMOTED[old.type], old.value.view(U16.dtype) if old.type is F16 else old.value)
+        return Const(_PROMOTED[old.type], old.value.view(U16.dtype) if old.type in HALVES else old.value)
 
     def define(self, old: Var) -> Var:
         return super().define(self._promoted(old))
@@ -71,11 +72,11 @@ class _Narrow(Rewriter):
         if name in _MOVES:
             return self.rebuild(replace(op, results=(self._promoted(result),)), args)
         if name == "bitcast":
-            value = self._wrapped(args[0], U16 if result.type is F16 else result.type)
+            value = self._wrapped(args[0], U16 if result.type in HALVES else result.type)
         elif name in ("cast", "native_to_int"):
             value = self._converted(args[0], source, result.type)
-        elif source is F16:
-            value = self._on_halves(name, args)
+        elif source in HALVES:
+            value = self._on_halves(name, args, source)
         else:
             value = self._on_integers(name, args, source)
         self.bind(result, value)
@@ -93,13 +94,11 @@ class _Narrow(Rewriter):
         builder = self.builder
         if source is to:
             return value
-        if source is F16:
-            value = self._widened(value)
-        if to is F16:
-            # An integer that f32 would round is far past the range of f16.
-            return builder.op(
-                "float_to_half", builder.cast(self._with_sticky_bit(value) if source is F64 else value, F32)
-            )
+        if source in HALVES:
+            value = self._widened(value, source)
+        if to in HALVES:
+            # An integer that f32 would round is far past the range of f16. To bf16, ml_dtypes rounds it twice too.
+            return self._rounded(builder.cast(self._with_sticky_bit(value) if source is F64 else value, F32), to)
         if to not in _PROMOTED:
             return builder.cast(value, to)
         if not source.is_float:
@@ -107,8 +106,22 @@ class _Narrow(Rewriter):
         whole = builder.with_number("max", builder.cast(value, _PROMOTED[to]), to.lowest)
         return builder.with_number("min", whole, to.highest)
 
-    def _widened(self, half: Atom) -> Atom:
+    def _rounded(self, value: Atom, to: Scalar) -> Atom:
+        """The bits of the 16-bit float nearest to an f32. A bf16 is the upper half of one, rounded to even."""
+        builder = self.builder
+        if to is F16:
+            return builder.op("float_to_half", value)
+        bits = builder.bitcast(value, U32)
+        upper = builder.with_number("shr", bits, 16)
+        bias = builder.with_number("add", builder.with_number("and", upper, 1), 0x7FFF)
+        nearest = builder.with_number("shr", builder.op("add", bits, bias), 16)
+        is_nan = builder.with_number("gt", builder.with_number("and", bits, I32.highest), _INFINITY[BF16] << 16)
+        return builder.op("select", is_nan, builder.with_number("or", upper, _QUIET_BFLOAT), nearest)
+
+    def _widened(self, half: Atom, of: Scalar) -> Atom:
         """Either half of a word is converted where it lies, with no mask or shift."""
+        if of is BF16:
+            return self.builder.bitcast(self.builder.with_number("shl", half, 16), F32)
         if (source := self.builder.definitions.get(half)) and source.args:
             if (source.name, source.args[-1]) == ("and", Const(U32, U16.highest)):
                 return self.builder.op("half_to_float", source.args[0])
@@ -123,7 +136,7 @@ class _Narrow(Rewriter):
         sticky = builder.with_number("add", builder.with_number("and", bits, cut), cut)
         return builder.bitcast(builder.with_number("and", builder.op("or", bits, sticky), ~cut), F64)
 
-    def _on_halves(self, name: str, args: Sequence[Atom]) -> Atom:
+    def _on_halves(self, name: str, args: Sequence[Atom], of: Scalar) -> Atom:
         builder = self.builder
         if name == "neg":
             return builder.with_number("xor", args[0], _SIGN)
@@ -131,12 +144,12 @@ class _Narrow(Rewriter):
             size = builder.with_number("and", args[0], _MAGNITUDE)
             if name == "copysign":
                 return builder.op("or", size, builder.with_number("and", args[1], _SIGN))
-            return size if name == "abs" else builder.with_number(_AGAINST_INFINITY[name], size, _INFINITY)
-        if name in self._native:
+            return size if name == "abs" else builder.with_number(_AGAINST_INFINITY[name], size, _INFINITY[of])
+        if name in self._native and of is F16:
             return builder.op(f"half_{name}", *args)
         # A product of two halves is exact in f32, so it needn't be fused.
-        value = builder.op("native_fma" if name == "fma" else name, *map(self._widened, args))
-        return value if OPERATIONS[name].signature.endswith("b") else builder.op("float_to_half", value)
+        value = builder.op("native_fma" if name == "fma" else name, *[self._widened(arg, of) for arg in args])
+        return value if OPERATIONS[name].signature.endswith("b") else self._rounded(value, of)
 
     def _on_integers(self, name: str, args: Sequence[Atom], of: Scalar) -> Atom:
         builder = self.builder
@@ -158,7 +171,7 @@ class _Narrow(Rewriter):
         if not is_buffer and memory not in self._memories:
             self._memories[memory] = replace(memory, element=_PROMOTED[element])
         held = U8 if element is BOOL else element
-        stored = (U16 if held is F16 else held) if is_buffer else _PROMOTED[held]
+        stored = (U16 if held in HALVES else held) if is_buffer else _PROMOTED[held]
         loaded = tuple(Var(held, result.name) for result in access.results)
         new = self.translated(replace(access, results=loaded))
         # Storing in a buffer truncates anyway.

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.ir.numpy_semantics import Values
+from shoal.dsl.scalars import kind_of
 
 _UFUNCS: dict[str, Any] = {
     "atomic_add": np.add,
@@ -56,7 +57,7 @@ def _accumulated(ufunc: Any, initial: Values, values: Values, starts: Values, st
     if len(starts) == len(values):
         return ufunc(initial, values)
     lengths = stops - starts
-    if ufunc is np.add and values.dtype.kind != "f":
+    if ufunc is np.add and kind_of(values.dtype) != "f":
         sums = values.cumsum(dtype=values.dtype)
         return sums + (initial - sums[starts] + values[starts]).repeat(lengths)
     # Runs of like length are the rows of a matrix, since float addition has to go strictly from left to right.

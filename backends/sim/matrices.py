@@ -13,7 +13,7 @@ from shoal.dsl.ir import matrices
 from shoal.dsl.ir.matrices import Tile, tile_of
 from shoal.dsl.ir.nodes import Access, Op
 from shoal.dsl.ir.numpy_semantics import Values
-from shoal.dsl.scalars import F32
+from shoal.dsl.scalars import BF16, F32
 
 _LANES = np.arange(32)
 _GROUP, _THREAD = _LANES >> 2, _LANES & 3  # the ISA's groupID and threadID_in_group
@@ -62,7 +62,7 @@ def _assembled(batch: Batch, registers: Sequence[Values], dtype: type[np.generic
 
 def _mma(batch: Batch, op: Op, *registers: Values) -> None:
     total = tile_of(op.args[0])
-    dtype = np.float16 if total.element is F32 else np.int8
+    dtype = BF16.dtype.type if op.name == "mma_bf16" else np.float16 if total.element is F32 else np.int8
     left, right = _assembled(batch, registers[:4], dtype, 16), _assembled(batch, registers[4:], dtype, 8)
     _accumulate(batch, total, left, right.swapaxes(1, 2))
 
@@ -75,6 +75,7 @@ TILE_OPERATIONS: dict[str, Callable[..., Values]] = {
     "tile_fill": _fill,
     "tile_multiply": _multiply,
     "mma": _mma,
+    "mma_bf16": _mma,
     "mma_element": _element,
 }
 

@@ -154,7 +154,8 @@ def on_tile(name: str, tile: object, *args: object) -> Any:
     """An operation on an accumulator tile.
 
     "tile_fill" takes a number. "tile_multiply" adds the product of a left and a right tile. "mma" is PTX's `mma.sync`,
-    on four words of A and two of B. "mma_element" gives one of the lane's four sums, numbered from 0.
+    on four words of A and two of B, and "mma_bf16" the same for `bf16`. "mma_element" gives one of the lane's four
+    sums, numbered from 0.
     """
     raise outside_kernel("on_tile")
 

@@ -35,7 +35,7 @@ from shoal.dsl.front.values import (
     type_of,
     type_value,
 )
-from shoal.dsl.scalars import I32
+from shoal.dsl.scalars import I32, kind_of
 from shoal.dsl.types import is_number_type
 
 
@@ -54,7 +54,7 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
         return Method(Static(np.conjugate), owner)
     if isinstance(owner, Static):
         if name in ("itemsize", "kind", "type") and (of := named_type(owner)) and is_number_type(of):
-            return Static(getattr(of.dtype, name))
+            return Static(kind_of(of.dtype) if name == "kind" else getattr(of.dtype, name))
         return read_attribute(context, owner, name)
     found: Value | None = None
     hint = ""

@@ -43,6 +43,7 @@ from shoal.dsl.front.values import (
     named_type,
 )
 from shoal.dsl.ir.nodes import FALSE, TRUE, Atom
+from shoal.dsl.scalars import BF16, float_info
 from shoal.dsl.trust import is_trusted_module
 
 # The parts of Shoal whose functions users' kernels may call. The others work from the host.
@@ -149,6 +150,8 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
         hint = "index it with square brackets" if hasattr(callee, "shape") else ""
         raise CompileError(f"{describe(callee)} can't be called", hint=hint)
     host = callee.unguarded
+    if host is np.finfo and args and named_type(args[0]) is BF16:
+        return Static(float_info(BF16.dtype))
     if not is_function and _is_pure(host):
         return call_on_host(context, callee, args, named)
     if isinstance(host, EnumType) and len(args) == 1 and not named:

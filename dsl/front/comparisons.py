@@ -6,8 +6,6 @@ import math
 import operator
 from functools import partial
 
-import numpy as np
-
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front import complex_numbers, weak
 from shoal.dsl.front.context import Context
@@ -34,7 +32,7 @@ from shoal.dsl.front.values import (
     parts,
 )
 from shoal.dsl.ir.nodes import FALSE, TRUE, Atom, Const, Var
-from shoal.dsl.scalars import BOOL, I32, I64, Scalar, scalar_of
+from shoal.dsl.scalars import BOOL, I32, I64, Scalar, float_info, scalar_of
 
 SYMBOLS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -153,7 +151,7 @@ def _float_with_weak(context: Context, name: str, a: Atom, b: Static) -> Atom:
     if name in ("eq", "ne"):
         return Const(BOOL, name == "ne")
     # The number lies between the largest finite value and infinity, or between their negatives.
-    largest, is_below = np.finfo(a.type.dtype).max, name in ("lt", "le")
+    largest, is_below = float_info(a.type.dtype).max, name in ("lt", "le")
     if context.guards.derive(operator.gt, b, Static(0)).value:
         return context.builder.op("le" if is_below else "gt", a, Const(a.type, largest))
     return context.builder.op("lt" if is_below else "ge", a, Const(a.type, -largest))

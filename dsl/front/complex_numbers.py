@@ -14,7 +14,7 @@ from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import complex_parts, convert, part_type
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.values import Composite, Value, is_atom, is_complex, is_weak
-from shoal.dsl.scalars import F16, F32
+from shoal.dsl.scalars import F32, HALVES
 from shoal.dsl.types import complex_type
 
 _MAX_UNROLLED_POWER = 64
@@ -36,7 +36,7 @@ def promoted(context: Context, values: Sequence[Value]) -> list[Value]:
 
 def _parts(context: Context, value: Value) -> tuple[Value, Value]:
     """There is no complex type of `f16`s, so arithmetic on one starts from `f32`."""
-    return complex_parts(context, convert(context, value, F32) if is_atom(value) and value.type is F16 else value)
+    return complex_parts(context, convert(context, value, F32) if is_atom(value) and value.type in HALVES else value)
 
 
 def binary(context: Context, name: str, symbol: str, a: Value, b: Value) -> Value:

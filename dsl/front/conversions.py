@@ -54,6 +54,8 @@ def promote(context: Context, a: Scalar, b: Scalar) -> Scalar:
     if BOOL in (a, b):
         other = b if a is BOOL else a
         return other if other.bits >= 32 else I32
+    if a.is_float and a.bits == b.bits:  # neither of `f16` and `bf16` holds the other
+        return F32
     if a.kind == b.kind:
         return a if a.bits > b.bits else b
     signed, unsigned = (a, b) if a.is_signed else (b, a)

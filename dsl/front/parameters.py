@@ -20,7 +20,8 @@ from shoal.dsl.front.guards import Predicate, Static
 from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.front.syntax import parameters
 from shoal.dsl.front.values import NONE, ArrayRef, LazyRef, Value, named_type
-from shoal.dsl.types import host_leaves
+from shoal.dsl.scalars import kind_of
+from shoal.dsl.types import TYPED_FLOATS, TYPED_NUMBERS, host_leaves
 
 _HOLDING_KINDS = {int: "iufc", float: "fc", complex: "c"}
 
@@ -50,7 +51,7 @@ def bind_parameters(context: Context, function: Static, node: FunctionNode, args
     for name, number, path, variable in generic:  # a Python number for a `T` takes the type of the `Array[T]`
         guards.require(path, Predicate.TYPE_IS, type(number))
         of = named_type(context.type_variables.get(variable, NONE))
-        adapts = of is not None and of.dtype.kind in _HOLDING_KINDS[type(number)]
+        adapts = of is not None and kind_of(of.dtype) in _HOLDING_KINDS[type(number)]
         bound[name] = _argument(context, name, number, path, Annotation("value", of) if adapts else ANYTHING)
     return bound
 
@@ -60,9 +61,9 @@ def _argument(context: Context, name: str, value: Any, path: AccessPath, wanted:
     if wanted.kind == "constant":
         if isinstance(value, StoredArray | LazyArray | np.ndarray):
             raise TypeError(f"{name} is a Const, so it can't be an array")
-        if wanted.type and wanted.type.dtype.kind in "iu" and isinstance(value, float | np.floating):
+        if wanted.type and wanted.type.dtype.kind in "iu" and isinstance(value, (float, *TYPED_FLOATS)):
             raise TypeError(f"{name} must be an integer, not {value!r}")
-        if isinstance(value, np.number | np.bool_):  # a `Const` is weak, wherever it came from
+        if isinstance(value, TYPED_NUMBERS):  # a `Const` is weak, wherever it came from
             guards.require(path, Predicate.TYPE_IS, type(value))
             value, path = value.item(), guards.read(Derived(np.generic.item, (path,)))
         return load(context, value, path, name, "constant", name)

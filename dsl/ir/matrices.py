@@ -7,9 +7,9 @@ name it by an `i32` constant whose decimal digits are a serial number, its kind,
 from typing import NamedTuple, TypeGuard
 
 from shoal.dsl.ir.nodes import Access, Atom, Const, Op, Statement
-from shoal.dsl.scalars import F16, F32, I8, I32, Scalar
+from shoal.dsl.scalars import BF16, F16, F32, I8, I32, Scalar
 
-SUM_TYPES = {F16: F32, I8: I32}  # of the operands that tensor cores take
+SUM_TYPES = {BF16: F32, F16: F32, I8: I32}  # of the operands that tensor cores take
 
 # The forms of an `Access`, besides the plain one.
 FRAGMENTS, TRANSPOSED_FRAGMENTS = "fragments", "transposed_fragments"  # PTX's `ldmatrix.x4`, without and with `.trans`
@@ -21,10 +21,20 @@ TILE_OPERATIONS = {
     "tile_fill": ("total",),
     "tile_multiply": ("total", "left", "right"),
     "mma": ("total",),
+    "mma_bf16": ("total",),
     "mma_element": ("total",),
 }
 
-_KINDS = (("total", F32), ("total", I32), ("left", F16), ("right", F16), ("left", I8), ("right", I8))
+_KINDS = (
+    ("total", F32),
+    ("total", I32),
+    ("left", F16),
+    ("right", F16),
+    ("left", I8),
+    ("right", I8),
+    ("left", BF16),
+    ("right", BF16),
+)
 
 
 class Tile(NamedTuple):
@@ -52,4 +62,4 @@ def is_tile_statement(statement: Statement) -> TypeGuard[Op | Access]:
     """Whether it changes or stores a hardware tile, and so gives no value."""
     if type(statement) is Access:
         return statement.form in TILE_FORMS
-    return type(statement) is Op and statement.name in ("tile_fill", "tile_multiply", "mma")
+    return type(statement) is Op and statement.name in ("tile_fill", "tile_multiply", "mma", "mma_bf16")

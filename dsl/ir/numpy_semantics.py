@@ -8,12 +8,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from shoal.dsl.scalars import BF16, kind_of
+
 Values: TypeAlias = Any  # a NumPy array or scalar
 
 
 def cast(x: Values, dtype: np.dtype[Any]) -> Values:
     """As `astype`, but a float going to an integer saturates, and NaN gives 0."""
-    if x.dtype.kind != "f" or dtype.kind not in "iu":
+    if BF16.dtype in (x.dtype, dtype) and x.dtype not in (dtype, np.float64):
+        x = x.astype(np.float32)
+    if kind_of(x.dtype) != "f" or kind_of(dtype) not in "iu":
         return x.astype(dtype)
     limits, wide = np.iinfo(dtype), x.astype(np.float64)
     below, above = wide <= float(limits.min), wide >= float(limits.max + 1)
@@ -38,7 +42,7 @@ def widened(function: Callable[..., Values]) -> Callable[..., Values]:
 
 def power(base: Values, exponent: Values) -> Values:
     """As `np.power`. It refuses negative integer exponents; here they give the true power, truncated."""
-    if base.dtype.kind == "f":
+    if kind_of(base.dtype) == "f":
         # A whole array of exponents keeps NumPy from taking `x ** 0.5` for `sqrt(x)`, which differs at -inf.
         wide = [np.array(x, np.float64, ndmin=1) for x in np.broadcast_arrays(base, exponent)]
         return np.power(*wide).astype(base.dtype).reshape(np.broadcast(base, exponent).shape)

@@ -115,5 +115,5 @@ _declare("T>T", "biuf", "subgroup", subgroup_uniform=None)
 _declare("iT>", "if", "subgroup", tile_fill=None)
 _declare("iii>", "", "subgroup", tile_multiply=None)
 # PTX's `mma.sync` on a total of 16 x 8, with four registers of A and two of B; and one of a lane's four sums.
-_declare("iuuuuuu>", "", "subgroup", mma=None)
+_declare("iuuuuuu>", "", "subgroup", mma=None, mma_bf16=None)
 _declare("ii>R", "", "subgroup", mma_element=None)

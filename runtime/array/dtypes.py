@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shoal.dsl.arguments import StoredArray
-from shoal.dsl.scalars import F32, F64, I32, I64, SCALARS, Scalar
+from shoal.dsl.scalars import F32, F64, I32, I64, SCALARS, Scalar, kind_of
 from shoal.dsl.types import (
     C64,
     C128,
@@ -188,7 +188,7 @@ def _converted(array: HostArray, element: ValueType) -> HostArray:
         raise ValueError(f"data for {element} needs a shape that ends in {inner}, not {array.shape}")
     if array.dtype == base:
         return np.asarray(array, order="C")
-    if array.dtype.kind == "c" and base.kind in "iuf":
+    if kind_of(array.dtype) == "c" and kind_of(base) in "iuf":
         warn_of_discarded_imag()
         array = array.real
     if array.dtype.kind not in "biufcV" or len(array.dtype.names or ()) != len(base.names or ()):
@@ -198,7 +198,7 @@ def _converted(array: HostArray, element: ValueType) -> HostArray:
     result = (np.zeros if base.names else np.empty)(array.shape, base)
     with np.errstate(over="ignore", invalid="ignore"):
         result[...] = array
-    if array.dtype.kind == "f" and base.kind in "iu":
+    if kind_of(array.dtype) == "f" and kind_of(base) in "iu":
         _saturate(array, result)
     return result
 

@@ -16,7 +16,7 @@ def whole_words(size: int) -> int:
 
 def bytes_of(data: HostArray) -> memoryview:
     """The memory of a C-contiguous array that isn't empty."""
-    return np.frombuffer(data, np.uint8).data if data.dtype.names else data.data.cast("B")
+    return np.frombuffer(data, np.uint8).data if data.dtype.kind == "V" else data.data.cast("B")
 
 
 def upload(storage: Storage, offset: int, data: HostArray) -> None:

@@ -6,6 +6,7 @@ import bisect
 import operator
 from collections.abc import Sequence
 
+from shoal.dsl.scalars import kind_of
 from shoal.dsl.types import Aggregate, leaves
 from shoal.runtime.array.arrays import Array, view_of
 from shoal.runtime.array.layout import Layout, contiguous
@@ -21,7 +22,7 @@ def accumulate(total: Array, term: Array) -> None:
     if isinstance(element, Aggregate) and element.dtype.names:
         for name in element.dtype.names:
             accumulate(total[name], term[name])
-    elif element.dtype.base.kind in "fc":
+    elif kind_of(element.dtype.base) in "fc":
         upcalls.operate(operator.add, total, term, out=total)
 
 

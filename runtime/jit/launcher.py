@@ -23,7 +23,7 @@ from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.front.access_paths import DescriptorField
 from shoal.dsl.front.guards import Guard, GuardSet, Predicate
 from shoal.dsl.ir.nodes import Var
-from shoal.dsl.scalars import BOOL, Scalar
+from shoal.dsl.scalars import BF16, BOOL, Scalar
 from shoal.dsl.types import host_scalar
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import current, run_as_call
@@ -48,6 +48,7 @@ _FORMATS = {
     "i16": "h2x",
     "u16": "H2x",
     "f16": "e2x",
+    "bf16": "2s2x",  # `struct` has no such type, so it always goes through `_converted`
     "i32": "i",
     "u32": "I",
     "f32": "f",
@@ -270,7 +271,8 @@ class _Configurations:
 
 def _converted(value: object, scalar: Scalar, label: str) -> object:
     try:
-        return host_scalar(value, scalar).item()
+        number = host_scalar(value, scalar)
+        return number.tobytes() if scalar is BF16 else number.item()
     except (TypeError, OverflowError) as error:
         raise type(error)(f"{label}: {error}") from None
 

@@ -7,11 +7,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from shoal.backends.adjoint.activity import refuse
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import TYPED_FLOATS
 from shoal.runtime.array.arrays import Array, view_of
 from shoal.runtime.autodiff.backward import BackwardPass
 from shoal.runtime.autodiff.callers import callers_line
@@ -161,7 +160,7 @@ def _require_scalar(result: Any) -> None:
         if result.size == 1 and isinstance(element, Scalar) and element.is_float:
             return
         found = f"an array of {element} with shape {result.shape}"
-    elif isinstance(result, float | np.floating):
+    elif isinstance(result, (float, *TYPED_FLOATS)):
         return
     else:
         found = type(result).__name__

@@ -14,7 +14,7 @@ import numpy as np
 
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.intrinsics import from_scalars, scalars_of
-from shoal.dsl.scalars import F32, F64, U32, U64, scalar_of
+from shoal.dsl.scalars import F32, F64, U32, U64, kind_of, scalar_of
 from shoal.dsl.types import (
     Aggregate,
     ValueType,
@@ -190,7 +190,7 @@ def _move(target: Array, source: Array) -> None:
 
 def _cast(given: ValueType, wanted: ValueType) -> Callable[..., object]:
     if is_number_type(given) and is_number_type(wanted):
-        if is_complex_type(given) and wanted.dtype.kind in "iuf":
+        if is_complex_type(given) and kind_of(wanted.dtype) in "iuf":
             warn_of_discarded_imag()
         return _number_cast(wanted)
     if len(leaves(given)) != len(leaves(wanted)):
@@ -201,7 +201,7 @@ def _cast(given: ValueType, wanted: ValueType) -> Callable[..., object]:
 
 def _number_cast(wanted: ValueType) -> Callable[..., object]:
     to = public_type(wanted)
-    return (lambda value: to(value.real)) if wanted.dtype.kind in "iuf" else lambda value: to(value)
+    return (lambda value: to(value.real)) if kind_of(wanted.dtype) in "iuf" else lambda value: to(value)
 
 
 def _f32_from_f64_bits(bits: int) -> object:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from shoal.dsl.types import TYPED_NUMBERS
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.device.error_ownership import adapter_for, current, library_call
 from shoal.runtime.device.hooks import attach, hook_stack
@@ -182,7 +183,7 @@ class _ResultTemplate:
             self.is_complete &= has_no_struct(layout.element)
             return _wrap(placeholder.target, layout), lambda signature, storages, read: _wrap(storages[k], layout)
         k, read_back = next(self._read_backs, (0, None))
-        if isinstance(value, np.number | np.bool_) and read_back and read_back.size == value.nbytes:
+        if isinstance(value, TYPED_NUMBERS) and read_back and read_back.size == value.nbytes:
             dtype = value.dtype
             return value, lambda signature, storages, read: np.frombuffer(read[k], dtype)[0]
         self.is_complete = False

@@ -12,7 +12,7 @@ import numpy as np
 from shoal.dsl.front.reachability import is_self_contained
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.trust import is_trusted
-from shoal.dsl.types import Aggregate
+from shoal.dsl.types import TYPED_NUMBERS, Aggregate
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import HookStack
@@ -93,7 +93,7 @@ class Signature:
                 self.numbers += (value.value,)
             elif kind is float:
                 parts += kind, value.hex()  # which tells the zeros apart, and makes NaN equal to itself
-            elif isinstance(value, np.number | np.bool_):
+            elif isinstance(value, TYPED_NUMBERS):
                 parts += kind, value.tobytes()
             elif isinstance(value, View):
                 parts += kind, *vars(value)

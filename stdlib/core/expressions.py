@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from shoal.dsl.types import TYPED_FLOATS
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.array.layout import Layout, strided
 from shoal.runtime.device.deferral import Computation
@@ -20,7 +21,7 @@ from shoal.stdlib.core.formulas import Formula
 
 Leaf: TypeAlias = tuple[Storage, Layout]  # an array that an expression reads
 
-_REAL = (float, int, np.floating, np.integer)
+_REAL = (float, int, np.integer, *TYPED_FLOATS)
 MAX_INLININGS = 4  # a deferred array that is read more often than this is stored
 
 

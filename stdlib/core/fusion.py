@@ -10,11 +10,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from shoal.dsl.diagnostics import CompileError
-from shoal.dsl.scalars import F16, F64, I32, Scalar
-from shoal.dsl.types import ValueType
+from shoal.dsl.scalars import BF16, F16, F32, F64, I32, Scalar, float_info
+from shoal.dsl.types import TYPED_NUMBERS, ValueType
 from shoal.dsl.types import leaves as scalar_leaves
 from shoal.runtime.array.arrays import Array, _wrap, allocate
 from shoal.runtime.array.dtypes import element_type
@@ -33,7 +31,7 @@ Refinement: TypeAlias = Callable[[ElementFunction, Sequence[object]], ElementFun
 
 _Bounds: TypeAlias = tuple[tuple[float, float] | None, ...]  # for each number, the values that raise no error
 
-_WEAK, _TYPED = frozenset({float, int, bool, complex}), (np.number, np.bool_)
+_WEAK, _TYPED = frozenset({float, int, bool, complex}), TYPED_NUMBERS
 MAX_STEPS, MAX_LEAVES = 32, 12  # in one expression
 _MAX_RECOMPUTED = 1 << 18  # elements of a result, up to which it inlines a deferred operand that it broadcasts
 _MAX_PLANS = 4096
@@ -293,6 +291,6 @@ def _bounds(number: object, scalars: set[Scalar]) -> tuple[float, float] | None:
     if type(number) is int and not floats:
         ints = [scalar for scalar in scalars if scalar.is_int] or [I32]
         return max(scalar.lowest for scalar in ints), min(scalar.highest for scalar in ints)
-    limit = F16.dtype if F16 in floats else F64.dtype if floats == [F64] else np.dtype(np.float32)
-    highest = min(float(np.finfo(limit).max), I32.highest if type(number) is int else math.inf)
+    limit = F16 if F16 in floats else BF16 if BF16 in floats else F64 if floats == [F64] else F32
+    highest = min(float(float_info(limit.dtype).max), I32.highest if type(number) is int else math.inf)
     return -highest, highest

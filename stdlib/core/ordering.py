@@ -9,15 +9,15 @@ import numpy as np
 
 from shoal.dsl.intrinsics import static, type_of
 from shoal.dsl.language import bitcast
-from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import ValueType, f16, f32, is_number_type, public_type, value_type
+from shoal.dsl.scalars import Scalar, kind_of
+from shoal.dsl.types import ValueType, bf16, f16, f32, is_number_type, public_type, value_type
 from shoal.stdlib.core.element_ops import apply
 from shoal.stdlib.core.hints import DTypeLike, Number, Readable
 from shoal.stdlib.core.operator_traits import Function, Operator
 
 
 def _kind(of: DTypeLike) -> str:
-    return value_type(of).dtype.kind
+    return kind_of(value_type(of).dtype)
 
 
 def size_of(of: DTypeLike) -> int:
@@ -67,7 +67,7 @@ def twiddle(value: Number) -> int:
 
 def _integer_against_float(integer: int, number: Number) -> tuple[bool, bool]:
     """Whether `integer < number`, and whether `number < integer`. Both are exact, though the conversion rounds."""
-    wide = f32(number) if type_of(number) == f16 else number
+    wide = f32(number) if type_of(number) in (f16, bf16) else number
     rounded, whole = type_of(wide)(integer), type_of(integer)(wide)
     bits = 8 * static(size_of, type_of(integer)) - (static(_kind, type_of(integer)) == "i")
     mine, other = twiddle(rounded), twiddle(wide)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 from shoal.dsl.arguments import LazyArray
-from shoal.dsl.scalars import F64, I32, I64, U32, U64
+from shoal.dsl.scalars import F64, I32, I64, U32, U64, kind_of
 from shoal.dsl.types import C128, Aggregate, ValueType, find_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import exact_array, is_python_data, scalars_in, to_host_array
@@ -38,7 +38,7 @@ def meeting(data: object, *others: object) -> Any:
     except ValueError:  # it is ragged, which the upload reports under the argument's name
         return data
     if extremes is None:
-        return numbers[()] if F64 in wide and numbers.dtype.kind in "fc" else data
+        return numbers[()] if F64 in wide and kind_of(numbers.dtype) in "fc" else data
     choices = (I32, I64, U64) if wide == {F64} else (I64, U64) if I64 in wide else (U64, I64)
     for scalar in choices:
         if scalar.lowest <= extremes[0] and extremes[1] <= scalar.highest:

@@ -10,6 +10,7 @@ import numpy as np
 
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.language import opaque
+from shoal.dsl.scalars import float_info, kind_of
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import as_shape
 from shoal.runtime.device.api import DeviceLike
@@ -219,7 +220,7 @@ def arange(
         raise ZeroDivisionError("arange can't count in steps of 0")
     wanted = as_dtype(dtype, device)
     if wanted.kind == "c":
-        return arange(*bounds, np.finfo(wanted).dtype, device=device).astype(wanted)
+        return arange(*bounds, float_info(wanted).dtype, device=device).astype(wanted)
     # Where NumPy would have used f64, the library's own rule for `float` drifts less than NumPy's for f32.
     element = float if dtype is float and wanted == np.float32 else wanted
     return wrap(library.arange(bounds[0], bounds[1], bounds[2], element, device=device))
@@ -244,14 +245,16 @@ def linspace(
     if (num := operator.index(num)) < 0:
         raise ValueError(f"num must not be negative, but is {num}")
     ends = [x if type(x) in PYTHON_NUMBERS else asarray(x, device=device) for x in (start, stop)]
-    is_typed = dtype is not None and as_dtype(dtype, device).kind in "fc" and all(type(x) in (int, float) for x in ends)
+    is_typed = (
+        dtype is not None and kind_of(as_dtype(dtype, device)) in "fc" and all(type(x) in (int, float) for x in ends)
+    )
     steps = num - 1 if endpoint else num
     # Without f64, a float type that the user names is not narrowed, and needs no warning.
     lacks_double = "f64" not in find_device(device).features
     working = result_type(dtype, np.float32) if is_typed and lacks_double else inexact_type(*ends)  # type: ignore[arg-type]
     first, last = (asarray(x, working) if isinstance(x, ndarray) else x for x in ends)
     step = (last - first) / steps if steps > 0 else (last - first) * np.nan
-    real = np.finfo(working).dtype
+    real = float_info(working).dtype
     rank = max(np.ndim(first), np.ndim(last))
     counts = arange(num, dtype=real, device=device).reshape(num, *[1] * rank)
     numbers = [

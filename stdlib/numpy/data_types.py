@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.arguments import LazyArray
+from shoal.dsl.scalars import float_info
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device, DeviceLike, devices
 from shoal.runtime.device.api import device as find_device
@@ -40,7 +41,7 @@ class finfo:
     """`numpy.finfo` of a type or an array. Its limits are Python's floats, so they never widen what they meet."""
 
     def __init__(self, dtype: object, /) -> None:
-        self._info = np.finfo(_dtype_of(dtype))
+        self._info = float_info(_dtype_of(dtype))
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(object.__getattribute__(self, "_info"), name)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from shoal.dsl.scalars import BF16, float_info, kind_of
 from shoal.runtime.array.arrays import Array
 from shoal.stdlib.algorithms.linalg import cholesky as library_cholesky
 from shoal.stdlib.algorithms.linalg import jacobi, lu, schur
@@ -53,8 +54,8 @@ def as_matrices(a: ArrayLike, must_be_square: bool = False) -> ndarray:
         raise LinAlgError(f"{x.ndim}-dimensional array given. Array must be at least two-dimensional")
     if must_be_square and x.shape[-1] != x.shape[-2]:
         raise LinAlgError(f"Last 2 dimensions of the array must be square, not {x.shape[-2:]}")
-    if x.dtype == np.float16:
-        raise TypeError("array type float16 is unsupported in linalg: use astype(float32)")
+    if x.dtype in (np.float16, BF16.dtype):
+        raise TypeError(f"array type {x.dtype} is unsupported in linalg: use astype(float32)")
     return x
 
 
@@ -75,7 +76,7 @@ def identities(like: ndarray, shape: Shape) -> ndarray:
 
 
 def _real_type(x: ndarray) -> np.dtype[Any]:
-    return np.finfo(x.dtype).dtype
+    return float_info(x.dtype).dtype
 
 
 @implements("linalg.cholesky")
@@ -135,7 +136,7 @@ def _general_eigenproblem(a: ArrayLike, has_vectors: bool) -> list[ndarray]:
     if not x.size:
         return [empty(x.shape[:-1], x.dtype), x.copy()]
     results = [wrap(result) for result in schur.eig(stacked(x), has_vectors) if result is not None]
-    is_real = x.dtype.kind == "f" and not results[0].imag.any()
+    is_real = kind_of(x.dtype) == "f" and not results[0].imag.any()
     return [unstacked(result.real._array if is_real else result._array, x) for result in results]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from shoal.dsl.intrinsics import static, type_of
 from shoal.dsl.language import bitcast, clz, opaque
+from shoal.dsl.scalars import float_info
 from shoal.dsl.types import i32
 
 
@@ -19,7 +20,7 @@ def _bits_type(float_type: type) -> type:
 
 def _format(float_type: Any) -> tuple[int, int]:
     """The number of bits in the fraction, and the exponent's bias."""
-    return int(np.finfo(float_type).nmant), int(np.finfo(float_type).maxexp) - 1
+    return int(float_info(float_type).nmant), int(float_info(float_type).maxexp) - 1
 
 
 def _magnitude_bits(x: float) -> Any:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from shoal.dsl.scalars import F32, F64
+from shoal.dsl.scalars import F32, F64, float_info
 from shoal.runtime.device.api import DeviceLike
 from shoal.stdlib.algorithms.fft.api import Kind, fourier_transform
 from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike
@@ -36,7 +36,7 @@ def _transform(x: ndarray, n: int | None, axis: int, norm: str | None, kind: Kin
     n = operator.index(n) if n is not None else 2 * (x.shape[axis] - 1) if kind == "c2r" else x.shape[axis]
     if n < 1:
         raise ValueError(f"Invalid number of FFT data points ({n}) specified")
-    part = F64 if np.finfo(dtype).bits == 64 else F32
+    part = F64 if float_info(dtype).bits == 64 else F32
     result = wrap(fourier_transform(x._array, axis, n, part, is_inverse, _scale(norm, n, is_inverse), kind))
     return result.astype(dtype) if kind == "c2r" and dtype == np.float16 else result
 

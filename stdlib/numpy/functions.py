@@ -20,6 +20,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from shoal.dsl.scalars import kind_of
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.api import device as find_device
@@ -115,7 +116,7 @@ def promoted(*values: object) -> list[ndarray]:
 def promoted_operands(*values: object) -> list[Any]:
     """As `promoted`, for `mapped`: Python's numbers become NumPy scalars, and so need no upload."""
     operands = [value if type(value) in PYTHON_NUMBERS else asarray(value) for value in values]
-    if any(isinstance(x, ndarray) and x.dtype.kind == "V" for x in operands):
+    if any(isinstance(x, ndarray) and kind_of(x.dtype) == "V" for x in operands):
         return operands  # vectors and structs meet numbers by the kernel language's rules
     common = result_type(*operands)
     return [asarray(x, common) if isinstance(x, ndarray) else typed_scalar(x, common) for x in operands]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.scalars import kind_of
 from shoal.stdlib.algorithms.histogram import api as library
 from shoal.stdlib.core.hints import ArrayLike
 from shoal.stdlib.numpy.creation import along_axis, linspace
@@ -33,7 +34,7 @@ def histogram(
     x, limits = plain(a), None if range is None else tuple(map(host_number, range))
     if not isinstance(bins, str):
         bins = np.asarray(bins) if np.ndim(bins) else operator.index(bins)
-    if x.dtype.kind != "f" and not np.ndim(bins) and has_double_default(x.device):
+    if kind_of(x.dtype) != "f" and not np.ndim(bins) and has_double_default(x.device):
         # The library would round the edges to f32. NumPy's rules give integers bins that are at least 1 wide.
         bins = len(library.histogram(x, bins, limits)[0]) if isinstance(bins, str) and weights is None else bins
         x = plain(x, FLOAT64)
@@ -63,7 +64,7 @@ def _edges(x: ndarray, bins: Any, limits: Any) -> ndarray:
     if not (math.isfinite(low) and math.isfinite(high) and low <= high):
         raise ValueError(f"the range, from {low} to {high}, must be finite and must not decrease")
     low, high = (low - 0.5, high + 0.5) if low == high else (low, high)
-    is_narrow = limits is None and x.size and x.dtype.kind == "f"  # the extremes have the data's type
+    is_narrow = limits is None and x.size and kind_of(x.dtype) == "f"  # the extremes have the data's type
     return asarray(linspace(*map(x.dtype.type, (low, high)) if is_narrow else (low, high), operator.index(bins) + 1))
 
 

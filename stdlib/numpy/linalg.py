@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from shoal.dsl.scalars import float_info
 from shoal.stdlib.algorithms.linalg import lu
 from shoal.stdlib.algorithms.linalg.workspace import squared_abs
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike
@@ -74,7 +75,7 @@ def tensorinv(a: ArrayLike, ind: int = 2) -> ndarray:
 
 def _relative_tolerance(x: ndarray) -> float:
     """The share of the largest singular value that rounding errors can explain."""
-    return max(x.shape[-2:]) * float(np.finfo(x.dtype).eps)
+    return max(x.shape[-2:]) * float(float_info(x.dtype).eps)
 
 
 def _cutoff(s: ndarray, share: ArrayLike) -> ndarray:
@@ -92,7 +93,7 @@ def pinv(a: ArrayLike, rcond: ArrayLike | None = None, hermitian: bool = False, 
     if rcond is not None and rtol is not _NOT_GIVEN:
         raise ValueError("rtol and rcond can't both be set")
     if rcond is None:
-        rcond = 1e-15 if rtol is _NOT_GIVEN and np.finfo(x.dtype).bits == 64 else None if rtol is _NOT_GIVEN else rtol
+        rcond = 1e-15 if rtol is _NOT_GIVEN and float_info(x.dtype).bits == 64 else None if rtol is _NOT_GIVEN else rtol
     u, s, vh = svd(x, full_matrices=False)
     inverted = mapped(_reciprocal_above, s, _cutoff(s, _relative_tolerance(x) if rcond is None else rcond))
     return products.matmul(vh.mT.conj() * inverted[..., None, :], u.mT.conj())
@@ -105,7 +106,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[ndarr
         raise LinAlgError(f"Incompatible dimensions: a has shape {x.shape}, and b has {y.shape}")
     (m, n), columns = x.shape, y[:, None] if y.ndim == 1 else y
     u, s, vh = svd(x, full_matrices=False)
-    share = _relative_tolerance(x) if rcond is None else float(rcond if rcond >= 0 else np.finfo(x.dtype).eps)
+    share = _relative_tolerance(x) if rcond is None else float(rcond if rcond >= 0 else float_info(x.dtype).eps)
     inverted = mapped(_reciprocal_above, s, _cutoff(s, share))
     solution, rank = vh.T.conj() @ (inverted[:, None] * (u.T.conj() @ columns)), (inverted != 0).sum(dtype=INT32)
     is_overdetermined = m > n and int(rank) == n

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.intrinsics import type_of
+from shoal.dsl.scalars import float_info, kind_of
 from shoal.dsl.types import u64
 from shoal.stdlib.algorithms.reduce import numpy_api as library
 from shoal.stdlib.core.hints import ArrayLike, Axes
@@ -58,14 +59,14 @@ def _integers_are_close(a: int, b: int, rtol: float, atol: float, equal_nan: boo
 @implements("isclose")
 def isclose(a: ArrayLike, b: ArrayLike, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> ndarray:
     operands: list[Any] = [x if type(x) in (float, complex) else asarray(x) for x in (a, b)]
-    if any(isinstance(x, ndarray) and x.dtype.kind == "V" for x in operands):
+    if any(isinstance(x, ndarray) and kind_of(x.dtype) == "V" for x in operands):
         raise TypeError(f"a and b must hold numbers, not {' and '.join(str(np.result_type(x)) for x in operands)}")
     if all(isinstance(x, ndarray) and x.dtype.kind in "biu" for x in operands):
         test: Any = _integers_are_close
         real = np.dtype(np.float64 if has_double_default(operands[0].device) else np.float32)
     else:
         test, operands = _floats_are_close, promoted_operands(a, b, FLOAT32.type(0))[:2]
-        real = np.finfo(operands[0].dtype).dtype
+        real = float_info(operands[0].dtype).dtype
     tolerances = [typed_scalar(x, real) if np.isscalar(x) else asarray(x, real) for x in (rtol, atol)]
     return mapped(test, *operands, *tolerances, np.bool_(equal_nan))
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from shoal.dsl.language import opaque
+from shoal.dsl.scalars import float_info, kind_of
 from shoal.stdlib.core.hints import ArrayLike, Axes
 from shoal.stdlib.numpy.creation import arange, empty
 from shoal.stdlib.numpy.functions import (
@@ -84,8 +85,8 @@ def _finite(x: float, nan: float, highest: float, lowest: float) -> float:
 @implements("nan_to_num")
 def nan_to_num(x: ArrayLike, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> ndarray:
     array = asarray(x)
-    if array.dtype.kind == "f":
-        limit = np.finfo(array.dtype).max
+    if kind_of(array.dtype) == "f":
+        limit = float_info(array.dtype).max
         numbers = nan, limit if posinf is None else posinf, -limit if neginf is None else neginf
         result = mapped(_finite, array, *map(array.dtype.type, numbers))
         return result if copy else into(array, result)
@@ -117,7 +118,7 @@ def real_if_close(a: ArrayLike, tol: float = 100) -> ndarray:
     x = asarray(a)
     if x.dtype.kind != "c":
         return x
-    return x.real if (abs(x.imag) < (tol * float(np.finfo(x.dtype).eps) if tol > 1 else tol)).all() else x
+    return x.real if (abs(x.imag) < (tol * float(float_info(x.dtype).eps) if tol > 1 else tol)).all() else x
 
 
 @implements("sinc")

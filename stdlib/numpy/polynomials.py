@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
+from shoal.dsl.scalars import float_info
 from shoal.stdlib.core.hints import ArrayLike
 from shoal.stdlib.numpy.creation import arange, zeros
 from shoal.stdlib.numpy.functions import FUNCTIONS, asarray, implements, inexact, promoted, scalar
@@ -91,7 +90,7 @@ def polyfit(
     points, values = inexact(x), inexact(y)
     if deg < 0 or points.ndim != 1 or not points.size or values.ndim not in (1, 2) or len(values) != len(points):
         raise TypeError(f"polyfit can't fit degree {deg} to x of shape {points.shape} and y of shape {values.shape}")
-    rcond = len(points) * float(np.finfo(points.dtype).eps) if rcond is None else rcond
+    rcond = len(points) * float(float_info(points.dtype).eps) if rcond is None else rcond
     design = vander(points, deg + 1)
     if w is not None:
         design, values = (design.T * inexact(w)).T, (values.T * inexact(w)).T

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from shoal.dsl.arguments import LazyArray
+from shoal.dsl.scalars import kind_of
 from shoal.dsl.trust import is_trusted_module
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import dtype_of, element_type
@@ -98,7 +99,7 @@ def as_dtype(dtype: DTypeLike | None, device: DeviceLike = None) -> DType:
 def inexact_type(*arrays_and_dtypes: object) -> DType:
     """The type of a mean: the common type if that is a float or a complex number, and else the default float."""
     common = result_type(*arrays_and_dtypes)
-    return common if common.kind in "fc" else default_float(device_of(arrays_and_dtypes))
+    return common if kind_of(common) in "fc" else default_float(device_of(arrays_and_dtypes))
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.scalars import kind_of
 from shoal.stdlib.core.hints import ArrayLike, Axes, NumPyArray
 from shoal.stdlib.numpy.creation import full
 from shoal.stdlib.numpy.functions import Out, asarray, axes_of, implements, into, mapped, scalar
@@ -72,7 +73,7 @@ def _quantiles(
     if not x.size:
         return scalar(full(shape, np.nan, real))
     rows, levels = _as_rows(x, axes), q.reshape(1, -1)
-    has_nan = x.dtype.kind == "f"
+    has_nan = kind_of(x.dtype) == "f"
     if weights is not None:
         ordered, count = _by_weight(
             rows, _as_rows(aligned_weights(weights, x, axis)._broadcast(x.shape), axes), ignores_nan

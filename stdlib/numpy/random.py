@@ -15,6 +15,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from shoal.dsl.scalars import float_info, kind_of
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import as_shape
 from shoal.runtime.device.api import device as find_device
@@ -103,7 +104,7 @@ class Generator:
     ) -> ndarray:
         """Parameters are converted to the type that the sampler computes in, unless they are integers."""
         dtype = default_float() if dtype is None else dtype
-        real = dtype if dtype.kind == "f" else FLOAT64 if "f64" in find_device().features else FLOAT32
+        real = dtype if kind_of(dtype) == "f" else FLOAT64 if "f64" in find_device().features else FLOAT32
         working = UINT64 if sampler is samplers.integer else real
         given = [
             asarray(x, working)._broadcast(shape).reshape(-1)._array if isinstance(x, Array) else (working.type(x),)
@@ -211,7 +212,7 @@ class Generator:
     @on_own_device
     def gumbel(self, loc: Parameter = 0.0, scale: Parameter = 1.0, size: Size = None) -> ndarray:
         waits = self.standard_exponential(_shape(size, loc, scale))
-        return asarray(np.log(waits.clip(min=np.finfo(waits.dtype).eps / 8))) * -_checked(
+        return asarray(np.log(waits.clip(min=float_info(waits.dtype).eps / 8))) * -_checked(
             "at least 0", "scale", scale
         ) + _real(loc)
 
@@ -270,7 +271,7 @@ class Generator:
         """Each count is binomial among the trials that the earlier ones have left."""
         chances = _checked("from 0 to 1", "pvals", pvals)
         earlier = chances.cumsum(-1) - chances
-        if (earlier > 1 + 8 * np.finfo(earlier.dtype).eps).any():
+        if (earlier > 1 + 8 * float_info(earlier.dtype).eps).any():
             raise ValueError("all but the last of pvals must add up to at most 1")
         conditional = where(chances < 1 - earlier, chances / (1 - earlier), 1)
         shape, left = _shape(size, _checked("at least 0", "n", n), chances[..., 0]), asarray(n, INT64)
@@ -299,7 +300,7 @@ class Generator:
                 f"mean must be a vector and cov a square matrix, not {centre.shape} and {covariance.shape}"
             )
         variances, directions = FUNCTIONS["linalg.eigh"](covariance)
-        slack = max(tol, 16 * float(np.finfo(variances.dtype).eps)) * (1 + abs(variances).max())
+        slack = max(tol, 16 * float(float_info(variances.dtype).eps)) * (1 + abs(variances).max())
         if check_valid != "ignore" and ((variances < -slack).any() or (abs(covariance - covariance.T) > slack).any()):
             if check_valid == "raise":
                 raise ValueError("cov is not symmetric and positive semidefinite")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.scalars import kind_of
 from shoal.stdlib.algorithms.reduce import numpy_api as library
 from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike
 from shoal.stdlib.numpy import ufunc_methods
@@ -22,7 +23,7 @@ _Function = Callable[..., ndarray]
 
 def _nan_as(a: ArrayLike, replacement: int | None) -> ndarray:
     x = asarray(a)
-    return x if replacement is None or x.dtype.kind not in "fc" else choose(x != x, replacement, x)
+    return x if replacement is None or kind_of(x.dtype) not in "fc" else choose(x != x, replacement, x)
 
 
 def _total(name: str, function: Callable[..., Any], on_masks: Callable[..., Any], nan: int | None = None) -> _Function:
@@ -65,7 +66,7 @@ def _extreme(names: tuple[str, ...], function: Callable[..., Any], ignoring_nan:
         where: ArrayLike = True,
     ) -> ndarray:
         x = asarray(a)
-        if ignoring_nan and x.dtype.kind == "f":
+        if ignoring_nan and kind_of(x.dtype) == "f":
             return into(out, ufunc_methods.reduce(ignoring_nan, x, axis, None, keepdims, initial, where))
         return into(out, reduced(function, x, axis, keepdims, initial=initial, where=where))
 

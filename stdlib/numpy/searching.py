@@ -6,6 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from shoal.dsl.scalars import kind_of
 from shoal.stdlib.algorithms.indexing.where_api import where as library_where
 from shoal.stdlib.algorithms.reduce import numpy_api as library
 from shoal.stdlib.algorithms.scan.select import flatnonzero as library_flatnonzero
@@ -115,7 +116,7 @@ def argmax(a: ArrayLike, axis: int | None = None, out: Out = None, *, keepdims: 
 
 def _without_nan(a: ArrayLike, axis: int | None, replacement: float) -> ndarray:
     x = asarray(a)
-    if x.dtype.kind != "f" or not x.size:
+    if kind_of(x.dtype) != "f" or not x.size:
         return x
     if (x != x).all(axis).any():
         raise ValueError("a slice is all NaN, so it has no smallest or greatest element")
@@ -169,7 +170,7 @@ def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) ->
 @implements("searchsorted")
 def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None) -> ndarray:
     table, values = asarray(a), asarray(v)
-    if "f" in (table.dtype.kind, values.dtype.kind) or "b" in (table.dtype.kind, values.dtype.kind):
+    if "f" in (kind_of(table.dtype), kind_of(values.dtype)) or "b" in (kind_of(table.dtype), kind_of(values.dtype)):
         table, values = promoted(table, values)  # the library compares integers of any two types exactly
     order = None if sorter is None else plain(sorter)
     return as_indices(library_searchsorted(table._array, values._array.reshape(-1), side, order).reshape(values.shape))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.scalars import float_info, kind_of
 from shoal.stdlib.algorithms.reduce import numpy_api as library
 from shoal.stdlib.algorithms.reduce import variance
 from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike
@@ -21,7 +22,7 @@ from shoal.stdlib.numpy.promotion import INT32, as_dtype, default_float, inexact
 
 def _counted(x: ndarray, where: ArrayLike, ignores_nan: bool) -> Any:
     """The mask of the elements that count, or True for all."""
-    if not ignores_nan or x.dtype.kind not in "fc":
+    if not ignores_nan or kind_of(x.dtype) not in "fc":
         return where if where is True else asarray(where)._broadcast(x.shape)
     return x == x if where is True else (x == x) & where
 
@@ -84,7 +85,7 @@ def _spread(name: str, is_root: bool, ignores_nan: bool) -> Callable[..., ndarra
         result = squares.sum(axis, keepdims=keepdims, where=mask) / (
             np.where(freedom > 0, freedom, np.nan if ignores_nan else 0)
         )
-        return into(out, scalar(asarray(result**0.5 if is_root else result, np.finfo(wanted).dtype)), "unsafe")
+        return into(out, scalar(asarray(result**0.5 if is_root else result, float_info(wanted).dtype)), "unsafe")
 
     return spread
 
@@ -142,7 +143,7 @@ def cov(
     wanted = result_type(*given, default_float()) if dtype is None else as_dtype(dtype)
     variables = [with_rank(asarray(x if rowvar else x.T, wanted), 2) for x in given]
     x = concatenate(variables) if y is not None else variables[0]
-    lost, real = int(not bias) if ddof is None else ddof, np.finfo(wanted).dtype
+    lost, real = int(not bias) if ddof is None else ddof, float_info(wanted).dtype
     factors = [asarray(each, real) for each in (fweights, aweights) if each is not None]
     if any(each.shape != x.shape[1:] or (each < 0).any() for each in factors):
         raise ValueError(f"fweights and aweights must be {x.shape[1]} numbers, none of them negative")

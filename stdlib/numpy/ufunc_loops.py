@@ -11,6 +11,8 @@ import numpy as np
 
 from shoal.dsl.builtins import mathematics  # noqa: F401 (it registers the ufuncs that kernels know)
 from shoal.dsl.builtins.registry import find_builtin
+from shoal.dsl.scalars import kind_of
+from shoal.dsl.types import TYPED_NUMBERS
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import element_type
 from shoal.runtime.device.api import Device
@@ -67,7 +69,7 @@ def evaluate(
     types = [x._layout.element if isinstance(x, Array) else type(x) for x in operands]
     function, conversions, outputs = _plan(ufunc, dtype, casting, device, defaults.get(), *types)
     if ufunc is np.power and type(exponent := operands[1]) in (int, float) and outputs:
-        if exponent in _POWERS and outputs[0].kind in "fc":
+        if exponent in _POWERS and kind_of(outputs[0]) in "fc":
             return evaluate(_POWERS[exponent], operands[:1], outputs[0], casting, out)
         if type(exponent) is int and (outputs[0].kind in "iu" or exponent in (3, 4)):
             typed_scalar(exponent, outputs[0])  # which checks that it fits
@@ -90,12 +92,8 @@ def _plan(
 ) -> tuple[Callable[..., object], list[tuple[int, DType]], tuple[DType, ...]]:
     """The function of elements, the operands to convert, and the results' types. `rules` is only part of the key."""
     kinds = tuple(each if each in _WEAK else np.dtype(each) if isinstance(each, type) else each.dtype for each in types)
-    if any(not isinstance(kind, type) and kind.kind == "V" for kind in kinds):
-        return (
-            operation_of(ufunc).function,
-            [],
-            (),
-        )  # vectors and structs follow the kernel language
+    if any(not isinstance(kind, type) and kind_of(kind) == "V" for kind in kinds):
+        return operation_of(ufunc).function, [], ()  # vectors and structs follow the kernel language
     loop = resolve(ufunc, kinds, dtype, casting, device)
     pairs = [] if _is_compared_exactly(loop, kinds) else enumerate(loop.inputs)
     return loop.function, [(k, wanted) for k, wanted in pairs if types[k] in _WEAK or kinds[k] != wanted], loop.outputs
@@ -103,7 +101,7 @@ def _plan(
 
 def typed_scalar(number: Any, dtype: DType) -> Any:
     """As in NumPy, an int that doesn't fit raises `OverflowError`, and a float becomes infinite."""
-    if dtype.kind in "fc" and not abs(number) <= _LARGEST_HALF:
+    if kind_of(dtype) in "fc" and not abs(number) <= _LARGEST_HALF:
         with np.errstate(over="ignore"):
             return dtype.type(number)
     try:
@@ -119,7 +117,7 @@ def _from_host(data: Any, device: Device) -> Any:
         data = data[()]
     if isinstance(data, bool | np.bool_):
         return np.bool_(data)
-    if isinstance(data, np.number):
+    if isinstance(data, TYPED_NUMBERS):
         return data if data.dtype not in SINGLE else typed_scalar(data, narrowed(data.dtype, device))
     return stored(data, device=device)
 
@@ -153,7 +151,8 @@ def _numpys_loop(
         kinds = tuple(integer if kind is int else kind for kind in kinds)
     wanted: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
     types = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), casting=casting, **wanted)
-    types = tuple(integer if each.kind == "O" else np.dtype(each.str) for each in types)  # `long long` is `int64`
+    # `long long` becomes `int64`.
+    types = tuple(integer if each.kind == "O" else each if each.kind == "V" else np.dtype(each.str) for each in types)
     inputs, outputs = types[: ufunc.nin], types[ufunc.nin :]
     loop = Loop(_element_function(ufunc, inputs[0]), inputs, outputs, operation_of(ufunc).is_comparison)
     return loop, any(each in SINGLE for each in types) and not any(each in SINGLE for each in (*typed, dtype))

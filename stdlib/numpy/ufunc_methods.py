@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from shoal.dsl.language import global_id
+from shoal.dsl.scalars import kind_of
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import element_type
 from shoal.runtime.jit.kernels import kernel
@@ -49,7 +50,7 @@ def _operands(ufunc: np.ufunc, array: ArrayLike, dtype: DTypeLike | None) -> tup
     elif dtype is None and ufunc in (np.add, np.multiply):
         dtype = widened(x._layout.element)
     x = plain(x, dtype)
-    if x.dtype.kind == "V":  # vectors and structs, which NumPy has no loops for
+    if kind_of(x.dtype) == "V":  # vectors and structs, which NumPy has no loops for
         return x, operation_of(ufunc).function
     loop = resolve(ufunc, (x.dtype, x.dtype), None, "same_kind", x.device)
     if loop.outputs[0] != loop.inputs[0]:
@@ -76,7 +77,7 @@ def reduce(
     x, op = _operands(ufunc, array, dtype)
     axes = axes_of(x, axis)
     shape = tuple(1 if k in axes else size for k, size in enumerate(x.shape) if keepdims or k not in axes)
-    neutral: Any = ufunc.identity if ufunc not in (np.fmin, np.fmax) or x.dtype.kind != "f" else np.nan
+    neutral: Any = ufunc.identity if ufunc not in (np.fmin, np.fmax) or kind_of(x.dtype) != "f" else np.nan
     neutral = None if neutral is None else np.array(neutral).astype(x.dtype.base)[()]
     if where is not True:
         if neutral is None:
@@ -153,8 +154,8 @@ def at(ufunc: np.ufunc, a: Array, indices: object, b: Any) -> None:
     """Applies every update, also where an index repeats."""
     target = writable(a)
     chosen = selection(target, indices)
-    operands = () if b is None else (b if type(b) in PYTHON_NUMBERS or target.dtype.kind == "V" else plain(b),)
-    if target.dtype.kind == "V":
+    operands = () if b is None else (b if type(b) in PYTHON_NUMBERS or kind_of(target.dtype) == "V" else plain(b),)
+    if kind_of(target.dtype) == "V":
         op, types = operation_of(ufunc).function, (target.dtype,) * 2
     else:
         kinds = [BOOL if type(x) is bool else x.dtype if isinstance(x, Array) else type(x) for x in operands]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shoal.backends.interface import CUDA, HOST, Place
+from shoal.dsl.scalars import BF16
 from shoal.runtime.array.interop.producers import producer_of
 from shoal.runtime.array.layout import Shape, c_strides
 from shoal.runtime.device.pytorch import is_torch_tensor, mark_modified
@@ -90,11 +91,13 @@ class Tensor:
 
     def capsule(self, max_version: Any, is_copy: bool = False) -> Any:
         named = {"max_version": max_version} if max_version and _NUMPY_HAS_VERSIONS else {}
-        capsule = self.numpy().__dlpack__(**named)
+        is_bfloat = self.dtype == BF16.dtype  # which NumPy exports only as its bits
+        capsule = self.numpy().view(np.uint16 if is_bfloat else self.dtype).__dlpack__(**named)
         if is_copy and _is_capsule(capsule, b"dltensor_versioned"):
             _Versioned.from_address(_contents(capsule, b"dltensor_versioned")).flags |= _COPIED
         described = _opened(capsule)[0]
         described.device_type, described.device_id = self.place
+        described.code = _BFLOAT if is_bfloat else described.code
         return capsule
 
 
@@ -184,7 +187,9 @@ def _opened(capsule: Any) -> tuple[_Tensor, int]:
 
 
 def _dtype(given: _Tensor) -> np.dtype[Any]:
+    if (given.code, given.bits, given.lanes) == (_BFLOAT, BF16.bits, 1):
+        return BF16.dtype
     if given.code not in _KINDS or given.lanes != 1 or given.bits % 8:
-        name = "bfloat16" if given.code == _BFLOAT else f"DLPack's type {given.code} of {given.bits} bits"
+        name = f"DLPack's type {given.code} of {given.bits} bits"
         raise TypeError(f"Shoal has no type for {name}: convert the tensor to float32 or float16 first")
     return np.dtype(f"{_KINDS[given.code]}{given.bits // 8}")

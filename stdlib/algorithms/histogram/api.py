@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal.dsl.scalars import BOOL, F32, F64, I32, U8, Scalar, scalar_of
+from shoal.dsl.scalars import BOOL, F32, F64, I32, U8, Scalar, kind_of, scalar_of
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.stdlib.algorithms.histogram.binning import BinRule, ValueAsBin
@@ -162,7 +162,7 @@ def _even_binning(dtype: np.dtype[Any], bins: int, lowest: float, highest: float
 def _binning_of(extremes: NumPyArray, bins: Any, limits: Any, device: Device) -> _Binning:
     """NumPy places the edges, for which it needs no more of the data than its type and its extremes."""
     edges = np.histogram_bin_edges(extremes, bins, limits)
-    if not len(edges) or edges.dtype.kind not in "iuf" or np.isnan(edges).any():
+    if not len(edges) or kind_of(edges.dtype) not in "iuf" or np.isnan(edges).any():
         raise ValueError("bins must be a count, or at least one edge; edges are numbers other than NaN")
     is_asked = extremes.dtype == np.float64 or (getattr(bins, "dtype", None) == np.float64 and "f64" in device.features)
     with np.errstate(over="ignore"):

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from shoal.dsl.intrinsics import operation, require, type_of
 from shoal.dsl.language import bitcast
-from shoal.dsl.types import f16, f32, f64, i32, i64, u32, u64
+from shoal.dsl.types import bf16, f16, f32, f64, i32, i64, u32, u64
 from shoal.stdlib.core.hints import Number
 
 NO_BIN = 0xFFFFFFFF
@@ -25,7 +25,7 @@ class BinRule(Protocol):
 def _key(value: Number) -> int:
     """A value's key, apart from a constant bias, which cancels when `KeyRange.low` is subtracted."""
     given = type_of(value)
-    if given == f16:
+    if given in (f16, bf16):
         return _key(f32(value))
     if given in (f32, f64):
         signed, unsigned, top = (i32, u32, 31) if given == f32 else (i64, u64, 63)

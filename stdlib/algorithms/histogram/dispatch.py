@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.scalars import float_info, kind_of
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.stdlib.algorithms.histogram.binning import NO_BIN, BinRule, EstimateRule, KeyRange, SearchRule, ShiftRule
@@ -18,15 +19,15 @@ class _Keys:
     """Keys that count up from zero, for the type in which a kernel looks at the values."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.dtype = np.dtype(f"{dtype.kind}{max(dtype.itemsize, 4)}")
+        self.dtype = np.dtype(f"{kind_of(dtype)}{max(dtype.itemsize, 4)}")
         self.unsigned = np.dtype(f"u{self.dtype.itemsize}")
         self.bias = self.unsigned.type(0 if dtype.kind == "u" else 1 << 8 * self.dtype.itemsize - 1)
-        limits = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        limits = (-np.inf, np.inf) if kind_of(dtype) == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         self.limits = np.array(limits, self.dtype)
         self.lowest, self.highest = self.of(self.limits)
 
     def _folded(self, bits: NumPyArray) -> NumPyArray:
-        return np.where(bits >= self.bias, bits ^ ~self.bias, bits) if self.dtype.kind == "f" else bits
+        return np.where(bits >= self.bias, bits ^ ~self.bias, bits) if kind_of(self.dtype) == "f" else bits
 
     def of(self, values: NumPyArray) -> NumPyArray:
         keys: NumPyArray = self._folded(values.view(self.unsigned)) ^ self.bias
@@ -38,10 +39,10 @@ class _Keys:
     def last_where(self, compare: np.ufunc, edges: NumPyArray) -> NumPyArray:
         """For each edge, the last key whose value, in the edges' type, compares so. The lowest key has to."""
         low, high = self.limits.astype(edges.dtype)
-        if self.dtype.kind != "f" and edges.dtype.kind == "f":
+        if kind_of(self.dtype) != "f" and kind_of(edges.dtype) == "f":
             high = np.nextafter(high, 0)  # it may have been rounded up out of range
         # A cast lands within a few keys, or within 2^11 where 64-bit integers are compared as f64.
-        reach = 1 << (12 if self.dtype.itemsize == 8 and self.dtype.kind != "f" else 2)
+        reach = 1 << (12 if self.dtype.itemsize == 8 and kind_of(self.dtype) != "f" else 2)
         keys = self.of(np.clip(edges, low, high).astype(self.dtype))
         keys -= np.minimum(keys - self.lowest, reach)
         for step in (reach >> k for k in range(reach.bit_length())):
@@ -83,15 +84,15 @@ def rule_for(dtype: np.dtype[Any], edges: NumPyArray, device: Device) -> tuple[B
 
 def _shift(keys: _Keys, key_range: KeyRange, offsets: NumPyArray) -> ShiftRule | None:
     shift = int(offsets[1]).bit_length() - 1 if len(offsets) > 1 else 31
-    if keys.dtype.kind == "f" or not 0 <= shift < 32 or int(key_range.size) >> shift >= NO_BIN:
+    if kind_of(keys.dtype) == "f" or not 0 <= shift < 32 or int(key_range.size) >> shift >= NO_BIN:
         return None
     return ShiftRule(key_range, np.uint32(shift)) if np.array_equal(offsets, np.arange(len(offsets)) << shift) else None
 
 
 def _estimate(keys: _Keys, key_range: KeyRange, starts: NumPyArray, table: Array, width: float) -> EstimateRule | None:
     """Measures how far each bin's first and last values are from where even spacing puts them."""
-    is_float, bins = keys.dtype.kind == "f", len(starts)
-    real = np.finfo(keys.dtype if is_float else np.float32)
+    is_float, bins = kind_of(keys.dtype) == "f", len(starts)
+    real = float_info(keys.dtype if is_float else np.float32)
     fraction_bits = 30 - (bins + 2).bit_length()
     unit, tiny, largest = 2.0**fraction_bits, float(real.tiny), float(real.max)
     if not (width > 0 and tiny < unit / width < largest and fraction_bits > 0):

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shoal.dsl.scalars import F32, F64
+from shoal.dsl.scalars import F32, F64, kind_of
 from shoal.runtime.array.arrays import Array
 from shoal.stdlib.algorithms.reduce import numpy_api
 from shoal.stdlib.algorithms.reduce.variance import deviations
@@ -96,12 +96,12 @@ def estimated_bins(rule: str, values: Input, extremes: NumPyArray, limits: Any, 
     if not extent or not (width := _RULES[rule](_Sample(values, ends, extent, histogram))):
         return 1
     span = extent if limits is None else float(ends[1]) - float(ends[0])
-    return math.ceil(span / (width if extremes.dtype.kind == "f" else max(width, 1)))
+    return math.ceil(span / (width if kind_of(extremes.dtype) == "f" else max(width, 1)))
 
 
 def _within(values: Input, low: float, high: float) -> Any:
     dtype = element_of(values).dtype
-    if dtype.kind != "f":
+    if kind_of(dtype) != "f":
         low, high = max(math.ceil(low), np.iinfo(dtype).min), min(math.floor(high), np.iinfo(dtype).max)
         low, high = (low, high) if low <= high else (1, 0)
     with np.errstate(over="ignore"):

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from shoal.dsl.scalars import F64, Scalar
+from shoal.dsl.scalars import F32, F64, HALVES, Scalar
 from shoal.dsl.types import ValueType, complex_type, is_complex_type, is_number_type, real_type, value_type
 from shoal.runtime.array.layout import Layout, Shape, indexed, reshaped, transposed
 from shoal.stdlib.core.hints import DTypeLike
@@ -37,6 +37,8 @@ def common_type(a: ValueType, b: ValueType) -> Scalar:
         raise TypeError(f"matmul takes arrays of numbers, but {name} holds {element}")
     if a.is_float != b.is_float:
         return a if a.is_float else b
+    if a is not b and a in HALVES and b in HALVES:
+        return F32
     common = value_type(np.promote_types(a.dtype, b.dtype))
     if common is F64 and not a.is_float:
         raise TypeError(f"{a} and {b} have no common type: pass dtype=, or convert one with astype")

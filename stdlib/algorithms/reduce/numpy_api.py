@@ -8,7 +8,7 @@ import numpy as np
 
 from shoal.dsl.intrinsics import assume, scalars_of
 from shoal.dsl.language import unroll
-from shoal.dsl.scalars import BOOL, F16, F32, I32, I64, U64, Scalar
+from shoal.dsl.scalars import BOOL, F32, HALVES, I32, I64, U64, Scalar
 from shoal.dsl.types import (
     ValueType,
     complex_type,
@@ -146,8 +146,8 @@ def mean(
     scalar, shape = leaves(element)[0][0], element.dtype.shape
     wanted = leaves(requested_type(dtype, element))[0][0] if dtype is not None else scalar if scalar.is_float else F32
     exact = not scalar.is_float and (scalar.bits <= 32 or not wanted.is_float)
-    summed = I64 if exact or not wanted.is_float else F32 if wanted is F16 else wanted
-    divided = F32 if wanted is F16 else wanted if wanted.is_float else I64
+    summed = I64 if exact or not wanted.is_float else F32 if wanted in HALVES else wanted
+    divided = F32 if wanted in HALVES else wanted if wanted.is_float else I64
     result, total, quotient = (shaped_type(shape, one) if shape else one for one in (wanted, summed, divided))
     if is_complex_type(element if dtype is None else requested_type(dtype, element)):
         result = total = quotient = complex_type(wanted)
@@ -234,12 +234,12 @@ def _accumulate(
         dtype = getattr(out, "dtype", None) if is_number_type(element) else None
     result = widened(element) if dtype is None else requested_type(dtype, element)
     source = as_dtype(call.inputs[0], result)
-    source, op, init = reduction_arguments(source, op, initial, F32 if result is F16 else None, call.device)
+    source, op, init = reduction_arguments(source, op, initial, F32 if result in HALVES else None, call.device)
     rows = Rows(_masked(call, source, op), axis, keepdims)
-    if result is not F16:
+    if result not in HALVES:
         return reduce_rows(call, rows, op, out, init)
-    nothing = F16.dtype.type(identity(op, F16) if init is None else init)
-    return reduce_rows(call, rows, op, out, init, Epilogue(F16), if_empty=nothing)
+    nothing = result.dtype.type(identity(op, result) if init is None else init)
+    return reduce_rows(call, rows, op, out, init, Epilogue(result), if_empty=nothing)
 
 
 def _extreme(

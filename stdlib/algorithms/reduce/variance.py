@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.scalars import BOOL, F16, F32, U8, U64, Scalar
+from shoal.dsl.scalars import BOOL, F32, HALVES, U8, U64, Scalar, kind_of
 from shoal.dsl.types import ValueType, complex_type, is_complex_type, is_number_type, real_type, u64
 from shoal.runtime.array.dtypes import requested_type
 from shoal.stdlib.algorithms.reduce import numpy_api
@@ -58,7 +58,7 @@ def deviations(source: Input, axis: Axes, real: ValueType) -> Input:
     """Each element less the mean of its row, lazily."""
     if element_of(source) is BOOL:
         source = converted(source, U8)
-    if source.size and element_of(source).dtype.kind not in "fc":
+    if source.size and kind_of(element_of(source).dtype) not in "fc":
         lowest = numpy_api.min(source, axis, keepdims=True)
         source = Map(Zip((source, Broadcast(lowest, source.shape))), _distance, U64)  # a float would round them first
     source = converted(source, real)
@@ -84,7 +84,7 @@ def _variance(
     result = requested_type(dtype, element) if dtype is not None else element if element.is_float else F32
     if not (isinstance(result, Scalar) and result.is_float):
         raise TypeError(f"dtype must be a float type, not {result}")
-    real = max(F32 if result is F16 else result, element if element.is_float else F32, key=lambda each: each.bits)
+    real = max(F32 if result in HALVES else result, element if element.is_float else F32, key=lambda each: each.bits)
     source = source if source.shape else source.reshape(1)
     squares = Map(deviations(source, axis, complex_type(real) if is_complex_type(given) else real), _square, real)
     rows = Rows(squares, axis, keepdims and bool(call.inputs[0].shape))

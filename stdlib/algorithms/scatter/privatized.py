@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from shoal.dsl.intrinsics import assume, group_threads, local_index
 from shoal.dsl.language import barrier, bitcast, global_id, global_size, shared
+from shoal.dsl.scalars import kind_of
 from shoal.dsl.types import Const, u32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.hooks import is_differentiating
@@ -45,7 +46,7 @@ def is_contended(values: Input, output: Array) -> bool:
 
 def scatter_privately(values: Input, destinations: Input, output: Array, op: Operator, update: Update[T]) -> None:
     policy, neutral = SCATTER.pick(output.device._target), identity(op, element_of(values))
-    if op is add and output.dtype.kind == "f":
+    if op is add and kind_of(output.dtype) == "f":
         neutral = -neutral  # only -0.0 leaves both zeros as they are
     copy_bits = min(_BANKS, policy.threads, policy.words // output.size).bit_length() - 1
     groups = min(policy.groups, ceil_div(values.size, policy.words * policy.values_per_word))

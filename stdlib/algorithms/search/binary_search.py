@@ -8,7 +8,7 @@ import numpy as np
 
 from shoal.dsl.intrinsics import require
 from shoal.dsl.language import atomic, global_id
-from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, U64, Scalar
+from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, U64, Scalar, kind_of
 from shoal.dsl.types import Const, ValueType, is_complex_type, is_number_type
 from shoal.runtime.array.dtypes import exact_array
 from shoal.runtime.device.error_ownership import library_call
@@ -191,11 +191,11 @@ def _upload(call: LibraryCall, values: ArrayLike, like: ValueType, name: str) ->
         raise ValueError(f"{name}: {error}") from None
     low, high = extremes or (0, 0)
     is_too_wide = low < I64.lowest or high > (I64 if low < 0 else U64).highest
-    if (is_too_wide and not like.is_float) or (not extremes and data.dtype.kind not in "biuf"):
+    if (is_too_wide and not like.is_float) or (not extremes and kind_of(data.dtype) not in "biuf"):
         raise OverflowError(f"{name} must hold numbers that fit in 64 bits")
     if like.is_float:
         element = like
-    elif data.dtype.kind == "f":
+    elif kind_of(data.dtype) == "f":
         element = F64 if "f64" in call.device.features else F32
     else:
         element = like if like.lowest <= low and high <= like.highest else I64 if high <= I64.highest else U64

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.scalars import kind_of
 from shoal.dsl.types import is_complex_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.autodiff.tape import Tape
@@ -77,7 +78,7 @@ def total(
     """`sum` and `mean` of a stored array, whose adjoint is a broadcast. Their other forms have their kernels' own."""
     is_plain = not others and named.get("initial") is None and named.get("where", True) is True and dtype is None
     if not (
-        is_plain and out is None and isinstance(a, Array) and a.shape and a.dtype.kind in "fc" and tape.is_active(a)
+        is_plain and out is None and isinstance(a, Array) and a.shape and kind_of(a.dtype) in "fc" and tape.is_active(a)
     ):
         return function(a, axis, dtype, out, keepdims, *others, **named)
     (source,) = as_inputs(a=a)

@@ -14,9 +14,9 @@ from shoal.dsl.builtins import lanes
 from shoal.dsl.builtins.lanes import id as subgroup_id
 from shoal.dsl.intrinsics import load_fragments, new_tile, on_tile
 from shoal.dsl.language import byte_permute, unroll
-from shoal.dsl.types import i32
+from shoal.dsl.types import bf16, i32
 from shoal.stdlib.collectives.mma.layouts import BLOCK, AccumulatorLayout, SharedTile, Visitor
-from shoal.stdlib.core.hints import Number
+from shoal.stdlib.core.hints import Number, ScalarType
 
 Fragment = NewType("Fragment", object)  # a tensor core's matrix, spread over a subgroup's registers
 Fragments: TypeAlias = list[list[Fragment]]
@@ -29,6 +29,10 @@ def subgroup_corner(layout: AccumulatorLayout) -> tuple[int, int, bool]:
     """The subgroup's first row and column in the accumulator, and whether it holds anything."""
     (rows, columns), (height, width), own = layout.grid, layout.shape, subgroup_id()
     return own // columns * (height // rows), own % columns * (width // columns), own < rows * columns
+
+
+def instruction(operand: ScalarType) -> str:
+    return "mma_bf16" if operand == bf16 else "mma"
 
 
 def allocate(layout: AccumulatorLayout) -> Fragments:
@@ -75,8 +79,9 @@ def multiply_add(layout: AccumulatorLayout, acc: Fragments, a: SharedTile, b: Sh
             b_blocks = [_load_block(b, False, column, j, step) for j in range(across)]
             for i in unroll(down):
                 upper, lower = _load_block(a, True, row, i, step)
+                a_words = upper[0], lower[0], upper[1], lower[1]
                 for j in unroll(2 * across):
-                    on_tile("mma", acc[i][j], upper[0], lower[0], upper[1], lower[1], *b_blocks[j // 2][j % 2])
+                    on_tile(instruction(a[0].element), acc[i][j], *a_words, *b_blocks[j // 2][j % 2])
 
 
 def visit(layout: AccumulatorLayout, acc: Fragments, visitor: Visitor) -> None:

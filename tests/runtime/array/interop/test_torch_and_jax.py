@@ -36,11 +36,17 @@ def test_torch_shares_memory_both_ways(torch, sim_device):
     equal(t, 3)
 
 
+def test_bfloat16_goes_both_ways(torch, plain_device):
+    t = torch.linspace(-3, 3, 12).reshape(3, 4).bfloat16().T
+    a = shoal.from_dlpack(t)
+    assert a.dtype == shoal.bf16 and torch.equal(torch.from_dlpack(a * 3, device="cpu"), t * 3)
+
+
 def test_what_torch_cannot_give_is_named(torch, sim_device):
     with pytest.raises(BufferError, match=r"x: .*detach"):
         saxpy[1](1.0, torch.ones(1, requires_grad=True), torch.ones(1))
-    with pytest.raises(TypeError, match="bfloat16"):
-        shoal.asarray(torch.ones(1, dtype=torch.bfloat16))
+    with pytest.raises(TypeError, match="no type for DLPack's type"):
+        shoal.asarray(torch.ones(1).to(torch.float8_e5m2))
     with pytest.raises(TypeError, match="resolve_neg"):
         shoal.asarray(torch.tensor([1j]).conj().imag)
 
