@@ -115,7 +115,8 @@ def _precompile(name: str, spec: str | None, variant: Variant, size: int) -> Non
     with contextlib.suppress(Exception), variant.applied():
         job = JOBS[name]
         if spec:
-            contender = job.ours(device := shoal.device(spec), *job.inputs(size_on(device, job, size)))
+            device = shoal.device(spec)
+            contender = job.ours(device, *job.inputs(size_on(device, job, size)))
         elif job.peer:
             contender = job.peer(*job.inputs(job.size or size))
         contender.run()

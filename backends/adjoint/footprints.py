@@ -15,7 +15,8 @@ class Footprints:
 
     def of(self, memory: Memory, is_write: bool, shape: Sequence[int], params: Mapping[Var, int]) -> range:
         """The bytes that it may write, or else those that it may read."""
-        launch, ends = AffineAnalysis(self._kernel, self._definitions, shape, params), []
+        launch = AffineAnalysis(self._kernel, self._definitions, shape, params)
+        ends: list[int] = []
         for access in self._accesses:
             if access.memory is memory and (writes(access) if is_write else access.kind != "store"):
                 ends += self._ends(access, launch, AffineAnalysis(self._kernel, self._definitions, shape, params))

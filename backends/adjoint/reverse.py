@@ -207,7 +207,7 @@ class ReverseSweep(Rewriter):
             if access.kind == "load":
                 if not (adjoint := self._adjoints.pop(value, None)):
                     continue
-                if value in self._sums:
+                if isinstance(value, Var) and value in self._sums:
                     self._add(self._sums[value], builder.op("select", guard, adjoint, zero_of(adjoint.type)))
                 else:
                     nonzero = builder.op("ne", adjoint, zero_of(adjoint.type))

@@ -113,7 +113,7 @@ class Unpacker(Rewriter):
         if found != [(source, k) if k < source.type.size else None for k in range(first, first + 4)]:
             return None
         key = name, source, operand
-        moved = (first and self._shuffles.pop(key, None)) or self.builder.op(name, source, operand)
+        moved = (self._shuffles.pop(key, None) if first else None) or self.builder.op(name, source, operand)
         if not first and source.type.size > 4:
             self._shuffles[key] = moved
         return to_words(self.builder, moved)[first // 4]

@@ -17,7 +17,7 @@ from shoal.dsl.front.values import NONE, TileValue, Value, compile_time, compile
 from shoal.dsl.ir import matrices
 from shoal.dsl.ir.nodes import TRUE, Access, Atom, Const, Memory, Var
 from shoal.dsl.ir.operations import FIXED_TYPES, OPERATIONS
-from shoal.dsl.scalars import F32, I32, U32, scalar_named
+from shoal.dsl.scalars import F32, I32, U32, Scalar, scalar_named
 
 
 def as_tile(shape: tuple[int, int], contents: object) -> Any:
@@ -131,14 +131,14 @@ def _new_tile(context: Context, role: Value, dtype: Value, rows: Value, columns:
     context.count_operations(1)  # so that no two tiles get the same serial number
     name, *shape = compile_time((role, rows, columns), "a tile's role and shape")
     wanted = (name, type_argument(dtype), *shape)
-    offered: list[tuple[object, ...]] = []
+    offered: list[tuple[str, Scalar, int, int]] = []
     for operand_name, m, n, k in context.target.tile_shapes:
         operand = scalar_named(operand_name)
         offered += ("total", matrices.SUM_TYPES[operand], m, n), ("left", operand, m, k), ("right", operand, k, n)
     if wanted not in offered:
         raise UnsupportedError(f"this device has no tile {wanted}, but only {offered or 'shoal.matrix'}")
     # As a number, its name could be merged with another's where paths meet. As an object it can't.
-    return Static(matrices.Tile(context.builder.count, *offered[offered.index(wanted)]).constant())
+    return Static(matrices.Tile(context.builder.count, *next(each for each in offered if each == wanted)).constant())
 
 
 def _tile_of(tile: Value, role: str = "") -> matrices.Tile:

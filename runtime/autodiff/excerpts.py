@@ -1,8 +1,8 @@
 """Keeping a few rows of a large array without copying it.
 
-A simulation may hold its whole trajectory in one array, and have each step read one row and write the next. The row that
-an adjoint needs then stays where it is. It is copied only if a later write may reach it, and the array then goes back to
-being kept whole, with checkpoints.
+A simulation may hold its whole trajectory in one array, and have each step read one row and write the next. The row
+that an adjoint needs then stays where it is. It is copied only if a later write may reach it, and the array then goes
+back to being kept whole, with checkpoints.
 """
 
 from __future__ import annotations

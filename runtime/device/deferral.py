@@ -56,7 +56,7 @@ class DeferredStorage(Storage):
         device._context.deferred[id(self)] = weakref.ref(self)
 
     @property
-    def buffer(self) -> Buffer:  # type: ignore[override]
+    def buffer(self) -> Buffer:
         self.evaluate()
         return self.buffer
 

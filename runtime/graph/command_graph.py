@@ -56,7 +56,7 @@ class Placeholder(Storage):
         self.computation, self.has_readers, self.is_shared = None, False, False
 
     @property
-    def buffer(self) -> Buffer:  # type: ignore[override]
+    def buffer(self) -> Buffer:
         return self.target.buffer
 
     def mark_written(self) -> None:

@@ -9,8 +9,9 @@ from numpy.lib.array_utils import byte_bounds
 from shoal.backends.interface import BUFFER_ALIGNMENT
 from shoal.dsl.arguments import StoredArray
 from shoal.runtime.array.dtypes import HostArray, element_type
+from shoal.runtime.array.interop.cuda_views import layout_of
 from shoal.runtime.array.interop.dlpack import of_numpy, tensor_behind
-from shoal.runtime.array.interop.dlpack_import import is_regular, layout_of
+from shoal.runtime.array.interop.dlpack_import import is_regular
 from shoal.runtime.array.interop.external_memory import borrow, host_region
 from shoal.runtime.array.layout import Layout, contiguous, strided
 from shoal.runtime.array.transfers import download, upload

@@ -149,7 +149,7 @@ class _Configurations:
         """The launch as command hooks see it. `call` is the kernel's function and its arguments."""
         launcher = self.launcher()
         is_wanted = any(hook.wants_relaunch for hook in active_hooks())
-        relaunch = functools.partial(launcher, *call, grid) if launcher and is_wanted else None
+        relaunch = functools.partial(launcher, call[0], call[1], grid) if launcher and is_wanted else None
         arrays = [(*typed, descriptor) for typed, descriptor in zip(self._array_types, descriptors, strict=True)]
         bound = dict(zip(self._memories, storages, strict=True))
         shape = threads_of(grid, self._kernel)

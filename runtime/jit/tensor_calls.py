@@ -57,7 +57,8 @@ def _described(given: dict[int, Any]) -> dict[int, Tensor]:
 
 def _tensor_of(data: Any) -> Tensor:
     """`of_producer`, which goes through DLPack only once for each fingerprint."""
-    producer = producer_of(type(data))
+    tensor_type: type = type(data)
+    producer = producer_of(tensor_type)
     if not producer or (fingerprint := producer.fingerprint(data)) is None:
         return of_producer(data)
     if (known := _known.get(fingerprint)) is None:

@@ -66,8 +66,9 @@ def _fingerprinter(kind: type) -> Callable[[Any], Hashable]:
 def _key(args: tuple[Any, ...]) -> tuple[object, ...] | None:
     key: list[object] = []
     for arg in args:
+        kind: type = type(arg)
         try:
-            fingerprint = _fingerprinter(type(arg))(arg)
+            fingerprint = _fingerprinter(kind)(arg)
         except RuntimeError:  # a tensor with no memory of its own, such as a sparse one
             return None
         if fingerprint is None:
@@ -110,7 +111,8 @@ class TensorLauncher:
         """Keeps arrays for these arguments, if the quick path can take them. `tensors` are by their objects' ids."""
         sharing, key, listings = streams_of(device), _key(args), device._context.listings
         by_position = {position: tensors[id(arg)] for position, arg in enumerate(args) if id(arg) in tensors}
-        producers = {producer_of(type(args[position])) for position in by_position}
+        kinds: set[type] = {type(args[position]) for position in by_position}
+        producers = {producer_of(kind) for kind in kinds}
         if not sharing or key is None or len(producers) > 1 or not (producer := producers.pop()):
             return False
         views = views_of(by_position, device, sharing)

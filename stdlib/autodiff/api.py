@@ -34,6 +34,8 @@ from shoal.stdlib.core.creation import asarray
 class _Trace:
     """One run of a function on a tape, on copies of the arguments at `positions`."""
 
+    _aux: object
+
     def __init__(
         self, f: Callable[..., Any], args: Sequence[Any], named: dict[str, Any], positions: Sequence[int], has_aux: bool
     ) -> None:

@@ -30,15 +30,15 @@ class Formula:
         self.steps, self.arrays, self.numbers, self.element = steps, arrays, numbers, steps[-1].element
         first = {"array": 0, "number": arrays, "step": arrays + numbers}
         self._program = tuple(
-            (function, element, _has_floats(element), *[first[kind] + index for kind, index in operands])
+            (function, element, _has_floats(element), tuple(first[kind] + index for kind, index in operands))
             for function, operands, element in steps
         )
 
     def __call__(self, *values: Any) -> object:
         """Kernel code."""
-        for instruction in self._program:
-            result = cast(instruction[0](*[values[k] for k in instruction[3:]]), instruction[1])
-            values = (*values, opaque(result) if instruction[2] else result)
+        for function, element, has_floats, operands in self._program:
+            result = cast(function(*[values[k] for k in operands]), element)
+            values = (*values, opaque(result) if has_floats else result)
         return values[-1]
 
 

@@ -126,7 +126,7 @@ def fuse(
                 _plans.clear()
             chosen = refine(function, operands) if refine else function
             plan = _plans[key] = chosen and _plan(chosen, operands, element, device, inlines, parts)
-        if type(plan) is not _Plan:
+        if not isinstance(plan, _Plan):
             if plan is None:
                 return None
             operands[plan.operand]._storage.evaluate()

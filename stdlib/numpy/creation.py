@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.language import opaque
@@ -220,7 +221,7 @@ def arange(
         raise ZeroDivisionError("arange can't count in steps of 0")
     wanted = as_dtype(dtype, device)
     if wanted.kind == "c":
-        return arange(*bounds, float_info(wanted).dtype, device=device).astype(wanted)
+        return arange(bounds[0], bounds[1], bounds[2], float_info(wanted).dtype, device=device).astype(wanted)
     # Where NumPy would have used f64, the library's own rule for `float` drifts less than NumPy's for f32.
     element = float if dtype is float and wanted == np.float32 else wanted
     return wrap(library.arange(bounds[0], bounds[1], bounds[2], element, device=device))
@@ -228,6 +229,12 @@ def arange(
 
 def _evenly_spaced(k: float, last: float, start: float, stop: float, step: float) -> object:
     return stop if k == last else opaque(k * step) + start  # never fused, so that it has NumPy's bits
+
+
+def _first_axis_moved(x: ndarray, destination: int) -> ndarray:
+    order = list(range(1, x.ndim))
+    order.insert(normalize_axis_index(destination, x.ndim), 0)
+    return x.transpose(order)
 
 
 @implements("linspace")
@@ -251,7 +258,7 @@ def linspace(
     steps = num - 1 if endpoint else num
     # Without f64, a float type that the user names is not narrowed, and needs no warning.
     lacks_double = "f64" not in find_device(device).features
-    working = result_type(dtype, np.float32) if is_typed and lacks_double else inexact_type(*ends)  # type: ignore[arg-type]
+    working = result_type(dtype, np.float32) if is_typed and lacks_double else inexact_type(*ends)
     first, last = (asarray(x, working) if isinstance(x, ndarray) else x for x in ends)
     step = (last - first) / steps if steps > 0 else (last - first) * np.nan
     real = float_info(working).dtype
@@ -261,8 +268,7 @@ def linspace(
         x if isinstance(x, ndarray) else typed_scalar(x, working) for x in (first, last, step if steps > 0 else 0)
     ]
     result = mapped(_evenly_spaced, counts, typed_scalar(num - 1 if endpoint and num > 1 else -1, real), *numbers)
-    if axis:
-        result = np.moveaxis(result, 0, axis)  # type: ignore[assignment]
+    result = _first_axis_moved(result, axis)
     if dtype is not None:
         result = asarray(np.floor(result) if as_dtype(dtype, device).kind in "iu" else result, dtype)
     return (result, asarray(step, working, device=device)) if retstep else result
@@ -278,7 +284,7 @@ def logspace(
     dtype: DTypeLike | None = None,
     axis: int = 0,
 ) -> ndarray:
-    return asarray(np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis), dtype)
+    return asarray(_first_axis_moved(base ** linspace(start, stop, num, endpoint), axis), dtype)
 
 
 @implements("geomspace")
@@ -298,7 +304,7 @@ def geomspace(
     result[:1] = first
     if endpoint and num > 1:
         result[-1] = last
-    return asarray(np.moveaxis(result, 0, axis), dtype)
+    return asarray(_first_axis_moved(result, axis), dtype)
 
 
 @implements("meshgrid")

@@ -226,7 +226,7 @@ def _as_plain(result: Any, arguments: tuple[object, ...]) -> object:
         return result._array if stays else result._array._scalar()
     if isinstance(result, list | tuple):
         items = [_as_plain(item, arguments) for item in result]
-        return type(result)(*items) if hasattr(result, "_fields") else type(result)(items)
+        return getattr(result, "_make", type(result))(items)  # a named tuple has `_make`
     return result
 
 

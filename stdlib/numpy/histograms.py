@@ -65,7 +65,9 @@ def _edges(x: ndarray, bins: Any, limits: Any) -> ndarray:
         raise ValueError(f"the range, from {low} to {high}, must be finite and must not decrease")
     low, high = (low - 0.5, high + 0.5) if low == high else (low, high)
     is_narrow = limits is None and x.size and kind_of(x.dtype) == "f"  # the extremes have the data's type
-    return asarray(linspace(*map(x.dtype.type, (low, high)) if is_narrow else (low, high), operator.index(bins) + 1))
+    if is_narrow:
+        low, high = x.dtype.type(low), x.dtype.type(high)
+    return asarray(linspace(low, high, operator.index(bins) + 1))
 
 
 @implements("histogramdd")

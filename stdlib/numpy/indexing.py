@@ -74,8 +74,8 @@ def put_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int 
 
 @implements("put")
 def put(a: Array, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
-    if np.size(v):
-        wrap(writable(a)).flat[_by_mode(_integers(ind), a.size, mode).reshape(-1)] = v
+    if (values := asarray(v, a.dtype)).size:
+        wrap(writable(a)).flat[_by_mode(_integers(ind), a.size, mode).reshape(-1)] = values
 
 
 @implements("putmask")

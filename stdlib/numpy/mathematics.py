@@ -192,7 +192,8 @@ def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: Any = 1.0, axis: int
     if x is not None:
         points = asarray(x)
         dx = diff(points if points.ndim == 1 else moveaxis(points, axis, -1))
-    return ((heights[..., 1:] + heights[..., :-1]) * dx / 2.0).sum(-1)
+    areas: ndarray = (heights[..., 1:] + heights[..., :-1]) * dx / 2.0
+    return areas.sum(-1)
 
 
 @implements("unwrap")
@@ -213,7 +214,7 @@ def _interpolated(x: float, x0: float, x1: float, y0: float, y1: float) -> float
     slope = (y1 - y0) / (x1 - x0)
     from_left, from_right = opaque(slope * (x - x0)) + y0, opaque(slope * (x - x1)) + y1
     between = from_left if not np.isnan(from_left) else y0 if y0 == y1 else from_right
-    return x if np.isnan(x) else y0 if x == x0 else between  # type: ignore[no-any-return]
+    return x if np.isnan(x) else y0 if x == x0 else between
 
 
 @implements("interp")
@@ -222,8 +223,11 @@ def interp(
 ) -> ndarray:
     values = asarray(fp)
     if values.dtype.kind == "c":
-        ends = [[None if end is None else getattr(end, part) for end in (left, right)] for part in ("real", "imag")]
-        return interp(x, xp, values.real, *ends[0], period) + 1j * interp(x, xp, values.imag, *ends[1], period)  # type: ignore[call-arg]
+        real_part, imaginary_part = (
+            interp(x, xp, getattr(values, part), getattr(left, part, None), getattr(right, part, None), period)
+            for part in ("real", "imag")
+        )
+        return real_part + imaginary_part * 1j
     at, points, values = (asarray(each, default_float()) for each in (x, xp, values))
     if points.ndim != 1 or points.shape != values.shape or not points.size:
         raise ValueError(f"xp and fp must have one axis, of one length above 0, not {points.shape} and {values.shape}")

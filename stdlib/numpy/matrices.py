@@ -86,7 +86,7 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None
 
 def _triangle(m: ArrayLike, k: int, is_lower: bool) -> ndarray:
     x = asarray(m)
-    is_below = tri(*x.shape[-2:], k=k - (not is_lower), dtype=bool)  # type: ignore[misc]
+    is_below = tri(x.shape[-2:][0], x.shape[-1], k - (not is_lower), bool)
     return mapped(np.where, is_below if is_lower else ~is_below, x, x.dtype.type(0))
 
 

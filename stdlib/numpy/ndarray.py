@@ -151,8 +151,8 @@ class ndarray(Array):
             raise TypeError(f"an array of {self.dtype} has no imaginary part to set")
         self.imag[...] = value
 
-    @property
-    def flat(self) -> flatiter:  # type: ignore[override]
+    @property  # type: ignore[override]
+    def flat(self) -> flatiter:
         return flatiter(self)
 
     @flat.setter
@@ -174,7 +174,7 @@ class ndarray(Array):
     __divmod__, __rdivmod__ = _binary(np.divmod), _binary(np.divmod, True)
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
-    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
+    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)  # type: ignore[assignment]
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
@@ -205,7 +205,7 @@ class ndarray(Array):
     def compress(self, condition: object, axis: int | None = None, out: object = None) -> ndarray:
         return _method(np.compress)(condition, self, axis, out)
 
-    def sort(self, axis: int = -1, kind: str | None = None, order: None = None, *, stable: bool | None = None) -> None:  # type: ignore[override]
+    def sort(self, axis: int = -1, kind: str | None = None, order: None = None, *, stable: bool | None = None) -> None:
         self[...] = _method(np.sort)(self, operator.index(axis), kind, order)
 
     def partition(self, kth: Any, axis: int = -1, kind: str = "introselect", order: None = None) -> None:
@@ -271,7 +271,7 @@ class ndarray(Array):
     def tofile(self, file: Any, sep: str = "", format: str = "%s") -> None:
         self.numpy().tofile(file, sep, format)
 
-    def __getitem__(self, key: Any) -> ndarray:  # type: ignore[override]
+    def __getitem__(self, key: Any) -> ndarray:
         if is_advanced_index(key):
             return wrap(picked(self._array, key), True)
         view = self._array._select(key)

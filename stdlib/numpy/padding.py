@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from shoal.stdlib.algorithms.indexing.padded import FOLDS, Padded
 from shoal.stdlib.core.broadcast_map import materialised
@@ -28,7 +29,8 @@ def _pairs(given: object, rank: int) -> NumPyArray:
 def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **options: Any) -> ndarray:
     x = asarray(array)
     if isinstance(pad_width, dict):
-        pad_width = [np.broadcast_to(pad_width.get(k, pad_width.get(k - x.ndim, 0)), 2) for k in range(x.ndim)]
+        by_axis = {normalize_axis_index(axis, x.ndim): width for axis, width in pad_width.items()}
+        pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(x.ndim)]
     if np.asarray(pad_width).dtype.kind not in "iu":
         raise TypeError(f"pad_width must hold integers, not {pad_width!r}")
     widths = _pairs(pad_width, x.ndim).tolist()
@@ -42,7 +44,8 @@ def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **options: Any
     if mode not in ("constant", "empty") and any(sum(widths[k]) and not x.shape[k] for k in range(x.ndim)):
         raise ValueError(f"mode {mode!r} can't extend an empty axis")
     setting = options.get(_KEYWORDS.get(mode, ""), None if mode in _STATISTICS else 0)
-    if x.size and x.ndim and not is_odd and (mode in FOLDS or mode in ("constant", "empty")) and not np.ndim(setting):
+    is_gather = (mode in FOLDS and not is_odd) or (mode in ("constant", "empty") and not np.asarray(setting).ndim)
+    if is_gather and x.size and x.ndim:
         fill = None if mode in FOLDS else np.asarray(setting).astype(x.dtype)[()]
         return wrap(materialised(Padded(x._array, widths, FOLDS.get(mode, FOLDS["edge"]), fill), x.device))
     result = x.copy()

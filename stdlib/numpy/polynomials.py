@@ -39,7 +39,8 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> ndarray:
 @implements("polymul")
 def polymul(a1: ArrayLike, a2: ArrayLike) -> ndarray:
     trimmed = [FUNCTIONS["trim_zeros"](with_rank(each, 1), "f") for each in (a1, a2)]
-    return convolve(*(each if each.size else zeros(1, each.dtype) for each in trimmed))
+    first, second = (each if each.size else zeros(1, each.dtype) for each in trimmed)
+    return convolve(first, second)
 
 
 @implements("polydiv")

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from shoal.dsl.arguments import LazyArray
 from shoal.dsl.scalars import kind_of
 from shoal.dsl.trust import is_trusted_module
 from shoal.runtime.array.arrays import Array
@@ -46,7 +45,7 @@ class Defaults(NamedTuple):
 
     is_double: bool = True  # on devices that have `"f64"`
     integer: DType = INT64
-    index: DType = INT64  # and of counts
+    indices: DType = INT64  # and counts
 
 
 defaults: ContextVar[Defaults] = ContextVar("shoal_numpy_defaults", default=Defaults())  # noqa: B039 (it is immutable)
@@ -59,11 +58,11 @@ def has_double_default(device: Device) -> bool:
 
 def narrowed(dtype: DType, device: DeviceLike = None) -> DType:
     """A type that NumPy chose and the user didn't, in single precision if that is the default."""
-    if dtype not in SINGLE or has_double_default(device := find_device(device)):
+    if dtype not in SINGLE or has_double_default(found := find_device(device)):
         return dtype
-    if defaults.get().is_double and device not in _warned:
-        _warned.add(device)
-        warn(f"{device} has no f64, so shoal.numpy's default float is float32 there, where NumPy's is float64")
+    if defaults.get().is_double and found not in _warned:
+        _warned.add(found)
+        warn(f"{found} has no f64, so shoal.numpy's default float is float32 there, where NumPy's is float64")
     return SINGLE[dtype]
 
 
@@ -84,7 +83,7 @@ def default_int() -> DType:
 
 
 def index_type() -> DType:
-    return defaults.get().index
+    return defaults.get().indices
 
 
 def as_dtype(dtype: DTypeLike | None, device: DeviceLike = None) -> DType:
@@ -116,7 +115,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 def _dtype_behind(x: Any) -> DType:
     if isinstance(x, np.dtype):
         return x
-    return np.dtype(x.dtype) if isinstance(x, Array | LazyArray | np.ndarray | np.generic) else as_dtype(x)
+    return np.dtype(x.dtype) if isinstance(x, Array | View | np.ndarray | np.generic) else as_dtype(x)
 
 
 def device_of(values: Iterable[Any]) -> Device | None:
@@ -155,8 +154,8 @@ def stored(data: Any, dtype: DTypeLike | None = None, device: DeviceLike = None)
             raise OverflowError("a Python int is too large for any of the integer types")
     if wanted is None and isinstance(data, np.ndarray | np.generic) and data.dtype in SINGLE:
         wanted = narrowed(data.dtype, device)
-    if is_recording() and isinstance(data, np.ndarray | np.generic) and not data.ndim:
-        return creation.full((), data[()], data.dtype if wanted is None else wanted, device=device)  # needs no upload
+    if is_recording() and isinstance(data, np.ndarray | np.generic) and not data.ndim:  # a fill needs no upload
+        return creation.full((), np.asarray(data)[()], data.dtype if wanted is None else wanted, device=device)
     return creation.asarray(data, wanted, device=device)
 
 

@@ -84,8 +84,9 @@ def _quantiles(
         ordered = sort(rows, 1)
         n: Any = rows.shape[1]
         if ignores_nan and has_nan:
-            n, levels = (rows == rows).sum(1, keepdims=True), asarray(levels)
-        rank = np.maximum(np.minimum(_RANKS[method](n, levels), n - 1), 0)
+            n = (rows == rows).sum(1, keepdims=True)
+        rank = _RANKS[method](n, asarray(levels) if isinstance(n, ndarray) else levels)
+        rank = np.maximum(np.minimum(rank, n - 1), 0)
         below = np.floor(rank).astype(INT32)
         result = take_along_axis(ordered, below, 1)
         if method not in _WHOLE_RANKS:

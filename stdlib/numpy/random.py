@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -49,7 +49,7 @@ _RULES: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _checked(rule: str, name: str, value: Parameter) -> Any:
+def _checked(rule: str, name: str, value: Parameter) -> float | ndarray:
     """The parameter, as a Python number or an array of the default float."""
     result = _real(value)
     if not (holds.all() if isinstance(holds := _RULES[rule](result), ndarray) else holds):
@@ -57,7 +57,7 @@ def _checked(rule: str, name: str, value: Parameter) -> Any:
     return result
 
 
-def _real(value: Parameter) -> Any:
+def _real(value: Parameter) -> float | ndarray:
     return float(value) if isinstance(value, int | float | np.number) else asarray(value, default_float())
 
 
@@ -76,6 +76,9 @@ def _float_type(dtype: DTypeLike | None) -> DType:
 
 class Generator:
     """Random arrays on the default device. `seed` is anything that NumPy's `default_rng` takes."""
+
+    _key: int
+    _draws: Iterator[int]
 
     def __init__(self, seed: Any = None) -> None:
         self.__setstate__((VERSION, int(np.random.default_rng(seed).integers(2**64, dtype=np.uint64)), 0))
@@ -157,8 +160,8 @@ class Generator:
 
     @on_own_device
     def uniform(self, low: Parameter = 0.0, high: Parameter = 1.0, size: Size = None) -> ndarray:
-        low, high = _real(low), _real(high)
-        return self.random(_shape(size, low, high)) * (high - low) + low
+        start, stop = _real(low), _real(high)
+        return self.random(_shape(size, start, stop)) * (stop - start) + start
 
     @on_own_device
     def normal(self, loc: Parameter = 0.0, scale: Parameter = 1.0, size: Size = None) -> ndarray:
@@ -183,7 +186,7 @@ class Generator:
 
     @on_own_device
     def dirichlet(self, alpha: ArrayLike, size: Size = None) -> ndarray:
-        shapes = _checked("at least 0", "alpha", alpha)
+        shapes = asarray(_checked("at least 0", "alpha", alpha))
         logarithms = self._draw(samplers.log_gamma, (*_shape(size), len(shapes)), None, shapes)
         weights = _exp(logarithms - logarithms.max(-1, keepdims=True))
         return weights / weights.sum(-1, keepdims=True)
@@ -269,7 +272,7 @@ class Generator:
     @on_own_device
     def multinomial(self, n: Parameter, pvals: ArrayLike, size: Size = None) -> ndarray:
         """Each count is binomial among the trials that the earlier ones have left."""
-        chances = _checked("from 0 to 1", "pvals", pvals)
+        chances = asarray(_checked("from 0 to 1", "pvals", pvals))
         earlier = chances.cumsum(-1) - chances
         if (earlier > 1 + 8 * float_info(earlier.dtype).eps).any():
             raise ValueError("all but the last of pvals must add up to at most 1")
@@ -305,7 +308,8 @@ class Generator:
             if check_valid == "raise":
                 raise ValueError("cov is not symmetric and positive semidefinite")
             warn("cov is not symmetric and positive semidefinite", RuntimeWarning)
-        return self.standard_normal((*_shape(size), len(centre))) @ (directions * abs(variances) ** 0.5).T + centre
+        factor: ndarray = directions * abs(variances) ** 0.5
+        return self.standard_normal((*_shape(size), len(centre))) @ factor.T + centre
 
     @on_own_device
     def permutation(self, x: Any, axis: int = 0) -> ndarray:
@@ -323,7 +327,7 @@ class Generator:
     def permuted(self, x: ArrayLike, *, axis: int | None = None, out: Out = None) -> ndarray:
         array, along = flat_or_along(x, axis)
         order = self.integers(2**63, size=array.shape).argsort(along)
-        return into(out, take_along_axis(array, order, along).reshape(np.shape(x)))
+        return into(out, take_along_axis(array, order, along).reshape(asarray(x).shape))
 
     @on_own_device
     def choice(
@@ -331,8 +335,8 @@ class Generator:
     ) -> ndarray:
         population = asarray(a) if np.ndim(a) else None
         n, shape = operator.index(a) if population is None else population.shape[axis], _shape(size)
-        count, chances = math.prod(shape), None if p is None else _checked("at least 0", "p", p)
-        if chances is not None and (np.shape(chances) != (n,) or not abs(host_number(chances.sum()) - 1) < 1e-4):
+        count, chances = math.prod(shape), None if p is None else asarray(_checked("at least 0", "p", p))
+        if chances is not None and (chances.shape != (n,) or not abs(host_number(chances.sum()) - 1) < 1e-4):
             raise ValueError(f"p must be {n} probabilities that add up to 1")
         available = n if chances is None or replace else int((chances > 0).sum())
         if count and (available <= 0 or (count > available and not replace)):

@@ -12,7 +12,7 @@ import numpy as np
 from shoal.dsl.builtins import mathematics  # noqa: F401 (it registers the ufuncs that kernels know)
 from shoal.dsl.builtins.registry import find_builtin
 from shoal.dsl.scalars import kind_of
-from shoal.dsl.types import TYPED_NUMBERS
+from shoal.dsl.types import TYPED_NUMBERS, ValueType
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import element_type
 from shoal.runtime.device.api import Device
@@ -65,8 +65,10 @@ def evaluate(
 ) -> Any:
     """The result as a plain `Array`, or a tuple of them. It is `out` if that has the result's type, and else new."""
     device = device_of(inputs) or (find_device() if out is None else out.device)
-    operands = [x._plain if isinstance(x, Array) else x if type(x) in _WEAK else _from_host(x, device) for x in inputs]
-    types = [x._layout.element if isinstance(x, Array) else type(x) for x in operands]
+    operands: list[Any] = [
+        x._plain if isinstance(x, Array) else x if type(x) in _WEAK else _from_host(x, device) for x in inputs
+    ]
+    types: list[type | ValueType] = [x._layout.element if isinstance(x, Array) else type(x) for x in operands]
     function, conversions, outputs = _plan(ufunc, dtype, casting, device, defaults.get(), *types)
     if ufunc is np.power and type(exponent := operands[1]) in (int, float) and outputs:
         if exponent in _POWERS and kind_of(outputs[0]) in "fc":

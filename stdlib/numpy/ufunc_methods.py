@@ -32,7 +32,7 @@ from shoal.stdlib.core.operator_traits import Operator
 from shoal.stdlib.core.shapes import around
 from shoal.stdlib.numpy.functions import FUNCTIONS, asarray, axes_of, mapped, on_own_device, plain, scalar
 from shoal.stdlib.numpy.ndarray import ndarray, wrap, writable
-from shoal.stdlib.numpy.promotion import BOOL, INT32, PYTHON_NUMBERS, as_dtype
+from shoal.stdlib.numpy.promotion import BOOL, INT32, PYTHON_NUMBERS, DType, as_dtype
 from shoal.stdlib.numpy.ufunc_loops import resolve
 
 _ASSOCIATIVE = {
@@ -155,6 +155,7 @@ def at(ufunc: np.ufunc, a: Array, indices: object, b: Any) -> None:
     target = writable(a)
     chosen = selection(target, indices)
     operands = () if b is None else (b if type(b) in PYTHON_NUMBERS or kind_of(target.dtype) == "V" else plain(b),)
+    types: tuple[DType, ...]
     if kind_of(target.dtype) == "V":
         op, types = operation_of(ufunc).function, (target.dtype,) * 2
     else:

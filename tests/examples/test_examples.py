@@ -48,7 +48,7 @@ def test_elastic_throw(sim_device, monkeypatch):
     start = elastic_throw.block(3) - np.float32([0, 0.24])  # so that it meets the floor at once
     throw = np.float32([0.5, -2])
     check_gradients(lambda throw: elastic_throw.simulate(throw, start, 12), throw, eps=1e-2)
-    monkeypatch.setattr(elastic_throw, "TARGET", tuple(start.mean(0) + (0.005, 0.002)))
+    monkeypatch.setattr(elastic_throw, "TARGET", tuple(np.add(start.mean(0), (0.005, 0.002))))
     aimed = elastic_throw.aim(start, 5, 4)
     assert elastic_throw.miss(aimed, start, 5) < elastic_throw.miss(0 * aimed, start, 5) / 25
 

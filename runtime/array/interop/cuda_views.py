@@ -62,7 +62,7 @@ def views_of(tensors: Mapping[int, Tensor], device: Device, sharing: SharingStre
     """
     if any(tensor.place != sharing.place for tensor in tensors.values()):
         return None
-    views = {}
+    views: dict[int, Array] = {}
     for keys, low, high in overlapping_groups(tensors):
         if low == high:
             views |= {key: allocate(device, _empty_layout(tensors[key])) for key in keys}

@@ -143,7 +143,8 @@ def of_producer(data: Any) -> Tensor:
     if hasattr(data, "is_neg") and data.is_neg():
         raise TypeError("this tensor's negation is pending, which DLPack would lose: call .resolve_neg() first")
     kind = data.__dlpack_device__()[0]
-    producer = producer_of(type(data)) if kind in ON_CUDA else None
+    tensor_type: type = type(data)
+    producer = producer_of(tensor_type) if kind in ON_CUDA else None
     named: dict[str, Any] = {"stream": NO_STREAM if producer else _LEGACY_STREAM} if kind in ON_CUDA else {}
     is_copy = kind not in _ON_HOST + ON_CUDA
     try:

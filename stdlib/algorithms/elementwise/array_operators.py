@@ -49,7 +49,9 @@ def _power_of(exponent: float) -> ElementFunction:
 
 
 # A kernel multiplies for these exponents if it knows them, so each has its own function, whose bits never vary.
-_POWERS = {(kind, n): _power_of(kind(n)) for kind in (int, float) for n in range(5)}
+_POWERS: dict[tuple[type, object], ElementFunction] = {
+    (kind, n): _power_of(kind(n)) for kind in (int, float) for n in range(5)
+}
 
 
 def operate(function: ElementFunction, *operands: object, out: object = None, name: str = "") -> Any:
