@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
@@ -11,7 +12,7 @@ from shoal.stdlib.core.broadcast_map import materialised
 from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.python_numbers import together
-from shoal.stdlib.core.views import Input, element_of
+from shoal.stdlib.core.views import Input, View, element_of
 from shoal.stdlib.nn.floats import float_element
 
 _Layer = TypeVar("_Layer", bound=Callable[..., Any])
@@ -47,15 +48,20 @@ def float_arrays(operands: Mapping[str, ArrayLike | None], out: OutLike | None) 
     return call, {name: stored(call, source) for name, source in zip(given, call.inputs, strict=True)}
 
 
-def delivered(call: LibraryCall, result: Input, out: OutLike | None) -> Any:
-    """What the caller gets for a new array or a lazy view. Without `out`, a deferred array stays so."""
+def delivered(call: LibraryCall, result: Array, out: OutLike | None) -> Any:
+    """What the caller gets for a new array. Without `out`, a deferred one stays so."""
     if out is None:
-        return call.finish(stored(call, result))
-    output = cast("Array", call.output(out, result.shape, element_of(result), in_place=_in_place(call, result)))
+        return call.finish(result)
+    output = cast("Array", call.output(out, result.shape, element_of(result), in_place=call.inputs[0]))
     output[...] = result
     return call.finish(output)
 
 
-def _in_place(call: LibraryCall, result: Input) -> Input | None:
-    """An assignment reads an array before it writes, but a view reads its input all over."""
-    return call.inputs[0] if isinstance(result, Array) else None
+def by_planes(x: Array, rank: int, view_of: Callable[[Array], View]) -> Array:
+    """A view's elements, where it acts on the last `rank` axes and gets the others as one.
+
+    A launch has up to three axes, so threads then find their elements without dividing.
+    """
+    leading = x.shape[: x.ndim - rank]
+    result = materialised(view_of(x.reshape(math.prod(leading), *x.shape[len(leading) :])), x.device)
+    return result.reshape(*leading, *result.shape[1:])

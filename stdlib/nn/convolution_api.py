@@ -85,8 +85,8 @@ def transposed_convolution(
         if extra >= max(step, spacing):
             raise ValueError(f"output_padding must be less than stride or dilation, not {output_padding!r}")
         whole = checked_length(max(0, (count - 1) * step + (taps - 1) * spacing + 1 + extra), "the result's size")
-        if whole <= before + after:
-            raise ValueError(f"padding {padding!r} leaves nothing of an axis of {whole} results")
+        if whole < before + after:
+            raise ValueError(f"padding {padding!r} removes more than the {whole} results of an axis")
         sizes.append(whole - before - after)
         windows.append(Window(count, taps, -before, step, spacing))
     result = convolve_transposed(x, w, b, windows, int(groups), tuple(sizes))

@@ -64,7 +64,8 @@ def convolve(x: Array, weight: Array, bias: Array | None, windows: Sequence[Wind
         return out
     filters, terms, columns = len(weight) // groups, weight.size // len(weight), math.prod(counts)
     if filters <= _MAX_DIRECT_FILTERS and terms <= _MAX_DIRECT_TERMS and x.device._target.kind != "cpu":
-        return materialised(DirectConvolution(x, weight, bias, windows, shape, element), x.device)
+        planes = DirectConvolution(x, weight, bias, windows, (len(x) * len(weight), *counts), element)
+        return materialised(planes, x.device).reshape(shape)
 
     x, matrices = _contiguous(x), _contiguous(weight).reshape(1, groups, filters, terms)
     images = 1 if columns <= _MAX_JOINED_WINDOWS else len(x)

@@ -3,20 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from shoal.dsl.intrinsics import assume
+from shoal.dsl.language import mulhi
 from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import public_type, u32
+from shoal.dsl.types import i32, public_type, u32
 from shoal.runtime.array.arrays import Array
-from shoal.stdlib.algorithms.matmul.indexing import ImplicitOperand, unravel, unsigned_divmod
+from shoal.stdlib.algorithms.matmul.indexing import Cursor, ImplicitOperand, unravel, unsigned_divmod
 from shoal.stdlib.collectives.mma.layouts import accumulator_type
 from shoal.stdlib.core.hints import Number, Shape
 from shoal.stdlib.core.views import View, element_of
-from shoal.stdlib.nn.windows import Window, at_run_time, steps_inside
+from shoal.stdlib.nn.windows import Window, at_run_time, steps_inside, with_constant_taps
+
+_Reciprocal: TypeAlias = tuple[Any, Any]
 
 
 def _ravel(first: int, index: Sequence[int], sizes: Sequence[int]) -> int:
     return first if len(index) == 0 else _ravel(first * sizes[0] + index[0], index[1:], sizes[1:])
+
+
+def _reciprocal(divisor: int) -> _Reciprocal:
+    """The multiplier and shift that divide any number below 2**31, after Granlund and Montgomery."""
+    shift = (divisor - 1).bit_length()
+    return np.uint32(-(-(1 << 31 + shift) // divisor)), np.uint32(shift)
+
+
+def _unravel_by(number: int, sizes: Sequence[int], reciprocals: Sequence[_Reciprocal]) -> tuple[int, ...]:
+    """`unravel` without divisions, for an inner loop."""
+    if len(sizes) == 0:
+        return (number,)
+    multiplier, shift = reciprocals[-1]
+    rest = i32(mulhi(u32(number) << 1, multiplier) >> (shift & 31))
+    return (*_unravel_by(rest, sizes[:-1], reciprocals[:-1]), number - rest * sizes[-1])
 
 
 def _is_inside(index: Sequence[int], sizes: Sequence[int]) -> bool:
@@ -35,24 +56,24 @@ class Patches(ImplicitOperand):
         self._windows, self._taps, self._starts, self._strides, self._dilations = at_run_time(
             [*zip(*windows, strict=True)]
         )
+        self._reciprocals = tuple(_reciprocal(window.taps) for window in windows)
 
-    def _row(self, row: int) -> tuple[int, tuple[int, ...]]:
-        """A tap's distance from the start of its window: in the flat input, and along each spatial axis."""
-        channel, *tap = unravel(row, self._taps)
+    def _row(self, row: int) -> Cursor:
+        """A tap's distance from the start of its window: in the flat input, and then along each spatial axis."""
+        channel, *tap = _unravel_by(row, self._taps, self._reciprocals)
         index = tuple(tap[k] * self._dilations[k] for k in range(len(tap)))
-        return _ravel(channel, index, self._sizes), index
+        return _ravel(channel, index, self._sizes), *index
 
-    def _column(self, image: int, group: int, column: int) -> tuple[int, tuple[int, ...]]:
-        """Where a window starts: in the flat input, and along each spatial axis."""
-        further, *window = unravel(column, self._windows)
+    def locate(self, batch: Sequence[int], column: int) -> Cursor:
+        """Where a window starts: in the flat input, and then along each spatial axis."""
+        (image, group), (further, *window) = batch, unravel(column, self._windows)
         index = tuple(self._starts[k] + window[k] * self._strides[k] for k in range(len(window)))
-        return _ravel(((image + further) * self.shape[1] + group) * self._channels, index, self._sizes), index
+        return _ravel(((image + further) * self.shape[1] + group) * self._channels, index, self._sizes), *index
 
-    def _at(self, *index: int) -> Number:
-        # A thread keeps its columns through the main loop, so only the rows' divisions are repeated.
-        (offset, tap), (start, corner) = self._row(index[2]), self._column(index[0], index[1], index[3])
-        x, place = self._sources[0], tuple(corner[k] + tap[k] for k in range(len(tap)))
-        value: Number = x[start + offset] if _is_inside(place, self._sizes) else x.dtype(0)
+    def gather(self, row: int, cursor: Cursor) -> Number:
+        x, tap = self._sources[0], self._row(row)
+        flat, *place = tuple(cursor[k] + tap[k] for k in range(len(tap)))
+        value: Number = x[flat] if _is_inside(place, self._sizes) else x.dtype(0)
         return value
 
     def pack(self, panel: Array, batch: Sequence[int], corner: tuple[int, int], shape: tuple[int, int]) -> None:
@@ -63,12 +84,12 @@ class Patches(ImplicitOperand):
             for j in range(shape[1]):
                 panel[i, j] = 0
         while done < shape[1]:
-            start, first = self._column(batch[0], batch[1], corner[1] + done)
+            start, *first = self.locate(batch, corner[1] + done)
             count = min(shape[1] - done, length - unsigned_divmod(corner[1] + done, length)[1])
             for own in range(min(taps, shape[0])):  # rows that lie `taps` apart are cut off at the same columns
-                low, high = steps_inside(first[-1] + self._row(corner[0] + own)[1][-1], stride, count, self._sizes[-1])
+                low, high = steps_inside(first[-1] + self._row(corner[0] + own)[-1], stride, count, self._sizes[-1])
                 for i in range(own, shape[0], taps):
-                    offset, tap = self._row(corner[0] + i)
+                    offset, *tap = self._row(corner[0] + i)
                     if _is_inside(tuple(first[k] + tap[k] for k in range(len(tap) - 1)), self._sizes):
                         if stride == 1:
                             for j in range(low, high):
@@ -80,7 +101,10 @@ class Patches(ImplicitOperand):
 
 
 class DirectConvolution(View):
-    """Each result, summed by its own thread. It suits groups with too few filters to fill a tile, as when depthwise."""
+    """Each result, summed by its own thread. It suits groups with too few filters to fill a tile, as when depthwise.
+
+    Its first axis counts the planes of all images and filters.
+    """
 
     _is_aligned_with_sources = False
 
@@ -88,11 +112,12 @@ class DirectConvolution(View):
         self, x: Array, weight: Array, bias: Array | None, windows: Sequence[Window], shape: Shape, element: Scalar
     ) -> None:
         super().__init__((x, weight) if bias is None else (x, weight, bias), shape, element)
-        self._windows, self._sum_type = at_run_time(windows), public_type(accumulator_type(element))
+        self._windows, self._sum_type = with_constant_taps(windows), public_type(accumulator_type(element))
         (self._filters,) = at_run_time([len(weight) * weight.shape[1] // x.shape[1]])  # in a group
 
     def _at(self, *index: int) -> Number:
-        (image, own, *window), channels = index, self._sources[1].shape[1]
+        (plane, *window), channels = index, self._sources[1].shape[1]
+        image, own = unsigned_divmod(plane, len(self._sources[1]))
         first = unsigned_divmod(own, self._filters)[0] * channels
         total: Number = self._sum_type(self._sources[2][own] if len(self._sources) > 2 else 0)
         for channel in range(channels):

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from shoal.dsl.diagnostics import UnsupportedError
 from shoal.dsl.scalars import Scalar
 from shoal.runtime.array.arrays import Array
+from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.indexing.padded import FOLDS, Padded
+from shoal.stdlib.algorithms.indexing.where_api import where
 from shoal.stdlib.algorithms.transform.copies import materialised
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.shapes import require_integers
 from shoal.stdlib.core.views import Constant, Take, View, element_of
-from shoal.stdlib.nn.calls import delivered, stored
+from shoal.stdlib.nn.calls import by_planes, delivered, stored
+from shoal.stdlib.nn.floats import compute_type, float_element
 from shoal.stdlib.nn.quantization import Quantized
 from shoal.stdlib.nn.windows import per_axis
 
@@ -54,13 +57,48 @@ def pad(
         widths = [(max(0, before), max(0, after)) for before, after in widths]
     fill = element.dtype.type(value or 0)
     if source.size and source.ndim:
-        return delivered(call, Padded(source, widths, _FOLDS[mode], fill if mode == "constant" else None), out)
+        rank, margin = len(flat) // 2, fill if mode == "constant" else None
+        own = [(0, 0), *widths[len(widths) - rank :]]
+        return delivered(call, by_planes(source, rank, lambda x: Padded(x, own, _FOLDS[mode], margin)), out)
     if not source.size and mode != "constant" and all(shape):
         raise ValueError(f"mode {mode!r} can't extend an empty axis")
-    return delivered(call, Constant(fill, shape, element) if source.ndim else source.copy(), out)
+    return delivered(call, stored(call, Constant(fill, shape, element)) if source.ndim else source.copy(), out)
+
+
+def _limit_norms(input: ArrayLike, weight: ArrayLike, max_norm: float, norm_type: float) -> None:
+    """Scales down, in place, those of the chosen rows whose norms are above `max_norm`."""
+    if not isinstance(weight, Array | np.ndarray):
+        raise TypeError(f"max_norm changes weight in place, so that can't be a {type(weight).__name__}")
+    if not norm_type > 0:
+        raise ValueError(f"norm_type must be positive, not {norm_type!r}")
+    call = LibraryCall({"input": input, "weight": weight}, None)
+    indices, table = (stored(call, source) for source in call.inputs)
+    rows = _rows(indices.reshape(-1), table).astype(compute_type(float_element(table, "weight")))
+    if rows.size:
+        sizes, p = abs(rows), float(norm_type)
+        norms = (
+            sizes.max(1, keepdims=True) if p == math.inf else (sizes**p).sum(1, keepdims=True) ** (1 / p)
+        )
+        limited = where(norms > float(max_norm), rows * (float(max_norm) / (norms + 1e-7)), rows).astype(table.dtype)
+        table[indices.reshape(-1)] = limited
+        if table is not weight:
+            weight[...] = table if isinstance(weight, Array) else table.numpy()
 
 
 @cached_call
+def _rows(input: ArrayLike, weight: ArrayLike, padding_idx: int | None = None, out: OutLike | None = None) -> Any:
+    call = LibraryCall({"input": input, "weight": weight}, out)
+    if isinstance(weight, Quantized):
+        call.on_host = not isinstance(input, Array | View)
+    indices, table = call.inputs
+    if table.ndim != 2:
+        raise ValueError(f"weight must have the shape (rows, features), not {table.shape}")
+    if padding_idx is not None and not -len(table) <= padding_idx < len(table):
+        raise ValueError(f"padding_idx is {padding_idx}, but weight has {len(table)} rows")
+    return materialised(call, Take(table, require_integers(indices, "input")), out)
+
+
+@library_call
 def embedding(
     input: ArrayLike,
     weight: ArrayLike,
@@ -74,13 +112,5 @@ def embedding(
 ) -> Any:
     """The rows of `weight`, which may be quantised, at the indices `input`. Row `padding_idx` gets no gradient."""
     if max_norm is not None:
-        raise UnsupportedError("embedding has no max_norm, which would change weight: normalise its rows beforehand")
-    call = LibraryCall({"input": input, "weight": weight}, out)
-    if isinstance(weight, Quantized):
-        call.on_host = not isinstance(input, Array | View)
-    indices, table = call.inputs
-    if table.ndim != 2:
-        raise ValueError(f"weight must have the shape (rows, features), not {table.shape}")
-    if padding_idx is not None and not -len(table) <= padding_idx < len(table):
-        raise ValueError(f"padding_idx is {padding_idx}, but weight has {len(table)} rows")
-    return materialised(call, Take(table, require_integers(indices, "input")), out)
+        _limit_norms(input, weight, max_norm, norm_type)
+    return _rows(input, weight, padding_idx, out)

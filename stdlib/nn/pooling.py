@@ -15,7 +15,7 @@ from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.hints import ArrayLike, Number, OutLike, Shape
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.views import Input, View, element_of
-from shoal.stdlib.nn.calls import delivered, stored
+from shoal.stdlib.nn.calls import by_planes, delivered, stored
 from shoal.stdlib.nn.floats import compute_type, float_element, real_number, widened
 from shoal.stdlib.nn.windows import (
     Padding,
@@ -27,6 +27,7 @@ from shoal.stdlib.nn.windows import (
     sliding,
     spatial_shape,
     steps_inside,
+    with_constant_taps,
 )
 
 _State = TypeVar("_State")
@@ -37,7 +38,7 @@ class _Pooled(View):
 
     def __init__(self, source: Input, windows: Sequence[Window], element: ValueType) -> None:
         super().__init__((source,), (*source.shape[: -len(windows)], *(w.windows for w in windows)), element)
-        self._windows = at_run_time(windows)
+        self._windows = with_constant_taps(windows)
 
     def _fold(self, step: Callable[[_State, Shape], _State], state: _State, index: Shape, place: Shape = ()) -> _State:
         """Applies `step` at each element of the window whose spatial index begins with `place`."""
@@ -66,7 +67,8 @@ class _Maxima(_Pooled):
             value, flat = source[place], 0
             for axis in tuple(k - len(self._windows) for k in range(len(self._windows))):
                 flat = flat * source.shape[axis] + place[axis]
-            return (value, flat) if value > best[0] or value != value or best[1] < 0 else best
+            is_best = (value > best[0]) | (value != value) | (self._gives_indices and best[1] < 0)
+            return (value, flat) if is_best else best
 
         largest, position = self._fold(step, (source.dtype(self._lowest), -1), index)
         return position if self._gives_indices else largest
@@ -131,8 +133,11 @@ def max_pool(
         raise TypeError("return_indices=True gives two new arrays, and takes no out=")
     source = stored(call, call.inputs[0])
     windows, _ = _geometry(source, rank, kernel_size, stride, padding, dilation, ceil_mode)
-    maxima = delivered(call, _Maxima(source, windows, element, False), out)
-    return (maxima, delivered(call, _Maxima(source, windows, element, True), None)) if return_indices else maxima
+
+    def pooled(gives_indices: bool) -> Any:
+        return delivered(call, by_planes(source, rank, lambda x: _Maxima(x, windows, element, gives_indices)), out)
+
+    return (pooled(False), pooled(True)) if return_indices else pooled(False)
 
 
 def avg_pool(
@@ -154,7 +159,8 @@ def avg_pool(
         raise ValueError("divisor_override must not be 0")
     divisor = None if divisor_override is None else real_number(divisor_override, "divisor_override", compute)
     windows, margins = _geometry(source, rank, kernel_size, stride, padding, dilation, ceil_mode)
-    return delivered(call, _Means(source, windows, margins if count_include_pad else None, divisor), out)
+    counted = margins if count_include_pad else None
+    return delivered(call, by_planes(source, rank, lambda x: _Means(x, windows, counted, divisor)), out)
 
 
 @cached_call

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shoal.dsl.intrinsics import assume, type_of
-from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import i64
+from shoal.dsl.scalars import U8, Scalar
+from shoal.dsl.types import i64, u8
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.hints import ArrayLike, Number, OutLike, Shape
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.views import Input, View, element_of
-from shoal.stdlib.nn.calls import delivered, stored
+from shoal.stdlib.nn.calls import by_planes, delivered, stored
 from shoal.stdlib.nn.floats import compute_type, float_element, real_number, widened
 from shoal.stdlib.nn.windows import PerAxis, per_axis
 
@@ -80,6 +80,14 @@ def _smooth_cubic(read: _Read, i: int, axis: _Axis) -> Number:
     return _stretched(lambda distance: _keys(distance, -0.5), 2, read, i, axis)
 
 
+def _sinc(x: Number) -> Number:
+    return math.sin(math.pi * x) / (math.pi * x) if x != 0 else 1
+
+
+def _lanczos(read: _Read, i: int, axis: _Axis) -> Number:
+    return _stretched(lambda x: _sinc(x) * _sinc(x / 3) if abs(x) < 3 else 0, 3, read, i, axis)
+
+
 # For each mode: its filter, and the number of spatial axes if that is fixed.
 _MODES: dict[str, tuple[_Filter, int | None]] = {
     "nearest": (_nearest, None),
@@ -89,26 +97,30 @@ _MODES: dict[str, tuple[_Filter, int | None]] = {
     "bilinear": (_linear, 2),
     "trilinear": (_linear, 3),
     "bicubic": (_cubic, 2),
+    "lanczos": (_lanczos, 2),
 }
-_ANTIALIASED: dict[str, _Filter] = {"bilinear": _smooth_linear, "bicubic": _smooth_cubic}
+_ANTIALIASED: dict[str, _Filter] = {"bilinear": _smooth_linear, "bicubic": _smooth_cubic, "lanczos": _lanczos}
 
 
 class _Resampled(View):
     _is_aligned_with_sources = False
 
     def __init__(self, source: Input, sizes: Shape, filter: _Filter, placing: Sequence[tuple[Number, Number]]) -> None:
-        super().__init__((source,), (*source.shape[:2], *sizes), element_of(source))
+        super().__init__((source,), (len(source), *sizes), element_of(source))
         self._filter, self._placing, self._copies = filter, tuple(placing), filter is _nearest
 
     def _at(self, *index: int) -> Any:
-        return self.dtype(self._filtered(index, index[:2]))
+        value = self._filtered(index, index[:1])
+        if self.dtype == u8 and not self._copies:
+            return u8(min(max(value + 0.5, 0), 255))
+        return self.dtype(value)
 
     def _filtered(self, index: Shape, place: Shape) -> Any:
         """The result at `index`, from those of the input's elements whose indices begin with `place`."""
         source, k = self._sources[0], len(place)
         if k == len(index):
             return source[place] if self._copies else widened(source[place])
-        axis = (source.shape[k], self.shape[k], *self._placing[k - 2])
+        axis = (source.shape[k], self.shape[k], *self._placing[k - 1])
         return self._filter(lambda j: self._filtered(index, (*place, j)), index[k], axis)
 
 
@@ -146,11 +158,13 @@ def interpolate(
     if align_corners is not None and rank is None:
         raise ValueError(f"align_corners has no meaning in mode {mode!r}")
     if antialias and mode not in _ANTIALIASED:
-        raise ValueError(f"antialias needs mode 'bilinear' or 'bicubic', not {mode!r}")
+        raise ValueError(f"antialias needs mode 'bilinear', 'bicubic' or 'lanczos', not {mode!r}")
+    if mode == "lanczos" and not antialias:
+        raise ValueError("mode 'lanczos' needs antialias=True")
     call = LibraryCall({"input": input}, out)
     source = stored(call, call.inputs[0])
-    if filter is not _nearest or not isinstance(element_of(source), Scalar):
-        float_element(source, "input")
+    is_copied = filter is _nearest and isinstance(element_of(source), Scalar)
+    compute = compute_type() if is_copied or element_of(source) is U8 else compute_type(float_element(source, "input"))
     sizes = source.shape[2:]
     if not sizes or not all(sizes) or len(sizes) != (rank or len(sizes)):
         raise ValueError(
@@ -160,9 +174,10 @@ def interpolate(
     counts, scales = _sizes_and_scales(sizes, size, scale_factor, bool(recompute_scale_factor))
     if align_corners:
         scales = [(own - 1) / (count - 1) if count > 1 else 0 for own, count in zip(sizes, counts, strict=True)]
-    elif mode == "nearest" or (filter is _linear and not antialias):  # torch copies an axis that keeps its size
+    elif antialias or filter is _linear or (mode == "nearest" and len(sizes) == 2):
+        # In these cases torch copies an axis that keeps its size, whatever its scale factor.
         scales = [1 if own == count else scale for own, count, scale in zip(sizes, counts, scales, strict=True)]
     shift = 0 if align_corners or mode == "nearest" else 0.5
-    compute = compute_type() if filter is _nearest else compute_type(float_element(source, "input"))
     placing = [(real_number(scale, "scale", compute), real_number(shift, "shift", compute)) for scale in scales]
-    return delivered(call, _Resampled(source, counts, _ANTIALIASED[mode] if antialias else filter, placing), out)
+    filter = _ANTIALIASED[mode] if antialias else filter
+    return delivered(call, by_planes(source, len(sizes), lambda x: _Resampled(x, counts, filter, placing)), out)

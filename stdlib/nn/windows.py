@@ -15,6 +15,8 @@ from shoal.stdlib.core.views import Input
 PerAxis: TypeAlias = int | Sequence[int]  # one for all spatial axes, or one for each
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]  # an axis may have a pair: before and after
 
+_MAX_CONSTANT_TAPS = 4
+
 
 class Window(NamedTuple):
     """Along one axis, tap `t` of window `i` is at `start + i * stride + t * dilation`, which may be in the padding."""
@@ -29,6 +31,16 @@ class Window(NamedTuple):
 def at_run_time(numbers: Sequence[Any]) -> tuple[Any, ...]:
     """Integers, or tuples of them, as a view holds them so that one kernel serves all their values."""
     return tuple(at_run_time(number) if isinstance(number, tuple) else np.int32(number) for number in numbers)
+
+
+def with_constant_taps(windows: Sequence[Window]) -> tuple[Any, ...]:
+    """`at_run_time`, except that a short window has its taps and stride compiled in, so that its loop unrolls."""
+    return tuple(
+        Window(*at_run_time(window))._replace(taps=window.taps, stride=window.stride)[:]
+        if max(window.taps, window.stride) <= _MAX_CONSTANT_TAPS
+        else at_run_time(window)
+        for window in windows
+    )
 
 
 def per_axis(given: Any, name: str, rank: int, lowest: int | None = 1) -> Shape:

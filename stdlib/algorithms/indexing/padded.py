@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.intrinsics import assume
+from shoal.dsl.types import u32
 from shoal.runtime.array.arrays import Array
 from shoal.stdlib.core.views import View, element_of
 
@@ -47,7 +48,8 @@ class Padded(View):
     def _at(self, *index: int) -> Any:
         source, axes = self._sources[0], range(len(index))
         given = tuple(index[k] - self._before[k] for k in axes)
-        folded = tuple(self._fold(given[k], assume(source.shape[k], low=1)) for k in axes)
+        if all(tuple(u32(given[k]) < u32(source.shape[k]) for k in axes)):
+            return source[given]
         if self._fill is None:
-            return source[folded]
-        return source[folded] if given == folded else self._fill
+            return source[tuple(self._fold(given[k], assume(source.shape[k], low=1)) for k in axes)]
+        return self._fill

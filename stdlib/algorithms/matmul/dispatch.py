@@ -113,10 +113,11 @@ def _plan_tiled(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, max_k_
         if stages * (a_tile.size + b_tile.size) * atom.vector_words * word + staging <= target.limits.max_shared_bytes:
             break
     left = TiledOperand(a_tile, a_is_k_major, is_aligned(a, atom.vector_width))
-    right = TiledOperand(b_tile, b_is_k_major, is_aligned(b, atom.vector_width))
+    right = TiledOperand(b_tile, b_is_k_major, is_aligned(b, atom.vector_width), problem.b_is_implicit)
 
     tiles = batches * ceil_div(m, tile_m) * ceil_div(n, tile_n)
-    splits, k_per_split = _split_k(problem, 2 * units // tiles, tile_k, _MIN_K_PER_SPLIT, max_k_per_split)
+    wanted = policy.groups_per_unit * units // tiles
+    splits, k_per_split = _split_k(problem, wanted, tile_k, policy.min_k_per_split, max_k_per_split)
     epilogue = problem.epilogue if splits == 1 else EpilogueConfig(is_aligned=n % QUAD == 0)
     acc = layouts.accumulator_layout(atom, (tile_m, tile_n), threads)
     config = TiledConfig(acc, left, right, stages, policy.band_height, epilogue)

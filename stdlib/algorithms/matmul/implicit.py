@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from shoal.dsl.scalars import Scalar
 from shoal.runtime.array.arrays import Array
@@ -10,7 +11,7 @@ from shoal.runtime.array.layout import contiguous
 from shoal.stdlib.algorithms.matmul.dispatch import GemmProblem, plan_gemm
 from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, reduce_split_k
 from shoal.stdlib.algorithms.matmul.indexing import ImplicitOperand
-from shoal.stdlib.algorithms.matmul.policies import CPU, MMA, SIMT, SKINNY
+from shoal.stdlib.algorithms.matmul.policies import CPU, IMPLICIT, MMA, SKINNY
 from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import Number
@@ -28,7 +29,10 @@ def implicit_matmul(
     layout = contiguous(b._element, (1,) * b.ndim)._replace(shape=(*batch, n, k))
     is_aligned = n % QUAD == 0 and flat._array_type.start != "any"
     problem = GemmProblem(a._layout, layout, element, target, EpilogueConfig(False, is_aligned), b_is_implicit=True)
-    plan = plan_gemm(problem, (SIMT.pick(target), MMA.pick(target), SKINNY.pick(target), CPU.pick(target)))
+    simt = IMPLICIT.pick(target)
+    if n > simt.small[2] and element.size < 8:  # the small tile would gather more often, so split-K fills the device
+        simt = replace(simt, small=(simt.threads, simt.tile_m, simt.tile_n))
+    plan = plan_gemm(problem, (simt, MMA.pick(target), SKINNY.pick(target), CPU.pick(target)))
     op: EpilogueOp = (None,) if epilogue is None else (epilogue, *out.shape[:-1])
     if plan.splits == 1:
         plan.launch(a._with(plan.a), b, flat, op, *plan.arguments)

@@ -6,16 +6,30 @@ Kernels count output matrices by `z`, like the third axis of CUTLASS's grid: by 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from shoal.dsl.intrinsics import assume
 from shoal.runtime.array.arrays import Array
+from shoal.stdlib.core.hints import Number
 from shoal.stdlib.core.views import View
+
+Cursor: TypeAlias = tuple[int, ...]
 
 
 class ImplicitOperand(View):
     """A right operand with the axes (batch..., K, N) that is computed as it is read."""
 
     _is_aligned_with_sources = False
+
+    def _at(self, *index: int) -> Number:
+        return self.gather(index[-2], self.locate(index[:-2], index[-1]))
+
+    def locate(self, batch: Sequence[int], column: int) -> Cursor:
+        """All that a column's elements have in common, which a thread works out once for its whole loop over K."""
+        raise NotImplementedError
+
+    def gather(self, row: int, cursor: Cursor) -> Number:
+        raise NotImplementedError
 
     def pack(self, panel: Array, batch: Sequence[int], corner: tuple[int, int], shape: tuple[int, int]) -> None:
         """Copies a rectangle of one matrix to the start of `panel`, on a CPU, faster than element by element."""

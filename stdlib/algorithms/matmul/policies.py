@@ -17,6 +17,8 @@ class TiledPolicy:
     band_height: int = 8
     unrolls: bool = True  # SIMT unrolls its loop over `tile_k`
     small: tuple[int, int, int] = (128, 64, 64)  # threads, M and N where large tiles leave the device idle
+    groups_per_unit: int = 2  # K is split until each compute unit has up to this many groups,
+    min_k_per_split: int = 256  # or the splits are this short
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,16 @@ SIMT = Policies(
     "matmul",
     gpu=TiledPolicy(256, 128, 128, 16),
     small_gpu={"tile_m": 64, "tile_n": 64, "small": (256, 64, 64)},
+    cpu=_SMALL,
+    emulated=_SMALL,
+)
+
+# Convolutions have few tiles and a long K, so they rely on split-K, with tiles of which several fit in a compute unit.
+_GATHERING = TiledPolicy(128, 64, 128, 8, groups_per_unit=3, min_k_per_split=128)
+IMPLICIT = Policies(
+    "convolution",
+    gpu=_GATHERING,
+    small_gpu={"threads": 256, "tile_n": 64, "tile_k": 16, "small": (256, 64, 64), "groups_per_unit": 2},
     cpu=_SMALL,
     emulated=_SMALL,
 )

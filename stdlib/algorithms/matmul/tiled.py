@@ -15,7 +15,14 @@ from shoal.dsl.types import Const
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, store_sums
-from shoal.stdlib.algorithms.matmul.indexing import outer_and_k, split_and_matrices, unsigned_divmod
+from shoal.stdlib.algorithms.matmul.indexing import (
+    Cursor,
+    ImplicitOperand,
+    outer_and_k,
+    split_and_matrices,
+    unravel,
+    unsigned_divmod,
+)
 from shoal.stdlib.collectives.mma import accumulators, tile_loads
 from shoal.stdlib.collectives.mma.accumulators import Accumulator
 from shoal.stdlib.collectives.mma.layouts import AccumulatorLayout, OperandLayout, SharedTile, SharedVectors, Vector
@@ -27,6 +34,7 @@ class TiledOperand:
     layout: OperandLayout
     is_k_major: bool
     is_aligned: bool  # for whole vectors
+    is_implicit: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,8 @@ class TiledConfig:
 
 
 # One operand's way to the MMA: its description, its matrix, the tile's first row or column, and its shared stages.
-_Pipe: TypeAlias = tuple[TiledOperand, Array, int, SharedVectors]
+# An implicit operand has the cursors of the thread's columns in place of the first.
+_Pipe: TypeAlias = tuple[TiledOperand, Any, Any, SharedVectors]
 
 
 @kernel
@@ -50,7 +59,10 @@ def gemm_tiled(a: Array, b: Any, out: Array, op: EpilogueOp, k_per_split: int, c
     split_and_batch, row, column = _rasterize(m, n, config)
     split, a_matrix, b_matrix = split_and_matrices(a, b, split_and_batch)
     a_pipe = _pipe(config.a, a_matrix, row, "a_tiles", config.stages)
-    b_pipe = _pipe(config.b, b_matrix, column, "b_tiles", config.stages)
+    if config.b.is_implicit:
+        b_pipe = _implicit_pipe(config.b, b, split_and_batch, column, config.stages)
+    else:
+        b_pipe = _pipe(config.b, b_matrix, column, "b_tiles", config.stages)
     tile_k = config.a.layout.shape[1]
     first_k = assume(split * k_per_split, low=0, multiple_of=tile_k)
     steps_before_last = (min(k_per_split, k - first_k) - 1) // tile_k
@@ -119,8 +131,28 @@ def _pipe(operand: TiledOperand, x: Array, first: int, name: str, stages: int) -
     return operand, matrix, first, tile_loads.allocate(operand.layout, name, stages)
 
 
+def _implicit_pipe(operand: TiledOperand, x: ImplicitOperand, z: int, first: int, stages: int) -> _Pipe:
+    batch, last, along = unravel(z, x.shape[:-2])[1:], x.shape[-1] - 1, range(operand.layout.atom.vector_width)
+    columns = [first + j for _, _, j, _ in tile_loads.thread_slots(operand.layout)]
+    cursors = tuple(tuple(x.locate(batch, min(column + j, last)) for j in along) for column in columns)
+    return operand, x, cursors, tile_loads.allocate(operand.layout, "b_tiles", stages)
+
+
+def _gather(pipe: _Pipe, k: int, k_edge: int) -> Fetched:
+    operand, x, cursors, _ = pipe
+
+    def vector(row: int, own: tuple[Cursor, ...]) -> Vector:
+        found = tuple(x.gather(row, each) if k_edge == UNCHECKED or row < x.shape[-2] else x.dtype(0) for each in own)
+        return found if operand.layout.atom.kind == "simt" else tile_loads.packed_words(found)
+
+    slots = tile_loads.thread_slots(operand.layout)
+    return tuple(vector(k + slot[1], cursors[number]) for number, slot in enumerate(slots))
+
+
 def _fetch(pipe: _Pipe, k: int, k_edge: int) -> Fetched:
     operand, x, first, _ = pipe
+    if operand.is_implicit:
+        return _gather(pipe, k, k_edge)
     at, edges = ((first, k), (CLAMP, k_edge)) if operand.is_k_major else ((k, first), (k_edge, CLAMP))
     return tile_loads.fetch(operand.layout, x, at, edges, operand.is_aligned)
 

@@ -8,11 +8,14 @@ from typing import Any
 from shoal.dsl.diagnostics import UnsupportedError
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.autodiff.tape import Tape
+from shoal.stdlib.algorithms.histogram.api import bincount
 from shoal.stdlib.algorithms.indexing.where_api import where
 from shoal.stdlib.algorithms.reduce import numpy_api
 from shoal.stdlib.autodiff.rules.common import Function, as_inputs, delivered, may_be_active
+from shoal.stdlib.core.creation import ones
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Shape
 from shoal.stdlib.nn.convolution_dispatch import convolve, convolve_transposed, weight_gradient
+from shoal.stdlib.nn.floats import compute_type, float_element
 from shoal.stdlib.nn.windows import Window
 
 
@@ -67,13 +70,23 @@ def embedding(
     *,
     out: OutLike | None = None,
 ) -> Any:
-    """The gather's own derivative, but for the row `padding_idx`."""
-    if scale_grad_by_freq and may_be_active(tape, weight):
-        raise UnsupportedError("embedding has no gradient with scale_grad_by_freq=True")
-    if padding_idx is None or not may_be_active(tape, weight):
-        return function(input, weight, padding_idx, max_norm, out=out)
+    """The gather's own derivative, with each row's share divided by its index's frequency, or dropped for padding."""
+    is_active = may_be_active(tape, weight)
+    if is_active and max_norm is not None:
+        raise UnsupportedError("embedding has no gradient with max_norm, which changes weight in place")
+    if not is_active or (padding_idx is None and not scale_grad_by_freq):
+        return function(input, weight, padding_idx, max_norm, norm_type, out=out)
     indices, table = as_inputs(input=input, weight=weight)
-    rows = function(indices, table, padding_idx, max_norm)
+    rows = function(indices, table, padding_idx)
     with tape.paused():
-        constant = rows.copy()
-    return delivered(where(indices[..., None] == padding_idx % len(table), constant, rows), out)
+        result, chosen = rows.copy(), indices.reshape(-1)
+        counts = bincount(chosen, minlength=len(table)) if scale_grad_by_freq else ones(len(table), device=table.device)
+        if padding_idx is not None:
+            counts[padding_idx] = 0
+        divisors = counts[chosen].astype(compute_type(float_element(table, "weight"))).reshape(*indices.shape, 1)
+
+    def pullback(saved: Sequence[Array], adjoints: Sequence[Array]) -> Sequence[Array]:
+        return [where(saved[0] > 0, adjoints[0] / saved[0], 0).astype(adjoints[0].dtype, copy=False)]
+
+    tape.add_rule([rows], [result], [divisors], pullback)
+    return delivered(result, out)

@@ -86,7 +86,7 @@ def _is_kept(position: int, size: int, edge: int) -> bool:
     return edge != ZERO_FILL or u32(position) < u32(size)
 
 
-def _packed_words(elements: Vector) -> Vector:
+def packed_words(elements: Vector) -> Vector:
     size = type_of(elements[0]).itemsize
     fields = tuple(u32(bitcast(element, u16 if size == 2 else u8)) for element in elements)
     return tuple(
@@ -103,7 +103,7 @@ def _fetch_vector(layout: OperandLayout, x: Readable[Number], at: _Pair, edges: 
         return tuple(value if is_kept else type_of(value)(0) for value in found)
     found = tuple(x[row, _clamped(first + k, x.shape[1] - 1, edges[1])] for k in range(width))
     kept = tuple(found[k] if has_row & _is_kept(first + k, x.shape[1], edges[1]) else x.dtype(0) for k in range(width))
-    return kept if atom.kind == "simt" else _packed_words(kept)
+    return kept if atom.kind == "simt" else packed_words(kept)
 
 
 def fetch(layout: OperandLayout, x: Readable[Number], at: _Pair, edges: _Pair, is_aligned: bool) -> Fetched:

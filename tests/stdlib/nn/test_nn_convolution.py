@@ -44,6 +44,10 @@ def test_random_geometry(on_portable_sim, like, rng, sizes):
         check_convolution(rng, 2, 2, 3, 5, sizes)
 
 
+def test_bfloat16(on_sim):
+    check_convolution(np.random.default_rng(0), 1, 1, 3, 5, (5, 6), np.dtype(shoal.bf16))
+
+
 @pytest.mark.parametrize(
     ("target", "dtype"),
     [(targets.NVIDIA_CUDA, np.float32), (targets.NVIDIA_CUDA, np.float16), (targets.NVIDIA_GLSL, np.float16)],

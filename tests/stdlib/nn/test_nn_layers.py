@@ -54,6 +54,18 @@ def test_interpolate(on_sim, options, wanted):
     assert_close(nn.interpolate(np.float32([[[[0, 8, 16, 48]]]]), **options), wide([[[wanted]]]), scale=48)
 
 
+def test_lanczos(on_sim):
+    distances = (np.arange(7) + 0.5) * 3 / 7 - (np.arange(3)[:, None] + 0.5)
+    weights = np.sinc(distances) * np.sinc(distances / 3)
+    wanted = wide(X) @ (weights / weights.sum(1, keepdims=True)).T
+    assert_close(nn.interpolate(X, (5, 3), mode="lanczos", antialias=True), wanted, scale=4)
+
+
+def test_images_of_bytes_are_rounded_and_saturate(on_sim):
+    found = nn.interpolate(np.uint8([[[[0, 0, 255, 255]]]]), (1, 8), mode="bicubic")
+    np.testing.assert_array_equal(found.ravel(), np.uint8([0, 0, 0, 58, 197, 255, 255, 255]), strict=True)
+
+
 def test_norms_and_activations(plain_device):
     x = shoal.asarray(X)
     wanted = (X - by_channel(MEAN)) / np.sqrt(by_channel(MEAN**2) + 1e-5) * by_channel(WEIGHT) + by_channel(BIAS)
@@ -93,8 +105,17 @@ def test_embedding(on_sim):
     np.testing.assert_array_equal(nn.embedding(tokens, quantised), quantised.numpy()[tokens])
     gradient = shoal.grad(lambda w: nn.embedding(tokens, w, padding_idx=1).sum())(shoal.asarray(table))
     assert gradient[:, 0].tolist() == [1, 0, 0, 0, 2]
+    gradient = shoal.grad(lambda w: nn.embedding(tokens, w, 0, scale_grad_by_freq=True).sum())(shoal.asarray(table))
+    assert gradient[:, 0].tolist() == [0, 1, 0, 0, 1]
     with pytest.raises(shoal.BoundsError, match="holds 5"):
         nn.embedding([5], table)
+
+
+@pytest.mark.parametrize("place", [np.asarray, shoal.asarray])
+def test_max_norm_changes_the_chosen_rows_of_the_table(on_sim, place):
+    table = place(np.float32([[6, 8], [0, 1], [30, 40]]))
+    assert_close(np.asarray(nn.embedding([0, 1, 0], table, max_norm=5)), wide([[3, 4], [0, 1], [3, 4]]))
+    assert_close(np.asarray(table), wide([[3, 4], [0, 1], [30, 40]]))
 
 
 def test_the_keywords_of_torch(on_sim):
@@ -134,7 +155,7 @@ def test_gradients(on_sim, layer):
         (lambda: nn.pad(X, (1,)), ValueError, "two widths"),
         (lambda: nn.batch_norm(X, None, None), ValueError, "running_mean"),
         (lambda: nn.group_norm(X, 3), ValueError, "doesn't divide the 4 channels"),
-        (lambda: nn.embedding([0], X[0, 0], max_norm=1), shoal.UnsupportedError, "max_norm"),
+        (lambda: nn.embedding([0], [[1.0]], max_norm=1), TypeError, "in place"),
         (lambda: nn.scaled_dot_product_attention(X, X, X, dropout_p=0.1), shoal.UnsupportedError, "dropout_p"),
     ],
 )
