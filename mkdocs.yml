@@ -42,6 +42,7 @@ nav:
       - reference/fft-and-linalg.md
       - reference/random.md
       - reference/inference.md
+      - reference/layers.md
       - reference/command-line.md
       - reference/performance.md
   - Internals:

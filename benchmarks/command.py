@@ -15,6 +15,7 @@ from pathlib import Path
 import shoal
 from shoal import Device
 from shoal.bench import (
+    convolution_jobs,
     everyday_jobs,
     gradient_jobs,
     kernel_jobs,
@@ -45,6 +46,7 @@ _REGISTERED = (
     latency_jobs,
     matmul_jobs,
     nn_jobs,
+    convolution_jobs,
     program_jobs,
     reduction_jobs,
     spectral_jobs,

@@ -76,9 +76,7 @@ def _limit_norms(input: ArrayLike, weight: ArrayLike, max_norm: float, norm_type
     rows = _rows(indices.reshape(-1), table).astype(compute_type(float_element(table, "weight")))
     if rows.size:
         sizes, p = abs(rows), float(norm_type)
-        norms = (
-            sizes.max(1, keepdims=True) if p == math.inf else (sizes**p).sum(1, keepdims=True) ** (1 / p)
-        )
+        norms = sizes.max(1, keepdims=True) if p == math.inf else (sizes**p).sum(1, keepdims=True) ** (1 / p)
         limited = where(norms > float(max_norm), rows * (float(max_norm) / (norms + 1e-7)), rows).astype(table.dtype)
         table[indices.reshape(-1)] = limited
         if table is not weight:
