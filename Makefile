@@ -9,7 +9,7 @@ KERNEL_FILES := $(patsubst %,examples/%.py,saxpy nbody fluid ray_tracer ripples)
 # Packages are installed uncompiled, and the tests start many interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-numpy fuzz-fusion fuzz-gradients manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
+.PHONY: demo test test-numpy fuzz-fusion fuzz-gradients test-models model-references manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
 
 demo: .venv/package
 	$(BIN)/python examples/saxpy.py
@@ -28,6 +28,15 @@ test-numpy: setup
 # Checks the gradients of random programs against dual numbers.
 fuzz-gradients: setup
 	PYTHONPATH=tests $(BIN)/python -m conformance.fuzz --kinds gradients --count 5000 --devices sim $(ARGS)
+
+# Runs the chat and transcribe examples on every device, and their real models on every driver.
+test-models: setup
+	SHOAL_TEST_THOROUGH=1 $(BIN)/python -m pytest -n $(JOBS) tests/examples/test_chat_example.py tests/examples/test_transcribe_example.py $(ARGS)
+
+# Stores anew what `transformers` computes for those tests.
+model-references: setup
+	$(BIN)/python -m pip install --quiet torch transformers
+	PYTHONPATH=tests $(BIN)/python -m scripts.model_references
 
 manual: setup
 	$(BIN)/mkdocs build

@@ -25,6 +25,7 @@ nav:
       - guides/pytorch.md
       - guides/interop.md
       - guides/dask.md
+      - guides/models.md
       - guides/browser.md
   - Reference:
       - reference/language.md

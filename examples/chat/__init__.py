@@ -1,1 +1,1 @@
-"""A chat with a small language model, with every layer in Shoal: `python -m examples.chat`."""
+"""A chat with a Llama, Mistral or Qwen2 model, with every layer in Shoal: `python -m examples.chat`."""

@@ -1,173 +1,147 @@
-"""Times decoding at batch 1 beside torch, on random weights in the shapes of SmolLM2-135M, and checks the logits."""
+"""Times decoding at batch 1 and reading a prompt, beside torch, on random weights in a real model's shapes."""
 
 from __future__ import annotations
 
 import argparse
-import functools
-import importlib.util
-import multiprocessing
-import statistics
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
-from typing import Any, NamedTuple
 
 import numpy as np
 
 import shoal
 
-from .checkpoint import Tensors, parse_config, random_tensors
-from .layers import PRECISIONS, as_held
+from ..pretrained.commands import positive
+from ..pretrained.tensors import stand_in_tensors
+from ..pretrained.timing import Row, in_own_process, parse_options, print_table, rate
+from .checkpoint import parse_config
 from .model import Llama
 
-SETTINGS = {
-    "model_type": "llama",
-    "vocab_size": 49152,
-    "hidden_size": 576,
-    "intermediate_size": 1536,
-    "num_hidden_layers": 30,
-    "num_attention_heads": 9,
-    "num_key_value_heads": 3,
-    "max_position_embeddings": 8192,
-    "rms_norm_eps": 1e-5,
-    "rope_theta": 100000.0,
-    "tie_word_embeddings": True,
+SHAPES = {
+    "smollm2-135m": {
+        "model_type": "llama",
+        "vocab_size": 49152,
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_hidden_layers": 30,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+        "max_position_embeddings": 8192,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 100000.0,
+        "tie_word_embeddings": True,
+    },
+    "mistral-7b": {
+        "model_type": "mistral",
+        "vocab_size": 32768,
+        "hidden_size": 4096,
+        "intermediate_size": 14336,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "max_position_embeddings": 32768,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 1000000.0,
+        "sliding_window": None,
+        "tie_word_embeddings": False,
+    },
 }
-CONFIG = parse_config(SETTINGS)
-PROMPT = list(range(100, 132))
-# For the logits' error, as a share of their norm, against `transformers` in f32 on the same rounded weights.
-_TOLERANCES = {"f32": 1e-4, "f16": 0.02, "int8": 0.02, "int4": 0.02}
+SHORT_PROMPT = list(range(100, 132))  # before the tokens that are decoded
 
 
-class Row(NamedTuple):
-    name: str
-    precision: str
-    rate: float
-    logits: Any
+def _settings(options: argparse.Namespace) -> dict[str, object]:
+    return SHAPES[options.shapes] | ({"num_hidden_layers": options.layers} if options.layers else {})
 
 
-def _rate(start: Callable[[int], Iterator[int]], tokens: int, seconds: float) -> float:
-    """Tokens a second after the prompt: the median of the later half of the rounds."""
-    rates: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while not rates or time.perf_counter() < deadline:
-        stream = start(1 + tokens)
-        next(stream)
-        begun = time.perf_counter()
-        rates.append(sum(1 for _ in islice(stream, tokens)) / (time.perf_counter() - begun))
-    return statistics.median(rates[len(rates) // 2 :])
+def _long_prompt(options: argparse.Namespace) -> list[int]:
+    return list(range(100, 100 + options.prompt))
 
 
-def _after_prompt(model: Llama, count: int) -> Iterator[int]:
-    model.reset()
-    model.feed(PROMPT)
-    return model.generate(count)
+def _decoding_rate(start: Callable[[int], Iterator[int]], options: argparse.Namespace) -> float:
+    """Tokens a second after the first. `start(count)` yields that many after the short prompt."""
+    tokens: Iterator[int]
+
+    def take_first() -> None:
+        nonlocal tokens
+        next(tokens := start(1 + options.tokens))
+
+    return rate(lambda: list(islice(tokens, options.tokens)), options.tokens, options.seconds, take_first)
 
 
-def _announced(row: Row) -> Row:
-    print(f"{row.name}, {row.precision}: {row.rate:.1f} tokens a second, unchecked", file=sys.stderr, flush=True)
-    return row
+def measure_shoal(spec: str, precision: str, options: argparse.Namespace) -> Row:
+    config, prompt = parse_config(_settings(options)), _long_prompt(options)
+    context = max(len(prompt), len(SHORT_PROMPT) + 1 + options.tokens)
+    with shoal.device(spec):
+        model = Llama(config, stand_in_tensors(config.shapes(), place=shoal.asarray), precision, context=context)
 
+    def read_prompt() -> np.ndarray:
+        model.reset()
+        model.feed(prompt)
+        return model.logits()
 
-def _loaded(device: shoal.Device, tensors: Tensors, precision: str) -> Llama:
-    with device:
-        return Llama(CONFIG, tensors, precision)
+    def start(count: int) -> Iterator[int]:
+        model.reset()
+        model.feed(SHORT_PROMPT)
+        return model.generate(count)
 
-
-def _ours(model: Llama, device: shoal.Device, precision: str, options: Any) -> Row:
-    model.feed(PROMPT)
-    logits = model.logits()
-    rate = _rate(functools.partial(_after_prompt, model), options.tokens, options.seconds)
-    row = _announced(Row(f"Shoal on {device}", precision, rate, logits))
+    model.feed(SHORT_PROMPT)
+    logits = np.stack([model.logits(), read_prompt()])
+    rates = _decoding_rate(start, options), rate(read_prompt, len(prompt), options.seconds)
     if options.kernels:
-        stream = _after_prompt(model, 2)
-        next(stream)
-        with shoal.profile() as profile:
-            next(stream)
-        print(profile, file=sys.stderr, flush=True)
-    return row
+        for work in model.logits, read_prompt:
+            with shoal.profile() as profile:
+                work()
+            print(profile, file=sys.stderr, flush=True)
+    return Row(f"Shoal on {spec}", precision, rates, logits)
 
 
-@functools.cache
-def _in_torch(precision: str = "f32", spec: str | None = None) -> Any:
-    import torch
-
+def measure_torch(options: argparse.Namespace) -> tuple[dict[str, np.ndarray], Row, Row]:
+    """The logits expected in each precision, and the rows of eager `transformers` and of torch with CUDA graphs."""
+    from ..pretrained.peers import PRECISION, WHERE, stand_ins
     from . import peers
 
-    tensors = random_tensors(CONFIG)
-    if spec:
-        with shoal.device(spec):
-            tensors = as_held(tensors, precision)
-    return peers.in_transformers(SETTINGS, tensors, "cuda" if torch.cuda.is_available() else "cpu")
+    settings, prompt = _settings(options), _long_prompt(options)
+    config, expected = parse_config(settings), {}
+    for precision in [*(set(options.precision) - {PRECISION}), PRECISION]:
+        model = None  # frees the last one first
+        model = peers.causal_model(settings, stand_ins(config.shapes(), precision, options.device[0]), precision)
+        expected[precision] = np.stack([peers.eager_logits(model, tokens) for tokens in (SHORT_PROMPT, prompt)])
+    graphed = peers.Graphed(model, config, -(-(len(SHORT_PROMPT) + options.tokens + 1) // 64) * 64)
+    next(graphed.tokens(SHORT_PROMPT, 1))
+    graphed_logits = graphed.logits()[None]
+    list(islice(peers.eager_tokens(model, SHORT_PROMPT), 3))
+    eager_rate = _decoding_rate(lambda count: peers.eager_tokens(model, SHORT_PROMPT), options)
+    prompt_rate = rate(lambda: peers.eager_logits(model, prompt), len(prompt), options.seconds)
+    graphed_rate = _decoding_rate(lambda count: graphed.tokens(SHORT_PROMPT, count), options)
+    return (
+        expected,
+        Row(f"eager transformers{WHERE}", PRECISION, (eager_rate, prompt_rate), expected[PRECISION]),
+        Row(f"torch{WHERE or ' with CUDA graphs'}", PRECISION, (graphed_rate, None), graphed_logits),
+    )
 
 
-def _expected_logits(precisions: Sequence[str], spec: str) -> dict[str, Any]:
-    from . import peers
-
-    expected = dict.fromkeys(("f32", "f16"), peers.eager_logits(_in_torch(), PROMPT)[-1])
-    for quantized in set(precisions) - set(expected):
-        expected[quantized] = peers.eager_logits(_in_torch(quantized, spec), PROMPT)[-1]
-    return expected
-
-
-def _theirs(options: Any) -> list[Row]:
-    from . import peers
-
-    has_gpu = _in_torch().device.type == "cuda"
-    model, precision, where = (peers.halved(_in_torch()), "f16", "") if has_gpu else (_in_torch(), "f32", " on the CPU")
-    list(islice(peers.eager_tokens(model, PROMPT), 3))
-    rate = _rate(lambda count: peers.eager_tokens(model, PROMPT), options.tokens, options.seconds)
-    eager = _announced(Row(f"transformers, eager{where}", precision, rate, peers.eager_logits(model, PROMPT)[-1]))
-    graphed = peers.Graphed(model, CONFIG, -(-(len(PROMPT) + options.tokens + 1) // 64) * 64)
-    rate = _rate(functools.partial(graphed.tokens, PROMPT), options.tokens, options.seconds)
-    next(graphed.tokens(PROMPT, 1))
-    return [eager, _announced(Row(f"torch{where or ' with CUDA graphs'}", precision, rate, graphed.logits()))]
-
-
-def _measure(devices: Sequence[shoal.Device], options: Any) -> tuple[dict[str, Any], list[Row]]:
-    """The expected logits for each precision, and the rows, with eager `transformers` first."""
-    precisions = options.precision or ["f16"]
-    # Both sides take long to load, so they do it together, in two processes. They are timed one after the other.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as in_torch:
-        loading = in_torch.submit(_expected_logits, precisions, str(devices[0]))
-        tensors = random_tensors(CONFIG)
-        models = [(_loaded(device, tensors, p), device, p) for device in devices for p in precisions]
-        expected = loading.result()
-        rows = [_ours(*entry, options) for entry in models]
-        return expected, in_torch.submit(_theirs, options).result() + rows
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m examples.chat.benchmark", description=__doc__)
+    parser.add_argument("--shapes", choices=SHAPES, default="smollm2-135m", help="(default: %(default)s)")
+    parser.add_argument("--layers", type=positive, help="fewer than the model's, for a device with little memory")
+    parser.add_argument("--tokens", type=positive, default=128, help="decoded in each round (default: %(default)s)")
+    parser.add_argument("--prompt", type=positive, default=2048, help="its tokens (default: %(default)s)")
+    options = parse_options(parser, argv)
+    if options.tokens > 2000 or options.prompt > 8192:
+        parser.error("--tokens must be from 1 to 2000, and --prompt from 1 to 8192")
+    return options
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("python -m examples.chat.benchmark", description=__doc__)
-    parser.add_argument("--device", action="append", help="repeat for several (default: the best of each backend)")
-    parser.add_argument("--precision", action="append", choices=PRECISIONS, help="repeat for several (default: f16)")
-    parser.add_argument("--tokens", type=int, default=128, help="in each round (default: %(default)s)")
-    parser.add_argument("--seconds", type=float, default=1.2, help="for each row (default: %(default)s)")
-    parser.add_argument("--kernels", action="store_true", help="show each kernel's time on the device")
-    options = parser.parse_args(argv)
-    if not 1 <= options.tokens <= 2000:
-        parser.error("--tokens must be from 1 to 2000")
-    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-        parser.error("this needs torch and transformers, to check the logits and to compare with")
-    backends = dict.fromkeys(device.backend for device in shoal.devices() if device.backend != "sim")
-    try:
-        devices = [shoal.device(spec) for spec in options.device or backends]
-    except shoal.DeviceError as error:
-        parser.error(str(error))
-    expected, rows = _measure(devices, options)
-    print(f"Random weights in SmolLM2-135M's shapes on both sides; {options.tokens} tokens after {len(PROMPT)}.")
-    print(*[f"{device}: {device.name}" for device in devices], sep="\n", end="\n\n")
-    print("| Decoder | Weights | Tokens a second | Against eager | Error in the logits |\n|---|---|---|---|---|")
-    are_right = True
-    for row in rows:
-        error = float(np.linalg.norm(row.logits - expected[row.precision]) / np.linalg.norm(expected[row.precision]))
-        is_right = error <= _TOLERANCES[row.precision]
-        speed = f"{row.rate:.1f} | {row.rate / rows[0].rate:.2f}" if is_right else "wrong | wrong"
-        print(f"| {row.name} | {row.precision} | {speed} | {error:.1e} |")
-        are_right &= is_right
-    return int(not are_right)
+    options = parse(argv)
+    expected, eager, graphed = in_own_process(measure_torch, options)
+    rows = [in_own_process(measure_shoal, spec, p, options) for spec in options.device for p in options.precision]
+    layers = _settings(options)["num_hidden_layers"]
+    print(f"Random weights in the shapes of {options.shapes}, with {layers} layers, on both sides.")
+    print(f"Decoding: {options.tokens} tokens after {len(SHORT_PROMPT)}. Prompt: {options.prompt} tokens.")
+    print(*[f"{spec}: {shoal.device(spec).name}" for spec in options.device], sep="\n", end="\n\n")
+    columns = {"Decoding, tokens a second": graphed, "Prompt, tokens a second": eager}
+    return print_table([eager, graphed, *rows], columns, expected)
 
 
 if __name__ == "__main__":

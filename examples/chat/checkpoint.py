@@ -1,34 +1,34 @@
-"""Finding a Llama-style model, and reading its configuration and weights."""
+"""The configuration and tensors of a model of the Llama, Mistral or Qwen2 family."""
 
 from __future__ import annotations
 
-import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from ..pretrained.files import ModelError, Settings, find_model
+from ..pretrained.tensors import Shapes, Tensors, stand_in_tensors, stored_tensors
+from .rotary import Rotary, parse_rotary
+
+__all__ = [
+    "DEFAULT_MODEL",
+    "Config",
+    "ModelError",
+    "locate",
+    "parse_config",
+    "random_tensors",
+    "read_config",
+    "read_tensors",
+]
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FILES = ("config.json", "tokenizer.json", "model.safetensors")
-_STORED_TYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
-# Settings that change the arithmetic, and the only values that are implemented. The first is also the default.
-_SUPPORTED = {
-    "hidden_act": ("silu",),
-    "attention_bias": (False,),
-    "mlp_bias": (False,),
-    "rope_interleaved": (False,),
-    "rope_type": ("default",),
-    "partial_rotary_factor": (1,),
-    "quantization_config": (None,),
+# What each family's config.json means by leaving a setting out.
+_FAMILIES = {
+    "llama": {"max_position_embeddings": 2048},
+    "mistral": {"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096},
+    "qwen2": {"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096},
 }
-
-Tensors = dict[str, Any]
-
-
-class ModelError(Exception):
-    """A model is missing, damaged or of a kind that this example doesn't run."""
+QUERY, KEY, VALUE, OUTPUT = (f"self_attn.{letter}_proj" for letter in "qkvo")
+GATE, UP, DOWN = (f"mlp.{word}_proj" for word in ("gate", "up", "down"))
 
 
 @dataclass(frozen=True)
@@ -40,132 +40,103 @@ class Config:
     heads: int
     key_heads: int
     features: int  # in each head
-    positions: int
     eps: float
-    theta: float
+    rotary: Rotary
+    windows: tuple[int | None, ...]  # for each layer with a sliding window: the keys that a query sees, with its own
+    biased: tuple[str, ...]  # the projections that have a bias
     is_tied: bool  # the embedding is the output layer too
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
+    @property
+    def positions(self) -> int:
+        return self.rotary.positions
+
+    def shapes(self) -> Shapes:
         """Every tensor that the model needs."""
         wide, narrow = self.heads * self.features, self.key_heads * self.features
-        in_layer = {
+        weights = {
             "input_layernorm": (self.hidden,),
-            "self_attn.q_proj": (wide, self.hidden),
-            "self_attn.k_proj": (narrow, self.hidden),
-            "self_attn.v_proj": (narrow, self.hidden),
-            "self_attn.o_proj": (self.hidden, wide),
+            QUERY: (wide, self.hidden),
+            KEY: (narrow, self.hidden),
+            VALUE: (narrow, self.hidden),
+            OUTPUT: (self.hidden, wide),
             "post_attention_layernorm": (self.hidden,),
-            "mlp.gate_proj": (self.intermediate, self.hidden),
-            "mlp.up_proj": (self.intermediate, self.hidden),
-            "mlp.down_proj": (self.hidden, self.intermediate),
+            GATE: (self.intermediate, self.hidden),
+            UP: (self.intermediate, self.hidden),
+            DOWN: (self.hidden, self.intermediate),
         }
-        shapes = {"model.embed_tokens": (self.vocabulary, self.hidden), "model.norm": (self.hidden,)}
-        shapes |= {} if self.is_tied else {"lm_head": (self.vocabulary, self.hidden)}
+        in_layer = {f"{name}.weight": shape for name, shape in weights.items()}
+        in_layer |= {f"{name}.bias": weights[name][:1] for name in self.biased}
+        shapes = {"model.embed_tokens.weight": (self.vocabulary, self.hidden), "model.norm.weight": (self.hidden,)}
+        shapes |= {} if self.is_tied else {"lm_head.weight": (self.vocabulary, self.hidden)}
         shapes |= {f"model.layers.{n}.{name}": shape for n in range(self.layers) for name, shape in in_layer.items()}
-        return {f"{name}.weight": shape for name, shape in shapes.items()}
+        return shapes
 
 
 def locate(model: str) -> Path:
     """The folder of that name, or else the model of that name on the Hugging Face hub, downloaded once."""
-    folder = Path(model).expanduser()
-    if not folder.is_dir():
-        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model) or folder.parent.is_dir():
-            raise ModelError(f"there is no folder {model}")
-        folder = _download(model)
-    if missing := [name for name in FILES if not (folder / name).is_file()]:
-        raise ModelError(f"{model} has no {' or '.join(missing)}; a model needs {', '.join(FILES)}")
-    return folder
-
-
-def _download(model: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        read_config(config := Path(hf_hub_download(model, FILES[0])))  # refuses a model before fetching its weights
-        for name in FILES[1:]:
-            hf_hub_download(model, name)
-    except ModelError:
-        raise
-    except Exception as error:  # the hub's client raises those of whichever HTTP library it uses
-        reason = str(error).strip().partition("\n")[0]
-        raise ModelError(f"there is no folder {model}, and it can't be downloaded: {reason}") from None
-    return config.parent
+    optional = ("tokenizer_config.json", "special_tokens_map.json", "generation_config.json", "chat_template.jinja")
+    return find_model(model, read_config, ("tokenizer.json",), optional)
 
 
 def read_config(path: Path) -> Config:
-    try:
-        settings = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise ModelError(f"{path} can't be read: {error}") from None
-    try:
-        return parse_config(settings)
-    except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None
+    return parse_config(Settings.read(path).values, str(path))
 
 
-def parse_config(settings: Any) -> Config:
-    if (kind := settings.get("model_type") if isinstance(settings, dict) else None) != "llama":
-        raise ModelError(f"the model_type is {kind!r}, and only 'llama' is supported")
-    rotary = settings.get("rope_scaling") or settings.get("rope_parameters") or {}
-    if not isinstance(rotary, dict):
-        raise ModelError(f"the rotary embedding's settings are {rotary!r}, not an object")
-    settings = settings | rotary | ({"rope_type": rotary["type"]} if "type" in rotary else {})
-    for name, allowed in _SUPPORTED.items():
-        if settings.get(name, allowed[0]) not in allowed:
-            raise ModelError(f"{name} is {settings[name]!r}, and only {allowed[0]!r} is supported")
-
-    def positive(name: str, default: float | None = None, kinds: tuple[type, ...] = (int,)) -> Any:
-        value = default if settings.get(name) is None else settings[name]
-        if type(value) not in kinds or not value > 0:
-            raise ModelError(f"{name} must be a positive number, not {value!r}")
-        return value
-
-    hidden, heads = positive("hidden_size"), positive("num_attention_heads")
-    config = Config(
-        vocabulary=positive("vocab_size"),
+def parse_config(values: object, source: str = "the configuration") -> Config:
+    given = Settings(values, source)
+    if "model_type" not in given:
+        raise given.error("there is no model_type")
+    family = given.choice("model_type", [*_FAMILIES])
+    settings = Settings(_FAMILIES[family] | given.values, source)
+    settings.choice("hidden_act", ("silu",))
+    settings.choice("rope_interleaved", (False,))
+    if "quantization_config" in settings:
+        raise settings.error("it has a quantization_config, and only float checkpoints are supported")
+    hidden, heads, layers = map(settings.count, ("hidden_size", "num_attention_heads", "num_hidden_layers"))
+    key_heads, features = settings.count("num_key_value_heads", heads), settings.count("head_dim", hidden // heads)
+    if heads % key_heads or features % 2 or hidden % 2:
+        raise settings.error(
+            "num_key_value_heads must divide num_attention_heads, and hidden_size and head_dim be even"
+        )
+    return Config(
+        vocabulary=settings.count("vocab_size"),
         hidden=hidden,
-        intermediate=positive("intermediate_size"),
-        layers=positive("num_hidden_layers"),
+        intermediate=settings.count("intermediate_size"),
+        layers=layers,
         heads=heads,
-        key_heads=positive("num_key_value_heads", heads),
-        features=positive("head_dim", hidden // heads),
-        positions=positive("max_position_embeddings", 2048),
-        eps=positive("rms_norm_eps", 1e-6, (int, float)),
-        theta=positive("rope_theta", 10000, (int, float)),
+        key_heads=key_heads,
+        features=features,
+        eps=settings.number("rms_norm_eps", 1e-6),
+        rotary=parse_rotary(settings, features, settings.count("max_position_embeddings")),
+        windows=_windows(settings, family, layers),
+        biased=_biased(settings, family),
         is_tied=bool(settings.get("tie_word_embeddings")),
     )
-    if heads % config.key_heads or config.features % 2 or hidden % 2:
-        raise ModelError("num_key_value_heads must divide num_attention_heads, and hidden_size and head_dim be even")
-    return config
+
+
+def _windows(settings: Settings, family: str, layers: int) -> tuple[int | None, ...]:
+    has_window = family == "mistral" or (family == "qwen2" and settings.get("use_sliding_window"))
+    if not has_window or "sliding_window" not in settings:
+        return (None,) * layers
+    first = 0 if family == "mistral" else settings.count("max_window_layers", 28, low=0)
+    known = ["full_attention", "sliding_attention"]
+    kinds = settings.get("layer_types", [known[n >= first] for n in range(layers)])
+    if not isinstance(kinds, list) or len(kinds) != layers or any(kind not in known for kind in kinds):
+        raise settings.error(f"layer_types must give {' or '.join(known)} for each of the {layers} layers")
+    return tuple(settings.count("sliding_window") if kind == "sliding_attention" else None for kind in kinds)
+
+
+def _biased(settings: Settings, family: str) -> tuple[str, ...]:
+    if family != "llama":
+        return (QUERY, KEY, VALUE) if family == "qwen2" else ()
+    attention = (QUERY, KEY, VALUE, OUTPUT) if settings.get("attention_bias") else ()
+    return attention + ((GATE, UP, DOWN) if settings.get("mlp_bias") else ())
 
 
 def read_tensors(path: Path, config: Config) -> Tensors:
-    """The tensors that the model needs, as `f32` or `f16`."""
-    from safetensors import SafetensorError, deserialize
-
-    try:
-        stored = dict(deserialize(path.read_bytes()))  # its NumPy interface has no bfloat16
-    except (OSError, SafetensorError) as error:
-        raise ModelError(f"{path} is truncated or damaged ({error}): delete it and download it again") from None
-    tensors = {}
-    for name, shape in config.shapes().items():
-        if (entry := stored.pop(name, None)) is None:
-            raise ModelError(f"{path} has no tensor {name}")
-        if tuple(entry["shape"]) != shape:
-            raise ModelError(f"{name} in {path} has shape {tuple(entry['shape'])}, but config.json says {shape}")
-        if entry["dtype"] not in _STORED_TYPES:
-            raise ModelError(f"{name} in {path} holds {entry['dtype']}; {', '.join(_STORED_TYPES)} are supported")
-        data = np.frombuffer(entry["data"], _STORED_TYPES[entry["dtype"]]).reshape(shape)
-        tensors[name] = np.left_shift(data, 16, dtype=np.uint32).view(np.float32) if entry["dtype"] == "BF16" else data
-    return tensors
+    """The tensors in a safetensors file or a model's folder. Each is read when it is looked up."""
+    return stored_tensors(path, config.shapes())
 
 
 def random_tensors(config: Config, seed: int = 0) -> Tensors:
-    """Stand-in weights, which `f16` holds exactly. They are sized so that every layer matters to the result."""
-    bits, tensors = np.random.SFC64(seed), {}
-    for name, shape in config.shapes().items():
-        count = int(np.prod(shape))
-        steps = bits.random_raw(count // 8 + 1).view(np.int8)[:count].reshape(shape).astype(np.float32) + 0.5
-        size = 2.0 ** -round(np.log2(shape[-1]) / 2 + 6)
-        tensors[name] = steps * size if len(shape) == 2 else 1 + steps / 512
-    return tensors
+    return dict(stand_in_tensors(config.shapes(), seed))

@@ -1,76 +1,81 @@
-"""Turns of a conversation, in the ChatML format."""
+"""The turns of a conversation, of which the oldest are dropped when the context is full."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
 
-from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
+from .model import ContextFullError, Llama, Progress
+from .template import DEFAULT_SYSTEM, ChatFormat, Message
 
-from .checkpoint import Config, ModelError
-from .model import Llama
+__all__ = ["DEFAULT_SYSTEM", "ChatFormat", "Conversation"]
 
-DEFAULT_SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"  # the one it was tuned with
-
-
-class ChatFormat:
-    def __init__(self, path: Path, config: Config) -> None:
-        # `transformers` holds `tokenizers` below 1.0, which has another interface, so both are in use.
-        self._is_compiled = hasattr(Tokenizer, "compile")
-        try:
-            loaded: Any = Tokenizer.from_file(str(path))
-            self._tokenizer = loaded.compile() if self._is_compiled else loaded
-        except Exception as error:  # it raises nothing narrower
-            raise ModelError(f"{path} is truncated or damaged ({error})") from None
-        self.start, self.end = map(self._tokenizer.token_to_id, ("<|im_start|>", "<|im_end|>"))
-        if self.start is None or self.end is None:
-            raise ModelError(f"{path} has no <|im_start|> and <|im_end|>, and only the ChatML format is supported")
-        if (size := self._tokenizer.get_vocab_size()) > config.vocabulary:
-            raise ModelError(f"{path} has {size} tokens, but the model has only {config.vocabulary}")
-
-    def text(self, text: str) -> list[int]:
-        """Special tokens that are spelled out stay text, so that a message can't end its own turn."""
-        text = text.encode(errors="replace").decode()
-        if self._is_compiled:
-            return list(self._tokenizer.encode(text, add_special_tokens=False, encode_special_tokens=True).ids)
-        self._tokenizer.encode_special_tokens = True
-        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
-
-    def decoder(self) -> Callable[[int], str | None]:
-        """Takes tokens in order, and gives the text that each completes."""
-        if self._is_compiled:
-            return self._tokenizer.decode_stream(skip_special_tokens=True).step
-        return functools.partial(DecodeStream(skip_special_tokens=True).step, self._tokenizer)
-
-    def opening(self, role: str, text: str = "") -> list[int]:
-        return [self.start, *self.text(f"{role}\n{text}")]
-
-    def closing(self) -> list[int]:
-        return [self.end, *self.text("\n")]
-
-    def turn(self, role: str, text: str) -> list[int]:
-        return self.opening(role, text) + self.closing()
+# After a turn is dropped the rest must be read again, so enough go at once to leave this share of the context in use.
+_KEPT_SHARE = 0.75
 
 
 class Conversation:
-    def __init__(self, model: Llama, form: ChatFormat, system: str = DEFAULT_SYSTEM) -> None:
-        self._model, self._format = model, form
-        self._unsent = form.turn("system", system) if system else []
+    """With no `system` prompt, the model's template supplies its own, if it has one."""
+
+    def __init__(
+        self, model: Llama, form: ChatFormat, system: str | None = None, progress: Progress | None = None
+    ) -> None:
+        self._model, self._format, self._progress = model, form, progress
+        self._system = [] if system is None else [Message("system", system)]
+        self.turns: list[tuple[str, str]] = []  # each message and its answer, while they are in the context
+        self.dropped = 0  # turns, so far
+        self.is_cut_short = False  # the last answer filled the context, with no turn left to drop
 
     def reply(self, message: str, limit: int) -> Iterator[str]:
         """Reads the message, and gives an iterator over the answer: its text, or "", for each token."""
-        form = self._format
-        self._model.feed(self._unsent + form.turn("user", message) + form.opening("assistant"))
-        self._unsent = form.closing()
-        return self._answer(limit)
+        if not self._read(message, []):
+            needed, context = len(self._prompt([], message)) + 1, self._model.context
+            raise ContextFullError(f"the message needs {needed} tokens, which don't fit in the context of {context}")
+        return self._answer(message, limit)
 
-    def _answer(self, limit: int) -> Iterator[str]:
-        form, decode = self._format, self._format.decoder()
-        for token in self._model.generate(limit):
-            if token == form.end:
-                self._unsent = form.closing()[1:]
+    def _answer(self, message: str, limit: int) -> Iterator[str]:
+        decode, text = self._format.tokenizer.decoder(), ""
+        try:
+            for token in self._generate(message, limit):
+                text += (piece := decode(token))
+                yield piece
+        finally:
+            self.turns.append((message, text))
+
+    def _generate(self, message: str, limit: int) -> Iterator[int]:
+        model, answer = self._model, []
+        self.is_cut_short = False
+        while True:
+            for token in model.generate(min(limit - len(answer), model.context - len(model.tokens))):
+                if token in self._format.stop_tokens:
+                    return
+                answer.append(token)
+                yield token
+            if len(answer) >= limit:
                 return
-            yield decode(token) or ""  # a character can span tokens
+            if not self._read(message, answer):
+                self.is_cut_short = True
+                return
+
+    def _read(self, message: str, answer: Sequence[int]) -> bool:
+        """Has the model hold the conversation with room for another token. If it can't, nothing changes."""
+        model, dropped = self._model, 0
+        tokens = [*self._prompt(self.turns, message), *answer]
+        if len(tokens) >= model.context:
+            while len(tokens) > model.context * _KEPT_SHARE and dropped < len(self.turns):
+                dropped += 1
+                tokens = [*self._prompt(self.turns[dropped:], message), *answer]
+        if len(tokens) >= model.context:
+            return False
+        del self.turns[:dropped]
+        self.dropped += dropped
+        # A template may rewrite earlier turns, and text may not tokenise as it was generated: keep what still agrees.
+        agreed = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, tokens, model.tokens)))
+        model.rewind(agreed)
+        model.feed(tokens[agreed:], self._progress)
+        return True
+
+    def _prompt(self, turns: Sequence[tuple[str, str]], message: str) -> list[int]:
+        earlier = [Message(*said) for turn in turns for said in zip(("user", "assistant"), turn, strict=True)]
+        return self._format.prompt([*self._system, *earlier, Message("user", message)])

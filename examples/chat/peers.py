@@ -3,49 +3,37 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch.nn import functional
+from transformers import AutoModelForCausalLM, PreTrainedModel
 
-from .checkpoint import Config, Tensors
+from ..pretrained.peers import in_transformers
+from ..pretrained.tensors import Tensors
+from .checkpoint import Config
 
 _BURST = 16
 
 
-def in_transformers(settings: dict[str, Any], tensors: Tensors, device: str) -> Any:
-    """The model of `transformers` with these weights, in f32."""
-    from transformers import LlamaConfig, LlamaForCausalLM
-
-    with torch.device(device):
-        model = LlamaForCausalLM(LlamaConfig(**settings))
-    state = {name: torch.from_numpy(data) for name, data in tensors.items()}
-    model.load_state_dict({"lm_head.weight": state["model.embed_tokens.weight"]} | state)
-    return model.eval()
-
-
-def halved(model: Any) -> Any:
-    """The model as if it had been loaded in f16, which leaves the rotary frequencies in f32."""
-    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each length of the cache, which isn't decoding time
-    for parameter in model.parameters():
-        parameter.data = parameter.data.half()
-    return model
+def causal_model(settings: Mapping[str, object], tensors: Tensors, precision: str) -> PreTrainedModel:
+    return in_transformers(AutoModelForCausalLM, settings, tensors, precision)
 
 
 @torch.no_grad()
-def eager_logits(model: Any, tokens: Sequence[int]) -> Any:
-    """The logits of the token after each of these."""
-    return model(torch.tensor([tokens], device=model.device)).logits[0].float().cpu().numpy()
+def eager_logits(model: PreTrainedModel, tokens: Sequence[int]) -> np.ndarray:
+    """The logits of the token after these."""
+    return model(torch.tensor([tokens], device=model.device), logits_to_keep=1).logits[0, -1].float().cpu().numpy()
 
 
 @torch.no_grad()
-def eager_tokens(model: Any, prompt: Sequence[int]) -> Iterator[int]:
+def eager_tokens(model: PreTrainedModel, prompt: Sequence[int]) -> Iterator[int]:
     """Greedy decoding with the model's own cache, and without the extra work of `generate`."""
     tokens, cache = torch.tensor([prompt], device=model.device), None
     name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"  # by release
     while True:
-        output = model(tokens, use_cache=True, **{name: cache})
+        output = model(tokens, use_cache=True, logits_to_keep=1, **{name: cache})
         tokens, cache = output.logits[:, -1:].argmax(-1), output[name]
         yield int(tokens)
 
@@ -53,7 +41,7 @@ def eager_tokens(model: Any, prompt: Sequence[int]) -> Iterator[int]:
 class Graphed:
     """Greedy decoding as one CUDA graph for each token, with joined projections and a static cache of `context`."""
 
-    def __init__(self, model: Any, config: Config, context: int) -> None:
+    def __init__(self, model: PreTrainedModel, config: Config, context: int) -> None:
         self._model, self._config = model, config
         like = {"device": model.device, "dtype": model.dtype}
         self._token, self._position = (torch.zeros(1, dtype=torch.long, device=model.device) for _ in range(2))
@@ -82,7 +70,7 @@ class Graphed:
         config, body, position = self._config, self._model.model, self._position
         heads, key_heads, features = config.heads, config.key_heads, config.features
 
-        def normalized(x: Any, norm: Any) -> Any:
+        def normalized(x: torch.Tensor, norm: torch.nn.Module) -> torch.Tensor:
             return functional.rms_norm(x, (config.hidden,), norm.weight, config.eps)
 
         x, cos, sin = body.embed_tokens(self._token), self._cos[position], self._sin[position]
@@ -101,7 +89,7 @@ class Graphed:
         torch.argmax(self._logits, -1, out=self._token)
         position += 1
 
-    def logits(self) -> Any:
+    def logits(self) -> np.ndarray:
         return self._logits[0].float().cpu().numpy()
 
     def tokens(self, prompt: Sequence[int], count: int) -> Iterator[int]:
