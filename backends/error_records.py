@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shoal.dsl.diagnostics import NOWHERE, BoundsError, DeviceError, Span
+from shoal.dsl.diagnostics import NOWHERE, BoundsError, DeviceError, Span, UnsupportedError
 from shoal.dsl.ir.nodes import Const, Site
 from shoal.dsl.scalars import Scalar
 
@@ -29,6 +29,7 @@ RECORD_HEAD = 3
 _ERRORS: dict[str, type[Exception]] = {
     "bounds": BoundsError,
     "assert": AssertionError,
+    "unsupported": UnsupportedError,
     "value": ValueError,
     "device": DeviceError,
 }

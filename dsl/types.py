@@ -244,6 +244,12 @@ def leaves(of: ValueType) -> tuple[tuple[Scalar, int], ...]:
     )
 
 
+def refuse_gradient(value: Any) -> None:
+    """Where only a host value will do: raises `UnsupportedError` if this is a number that carries a gradient."""
+    if hasattr(type(value), "_refuse_on_host"):
+        value._refuse_on_host()
+
+
 def host_scalar(value: Any, scalar: Scalar) -> Any:
     """`value` as a NumPy scalar. Raises `OverflowError` if it doesn't fit, and `TypeError` if it needs a cast."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
@@ -251,6 +257,7 @@ def host_scalar(value: Any, scalar: Scalar) -> Any:
     if isinstance(value, ml_dtypes.bfloat16):
         value = np.float32(value)
     if not isinstance(value, int | float | np.number | np.bool_) or isinstance(value, np.complexfloating):
+        refuse_gradient(value)
         raise TypeError(f"expected {scalar}, not {type(value).__name__}")
     if scalar.is_int:
         if isinstance(value, float | np.floating):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import F32, F64, I32, Scalar
-from shoal.dsl.types import ValueType, type_of_dtype, type_of_host
+from shoal.dsl.types import ValueType, refuse_gradient, type_of_dtype, type_of_host
 from shoal.runtime.array.dtypes import scalars_in
 from shoal.stdlib.core.callable_checks import mapped_type, typed_value
 from shoal.stdlib.core.hints import (
@@ -58,6 +58,7 @@ def iota(n: int, start: Any = 0, step: Any = 1) -> View:
     """`start + i * step` for `i` below `n`: `i32` or `f32`, unless either is a NumPy scalar."""
     for name, number in (("start", start), ("step", step)):
         if not isinstance(number, int | float | np.integer | np.floating):
+            refuse_gradient(number)
             raise TypeError(f"{name} must be a number, not {type(number).__name__}")
     has_float = isinstance(start, float | np.floating) or isinstance(step, float | np.floating)
     typed = [v for v in (start, step) if isinstance(v, np.floating if has_float else np.integer)]

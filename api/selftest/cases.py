@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from shoal.dsl.ir import numpy_semantics
-from shoal.dsl.ir.operations import OPERATIONS
+from shoal.dsl.ir.operations import DERIVATIVE_HINTS, OPERATIONS
 from shoal.selftest.edges import BOOL, DTYPES, DType, Values, bits_of, edges, literal, name_of
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "pow": "**"}
@@ -27,7 +27,7 @@ _OTHERS = {
     "dot4": "dot4({0}, {1}, i32({2}))",
 }
 # For lowering alone. Kernels reach them through the others.
-INTERNAL = {name for name in OPERATIONS if name.startswith(("native_", "surrogate")) or "half" in name}
+INTERNAL = {name for name in OPERATIONS if name.startswith("native_") or "half" in name} | DERIVATIVE_HINTS
 # These move or test bits, so they hold for denormals and NaN payloads too.
 _BITWISE = {"copy", "opaque", "select", "copysign", "isnan", "isinf", "isfinite"}
 # In ulp. The graphics APIs promise no better for division and the square root.

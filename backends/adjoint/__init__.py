@@ -4,6 +4,7 @@
 |---|---|
 | `normal_form`, `unpacking` | Gives loops one exit, operations immutable operands, and floats their own accesses |
 | `activity` | Finds what depends on the differentiated input, and refuses what has no derivative |
+| `bases` | Finds the eigenvectors whose gradient has to be refused, at run time, if their values repeat |
 | `restoring` | Decides, for each value that the reverse sweep may need, whether to recompute or to store it |
 | `reverse`, `partials` | Writes the reverse sweep, which adds to a *shadow* of each memory |
 | `stack` | Writes the kernel that stores values on a stack for each thread, and the pops in the reverse sweep |

@@ -47,7 +47,7 @@ class NormalForm(NamedTuple):
 def normal_form(kernel: Kernel) -> NormalForm:
     exits = _SingleExits()
     silent = replace(kernel, body=_silenced(kernel.body))
-    body = exits.block(remove_dead(propagate(silent, keeps_surrogates=True)).body)
+    body = exits.block(remove_dead(propagate(silent, is_for_adjoint=True)).body)
     versions = _Versions(Scopes(body), exits.counters, kernel.group_size)
     return NormalForm(replace(kernel, body=versions.scope(versions.scopes.root)), versions.trips)
 

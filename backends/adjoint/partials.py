@@ -100,6 +100,7 @@ LINEAR: dict[str, Rule] = {
     "opaque": lambda g, y, x: (g,),
     "cast": lambda g, y, x: (g,),
     "surrogate": lambda g, y, value, surrogate: (None, g),
+    "basis_vector": lambda g, y, x, is_arbitrary: (g, None),
     "neg": lambda g, y, x: (-g,),
     "add": lambda g, y, a, b: (g, g),
     "sub": lambda g, y, a, b: (g, -g),

@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from shoal.backends.adjoint.activity import Activity, refuse
+from shoal.backends.adjoint.bases import ARBITRARY_BASIS, stored_bases
 from shoal.backends.adjoint.normal_form import NormalForm
 from shoal.backends.adjoint.partials import LINEAR, MASKING, PRODUCTS, RULES, Term, adjoint_type
 from shoal.backends.adjoint.restoring import Recomputable, is_pure
@@ -25,7 +26,7 @@ from shoal.backends.adjoint.scopes import Scope, Scopes, common_scope
 from shoal.backends.adjoint.unpacking import SHUFFLES, shuffled
 from shoal.backends.lower.rewrite import Rewriter, like, zero_of
 from shoal.dsl.diagnostics import Span
-from shoal.dsl.ir.nodes import TRUE, Access, Atom, Const, For, If, Loop, Memory, Op, Statement, Var
+from shoal.dsl.ir.nodes import TRUE, Access, Atom, Const, For, If, Loop, Memory, Op, Report, Statement, Var
 from shoal.dsl.ir.walk import defined, walk
 from shoal.dsl.scalars import I32
 
@@ -46,6 +47,7 @@ class ReverseSweep(Rewriter):
         # Loads of one input element share a sum, which is added to the shadow once, outside any loop that allows it.
         self._sums: dict[Var, Var] = {}
         self._flushes: dict[Statement, list[tuple[Var, Access]]] = defaultdict(list)
+        self._stored_bases = stored_bases(form.kernel)
         self._plan_sums()
         self._reverse(scopes.root)
 
@@ -162,6 +164,10 @@ class ReverseSweep(Rewriter):
         if op.name == "copy":  # its operand or result may be a phi, which has no restored value
             self._add(op.args[0], adjoint)
             return
+        if op in self._stored_bases:
+            is_unused = builder.op("eq", adjoint, zero_of(adjoint.type))
+            ok = builder.op("or", is_unused, builder.op("not", self.atom(op.args[1])))
+            builder.body.append(Report(ok, ARBITRARY_BASIS, (), op.span))
         restored = [self.atom(atom) for atom in (*op.results, *op.args)]
         terms = [Term(builder, builder.cast(atom, adjoint_type(atom.type))) for atom in restored]
         g, is_masked = Term(builder, adjoint), adjoint in self._masked

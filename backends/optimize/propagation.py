@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from shoal.backends.lower.rewrite import Rewriter, zero_of
 from shoal.backends.optimize.dead_code import remove_dead
 from shoal.dsl.ir.nodes import FALSE, TRUE, Access, Atom, Const, For, Kernel, Loop, Memory, Op, Statement, Var
+from shoal.dsl.ir.operations import DERIVATIVE_HINTS
 from shoal.dsl.ir.walk import walk
 
 
@@ -12,8 +13,8 @@ def simplify_kernel(kernel: Kernel) -> Kernel:
     return remove_dead(propagate(kernel))
 
 
-def propagate(kernel: Kernel, keeps_surrogates: bool = False) -> Kernel:
-    return Propagator(_promotable(kernel.body), keeps_surrogates).kernel(kernel)
+def propagate(kernel: Kernel, is_for_adjoint: bool = False) -> Kernel:
+    return Propagator(_promotable(kernel.body), is_for_adjoint).kernel(kernel)
 
 
 def _fills(loop: For) -> list[Access]:
@@ -48,17 +49,19 @@ def _promotable(body: Sequence[Statement]) -> set[Memory]:
 class Propagator(Rewriter):
     """While a mutable variable is known to equal an immutable atom, `values` maps it to that."""
 
-    def __init__(self, promoted: set[Memory], keeps_surrogates: bool = False) -> None:
+    def __init__(self, promoted: set[Memory], is_for_adjoint: bool = False) -> None:
         super().__init__()
-        self._keeps_surrogates = keeps_surrogates
+        self._is_for_adjoint = is_for_adjoint
         self._promoted = promoted
         self._cells: dict[tuple[Memory, int], Var] = {}
         self._undo: list[tuple[Var, Atom | None]] = []  # what the present block has overwritten in `values`
         self._assigned: list[Var] = []
 
     def op(self, op: Op) -> None:
-        if op.name == "surrogate" and not self._keeps_surrogates:
+        if op.name in DERIVATIVE_HINTS and not self._is_for_adjoint:
             self._read(Op("copy", op.results, op.args[:1], op.span))
+        elif op.name == "nudged":
+            self._read(Op("copy", op.results, op.args[1:], op.span))
         elif op.name != "copy":
             super().op(op)
         elif op.results[0].mutable:

@@ -2,6 +2,7 @@
 
 Each routine works in `local` arrays. Up to size 4 its loops are unrolled, so those live in registers. No step is
 skipped merely because an entry is zero, since its derivative need not be: that keeps the gradients of this code right.
+Jacobi's method is not differentiated: `spectral_derivatives` supplies the derivatives of its results.
 """
 
 from __future__ import annotations
@@ -11,8 +12,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shoal.dsl.builtins.bits import opaque
+from shoal.dsl.builtins.derivatives import constant, surrogate
 from shoal.dsl.builtins.metaprogramming import scalars_of, target, type_of
 from shoal.dsl.builtins.python import unroll
+from shoal.dsl.builtins.spectral_derivatives import with_eigh_derivative, with_svd_derivative
 from shoal.dsl.builtins.storage import local
 from shoal.dsl.vectors import mat, vec
 
@@ -27,10 +30,10 @@ _MAX_SWEEPS = 30  # Jacobi's method converges quadratically, in about ten sweeps
 
 
 def _loop(size: int, start: int, stop: int) -> range:
-    """A CPU driver's compile time is worse than quadratic in a long array's accesses, so it mustn't unroll either."""
+    """Off a GPU, compile time is quadratic in a long array's accesses, so the driver mustn't unroll either."""
     if size <= _MAX_UNROLLED:
         return unroll(start, stop)
-    return range(start, opaque(stop) if target().kind == "cpu" else stop)
+    return range(start, stop if target().kind == "gpu" else opaque(stop))
 
 
 def _element_type(a: Matrix) -> Any:
@@ -239,7 +242,7 @@ def _jacobi_rotation(first: float, off: float, second: float) -> tuple[Rotation,
 
 
 def _sweep_until_diagonal(work: LocalArray, size: int, sweep: Any) -> None:
-    """The sweep after the one that converges makes the derivatives converge too."""
+    """One more sweep follows convergence, for the sake of values that are far smaller than the largest."""
     if size == 2:
         sweep()
         return
@@ -260,10 +263,24 @@ def _sort_diagonal(work: LocalArray, size: int, descending: bool, *bases: LocalA
                     _swap_rows(basis, p, q)
 
 
+def _from_lower_triangle(a: Matrix) -> Matrix:
+    return type_of(a)(*[a[max(r, c), min(r, c)] for r in unroll(a.shape[0]) for c in unroll(a.shape[0])])
+
+
 def eigh(a: Matrix) -> tuple[Vector, Matrix]:
-    """The cyclic Jacobi method. It reads only the lower triangle."""
-    size = a.shape[0]
-    scaled, unscale = _equilibrated(type_of(a)(*[a[max(r, c), min(r, c)] for r in unroll(size) for c in unroll(size)]))
+    symmetric = _from_lower_triangle(a)
+    return with_eigh_derivative(symmetric, *_jacobi_eigh(constant(symmetric)))
+
+
+def eigvalsh(a: Matrix) -> Vector:
+    symmetric = _from_lower_triangle(a)
+    values, vectors = _jacobi_eigh(constant(symmetric))
+    return surrogate(values, np.sum(vectors * (symmetric @ vectors), axis=0))
+
+
+def _jacobi_eigh(a: Matrix) -> tuple[Vector, Matrix]:
+    """The cyclic Jacobi method."""
+    size, (scaled, unscale) = a.shape[0], _equilibrated(a)
     work, basis = _to_local(scaled), _identity(_element_type(a), size)
 
     def sweep() -> None:
@@ -305,14 +322,28 @@ def _make_diagonal_positive(work: LocalArray, left: LocalArray, size: int) -> No
 
 
 def svd(a: Matrix, is_full: bool) -> tuple[Matrix, Vector, Matrix]:
-    """The two-sided Jacobi method (Kogbetliantz), after a QR step if `a` is not square.
-
-    Both bases are products of rotations and reflections, so they are orthogonal whatever the rank.
-    """
     rows, size = a.shape
     if rows < size:
         u, values, vh = svd(a.T, is_full)
         return vh.T, values, u.T
+    u, values, vh = with_svd_derivative(a, *_jacobi_svd(constant(a)))
+    return u if is_full else u[:, :size], values, vh
+
+
+def svdvals(a: Matrix) -> Vector:
+    rows, size = a.shape
+    if rows < size:
+        return svdvals(a.T)
+    u, values, vh = _jacobi_svd(constant(a))
+    return surrogate(values, np.sum(u[:, :size] * (a @ vh.T), axis=0))
+
+
+def _jacobi_svd(a: Matrix) -> tuple[Matrix, Vector, Matrix]:
+    """The two-sided Jacobi method (Kogbetliantz), after a QR step if `a` has more rows than columns.
+
+    Both bases are products of rotations and reflections, so they are orthogonal whatever the rank.
+    """
+    rows, size = a.shape
     scaled, unscale = _equilibrated(a)
     work, right = _to_local(scaled), _identity(_element_type(a), size)
     left = _identity(work.dtype, rows) if rows == size else _triangularize(work)
@@ -333,8 +364,7 @@ def svd(a: Matrix, is_full: bool) -> tuple[Matrix, Vector, Matrix]:
     _sweep_until_diagonal(work, size, sweep)
     _make_diagonal_positive(work, left, size)
     _sort_diagonal(work, size, True, left, right)
-    u = _to_matrix(left.T, rows, rows if is_full else size)
-    return u, _diagonal(work, size) * unscale, _to_matrix(right, size, size)
+    return _to_matrix(left.T, rows, rows), _diagonal(work, size) * unscale, _to_matrix(right, size, size)
 
 
 def vector_norm(v: Vector, order: float) -> Any:
@@ -351,5 +381,5 @@ def vector_norm(v: Vector, order: float) -> Any:
 
 def matrix_norm(a: Matrix, order: float) -> Any:
     """The norm that the vector norm of order 1, 2 or infinity induces. A negative order takes the least instead."""
-    candidates = svd(a, False)[1] if abs(order) == 2 else np.sum(abs(a), axis=0 if abs(order) == 1 else 1)
+    candidates = svdvals(a) if abs(order) == 2 else np.sum(abs(a), axis=0 if abs(order) == 1 else 1)
     return np.max(candidates) if order > 0 else np.min(candidates)

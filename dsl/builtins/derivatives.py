@@ -7,7 +7,7 @@ from typing import TypeVar
 from shoal.dsl.builtins.lanes import map_scalars
 from shoal.dsl.builtins.registry import compiles, outside_kernel
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.conversions import convert, typed
+from shoal.dsl.front.conversions import convert, truth, typed
 from shoal.dsl.front.values import Value, is_weak, scalars, type_of
 from shoal.dsl.ir.nodes import Atom, Const
 
@@ -25,6 +25,34 @@ def _surrogate(context: Context, value: Value, stand_in: Value) -> Value:
     return map_scalars(context, value, lambda atom: _with_derivative_of(context, atom, next(others)))
 
 
+def nudged(value: _T, nearby: _T) -> _T:
+    """`value`, except to an adjoint kernel, which finds the gradient at `nearby` instead."""
+    raise outside_kernel("nudged")
+
+
+@compiles(nudged)
+def _nudged(context: Context, value: Value, nearby: Value) -> Value:
+    others = iter(scalars(nearby))
+    return map_scalars(context, value, lambda atom: context.builder.op("nudged", atom, next(others)))
+
+
+def basis_vector(vector: _T, is_arbitrary: object) -> _T:
+    """`vector`. If it is arbitrary, and the kernel stores it, a gradient that comes back through it is refused."""
+    raise outside_kernel("basis_vector")
+
+
+@compiles(basis_vector)
+def _basis_vector(context: Context, vector: Value, is_arbitrary: Value) -> Value:
+    flag = truth(context, is_arbitrary)
+    return map_scalars(context, vector, lambda atom: context.builder.op("basis_vector", atom, flag))
+
+
+def constant(value: _T) -> _T:
+    """`stop_gradient`, for the kernel code that lies below the library."""
+    raise outside_kernel("constant")
+
+
+@compiles(constant)
 def without_derivative(context: Context, x: Value) -> Value:
     """`stop_gradient`, in a kernel."""
     if is_weak(x):

@@ -172,22 +172,31 @@ def _qr(context: Context, a: Value, mode: Value = _REDUCED) -> Value:
     return factors[1] if wanted == "r" else NamedItems(factors, Static(QRResult))
 
 
+def _in_lower_triangle(context: Context, name: str, a: Value, UPLO: Value) -> Composite:
+    matrix = _square(name, a)
+    return _square(name, attribute(context, matrix, "T")) if _option(UPLO, "UPLO", "L", "U") == "U" else matrix
+
+
 @compiles(np.linalg.eigh)
 def _eigh(context: Context, a: Value, UPLO: Value = _LOWER) -> NamedItems:
-    matrix = _square("eigh", a)
-    if _option(UPLO, "UPLO", "L", "U") == "U":
-        return _eigh(context, attribute(context, matrix, "T"))
+    matrix = _in_lower_triangle(context, "eigh", a, UPLO)
     return NamedItems(items_of(context, _run(context, decompositions.eigh, matrix)), Static(EighResult))
+
+
+@compiles(np.linalg.eigvalsh)
+def _eigvalsh(context: Context, a: Value, UPLO: Value = _LOWER) -> Value:
+    return _run(context, decompositions.eigvalsh, _in_lower_triangle(context, "eigvalsh", a, UPLO))
 
 
 @compiles(np.linalg.svd)
 def _svd(context: Context, a: Value, full_matrices: Value = _TRUE, compute_uv: Value = _TRUE) -> Value:
     is_full = _option(full_matrices, "full_matrices", False, True)
-    factors = items_of(context, _run(context, decompositions.svd, _operand("svd", a, 2), is_full))
-    return NamedItems(factors, Static(SVDResult)) if _option(compute_uv, "compute_uv", False, True) else factors[1]
+    matrix = _operand("svd", a, 2)
+    if not _option(compute_uv, "compute_uv", False, True):
+        return _run(context, decompositions.svdvals, matrix)
+    return NamedItems(items_of(context, _run(context, decompositions.svd, matrix, is_full)), Static(SVDResult))
 
 
-compiles(np.linalg.eigvalsh)(lambda context, a, UPLO=_LOWER: _eigh(context, a, UPLO)[0])
 compiles(np.linalg.svdvals)(lambda context, x: _svd(context, x, compute_uv=_FALSE))
 
 

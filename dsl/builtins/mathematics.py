@@ -274,7 +274,7 @@ def _fmax(a: Any, b: Any) -> Any:
 
 
 def _logaddexp(a: Any, b: Any) -> Any:
-    return a + math.log(2) if a == b else np.maximum(a, b) + np.log1p(np.exp(-abs(a - b)))
+    return np.maximum(a, b) + (math.log(2) if a == b else np.log1p(np.exp(-abs(a - b))))
 
 
 def _fmod(context: Context, a: Value, b: Value) -> Value:

@@ -98,7 +98,7 @@ def nextafter(x: float, toward: float) -> Any:
 def remainder(x: float, y: float) -> Any:
     """IEEE 754's: `x` less the nearest multiple of `y`, the even one at a tie."""
     period = abs(y)
-    rest = np.fmod(abs(x), 2 * period)
+    rest = np.fmod(-x if np.signbit(x) else x, 2 * period)  # `abs` would have no derivative at zero
     if 2 * rest > period:
         rest -= period
         if 2 * rest >= period:

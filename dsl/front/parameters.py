@@ -21,7 +21,7 @@ from shoal.dsl.front.source import FunctionNode
 from shoal.dsl.front.syntax import parameters
 from shoal.dsl.front.values import NONE, ArrayRef, LazyRef, Value, named_type
 from shoal.dsl.scalars import kind_of
-from shoal.dsl.types import TYPED_FLOATS, TYPED_NUMBERS, host_leaves
+from shoal.dsl.types import TYPED_FLOATS, TYPED_NUMBERS, host_leaves, refuse_gradient
 
 _HOLDING_KINDS = {int: "iufc", float: "fc", complex: "c"}
 
@@ -60,6 +60,7 @@ def _argument(context: Context, name: str, value: Any, path: AccessPath, wanted:
     guards = context.guards
     if wanted.kind == "constant":
         if isinstance(value, StoredArray | LazyArray | np.ndarray):
+            refuse_gradient(value)
             raise TypeError(f"{name} is a Const, so it can't be an array")
         if wanted.type and wanted.type.dtype.kind in "iu" and isinstance(value, (float, *TYPED_FLOATS)):
             raise TypeError(f"{name} must be an integer, not {value!r}")

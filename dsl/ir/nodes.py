@@ -134,8 +134,8 @@ ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
 class Site:
     """A message that a kernel can send to the host.
 
-    `kind` is "print" or the error to raise: "bounds", "assert", "value" or "device". `template` is for `str.format`,
-    with one automatically numbered field for each value.
+    `kind` is "print" or the error to raise: "bounds", "assert", "value", "device" or "unsupported". `template` is for
+    `str.format`, with one automatically numbered field for each value.
     """
 
     kind: str

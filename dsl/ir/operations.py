@@ -42,9 +42,16 @@ def _same(value: Any) -> Any:
     return value
 
 
+def _first(value: Any, _: Any) -> Any:
+    return value
+
+
 # The language's own operations. They mean the same for every input on every device.
 _declare("T>T", "biuf", copy=_same, opaque=_same)  # `opaque` is an optimisation barrier
-_declare("TT>T", "f", surrogate=lambda value, _: value)  # with the derivative of the second operand
+# These give their first operand. The second is for differentiation: see `dsl/builtins/derivatives.py`.
+_declare("TT>T", "f", surrogate=_first, nudged=_first)
+_declare("Tb>T", "f", basis_vector=_first)
+DERIVATIVE_HINTS = frozenset({"surrogate", "nudged", "basis_vector"})
 _declare("T>R", "biuf", cast=ref.cast)
 _declare("T>R", "iuf", bitcast=ref.bitcast)
 _declare("bTT>T", "biuf", select=np.where)

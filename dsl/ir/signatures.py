@@ -9,7 +9,7 @@ from shoal.dsl.ir.operations import FIXED_TYPES, OPERATIONS
 from shoal.dsl.scalars import BOOL, I32, Scalar
 
 _CONSTANT_BELOW = {"dispatch_id": 3, "fence": len(ORDERS), "mma_element": 4}  # their last operand is
-_SITE_KINDS = ("print", "bounds", "assert", "value", "device")
+_SITE_KINDS = ("print", "bounds", "assert", "value", "device", "unsupported")
 # The numbers of results and of arguments.
 _ATOMIC_SHAPES = dict.fromkeys(ATOMICS, (1, 1)) | {"atomic_load": (1, 0), "atomic_store": (0, 1), "atomic_cas": (1, 2)}
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from shoal.runtime.array.dtypes import HostArray
-from shoal.runtime.device.hooks import is_recording
+from shoal.runtime.device.hooks import hidden_from_tapes, is_recording
 
 if TYPE_CHECKING:
     from shoal.runtime.array.arrays import Array
@@ -24,6 +24,7 @@ def array_repr(array: Array) -> str:
     return f"Array({_text(array, ', ', 'Array(')}, {details})"
 
 
+@hidden_from_tapes()
 def numpy_repr(array: Array) -> str:
     """The `repr` that a NumPy array of the same data has."""
     if array.size <= np.get_printoptions()["threshold"]:
@@ -36,6 +37,7 @@ def array_str(array: Array) -> str:
     return _text(array, " ", "") if array.shape else str(array[()])
 
 
+@hidden_from_tapes()
 def _text(array: Array, separator: str, prefix: str) -> str:
     options = np.get_printoptions()
     if array.nbytes <= _MAX_BYTES or array.size <= options["threshold"]:

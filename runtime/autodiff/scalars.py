@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from shoal.backends.adjoint.activity import refuse
 from shoal.dsl.arguments import scalar_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.numpy_protocols import NumPyProtocols
-from shoal.runtime.device.hooks import active_hooks, only_hooks
+from shoal.runtime.autodiff.callers import callers_line
+from shoal.runtime.device.hooks import hidden_from_tapes
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _OTHERS = ("neg", "pos", "abs", "lt", "le", "gt", "ge", "eq", "ne")
@@ -43,7 +46,7 @@ class DeviceScalar(Array):
             return self["xyzw".index(name)]
         raise AttributeError(f"a {self._layout.element} that carries a gradient has no attribute {name!r}")
 
-    # Showing a loss as it is computed loses no gradient, so the tape doesn't hear of these read-backs.
+    # Showing a number or rounding it loses no gradient, so the tape doesn't hear of these read-backs.
     def __repr__(self) -> str:
         return repr(self._shown())
 
@@ -53,9 +56,31 @@ class DeviceScalar(Array):
     def __format__(self, spec: str) -> str:
         return format(self._shown(), spec)
 
-    def _shown(self) -> object:
-        with only_hooks(*[hook for hook in active_hooks() if not hook.is_differentiating]):
+    def __bool__(self) -> bool:
+        return bool(self._shown())
+
+    def __int__(self) -> int:
+        return int(self._shown())
+
+    __trunc__ = __int__
+
+    def __floor__(self) -> int:
+        return math.floor(self._shown())
+
+    def __ceil__(self) -> int:
+        return math.ceil(self._shown())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._shown(), digits)
+
+    def _shown(self) -> Any:
+        with hidden_from_tapes():
             return self._plain[()]
+
+    def _refuse_on_host(self) -> NoReturn:
+        """For `dsl.types.refuse_gradient`."""
+        hint = "a kernel can take it as an argument of its own; to use it as a constant, pass stop_gradient(value)"
+        refuse("a number that has to be on the host here", callers_line(), hint)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Array:
         return device_scalar(self._plain.astype(dtype))

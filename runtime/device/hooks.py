@@ -139,6 +139,13 @@ def only_hooks(*chosen: CommandHook) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def hidden_from_tapes() -> Iterator[None]:
+    """For a read-back that loses no gradient, as its result is text or a whole number."""
+    with only_hooks(*[hook for hook in active_hooks() if not hook.is_differentiating]):
+        yield
+
+
 def is_recording() -> bool:
     return bool(hook_stack.get()) and any(hook.is_recording for hook in active_hooks())
 

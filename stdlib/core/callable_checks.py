@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import Scalar
-from shoal.dsl.types import Aggregate, ValueType, host_leaves, host_value, is_complex_type, is_number_type, leaves
+from shoal.dsl.types import (
+    Aggregate,
+    ValueType,
+    host_leaves,
+    host_value,
+    is_complex_type,
+    is_number_type,
+    leaves,
+    refuse_gradient,
+)
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.result_types import result_type
@@ -82,6 +91,7 @@ def storable(value: ValueType, element: ValueType) -> bool:
 def typed_value(value: Any, element: ValueType, name: str) -> Any:
     """A host value of exactly that type, which a kernel takes at run time. A number fills a vector."""
     if isinstance(value, Array):
+        refuse_gradient(value)
         raise TypeError(f"{name} must be a host value, not an Array: read it with .item()")
     try:
         if isinstance(element, Scalar):

@@ -7,7 +7,7 @@ import numbers
 
 from shoal.dsl.intrinsics import operation, target, type_of
 from shoal.dsl.scalars import F32, F64, Scalar
-from shoal.dsl.types import TYPED_FLOATS, f32, f64
+from shoal.dsl.types import TYPED_FLOATS, f32, f64, refuse_gradient
 from shoal.stdlib.core.hints import Number
 from shoal.stdlib.core.views import Input, element_of
 
@@ -29,6 +29,7 @@ def compute_type(*elements: Scalar) -> Scalar:
 def real_number(value: object, name: str, of: Scalar) -> Number:
     """A run-time scalar for kernels."""
     if not isinstance(value, (numbers.Real, *TYPED_FLOATS)):
+        refuse_gradient(value)
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
     scalar: Number = of.dtype.type(value)
     return scalar

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.intrinsics import static, type_of
+from shoal.dsl.builtins.derivatives import constant
+from shoal.dsl.intrinsics import static, surrogate, type_of
 from shoal.dsl.language import bitcast, clz, opaque
 from shoal.dsl.scalars import float_info
 from shoal.dsl.types import i32
@@ -55,6 +56,11 @@ def spacing(x: float) -> object:
 
 
 def frexp(x: float) -> tuple[float, int]:
+    mantissa, exponent = _split(constant(x))
+    return surrogate(mantissa, x * np.exp2(type_of(x)(-exponent))), exponent
+
+
+def _split(x: float) -> tuple[float, int]:
     fraction_bits, bias = static(_format, type_of(x))
     bits = _magnitude_bits(x)
     if bits == 0 or not np.isfinite(x):
@@ -73,9 +79,10 @@ def _power_of_two(exponent: int, like: float) -> Any:
 def ldexp(x: float, power: int) -> object:
     """In two factors, since the power may be beyond the type's range, and only the second can round."""
     _, bias = static(_format, type_of(x))
-    mantissa, exponent = frexp(x)
+    mantissa, exponent = _split(constant(x))
     total = min(max(exponent + i32(min(max(power, -9999), 9999)), 4 - 2 * bias), 2 * bias)
-    return opaque(mantissa * _power_of_two(total // 2, x)) * _power_of_two(total - total // 2, x)
+    scaled = opaque(mantissa * _power_of_two(total // 2, x)) * _power_of_two(total - total // 2, x)
+    return surrogate(scaled, x * np.exp2(type_of(x)(power)))
 
 
 def modf(x: float) -> tuple[object, object]:
@@ -87,7 +94,7 @@ def heaviside(x: float, at_zero: float) -> object:
 
 
 def logaddexp2(a: float, b: float) -> object:
-    return a + 1 if a == b else np.maximum(a, b) + np.log1p(np.exp2(-abs(a - b))) * (1 / math.log(2))
+    return np.maximum(a, b) + (1 if a == b else np.log1p(np.exp2(-abs(a - b))) * (1 / math.log(2)))
 
 
 def gcd(a: int, b: int) -> int:

@@ -8,7 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from shoal.backends.adjoint.activity import refuse
+from shoal.dsl.diagnostics import Span
 from shoal.dsl.scalars import Scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.autodiff.callers import callers_line
@@ -20,6 +23,9 @@ from shoal.stdlib.algorithms.linalg.workspace import adjoint, set_identity, tran
 from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.autodiff.rules.common import Function, as_inputs, like
 from shoal.stdlib.core.creation import arange, empty, zeros
+
+_ROUNDING = 32  # epsilons of the largest value, within which two count as one
+_UNEQUAL = 1e-3  # of the largest adjoint
 
 
 def fourier(
@@ -100,7 +106,7 @@ def _identities(like: Array, size: int) -> Array:
 
 
 def _ratio(adjoint: float, divisor: float) -> float:
-    """Vectors that nobody used give zero. Used ones have no derivative where their values repeat, and give NaN."""
+    """Vectors that nobody used give zero."""
     return 0 if adjoint == 0 else adjoint / divisor
 
 
@@ -115,6 +121,21 @@ def _rotations(vectors: Array, adjoints: Array, values: Array) -> Array:
     return result
 
 
+def _refuse_repeats(values: Array, by_values: Array, by_vectors: Sequence[Array], line: Span) -> None:
+    """The vectors of a repeated value are arbitrary, and their adjoints don't determine the matrix's. This waits."""
+    if values.shape[1] < 2:
+        return
+    noise = _ROUNDING * np.finfo(values.dtype).eps * abs(values).max(axis=1, keepdims=True)
+    is_repeated = abs(values[:, 1:] - values[:, :-1]) <= noise
+    matters = abs(by_values[:, 1:] - by_values[:, :-1]) > _UNEQUAL * abs(by_values).max(axis=1, keepdims=True)
+    for by_columns in by_vectors:
+        is_used = (by_columns != 0).any(axis=1)
+        matters = matters | is_used[:, 1:] | is_used[:, :-1]
+    if (is_repeated & matters).any():
+        hint = "decompose the matrix in the kernel that uses the factors, or supply a gradient with custom_vjp"
+        refuse("the eigenvectors or singular vectors of a repeated value, which are arbitrary", line, hint)
+
+
 def _folded(row: int, column: int, entry: float, mirrored: float) -> float:
     """The adjoint of a lower triangle, from that of the symmetric matrix that it stands for."""
     return entry + mirrored if row > column else entry if row == column else 0
@@ -126,9 +147,12 @@ def eigh(tape: Tape, function: Function, a: Array, has_vectors: bool) -> Any:
     (matrix,) = as_inputs(a=a)
     with tape.paused():
         result = tuple(part.copy() for part in function(matrix, True))
+    line = callers_line()
 
     def pullback(saved: Sequence[Array], adjoints: Sequence[Array]) -> Sequence[Array]:
         (values, vectors), (by_values, by_vectors), n = saved, adjoints, saved[0].shape[1]
+        if has_vectors:
+            _refuse_repeats(values, by_values, [by_vectors], line)
         middle = _identities(vectors, n) * by_values[:, None, :] + _rotations(vectors, by_vectors, values)
         full, index = matmul(matmul(vectors, middle), transposed(vectors)), arange(n, device=vectors.device)
         return [operate(_folded, index[:, None], index, full, transposed(full))]
@@ -145,9 +169,12 @@ def svd(tape: Tape, function: Function, a: Array, has_vectors: bool, is_full: bo
     with tape.paused():
         values, vectors = function(matrix, True, False)
         result = values.copy(), vectors.u.copy(), vectors.vh.copy()
+    line = callers_line()
 
     def pullback(saved: Sequence[Array], adjoints: Sequence[Array]) -> Sequence[Array]:
         (s, u, vh), (by_s, by_u, by_vh) = saved, adjoints
+        if has_vectors:
+            _refuse_repeats(s, by_s, [by_u, transposed(by_vh)], line)
         left, right = _rotations(u, by_u, s * s), _rotations(transposed(vh), transposed(by_vh), s * s)
         rows, columns = s[:, :, None], s[:, None, :]
         middle = (left + transposed(left)) * columns + rows * (right + transposed(right))

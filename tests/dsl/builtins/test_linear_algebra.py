@@ -120,6 +120,12 @@ def test_other_shapes(sim_device, rows, columns, dtype):
     check_elimination(rows + 2, dtype)
 
 
+def test_the_largest_size(sim_device):
+    a = np.random.default_rng(0).normal(size=(1, 16, 16)).astype(f32)
+    u, s, vh = on_device(lambda m: np.linalg.svd(m), a)
+    assert_close((u * s[:, None]) @ vh, a, a)
+
+
 def test_the_determinant_of_a_singular_matrix_is_zero(sim_device):
     a = np.array([np.ones((5, 5)), np.zeros((5, 5)), np.diag([1, 0, 2, 3, 4])], f32)
     assert not on_device(lambda m: np.linalg.det(m), a)[0].any()

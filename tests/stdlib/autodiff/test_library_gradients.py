@@ -84,6 +84,7 @@ ON_THE_SIMULATOR = {
     "eigh": lambda x: [part**2 for part in np.linalg.eigh(x[:9].reshape(3, 3))],
     "svd": lambda x: [part**2 for part in np.linalg.svd(x[:6].reshape(3, 2), full_matrices=False)],
     "ndarray": lambda x: shoal.numpy.roll(shoal.numpy.asarray(x).reshape(4, 6)[[0, 2, 2], 1:], 1).var() * x,
+    "exponents": lambda x: shoal.numpy.ldexp(x, 3) + shoal.numpy.frexp(x + 2)[0],
     "complex": lambda x: abs(np.exp(x * 1j) * x + 1),
 }
 
@@ -101,3 +102,8 @@ def test_on_every_device(plain_device, name):
 @pytest.mark.parametrize("name", ON_THE_SIMULATOR)
 def test_on_the_simulator(sim_device, name):
     check_gradients(ON_THE_SIMULATOR[name], spread())
+
+
+@pytest.mark.parametrize("name", ["logaddexp", "logaddexp2"])
+def test_a_smooth_function_at_a_tie(sim_device, name):
+    check_gradients(getattr(shoal.numpy, name), shoal.zeros(2), shoal.zeros(2))

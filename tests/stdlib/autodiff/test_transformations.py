@@ -65,6 +65,14 @@ def test_a_pullback_can_be_called_again_after_the_arrays_have_changed():
         pullback(X[:2])
 
 
+def test_showing_and_rounding_lose_no_gradient():
+    def f(x):
+        assert (str(x), f"{x[0]:.1f}") == ("[1. 2. 3.]", "1.0")
+        return x.sum() * math.ceil(x.max() / 2) * int(x[1]) * round(x[0] + 0.2)
+
+    assert grad(f)(X).tolist() == [4, 4, 4]
+
+
 def test_stop_gradient():
     assert grad(lambda x: (x * shoal.stop_gradient(x)).sum() * float(shoal.stop_gradient(x[1])))(X).tolist() == [
         2,
@@ -139,6 +147,9 @@ def captures_its_input(x):
         (lambda x: uses_the_old_sum[1](x), "result of atomic.add", "x[1] = "),
         (lambda x: grad(shoal.sum)(x), "second derivatives", "grad(shoal.sum)"),
         (lambda x: ThreadPoolExecutor().submit(squared, x).result(), "another thread", "x * x"),
+        (lambda x: shoal.vec2(0, -x[1]), "on the host here", "vec2(0"),
+        (lambda x: shoal.reduce(x, init=x[0]), "on the host here", "init=x[0]"),
+        (lambda x: shoal.nn.attention(x[None], x[None], x[None], scale=x[0]), "on the host here", "scale=x[0]"),
         (captures_its_input, "isn't an argument", "return f(x)"),
     ],
 )
@@ -217,17 +228,17 @@ def test_a_trajectory_in_one_array_is_copied_only_if_its_rows_are_reused(monkeyp
         u[then, i] = u[now, i] + 0.1 * math.sin(u[now, i - 1] * u[now, i + 1]) if 0 < i < u.shape[1] - 1 else 0
 
     def f(start):
-        u = shoal.zeros((rows, 32))
+        u = shoal.zeros((rows, 32), start.dtype)
         u[0] = start
         for step in range(40):
             advance[32](u, step % rows, (step + 1) % rows)
         return u[40 % rows].sum()
 
-    start = shoal.asarray(np.linspace(0, 1, 32, dtype=f32))
+    start = shoal.asarray(np.linspace(0, 1, 32))
     with shoal.profile() as profile:
         grad(f)(start)
-    assert copies <= profile.bytes_allocated // (rows * 32 * 4) - 2 < 2 * copies + 1
-    check_gradients(f, start, eps=1e-3)
+    assert copies <= profile.bytes_allocated // (rows * 32 * 8) - 2 < 2 * copies + 1
+    check_gradients(f, start)
 
 
 def test_components_of_a_single_element_carry_their_gradient():
