@@ -56,7 +56,7 @@ _MODULES = {
 }
 _LIBRARY_NAMESPACES = ("group", "matrix", "nn", "random", "subgroup", "view")
 _NAMESPACES = ("atomic", "intrinsics", "numpy", *_LIBRARY_NAMESPACES)
-_OPTIONAL_NAMESPACES = ("dask", "testing", "torch")  # these need extras, so nothing lists them
+_OPTIONAL_NAMESPACES = ("dask", "onnx", "testing", "torch")  # these need extras, so nothing lists them
 _SHADOWING = ("all", "any", "max", "min", "numpy", "profile", "random", "struct", "sum")  # not for `import *`
 # The pickler finds a type's public name among this module's globals, so these are not left until their first use.
 _LOADED_AT_ONCE = ("dsl.diagnostics", "dsl.structs", "dsl.types", "dsl.vectors")

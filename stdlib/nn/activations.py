@@ -47,6 +47,10 @@ def _relu(value: Number) -> Any:
     return type_of(value)(0) if value <= 0 else value
 
 
+# Kernel code, for a product's epilogue.
+ACTIVATIONS = {"gelu": _gelu_by_erf, "gelu_tanh": _gelu_by_tanh, "relu": _relu}
+
+
 def _activated(function: Callable[[Number], Number], call: LibraryCall, out: OutLike | None) -> Any:
     return delivered(call, operate(function, stored(call, call.inputs[0])), out)
 

@@ -23,7 +23,7 @@ from shoal.stdlib.nn.attention_dispatch import launch_attention
 from shoal.stdlib.nn.attention_kernels import AttentionProblem, Strided
 from shoal.stdlib.nn.floats import compute_type, float_element, real_number
 
-_MAX_FEATURES = 512
+MAX_FEATURES = 512
 
 
 def _heads(source: Input) -> int:
@@ -37,8 +37,8 @@ def _checked_shapes(query: Input, key: Input, value: Input, enable_gqa: bool) ->
         raise ValueError(f"{shapes}, but each needs the axes (..., position, feature)")
     if query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
         raise ValueError(f"{shapes}, but query and key need the same features, and key and value the same positions")
-    if not query.shape[-1] or max(query.shape[-1], value.shape[-1]) > _MAX_FEATURES:
-        raise ValueError(f"{shapes}, but a head has from 1 to {_MAX_FEATURES} features")
+    if not query.shape[-1] or max(query.shape[-1], value.shape[-1]) > MAX_FEATURES:
+        raise ValueError(f"{shapes}, but a head has from 1 to {MAX_FEATURES} features")
     leading = [query.shape[:-2]]
     for source in key, value:
         is_grouped = enable_gqa and 1 < _heads(source) < _heads(query) and _heads(query) % _heads(source) == 0

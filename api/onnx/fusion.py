@@ -1,0 +1,266 @@
+"""Rewrites the usual spellings of layer norm, GELU, attention, linear layers and QDQ products as fused nodes.
+
+Shapes aren't known yet, so a fused operator may decline when it sees them. The nodes that it replaced then run.
+Elementwise operators need no rule, as the library defers and fuses them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from shoal.onnx.graph import Graph, Node, Value
+from shoal.onnx.operators import find_operator
+from shoal.onnx.patterns import Bindings, Constant, Op, Pattern, Static, matches
+from shoal.onnx.tensors import Tensor, along, is_float, widened
+
+_MAX_MERGED_BYTES = 32 << 20  # of weights; a larger product fills the device alone
+
+
+class _Fused(NamedTuple):
+    op_type: str
+    inputs: list[Value | None]
+    attributes: dict[str, Any]
+    absorbs: Sequence[Node] = ()  # costly nodes, which would run twice if anything else read them
+    may_decline: bool = False
+
+
+_Rewrite: TypeAlias = Callable[[Bindings], _Fused | None]
+_RULES: list[tuple[Pattern, _Rewrite]] = []
+
+
+def fuse(graph: Graph) -> Graph:
+    # Activations and norms read their inputs twice, and so go first: a product can absorb only its sole reader.
+    for rewrites in (_gelu, _tanh_gelu, _norm), (_affine_norm, _attention, _integer_product), _LAYER_REWRITES:
+        graph = _rewritten(graph, [rule for rule in _RULES if rule[1] in rewrites])
+    return _with_merged_projections(graph)
+
+
+def _rewritten(graph: Graph, rules: Sequence[tuple[Pattern, _Rewrite]]) -> Graph:
+    readers = Counter([*graph.outputs, *(value for node in graph.nodes for value in node.reads())])
+
+    def replacement(node: Node) -> Node:
+        for pattern, rewrite in rules:
+            for bound in matches(pattern, node.outputs[0], {}):
+                fused = rewrite(bound)
+                if fused and all(readers[inner.outputs[0]] <= 1 for inner in fused.absorbs):
+                    original = _subgraph(fused.inputs, node) if fused.may_decline else None
+                    fallback = original and (lambda operands: original)  # noqa: B023 (the loop ends here)
+                    return _node(fused.op_type, node.name, fused.inputs, node.outputs, fused.attributes, fallback)
+        return node
+
+    return graph.with_nodes([replacement(node) for node in graph.nodes])
+
+
+def _node(op_type: str, name: str, *rest: Any) -> Node:
+    return Node(op_type, name, find_operator(op_type), *rest)
+
+
+def _subgraph(inputs: Sequence[Value | None], last: Node) -> Graph:
+    """The nodes from these values to that node."""
+    nodes: dict[Node, None] = {}
+
+    def visit(node: Node) -> None:
+        for value in node.reads():
+            if value not in inputs and value.producer and value.producer not in nodes:
+                visit(value.producer)
+        nodes[node] = None
+
+    visit(last)
+    return Graph(inputs, [*nodes], last.outputs)
+
+
+def _rule(pattern: Pattern) -> Callable[[_Rewrite], _Rewrite]:
+    def register(rewrite: _Rewrite) -> _Rewrite:
+        _RULES.append((pattern, rewrite))
+        return rewrite
+
+    return register
+
+
+def _product_of(a: Pattern, b: Pattern, c: Pattern) -> Pattern:
+    return [Op("Mul", Op("Mul", x, y), z) for x, y, z in ((a, b, c), (a, c, b), (b, c, a))]
+
+
+def _padded(values: Sequence[Value | None], count: int) -> list[Value | None]:
+    return [*values, *[None] * count][:count]
+
+
+_ERF = Op("Erf", [Op("Div", "x", math.sqrt(2)), Op("Mul", "x", math.sqrt(0.5))])
+_CUBE = [Op("Pow", "x", 3), Op("Mul", "x", Op("Mul", "x", "x"))]
+_TANH = Op("Tanh", Op("Mul", math.sqrt(2 / math.pi), Op("Add", "x", Op("Mul", 0.044715, _CUBE))))
+
+
+@_rule(_product_of("x", 0.5, Op("Add", 1, _ERF)))
+def _gelu(bound: Bindings) -> _Fused:
+    return _Fused("Gelu", [bound["x"]], {})
+
+
+@_rule(_product_of("x", 0.5, Op("Add", 1, _TANH)))
+def _tanh_gelu(bound: Bindings) -> _Fused:
+    return _Fused("Gelu", [bound["x"]], {"approximate": "tanh"})
+
+
+def _over_root_mean_square(x: Pattern) -> Pattern:
+    squares = Op("ReduceMean", [Op("Pow", x, 2), Op("Mul", x, x)], name="squares")
+    root = Op("Sqrt", Op("Add", squares, Constant("epsilon")))
+    return [Op("Div", x, root), Op("Mul", x, [Op("Reciprocal", root), Op("Div", 1, root)])]
+
+
+def _kept_axes(mean: Node) -> list[int] | None:
+    """The axes that a reduction names, if it keeps them and they are constant."""
+    _, given = _padded(mean.inputs, 2)
+    axes = mean.attributes.get("axes") if given is None else given.constant
+    return [*map(int, axes)] if axes is not None and mean.attributes.get("keepdims", 1) else None
+
+
+@_rule([_over_root_mean_square(Op("Sub", "x", Op("ReduceMean", "x", name="mean"))), _over_root_mean_square("x")])
+def _norm(bound: Bindings) -> _Fused | None:
+    axes, epsilon = _kept_axes(bound["squares"]), bound["epsilon"].constant
+    if not axes or epsilon.ndim or not is_float(epsilon) or ("mean" in bound and _kept_axes(bound["mean"]) != axes):
+        return None
+    attributes = {"axes": axes, "epsilon": float(epsilon), "centres": "mean" in bound}
+    return _Fused("shoal.Norm", [bound["x"], None, None], attributes, may_decline=True)
+
+
+@_rule(
+    [
+        Op("Mul", Op("shoal.Norm", name="norm"), Constant("scale")),
+        Op("Add", Op("shoal.Norm", name="norm"), Constant("bias")),
+    ]
+)
+def _affine_norm(bound: Bindings) -> _Fused | None:
+    norm: Node = bound["norm"]
+    x, scale, bias = norm.inputs
+    if bias or (scale and "scale" in bound):
+        return None
+    return _Fused("shoal.Norm", [x, bound.get("scale", scale), bound.get("bias")], norm.attributes, [norm], True)
+
+
+def _scaled(x: Pattern, name: str) -> Pattern:
+    return [Op("Mul", x, Static(f"{name} factor")), Op("Div", x, Static(f"{name} divisor")), x]
+
+
+_SCORES = _scaled(Op("MatMul", _scaled("query", "query"), _scaled("key", "key"), name="scores"), "scores")
+_SOFTMAX = Op("Softmax", [Op("Add", _SCORES, "mask"), _SCORES], name="softmax")
+_WEIGHTS = [Op("Where", Op("IsNaN", _SOFTMAX, name="guard"), 0, _SOFTMAX), _SOFTMAX]
+
+
+@_rule(Op("MatMul", [*_WEIGHTS, Op("Cast", _WEIGHTS)], "value"))
+def _attention(bound: Bindings) -> _Fused:
+    softmax: Node = bound["softmax"]
+    default_axis = -1 if softmax.operator is find_operator("Softmax") else 1
+    names = [name for name in bound if name.endswith(("factor", "divisor"))]
+    attributes = {
+        "powers": [1 if name.endswith("factor") else -1 for name in names],
+        "axis": softmax.attributes.get("axis", default_axis),
+        "zeroes_nan": "guard" in bound,
+    }
+    inputs = [bound.get(name) for name in ("query", "key", "value", "mask", *names)]
+    absorbed = [bound["scores"]] if "guard" in bound else [bound["scores"], softmax]
+    return _Fused("shoal.Attention", inputs, attributes, absorbed, may_decline=True)
+
+
+_DEQUANTIZED = Op("DequantizeLinear", name="left"), Op("DequantizeLinear", name="right")
+
+
+@_rule([Op("MatMul", *_DEQUANTIZED, name="product"), Op("Conv", *_DEQUANTIZED, name="product")])
+def _integer_product(bound: Bindings) -> _Fused | None:
+    left, right, product = bound["left"], bound["right"], bound["product"]
+    if any(side.attributes.get(name) for side in (left, right) for name in ("block_size", "output_dtype")):
+        return None
+    inputs = [*_padded(left.inputs, 3), *_padded(right.inputs, 3), *product.inputs[2:]]
+    attributes = product.attributes | {"axis": right.attributes.get("axis", 1)}
+    return _Fused(f"shoal.Dequantized{product.op_type}", inputs, attributes, may_decline=True)
+
+
+def _is_row(value: Value, weight: Tensor) -> bool:
+    return value.constant is not None and value.constant.shape == weight.shape[1:]
+
+
+@_rule([Op("MatMul", "x", Constant("weight")), Op("Gemm", "x", Constant("weight"), name="gemm")])
+def _linear(bound: Bindings) -> _Fused | None:
+    weight, bias = bound["weight"], None
+    if weight.constant.ndim != 2 or not is_float(weight.constant):
+        return None
+    if gemm := bound.get("gemm"):
+        settings, bias = gemm.attributes, _padded(gemm.inputs, 3)[2]
+        weight = Value.of(weight.constant.T) if settings.get("transB") else weight
+        is_plain = (settings.get("alpha", 1), settings.get("beta", 1), settings.get("transA", 0)) == (1, 1, 0)
+        if not is_plain or (bias and not _is_row(bias, weight.constant)):
+            return None
+    return _Fused("shoal.Linear", [bound["x"], weight, bias, None], {})
+
+
+_LINEAR = Op("shoal.Linear", name="linear")
+
+
+@_rule(Op("Add", _LINEAR, "addend"))
+def _linear_with_addend(bound: Bindings) -> _Fused | None:
+    linear, addend = bound["linear"], bound["addend"]
+    x, weight, bias, residual = linear.inputs
+    if residual:
+        return None
+    is_bias = not (bias or linear.attributes) and _is_row(addend, weight.constant)
+    return _Fused(
+        "shoal.Linear", [x, weight, *((addend, None) if is_bias else (bias, addend))], linear.attributes, [linear]
+    )
+
+
+@_rule([Op("Gelu", _LINEAR, name="gelu"), Op("Relu", _LINEAR)])
+def _activated_linear(bound: Bindings) -> _Fused | None:
+    linear, gelu = bound["linear"], bound.get("gelu")
+    activation = (
+        {"none": "gelu", "tanh": "gelu_tanh"}.get(gelu.attributes.get("approximate", "none")) if gelu else "relu"
+    )
+    if linear.attributes or linear.inputs[3] or not activation:
+        return None
+    return _Fused("shoal.Linear", linear.inputs, {"activation": activation}, [linear])
+
+
+_STATISTICS = ("scale", "shift", "mean", "variance")
+
+
+@_rule(
+    Op("BatchNormalization", Op("Conv", "x", Constant("weight"), name="conv"), *map(Constant, _STATISTICS), name="norm")
+)
+def _folded_batch_norm(bound: Bindings) -> _Fused | None:
+    conv, norm, weight = bound["conv"], bound["norm"], bound["weight"].constant
+    bias = _padded(conv.inputs, 3)[2] or Value.of(np.zeros(len(weight), weight.dtype))
+    vectors = [value.constant for value in (bias, *map(bound.__getitem__, _STATISTICS))]
+    is_training = len(norm.outputs) > 1 or norm.attributes.get("training_mode")
+    if is_training or any(vector is None or vector.shape != weight.shape[:1] for vector in vectors):
+        return None
+    offset, scale, shift, mean, variance = map(widened, vectors)
+    factor = scale / np.sqrt(variance + norm.attributes.get("epsilon", 1e-5))
+    folded = widened(weight) * along(0, weight.ndim, factor), (offset - mean) * factor + shift
+    return _Fused(
+        "Conv", [bound["x"], *(Value.of(each.astype(weight.dtype)) for each in folded)], conv.attributes, [conv]
+    )
+
+
+_LAYER_REWRITES = (_linear, _linear_with_addend, _activated_linear, _folded_batch_norm)
+
+
+def _with_merged_projections(graph: Graph) -> Graph:
+    """Linear layers on one input, such as a query's, a key's and a value's, become one product and a `Split`."""
+    siblings: dict[tuple[Value | None, bool], list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        if node.op_type == "shoal.Linear" and not node.attributes and not node.inputs[3]:
+            siblings[node.inputs[0], node.inputs[2] is None].append(node)
+    replacements: dict[Node, list[Node]] = {}
+    for (x, has_no_bias), group in siblings.items():
+        weights, biases = ([v.constant for n in group if (v := n.inputs[k]) and v.constant is not None] for k in (1, 2))
+        if len(group) == 1 or sum(weight.nbytes for weight in weights) > _MAX_MERGED_BYTES:
+            continue
+        bias = None if has_no_bias else Value.of(np.concatenate(biases))
+        name, joined = group[0].name, Value("projections")
+        product = _node("shoal.Linear", name, [x, Value.of(np.concatenate(weights, 1)), bias], [joined])
+        widths = Value.of(np.array([weight.shape[1] for weight in weights]))
+        split = _node("Split", name, [joined, widths], [node.outputs[0] for node in group], {"axis": -1})
+        replacements |= {node: [] for node in group} | {group[0]: [product, split]}
+    return graph.with_nodes([each for node in graph.nodes for each in replacements.get(node, [node])])

@@ -1,0 +1,144 @@
+"""Linear quantisation, in both of ONNX's forms: with integer operators, and as QDQ pairs around float ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from shoal.onnx.operators.integer_products import by_row, conv_integer, matmul_integer, scalar
+from shoal.onnx.operators.registry import Anywhere, Operand, operator
+from shoal.onnx.tensors import DTYPES, Tensor, along, converted, sliced, widened
+from shoal.stdlib.core.shapes import checked_axis
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or zero point for the whole tensor, for each index of an axis, or for each block, shaped to broadcast."""
+    if parameter.size == 1:
+        return scalar(parameter)
+    axis = checked_axis(axis, x.ndim)
+    if not block_size:
+        return along(axis, x.ndim, parameter)
+    return sliced(np.repeat(parameter, block_size, axis), axis, 0, x.shape[axis])
+
+
+def _saturated(x: Tensor, zero: Tensor | None, dtype: np.dtype[Any]) -> Tensor:
+    limits, rounded = np.iinfo(dtype), np.rint(x)
+    shifted = rounded if zero is None else rounded + zero.astype(np.float32)
+    clipped: Tensor = np.fmin(np.fmax(shifted, limits.min), limits.max)
+    return clipped.astype(dtype)
+
+
+@operator("QuantizeLinear", runs_on_host=True)
+def quantize(
+    x: Tensor,
+    scale: Operand,
+    zero: Operand | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    working = DTYPES.get(precision, scale.dtype)
+    ratio = widened(converted(x, working) / converted(_spread(scale, x, axis, block_size), working))
+    if zero is None:
+        return _saturated(ratio, None, DTYPES.get(output_dtype, np.dtype(np.uint8)))
+    return _saturated(ratio, _spread(zero, x, axis, block_size), zero.dtype)
+
+
+@operator("DequantizeLinear")
+def dequantize(
+    x: Tensor, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Tensor:
+    """It is never folded, so that weights stay small on the device."""
+    centred = converted(x, np.float32)
+    if zero is not None:
+        centred = centred - converted(_spread(zero, x, axis, block_size), np.float32)
+    return converted(centred * widened(_spread(scale, x, axis, block_size)), DTYPES.get(output_dtype, scale.dtype))
+
+
+@operator("DynamicQuantizeLinear")
+def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    low, high = np.min(x, initial=0), np.max(x, initial=0)
+    scale = np.where(high == low, 1, (high - low) / 255)
+    zero = _saturated(-low / scale, None, np.dtype(np.uint8))
+    return _saturated(x / scale, zero, zero.dtype), scale, zero
+
+
+@operator("QLinearMatMul")
+def quantized_matmul(
+    a: Tensor,
+    a_scale: Operand,
+    a_zero: Operand,
+    b: Anywhere,
+    b_scale: Operand,
+    b_zero: Anywhere,
+    scale: Operand,
+    zero: Operand,
+) -> Tensor:
+    factor = (
+        widened(by_row(a_scale)) * widened(scalar(b_scale) if b_scale.size == 1 else b_scale) / widened(by_row(scale))
+    )
+    return _saturated(matmul_integer(a, b, a_zero, b_zero).astype(np.float32) * factor, by_row(zero), zero.dtype)
+
+
+@operator("QLinearConv")
+def quantized_conv(
+    x: Tensor,
+    x_scale: Operand,
+    x_zero: Operand,
+    weight: Anywhere,
+    weight_scale: Operand,
+    weight_zero: Anywhere,
+    scale: Operand,
+    zero: Operand,
+    bias: Tensor | None = None,
+    **attributes: Any,
+) -> Tensor:
+    sums = conv_integer(x, weight, x_zero, weight_zero, **attributes)
+    sums = sums if bias is None else sums + along(1, x.ndim, bias)
+    factor = scalar(x_scale) * _spread(weight_scale, sums, 1, 0) / scalar(scale)
+    return _saturated(sums.astype(np.float32) * factor, scalar(zero), zero.dtype)
+
+
+def _are_bytes(*tensors: Tensor) -> bool:
+    return all(tensor.dtype in (np.int8, np.uint8) for tensor in tensors)
+
+
+def _is_along(scale: Tensor, weight: Tensor, axis: int, wanted: int) -> bool:
+    return scale.size == 1 or (scale.ndim == 1 and axis % weight.ndim == wanted % weight.ndim)
+
+
+@operator("shoal.DequantizedMatMul")
+def dequantized_matmul(
+    a: Tensor, a_scale: Operand, a_zero: Operand, b: Anywhere, b_scale: Operand, b_zero: Anywhere, *, axis: int
+) -> Any:
+    """`MatMul` of two `DequantizeLinear`s, in integers. It declines unless the scales are constant along the sums."""
+    if not (_are_bytes(a, b) and a_scale.size == 1 and b.ndim > 1 and _is_along(b_scale, b, axis, -1)):
+        return NotImplemented
+    sums = matmul_integer(a, b, a_zero, b_zero)
+    factor = widened(scalar(a_scale)) * widened(_spread(b_scale, sums, -1, 0))
+    return converted(sums.astype(np.float32) * factor, a_scale.dtype)
+
+
+@operator("shoal.DequantizedConv")
+def dequantized_conv(
+    x: Tensor,
+    x_scale: Operand,
+    x_zero: Operand,
+    weight: Anywhere,
+    weight_scale: Operand,
+    weight_zero: Anywhere,
+    bias: Tensor | None = None,
+    *,
+    axis: int,
+    **attributes: Any,
+) -> Any:
+    """`Conv` of two `DequantizeLinear`s, likewise."""
+    if not (_are_bytes(x, weight) and x_scale.size == 1 and _is_along(weight_scale, weight, axis, 0)):
+        return NotImplemented
+    sums = conv_integer(x, weight, x_zero, weight_zero, **attributes)
+    result = sums.astype(np.float32) * (widened(scalar(x_scale)) * widened(_spread(weight_scale, sums, 1, 0)))
+    return converted(result if bias is None else result + along(1, x.ndim, widened(bias)), x_scale.dtype)
