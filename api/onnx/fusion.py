@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from shoal.dsl.scalars import kind_of
 from shoal.onnx.graph import Graph, Node, Value
 from shoal.onnx.operators import find_operator
 from shoal.onnx.patterns import Bindings, Constant, Op, Pattern, Static, matches
-from shoal.onnx.tensors import Tensor, along, is_float, widened
+from shoal.onnx.tensors import DTYPES, Tensor, along, is_float, widened
 
 _MAX_MERGED_BYTES = 32 << 20  # of weights; a larger product fills the device alone
 
@@ -30,13 +31,13 @@ class _Fused(NamedTuple):
 
 
 _Rewrite: TypeAlias = Callable[[Bindings], _Fused | None]
-_RULES: list[tuple[Pattern, _Rewrite]] = []
+# Activations and norms read their inputs twice, and so have the first pass: a node is absorbed only by its sole reader.
+_FUNCTIONS, _BLOCKS, _LAYERS = _PASSES = tuple[list[tuple[Pattern, _Rewrite]], ...]([] for _ in range(3))
 
 
 def fuse(graph: Graph) -> Graph:
-    # Activations and norms read their inputs twice, and so go first: a product can absorb only its sole reader.
-    for rewrites in (_gelu, _tanh_gelu, _norm), (_affine_norm, _attention, _integer_product), _LAYER_REWRITES:
-        graph = _rewritten(graph, [rule for rule in _RULES if rule[1] in rewrites])
+    for rules in _PASSES:
+        graph = _rewritten(graph, rules)
     return _with_merged_projections(graph)
 
 
@@ -74,9 +75,9 @@ def _subgraph(inputs: Sequence[Value | None], last: Node) -> Graph:
     return Graph(inputs, [*nodes], last.outputs)
 
 
-def _rule(pattern: Pattern) -> Callable[[_Rewrite], _Rewrite]:
+def _rule(rules: list[tuple[Pattern, _Rewrite]], *patterns: Pattern) -> Callable[[_Rewrite], _Rewrite]:
     def register(rewrite: _Rewrite) -> _Rewrite:
-        _RULES.append((pattern, rewrite))
+        rules.append((patterns, rewrite))
         return rewrite
 
     return register
@@ -95,12 +96,12 @@ _CUBE = [Op("Pow", "x", 3), Op("Mul", "x", Op("Mul", "x", "x"))]
 _TANH = Op("Tanh", Op("Mul", math.sqrt(2 / math.pi), Op("Add", "x", Op("Mul", 0.044715, _CUBE))))
 
 
-@_rule(_product_of("x", 0.5, Op("Add", 1, _ERF)))
+@_rule(_FUNCTIONS, _product_of("x", 0.5, Op("Add", 1, _ERF)))
 def _gelu(bound: Bindings) -> _Fused:
     return _Fused("Gelu", [bound["x"]], {})
 
 
-@_rule(_product_of("x", 0.5, Op("Add", 1, _TANH)))
+@_rule(_FUNCTIONS, _product_of("x", 0.5, Op("Add", 1, _TANH)))
 def _tanh_gelu(bound: Bindings) -> _Fused:
     return _Fused("Gelu", [bound["x"]], {"approximate": "tanh"})
 
@@ -118,7 +119,9 @@ def _kept_axes(mean: Node) -> list[int] | None:
     return [*map(int, axes)] if axes is not None and mean.attributes.get("keepdims", 1) else None
 
 
-@_rule([_over_root_mean_square(Op("Sub", "x", Op("ReduceMean", "x", name="mean"))), _over_root_mean_square("x")])
+@_rule(
+    _FUNCTIONS, _over_root_mean_square(Op("Sub", "x", Op("ReduceMean", "x", name="mean"))), _over_root_mean_square("x")
+)
 def _norm(bound: Bindings) -> _Fused | None:
     axes, epsilon = _kept_axes(bound["squares"]), bound["epsilon"].constant
     if not axes or epsilon.ndim or not is_float(epsilon) or ("mean" in bound and _kept_axes(bound["mean"]) != axes):
@@ -141,26 +144,52 @@ def _affine_norm(bound: Bindings) -> _Fused | None:
     return _Fused("shoal.Norm", [x, bound.get("scale", scale), bound.get("bias")], norm.attributes, [norm], True)
 
 
+_SHIFTED = Op("Sub", "x", Op("ReduceMax", "x", name="peak"))
+_TOTAL = Op("ReduceSum", Op("Exp", _SHIFTED), name="total")
+
+
+@_rule(_FUNCTIONS, Op("Div", Op("Exp", _SHIFTED), _TOTAL), Op("Sub", _SHIFTED, Op("Log", _TOTAL, name="log")))
+def _softmax(bound: Bindings) -> _Fused | None:
+    axes = _kept_axes(bound["peak"])
+    if not axes or len(axes) > 1 or axes != _kept_axes(bound["total"]):
+        return None
+    return _Fused("LogSoftmax" if "log" in bound else "Softmax", [bound["x"]], {"axis": axes[0]})
+
+
 def _scaled(x: Pattern, name: str) -> Pattern:
     return [Op("Mul", x, Static(f"{name} factor")), Op("Div", x, Static(f"{name} divisor")), x]
 
 
-_SCORES = _scaled(Op("MatMul", _scaled("query", "query"), _scaled("key", "key"), name="scores"), "scores")
-_SOFTMAX = Op("Softmax", [Op("Add", _SCORES, "mask"), _SCORES], name="softmax")
-_WEIGHTS = [Op("Where", Op("IsNaN", _SOFTMAX, name="guard"), 0, _SOFTMAX), _SOFTMAX]
+def _maybe_cast(x: Pattern, name: str) -> Pattern:
+    return [Op("Cast", x, name=f"{name} cast"), x]
 
 
-@_rule(Op("MatMul", [*_WEIGHTS, Op("Cast", _WEIGHTS)], "value"))
-def _attention(bound: Bindings) -> _Fused:
+_PRODUCT = Op("MatMul", _scaled("query", "query"), _scaled("key", "key"), name="scores")
+_SCORES = _scaled(_maybe_cast(_PRODUCT, "product"), "scores")
+_SOFTMAX = Op("Softmax", _maybe_cast([Op("Add", _SCORES, "mask"), _SCORES], "scores"), name="softmax")
+_WEIGHTS = _maybe_cast(_SOFTMAX, "weights")
+# Two ways to find the queries that see no key: torch's, and that of ONNX's own function.
+_IS_BLIND = [
+    Op("IsNaN", _WEIGHTS, name="guard"),
+    Op("Equal", Op("ReduceMax", "mask", name="guard"), Static("lowest")),
+]
+
+
+@_rule(_BLOCKS, Op("MatMul", [Op("Where", _IS_BLIND, Static("zero"), _WEIGHTS), _WEIGHTS], "value"))
+def _attention(bound: Bindings) -> _Fused | None:
+    casts = [node for name, node in bound.items() if name.endswith("cast")]
+    if any(kind_of(DTYPES[node.attributes["to"]]) != "f" for node in casts):
+        return None
+    if "lowest" in bound and _kept_axes(bound["guard"]) != [-1]:
+        return None
     softmax: Node = bound["softmax"]
     default_axis = -1 if softmax.operator is find_operator("Softmax") else 1
     names = [name for name in bound if name.endswith(("factor", "divisor"))]
     attributes = {
         "powers": [1 if name.endswith("factor") else -1 for name in names],
         "axis": softmax.attributes.get("axis", default_axis),
-        "zeroes_nan": "guard" in bound,
     }
-    inputs = [bound.get(name) for name in ("query", "key", "value", "mask", *names)]
+    inputs = [bound.get(name) for name in ("query", "key", "value", "mask", "zero", "lowest", *names)]
     absorbed = [bound["scores"]] if "guard" in bound else [bound["scores"], softmax]
     return _Fused("shoal.Attention", inputs, attributes, absorbed, may_decline=True)
 
@@ -168,7 +197,7 @@ def _attention(bound: Bindings) -> _Fused:
 _DEQUANTIZED = Op("DequantizeLinear", name="left"), Op("DequantizeLinear", name="right")
 
 
-@_rule([Op("MatMul", *_DEQUANTIZED, name="product"), Op("Conv", *_DEQUANTIZED, name="product")])
+@_rule(_BLOCKS, Op("MatMul", *_DEQUANTIZED, name="product"), Op("Conv", *_DEQUANTIZED, name="product"))
 def _integer_product(bound: Bindings) -> _Fused | None:
     left, right, product = bound["left"], bound["right"], bound["product"]
     if any(side.attributes.get(name) for side in (left, right) for name in ("block_size", "output_dtype")):
@@ -182,7 +211,7 @@ def _is_row(value: Value, weight: Tensor) -> bool:
     return value.constant is not None and value.constant.shape == weight.shape[1:]
 
 
-@_rule([Op("MatMul", "x", Constant("weight")), Op("Gemm", "x", Constant("weight"), name="gemm")])
+@_rule(_LAYERS, Op("MatMul", "x", Constant("weight")), Op("Gemm", "x", Constant("weight"), name="gemm"))
 def _linear(bound: Bindings) -> _Fused | None:
     weight, bias = bound["weight"], None
     if weight.constant.ndim != 2 or not is_float(weight.constant):
@@ -199,7 +228,7 @@ def _linear(bound: Bindings) -> _Fused | None:
 _LINEAR = Op("shoal.Linear", name="linear")
 
 
-@_rule(Op("Add", _LINEAR, "addend"))
+@_rule(_LAYERS, Op("Add", _LINEAR, "addend"))
 def _linear_with_addend(bound: Bindings) -> _Fused | None:
     linear, addend = bound["linear"], bound["addend"]
     x, weight, bias, residual = linear.inputs
@@ -211,7 +240,7 @@ def _linear_with_addend(bound: Bindings) -> _Fused | None:
     )
 
 
-@_rule([Op("Gelu", _LINEAR, name="gelu"), Op("Relu", _LINEAR)])
+@_rule(_LAYERS, Op("Gelu", _LINEAR, name="gelu"), Op("Relu", _LINEAR))
 def _activated_linear(bound: Bindings) -> _Fused | None:
     linear, gelu = bound["linear"], bound.get("gelu")
     activation = (
@@ -241,9 +270,6 @@ def _folded_batch_norm(bound: Bindings) -> _Fused | None:
     return _Fused(
         "Conv", [bound["x"], *(Value.of(each.astype(weight.dtype)) for each in folded)], conv.attributes, [conv]
     )
-
-
-_LAYER_REWRITES = (_linear, _linear_with_addend, _activated_linear, _folded_batch_norm)
 
 
 def _with_merged_projections(graph: Graph) -> Graph:

@@ -40,7 +40,10 @@ class _Softmax:
 class _LogSoftmax(_Softmax):
     def apply(self, reduce: ReduceRow, write: WriteRow, length: int) -> None:
         largest = reduce(lambda v: v, fast_max, -math.inf)
-        log_total = math.log(reduce(lambda v: fast_exp(v - largest), plus, 0.0))
+        # The largest's own term of 1 is kept apart, so that a probability near 1 has an accurate logarithm.
+        ties = reduce(lambda v: self.compute(v == largest), plus, 0.0)
+        rest = reduce(lambda v: fast_exp(v - largest) if v < largest else v - largest, plus, 0.0)
+        log_total = math.log1p(rest + opaque(ties - 1))
         # Were the two terms added first, as WebGPU may do, a large one would round the other away.
         write(lambda values, at: tuple(opaque(v - largest) - log_total for v in values))
 

@@ -28,23 +28,31 @@ def fused_attention(
     key_columns: Tensor,
     value: Tensor,
     mask: Tensor | None,
+    blind_weight: Anywhere | None,
+    blind_mask: Anywhere | None,
     *factors: Anywhere,
     powers: list[int],
     axis: int,
-    zeroes_nan: bool,
 ) -> Any:
-    """`softmax(query @ key_columns * scale + mask, axis) @ value`. The scale is the product of `factors` to `powers`."""
+    """`softmax(query @ key_columns * scale + mask, axis) @ value`. The scale is the product of `factors` to `powers`.
+
+    A query that sees no key gives NaN, unless the model replaces its weights by `blind_weight`. It may know such a
+    query by all of its mask being `blind_mask`.
+    """
     if min(query.ndim, key_columns.ndim) < 2 or not _suits_kernel(query, key_columns.mT, value):
         return NotImplemented
     batch = np.broadcast_shapes(query.shape[:-2], key_columns.shape[:-2])
     scores = (*batch, query.shape[-2], key_columns.shape[-1])
     if axis not in (-1, len(scores) - 1) or (mask is not None and np.broadcast_shapes(mask.shape, scores) != scores):
         return NotImplemented
-    if not all(is_on_host(x) and x.size == 1 and x.ndim <= len(scores) and x.item() for x in factors):
+    scalars = [x for x in (blind_weight, blind_mask, *factors) if x is not None]
+    if not all(is_on_host(x) and x.size == 1 and x.ndim <= len(scores) for x in scalars):
+        return NotImplemented
+    if blind_weight or not all(factors) or (blind_mask is not None and float(blind_mask.item()) != -math.inf):
         return NotImplemented
     scale = math.prod(float(x.item()) ** power for x, power in zip(factors, powers, strict=True))
-    result = _attend(query, key_columns.mT, value, mask, scale=scale, enable_gqa=False)
-    if mask is None or zeroes_nan:
+    result = converted(_attend(query, key_columns.mT, value, mask, scale=scale, enable_gqa=False), value.dtype)
+    if mask is None or blind_weight is not None:
         return result
     # The kernel gives 0 for a query that sees no key, where a softmax gives NaN.
     highest = np.broadcast_to(np.max(np.atleast_1d(mask), -1, keepdims=True), result.shape)

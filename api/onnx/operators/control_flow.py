@@ -10,11 +10,21 @@ import numpy as np
 
 from shoal.onnx.operators.registry import Known, Subgraph, operator
 from shoal.onnx.tensors import Data, Tensor, is_on_host, on_device, on_host
+from shoal.runtime.array.arrays import Array
+from shoal.stdlib.core.creation import asarray
 
 
 def together(tensors: Sequence[Tensor]) -> list[Tensor]:
     """The tensors on the device, unless they are all on the host."""
     return list(tensors if all(map(is_on_host, tensors)) else map(on_device, tensors))
+
+
+def _computed(results: list[Data]) -> list[Data]:
+    """An iteration's results, no longer deferred, so that every iteration runs the same kernels."""
+    for result in results:
+        if isinstance(result, Array):
+            asarray(result)
+    return results
 
 
 def _stacked(body: Subgraph, steps: Sequence[Sequence[Data]], output: int) -> Tensor:
@@ -36,7 +46,7 @@ def loop(
     for iteration in itertools.count() if limit is None else range(limit.item()):
         if not goes_on.item():
             break
-        results = body(np.array(iteration, np.int64), goes_on, *state)
+        results = _computed(body(np.array(iteration, np.int64), goes_on, *state))
         goes_on, state = on_host(cast(Tensor, results[0])), results[1:kept]
         steps.append([None] * kept + results[kept:])
     return *state, *(_stacked(body, steps, output) for output in range(kept, 1 + outputs))
@@ -60,7 +70,7 @@ def scan(
     if len(lengths := {len(x) for x in inputs}) != 1:
         raise ValueError(f"the inputs of a Scan have different lengths: {sorted(lengths)}")
     for position in range(lengths.pop()):
-        results = body(*state, *(x[position, ...] for x in inputs))
+        results = _computed(body(*state, *(x[position, ...] for x in inputs)))
         state = results[:kept]
         steps.append([None] * kept + results[kept:])
     placing = zip(range(kept, outputs), _or_zeros(scan_output_axes), _or_zeros(scan_output_directions), strict=False)

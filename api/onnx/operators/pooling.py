@@ -6,12 +6,14 @@ import math
 
 import numpy as np
 
+from shoal.dsl.diagnostics import UnsupportedError
 from shoal.onnx.operators.convolution import margins, per_spatial_axis
 from shoal.onnx.operators.reductions import average, largest, total
 from shoal.onnx.operators.registry import Ints, operator
 from shoal.onnx.tensors import Tensor, as_array, as_tensor, on_device
 from shoal.stdlib.core.hints import Shape
 from shoal.stdlib.nn.pooling import avg_pool, max_pool
+from shoal.stdlib.nn.windows import sliding
 
 
 def _geometry(
@@ -68,6 +70,12 @@ def means(
     strides: list[int] | None = None,
 ) -> Tensor:
     steps, padding, spacings = _geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
+    geometry = x.shape[2:], tuple(kernel_shape), steps, spacings, padding
+    if count_include_pad and max(spacings) > 1 and sliding(*geometry, bool(ceil_mode)) != sliding(*geometry):
+        raise UnsupportedError(
+            "AveragePool has count_include_pad, and a dilated window that ceil_mode lets overhang: "
+            "ONNX's reference and onnxruntime disagree on its divisor"
+        )
     flags = bool(ceil_mode), bool(count_include_pad)
     return as_tensor(avg_pool(x.ndim - 2, as_array(x), kernel_shape, steps, padding, *flags, dilation=spacings))
 

@@ -18,6 +18,8 @@ from shoal.stdlib.nn.activations import ACTIVATIONS
 
 @operator("MatMul")
 def product(a: Tensor, b: Tensor) -> Tensor:
+    if a.ndim == b.ndim == 1:  # whose product the library would read back
+        return product(a[None], b).reshape(())
     if a.ndim > 2 and b.ndim == 2:  # one tall matrix fills its tiles better than a batch of short ones
         return product(as_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
     return as_tensor(matmul(as_array(a), as_array(b)))

@@ -88,8 +88,11 @@ def pad(
     widths = [(0, 0)] * x.ndim
     named = range(x.ndim) if axes is None else normalize_axis_tuple(axes, x.ndim)
     for axis, before, after in zip(named, pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True):
+        if (size := before + x.shape[axis] + after) < 0:
+            raise ValueError(f"pads {pads} crop more than there is of axis {axis}")
         x = sliced(x, axis, max(0, -before), after if after < 0 else None)
-        widths[axis] = max(0, before), max(0, after)
+        leading = min(max(0, before), size)
+        widths[axis] = leading, size - leading - x.shape[axis]
     if not any(map(sum, widths)):
         return x
     if chosen("mode", mode, "constant", "reflect", "edge", "wrap") != "constant":
