@@ -13,7 +13,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from shoal.cli import cache_command, compare_command, compile_command, devices_command, selftest_command
+from shoal.cli import cache_command, compare_command, compile_command, devices_command, onnx_command, selftest_command
 from shoal.cli.command_result import FAILED, USAGE_ERROR, Result, UsageError
 from shoal.dsl.diagnostics import CompileError, ShoalError
 
@@ -22,6 +22,7 @@ _COMMANDS = {
     "selftest": selftest_command,
     "compile": compile_command,
     "compare": compare_command,
+    "onnx": onnx_command,
     "cache": cache_command,
 }
 _INTERRUPTED = 130

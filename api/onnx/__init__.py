@@ -7,6 +7,7 @@
 | Known subgraphs become fused nodes | `fusion`, by `patterns` |
 | Each node calls one of the `operators`, on the host if all that it reads is there | `interpreter`, `tensors` |
 | A repeated shape is recorded once, and then replayed | `replay` |
+| A run on a portable device becomes a browser module | `exporting` |
 """
 
 from importlib.util import find_spec as _find_spec

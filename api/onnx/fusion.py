@@ -131,10 +131,9 @@ def _norm(bound: Bindings) -> _Fused | None:
 
 
 @_rule(
-    [
-        Op("Mul", Op("shoal.Norm", name="norm"), Constant("scale")),
-        Op("Add", Op("shoal.Norm", name="norm"), Constant("bias")),
-    ]
+    _BLOCKS,
+    Op("Mul", Op("shoal.Norm", name="norm"), Constant("scale")),
+    Op("Add", Op("shoal.Norm", name="norm"), Constant("bias")),
 )
 def _affine_norm(bound: Bindings) -> _Fused | None:
     norm: Node = bound["norm"]
@@ -255,7 +254,10 @@ _STATISTICS = ("scale", "shift", "mean", "variance")
 
 
 @_rule(
-    Op("BatchNormalization", Op("Conv", "x", Constant("weight"), name="conv"), *map(Constant, _STATISTICS), name="norm")
+    _LAYERS,
+    Op(
+        "BatchNormalization", Op("Conv", "x", Constant("weight"), name="conv"), *map(Constant, _STATISTICS), name="norm"
+    ),
 )
 def _folded_batch_norm(bound: Bindings) -> _Fused | None:
     conv, norm, weight = bound["conv"], bound["norm"], bound["weight"].constant

@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from onnx import ModelProto
 
 from shoal.dsl.diagnostics import UnsupportedError
 from shoal.dsl.scalars import kind_of
+from shoal.onnx.exporting import export_graph
 from shoal.onnx.files import read_model
 from shoal.onnx.graph import Port
 from shoal.onnx.importer import import_model, port_of
-from shoal.onnx.replay import RecordedRun, Runner
+from shoal.onnx.replay import Runner
 from shoal.onnx.tensors import Data, DType, Tensor, as_tensor, converted, is_on_host, on_host, require_dtype
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.interop.foreign_arrays import is_cuda_tensor
@@ -27,7 +28,7 @@ from shoal.stdlib.core.views import View
 
 
 def load(path_or_model: str | os.PathLike[str] | bytes | ModelProto, *, device: DeviceLike = None) -> Model:
-    """Prepares an ONNX model for a device. One `UnsupportedError` names all the operators and types that it can't run."""
+    """Prepares an ONNX model for a device. One `UnsupportedError` names every operator and type that it lacks."""
     return Model(*read_model(path_or_model), find_device(device))
 
 
@@ -60,17 +61,9 @@ class Model:
             runner, given = self._bind(example_inputs)
         if not runner.is_recordable(given):
             raise UnsupportedError("a model whose inputs or outputs are sequences or optional can't be exported")
-        tensors = [on_host(data) for data in given if not (data is None or isinstance(data, list))]
+        tensors = [on_host(data) for data in cast("list[Tensor]", given)]
         with find_device(f"{str(self.device).partition('+')[0]}+portable"):
-            runner.run_eagerly(tensors, to_host=True)  # which checks the inputs, and builds the library's tables
-            run = RecordedRun(runner.graph, tensors, runner.frozen(tensors))
-        if run.recording.involved_host:
-            raise UnsupportedError(
-                "this model can't be exported: it has shapes or control flow that depend on its inputs' values"
-            )
-        buffers = zip(runner.graph.inputs, run.inputs, strict=True)
-        inputs = {value.name: buffer for value, buffer in buffers if value and buffer is not None}
-        run.recording.export(folder, inputs, dict(zip(self._output_names, run.outputs, strict=True)))
+            export_graph(runner.graph, tensors, runner.frozen(tensors), self._output_names, folder)
 
     def _bind(self, inputs: Mapping[str, object]) -> tuple[Runner, list[Data]]:
         if unknown := [name for name in inputs if name not in self._ports]:

@@ -10,7 +10,6 @@ from shoal.onnx.graph import Graph, Value
 from shoal.onnx.interpreter import run_graph
 from shoal.onnx.operators.registry import Role
 from shoal.onnx.tensors import Data, Tensor, as_array, as_tensor, is_on_host, on_host, upload
-from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.hooks import is_differentiating, is_recording
 from shoal.runtime.graph.pooled_recording import PooledRecording
 from shoal.stdlib.core.creation import asarray, empty
@@ -20,28 +19,18 @@ _MAX_KEPT_BYTES = 1 << 30  # in the recordings other than the latest
 _MAX_PARAMETER_ELEMENTS = 64
 
 
-class RecordedRun:
-    """One run of a graph. `inputs` has its buffer for each input, or None where the value is frozen into it."""
+class _RecordedRun:
+    """One run of a graph, on a buffer for each input that isn't frozen into it."""
 
-    def __init__(self, graph: Graph, tensors: Sequence[Tensor], is_frozen: Sequence[bool]) -> None:
-        self.inputs = [
-            None if frozen else empty(x.shape, x.dtype) for x, frozen in zip(tensors, is_frozen, strict=True)
-        ]
+    def __init__(self, graph: Graph, tensors: Sequence[Tensor], frozen: Sequence[bool]) -> None:
+        self._buffers = [None if is_set else empty(x.shape, x.dtype) for x, is_set in zip(tensors, frozen, strict=True)]
         self._fill(tensors)
-        given = [x if buffer is None else as_tensor(buffer) for x, buffer in zip(tensors, self.inputs, strict=True)]
+        given = [x if buffer is None else as_tensor(buffer) for x, buffer in zip(tensors, self._buffers, strict=True)]
         with PooledRecording() as self.recording:
-            results = cast("list[Tensor]", run_graph(graph, given))
-            # An export wants each of its ports to be used, even an input that the model ignores or a constant output.
-            self.outputs = [self._touched(as_array(result)) for result in results]
-            for buffer in self.inputs:
-                if buffer is not None:
-                    self._touched(buffer)
-
-    def _touched(self, array: Array) -> Array:
-        return array if self.recording.uses(asarray(array)) else asarray(array.copy())
+            self.outputs = run_graph(graph, given)
 
     def _fill(self, tensors: Sequence[Tensor]) -> None:
-        for buffer, tensor in zip(self.inputs, tensors, strict=True):
+        for buffer, tensor in zip(self._buffers, tensors, strict=True):
             if buffer is not None:
                 buffer[...] = tensor if is_on_host(tensor) else as_array(tensor)
 
@@ -58,28 +47,28 @@ class Runner:
         self._parameters = _parameter_inputs(graph)
         self._has_sequences = any(port.is_sequence or port.is_optional for port in graph.output_ports)
         # Least recently used first. A flag in place of a run says whether the next one is to be recorded.
-        self._runs: dict[Hashable, RecordedRun | bool] = {}
+        self._runs: dict[Hashable, _RecordedRun | bool] = {}
         self._lock = threading.RLock()
 
     def __call__(self, inputs: Sequence[Data], to_host: bool) -> list[object]:
         """The outputs, in memory of their own."""
         if not self.is_recordable(inputs) or is_recording() or is_differentiating():
-            return self.run_eagerly(inputs, to_host)
+            return self._run_eagerly(inputs, to_host)
         tensors, frozen = cast("list[Tensor]", inputs), self.frozen(inputs)
         signature = tuple((x.dtype, x.shape, is_set and x.tobytes()) for x, is_set in zip(tensors, frozen, strict=True))
         with self._lock:
             run = self._runs.pop(signature, None)
-            if isinstance(run, RecordedRun):
+            if isinstance(run, _RecordedRun):
                 self._runs[signature] = run
                 run.replay(tensors)
             elif run:
-                run = RecordedRun(self.graph, tensors, frozen)
+                run = _RecordedRun(self.graph, tensors, frozen)
                 self._keep(signature, not run.recording.involved_host and run)
             else:
                 self._keep(signature, run is None)
-            if isinstance(run, RecordedRun):
-                return [_delivered(as_tensor(output), to_host) for output in run.outputs]
-        return self.run_eagerly(inputs, to_host)
+            if isinstance(run, _RecordedRun):
+                return [_delivered(output, to_host) for output in run.outputs]
+        return self._run_eagerly(inputs, to_host)
 
     def is_recordable(self, inputs: Sequence[Data]) -> bool:
         return not self._has_sequences and not any(data is None or isinstance(data, list) for data in inputs)
@@ -94,13 +83,13 @@ class Runner:
             for value, data in zip(self.graph.inputs, inputs, strict=True)
         ]
 
-    def run_eagerly(self, inputs: Sequence[Data], to_host: bool) -> list[object]:
+    def _run_eagerly(self, inputs: Sequence[Data], to_host: bool) -> list[object]:
         given = [data if frozen else _uploaded(data) for data, frozen in zip(inputs, self.frozen(inputs), strict=True)]
         return [_delivered(result, to_host) for result in run_graph(self.graph, given)]
 
-    def _keep(self, signature: Hashable, run: RecordedRun | bool) -> None:
+    def _keep(self, signature: Hashable, run: _RecordedRun | bool) -> None:
         def kept_bytes() -> int:
-            return sum(each.recording.nbytes for each in self._runs.values() if isinstance(each, RecordedRun))
+            return sum(each.recording.nbytes for each in self._runs.values() if isinstance(each, _RecordedRun))
 
         while len(self._runs) >= _MAX_SIGNATURES or kept_bytes() > _MAX_KEPT_BYTES:
             del self._runs[next(iter(self._runs))]

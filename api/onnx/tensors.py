@@ -68,7 +68,7 @@ def on_host(tensor: Tensor) -> Tensor:
 
 
 def on_device(tensor: Tensor, prepare: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-    """The tensor, or `prepare(tensor)`. For a host tensor, such as a weight, that is computed and uploaded only once."""
+    """The tensor, or `prepare(tensor)`. For a host tensor, such as a weight, that is made and uploaded once."""
     if not is_on_host(tensor):
         return prepare(tensor) if prepare else tensor
     if id(tensor) not in _uploads:

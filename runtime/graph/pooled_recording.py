@@ -6,14 +6,13 @@ from a storage of the pool, which is what the commands name, and a later array m
 
 from __future__ import annotations
 
-import os
+import contextlib
 import weakref
-from collections.abc import Callable, Mapping
-from typing import cast
+from collections.abc import Callable
+from typing import Any, cast
 
 from shoal.backends.interface import Buffer
 from shoal.dsl.arguments import StoredArray
-from shoal.runtime.array.arrays import Array, view_of
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import IssuedCommand
 from shoal.runtime.device.memory_pool import Storage
@@ -40,10 +39,6 @@ class _IdleList(list[Storage]):
 def _lender(storage: Storage) -> Storage:
     loan: object = getattr(storage, "_returns", None)
     return loan.lender if isinstance(loan, _Loan) else storage
-
-
-def _lent(array: Array) -> Array:
-    return view_of(_lender(array._storage), array._layout) if isinstance(array, Array) else array
 
 
 class _PoolingRecorder(_Recorder):
@@ -73,15 +68,22 @@ class _PoolingRecorder(_Recorder):
             launch = launch._replace(storages=storages, relaunch=None)
         super().issued(device, issued._replace(storages=tuple(map(_lender, issued.storages)), launch=launch), clock)
 
+    # What only an export needs would keep the arrays alive, so these three note nothing.
     def discarded(self, array: StoredArray) -> None:
-        super().discarded(_lent(cast(Array, array)))
+        pass
+
+    def substitute(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
+    def evaluating(self, computation: object) -> Any:
+        return contextlib.nullcontext()
 
     def involves_host(self, what: str) -> None:
         self.involved_host = True
 
 
 class PooledRecording(Recording):
-    """Of the arrays made in the block, only those that outlive it hold their values after a replay.
+    """Of the arrays made in the block, only those that outlive it hold their values. It can't be exported.
 
     Uploads and read-backs are allowed, but the recording is then of no use: see `involved_host`.
     """
@@ -100,14 +102,3 @@ class PooledRecording(Recording):
     def nbytes(self) -> int:
         """The size of its pool."""
         return sum(storage.size for storage in self._recorder.fresh)
-
-    def uses(self, array: Array) -> bool:
-        return _lender(array._storage) in self._recorder.storages()
-
-    def export(
-        self,
-        folder: str | os.PathLike[str],
-        inputs: Mapping[str, Array] | None = None,
-        outputs: Mapping[str, Array] | None = None,
-    ) -> None:
-        super().export(folder, inputs, {name: _lent(array) for name, array in (outputs or {}).items()})

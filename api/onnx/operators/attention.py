@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shoal.onnx.operators.registry import Anywhere, operator
-from shoal.onnx.tensors import Tensor, as_array, as_tensor, is_float, is_on_host, on_device, widened
+from shoal.onnx.tensors import Tensor, as_array, as_tensor, converted, is_float, is_on_host, on_device, widened
 from shoal.stdlib import nn
 from shoal.stdlib.nn.attention_api import MAX_FEATURES
 

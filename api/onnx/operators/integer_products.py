@@ -70,7 +70,8 @@ class _Prepared(NamedTuple):
 
 def _signed_product(a: Tensor, b: Tensor, as_matrix: Callable[[Tensor], Tensor], shape: tuple[int, ...]) -> Tensor:
     target = device()._target
-    if target.kind == "cpu" or any(name == "i8" for name, *_ in target.tile_shapes) or 0 in (a.size, b.size):
+    is_plain_cpu = target.kind == "cpu" and not target.is_portable  # what is portable may be exported to a GPU
+    if is_plain_cpu or any(name == "i8" for name, *_ in target.tile_shapes) or 0 in (a.size, b.size):
         return as_tensor(
             matmul(as_array(a), as_array(on_device(b, _Prepared(_by_column, as_matrix)).mT), dtype=np.int32)
         )
