@@ -49,9 +49,7 @@ def run(options: argparse.Namespace) -> Result:
         outputs, first, later = _timed(model, inputs)
     except (IndexError, ValueError) as error:
         reason = " ".join([str(error), *getattr(error, "__notes__", ())])
-        raise ValueError(
-            f"the model is supported, but failed on these inputs (see --size and --input): {reason}"
-        ) from None
+        raise ValueError(f"the model loaded, but failed on these inputs (see --size and --input): {reason}") from None
     if options.export:
         model.export(options.export, **inputs)
     ports = {"inputs": _described(inputs), "outputs": _described(outputs)}
