@@ -7,15 +7,17 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from shoal.dsl.language import global_id, local, unroll
+from shoal.dsl.intrinsics import assume, group_threads, local_index
+from shoal.dsl.language import barrier, global_id, group_id, local, shared, unroll
 from shoal.dsl.types import Const
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.linalg.workspace import PANEL, Span, column_major, policy_of, transposed
+from shoal.stdlib.algorithms.linalg.workspace import PANEL, Span, column_major, policy_of, transposed, with_group_size
 from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.collectives.tile_load import ceil_div
 
 _LANES = 32  # neighbouring threads that take neighbouring rows
+_SIDES_IN_GROUP = (8, 4, 2, 1)  # right-hand sides that share one copy of a triangle, if a group can be that large
 
 
 class Triangle(NamedTuple):
@@ -108,12 +110,22 @@ def solve_triangular(t: Array, x: Array, rows: Span, columns: Span, triangle: Tr
     if columns[1] <= columns[0]:
         return
     if rows[1] - rows[0] <= PANEL:
-        _substitute[len(x), columns[1] - columns[0]](t, x, rows, columns[0], triangle)
+        _solve_panel(t, x, rows, columns, triangle)
         return
     for block in blocks_of(rows, t)[:: 1 if triangle.is_lower else -1]:
         solve_triangular(t, x, block, columns, triangle)
         rest = (block[1], rows[1]) if triangle.is_lower else (rows[0], block[0])
         subtract_product(x, t, x, rest, columns, block, Product(triangle.is_conjugated))
+
+
+def _solve_panel(t: Array, x: Array, rows: Span, columns: Span, triangle: Triangle) -> None:
+    width = columns[1] - columns[0]
+    if rows[1] - rows[0] <= PANEL // 4 or len(x) * width > policy_of(x).max_shared_substitutions:
+        _substitute[len(x), width](t, x, rows, columns[0], triangle)
+        return
+    slots = next(count for count in _SIDES_IN_GROUP if count * PANEL <= x.device.limits.max_group_size)
+    launch = with_group_size(_substitute_by_rows, slots * PANEL).groups[len(x) * ceil_div(width, slots)]
+    launch(t, x, rows, columns, triangle)
 
 
 @kernel
@@ -131,3 +143,26 @@ def _substitute(t: Array, x: Array, rows: Span, first_column: int, triangle: Con
         if not triangle.is_unit:
             value /= _conjugated(t[matrix, i, i], triangle.is_conjugated)
         solved[step] = x[matrix, i, column] = value
+
+
+@kernel
+def _substitute_by_rows(t: Array, x: Array, rows: Span, columns: Span, triangle: Const[Triangle]) -> None:
+    """As `_substitute`, with a thread for each unknown. Each that is found is taken from all the later rows at once."""
+    (slot, own), slots, count = divmod(local_index(), PANEL), group_threads() // PANEL, rows[1] - rows[0]
+    matrix, chunk = divmod(group_id(), assume(ceil_div(columns[1] - columns[0], slots), low=1))
+    first, direction = (rows[0], 1) if triangle.is_lower else (rows[1] - 1, -1)
+    i, column = first + min(own, count - 1) * direction, columns[0] + chunk * slots + slot
+    coefficients, solved = shared(x.dtype, (PANEL, PANEL)), shared(x.dtype, (slots, PANEL))
+    value = x[matrix, i, min(column, columns[1] - 1)]
+    for k in unroll(0, PANEL, slots):
+        coefficient = t[matrix, i, first + min(k + slot, own, count - 1) * direction]
+        coefficients[k + slot, own] = _conjugated(coefficient, triangle.is_conjugated)
+    barrier()
+    for step in range(count):
+        if own == step:
+            solved[slot, step] = value = value if triangle.is_unit else value / coefficients[step, own]
+        barrier()
+        if own > step:
+            value -= coefficients[step, own] * solved[slot, step]
+    if own < count and column < columns[1]:
+        x[matrix, i, column] = value

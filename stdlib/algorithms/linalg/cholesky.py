@@ -15,7 +15,6 @@ from shoal.stdlib.algorithms.linalg.workspace import (
     launch_by_matrix,
     new_flag,
     raise_if,
-    squared_abs,
     transposed,
     working_copy,
 )
@@ -40,7 +39,8 @@ def _factor(a: Array) -> tuple[Array, Array]:
 def _factor_columns(a: Array, a_transposed: Array, columns: Span, is_indefinite: Array) -> None:
     (start, stop), n = columns, a.shape[1]
     if stop - start <= PANEL:
-        launch_by_matrix(_factor_diagonal_block, a, stop - start)(a, columns, is_indefinite)
+        threads = (stop - start) ** 2 // 4 if stop - start > PANEL // 2 else stop - start
+        launch_by_matrix(_factor_diagonal_block, a, threads)(a, columns, is_indefinite)
         solve_triangular(a, a_transposed, columns, (stop, n), Triangle(True, is_conjugated=a.dtype.kind == "c"))
         return
     for block in blocks_of(columns, a):
@@ -51,28 +51,27 @@ def _factor_columns(a: Array, a_transposed: Array, columns: Span, is_indefinite:
 
 @kernel
 def _factor_diagonal_block(matrices: Array, columns: Span, is_indefinite: Array) -> None:
-    """Left-looking, in shared memory. Every thread works out each pivot, which leaves one barrier for each column."""
+    """Right-looking, in shared memory. A column is divided by its pivot as it is read, which saves a barrier."""
     a, first, count = matrices[group_id()], columns[0], columns[1] - columns[0]
-    rank, threads, tile = local_index(), group_threads(), shared(matrices.dtype, (PANEL, PANEL))
-    for j in range(count):
-        for i in range(j + rank, count, threads):
+    lanes, tile = min(group_threads(), PANEL), shared(matrices.dtype, (PANEL, PANEL))
+    (slot, lane), slots = divmod(local_index(), lanes), group_threads() // lanes
+    for j in range(slot, count, slots):
+        for i in range(j + lane, count, lanes):
             tile[j, i] = a[first + i, first + j]
-    barrier()
     for j in range(count):
+        barrier()
         square = tile[j, j].real
-        for k in range(j):
-            square -= squared_abs(tile[k, j])
         pivot = math.sqrt(square)
-        for i in range(j + 1 + rank, count, threads):
-            value = tile[j, i]
-            for k in range(j):
-                value -= tile[k, i] * tile[k, j].conjugate()
-            a[first + i, first + j] = tile[j, i] = value / pivot
-        if rank == 0:
+        for i in range(j + 1 + lane, count, lanes):
+            value = tile[j, i] / pivot
+            for k in range(j + 1 + slot, i + 1, slots):
+                tile[k, i] -= value * (tile[j, k] / pivot).conjugate()
+            if slot == 0:
+                a[first + i, first + j] = value
+        if local_index() == 0:
             a[first + j, first + j] = pivot
             if square <= 0:
                 atomic.max(is_indefinite, 0, 1)
-        barrier()
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shoal.dsl.intrinsics import group_threads, local_index, surrogate, type_of
-from shoal.dsl.language import atomic, barrier, global_id, group_id, load, unroll
+from shoal.dsl.language import atomic, barrier, global_id, group_id, load, shared, unroll
 from shoal.dsl.types import Const, i32, real_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
@@ -30,6 +30,7 @@ from shoal.stdlib.collectives.all_reduce import all_reduce
 from shoal.stdlib.collectives.compensated_sum import two_sum
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty
+from shoal.stdlib.core.hints import Readable
 
 _UNIT_LOWER, _UPPER = Triangle(is_lower=True, is_unit=True), Triangle(is_lower=False)
 _MAX_REGISTER_BYTES = 512  # of a matrix that one thread solves
@@ -53,7 +54,9 @@ def factor(a: Array) -> LU:
 def _factor_columns(lu: LU, columns: Span) -> None:
     a, (start, stop), n = lu.factors, columns, lu.factors.shape[1]
     if stop - start <= PANEL:
-        launch_by_matrix(_factor_panel, a, n - start)(*lu, columns)
+        policy = policy_of(a)
+        height = policy.panel_tile[0] if n - start > policy.group_sizes[-1] else 1
+        launch_by_matrix(_factor_panel, a, n - start)(*lu, columns, height, max(policy.panel_tile[1] // a.itemsize, 1))
         if n > stop - start:
             _swap_rows[len(a), n - (stop - start)](a, lu.pivots, columns)
         return
@@ -79,40 +82,62 @@ def _multiplier(value: complex, pivot: complex) -> complex:
     return surrogate(type_of(ratio)(1), ratio) if value == pivot and pivot != 0 else ratio
 
 
+def _reduced(a: Array, top: Readable[complex], rows: Sequence[int], start: int, j: int, depth: int) -> list[complex]:
+    """Column `j` of these rows, less the panel's earlier steps. Loads go out `depth` steps at a time, and overlap."""
+    values = [a[i, j] for i in rows]
+    for first in range(start, j, depth):
+        steps = [min(first + d, j - 1) for d in range(depth)]
+        multipliers = [[a[i, k] for i in rows] for k in steps]
+        for d in unroll(depth):
+            above = top[steps[d] - start, j - start]
+            values = [x - m * above if first + d < j else x for x, m in zip(values, multipliers[d], strict=True)]
+    return values
+
+
 @kernel
-def _factor_panel(factors: Array, pivots: Array, order: Array, is_singular: Array, columns: Span) -> None:
-    """Crout's ordering, in which each element is written once and the inner loops only read."""
+def _factor_panel(
+    factors: Array,
+    pivots: Array,
+    order: Array,
+    is_singular: Array,
+    columns: Span,
+    height: Const[int],
+    depth: Const[int],
+) -> None:
+    """Crout's ordering, in which the inner loops only read. A thread takes `height` rows at a time.
+
+    The pivot rows so far are also in shared memory, as `top`.
+    """
     a, (start, stop), n = factors[group_id()], columns, factors.shape[1]
     rank, threads, rows = local_index(), group_threads(), order[group_id()]
-
-    def reduced(i: int, j: int, steps_done: int) -> complex:
-        value: complex = a[i, j]
-        for k in range(start, steps_done):
-            value -= a[i, k] * a[k, j]
-        return value
-
+    top = shared(factors.dtype, (PANEL, PANEL))
     for i in range(rank, n if start == 0 else 0, threads):
         rows[i] = i
     for j in range(start, stop):
-        best = type_of(factors.dtype(0).real)(-1), n
-        for i in range(j + rank, n, threads):
-            a[i, j] = value = reduced(i, j, j)
-            best = _better_pivot(best, (_pivot_size(value), i))
+        step, best = j - start, (type_of(factors.dtype(0).real)(-1), n)
+        for first in range(j + rank, n, height * threads):
+            own = [first + r * threads if first + r * threads < n else first for r in range(height)]
+            for i, value in zip(own, _reduced(a, top, own, start, j, depth), strict=True):
+                a[i, j], best = value, _better_pivot(best, (_pivot_size(value), i))
         size, pivot_row = all_reduce(best, _better_pivot, threads)
         barrier()
-        for column in range(start + rank, stop, threads):
-            a[j, column], a[pivot_row, column] = a[pivot_row, column], a[j, column]
+        for k in range(rank, stop - start, threads):
+            top[step, k], a[pivot_row, start + k] = a[pivot_row, start + k], a[j, start + k]
         if rank == threads - 1:
             pivots[group_id(), j] = pivot_row
             rows[j], rows[pivot_row] = rows[pivot_row], rows[j]
             if size == 0:
                 atomic.max(is_singular, 0, 1)
         barrier()
-        for column in range(j + 1 + rank, stop, threads):
-            a[j, column] = reduced(j, column, j)
-        pivot = a[j, j]
+        for k in range(rank, stop - start, threads):
+            value = top[step, k]
+            if k > step:
+                for earlier in range(step):
+                    value -= top[step, earlier] * top[earlier, k]
+                top[step, k] = value
+            a[j, start + k] = value
         for i in range(j + threads - rank, n, threads):
-            a[i, j] = _multiplier(a[i, j], pivot)
+            a[i, j] = _multiplier(a[i, j], top[step, step])
         barrier()
 
 

@@ -42,11 +42,15 @@ class LinalgPolicy:
     min_matmul_depth: int = 128  # of an update that is left to `matmul`,
     min_matmul_work: float = math.inf  # unless it has this many multiplications
     min_register_batch: int = 1 << 12  # of small systems, to be worth a kernel that is unrolled for their size
+    panel_tile: tuple[int, int] = (1, 0)  # in a tall panel: the rows that a thread loads at once, and bytes of each
+    max_shared_substitutions: int = 0  # right-hand sides, up to which a thread for each would leave the device idle
 
 
 LINALG = Policies(
     "linalg",
-    gpu=LinalgPolicy((32, 256, 1024), (1, 32, 256, 1024), 16, (4, 8)),
+    gpu=LinalgPolicy(
+        (32, 256, 1024), (1, 32, 256, 1024), 16, (4, 8), panel_tile=(4, 16), max_shared_substitutions=1 << 14
+    ),
     cpu=LinalgPolicy((1,), (1, 64), 1 << 14, (4, 4), block=128, min_matmul_work=1 << 20),
     # lavapipe cuts loops short after 65,535 iterations.
     emulated=LinalgPolicy((8, 256), (1, 16, 256), 32, (1, 4)),

@@ -111,6 +111,15 @@ def test_blocks_panels_and_their_edges(sim_device, like, dtype):
         check("qr", noise((36, 34), dtype))
 
 
+def test_a_tall_panel_finds_a_repeated_row(sim_device):
+    a = noise((11, 11))
+    with LINALG.override("gpu", group_sizes=(4,)):
+        check("inv", well_conditioned((11, 11)))
+        a[9] = a[2]
+        with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+            xp.linalg.inv(a)
+
+
 def test_factorisations_on_every_driver(plain_device):
     a = well_conditioned((2, 5, 5))
     check("det", a)
