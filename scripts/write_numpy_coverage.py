@@ -26,7 +26,7 @@ CHAPTERS = {
     "Matrices": "matrices",
     "Indexing": "indexing",
     "Ufuncs, with `reduce`, `accumulate`, `reduceat`, `outer` and `at`": "ufuncs",
-    "Mathematics": "mathematics signals polynomials",
+    "Mathematics": "mathematics signals polynomials poly1d",
     "Logic": "logic",
     "Sums and extremes": "reductions",
     "Statistics": "statistics quantiles histograms",

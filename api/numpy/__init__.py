@@ -14,8 +14,10 @@ from shoal.stdlib.numpy.data_types import finfo
 from shoal.stdlib.numpy.dispatch import namespace as _namespace
 from shoal.stdlib.numpy.functions import asarray
 from shoal.stdlib.numpy.joining import c_, r_
+from shoal.stdlib.numpy.manipulation import broadcast
 from shoal.stdlib.numpy.ndarray import API_VERSIONS as _API_VERSIONS
 from shoal.stdlib.numpy.ndarray import ndarray
+from shoal.stdlib.numpy.poly1d import poly1d
 from shoal.stdlib.numpy.ufuncs import ufunc
 
 # These are NumPy's own: types, constants, settings, and functions of shapes, types or single Python values.
@@ -23,7 +25,7 @@ _FROM_NUMPY = """
     bool bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128
     byte ubyte short ushort intc uintc int_ uint long ulong longlong ulonglong intp uintp half single double csingle
     cdouble generic number integer signedinteger unsignedinteger inexact floating complexfloating dtype dtypes
-    e euler_gamma inf nan newaxis pi False_ True_
+    e euler_gamma inf nan newaxis pi False_ True_ little_endian typecodes
     isdtype issubdtype promote_types min_scalar_type iterable broadcast_shapes ndindex s_ index_exp
     errstate seterr geterr printoptions set_printoptions get_printoptions
     binary_repr base_repr format_float_positional format_float_scientific exceptions testing typing
@@ -33,7 +35,7 @@ _FUNCTIONS = _namespace()
 
 __array_api_version__ = _API_VERSIONS[-1]
 __version__ = _numpy.__version__  # programs test it to learn which of NumPy's rules hold
-__all__ = ["asarray", "bfloat16", "c_", "finfo", "mgrid", "ndarray", "ogrid", "r_", "ufunc"]
+__all__ = ["asarray", "bfloat16", "broadcast", "c_", "finfo", "mgrid", "ndarray", "ogrid", "poly1d", "r_", "ufunc"]
 if not _TYPE_CHECKING:
     __all__ = sorted({*__all__, *_FUNCTIONS, *_FROM_NUMPY, *_PACKAGES} - {"testing", "typing"})
 
@@ -56,5 +58,5 @@ def __dir__() -> list[str]:
 
 globals().update(_FUNCTIONS)
 globals().update({name: vars(_numpy)[name] for name in _FROM_NUMPY if name in vars(_numpy)})
-for _name, _function in (*_FUNCTIONS.items(), ("finfo", finfo)):
+for _name, _function in (*_FUNCTIONS.items(), ("broadcast", broadcast), ("finfo", finfo), ("poly1d", poly1d)):
     _publish(_function, __name__, _name)

@@ -166,6 +166,19 @@ def asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None, *, like: object
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
+@implements("require")
+def require(
+    a: ArrayLike, dtype: DTypeLike | None = None, requirements: Iterable[str] | None = None, *, like: object = None
+) -> ndarray:
+    """As `numpy.require`. An array that must own its data is always copied."""
+    wanted = {requirement[0].upper() for requirement in requirements or ()}
+    if not wanted <= set("CFAWOE") or {"C", "F"} <= wanted:
+        raise ValueError(f"requirements must be among C or F, A, W, O and E, not {requirements!r}")
+    result = asarray(a, dtype)
+    must_copy = "O" in wanted or ("W" in wanted and not result.flags.writeable)
+    return asarray(result, order=next(iter(wanted & {"C", "F"}), None), copy=must_copy or None)
+
+
 @implements("asarray_chkfinite")
 def asarray_chkfinite(a: ArrayLike, dtype: DTypeLike | None = None, order: str | None = None) -> ndarray:
     result = asarray(a, dtype, order)

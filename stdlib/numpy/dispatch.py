@@ -63,7 +63,14 @@ from shoal.stdlib.numpy import (  # noqa: F401 (they fill the table)
 )
 from shoal.stdlib.numpy.functions import FUNCTIONS
 from shoal.stdlib.numpy.ndarray import ndarray
-from shoal.stdlib.numpy.promotion import INT32, INT64, Defaults, NotDataError, defaults
+from shoal.stdlib.numpy.promotion import (
+    INT32,
+    INT64,
+    Defaults,
+    NotDataError,
+    defaults,
+)
+from shoal.stdlib.numpy.special import special_function
 from shoal.stdlib.numpy.ufuncs import UFUNCS
 
 _OWN_TYPES = (Array, LazyArray, np.ndarray)
@@ -155,6 +162,8 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[object, ...], named:
         return array_function(ufunc, (ndarray,) * is_numpy, inputs, named)
     if method == "reduce" and (reduction := operation_of(ufunc).reduction) and not is_numpy:
         return array_function(reduction, (), inputs, {"axis": 0} | named)
+    if is_numpy and method == "__call__" and ufunc not in UFUNCS and (special := special_function(ufunc)):
+        return _call_as(ufunc.__name__, special, inputs, named, is_numpy)
     if ufunc not in UFUNCS:
         raise unknown_ufunc(ufunc.__name__)
     return _call_as(f"{ufunc.__name__}.{method}", getattr(UFUNCS[ufunc], method), inputs, named, is_numpy)

@@ -64,6 +64,13 @@ def einsum(
     return into(out, scalar(terms[0].array.transpose([terms[0].labels.index(label) for label in result])))
 
 
+@implements("einsum_path")
+def einsum_path(*operands: Any, optimize: Any = "greedy") -> tuple[list[object], str]:
+    """NumPy's plan for arrays of these shapes. `einsum` accepts it, but makes its own."""
+    subscripts, given = (operands[0], operands[1:]) if isinstance(operands[0], str) else _from_sublists(operands)
+    return np.einsum_path(subscripts, *(np.broadcast_to(0, asarray(x).shape) for x in given), optimize=optimize)
+
+
 def _from_sublists(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     def spelled(sublist: Sequence[Any]) -> str:
         return "".join("..." if item is Ellipsis else _LETTERS[item] for item in sublist)

@@ -15,7 +15,7 @@ from shoal.runtime.device.api import DeviceLike
 from shoal.stdlib.algorithms.fft.api import Kind, fourier_transform
 from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike
 from shoal.stdlib.numpy.creation import arange
-from shoal.stdlib.numpy.functions import Out, asarray, implements, into, mapped
+from shoal.stdlib.numpy.functions import Out, asarray, host_number, implements, into, mapped
 from shoal.stdlib.numpy.manipulation import roll
 from shoal.stdlib.numpy.ndarray import ndarray, wrap
 from shoal.stdlib.numpy.promotion import as_dtype, inexact_type
@@ -92,7 +92,7 @@ def _frequency(k: int, n: int, first_negative: int, step: float) -> float:
 def _frequencies(
     n: int, count: int, first_negative: int, d: float, dtype: DTypeLike | None, device: DeviceLike
 ) -> ndarray:
-    if not isinstance(n, int | np.integer) or n < 1:
+    if not isinstance(n, int) or n < 1:
         raise ValueError(f"n should be a positive integer, not {n!r}")
     real = as_dtype(dtype, device)
     if real.kind != "f":
@@ -103,11 +103,13 @@ def _frequencies(
 
 @implements("fft.fftfreq")
 def fftfreq(n: int, d: float = 1.0, device: DeviceLike = None, *, dtype: DTypeLike | None = None) -> ndarray:
+    n = host_number(n)
     return _frequencies(n, n, (n + 1) // 2, d, dtype, device)
 
 
 @implements("fft.rfftfreq")
 def rfftfreq(n: int, d: float = 1.0, device: DeviceLike = None, *, dtype: DTypeLike | None = None) -> ndarray:
+    n = host_number(n)
     return _frequencies(n, n // 2 + 1, n, d, dtype, device)
 
 

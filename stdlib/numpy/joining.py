@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -92,24 +93,36 @@ def block(arrays: Any) -> ndarray:
 
 
 class _Concatenator:
-    """`r_` and `c_`. A slice is a range, and Python's numbers are weak."""
+    """`r_` and `c_`. A slice is a range, and Python's numbers are weak.
 
-    def __init__(self, joins_columns: bool) -> None:
-        self._joins_columns = joins_columns
+    A directive, which may come first, is the axis to join on, the least rank, and where an item's own axes go if it
+    has fewer: "-1,2,0" joins vectors as columns.
+    """
+
+    def __init__(self, *directive: int) -> None:
+        self._directive = directive
 
     def __getitem__(self, key: object) -> ndarray:
         items = key if isinstance(key, tuple) else (key,)
-        if any(isinstance(item, str) for item in items):
-            raise TypeError("r_ and c_ take no string directive here: use concatenate, with an axis")
+        axis, rank, position = self._directive
+        if items and isinstance(items[0], str):
+            if not re.fullmatch(r"\s*-?\d+\s*(,\s*-?\d+\s*){0,2}", items[0]):
+                raise ValueError(f"a directive is one to three integers with commas between them, not {items[0]!r}")
+            numbers, items = [int(number) for number in items[0].split(",")], items[1:]
+            axis, rank, position = *numbers, *self._directive[len(numbers) :]
         given = [range_of(x) if isinstance(x, slice) else x if type(x) in PYTHON_NUMBERS else asarray(x) for x in items]
         common = result_type(*given)
         parts = [with_rank(asarray(part, common, device=device_of(given)), 1) for part in given]
-        if self._joins_columns:
-            return concatenate([part if part.ndim > 1 else part[:, None] for part in parts], -1)
-        return concatenate(parts)
+
+        def with_axes(part: ndarray) -> ndarray:
+            spare = max(rank - part.ndim, 0)
+            before = min(position, spare) if position >= 0 else max(spare + position + 1, 0)
+            return part.reshape((1,) * before + part.shape + (1,) * (spare - before))
+
+        return concatenate([with_axes(part) for part in parts], axis)
 
 
-r_, c_ = _Concatenator(False), _Concatenator(True)
+r_, c_ = _Concatenator(0, 1, -1), _Concatenator(-1, 2, 0)
 
 
 @implements("unstack")

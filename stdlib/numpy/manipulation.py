@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -144,6 +144,24 @@ def broadcast_arrays(*args: ArrayLike, subok: bool = False) -> tuple[ndarray, ..
     arrays = [asarray(arg) for arg in args]
     common = np.broadcast_shapes(*(x.shape for x in arrays))
     return tuple(x._broadcast(common) for x in arrays)
+
+
+class broadcast:
+    """As `numpy.broadcast`: the common shape of some arrays, and their elements together."""
+
+    def __init__(self, *arrays: ArrayLike) -> None:
+        self._arrays = broadcast_arrays(*arrays)
+        self.shape = self._arrays[0].shape if arrays else ()
+        self.ndim, self.size, self.numiter = len(self.shape), math.prod(self.shape), len(arrays)
+
+    def __iter__(self) -> Iterator[tuple[ndarray, ...]]:
+        return zip(*(x.flat for x in self._arrays), strict=True)
+
+
+@implements("isfortran")
+def isfortran(a: ArrayLike) -> bool:
+    flags = asarray(a).flags
+    return flags.f_contiguous and not flags.c_contiguous
 
 
 @implements("lib.stride_tricks.as_strided")

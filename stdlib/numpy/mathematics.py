@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from shoal.dsl.language import opaque
 from shoal.dsl.scalars import float_info, kind_of
-from shoal.stdlib.core.hints import ArrayLike, Axes
+from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike
 from shoal.stdlib.numpy.creation import arange, empty
 from shoal.stdlib.numpy.functions import (
     Out,
@@ -61,7 +61,14 @@ def _clipped(value: float, low: float, high: float) -> object:
 
 @implements("clip")
 def clip(
-    a: ArrayLike, min: Any = None, max: Any = None, out: Out = None, *, a_min: Any = None, a_max: Any = None
+    a: ArrayLike,
+    min: Any = None,
+    max: Any = None,
+    out: Out = None,
+    *,
+    a_min: Any = None,
+    a_max: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> ndarray:
     x, low, high = asarray(a), min if a_min is None else a_min, max if a_max is None else a_max
     if x.dtype.kind in "iu":  # a bound beyond the type's range limits nothing, so it needn't fit
@@ -73,6 +80,7 @@ def clip(
         result = mapped(np.minimum if low is None else np.maximum, *promoted_operands(x, high if low is None else low))
     else:
         result = mapped(_clipped, *promoted_operands(x, low, high))
+    result = asarray(result, dtype)
     if out is not None:
         store(out, result, "clip")
     return result if out is None else out  # type: ignore[return-value]

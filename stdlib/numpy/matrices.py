@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -9,7 +11,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import strided
 from shoal.runtime.device.api import DeviceLike
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike
-from shoal.stdlib.numpy.creation import arange, zeros
+from shoal.stdlib.numpy.creation import arange, ones, zeros
 from shoal.stdlib.numpy.functions import asarray, implements, mapped
 from shoal.stdlib.numpy.ndarray import ndarray, wrap, writable
 from shoal.stdlib.numpy.promotion import INT32, as_dtype, default_int, result_type
@@ -121,6 +123,11 @@ def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ...
 @implements("triu_indices")
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ...]:
     return tuple((~tri(n, m, k - 1, bool)).nonzero())
+
+
+@implements("mask_indices")
+def mask_indices(n: int, mask_func: Callable[[ndarray, int], ArrayLike], k: int = 0) -> tuple[ndarray, ...]:
+    return tuple(asarray(mask_func(ones((n, n), int), k)).nonzero())
 
 
 @implements("tril_indices_from")

@@ -218,6 +218,8 @@ class ndarray(Array):
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
     ) -> ndarray:
         wanted = as_dtype(dtype, self.device)
+        if isinstance(dtype, str | np.dtype) and not np.dtype(dtype).isnative:  # whose bytes are about to be written
+            raise TypeError(f"a device has only its own byte order: use a.numpy().astype({dtype!r})")
         if wanted == self.dtype:
             return self.copy(order) if copy else self
         if casting != "unsafe" and not np.can_cast(self.dtype, wanted, casting):
@@ -268,6 +270,9 @@ class ndarray(Array):
     def tobytes(self, order: Any = "C") -> bytes:
         return self.numpy().tobytes(order)
 
+    def __bytes__(self) -> bytes:
+        return self.tobytes()
+
     def tofile(self, file: Any, sep: str = "", format: str = "%s") -> None:
         self.numpy().tofile(file, sep, format)
 
@@ -275,11 +280,16 @@ class ndarray(Array):
         if is_advanced_index(key):
             return wrap(picked(self._array, key), True)
         view = self._array._select(key)
+        if isinstance(key, str):
+            return _field(view)
         if view.shape or key is Ellipsis or (isinstance(key, tuple) and any(item is Ellipsis for item in key)):
             return wrap(view)
         return wrap(view.copy(), True)  # an element keeps its value, so that `a[i], a[j] = a[j], a[i]` swaps
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(key, str):
+            self[key][...] = value
+            return
         target = writable(self)
         if isinstance(value, Array):
             value = cast(value._plain, self.dtype) if value.dtype.kind == "c" else value._plain
@@ -302,6 +312,12 @@ class ndarray(Array):
 
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self.item()) if ndigits is None else self.round(ndigits)
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def is_integer(self) -> bool:
+        return float(self).is_integer()
 
     def __repr__(self) -> str:
         return repr(self._array) if is_recording() else printing.numpy_repr(self._array)
@@ -331,6 +347,12 @@ class ndarray(Array):
 
 
 _matmul = _method(np.matmul)
+
+
+def _field(view: Array) -> ndarray:
+    """A field that has a shape adds its axes, where a plain `Array` has vectors or matrices."""
+    dtype = view._layout.element.dtype
+    return wrap(view.view(dtype.base) if dtype.shape else view)
 
 
 def _call_library(function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:

@@ -7,12 +7,51 @@ from typing import Any
 from shoal.dsl.scalars import float_info
 from shoal.stdlib.core.hints import ArrayLike
 from shoal.stdlib.numpy.creation import arange, zeros
+from shoal.stdlib.numpy.decompositions import eigvals
 from shoal.stdlib.numpy.functions import FUNCTIONS, asarray, implements, inexact, promoted, scalar
 from shoal.stdlib.numpy.joining import concatenate
-from shoal.stdlib.numpy.manipulation import with_rank
-from shoal.stdlib.numpy.matrices import vander
+from shoal.stdlib.numpy.manipulation import trim_zeros, with_rank
+from shoal.stdlib.numpy.matrices import eye, vander
 from shoal.stdlib.numpy.ndarray import ndarray
+from shoal.stdlib.numpy.searching import sort
 from shoal.stdlib.numpy.signals import convolve
+
+
+def trimmed(p: ArrayLike) -> ndarray:
+    """Without leading zeros, but with at least one coefficient."""
+    given = with_rank(p, 1)
+    if given.ndim > 1:
+        raise ValueError(f"a polynomial's coefficients have one axis, not shape {given.shape}")
+    kept = trim_zeros(given, "f")
+    return kept if kept.size else zeros(1, given.dtype, device=given.device)
+
+
+@implements("roots")
+def roots(p: ArrayLike) -> ndarray:
+    """As `numpy.roots`: the eigenvalues of the companion matrix, though they may be in another order."""
+    coefficients = inexact(trimmed(p))
+    factor = trim_zeros(coefficients, "b")  # each trailing zero is a root of exactly 0
+    if len(factor) < 2:
+        return zeros(len(coefficients) - 1)
+    companion = eye(len(factor) - 1, k=-1, dtype=factor.dtype)
+    companion[0] = -factor[1:] / factor[0]
+    found = eigvals(companion)
+    return concatenate([found, zeros(len(coefficients) - len(factor), found.dtype)])
+
+
+@implements("poly")
+def poly(seq_of_zeros: ArrayLike) -> ndarray:
+    """As `numpy.poly`: the monic polynomial that has these roots, or this matrix's eigenvalues."""
+    given = inexact(with_rank(seq_of_zeros, 1))
+    if given.ndim > 2:
+        raise ValueError(f"poly takes roots on one axis or a square matrix, not shape {given.shape}")
+    points = eigvals(given) if given.ndim == 2 else given
+    result = zeros(len(points) + 1, points.dtype)
+    result[0] = 1
+    for point in points:
+        result[1:] = result[1:] - point * result[:-1]
+    is_real = points.dtype.kind == "c" and (sort(points) == sort(points.conj())).all()
+    return result.real.copy() if is_real else result
 
 
 @implements("polyval")
@@ -38,9 +77,7 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> ndarray:
 
 @implements("polymul")
 def polymul(a1: ArrayLike, a2: ArrayLike) -> ndarray:
-    trimmed = [FUNCTIONS["trim_zeros"](with_rank(each, 1), "f") for each in (a1, a2)]
-    first, second = (each if each.size else zeros(1, each.dtype) for each in trimmed)
-    return convolve(first, second)
+    return convolve(trimmed(a1), trimmed(a2))
 
 
 @implements("polydiv")

@@ -1,6 +1,6 @@
 """`Generator` and `RandomState`. The distributions are NumPy's, but the numbers for a seed are Shoal's own.
 
-A generator's state is a key and a count of draws, both on the host. Six samplers are kernels, and the other
+A generator's state is a key and a count of draws, both on the host. A few samplers are kernels, and the other
 distributions are fused expressions of those.
 """
 
@@ -19,9 +19,10 @@ from shoal.dsl.scalars import float_info, kind_of
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import as_shape
 from shoal.runtime.device.api import device as find_device
+from shoal.runtime.device.error_ownership import any_on_device
 from shoal.runtime.serialization.formats import VERSION, require_version
 from shoal.stdlib.algorithms.indexing.random_permutation import shuffled
-from shoal.stdlib.core.hints import ArrayLike, DTypeLike, Shape, ShapeLike
+from shoal.stdlib.core.hints import ArrayLike, DTypeLike, NumPyArray, Shape, ShapeLike
 from shoal.stdlib.numpy import samplers
 from shoal.stdlib.numpy.creation import arange, empty
 from shoal.stdlib.numpy.functions import (
@@ -45,6 +46,7 @@ Parameter: TypeAlias = Any  # a number, or an array that broadcasts to the resul
 _RULES: dict[str, Callable[[Any], Any]] = {
     "at least 0": lambda x: x >= 0,
     "above 0": lambda x: x > 0,
+    "above 1": lambda x: x > 1,
     "from 0 to 1": lambda x: (x >= 0) & (x <= 1),
 }
 
@@ -81,6 +83,7 @@ class Generator:
     _draws: Iterator[int]
 
     def __init__(self, seed: Any = None) -> None:
+        seed = seed.tolist() if isinstance(seed, Array) else seed
         self.__setstate__((VERSION, int(np.random.default_rng(seed).integers(2**64, dtype=np.uint64)), 0))
 
     def __getstate__(self) -> tuple[int, int, int]:
@@ -194,6 +197,28 @@ class Generator:
     @on_own_device
     def chisquare(self, df: Parameter, size: Size = None) -> ndarray:
         return self.gamma(_checked("above 0", "df", df) / 2, 2.0, size)
+
+    @on_own_device
+    def noncentral_chisquare(self, df: Parameter, nonc: Parameter, size: Size = None) -> ndarray:
+        extra = self.poisson(_checked("at least 0", "nonc", nonc) / 2, _shape(size, df, nonc))
+        return self.chisquare(extra * 2.0 + _checked("above 0", "df", df))
+
+    @on_own_device
+    def wald(self, mean: Parameter, scale: Parameter, size: Size = None) -> ndarray:
+        """One of the two roots that give a chi-squared variate (Michael, Schucany and Haas, 1976)."""
+        centre, shape = _checked("above 0", "mean", mean), _shape(size, mean, scale)
+        y = self.standard_normal(shape) ** 2 * (centre / 2 / _checked("above 0", "scale", scale))
+        ratio = 1 + y + (y * (y + 2)) ** 0.5
+        return where(self.random(shape) * (1 + ratio) <= ratio, 1 / ratio, ratio) * centre
+
+    @on_own_device
+    def vonmises(self, mu: Parameter, kappa: Parameter, size: Size = None) -> ndarray:
+        angles = self._draw(samplers.von_mises, _shape(size, mu, kappa), None, _checked("at least 0", "kappa", kappa))
+        return (angles + _real(mu) + math.pi) % math.tau - math.pi
+
+    @on_own_device
+    def zipf(self, a: Parameter, size: Size = None) -> ndarray:
+        return self._draw(samplers.zipf, _shape(size, a), INT64, _checked("above 1", "a", a))
 
     @on_own_device
     def f(self, dfnum: Parameter, dfden: Parameter, size: Size = None) -> ndarray:
@@ -332,7 +357,12 @@ class Generator:
     @on_own_device
     def choice(
         self, a: Any, size: Size = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
-    ) -> ndarray:
+    ) -> ndarray | NumPyArray:
+        """Text and objects, which no device can hold, are picked on the host, by indices drawn on the device."""
+        if _is_host_only(a):
+            items = np.asarray(a)
+            picked: NumPyArray = items.take(np.asarray(self.choice(items.shape[axis], size, replace, p)), axis)
+            return picked
         population = asarray(a) if np.ndim(a) else None
         n, shape = operator.index(a) if population is None else population.shape[axis], _shape(size)
         count, chances = math.prod(shape), None if p is None else asarray(_checked("at least 0", "p", p))
@@ -349,6 +379,14 @@ class Generator:
         else:  # the earliest arrivals of exponential clocks (Efraimidis and Spirakis, 2006)
             chosen = (self.standard_exponential(n) / chances).argsort()[:count].reshape(shape)
         return scalar(chosen) if population is None else population.take(chosen, axis)
+
+
+def _is_host_only(items: object) -> bool:
+    return (
+        isinstance(items, list | tuple | np.ndarray)
+        and not any_on_device([items])
+        and np.asarray(items).dtype.kind in "OSU"
+    )
 
 
 def _exp(x: ndarray) -> ndarray:

@@ -144,3 +144,29 @@ def binomial(stream: Stream, real: ScalarType, n: float, chance: float) -> float
         if 0 <= k <= n and math.log(height) <= log_mass(k) - log_mass(mode):
             break
     return k if chance <= 0.5 else n - k
+
+
+def zipf(stream: Stream, real: ScalarType, a: float) -> float:
+    """Rejection from a Pareto variate's floor (Devroye, 1986), among the values that an `int64` holds."""
+    k, b = real(1), -math.expm1((1 - a) * math.log(2))
+    for _ in range(_MAX_TRIES):
+        u, v = stream.uniforms(real)
+        k = np.floor((1 - (1 - v) * -math.expm1((1 - a) * 63 * math.log(2))) ** (1 / (1 - a)))
+        if k < 2.0**63 and u * k * -math.expm1((1 - a) * math.log1p(1 / k)) <= b:
+            break
+    return k
+
+
+def von_mises(stream: Stream, real: ScalarType, kappa: float) -> float:
+    """An angle about 0, by rejection from a wrapped Cauchy variate (Best and Fisher, 1979).
+
+    It is written in the tangent of half the angle, in which nothing cancels however large `kappa` is.
+    """
+    width, tangent = 1 / math.sqrt(2 * kappa + math.hypot(1, 2 * kappa)), real(0)
+    for _ in range(_MAX_TRIES):
+        u, v = stream.uniforms(real)
+        tangent = width * math.tan((u - 0.5) * math.pi)
+        c = (1 + width * width) / 2 + 2 * kappa * tangent * tangent / (1 + tangent * tangent)
+        if math.log(v) <= math.log(c) + 1 - c:
+            break
+    return 2 * math.atan(tangent)

@@ -19,6 +19,7 @@ DATA = np.random.default_rng(0).normal(size=(6, 4))
         "x.T @ x",
         "x.cumsum(0).rechunk(5)[[4, 0], ::-1]",
         "x.argmin(axis=0)",
+        "da.percentile(x[:, 0], [25, 50])",
         "da.where(x > 0, x, 0) * own(DATA)",
         "x.map_overlap(lambda block: block + np.roll(block, 1, 0), depth=1, boundary='reflect')",
     ],

@@ -41,3 +41,13 @@ def test_scipy_and_scikit_learn_compute_on_the_device():
     environment = os.environ | {"SCIPY_ARRAY_API": "1", "SHOAL_DEVICE": "sim"}
     done = subprocess.run([sys.executable, program], capture_output=True, text=True, timeout=300, env=environment)
     assert done.stdout.split() == ["zscore", "softmax", "PCA", "Ridge"], done.stderr
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc", "gamma", "gammaln", "expit", "log_expit", "logit", "ndtr", "xlogy"])
+def test_the_ufuncs_of_scipy_special(on_sim, name):
+    function = getattr(pytest.importorskip("scipy.special", reason="needs the extra dev"), name)
+    for x in (np.float32([-9.5, -0.0, 0, 0.1, 0.5001, 1, 20, np.inf, np.nan]), np.arange(5)):
+        operands = [x, x[:, None]][: function.nin]
+        found, wanted = function(*map(xp.asarray, operands)), function(*operands)
+        assert (type(found), found.dtype) == (xp.ndarray, wanted.dtype)
+        np.testing.assert_allclose(found.numpy(), wanted, rtol=128 * np.finfo(wanted.dtype).eps)

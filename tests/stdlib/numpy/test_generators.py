@@ -20,6 +20,8 @@ DISTRIBUTIONS = [
         "geometric(0.2)",
         "choice(3, p=[0.2, 0, 0.8])",
     ),
+    *("vonmises(3, 2)", "vonmises(0, 0)", "vonmises(-1, 1e4)", "zipf(1.3)", "zipf(3)", "wald(2, 3)"),
+    "noncentral_chisquare(0.5, 4)",
     *("binomial(20, 0.2)", "binomial(45, 0.7)", "binomial(10**6, 0.4)", "negative_binomial(3, 0.4)"),
     *("multinomial(30, [0.1, 0.6, 0.3])", "dirichlet([0.2, 1, 3])", "integers(2**64 - 2**40, 2**64, dtype='u8')"),
 ]
@@ -70,6 +72,12 @@ def test_parameters_broadcast(on_sim):
     assert (rng.random().shape, rng.random(2, xp.float32).dtype, rng.poisson(0, 2).tolist()) == ((), np.float32, [0, 0])
 
 
+def test_a_choice_among_words(on_sim):
+    rng = xp.random.default_rng(xp.asarray(3))
+    assert rng.choice(["heads", "tails"], p=[0, 1]) == "tails"
+    assert sorted(rng.choice(np.array(["a", "b", "c"]), 3, replace=False)) == ["a", "b", "c"]
+
+
 def test_shuffles_and_choices_keep_the_elements(on_sim):
     rng, grid = xp.random.default_rng(0), xp.arange(40).reshape(2, 20)
     for result in (rng.permutation(grid, 1), rng.permuted(grid, axis=1), rng.choice(grid, 20, False, axis=1)):
@@ -87,7 +95,8 @@ def test_shuffles_and_choices_keep_the_elements(on_sim):
         ("integers(5, 5)", ValueError, "low must be below high"),
         ("choice(3, 4, replace=False)", ValueError, "can't choose 4 from 3"),
         ("choice(2, p=[0.5, 0.6])", ValueError, "add up to 1"),
-        ("zipf(2)", AttributeError, "no zipf: draw on the host"),
+        ("zipf(1)", ValueError, "a must be above 1"),
+        ("logseries(0.5)", AttributeError, "no logseries: draw on the host"),
     ],
 )
 def test_refusals(on_sim, call, error, words):
