@@ -134,7 +134,7 @@ MOVED_MODULES = {
     "stdlib.linear.panels": "stdlib.collectives.mma.tile_loads",
     "stdlib.linear.plans": "stdlib.algorithms.matmul.dispatch",
     "stdlib.linear.results": "stdlib.algorithms.matmul.epilogue",
-    "stdlib.linear.rules": "stdlib.collectives.mma.checks",
+    "stdlib.linear.rules": "stdlib.collectives.matrix_tiles.checks",
     "stdlib.linear.serial": "stdlib.algorithms.matmul.cpu",
     "stdlib.linear.shapes": "stdlib.algorithms.matmul.shapes",
     "stdlib.linear.threads": "stdlib.collectives.mma.simt",

@@ -17,6 +17,8 @@ TABLE: Table = {
     "dot4": call("shoal_dot4({}, {}, {})"),
     **{f"half_{name}": call(f"shoal_half_{name}({{}}, {{}})") for name in ("add", "sub", "mul")},
     "half_fma": call("shoal_half_fma({}, {}, {})"),
+    **{f"pack_{name}": call(f"shoal_pack_{name}({{}}, {{}})") for name in ("f16", "bf16")},
+    "native_exp2": call("shoal_native_exp2({})"),
     "hardware_lane": call("shoal_lane()"),
     "hardware_width": call("32"),
 }
@@ -75,6 +77,8 @@ def helpers(syntax: Syntax) -> dict[str, str]:
             "prmt.b32 %0, %1, %2, %3;",
             '"r"(low), "r"(high), "r"(selector & 0x7777u)',
         ),
+        # Keeping denormal results would take three more instructions.
+        **helper("native_exp2", "float", "float x", "ex2.approx.ftz.f32 %0, %1;", '"f"(x)'),
         **helper("dot4", "int", "uint a, uint b, int c", "dp4a.s32.s32 %0, %1, %2, %3;", '"r"(a), "r"(b), "r"(c)'),
         **helper(
             "half_fma", "uint", "uint a, uint b, uint c", "fma.rn.f16x2 %0, %1, %2, %3;", '"r"(a), "r"(b), "r"(c)'
@@ -116,4 +120,8 @@ def helpers(syntax: Syntax) -> dict[str, str]:
 def helpers_80(syntax: Syntax) -> dict[str, str]:
     """What compute capability 8.0 does better."""
     code = "redux.sync.add.u32 %0, %1, 0xffffffff;"
-    return _helper(syntax, "subgroup_sum", "uint", "uint x", code, '"r"(x)', "lanes")
+    found = _helper(syntax, "subgroup_sum", "uint", "uint x", code, '"r"(x)', "lanes")
+    for name in ("f16", "bf16"):
+        code = f"cvt.rn.{name}x2.f32 %0, %2, %1;"  # its first source goes to the upper half
+        found |= _helper(syntax, f"pack_{name}", "uint", "float low, float high", code, '"f"(low), "f"(high)')
+    return found

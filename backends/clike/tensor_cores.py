@@ -72,8 +72,9 @@ class TensorCores:
         dialect, (tile, *operands) = self._dialect, op.args
         name, kind = self._name(tile), dialect.type_name(matrices.tile_of(tile).element)
         listed = values.listed(tuple(operands))
-        if op.name == "tile_fill":
-            return f"{name} = {dialect.construct(f'{kind}4', ', '.join([listed] * 4), is_vector=True)};"
+        if op.name in ("tile_fill", "mma_set"):
+            sums = ", ".join([listed] * 4) if op.name == "tile_fill" else listed
+            return f"{name} = {dialect.construct(f'{kind}4', sums, is_vector=True)};"
         if op.name not in ("mma", "mma_bf16"):
             raise dialect.unlowered(op.name)
         return f"{name} = {dialect.with_helpers(f'shoal_{op.name}_{kind}')}({name}, {listed});"

@@ -71,12 +71,21 @@ def _element(batch: Batch, op: Op, number: Values) -> Values:
     return _read(batch, tile_of(op.args[0]))[:, _GROUP + 8 * (number >> 1), 2 * _THREAD + (number & 1)].ravel()
 
 
+def _set(batch: Batch, op: Op, *sums: Values) -> None:
+    tile = tile_of(op.args[0])
+    matrix = np.empty((batch.size // 32, tile.rows, tile.columns), tile.element.dtype)
+    for number, values in enumerate(sums):
+        matrix[:, _GROUP + 8 * (number >> 1), 2 * _THREAD + (number & 1)] = batch.per_lane(values).reshape(-1, 32)
+    _write(batch, tile, matrix)
+
+
 TILE_OPERATIONS: dict[str, Callable[..., Values]] = {
     "tile_fill": _fill,
     "tile_multiply": _multiply,
     "mma": _mma,
     "mma_bf16": _mma,
     "mma_element": _element,
+    "mma_set": _set,
 }
 
 

@@ -26,6 +26,7 @@ from shoal.dsl.front.guards import Static
 from shoal.dsl.front.joins import select
 from shoal.dsl.front.operators import binary, componentwise, float_type, unary
 from shoal.dsl.front.size_limits import MAX_CONSTANT_BITS
+from shoal.dsl.front.tiles import any_tile
 from shoal.dsl.front.values import (
     NONE,
     Composite,
@@ -233,7 +234,7 @@ def extreme(context: Context, name: str, a: Value, b: Value) -> Value:
         return weak.apply(context, operation, of, a, b)
     if any_complex(a, b):
         return context.call(Static(complex_math.extreme), *promoted(context, (a, b)), Static(name == "min"))
-    if is_shaped(a) or is_shaped(b):
+    if is_shaped(a) or is_shaped(b) or any_tile(a, b):
         return componentwise(context, lambda x, y: extreme(context, name, x, y), a, b)
     return select(context, truth(context, compare(context, "lt" if name == "min" else "gt", b, a)), b, a)
 

@@ -22,9 +22,11 @@ from shoal.dsl.front.iteration import as_dynamic_sequence, has_run_time_length, 
 from shoal.dsl.front.joins import select
 from shoal.dsl.front.messages import report
 from shoal.dsl.front.operators import binary, componentwise
+from shoal.dsl.front.tiles import call_tile_method
 from shoal.dsl.front.values import (
     NONE,
     FormatString,
+    TileValue,
     Value,
     compile_time_int,
     describe,
@@ -141,10 +143,14 @@ def _numbers(value: Value) -> Value:
     return tuple(number for part in nested for number in (part if isinstance(part, tuple) else (part,)))
 
 
-def _as_in_numpy(fold: Callable[[Context, Value], Value]) -> Callable[..., Value]:
-    """The fold over every number, as NumPy's are, or along one axis of a vector or matrix."""
+def _as_in_numpy(name: str, fold: Callable[[Context, Value], Value]) -> Callable[..., Value]:
+    """The fold over every number, as NumPy's are, or along one axis of a vector, matrix or tile."""
 
-    def compile(context: Context, a: Value, axis: Value = NONE) -> Value:
+    def compile(context: Context, a: Value, axis: Value = NONE, *, keepdims: Value = NONE) -> Value:
+        if isinstance(a, TileValue):
+            return call_tile_method(context, a, name, axis, keepdims=keepdims)
+        if not is_none(keepdims):
+            raise CompileError(f"in a kernel, {name} takes keepdims only for a matrix tile")
         if is_none(axis):
             result = fold(context, _numbers(a))
             return fold(context, result.items) if is_shaped(result) else result
@@ -160,12 +166,12 @@ def _as_in_numpy(fold: Callable[[Context, Value], Value]) -> Callable[..., Value
     return compile
 
 
-compiles(np.sum)(_as_in_numpy(lambda context, a: _sum_or_product(context, "add", a, None, _ZERO)))
-compiles(np.prod)(_as_in_numpy(lambda context, a: _sum_or_product(context, "mul", a, None, _ONE)))
-compiles(np.any)(_as_in_numpy(lambda context, a: _any_or_all(context, "or", a)))
-compiles(np.all)(_as_in_numpy(lambda context, a: _any_or_all(context, "and", a)))
-compiles(np.min, np.amin)(_as_in_numpy(lambda context, a: _min_or_max(context, "min", [a], NONE)))
-compiles(np.max, np.amax)(_as_in_numpy(lambda context, a: _min_or_max(context, "max", [a], NONE)))
+compiles(np.sum)(_as_in_numpy("sum", lambda context, a: _sum_or_product(context, "add", a, None, _ZERO)))
+compiles(np.prod)(_as_in_numpy("prod", lambda context, a: _sum_or_product(context, "mul", a, None, _ONE)))
+compiles(np.any)(_as_in_numpy("any", lambda context, a: _any_or_all(context, "or", a)))
+compiles(np.all)(_as_in_numpy("all", lambda context, a: _any_or_all(context, "and", a)))
+compiles(np.min, np.amin)(_as_in_numpy("min", lambda context, a: _min_or_max(context, "min", [a], NONE)))
+compiles(np.max, np.amax)(_as_in_numpy("max", lambda context, a: _min_or_max(context, "max", [a], NONE)))
 
 
 @compiles(reduce)

@@ -9,7 +9,7 @@ from shoal.dsl.builtins.metaprogramming import type_argument
 from shoal.dsl.builtins.registry import compiles, outside_kernel
 from shoal.dsl.diagnostics import CompileError, UnsupportedError
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.conversions import convert_number
+from shoal.dsl.front.conversions import convert_number, typed
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import checked_positions
 from shoal.dsl.front.iteration import items_of
@@ -18,20 +18,47 @@ from shoal.dsl.ir import matrices
 from shoal.dsl.ir.nodes import TRUE, Access, Atom, Const, Memory, Var
 from shoal.dsl.ir.operations import FIXED_TYPES, OPERATIONS
 from shoal.dsl.scalars import F32, I32, U32, Scalar, scalar_named
+from shoal.dsl.types import value_type
 
 
-def as_tile(shape: tuple[int, int], contents: object) -> Any:
-    """Wraps `matrix`'s state in an opaque value, which a user's code can only pass around and ask for its shape."""
+def as_tile(host: type, of: object, registers: tuple[object, ...], accumulator: object = None) -> Any:
+    """A tile with the methods of `host`. Its type `of` is hashable, and has a `shape` and a `dtype`."""
     raise outside_kernel("as_tile")
 
 
+@compiles(as_tile)
+def _as_tile(context: Context, host: Static, of: Static, registers: Value, accumulator: Value = NONE) -> Value:
+    context.is_cooperative = True
+    held = tuple(typed(context, register) for register in items_of(context, registers))
+    return TileValue(host.value, of.value.shape, value_type(of.value.dtype), of, held, accumulator)
+
+
 def tile_contents(tile: object) -> Any:
-    """What `as_tile` was given, or None if this is no tile."""
+    """The type, registers and accumulator that `as_tile` was given, or None if this is no tile."""
     raise outside_kernel("tile_contents")
 
 
-compiles(as_tile)(lambda context, shape, contents: TileValue(compile_time(shape, "a tile's shape"), contents))
-compiles(tile_contents)(lambda context, tile: tile.contents if isinstance(tile, TileValue) else NONE)
+@compiles(tile_contents)
+def _tile_contents(context: Context, tile: Value) -> Value:
+    return (tile.layout, tile.registers, tile.accumulator) if isinstance(tile, TileValue) else NONE
+
+
+def scratch(name: str, dtype: object, count: int, width: int) -> Any:
+    """As `shared_vectors`, but all calls with one name, type and width get the same array, as long as the longest.
+
+    `width` may be 1, for any type of 32 or 64 bits.
+    """
+    raise outside_kernel("scratch")
+
+
+@compiles(scratch)
+def _scratch(context: Context, name: Value, dtype: Value, count: Value, width: Value) -> Value:
+    context.is_cooperative = True
+    label, element, each = compile_time(name, "the name"), type_argument(dtype), compile_time_int(width, "width")
+    assert isinstance(element, Scalar)
+    memory = context.scratch.setdefault((label, element, each), Memory("shared", label, element, 0, each))
+    memory.length = max(memory.length, compile_time_int(count, "count") * each)
+    return Static(memory)
 
 
 def shared_vectors(name: str, dtype: object, count: int, width: int) -> Any:
@@ -155,7 +182,7 @@ def on_tile(name: str, tile: object, *args: object) -> Any:
 
     "tile_fill" takes a number. "tile_multiply" adds the product of a left and a right tile. "mma" is PTX's `mma.sync`,
     on four words of A and two of B, and "mma_bf16" the same for `bf16`. "mma_element" gives one of the lane's four
-    sums, numbered from 0.
+    sums, numbered from 0, and "mma_set" sets all four.
     """
     raise outside_kernel("on_tile")
 

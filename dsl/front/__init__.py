@@ -14,7 +14,7 @@ How a function becomes IR:
      branch, `joins` merges variables where paths meet, and `jumps` turns early exits into structured control flow.
    - Expressions: `expressions`, `operators`, `comparisons`, `iteration` and `messages`. `conversions` has the rules for
      types, and `weak` has Python numbers that are known only at run time, `defaults` the types that they
-     take alone, and `enums` enumerations.
+     take alone, `enums` enumerations, and `tiles` the tiles of `shoal.matrix`.
    - Calls: `calls`, `methods` and `constructors`. The functions that the compiler knows are in `dsl/builtins/`.
    - Subscripts and attributes: `lvalues`, `attributes`, `indexing` and `slices`. `memory` emits the loads and stores.
 4. `widening` recomputes in 64 bits the Python numbers that met a 64-bit type, and `dsl/analysis/` checks the result.

@@ -14,6 +14,7 @@ from shoal.dsl.front.captures import class_attribute, read_attribute
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import size_of
+from shoal.dsl.front.tiles import tile_attribute
 from shoal.dsl.front.values import (
     ArrayRef,
     Composite,
@@ -30,7 +31,6 @@ from shoal.dsl.front.values import (
     is_numeric,
     is_shaped,
     make_shaped,
-    misuse_hint,
     named_type,
     type_of,
     type_value,
@@ -73,8 +73,8 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
         found = _of_struct(context, owner, name)
         hint = f"its fields are {', '.join(owner.type.fields)}"
     elif isinstance(owner, TileValue):
-        found = tuple(map(Static, owner.shape)) if name == "shape" else Static(2) if name == "ndim" else None
-        hint = misuse_hint(owner)
+        found = tile_attribute(context, owner, name)
+        hint = "a tile has shape, ndim, dtype, T, astype, sum, prod, min, max, any and all"
     elif isinstance(owner, tuple) and name in ("append", "extend", "pop", "insert", "sort"):
         hint = "lists are tuples in a kernel, and never change; use local(dtype, n) and a count"
     if found is None:

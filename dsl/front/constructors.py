@@ -7,7 +7,8 @@ from shoal.dsl.front.captures import class_attribute
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert, zero
 from shoal.dsl.front.guards import Static
-from shoal.dsl.front.values import NONE, Composite, Value, is_number, is_shaped, scalars
+from shoal.dsl.front.tiles import call_tile_method
+from shoal.dsl.front.values import NONE, Composite, TileValue, Value, is_number, is_shaped, scalars, type_value
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import Aggregate, ValueType, shaped_type
 
@@ -21,6 +22,8 @@ def construct(context: Context, of: ValueType, args: list[Value], named: dict[st
         raise CompileError(f"{of} takes {'one argument' if isinstance(of, Scalar) else 'no keywords'}")
     if not args:
         return zero(of)
+    if isinstance(of, Scalar) and isinstance(args[0], TileValue):
+        return call_tile_method(context, args[0], "astype", type_value(of))
     if isinstance(of, Scalar):
         to = shaped_type(args[0].type.shape, of) if is_shaped(args[0]) else of
         return convert(context, args[0], to, explicit=True)

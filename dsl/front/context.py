@@ -15,7 +15,7 @@ from shoal.dsl.front.source import SourceFile
 from shoal.dsl.front.syntax import LocalNames, unsupported_syntax
 from shoal.dsl.front.values import Method, Value
 from shoal.dsl.ir.builder import Builder
-from shoal.dsl.ir.nodes import Atom, Axis, Op, Statement, Var
+from shoal.dsl.ir.nodes import Atom, Axis, Memory, Op, Statement, Var
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.target import Target
 from shoal.dsl.types import ValueType
@@ -128,6 +128,7 @@ class Context:
         self.loaded_through: dict[Var, ArrayUse | None] = {}  # each load's array, for uniformity analysis
         self.type_variables: dict[object, Value] = {}  # bound by parameters annotated `Array[T]`
         self.subgroup_ids: set[Var] = set()
+        self.scratch: dict[tuple[str, Scalar, int], Memory] = {}  # shared arrays that many calls use in turn
 
     @property
     def frame(self) -> Frame:

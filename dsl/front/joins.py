@@ -6,7 +6,7 @@ The IR has no phi node. A `Phi` here makes one from a `select`, or from a mutabl
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import cast
 
 from shoal.dsl.diagnostics import CompileError
@@ -15,11 +15,13 @@ from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import common_type, complex_parts, part_type
 from shoal.dsl.front.enums import as_run_time_member
 from shoal.dsl.front.guards import Static, same_constant
+from shoal.dsl.front.tiles import differ_in_layout, standardized
 from shoal.dsl.front.values import (
     ArrayRef,
     Closure,
     Composite,
     EnumMember,
+    TileValue,
     Typed,
     Undefined,
     Value,
@@ -29,6 +31,7 @@ from shoal.dsl.front.values import (
     describe,
     is_atom,
     is_complex,
+    is_none,
     is_number,
     is_numeric,
     is_weak,
@@ -65,12 +68,16 @@ def _parts(value: Value) -> tuple[Value, ...] | None:
         return (value.value,)
     if isinstance(value, ArrayRef):
         return value.offset, value.guard, *value.shape, *value.strides
+    if isinstance(value, TileValue):
+        return value.registers if is_none(value.accumulator) else None
     return value.items if isinstance(value, Composite) else value if isinstance(value, tuple) else None
 
 
 def _with_parts(like: Value, parts: tuple[Value, ...]) -> Value:
     if isinstance(like, EnumMember):
         return EnumMember(like.enum, as_atom(parts[0]))
+    if isinstance(like, TileValue):
+        return replace(like, registers=parts)
     if isinstance(like, ArrayRef):
         rank, atoms = len(like.shape), tuple(map(as_atom, parts))
         return replace(like, offset=atoms[0], guard=atoms[1], shape=atoms[2 : 2 + rank], strides=atoms[2 + rank :])
@@ -83,6 +90,8 @@ def _structure(value: Value) -> object:
         return value.enum
     if isinstance(value, ArrayRef):
         return value.memories, value.use, value.element, len(value.shape), value.contiguous, value.steps
+    if isinstance(value, TileValue):
+        return value.layout.unguarded if is_none(value.accumulator) else None
     return value.type if isinstance(value, Composite) else len(value) if isinstance(value, tuple) else None
 
 
@@ -113,6 +122,8 @@ def merge(context: Context, values: Sequence[Value], phi: Phi, name: str, promot
         part = part_type(context, values)
         reals, imags = zip(*[complex_parts(context, value) for value in values], strict=True)
         return Composite(complex_type(part), (phi(reals, part, name), phi(imags, part, name)))
+    if differ_in_layout(values):
+        values = _standardized_on_each_path(context, values, phi)
     values = [as_run_time_member(value) for value in values]
     first = values[0]
     form = _structure(first)
@@ -122,6 +133,16 @@ def merge(context: Context, values: Sequence[Value], phi: Phi, name: str, promot
     columns = zip(*[_parts(value) or () for value in values], strict=True)
     parts = tuple(merge(context, column, phi, name, promotes) for column in columns)
     return next((part for part in parts if isinstance(part, Undefined)), None) or _with_parts(first, parts)
+
+
+def _standardized_on_each_path(context: Context, tiles: Sequence[Value], phi: Phi) -> list[Value]:
+    if not isinstance(phi, _PhiByCopies):
+        return [standardized(context, tile) for tile in tiles]
+    found = []
+    for tile, block in zip(tiles, phi.blocks, strict=True):
+        with context.builder.elsewhere(block):
+            found.append(standardized(context, tile))
+    return found
 
 
 def _merge_numbers(context: Context, values: Sequence[Value], phi: Phi, name: str, promotes: bool) -> Value:
@@ -145,19 +166,24 @@ def can_hold(of: Scalar, value: Value) -> bool:
     return is_atom(value) and value.type is of
 
 
-def phi_by_copies(context: Context, blocks: Sequence[list[Statement]]) -> Phi:
-    """A phi that assigns a new mutable variable at the end of each path's block."""
+@dataclass(frozen=True)
+class _PhiByCopies:
+    context: Context
+    blocks: Sequence[list[Statement]]
 
-    def phi(values: Sequence[Value], of: Scalar, name: str) -> Atom:
+    def __call__(self, values: Sequence[Value], of: Scalar, name: str) -> Atom:
         var, atoms = Var(of, name, mutable=True), []
-        for value, block in zip(values, blocks, strict=True):
-            with context.builder.elsewhere(block):
-                atoms.append(weak.assign(context, var, value, all_values=values))
+        for value, block in zip(values, self.blocks, strict=True):
+            with self.context.builder.elsewhere(block):
+                atoms.append(weak.assign(self.context, var, value, all_values=values))
         if of.is_int:
             value_ranges.apply(var, value_ranges.join(atoms))
         return var
 
-    return phi
+
+def phi_by_copies(context: Context, blocks: Sequence[list[Statement]]) -> Phi:
+    """A phi that assigns a new mutable variable at the end of each path's block."""
+    return _PhiByCopies(context, blocks)
 
 
 def phi_by_select(context: Context, condition: Atom) -> Phi:
@@ -190,6 +216,14 @@ def loop_carried(context: Context, value: Value, name: str, only_composites: boo
         value = weak.materialize(context, value)
     parts = _parts(value := as_run_time_member(value))
     return value if parts is None else _with_parts(value, tuple(loop_carried(context, item, name) for item in parts))
+
+
+def with_common_layouts(context: Context, value: Value, other: Value) -> Value:
+    """`value`, with each tile in it `standardized` if its layout differs from that of its counterpart in `other`."""
+    if type(value) is tuple and type(other) is tuple and len(value) == len(other):
+        items = tuple(with_common_layouts(context, a, b) for a, b in zip(value, other, strict=True))
+        return value if all(map(is_same, items, value)) else items
+    return standardized(context, value) if differ_in_layout((value, other)) else value
 
 
 def collect_copies(carried: Value, value: Value, copies: list[tuple[Var, Value]]) -> bool:

@@ -14,7 +14,7 @@ from shoal.dsl.front.conversions import truth, zero
 from shoal.dsl.front.expressions import condition
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.iteration import as_dynamic_sequence, bind_loop_target, items_of
-from shoal.dsl.front.joins import can_hold, collect_copies, conflict, loop_carried, parallel_copy
+from shoal.dsl.front.joins import can_hold, collect_copies, conflict, loop_carried, parallel_copy, with_common_layouts
 from shoal.dsl.front.jumps import Label
 from shoal.dsl.front.ranges import counted_loop
 from shoal.dsl.front.syntax import loop_writes
@@ -59,7 +59,7 @@ def _update_carried(context: Context, carried: Variables, variables: Variables) 
     conflicts = {}
     for name, header in carried.items():
         own: list[tuple[Var, Value]] = []
-        if collect_copies(header, variables[name], own):
+        if collect_copies(header, with_common_layouts(context, variables[name], header), own):
             copies += own
         else:
             conflicts[name] = variables[name]
@@ -106,6 +106,7 @@ def _loop_body(
     entry, start, returns = dict(frame.variables), builder.mark(), len(frame.returns.jumps)
     writes = replace(writes, assigned=writes.assigned | hidden)
     whole = writes.assigned | {name for name in writes.stored & entry.keys() if find_value_type(entry[name])}
+    laid: set[str] = set()  # the variables whose tiles have been given a common layout
     while True:
         carried = {
             name: loop_carried(context, entry[name], name, only_composites=name not in whole)
@@ -132,6 +133,9 @@ def _loop_body(
             if is_atom(value) and _can_adopt(entry[name], value.type):
                 entry[name] = weak.materialize(context, entry[name], value.type)
                 start = builder.mark()
+            elif (relaid := with_common_layouts(context, entry[name], value)) is not entry[name] and name not in laid:
+                entry[name], start = relaid, builder.mark()
+                laid.add(name)
             else:
                 entry[name] = _conflicting(name, carried[name], value)
 

@@ -16,11 +16,13 @@ from shoal.dsl.front.defaults import default_types
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.messages import report
 from shoal.dsl.front.size_limits import MAX_CONSTANT_BITS, bounded_text, bounded_tuple
+from shoal.dsl.front.tiles import any_tile, call_tile_method, map_tiles
 from shoal.dsl.front.values import (
     ArrayRef,
     Composite,
     FormatString,
     LazyRef,
+    TileValue,
     Value,
     any_complex,
     as_atom,
@@ -94,7 +96,9 @@ def special_method(context: Context, value: Value, stem: str) -> Value | None:
 
 
 def componentwise(context: Context, function: Callable[..., Value], *values: Value) -> Value:
-    """`function` of scalars, applied across any vectors or matrices among the values. A tuple counts as a vector."""
+    """`function` of scalars, applied across any vectors, matrices or tiles. A tuple counts as a vector."""
+    if any_tile(*values):
+        return map_tiles(context, function, values)
     shaped = [value for value in values if is_shaped(value)]
     if not shaped:
         return function(*values)
@@ -114,7 +118,9 @@ def componentwise(context: Context, function: Callable[..., Value], *values: Val
 
 
 def is_componentwise(a: Value, b: Value) -> bool:
-    """Whether an operator applies by component: to numbers, vectors and matrices, or to a vector and a tuple."""
+    """Whether an operator applies by component: to numbers, vectors, matrices and tiles, or a vector and a tuple."""
+    if any_tile(a, b):
+        return all(is_number(side) or any_tile(side) for side in (a, b))
     if isinstance(a, tuple) or isinstance(b, tuple):
         return is_vector(a) or is_vector(b)
     return all(is_number(side) or is_shaped(side) for side in (a, b))
@@ -135,6 +141,8 @@ def binary(context: Context, name: str, a: Value, b: Value) -> Value:
     if name == "matmul":
         if is_shaped(a) and is_shaped(b):
             return _matrix_product(context, a, b)
+        if isinstance(a, TileValue) and isinstance(b, TileValue):
+            return call_tile_method(context, a, "__matmul__", b)
     elif is_componentwise(a, b):
         return componentwise(context, lambda x, y: _scalar_binary(context, name, x, y), a, b)
     elif name == "add" and isinstance(a, tuple) and isinstance(b, tuple):
@@ -244,7 +252,7 @@ def unary(context: Context, name: str, value: Value) -> Value:
         return complex_numbers.unary(context, name, value)
     if method := special_method(context, value, name):
         return context.call(method, value)
-    if is_shaped(value):
+    if is_shaped(value) or any_tile(value):
         return componentwise(context, lambda item: unary(context, name, item), value)
     if name == "invert":
         if (of := common_type(context, (value,))).is_float:

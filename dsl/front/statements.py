@@ -14,7 +14,8 @@ from shoal.dsl.front.iteration import unpack
 from shoal.dsl.front.lvalues import LValue, locate
 from shoal.dsl.front.messages import as_text, escaped, report
 from shoal.dsl.front.operators import BINARY, binary, special_method
-from shoal.dsl.front.values import NONE, ArrayRef, FormatString, LazyRef, Value, describe, named_type
+from shoal.dsl.front.tiles import call_tile_method
+from shoal.dsl.front.values import NONE, ArrayRef, FormatString, LazyRef, TileValue, Value, describe, named_type
 from shoal.dsl.front.variables import assign, bind, read_variable
 from shoal.dsl.ir.nodes import FALSE, TRUE
 from shoal.dsl.types import ValueType
@@ -73,7 +74,8 @@ def _augmented(context: Context, node: ast.AugAssign) -> None:
         name = OPERATORS[type(node.op)]
         if method := special_method(context, old, f"i{BINARY[name].stem}"):
             return context.call(method, *operands)
-        return keep_run_time(context, binary(context, name, *operands), operands)
+        result = keep_run_time(context, binary(context, name, *operands), operands)
+        return call_tile_method(context, old, "_updated", result) if isinstance(old, TileValue) else result
 
     if isinstance(node.target, ast.Name):
         assign(context, node.target.id, updated(read_variable(context, node.target.id)))

@@ -182,10 +182,14 @@ class Keywords:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TileValue:
-    """A tile of `shoal.matrix`. Its elements are spread over the group, so only that module looks at its `contents`."""
+    """A tile of `shoal.matrix`, whose elements are spread over the group. Its methods are those of the class `host`."""
 
+    host: type
     shape: tuple[int, int]
-    contents: Value
+    element: ValueType
+    layout: Static  # hashable, and equal for tiles whose registers correspond
+    registers: tuple[Value, ...]  # this thread's share, unless the tile is an accumulator
+    accumulator: Value = NONE  # the storage of one that changes in place
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -361,7 +365,6 @@ _NOUNS: dict[type, str] = {
     Method: "a method",
     FormatString: "an f-string",
     Keywords: "keyword arguments",
-    TileValue: "a matrix tile",
     Undefined: "unset",
 }
 
@@ -369,7 +372,7 @@ _NOUNS: dict[type, str] = {
 def misuse_hint(*values: Value) -> str:
     """The hint for an error in which an array or a tile among these values was used as a number."""
     if any(isinstance(value, TileValue) for value in values):
-        return "a tile's elements are spread over the group: work on each in matrix.store(..., epilogue=)"
+        return "a tile's elements are spread over the group: use arithmetic, np.where, matrix.map or matrix.store"
     if any(map(is_complex, values)):
         return "a complex number never becomes real by itself: take .real, .imag or abs(...)"
     return "index it, as in x[i]" if any(isinstance(value, ArrayRef | LazyRef) for value in values) else ""
@@ -388,6 +391,9 @@ def describe(value: Value) -> str:
         )
     if isinstance(value, EnumMember):
         return f"a {value.enum.__name__}"
+    if isinstance(value, TileValue):
+        kind = "a matrix tile" if is_none(value.accumulator) else "an accumulator"
+        return f"{kind} of {value.shape[0]} x {value.shape[1]} {value.element}"
     if isinstance(value, tuple):
         return f"a tuple of {len(value)}"
     return f"a value of type {value.type}" if isinstance(value, Var | Const | Composite) else _NOUNS[type(value)]

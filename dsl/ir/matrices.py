@@ -23,6 +23,7 @@ TILE_OPERATIONS = {
     "mma": ("total",),
     "mma_bf16": ("total",),
     "mma_element": ("total",),
+    "mma_set": ("total",),
 }
 
 _KINDS = (
@@ -62,4 +63,4 @@ def is_tile_statement(statement: Statement) -> TypeGuard[Op | Access]:
     """Whether it changes or stores a hardware tile, and so gives no value."""
     if type(statement) is Access:
         return statement.form in TILE_FORMS
-    return type(statement) is Op and statement.name in ("tile_fill", "tile_multiply", "mma", "mma_bf16")
+    return type(statement) is Op and statement.name in TILE_OPERATIONS and not statement.results

@@ -140,3 +140,10 @@ def float_to_half(x: Values) -> Values:
 def on_halves(function: Callable[..., Values]) -> Callable[..., Values]:
     """The function on `f16`s that travel as their bits."""
     return lambda *bits: float_to_half(function(*[each.astype(np.uint16).view(np.float16) for each in bits]))
+
+
+def packed(half: np.dtype[Any]) -> Callable[..., Values]:
+    def bits(x: Values) -> Values:
+        return x.astype(half).view(np.uint16).astype(np.uint32)
+
+    return lambda low, high: bits(low) | bits(high) << np.uint32(16)

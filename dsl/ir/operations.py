@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.ir import numpy_semantics as ref
-from shoal.dsl.scalars import BOOL, F32, I32, U32
+from shoal.dsl.scalars import BF16, BOOL, F16, F32, I32, U32
 
 FIXED_TYPES = {"b": BOOL, "i": I32, "u": U32, "f": F32}  # by their letters in a signature
 
@@ -101,6 +101,8 @@ _declare("f>u", "", float_to_half=ref.float_to_half)
 _declare("uu>u", "", half_add=ref.on_halves(np.add), half_sub=ref.on_halves(np.subtract))
 _declare("uu>u", "", half_mul=ref.on_halves(np.multiply))
 _declare("uuu>u", "", half_fma=ref.on_halves(ref.fma))
+# With "ptx_80", two f32s rounded into one word, the first into its low half.
+_declare("ff>u", "", pack_f16=ref.packed(F16.dtype), pack_bf16=ref.packed(BF16.dtype))
 
 # Thread ids. Every group is one row of threads; `dispatch_id` takes a constant 0, 1 or 2 for x, y or z.
 _declare(">i", "", local_index=None, hardware_lane=None, hardware_width=None)
@@ -124,3 +126,4 @@ _declare("iii>", "", "subgroup", tile_multiply=None)
 # PTX's `mma.sync` on a total of 16 x 8, with four registers of A and two of B; and one of a lane's four sums.
 _declare("iuuuuuu>", "", "subgroup", mma=None, mma_bf16=None)
 _declare("ii>R", "", "subgroup", mma_element=None)
+_declare("iTTTT>", "if", "subgroup", mma_set=None)  # sets all four

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.scalars import kind_of
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.autodiff.tape import Tape
 from shoal.stdlib.algorithms.elementwise.array_operators import operate
@@ -66,7 +67,7 @@ def attention(
 
     def pullback(saved: Sequence[Array], adjoints: Sequence[Array]) -> Sequence[Array | None]:
         given = dict(zip(names, saved, strict=True))
-        real = np.result_type(np.float32, *[array.dtype for array in saved[:3]])
+        real = np.float64 if any(array.dtype == np.float64 for array in saved[:3]) else np.float32
         g, q = adjoints[0].astype(real, copy=False), given["query"].astype(real, copy=False)
         k, v = (_for_each_head(given[name].astype(real, copy=False), g) for name in ("key", "value"))
         rows, columns = arange(q.shape[-2], device=q.device)[:, None], arange(k.shape[-2], device=q.device)
@@ -93,7 +94,7 @@ def attention(
             "value": matmul(_mirrored(p), g),
             "attn_mask": by_scores,
         }
-        return [_for_operand(shares[name], x) if x.dtype.kind == "f" else None for name, x in given.items()]
+        return [_for_operand(shares[name], x) if kind_of(x.dtype) == "f" else None for name, x in given.items()]
 
     if result.size and arrays[1].size:
         tape.add_rule(arrays, [result], arrays, pullback)

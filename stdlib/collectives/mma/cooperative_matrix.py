@@ -19,7 +19,7 @@ def allocate(layout: AccumulatorLayout) -> Fragments:
     return [[new_tile("total", layout.atom.accumulator, m, n) for _ in range(across)] for _ in range(down)]
 
 
-def _load_fragment(role: str, tile: SharedTile, at: tuple[int, int], shape: tuple[int, int]) -> Fragment:
+def load_fragment(role: str, tile: SharedTile, at: tuple[int, int], shape: tuple[int, int]) -> Fragment:
     layout, smem, base = tile
     fragment: Fragment = new_tile(role, layout.atom.operand, *shape)
     line, first = at[::-1] if layout.is_column_major else at
@@ -33,9 +33,9 @@ def multiply_add(layout: AccumulatorLayout, acc: Fragments, a: SharedTile, b: Sh
     (down, across), (m, n, k) = layout.blocks, layout.atom.shape
     if is_active:
         for first_k in unroll(0, a[0].shape[1], k):
-            b_fragments = [_load_fragment("right", b, (first_k, column + j * n), (k, n)) for j in range(across)]
+            b_fragments = [load_fragment("right", b, (first_k, column + j * n), (k, n)) for j in range(across)]
             for i in unroll(down):
-                a_fragment = _load_fragment("left", a, (row + i * m, first_k), (m, k))
+                a_fragment = load_fragment("left", a, (row + i * m, first_k), (m, k))
                 for j in unroll(across):
                     on_tile("tile_multiply", acc[i][j], a_fragment, b_fragments[j])
 

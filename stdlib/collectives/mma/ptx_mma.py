@@ -46,7 +46,7 @@ def fill(layout: AccumulatorLayout, acc: Fragments, value: Number) -> None:
             on_tile("tile_fill", fragment, value)
 
 
-def _load_block(tile: SharedTile, is_a: bool, first: int, block: int, step: int) -> Sequence[Sequence[int]]:
+def load_block(tile: SharedTile, is_a: bool, first: int, block: int, step: int) -> Sequence[Sequence[int]]:
     """A block's registers, by half of its rows or columns and then by half of K.
 
     `block` and `step` are constants. Added last, they become offsets in the instruction, so all blocks share the one
@@ -76,9 +76,9 @@ def multiply_add(layout: AccumulatorLayout, acc: Fragments, a: SharedTile, b: Sh
     down, across = layout.blocks
     if is_active:
         for step in unroll(a[0].shape[1] // layout.atom.shape[2]):
-            b_blocks = [_load_block(b, False, column, j, step) for j in range(across)]
+            b_blocks = [load_block(b, False, column, j, step) for j in range(across)]
             for i in unroll(down):
-                upper, lower = _load_block(a, True, row, i, step)
+                upper, lower = load_block(a, True, row, i, step)
                 a_words = upper[0], lower[0], upper[1], lower[1]
                 for j in unroll(2 * across):
                     on_tile(instruction(a[0].element), acc[i][j], *a_words, *b_blocks[j // 2][j % 2])

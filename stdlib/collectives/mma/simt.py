@@ -11,13 +11,13 @@ from shoal.stdlib.collectives.mma.layouts import QUAD, AccumulatorLayout, Shared
 from shoal.stdlib.core.hints import Number, Writable
 
 
-def _fma(a: Number, b: Number, acc: Number) -> Number:
+def fma(a: Number, b: Number, acc: Number) -> Number:
     return operation("native_fma", a, b, acc) if type_of(acc).kind == "f" else a * b + acc
 
 
 def dot(a: Sequence[Number], b: Sequence[Number], acc: Number) -> Number:
     """`acc` plus the dot product, as a chain of FMAs."""
-    return acc if len(a) == 0 else dot(a[1:], b[1:], _fma(a[0], b[0], acc))
+    return acc if len(a) == 0 else dot(a[1:], b[1:], fma(a[0], b[0], acc))
 
 
 def allocate(layout: AccumulatorLayout) -> Writable[Number]:
@@ -60,7 +60,7 @@ def _add_outer_products(sums: Vector, a: Sequence[Vector], b: Sequence[Vector]) 
     if len(a) == 0:
         return sums
     width = len(b[0])
-    added = tuple(_fma(a[0][k // width], b[0][k % width], sums[k]) for k in range(len(sums)))
+    added = tuple(fma(a[0][k // width], b[0][k % width], sums[k]) for k in range(len(sums)))
     return _add_outer_products(added, a[1:], b[1:])
 
 

@@ -116,12 +116,3 @@ def write(layout: OperandLayout, smem: SharedVectors, base: int, fetched: Fetche
     for (index, _, _, exists), values in zip(thread_slots(layout), fetched):  # noqa: B905
         if exists:
             _write_vector(layout, smem, base + index, values)
-
-
-def copy_unaligned(layout: OperandLayout, smem: SharedVectors, x: Readable[Number], at: _Pair) -> None:
-    """`fetch` and `write` with zero fill, in a rolled loop for small code. Threads keep their usual slots."""
-    for first in range(0, layout.lines * layout.line_vectors, group_threads()):
-        index, i, j, exists = _thread_slot(layout, first)
-        if exists:
-            values = _fetch_vector(layout, x, (at[0] + i, at[1] + j), (ZERO_FILL, ZERO_FILL), False)
-            _write_vector(layout, smem, index, values)

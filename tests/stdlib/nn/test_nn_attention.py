@@ -4,10 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import layers
 from support.layers import assert_close
+from support.products import model
 from support.samples import generators
 
 import shoal
-from shoal import nn
+from shoal import bf16, f16, nn
 from shoal.stdlib.nn.attention_dispatch import ATTENTION
 
 
@@ -61,6 +62,41 @@ def test_wide_heads_fit_a_whole_group(spec, like):
     rng = np.random.default_rng(0)
     with shoal.device(spec), ATTENTION.override(like=like):
         check(normal(rng, 1, 128), normal(rng, 140, 128), normal(rng, 140, 128))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("ptx", f16), ("ptx", bf16), ("cooperative", f16), ("browser", f16)])
+def test_prompts_by_tiles(name, dtype):
+    rng = np.random.default_rng(0)
+    query, (key, value) = normal(rng, 2, 2, 150, 24, dtype=dtype), normal(rng, 2, 2, 1, 200, 24, dtype=dtype)
+    lengths = np.array([170, 100])
+    key[0, :, 170:] = value[1, :, 100:] = np.nan
+    with model(name), shoal.profile() as profile:
+        found = nn.attention(query, key, value, is_causal=True, key_length=lengths)
+    assert set(profile.kernels) == {"flash_attention"} and found.dtype == dtype
+    wanted = layers.attention(
+        *[np.nan_to_num(x.astype(np.float32)) for x in (query, key, value)], None, True, None, lengths
+    )
+    # Tensor cores take the weights rounded to the values' type.
+    eps = 2.0 ** (-7 if dtype is bf16 else -10)
+    np.testing.assert_allclose(found.astype(np.float32), wanted, eps, 1e-6 if name == "browser" else eps)
+
+
+@pytest.mark.parametrize("name", ["browser", "cpu"])
+def test_large_scores_and_the_lowest_mask_in_a_prompt(name):
+    query, key, value = normal(np.random.default_rng(0), 3, 20, 4)
+    mask = np.zeros((20, 20), np.float32)
+    mask[0], mask[1] = np.finfo(np.float32).min, -np.inf
+    with model(name):
+        plain, masked = (nn.attention(query, key, value, each, scale=1e12) for each in (None, mask))
+    best = value[(query @ key.T).argmax(-1)]
+    np.testing.assert_array_equal(plain, best)
+    assert_close(masked, layers.wide([value.mean(0), np.zeros(4), *best[2:]]))
+
+
+def test_grouped_heads_decode_together():
+    rng = np.random.default_rng(0)
+    with model("ptx"), ATTENTION.override(max_unsplit_keys=100):
+        check(normal(rng, 6, 2, 16), *normal(rng, 2, 2, 1100, 16), rng.random((6, 1, 1100)) < 0.8)
 
 
 def test_queries_follow_a_cache_of_known_length(sim_device):
