@@ -29,6 +29,14 @@ def _paired_for_rotation(matrix: Tensor, features: int) -> Tensor:
     return _interleaved(halves[:, 0], halves[:, 1])
 
 
+def _sharing_a_buffer(gain: Array, linear: Linear) -> tuple[Array, Linear]:
+    """The same, with the gain and any bias in one array, since a portable device binds only 7 to a launch."""
+    if linear.bias is None:
+        return gain, linear
+    both = np.concatenate([gain, linear.bias])
+    return both[: len(gain)], Linear(linear.weights, both[len(gain) :])
+
+
 class Layer:
     def __init__(self, config: Config, tensors: Tensors, number: int, precision: str, rotations: Array) -> None:
         prefix = f"model.layers.{number}."
@@ -44,8 +52,10 @@ class Layer:
             return np.concatenate([*(_paired_for_rotation(rows, config.features) for rows in (query, key)), value])
 
         self.config, self.window, self.rotations = config, config.windows[number], rotations
-        self.attention_gain = shoal.asarray(tensors[f"{prefix}input_layernorm.weight"], f32)
-        self.query_key_value, self.output = linear(QUERY, KEY, VALUE, join=stacked), linear(OUTPUT)
+        self.attention_gain, self.query_key_value = _sharing_a_buffer(
+            shoal.asarray(tensors[f"{prefix}input_layernorm.weight"], f32), linear(QUERY, KEY, VALUE, join=stacked)
+        )
+        self.output = linear(OUTPUT)
         self.feed_forward_gain = shoal.asarray(tensors[f"{prefix}post_attention_layernorm.weight"], f32)
         self.gate_and_up, self.down = linear(GATE, UP, join=_interleaved), linear(DOWN)
         # The heads of the keys, and then those of the values.

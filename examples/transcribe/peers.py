@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 from transformers import AutoModelForSpeechSeq2Seq, GenerationConfig, WhisperFeatureExtractor
+from transformers.utils import logging
 
 from ..pretrained.peers import DEVICE, in_transformers
 from ..pretrained.tensors import Tensors
@@ -20,6 +21,7 @@ class PeerWhisper:
         self.model = in_transformers(AutoModelForSpeechSeq2Seq, settings, tensors, precision)
         self.model.generation_config = GenerationConfig(**generation)
         self._extractor = WhisperFeatureExtractor(self.model.config.num_mel_bins)
+        logging.set_verbosity_error()  # or `generate` warns at every call, about settings that it passes to itself
 
     def features(self, samples: np.ndarray) -> torch.Tensor:
         """The log-mel spectrogram, padded to a window if it is shorter."""

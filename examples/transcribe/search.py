@@ -31,18 +31,18 @@ class GreedySearch:
         self._end, self._first_timestamp = special.end, special.no_timestamps + 1
         self._first_timestamps = special.first_timestamps
         self.history = shoal.zeros(config.decoder.positions + 1, i32)
-        self.length = shoal.ones(1, i32)  # of the history
-        self._prompt_length = shoal.ones(1, i32)
-        self._has_timestamps = shoal.zeros(1, i32)
-        self._latest_timestamp = shoal.zeros(1, i32)  # 0 until there is one
+        self._state = shoal.asarray([1, 1, 0, 0], i32)  # in one array, since a portable device binds only 7 to a launch
+        self.length = self._state[0:1]  # of the history
+        self._prompt_length = self._state[1:2]
+        self._has_timestamps = self._state[2:3]
+        self._latest_timestamp = self._state[3:4]  # 0 until there is one
         self._best, self._best_timestamp = shoal.zeros(1, i32), shoal.zeros(1, i32)
         self._timestamp_odds = shoal.zeros(1, f32)
 
     def start(self, prompt: Sequence[int], has_timestamps: bool) -> None:
         """Leaves the history at the prompt's first token. Each `choose` takes the next, until the prompt runs out."""
         self.history[: len(prompt)] = np.array(prompt, np.int32)
-        state = np.array([[1], [len(prompt)], [has_timestamps], [0]], np.int32)
-        self.length[...], self._prompt_length[...], self._has_timestamps[...], self._latest_timestamp[...] = state
+        self._state[...] = np.array([1, len(prompt), has_timestamps, 0], np.int32)
 
     def choose(self, logits: Array) -> None:
         scores, best = shoal.empty(len(logits), f32), self._best
