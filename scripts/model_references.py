@@ -26,6 +26,7 @@ from examples.transcribe.spectrogram import SAMPLE_RATE
 FOLDER = Path(__file__).parents[1] / "tests" / "examples"
 MESSAGE = "Why do fish swim in shoals?"
 STRIDE = 97  # between the real model's logits that are kept
+MARGIN = 0.02  # the least by which a tiny model's best token must lead
 
 Reference = dict[str, object]
 
@@ -38,7 +39,10 @@ def chat_outputs(folder: Path, prompt: list[int], count: int, stride: int) -> Re
     """The greedy tokens, and the logits that chose the first and the last of them."""
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokens = list(islice(peers.eager_tokens(model, prompt), count))
-    first, last = (rounded(peers.eager_logits(model, known)[::stride]) for known in (prompt, prompt + tokens[:-1]))
+    logits = np.array([peers.eager_logits(model, prompt + tokens[:made]) for made in range(count)])
+    if stride == 1 and np.diff(np.sort(logits)[:, -2:]).min() < MARGIN:
+        raise ValueError("two tokens nearly tie, and f16 could choose either: change the prompt")
+    first, last = rounded(logits[[0, -1], ::stride])
     return {"prompt": prompt, "tokens": tokens, "stride": stride, "first_logits": first, "last_logits": last}
 
 

@@ -41,7 +41,7 @@ CHAT_MODELS = {
     | {"model_type": "qwen2", "tie_word_embeddings": True, "rope_scaling": {"type": "yarn"} | _YARN}
     | {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1},
 }
-PROMPT = [3, 41, 7, 19, 30, 12, 8, 25, 44]
+PROMPT = [3, 41, 7, 19, 30, 12, 8, 25, 42]
 
 CHAT_SPECIAL = ["<|im_start|>", "<|im_end|>", "[INST]", "[/INST]"]
 CHAT_WORDS = [*CHAT_SPECIAL, "?", "system", "user", "assistant", *(f"w{k}" for k in range(8, 50))]
