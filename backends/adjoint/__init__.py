@@ -8,5 +8,7 @@
 | `restoring` | Decides, for each value that the reverse sweep may need, whether to recompute or to store it |
 | `reverse`, `partials` | Writes the reverse sweep, which adds to a *shadow* of each memory |
 | `stack` | Writes the kernel that stores values on a stack for each thread, and the pops in the reverse sweep |
-| `affine`, `shadows`, `interchange` | For one launch: removes the atomics that its threads' addresses don't need |
+| `affine`, `shadows` | For one launch: removes the atomics that its threads' addresses don't need |
+| `slices`, `interchange`, `stencils` | Moves contended additions to kernels that sum them in registers |
+| `footprints` | Finds the bytes that a launch can reach, so that the tape keeps no others |
 """

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from shoal.backends.adjoint.activity import Activity
 from shoal.backends.adjoint.affine import AffineAnalysis, definitions_in
-from shoal.backends.adjoint.interchange import Interchange, Interchanger, Transposed
+from shoal.backends.adjoint.interchange import Interchange, Transposed, plan_interchanges
 from shoal.backends.adjoint.normal_form import normal_form
 from shoal.backends.adjoint.reverse import ReverseSweep
 from shoal.backends.adjoint.scopes import Scopes
 from shoal.backends.adjoint.shadows import relax_atomics, spill_shared
+from shoal.backends.adjoint.slices import Slicer
 from shoal.backends.adjoint.stack import Popper, Pusher, Stack, words_of
+from shoal.backends.adjoint.stencils import Gathered, Stencil, find_stencil
 from shoal.backends.lower.queries import accesses, is_atomic, writes
 from shoal.backends.optimize.dead_code import Dependences, sweep
 from shoal.dsl.gc_pause import gc_paused
@@ -43,6 +45,7 @@ class LaunchFacts(NamedTuple):
     private: frozenset[Memory]  # the buffers of which no two threads reach the same float
     max_depth: int | None  # of the stack, in words for each thread, if the loops have bounds
     interchanges: Mapping[Interchange, Sequence[int]]  # each with its threads, and its parameters' values
+    stencil: Stencil
 
 
 class Sweep(NamedTuple):
@@ -91,8 +94,9 @@ class Derivative:
             adjoint = Popper(adjoint, self.stack, pops, not target.has("loose_uniformity")).result
             self._write_forward(self.stack, activity)
         self._adjoint, self._target = adjoint, target
-        self._interchanger = None if pops or kernel.cooperative else Interchanger(adjoint)
+        self._slicer = None if pops or kernel.cooperative else Slicer(adjoint)
         self.sweep, self.transposed = functools.cache(self._sweep), functools.cache(self._transposed)
+        self.gathered = functools.cache(self._gathered)
 
     def _write_forward(self, stack: Stack, activity: Activity) -> None:
         changed = written(self._kernel.body)
@@ -119,10 +123,15 @@ class Derivative:
         analysis = AffineAnalysis(self._kernel, self._definitions, shape, params)
         private = [m for m in self.shadows if analysis.are_private([a for a in self._touches if a.memory is m])]
         interchanges: Mapping[Interchange, Sequence[int]] = {}
-        if self._interchanger and len(private) < len(self.shadows):
-            own = AffineAnalysis(self._adjoint, self._interchanger.definitions, shape, params)
-            interchanges = self._interchanger.plan(own, shape)
-        return LaunchFacts(frozenset(private), self._max_depth(analysis) if self.stack else 0, interchanges)
+        stencil: Stencil = ()
+        if (slicer := self._slicer) and len(private) < len(self.shadows):
+            own = AffineAnalysis(self._adjoint, slicer.definitions, shape, params)
+            interchanges = plan_interchanges(slicer, own, shape)
+            moved = {addition for interchange in interchanges for addition in interchange.additions}
+            plain = {self.shadows[memory] for memory in private}
+            contended = [access for access in slicer.additions if access not in moved and access.memory not in plain]
+            stencil = find_stencil(slicer, contended, shape, params)
+        return LaunchFacts(frozenset(private), self._max_depth(analysis) if self.stack else 0, interchanges, stencil)
 
     def _max_depth(self, analysis: AffineAnalysis) -> int | None:
         assert self.stack
@@ -136,10 +145,11 @@ class Derivative:
             total += words
         return total
 
-    def _sweep(self, private: frozenset[Memory], interchanges: tuple[Interchange, ...]) -> Sweep:
-        """The reverse sweep for launches with these facts. The kernels of the interchanges run before it."""
+    def _sweep(self, private: frozenset[Memory], interchanges: tuple[Interchange, ...], stencil: Stencil) -> Sweep:
+        """The reverse sweep for launches with these facts. The interchanges' and the stencil's kernels run first."""
         kernel, shadows = self._adjoint, self.shadows
-        if moved := {addition for interchange in interchanges for addition in interchange.additions}:
+        moved = {addition for interchange in interchanges for addition in interchange.additions}
+        if moved := moved | {tap.addition for tap in stencil}:
             kernel = _pruned(replace(kernel, body=sweep(kernel.body, set(walk(kernel.body)) - moved)))
         kernel, spilled = spill_shared(kernel, self._target)
         dropped = [shadows[memory] for memory in self._written_once if memory in shadows]
@@ -148,9 +158,13 @@ class Derivative:
 
     def _transposed(self, interchange: Interchange) -> tuple[Kernel, Sequence[Var]]:
         """Its kernel, and the parameters that the kernel adds."""
-        assert self._interchanger
-        transposed = Transposed(self._interchanger, interchange)
+        assert self._slicer
+        transposed = Transposed(self._slicer, interchange)
         return relax_atomics(transposed.result, self._all_shadows, (), ()), transposed.params
+
+    def _gathered(self, stencil: Stencil) -> Kernel:
+        assert self._slicer
+        return relax_atomics(Gathered(self._slicer, stencil).result, self._all_shadows, (), ())
 
 
 def _without(body: Sequence[Statement], memory: Memory) -> list[Statement]:

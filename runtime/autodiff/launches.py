@@ -130,7 +130,9 @@ class LaunchAdjoint:
             transposed, own = kernels.derivative.transposed(interchange)
             added = dict(zip(own, map(packed, values), strict=True))
             kernels.generated(transposed, None).launch((threads,), storages, params | added)
-        sweep = kernels.derivative.sweep(facts.private, tuple(facts.interchanges))
+        if facts.stencil:
+            kernels.generated(kernels.derivative.gathered(facts.stencil)).launch(shape, storages, params)
+        sweep = kernels.derivative.sweep(facts.private, tuple(facts.interchanges), facts.stencil)
         groups = math.prod(shape) // sweep.kernel.group_size
         scratch = {memory: kernels.device._allocate(size * groups) for memory, size in sweep.scratch.items()}
         kernels.generated(sweep.kernel).launch(shape, storages | scratch, params)

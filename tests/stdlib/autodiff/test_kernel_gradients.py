@@ -22,7 +22,7 @@ from shoal import (
     subgroup,
     vec3,
 )
-from shoal.backends.adjoint import interchange
+from shoal.backends.adjoint import interchange, stencils
 from shoal.runtime.autodiff import launches
 from shoal.testing import check_gradients
 
@@ -309,3 +309,32 @@ def test_derivatives_chosen_in_a_kernel(sim_device):
 
     out, pullback = shoal.vjp(mapped(chosen), np.array([2.5], f32))
     assert (out[0], pullback(np.ones(1, f32))[0][0]) == (8.25, 5.5)
+
+
+@kernel
+def guarded_stencil(u, out):
+    i, j = global_id(0), global_id(1)
+    if 0 < i < u.shape[0] - 1 and j > 1:
+        out[i, j] = u[i, j] * u[i - 1, j] + 3 * u[i + 1, j - 2]
+
+
+@kernel
+def periodic_and_clamped_stencil(u, out):
+    i, j = global_id(0), global_id(1)
+    rows, columns = u.shape
+    out[i, j] += u[(i + 1) % rows, j] + 2 * u[i, max(j - 1, 0)] + 3 * u[i, min(j + 1, columns - 1)]
+
+
+@kernel
+def stencil_in_half_the_grid(u, out):
+    i, j = global_id(0), global_id(1)
+    out[i, j] = u[i, j] + 2 * u[i if j > 2 else 0, abs(j - 1)]
+
+
+@pytest.mark.parametrize("k", [guarded_stencil, periodic_and_clamped_stencil, stencil_in_half_the_grid], ids=repr)
+def test_a_stencil_is_gathered(plain_device, monkeypatch, k):
+    monkeypatch.setattr(stencils, "MIN_THREADS", 0)
+    launches.adjoint_of.cache_clear()
+    with shoal.profile() as profile:
+        check_gradients(mapped(k), uniform(7, 9))
+    assert any(name.endswith("_gathered") for name in profile.kernels)
