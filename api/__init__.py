@@ -21,7 +21,7 @@ _MODULES = {
     "dsl.vectors": "mat mat2 mat3 mat4 vec vec2 vec3 vec4",
     "runtime.array.arrays": "Array",
     "runtime.device.api": "Device device devices",
-    "runtime.graph.profiling": "Profile profile",
+    "runtime.device.profiling": "Profile profile",
     "runtime.graph.recording": "Recording record",
     "runtime.jit.autotuner": "autotune",
     "runtime.jit.kernels": "Kernel kernel",

@@ -16,7 +16,7 @@ from shoal.dsl.types import (Const, bf16, bool_, c64, c128, f16, f32, f64, i8, i
 from shoal.dsl.vectors import (mat, mat2, mat3, mat4, vec, vec2, vec3, vec4)
 from shoal.runtime.array.arrays import (Array)
 from shoal.runtime.device.api import (Device, device, devices)
-from shoal.runtime.graph.profiling import (Profile, profile as profile)
+from shoal.runtime.device.profiling import (Profile, profile as profile)
 from shoal.runtime.graph.recording import (Recording, record)
 from shoal.runtime.jit.autotuner import (autotune)
 from shoal.runtime.jit.kernels import (Kernel, kernel)

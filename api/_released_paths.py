@@ -91,7 +91,7 @@ MOVED_MODULES = {
     "runtime.pickling": "runtime.serialization.formats",
     "runtime.plans": "runtime.jit.launcher",
     "runtime.pool": "runtime.device.memory_pool",
-    "runtime.profiling": "runtime.graph.profiling",
+    "runtime.profiling": "runtime.device.profiling",
     "runtime.protocols": "runtime.array.numpy_protocols",
     "runtime.recording": "runtime.graph.recording",
     "runtime.shipping": "runtime.serialization.function_source",

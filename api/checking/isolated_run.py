@@ -24,7 +24,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import CommandHook, IssuedCommand, only_hooks
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.graph.profiling import profile
+from shoal.runtime.device.profiling import profile
 from shoal.runtime.jit.autotune_timing import BoundLaunch
 from shoal.runtime.jit.kernels import Launch
 

@@ -8,6 +8,7 @@
 - `memory_pool`: the caching allocator, and `Storage`
 - `error_buffer`, `error_ownership`: reading back kernels' errors and printed lines, and whom to raise them to
 - `hooks`, `scoped_settings`: intercepting commands for the length of a `with` block
+- `profiling`: the hook that times each kernel
 - `disk_cache`: shaders and tuning records, kept between processes
 - `upcalls`: how a library call with other libraries' tensors reaches the layer that converts them
 - `pytorch`: graph breaks for `torch.compile`, and autograd's version counters

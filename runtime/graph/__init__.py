@@ -1,1 +1,1 @@
-"""`command_graph` captures commands for replay, like a CUDA graph; `recording` and `profiling` are for users."""
+"""`command_graph` captures commands for replay, like a CUDA graph; `recording` is for users."""

@@ -16,7 +16,7 @@ from shoal.dsl.front.entry import Compiled
 from shoal.runtime.array.transfers import copy_words
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import only_hooks
-from shoal.runtime.graph.profiling import profile
+from shoal.runtime.device.profiling import profile
 from shoal.runtime.jit.grids import RaggedLaunchError
 from shoal.runtime.jit.kernels import Launch
 from shoal.runtime.jit.specializations import KernelCache
