@@ -6,6 +6,7 @@ smallest are packed into arenas for the launch.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -24,6 +25,8 @@ from shoal.runtime.array.transfers import copy_words
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import IssuedCommand, LaunchRequest, issue
 from shoal.runtime.device.memory_pool import Storage
+
+dispatches_of = functools.lru_cache(1024)(Build.dispatches)
 
 
 def packed(number: int) -> bytes:
@@ -54,7 +57,7 @@ class GeneratedKernel:
             request = LaunchRequest(
                 lambda: kernel, self._group_size, shape, dict(zip(built.buffers, bound, strict=True)), []
             )
-            for groups, own in built.dispatches(shape):
+            for groups, own in dispatches_of(built, shape):
                 block = b"".join([packed(own[var]) if var in own else params[var] for var in built.params])
                 dispatch = Dispatch(program, groups, tuple(buffers), block.ljust(built.shader.param_bytes, b"\0"))
                 device._error_buffer.expect(bool(built.reports))

@@ -27,12 +27,13 @@ from shoal.runtime.array.transfers import clear
 from shoal.runtime.autodiff import other_threads
 from shoal.runtime.autodiff.callers import callers_line
 from shoal.runtime.autodiff.excerpts import Excerpts
+from shoal.runtime.autodiff.generated import dispatches_of
 from shoal.runtime.autodiff.launches import LaunchAdjoint, adjoint_of, footprint, is_repeatable
 from shoal.runtime.autodiff.regions import Region, byte_range, joined, regions_of, without
 from shoal.runtime.autodiff.scalars import device_scalar
 from shoal.runtime.autodiff.steps import Adjoints, Cell, Place, Step, Version, copy_of
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.hooks import CommandHook, IssuedCommand, LaunchRequest, active_hooks, attach
+from shoal.runtime.device.hooks import CommandHook, IssuedCommand, LaunchRequest, active_hooks, attach, only_hooks
 from shoal.runtime.device.memory_pool import Storage
 
 MIN_SEGMENT = 32  # versions kept
@@ -147,6 +148,10 @@ class Tape(CommandHook):
             return None
         return device_scalar(view_of(array._storage, array._layout).reshape(()).copy())
 
+    def replaying(self, overrides: Sequence[str]) -> None:
+        if overrides and self.is_differentiating:
+            refuse(f"the replay of a recording that holds {overrides[0]}", callers_line(), "run its code instead")
+
     def allocated(self, storage: Storage, size: int) -> None:
         if not self._is_busy:
             self._latest[storage] = Version(Cell(storage), is_blank=True)
@@ -173,26 +178,24 @@ class Tape(CommandHook):
             return
         step, command, count = Step(), issued.command, 1
         try:
-            self._is_busy = True
-            if isinstance(command, Dispatch):
-                assert issued.launch and issued.build
-                repeats = is_repeatable(issued.launch.kernel) or not self.is_differentiating
-                count = len(issued.build.dispatches(issued.launch.shape))
-                self._differentiate_launch(step, issued, issued.launch, command)
-                for memory, storage in zip(issued.build.buffers, issued.storages, strict=True):
-                    if storage in self._excerpts and storage in issued.written():
-                        self._excerpts.before_write(storage, footprint(issued, memory, is_write=True))
-            else:
-                repeats = True
-                self._differentiate_transfer(step, issued.storages, command)
-            self._advance(step, issued, repeats)
+            with self._own_commands():
+                if isinstance(command, Dispatch):
+                    assert issued.launch and issued.build
+                    repeats = is_repeatable(issued.launch.kernel) or not self.is_differentiating
+                    count = len(dispatches_of(issued.build, issued.launch.shape))
+                    self._differentiate_launch(step, issued, issued.launch, command)
+                    for memory, storage in zip(issued.build.buffers, issued.storages, strict=True):
+                        if storage in self._excerpts and storage in issued.written():
+                            self._excerpts.before_write(storage, footprint(issued, memory, is_write=True))
+                else:
+                    repeats = True
+                    self._differentiate_transfer(step, issued.storages, command)
+                self._advance(step, issued, repeats)
         except NotDifferentiableError as error:
             if error.is_located:
                 raise
             problem, _, hint = str(error).rpartition("\n")
             raise NotDifferentiableError(f"{problem}\n{callers_line().show()}\n{hint}") from None
-        finally:
-            self._is_busy = False
         self._open = step, count
 
     def issued(self, device: Device, issued: IssuedCommand, clock: Callable[[], tuple[int, int]] | None) -> None:
@@ -205,11 +208,9 @@ class Tape(CommandHook):
             return
         self._append(step)
         if self._after_launch:
-            action, self._after_launch, self._is_busy = self._after_launch, None, True
-            try:
+            action, self._after_launch = self._after_launch, None
+            with self._own_commands():
                 action()
-            finally:
-                self._is_busy = False
 
     # Activity
 
@@ -365,9 +366,16 @@ class Tape(CommandHook):
 
     @contextlib.contextmanager
     def _own_commands(self) -> Iterator[None]:
+        """A recording that was begun on this tape must not hear of them, or its replays would spoil the copies."""
+        hooks = active_hooks()
+        inner = [hook for hook in hooks[hooks.index(self) + 1 :] if hook.is_recording]
         outer, self._is_busy = self._is_busy, True
         try:
-            yield
+            if inner:
+                with only_hooks(*[hook for hook in hooks if hook not in inner]):
+                    yield
+            else:
+                yield
         finally:
             self._is_busy = outer
 

@@ -107,6 +107,12 @@ class CommandHook:
         """An array with no axes, to stand in for the one element of this array rather than have it read back."""
         return None
 
+    def overriding_gradient(self, what: str) -> None:
+        """Called for a `stop_gradient` or `custom_vjp`, of which the commands show nothing."""
+
+    def replaying(self, overrides: Sequence[str]) -> None:
+        """Called before a recording's commands, with what overrode their gradient when it was made."""
+
     def waited(self) -> None:
         """Called when the host waits for a device."""
 
@@ -153,6 +159,11 @@ def is_recording() -> bool:
 def is_differentiating() -> bool:
     """Whether a gradient is being taped. An algorithm then takes a path without bit tricks or waits between groups."""
     return bool(hook_stack.get()) and any(hook.is_differentiating for hook in active_hooks())
+
+
+def note_gradient_override(what: str) -> None:
+    for hook in active_hooks() if hook_stack.get() else ():
+        hook.overriding_gradient(what)
 
 
 def refuse_while_recording(what: str) -> None:

@@ -6,7 +6,7 @@ import functools
 import operator
 import os
 import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from shoal.backends import interface
 from shoal.dsl.arguments import StoredArray
@@ -16,7 +16,7 @@ from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.context import DeviceContext, flush_all_deferred
-from shoal.runtime.device.hooks import attach, hook_stack, issue, refuse_while_recording
+from shoal.runtime.device.hooks import active_hooks, attach, hook_stack, issue, refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.device.pytorch import graph_break
 from shoal.runtime.graph.command_graph import CommandGraph
@@ -32,6 +32,13 @@ class _Recorder(CommandGraph):
         self._only_device: Device | None = None  # which a deferred array settles before any command does
         self.fresh: set[Storage] = set()  # allocated in the block
         self.discards: dict[int, list[Array]] = {}  # arrays about to be overwritten, by the number of commands so far
+        self.gradient_overrides: list[str] = []
+
+    def overriding_gradient(self, what: str) -> None:
+        self.gradient_overrides.append(what)
+
+    def replaying(self, overrides: Sequence[str]) -> None:
+        self.gradient_overrides += overrides
 
     def discarded(self, array: StoredArray) -> None:
         assert isinstance(array, Array)
@@ -83,6 +90,8 @@ class Recording:
             if not hook_stack.get():
                 self._prepared.replay(times)
                 return
+            for hook in active_hooks():
+                hook.replaying(self._recorder.gradient_overrides)
             for _ in range(times):
                 for issued in self._recorder.commands:
                     issue(device, issued)

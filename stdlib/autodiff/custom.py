@@ -14,6 +14,7 @@ from shoal.dsl.builtins.registry import compiles
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.autodiff.callers import callers_line
 from shoal.runtime.autodiff.tape import Tape, current_tape
+from shoal.runtime.device.hooks import note_gradient_override
 from shoal.stdlib.autodiff.trees import leaves_of, map_leaves, matching_leaves, with_leaves
 from shoal.stdlib.autodiff.values import as_adjoint, has_floats, inside_form, is_data, new_array, outside_form
 from shoal.stdlib.core.creation import empty
@@ -23,6 +24,7 @@ _T = TypeVar("_T")
 
 def stop_gradient(x: _T) -> _T:
     """The same value, as a constant to any gradient that is being taken. It works on the host and in kernels."""
+    note_gradient_override("stop_gradient")
     tape = current_tape()
     if tape is None:
         return x
@@ -64,6 +66,7 @@ class custom_vjp:
         self._passes = forward, backward
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
+        note_gradient_override(f"the custom_vjp of {self._name}")
         tape = current_tape()
         if tape is None or not tape.is_differentiating:
             return self._f(*args, **named)

@@ -276,3 +276,29 @@ def test_a_replayed_recording_is_differentiated():
         return state.sum()
 
     assert grad(f)(X).tolist() == [4, 32, 108]
+
+
+def test_a_recording_that_is_made_on_the_tape_holds_none_of_its_copies():
+    def f(angle):
+        speed = shoal.zeros_like(angle)
+        with shoal.record() as step:
+            swing[3](angle, speed, 0.5)
+        step.replay(3)
+        return angle
+
+    check_gradients(f, X)
+
+
+@pytest.mark.parametrize("override", [shoal.stop_gradient, lambda x: clipped(x, 1.0)])
+def test_a_replay_that_would_ignore_a_chosen_gradient_is_refused(override):
+    state = shoal.zeros(3)
+    with shoal.record() as step:
+        state *= override(state)
+
+    def f(x):
+        state[...] = x
+        step.replay()
+        return state.sum()
+
+    with pytest.raises(UnsupportedError, match=r"(?s)a recording that holds.*step.replay"):
+        grad(f)(X)
