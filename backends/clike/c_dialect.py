@@ -91,7 +91,7 @@ class CDialect(Dialect):
         self.helpers = dict(ptx.helpers(self.syntax)) if has_ptx else {}
         if target.has("ptx_80"):
             self.helpers |= ptx.helpers_80(self.syntax) | tensor_cores.helpers(self.syntax)
-        self.tensor_cores = tensor_cores.TensorCores(self)
+        self.tensor_cores = tensor_cores.TensorCores(self, self.syntax)
         self.specials = {**dict.fromkeys(_WRAPPING, _wrapping), "ballot": _vote, "ballot_equal": _vote}
         self.specials |= {"cast": _cast, "bitcast": _cast, "mma_element": self.tensor_cores.element}
         # A buffer is an array of the one type that it is accessed as, or else of bytes.
@@ -128,6 +128,11 @@ class CDialect(Dialect):
         if access.form:
             return self.tensor_cores.load(access, self._element(access, index))
         return self.lvalue(access, index)
+
+    def store(self, access: Access, index: Expression, value: str) -> str:
+        if access.form:
+            return self.tensor_cores.copy(self._element(access, index), value)
+        return super().store(access, index, value)
 
     def tile_statement(self, statement: Op | Access, values: Expressions) -> str:
         if isinstance(statement, Op):

@@ -38,6 +38,23 @@ def _fragments(syntax: Syntax, form: str, modifier: str) -> dict[str, str]:
     }
 
 
+def _async_copy(syntax: Syntax) -> dict[str, str]:
+    """In place of its four words, the copy's load gives their address. The compiler sees through the packing."""
+    wide, vector = f"u{syntax.int64}", syntax.vector.format("uint4")
+    return {
+        f"shoal_load_{matrices.ASYNC}": f"""\
+{syntax.inline} uint4 shoal_load_{matrices.ASYNC}({syntax.global_space}const void* source) {{
+    {wide} address = ({wide}){syntax.global_address.format("source")};
+    return {vector}((uint)address, (uint)(address >> 32), 0u, 0u);
+}}""",
+        "shoal_copy_async": f"""\
+{syntax.inline} void shoal_copy_async({syntax.shared_space}void* shared, uint4 source) {{
+    {syntax.assembly} volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+        : : "r"((uint){syntax.shared_address.format("shared")}), "l"(({wide})source.y << 32 | source.x) : "memory");
+}}""",
+    }
+
+
 @cache
 def helpers(syntax: Syntax) -> dict[str, str]:
     return {
@@ -46,14 +63,15 @@ def helpers(syntax: Syntax) -> dict[str, str]:
         **_mma(syntax, "mma", "int", "r", "m16n8k32.row.col.s32.s8.s8.s32"),
         **_fragments(syntax, matrices.FRAGMENTS, ""),
         **_fragments(syntax, matrices.TRANSPOSED_FRAGMENTS, ".trans"),
+        **_async_copy(syntax),
     }
 
 
 class TensorCores:
     """One kernel's tiles, each a vector of the four sums that a lane holds."""
 
-    def __init__(self, dialect: Dialect) -> None:
-        self._dialect = dialect
+    def __init__(self, dialect: Dialect, syntax: Syntax) -> None:
+        self._dialect, self._syntax = dialect, syntax
         self._names: dict[Atom, str] = {}
 
     def _name(self, tile: Atom) -> str:
@@ -69,6 +87,9 @@ class TensorCores:
         return f"{self._name(op.args[0])}.{'xyzw'[op.args[1].low]}", PRIMARY
 
     def change(self, op: Op, values: Expressions) -> str:
+        if op.name in matrices.ASYNC_OPERATIONS:
+            instruction = f"wait_group {op.args[0].low}" if op.args else "commit_group"
+            return f'{self._syntax.assembly} volatile("cp.async.{instruction};" : : : "memory");'
         dialect, (tile, *operands) = self._dialect, op.args
         name, kind = self._name(tile), dialect.type_name(matrices.tile_of(tile).element)
         listed = values.listed(tuple(operands))
@@ -81,3 +102,6 @@ class TensorCores:
 
     def load(self, access: Access, element: str) -> Expression:
         return f"{self._dialect.with_helpers(f'shoal_load_{access.form}')}(&{element})", PRIMARY
+
+    def copy(self, element: str, source: str) -> str:
+        return f"{self._dialect.with_helpers('shoal_copy_async')}(&{element}, {source})"

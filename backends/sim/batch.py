@@ -78,6 +78,7 @@ class Batch:
         self.everyone = self.active = LaneMask(None, self.size)
         self.storage: dict[Memory, SimBuffer] = {}
         self.tiles: dict[Tile, Values] = {}
+        self.copies: list[list[Callable[[], None]]] = [[]]  # batches of asynchronous ones, of which the last is open
         self.sanitizer: Sanitizer | None = None
 
     @cached_property

@@ -99,6 +99,43 @@ def tile_operation_step(op: Op, targets: list[int], args: list[int]) -> Step:
     return step
 
 
+def async_store_step(store: Step, operands: Sequence[int], words: Sequence[int]) -> Step:
+    """The copy may land at any time until it is waited for. So it writes NaNs at once, and the data only then."""
+
+    def step(frame: Frame) -> None:
+        batch = frame[0]
+        lanes, late, early = batch.active, list(frame), list(frame)
+        for slot in operands:
+            late[slot] = frame[slot].copy()
+        for slot in words:
+            early[slot] = ~np.uint32(0)
+        store(early)
+
+        def finish() -> None:
+            present, batch.active = batch.active, lanes
+            store(late)
+            batch.active = present
+
+        batch.copies[-1].append(finish)
+
+    return step
+
+
+def async_operation_step(op: Op) -> Step:
+    """The groups of a batch share one queue, so each has to commit and wait as often as the others until it ends."""
+
+    def step(frame: Frame) -> None:
+        copies = frame[0].copies
+        require_whole(frame[0], op, "subgroup")
+        if op.name == "async_commit":
+            copies.append([])
+        while op.args and len(copies) > op.args[0].low + 1:
+            for finish in copies.pop(0):
+                finish()
+
+    return step
+
+
 def fragments_step(access: Access, load_rows: Step, targets: list[int]) -> Step:
     """`load_rows` gives each lane the row that it names. Lanes 8m to 8m + 7 name those of matrix m."""
     meeting = Op("ldmatrix", (), (), access.span)

@@ -12,11 +12,18 @@ from shoal.backends.sim.arithmetic import arithmetic_step
 from shoal.backends.sim.batch import Batch, Frame, Step
 from shoal.backends.sim.cooperation import cooperation_step
 from shoal.backends.sim.debugger import breakpoint_step
-from shoal.backends.sim.matrices import TILE_OPERATIONS, fragments_step, tile_access_step, tile_operation_step
+from shoal.backends.sim.matrices import (
+    TILE_OPERATIONS,
+    async_operation_step,
+    async_store_step,
+    fragments_step,
+    tile_access_step,
+    tile_operation_step,
+)
 from shoal.backends.sim.slots import BlockScope, Slots
 from shoal.backends.sim.watchdog import Watchdog
 from shoal.dsl.diagnostics import DeviceError
-from shoal.dsl.ir.matrices import FRAGMENT_FORMS, TILE_FORMS
+from shoal.dsl.ir.matrices import ASYNC, ASYNC_OPERATIONS, FRAGMENT_FORMS, TILE_FORMS
 from shoal.dsl.ir.nodes import Access, Atom, Break, Breakpoint, Call, For, Function, If, Loop, Op, Statement, Var
 from shoal.dsl.ir.numpy_semantics import Values
 from shoal.dsl.ir.operations import OPERATIONS
@@ -131,6 +138,8 @@ class _Compiler:
                 return arithmetic_step(statement, targets[0], args)
             if statement.name in TILE_OPERATIONS:
                 return tile_operation_step(statement, targets, args)
+            if statement.name in ASYNC_OPERATIONS:
+                return async_operation_step(statement)
             return cooperation_step(statement, targets, args)
         if isinstance(statement, Access):
             index, guard = self._all((statement.index, statement.guard))
@@ -138,6 +147,8 @@ class _Compiler:
             if statement.form in TILE_FORMS:
                 return tile_access_step(statement, index)
             step = access_step(statement, targets, args, index, guard, is_read)
+            if statement.form == ASYNC and args:
+                return async_store_step(step, (index, guard, *args), args)
             return fragments_step(statement, step, targets) if statement.form in FRAGMENT_FORMS else step
         if statement.function not in self._callees:
             self._callees[statement.function] = Routine(statement.function, self._callees)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from shoal.dsl.builtins.alignment import load_words
 from shoal.dsl.builtins.lanes import use_subgroups
 from shoal.dsl.builtins.metaprogramming import type_argument
 from shoal.dsl.builtins.registry import compiles, outside_kernel
@@ -13,7 +14,7 @@ from shoal.dsl.front.conversions import convert_number, typed
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.indexing import checked_positions
 from shoal.dsl.front.iteration import items_of
-from shoal.dsl.front.values import NONE, TileValue, Value, compile_time, compile_time_int, describe
+from shoal.dsl.front.values import NONE, TileValue, Value, as_atom, compile_time, compile_time_int, describe
 from shoal.dsl.ir import matrices
 from shoal.dsl.ir.nodes import TRUE, Access, Atom, Const, Memory, Var
 from shoal.dsl.ir.operations import FIXED_TYPES, OPERATIONS
@@ -146,6 +147,42 @@ def _load_fragments(context: Context, vectors: Value, index: Value, transposed: 
         raise CompileError(f"load_fragments reads vectors of 4 u32, not of {memory.width} {memory.element}")
     form = matrices.FRAGMENT_FORMS[bool(compile_time(transposed, "transposed"))]
     return _access(context, "load", memory, index, form=form)
+
+
+def copy_async(vectors: object, index: int, x: object, at: tuple[int, ...]) -> None:
+    """PTX's `cp.async`: starts to copy 16 aligned bytes from the address of `x[at]` into a shared vector."""
+    raise outside_kernel("copy_async")
+
+
+@compiles(copy_async)
+def _copy_async(context: Context, vectors: Value, index: Value, x: Value, at: Value) -> Value:
+    _use_tensor_cores(context, "copy_async", is_ptx=True)
+    words, load = items_of(context, context.call(Static(load_words), x, at, Static(4))), context.builder.body[-1]
+    assert isinstance(load, Access)
+    load.form = matrices.ASYNC
+    return _access(context, "store", _memory_of(vectors), index, tuple(map(as_atom, words)), matrices.ASYNC)
+
+
+def commit_copies() -> None:
+    """Ends a batch of this thread's `copy_async`s. It may be empty."""
+    raise outside_kernel("commit_copies")
+
+
+@compiles(commit_copies)
+def _commit_copies(context: Context) -> Value:
+    context.builder.effect("async_commit")
+    return NONE
+
+
+def wait_for_copies(pending: int) -> None:
+    """Waits for all of this thread's batches but the latest `pending`. Other threads see them after a barrier."""
+    raise outside_kernel("wait_for_copies")
+
+
+@compiles(wait_for_copies)
+def _wait_for_copies(context: Context, pending: Value) -> Value:
+    context.builder.effect("async_wait", Const(I32, compile_time_int(pending, "the pending batches")))
+    return NONE
 
 
 def new_tile(role: str, dtype: object, rows: int, columns: int) -> Any:

@@ -14,6 +14,9 @@ SUM_TYPES = {BF16: F32, F16: F32, I8: I32}  # of the operands that tensor cores 
 # The forms of an `Access`, besides the plain one.
 FRAGMENTS, TRANSPOSED_FRAGMENTS = "fragments", "transposed_fragments"  # PTX's `ldmatrix.x4`, without and with `.trans`
 TILE_ROWS, TILE_COLUMNS = "tile_rows", "tile_columns"  # the arguments are a tile, and the vectors from line to line
+# PTX's `cp.async` is a load of four words from a buffer and their store to a shared vector, both in this form. Nothing
+# else may use the words. They arrive by the time that "async_wait" lets the thread go on.
+ASYNC = "async"
 FRAGMENT_FORMS, TILE_FORMS = (FRAGMENTS, TRANSPOSED_FRAGMENTS), (TILE_ROWS, TILE_COLUMNS)
 
 # The operations on tiles, each with the roles of the tiles that its first operands name.
@@ -25,6 +28,8 @@ TILE_OPERATIONS = {
     "mma_element": ("total",),
     "mma_set": ("total",),
 }
+
+ASYNC_OPERATIONS = ("async_commit", "async_wait")
 
 _KINDS = (
     ("total", F32),
@@ -60,7 +65,11 @@ def tile_of(atom: Atom) -> Tile:
 
 
 def is_tile_statement(statement: Statement) -> TypeGuard[Op | Access]:
-    """Whether it changes or stores a hardware tile, and so gives no value."""
+    """Whether it changes or stores a hardware tile, or orders the copies that feed one, and so gives no value."""
     if type(statement) is Access:
         return statement.form in TILE_FORMS
-    return type(statement) is Op and statement.name in TILE_OPERATIONS and not statement.results
+    return (
+        type(statement) is Op
+        and (statement.name in TILE_OPERATIONS or statement.name in ASYNC_OPERATIONS)
+        and not statement.results
+    )

@@ -127,3 +127,6 @@ _declare("iii>", "", "subgroup", tile_multiply=None)
 _declare("iuuuuuu>", "", "subgroup", mma=None, mma_bf16=None)
 _declare("ii>R", "", "subgroup", mma_element=None)
 _declare("iTTTT>", "if", "subgroup", mma_set=None)  # sets all four
+# The first ends a batch of the thread's asynchronous copies. The second waits for all but that many of the latest.
+_declare(">", "", "subgroup", async_commit=None)
+_declare("i>", "", "subgroup", async_wait=None)

@@ -8,7 +8,8 @@ from shoal.dsl.ir.nodes import ATOMICS, ORDERS, TRUE, Access, Atom, Call, Const,
 from shoal.dsl.ir.operations import FIXED_TYPES, OPERATIONS
 from shoal.dsl.scalars import BOOL, I32, Scalar
 
-_CONSTANT_BELOW = {"dispatch_id": 3, "fence": len(ORDERS), "mma_element": 4}  # their last operand is
+# The last operand of each of these is a constant below this.
+_CONSTANT_BELOW = {"dispatch_id": 3, "fence": len(ORDERS), "mma_element": 4, "async_wait": 8}
 _SITE_KINDS = ("print", "bounds", "assert", "value", "device", "unsupported")
 # The numbers of results and of arguments.
 _ATOMIC_SHAPES = dict.fromkeys(ATOMICS, (1, 1)) | {"atomic_load": (1, 0), "atomic_store": (0, 1), "atomic_cas": (1, 2)}
@@ -82,6 +83,12 @@ def _check_form(access: Access) -> None:
         fits = not access.results and len(access.args) == 2 and all(isinstance(arg, Const) for arg in access.args)
         require(fits and matrices.is_tile(access.args[0]), f"an access as {form} takes a tile and a constant pitch")
         require(memory.space == "shared" and memory.width > 1, "a tile moves through a shared array of vectors")
+        return
+    if form == matrices.ASYNC:
+        fits = memory.space == ("buffer" if access.results else "shared") and len(access.results or access.args) == 4
+        require(
+            fits and access.element.size == 4, "an asynchronous copy moves four words from a buffer to shared memory"
+        )
         return
     require(form in matrices.FRAGMENT_FORMS, f"'{form}' isn't a form of access")
     require(

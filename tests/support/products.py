@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 
 import numpy as np
-from support.targets import BROWSER, NVIDIA_GLSL, NVIDIA_OPENCL
+from support.targets import BROWSER, NVIDIA_CUDA, NVIDIA_GLSL, NVIDIA_OPENCL
 
 import shoal
 from shoal.dsl.target import Limits, Target
@@ -16,6 +16,7 @@ THOROUGH = os.environ.get("SHOAL_TEST_THOROUGH") == "1"
 # With one compute unit, even small products get the largest tiles.
 MODELS = {
     "ptx": replace(NVIDIA_OPENCL, compute_units=1),
+    "cuda": replace(NVIDIA_CUDA, compute_units=1),
     "cooperative": replace(NVIDIA_GLSL, compute_units=1),
     "browser": BROWSER,
     "cpu": Target("opencl", "cpu", traits=frozenset({"narrow_storage"}), limits=Limits(), compute_units=4),

@@ -114,13 +114,17 @@ def _plan_tiled(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, max_k_
             break
     left = TiledOperand(a_tile, a_is_k_major, is_aligned(a, atom.vector_width))
     right = TiledOperand(b_tile, b_is_k_major, is_aligned(b, atom.vector_width), problem.b_is_implicit)
+    is_async = atom.kind == "ptx" and left.is_aligned and right.is_aligned and not problem.b_is_implicit
+    stage_bytes = (a_tile.size + b_tile.size) * WIDEST_ACCESS
+    is_async &= 1 < policy.async_stages <= target.limits.max_shared_bytes // stage_bytes
+    stages = policy.async_stages if is_async else stages
 
     tiles = batches * ceil_div(m, tile_m) * ceil_div(n, tile_n)
     wanted = policy.groups_per_unit * units // tiles
     splits, k_per_split = _split_k(problem, wanted, tile_k, policy.min_k_per_split, max_k_per_split)
     epilogue = problem.epilogue if splits == 1 else EpilogueConfig(is_aligned=n % QUAD == 0)
     acc = layouts.accumulator_layout(atom, (tile_m, tile_n), threads)
-    config = TiledConfig(acc, left, right, stages, policy.band_height, epilogue)
+    config = TiledConfig(acc, left, right, stages, policy.band_height, epilogue, is_async)
     is_slowed = atom.kind != "simt" and not (left.is_aligned and right.is_aligned)
     pad_to = atom.vector_width if is_slowed and batches * m * n * k >= _MIN_FMAS_TO_PAD else 0
     launch = gemm_tiled.options(group_size=threads).groups[tiles * splits]

@@ -14,6 +14,7 @@ class TiledPolicy:
     tile_n: int
     tile_k: int  # in elements of 4 bytes for SIMT, and of 2 for tensor cores
     stages: int = 2
+    async_stages: int = 0  # in their place, where PTX's `cp.async` can fill them and there is room
     band_height: int = 8
     unrolls: bool = True  # SIMT unrolls its loop over `tile_k`
     small: tuple[int, int, int] = (128, 64, 64)  # threads, M and N where large tiles leave the device idle
@@ -64,7 +65,9 @@ IMPLICIT = Policies(
 )
 
 _SMALL_MMA = TiledPolicy(64, 32, 32, 32, small=(64, 32, 32))
-MMA = Policies("matmul_mma", gpu=TiledPolicy(128, 128, 128, 64, stages=1), cpu=_SMALL_MMA, emulated=_SMALL_MMA)
+MMA = Policies(
+    "matmul_mma", gpu=TiledPolicy(128, 128, 128, 64, stages=1, async_stages=3), cpu=_SMALL_MMA, emulated=_SMALL_MMA
+)
 
 _SKINNY = SkinnyPolicy(128, (1, 8, 32, 128), 4, 16, 4, 4, max_thin=8)
 SKINNY = Policies(

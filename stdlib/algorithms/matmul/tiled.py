@@ -1,7 +1,8 @@
 """The tiled GEMM, software-pipelined as in CUTLASS: a prologue, a main loop over K, and an epilogue.
 
 A group computes one tile of the output. While it multiplies one step's operands from shared memory, the next step's
-are on their way from global memory to registers.
+are on their way from global memory to registers. With PTX's `cp.async`, those of several steps are on their way
+straight to shared memory.
 """
 
 from __future__ import annotations
@@ -9,8 +10,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from shoal.dsl.builtins.tiles import commit_copies, wait_for_copies
 from shoal.dsl.intrinsics import assume, assume_aligned
-from shoal.dsl.language import barrier, group_id
+from shoal.dsl.language import barrier, group_id, unroll
 from shoal.dsl.types import Const
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
@@ -45,6 +47,7 @@ class TiledConfig:
     stages: int  # of shared memory: double buffering saves a barrier at each step
     band_height: int  # see `_rasterize`
     epilogue: EpilogueConfig
+    is_async: bool = False
 
 
 # One operand's way to the MMA: its description, its matrix, the tile's first row or column, and its shared stages.
@@ -68,8 +71,11 @@ def gemm_tiled(a: Array, b: Any, out: Array, op: EpilogueOp, k_per_split: int, c
     steps_before_last = (min(k_per_split, k - first_k) - 1) // tile_k
 
     acc = accumulators.zeroed(config.acc)
-    fetched = _prologue(a_pipe, b_pipe, first_k + steps_before_last * tile_k)
-    _main_loop(config, acc, a_pipe, b_pipe, fetched, first_k, steps_before_last)
+    if config.is_async:
+        _multistage_loop(config, acc, a_pipe, b_pipe, first_k, steps_before_last)
+    else:
+        fetched = _prologue(a_pipe, b_pipe, first_k + steps_before_last * tile_k)
+        _main_loop(config, acc, a_pipe, b_pipe, fetched, first_k, steps_before_last)
 
     def epilogue(i: int, j: int, sums: Vector) -> None:
         if i < m - row:
@@ -126,6 +132,29 @@ def _main_loop(
         step += 1
 
 
+def _multistage_loop(config: TiledConfig, acc: Accumulator, a: _Pipe, b: _Pipe, first_k: int, steps: int) -> None:
+    """As `_prologue` and `_main_loop`, with copies under way into all stages but the one that is being multiplied."""
+    stages, tile_k = config.stages, config.a.layout.shape[1]
+
+    def start_copies(step: int, stage: int) -> None:
+        if step < steps:
+            for pipe in a, b:
+                at, edges = _window(pipe, first_k + step * tile_k, UNCHECKED)
+                tile_loads.start_copy(_stage(pipe, stage), pipe[1], at, edges)
+        commit_copies()
+
+    for step in unroll(stages - 2):
+        start_copies(step, step + 1)
+    _prologue(a, b, first_k + steps * tile_k)
+    read_stage, write_stage = 0, stages - 1
+    for step in range(steps + 1):
+        wait_for_copies(stages - 2)
+        barrier()
+        start_copies(step + stages - 2, write_stage)
+        accumulators.multiply_add(config.acc, acc, _stage(a, read_stage), _stage(b, read_stage))
+        read_stage, write_stage = 0 if read_stage == stages - 1 else read_stage + 1, read_stage
+
+
 def _pipe(operand: TiledOperand, x: Array, first: int, name: str, stages: int) -> _Pipe:
     matrix = assume_aligned(x, operand.layout.atom.vector_width) if operand.is_aligned else x
     return operand, matrix, first, tile_loads.allocate(operand.layout, name, stages)
@@ -149,11 +178,17 @@ def _gather(pipe: _Pipe, k: int, k_edge: int) -> Fetched:
     return tuple(vector(k + slot[1], cursors[number]) for number, slot in enumerate(slots))
 
 
+def _window(pipe: _Pipe, k: int, k_edge: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Where a step's tile starts in the matrix, and what to do at its edges."""
+    operand, _, first, _ = pipe
+    return ((first, k), (CLAMP, k_edge)) if operand.is_k_major else ((k, first), (k_edge, CLAMP))
+
+
 def _fetch(pipe: _Pipe, k: int, k_edge: int) -> Fetched:
-    operand, x, first, _ = pipe
+    operand, x, _, _ = pipe
     if operand.is_implicit:
         return _gather(pipe, k, k_edge)
-    at, edges = ((first, k), (CLAMP, k_edge)) if operand.is_k_major else ((k, first), (k_edge, CLAMP))
+    at, edges = _window(pipe, k, k_edge)
     return tile_loads.fetch(operand.layout, x, at, edges, operand.is_aligned)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
+from shoal.dsl.builtins.tiles import copy_async
 from shoal.dsl.intrinsics import (
     group_threads,
     load_words,
@@ -19,7 +20,7 @@ from shoal.dsl.intrinsics import (
 )
 from shoal.dsl.language import bitcast, load, shared
 from shoal.dsl.types import u8, u16, u32
-from shoal.stdlib.collectives.mma.layouts import QUAD, OperandLayout, SharedVectors, Vector
+from shoal.stdlib.collectives.mma.layouts import QUAD, OperandLayout, SharedTile, SharedVectors, Vector
 from shoal.stdlib.core.hints import Number, Readable
 
 UNCHECKED, CLAMP, ZERO_FILL = range(3)
@@ -116,3 +117,13 @@ def write(layout: OperandLayout, smem: SharedVectors, base: int, fetched: Fetche
     for (index, _, _, exists), values in zip(thread_slots(layout), fetched):  # noqa: B905
         if exists:
             _write_vector(layout, smem, base + index, values)
+
+
+def start_copy(tile: SharedTile, x: Readable[Number], at: _Pair, edges: _Pair) -> None:
+    """`fetch` and `write` in one, asynchronously and past the registers. The source is aligned, with no zero fill."""
+    layout, smem, base = tile
+    for index, i, j, exists in thread_slots(layout):
+        line = _clamped(at[0] + i, x.shape[0] - 1, edges[0])
+        start = _clamped(at[1] + j, x.shape[1] - layout.atom.vector_width, edges[1])
+        if exists:
+            copy_async(smem, base + index, x, (line, start))

@@ -12,7 +12,7 @@ from shoal import f16, f32, i8, i32
 from shoal.backends.sim.driver import SimDriver
 from shoal.runtime.device.api import simulator
 from shoal.stdlib.algorithms.matmul import dispatch
-from shoal.stdlib.algorithms.matmul.policies import CPU
+from shoal.stdlib.algorithms.matmul.policies import CPU, MMA
 
 ORIENTATIONS = list(itertools.product(["rows", "columns"], repeat=2))
 
@@ -112,3 +112,13 @@ def test_large_products(plain_device, dtype, kind):
         pytest.skip("only a GPU gets these kernels")
     for a, b, layouts in LARGE[kind]:
         check_product(a, b, dtype, layouts, i32 if dtype is i8 else f32)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layouts", "stages"),
+    [(f16, ("rows", "rows"), 3), (f16, ("columns", "columns"), 2), (i8, ("rows", "columns"), 4)],
+)
+def test_asynchronous_stages(dtype, layouts, stages):
+    with model("cuda"), MMA.override(async_stages=stages, tile_k=16):
+        for k in 16, 176, 528:
+            check_product((80, k), (k, 48), dtype, layouts, f32 if dtype is f16 else i32)
