@@ -155,7 +155,7 @@ class TorchLayers:
         self._weights: list[Any] = []
         self._unused: Iterator[Any] = iter(())
         self.add, self.relu, self.gelu = torch.add, torch.relu, self._functional.gelu
-        self.embedding, self.linear, self.conv = self._functional.embedding, self._functional.linear, torch.conv2d
+        self.embedding, self.linear = self._functional.embedding, self._functional.linear
 
     def run(self, network: Callable[..., Any], *inputs: Any) -> Any:
         self._unused = iter(self._weights[:])
@@ -174,6 +174,9 @@ class TorchLayers:
     def attention(self, query: Any, key: Any, value: Any, mask: Any) -> Any:
         heads = [x.unflatten(-1, (_HEADS, -1)).transpose(1, 2) for x in (query, key, value)]
         return self._functional.scaled_dot_product_attention(*heads, mask).transpose(1, 2).flatten(2)
+
+    def conv(self, x: Any, weight: Any, stride: int, padding: int) -> Any:
+        return self._functional.conv2d(x, weight, None, stride, padding)
 
     def batch_norm(self, x: Any, scale: Any, bias: Any, mean: Any, variance: Any) -> Any:
         return self._functional.batch_norm(x, mean, variance, scale, bias)
