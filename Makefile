@@ -9,7 +9,7 @@ KERNEL_FILES := $(patsubst %,examples/%.py,saxpy nbody fluid ray_tracer ripples)
 # Packages are installed uncompiled, and the tests start many interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-numpy fuzz-fusion fuzz-gradients test-models model-references manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
+.PHONY: demo test test-numpy test-onnx fuzz-fusion fuzz-gradients test-models model-references manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
 
 demo: .venv/package
 	$(BIN)/python examples/saxpy.py
@@ -24,6 +24,10 @@ fuzz-fusion: setup
 # Compares every function of shoal.numpy with NumPy on every device, where `make test` does so on the simulator.
 test-numpy: setup
 	SHOAL_TEST_THOROUGH=1 $(BIN)/python -m pytest -n $(JOBS) tests/stdlib/numpy/test_against_numpy.py $(ARGS)
+
+# Runs all of ONNX's node tests on every device, where `make test` runs a sample, and the real models beside onnxruntime.
+test-onnx: setup
+	SHOAL_TEST_THOROUGH=1 $(BIN)/python -m pytest -n $(JOBS) -rP tests/api/onnx $(ARGS)
 
 # Checks the gradients of random programs against dual numbers.
 fuzz-gradients: setup

@@ -2,7 +2,7 @@
 # ruff: noqa
 # fmt: off
 from shoal import (
-    atomic, intrinsics, numpy as numpy, group, matrix, nn, random as random, subgroup, view, dask as dask,
+    atomic, intrinsics, numpy as numpy, group, matrix, nn, random as random, subgroup, view, dask as dask, onnx as onnx,
     testing as testing, torch as torch,
 )
 from shoal.dsl.diagnostics import (BoundsError, CompileError, DeviceError, RaceError, ShoalError, UnsupportedError)

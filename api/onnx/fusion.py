@@ -274,21 +274,53 @@ def _folded_batch_norm(bound: Bindings) -> _Fused | None:
     )
 
 
+# For each product: the places of its inputs that have an entry for each column, the weights first.
+_BY_COLUMN = {"shoal.Linear": (1, 2), "MatMulInteger": (1, 3)}
+
+
 def _with_merged_projections(graph: Graph) -> Graph:
-    """Linear layers on one input, such as a query's, a key's and a value's, become one product and a `Split`."""
-    siblings: dict[tuple[Value | None, bool], list[Node]] = defaultdict(list)
+    """Products that share an input, such as a query's, a key's and a value's, become one product and a `Split`."""
+    siblings: dict[tuple[object, ...], list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        if node.op_type == "shoal.Linear" and not node.attributes and not node.inputs[3]:
-            siblings[node.inputs[0], node.inputs[2] is None].append(node)
+        if key := _sibling_key(node):
+            siblings[key].append(node)
     replacements: dict[Node, list[Node]] = {}
-    for (x, has_no_bias), group in siblings.items():
-        weights, biases = ([v.constant for n in group if (v := n.inputs[k]) and v.constant is not None] for k in (1, 2))
-        if len(group) == 1 or sum(weight.nbytes for weight in weights) > _MAX_MERGED_BYTES:
+    for first, *others in siblings.values():
+        group = [first, *others]
+        weights = [_constant_input(node, 1) for node in group]
+        if not others or sum(weight.nbytes for weight in weights) > _MAX_MERGED_BYTES:
             continue
-        bias = None if has_no_bias else Value.of(np.concatenate(biases))
-        name, joined = group[0].name, Value("projections")
-        product = _node("shoal.Linear", name, [x, Value.of(np.concatenate(weights, 1)), bias], [joined])
-        widths = Value.of(np.array([weight.shape[1] for weight in weights]))
-        split = _node("Split", name, [joined, widths], [node.outputs[0] for node in group], {"axis": -1})
-        replacements |= {node: [] for node in group} | {group[0]: [product, split]}
+        inputs, widths, joined = _padded(first.inputs, 4), [weight.shape[1] for weight in weights], Value("projections")
+        for k in filter(inputs.__getitem__, _BY_COLUMN[first.op_type]):
+            parts = [_constant_input(node, k) for node in group]
+            full = [np.broadcast_to(part, (*part.shape[:-1], n)) for part, n in zip(parts, widths, strict=True)]
+            inputs[k] = Value.of(np.concatenate(full, -1))
+        outputs = [node.outputs[0] for node in group]
+        split = _node("Split", first.name, [joined, Value.of(np.array(widths))], outputs, {"axis": -1})
+        replacements |= {node: [] for node in others} | {
+            first: [_node(first.op_type, first.name, inputs, [joined]), split]
+        }
     return graph.with_nodes([each for node in graph.nodes for each in replacements.get(node, [node])])
+
+
+def _sibling_key(node: Node) -> tuple[object, ...] | None:
+    """What products must have in common to be merged, or None if this one can't be."""
+    if node.op_type not in _BY_COLUMN or node.attributes:
+        return None
+    key: list[object] = [node.op_type]
+    for k, value in enumerate(_padded(node.inputs, 4)):
+        if value and k in _BY_COLUMN[node.op_type]:
+            if value.constant is None or (value.constant.ndim == 2) != (k == 1):
+                return None
+            key.append((value.constant.dtype, value.constant.shape[:-1]))
+        elif value and k == 3:  # a residual, which has the result's width
+            return None
+        else:
+            key.append(value)
+    return tuple(key)
+
+
+def _constant_input(node: Node, position: int) -> Tensor:
+    value = node.inputs[position]
+    assert value and value.constant is not None
+    return value.constant

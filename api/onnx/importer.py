@@ -241,6 +241,9 @@ def _check_signature(call: NodeProto, schema: OpSchema) -> None:
         raise ValueError(f"{subject} has {len(call.input)} inputs")
     if not schema.min_output <= len(call.output) <= schema.max_output:
         raise ValueError(f"{subject} has {len(call.output)} outputs")
+    for name, formal in zip(call.input, schema.inputs, strict=False):
+        if not name and formal.option == OpSchema.FormalParameterOption.Single:
+            raise ValueError(f"{subject} lacks its input {formal.name}")
     given = {attribute.name: attribute.type for attribute in call.attribute}
     for name, declared in schema.attributes.items():
         if given[name] != int(declared.type) if name in given else declared.required:

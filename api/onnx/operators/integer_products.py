@@ -17,10 +17,12 @@ from shoal.onnx.operators.convolution import margins, per_spatial_axis
 from shoal.onnx.operators.products import as_rows
 from shoal.onnx.operators.registry import Anywhere, Operand, operator
 from shoal.onnx.tensors import Tensor, along, as_array, as_tensor, is_on_host, on_device
+from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import device
 from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.algorithms.matmul.packed import packed_matmul
 from shoal.stdlib.algorithms.matmul.shapes import result_shape
+from shoal.stdlib.core.hints import Shape
 from shoal.stdlib.nn.convolution_dispatch import convolve
 from shoal.stdlib.nn.windows import sliding
 
@@ -31,8 +33,9 @@ def _signed(x: Tensor) -> Tensor:
     return (x ^ 0x80).astype(np.int8) if x.dtype == np.uint8 else x
 
 
-def _padded(x: Tensor, row_step: int, column_step: int) -> Tensor:
-    widths = [(0, 0)] * (x.ndim - 2) + [(0, -x.shape[-2] % row_step), (0, -x.shape[-1] % column_step)]
+def _padded(x: Tensor, k_axis: int) -> Tensor:
+    widths = [(0, 0)] * x.ndim
+    widths[k_axis] = 0, -x.shape[k_axis] % _K_STEP
     return np.pad(x, widths) if any(map(sum, widths)) else x
 
 
@@ -40,12 +43,17 @@ def _unchanged(b: Tensor) -> Tensor:
     return b
 
 
+def _with_ones(b: Tensor) -> Tensor:
+    """Columns of ones come after its own, so that the product also has the sums of the left operand's rows."""
+    return np.pad(b, [(0, 0)] * (b.ndim - 1) + [(0, _N_STEP - b.shape[-1] % _N_STEP)], constant_values=1)
+
+
 def _by_column(b: Tensor) -> Tensor:
-    return b.mT.copy()
+    return _with_ones(b).mT.copy()
 
 
 def _words(b: Tensor) -> Tensor:
-    padded = _padded(b, _K_STEP, _N_STEP)
+    padded = _padded(_with_ones(b), -2)
     return padded.reshape(*b.shape[:-2], -1, 4, padded.shape[-1]).mT.copy().view(np.uint32)[..., 0]
 
 
@@ -68,26 +76,26 @@ class _Prepared(NamedTuple):
         return self.form(_signed(self.as_matrix(b)))
 
 
-def _signed_product(a: Tensor, b: Tensor, as_matrix: Callable[[Tensor], Tensor], shape: tuple[int, ...]) -> Tensor:
+def _signed_product(a: Tensor, b: Tensor, as_matrix: Callable[[Tensor], Tensor], batch: Shape) -> Tensor:
+    """`a @ _with_ones(b)`."""
     target = device()._target
     is_plain_cpu = target.kind == "cpu" and not target.is_portable  # what is portable may be exported to a GPU
     if is_plain_cpu or any(name == "i8" for name, *_ in target.tile_shapes) or 0 in (a.size, b.size):
-        return as_tensor(
-            matmul(as_array(a), as_array(on_device(b, _Prepared(_by_column, as_matrix)).mT), dtype=np.int32)
-        )
+        columns = on_device(b, _Prepared(_by_column, as_matrix))
+        return as_tensor(matmul(as_array(a), as_array(columns.mT), dtype=np.int32))
 
-    def stacked(x: Tensor) -> Tensor:
-        x = np.broadcast_to(x, (*shape[:-2], *x.shape[-2:])).reshape(-1, *x.shape[-2:])
-        return x if x.flags.c_contiguous and not as_array(x)._layout.offset else x.copy()
+    def stacked(x: Tensor) -> Array:
+        array = as_array(np.broadcast_to(x, (*batch, *x.shape[-2:])).reshape(-1, *x.shape[-2:]))
+        return array if array._is_contiguous and not array._layout.offset else array.copy()
 
-    left, right = stacked(_padded(a, 1, _K_STEP)).view(np.uint32), stacked(on_device(b, _Prepared(_words, as_matrix)))
-    return as_tensor(packed_matmul(as_array(left), as_array(right)))[..., : shape[-1]].reshape(shape)
+    left, right = stacked(_padded(a, -1)).view(np.uint32), stacked(on_device(b, _Prepared(_words, as_matrix)))
+    return as_tensor(packed_matmul(left, right)).reshape(*batch, a.shape[-2], -1)
 
 
 def _signed_zero_point(zero: Tensor | None, dtype: np.dtype[np.generic]) -> Tensor | None:
     """None if it is known to be 0."""
     shift = 128 if dtype == np.uint8 else 0
-    if zero is None or (is_on_host(zero) and np.all(zero == zero.flat[0])):
+    if zero is None or (is_on_host(zero) and zero.size and np.all(zero == zero.flat[0])):
         number = (0 if zero is None else int(zero.flat[0])) - shift
         return np.array(number, np.int32) if number else None
     return on_device(zero).astype(np.int32) - shift
@@ -108,11 +116,11 @@ def integer_product(
             shape
         )
     p, q, a = _signed_zero_point(a_zero, a.dtype), _signed_zero_point(b_zero, b.dtype), _signed(a)
-    result = _signed_product(a, b, as_matrix, shape)
+    sums = _signed_product(a, b, as_matrix, shape[:-2])
+    result, row_sums = sums[..., : shape[-1]], sums[..., -1:]
     if p is not None:
         result = result - p * on_device(b, _Prepared(_column_sums, as_matrix))
     if q is not None:
-        row_sums = np.sum(a, -1, np.int32, keepdims=True)
         result = result - q * (row_sums if p is None else row_sums - p * a.shape[-1])
     return result
 

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.vectors import vec2
 from shoal.onnx.operators.integer_products import by_row, conv_integer, matmul_integer, scalar
 from shoal.onnx.operators.registry import Anywhere, Operand, operator
-from shoal.onnx.tensors import DTYPES, Tensor, along, converted, sliced, widened
+from shoal.onnx.tensors import DTYPES, Tensor, along, as_array, as_tensor, converted, sliced, widened
+from shoal.stdlib.algorithms.reduce.api import transform_reduce
+from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.shapes import checked_axis
 
 
@@ -59,9 +62,20 @@ def dequantize(
     return converted(centred * widened(_spread(scale, x, axis, block_size)), DTYPES.get(output_dtype, scale.dtype))
 
 
+def _both_signs(x: float) -> Any:
+    return vec2(x, -x)
+
+
+def _larger(a: Any, b: Any) -> Any:
+    return vec2(max(a.x, b.x), max(a.y, b.y))
+
+
 @operator("DynamicQuantizeLinear")
 def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = np.min(x, initial=0), np.max(x, initial=0)
+    """One pass finds both ends of the range, which includes 0."""
+    extremes = transform_reduce(as_array(x), _both_signs, _larger, init=vec2(0, 0), out=empty((), vec2))
+    ends = as_tensor(extremes.reshape(1).view(np.float32).reshape(2))
+    high, low = ends[0, ...], -ends[1, ...]
     scale = np.where(high == low, 1, (high - low) / 255)
     zero = _saturated(-low / scale, None, np.dtype(np.uint8))
     return _saturated(x / scale, zero, zero.dtype), scale, zero
