@@ -139,7 +139,7 @@ class _Importer:
         elif schema and not operator and find_operator(op_type):
             op_type += f" of opset {scope.opsets[domain]}"
         if not (node.operator or node.fallback):
-            self._unsupported.add(op_type)
+            self._unsupported.add(str(op_type))  # protobuf gives bytes for what isn't UTF-8
         if op_type == "DequantizeLinear":
             node.inputs = [_widened_weights(value) for value in inputs]
         for constant in [value.constant for value in filter(None, node.inputs) if value.constant is not None]:

@@ -33,7 +33,8 @@ def _filter(distance: Tensor, mode: str, a: float = -0.75) -> Tensor:
 def _places(mode: str, size: int, count: int, width: float, start: float, end: float) -> Tensor:
     """Where in an axis of `size` elements each of `count` results lies. `width` is that count before rounding."""
     i = np.arange(count, dtype=np.float64)
-    centred = (i + 0.5) * size / width - 0.5
+    # Scales are `f32`, so that 3 / 0.6 is a whole number only after rounding to that type.
+    scaled, centred = (((i + shift) * size / width).astype(np.float32).astype(np.float64) - shift for shift in (0, 0.5))
     spread = i / (count - 1) if count > 1 else i + 0.5
     places = {
         "half_pixel": centred,
@@ -41,7 +42,7 @@ def _places(mode: str, size: int, count: int, width: float, start: float, end: f
         "pytorch_half_pixel": centred * (count > 1),
         "tf_half_pixel_for_nn": centred + 0.5,
         "align_corners": i * (size - 1) / max(count - 1, 1),
-        "asymmetric": i * size / width,
+        "asymmetric": scaled,
         "tf_crop_and_resize": (start + spread * (end - start)) * (size - 1),
     }
     return places[chosen("coordinate_transformation_mode", mode, *places)]

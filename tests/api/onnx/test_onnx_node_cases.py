@@ -50,9 +50,7 @@ def run_case(case):
 @pytest.mark.parametrize("module", SAMPLE)
 def test_a_sample_passes(module, sim_device):
     cases = plain_cases([module])
-    assert cases
-    for case in {0: cases[0], len(cases) // 2: cases[len(cases) // 2]}.values():
-        run_case(case)
+    run_case(cases[len(cases) // 2])
 
 
 @pytest.mark.skipif(not os.environ.get("SHOAL_TEST_THOROUGH"), reason="`make test-onnx` runs it")
