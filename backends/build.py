@@ -30,7 +30,7 @@ from shoal.backends.registry import BY_LANGUAGE
 from shoal.backends.workarounds.detection import with_implied_quirks
 from shoal.backends.workarounds.lavapipe_fences import replace_fences
 from shoal.backends.workarounds.llvm_min import avoid_min_with_one
-from shoal.backends.workarounds.mesa_loop_counter import avoid_miscounted_loops
+from shoal.backends.workarounds.loop_counters import avoid_miscounted_loops
 from shoal.backends.workarounds.nvidia_clamp import avoid_fused_clamps
 from shoal.backends.workarounds.nvidia_infinity import avoid_constant_infinities
 from shoal.backends.workarounds.nvidia_loop_flags import break_boolean_cycles

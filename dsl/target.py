@@ -47,6 +47,7 @@ QUIRKS = frozenset(
         "miscompiles_min",  # an integer minimum with 1 may be wrong
         "miscompiles_shared_bool",  # arrays of `bool` in shared memory are read wrongly
         "miscompiles_sign_extension",  # a comparison of an i32 extended to 64 bits is narrowed wrongly
+        "miscounts_float_loops",  # a loop that steps a float is counted by division, as if no sum were rounded
         "miscounts_loops",  # a loop whose counter starts at a constant may be unrolled to the wrong length
         "plain_atomic_accesses",  # an atomic load or store is compiled as a plain one, which may be cached or hoisted
         "reassociates",  # the GLSL compiler regroups and factors any float arithmetic that isn't `precise`

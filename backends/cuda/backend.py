@@ -3,6 +3,7 @@
 from functools import partial
 from importlib.util import find_spec
 
+from shoal.backends.cuda.targets import OLDEST_GPU
 from shoal.backends.interface import BUFFER_ADDRESS_BYTES, Adapter, Backend, Binding, Shader
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.ir.nodes import Kernel
@@ -57,7 +58,7 @@ CUDA = Backend(
     suffixes=(".cu",),
     adapters=_adapters,
     emit=_emit,
-    offline_target=Target("cuda", vendor="nvidia", inline_param_bytes=128).portable(),
+    offline_target=OLDEST_GPU,
     buffer_binding=lambda position: {"argument": position},
     params_binding=_params_binding,
     address_bytes=BUFFER_ADDRESS_BYTES,

@@ -35,3 +35,7 @@ def target_for(capability: tuple[int, int], memory_bytes: int, shared_bytes: int
         inline_param_bytes=MAX_ARGUMENT_BYTES,
         tile_shapes=TILE_SHAPES if "matrix" in names else (),
     )
+
+
+# Turing, the oldest that CUDA 13 supports. Source that is generated for it runs on every later GPU.
+OLDEST_GPU = target_for((7, 5), memory_bytes=2 << 30, shared_bytes=48 << 10, multiprocessors=40)

@@ -67,6 +67,7 @@ def with_implied_quirks(target: Target) -> Target:
     applies = {
         "crashes_on_boolean_cycles": is_nvidia,
         "miscompiles_clamps": is_nvidia,
+        "miscounts_float_loops": is_nvidia,
         # The rest are assumed of every driver that isn't known to be free of them.
         "incoherent_volatile": not (is_nvidia or is_cpu),
         "miscompiles_infinity": not target.has("ptx"),

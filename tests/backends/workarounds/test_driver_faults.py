@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shoal import barrier, bool_, f16, f32, global_id, i32, kernel, local_id, opaque, shared
+from shoal import barrier, bool_, f16, f32, f64, global_id, i32, kernel, local_id, opaque, shared
 
 
 def clamped_by_branch(a, b):
@@ -41,6 +41,27 @@ def test_a_clamped_value_compared_with_its_bound(shoal_device):
     for (clamp, test), found in zip(CASES, out.tolist(), strict=True):
         values = [(clamp(a, b), a, b) for a, b in pairs]
         assert found == [[v + 1, 0] if test(v, a, b) else [0, v + 2] for v, a, b in values]
+
+
+STEPS = ((0.1, 1.0), (0.1, 0.8), (0.3, 0.9), (0.01, 0.3), (0.7, 2.1), (0.05, 0.5))
+
+
+def last_times(out, of):
+    for k, (step, end) in enumerate(STEPS):
+        t = of(0)
+        while t < of(end):
+            t += of(step)
+            if out[k] < 0:
+                break
+        out[k] = t
+
+
+def test_a_loop_that_steps_a_float_rounds_each_sum(shoal_device):
+    for of in (f32, f64) if "f64" in shoal_device.features else (f32,):
+        found, expected = np.zeros((2, len(STEPS)), of)
+        kernel(last_times)[1](found, of)
+        last_times(expected, np.dtype(of).type)
+        assert found.tolist() == expected.tolist()
 
 
 def test_booleans_in_shared_memory(shoal_device):

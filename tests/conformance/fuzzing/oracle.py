@@ -265,7 +265,7 @@ def run(text, entry, inputs, length):
         memory = Memory(u32, length)
         try:
             result = namespace[entry](memory, *map(u32, words))
-            rows.append([item.value for item in (*memory.items, result)])
+            rows.append([item.value for item in (*memory.items, u32(result))])
         except Unspecified:
             rows.append(None)
     return rows

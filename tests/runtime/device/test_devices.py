@@ -101,7 +101,8 @@ def test_importing_loads_no_driver_and_opening_one_loads_no_other(plain_device, 
         import sys
         import shoal
         def loaded():
-            return [name for name in ("vulkan", "opencl", "webgpu") if f"shoal.backends.{name}.native" in sys.modules]
+            names = ("vulkan", "opencl", "webgpu", "cuda")
+            return [name for name in names if f"shoal.backends.{name}.native" in sys.modules]
         shoal.Array, shoal.kernel, shoal.asarray
         print(loaded() + sorted({"vulkan", "pyopencl", "wgpu", "cffi", "lark"} & sys.modules.keys()))
         shoal.device(sys.argv[1])

@@ -349,7 +349,7 @@ def test_source_needs_no_device_and_finds_the_rank(language, sign, monkeypatch):
 def test_source_for_a_device_is_what_it_runs(plain_device):
     x, language = shoal.zeros(3, i32), plain_device._target.language
     with pytest.raises(ValueError, match=r"one of .*'wgsl'"):
-        bump.source("cuda", x)
+        bump.source("hip", x)
     with pytest.raises(ValueError, match=f"runs '{language}'"):
         bump.source("glsl" if language == "wgsl" else "wgsl", x, device=plain_device)
     if language != "ir":

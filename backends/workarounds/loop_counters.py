@@ -1,21 +1,32 @@
-"""Works round a fault of Mesa 22's loop analysis.
+"""Works round two compilers that work out a loop's trip count wrongly, and unroll or fold it to that length.
 
-Given `k = 0` and a loop of `k += 1; if k == 0: break`, it tests the counter's first value rather than the stepped one,
-and unrolls the loop to a single trip. It counts only loops whose first values it can see, so those are made `opaque`.
+- Given `k = 0` and a loop of `k += 1; if k == 0: break`, Mesa 22 tests the counter's first value rather than the
+  stepped one, and finds a single trip.
+- Given `t = 0.0` and `while t < 1: t += 0.1`, NVIDIA's assembler divides the distance by the step. That ignores the
+  rounding of each sum, and finds 10 trips where there are 11.
+
+Both count only loops whose first values they can see, so those are made `opaque`.
 """
+
+from collections.abc import Collection
 
 from shoal.backends.lower.queries import breaks, structure
 from shoal.backends.lower.rewrite import Rewriter
 from shoal.dsl.ir.nodes import Atom, Break, For, Kernel, Loop, Var
 from shoal.dsl.ir.walk import defined, operands, walk
-from shoal.dsl.scalars import BOOL
+from shoal.dsl.scalars import BOOL, SCALARS, Scalar
 from shoal.dsl.target import Target
 
 
 def avoid_miscounted_loops(kernel: Kernel, target: Target) -> Kernel:
-    if not target.has("miscounts_loops") or not any(type(each) is Break for each in structure(kernel.body)):
+    if target.has("miscounts_loops"):
+        suspects = [of for of in SCALARS if of is not BOOL]
+    elif target.has("miscounts_float_loops"):
+        suspects = [of for of in SCALARS if of.is_float]
+    else:
         return kernel
-    return _OpaqueCounters().kernel(kernel)
+    has_break = any(type(each) is Break for each in structure(kernel.body))
+    return _OpaqueCounters(suspects).kernel(kernel) if has_break else kernel
 
 
 def _carried(loop: Loop | For) -> list[Var]:
@@ -32,6 +43,10 @@ def _carried(loop: Loop | For) -> list[Var]:
 
 
 class _OpaqueCounters(Rewriter):
+    def __init__(self, suspects: Collection[Scalar]) -> None:
+        super().__init__()
+        self._suspects = suspects  # the types of counter that are miscounted
+
     def loop(self, loop: Loop) -> None:
         self._make_carried_opaque(loop)
         super().loop(loop)
@@ -42,5 +57,5 @@ class _OpaqueCounters(Rewriter):
 
     def _make_carried_opaque(self, loop: Loop | For) -> None:
         for var in _carried(loop) if any(map(breaks, loop.body)) else ():
-            if var.type is not BOOL:
+            if var.type in self._suspects:
                 self.builder.assign(var, self.builder.op("opaque", var))
