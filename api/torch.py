@@ -54,6 +54,7 @@ class _Call:
             return self._f(*args, **named)
 
         if self.varied:
+            self.device = arrays[self.varied[0]].device
             result, self.pullback = vjp(of_varied, *[arrays[k] for k in self.varied])
         else:
             result = of_varied()
@@ -78,8 +79,9 @@ class _Operation(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         call: _Call = ctx.call
-        given = [None if cotangent is None else _array(cotangent) for cotangent in cotangents]
-        found = dict(zip(call.varied, call.pullback(with_leaves(call.structure, given)), strict=True))
+        with call.device:  # PyTorch runs this on a thread of its own, which may have another default
+            given = [None if cotangent is None else _array(cotangent) for cotangent in cotangents]
+            found = dict(zip(call.varied, call.pullback(with_leaves(call.structure, given)), strict=True))
         return None, *[_tensor(found[k], place) if k in found else None for k, place in enumerate(call.places)]
 
 

@@ -11,7 +11,7 @@ import os
 import weakref
 from typing import TYPE_CHECKING
 
-from shoal.backends.interface import Buffer
+from shoal.backends.interface import Buffer, SharingStreams
 from shoal.runtime.device.hooks import HookStack, active_hooks, hook_stack
 from shoal.runtime.device.memory_pool import Storage
 
@@ -116,3 +116,11 @@ class DeferredQueue(dict[int, "weakref.ref[Storage]"]):
             if storage and storage.computation and written in storage.computation.storages():
                 storage.evaluate()
         written.has_readers = False
+
+
+def finish_reading(shared: Storage) -> None:
+    """Waits for the queued reads of memory that another library may write next, unless one stream orders them both."""
+    device = shared.device
+    if not isinstance(device._context.driver.sharing, SharingStreams):
+        with device._context.lock:
+            device._context.wait()

@@ -183,15 +183,19 @@ class Launch:
         self._grid = grid
 
     def __call__(self, /, *args: Any, **named: Any) -> None:
+        if DYNAMO in modules:  # first, as `torch.compile` fails on reading a slot of an object that it saw made
+            untraced(Launch._bind_and_search)(self, args, named)
+            return
         kernel = self._kernel
         if named or len(args) != kernel._arity:
             args = kernel._bind(args, named)
-        if DYNAMO in modules:
-            untraced(Launch._search)(self, args, None)
-            return
         latest = self._specializations.launchers[0]
         if not latest(kernel._function, args, self._grid):
             self._search(args, latest)
+
+    def _bind_and_search(self, args: tuple[Any, ...], named: dict[str, Any]) -> None:
+        kernel = self._kernel
+        self._search(kernel._bind(args, named) if named or len(args) != kernel._arity else args, None)
 
     def _compile_ahead(self, *args: Any) -> None:
         """Lets the driver compile this launch of whole groups while a library call gets on with its earlier kernels."""

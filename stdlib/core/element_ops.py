@@ -8,7 +8,7 @@ import numpy as np
 
 from shoal.dsl.intrinsics import convert, from_scalars, scalars_of, static, type_of, zero_of
 from shoal.dsl.language import store, unroll
-from shoal.dsl.types import is_complex_type, value_type
+from shoal.dsl.types import is_complex_type, is_number_type, value_type
 from shoal.stdlib.core.hints import (
     BinaryOp,
     DTypeLike,
@@ -47,15 +47,16 @@ def tree_reduce(op: BinaryOp[T], values: tuple[T, ...]) -> T:
     return combine(op, tree_reduce(op, values[:half]), tree_reduce(op, values[half:]))
 
 
-def _changes_kind(given: DTypeLike, wanted: DTypeLike) -> bool:
-    return is_complex_type(value_type(given)) != is_complex_type(value_type(wanted))
+def _are_numbers(given: DTypeLike, wanted: DTypeLike) -> bool:
+    return is_number_type(value_type(given)) and is_number_type(value_type(wanted))
 
 
 def cast(value: object, dtype: DTypeLike) -> Any:
     """An explicit conversion, scalar by scalar. From complex to real it keeps the real part."""
-    if static(_changes_kind, type_of(value), dtype):
+    if static(_are_numbers, type_of(value), dtype):  # converted whole, so that a weak number keeps its digits
         to = type_of(zero_of(dtype))
-        return to(np.real(value) if to.kind in ("i", "u", "f") else value)  # type: ignore[call-overload]
+        drops_imaginary_part = static(is_complex_type, type_of(value)) and to.kind in ("i", "u", "f")
+        return to(np.real(value) if drops_imaginary_part else value)  # type: ignore[call-overload]
     zeros, scalars = scalars_of(zero_of(dtype)), scalars_of(value)
     return from_scalars(dtype, tuple(type_of(zeros[k])(scalars[k]) for k in range(len(zeros))))
 

@@ -18,7 +18,7 @@ from shoal.runtime.array.arrays import Array, _wrap, allocate
 from shoal.runtime.array.dtypes import element_type
 from shoal.runtime.array.layout import Layout, contiguous
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.deferral import MAX_DEFERRED, DeferredStorage
+from shoal.runtime.device.deferral import MAX_DEFERRED, DeferredStorage, finish_reading
 from shoal.runtime.device.hooks import HookStack, active_hooks, hook_stack
 from shoal.runtime.device.memory_pool import Storage
 from shoal.stdlib.core.broadcast_map import broadcast_shape, mapped_result_type
@@ -198,14 +198,6 @@ def _store_now(formula: Formula, leaves: list[Leaf], numbers: tuple[object, ...]
         if storage.is_shared:
             finish_reading(storage)
             return
-
-
-def finish_reading(shared: Storage) -> None:
-    """Waits for the queued reads of memory that another library may write next, unless one stream orders them both."""
-    device = shared.device
-    if device.backend != "cuda":
-        with device._context.lock:
-            device._context.wait()
 
 
 def _plan(

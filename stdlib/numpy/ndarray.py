@@ -326,7 +326,8 @@ class ndarray(Array):
         return str(self._array)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return upcalls.numpy_namespace().asarray, (self._array,)
+        """It opens on the default device, as CuPy's does, so that a chunk moves to that of its Dask worker."""
+        return upcalls.numpy_namespace().asarray, (self.numpy(), self.dtype)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in API_VERSIONS:

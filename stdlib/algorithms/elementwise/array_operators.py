@@ -20,6 +20,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import requested_type, scalars_in
 from shoal.runtime.array.interop.foreign_arrays import is_foreign
 from shoal.runtime.array.upcalls import upcalls
+from shoal.runtime.device.deferral import finish_reading
 from shoal.runtime.device.error_ownership import current, library_call
 from shoal.runtime.device.pytorch import DYNAMO
 from shoal.runtime.jit.specializations import common_device, devices_in
@@ -27,7 +28,7 @@ from shoal.stdlib.algorithms.elementwise.mask_arithmetic import ON_MASKS, is_mas
 from shoal.stdlib.algorithms.elementwise.ufuncs import apply
 from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.deferred_views import DeferredView, fuse_views
-from shoal.stdlib.core.fusion import ElementFunction, finish_reading, fuse
+from shoal.stdlib.core.fusion import ElementFunction, fuse
 from shoal.stdlib.core.operations import ON_THE_HOST, OPERATIONS, Operation, operation_of
 from shoal.stdlib.core.python_numbers import comparable, is_literal_sequence, meeting
 from shoal.stdlib.core.views import View, element_of

@@ -91,12 +91,10 @@ def test_devices_that_fail_are_rows_and_the_rest_still_run():
     broken = simulator()
     broken._context.driver.compile = lambda *_: 1 / 0
     doubles = np.arange(4.0)
-    report = compare(
-        lambda x: shoal.asarray(x) * 2, doubles, devices=[broken, "cuda", *SIMS], reference=lambda x: 2 * x
-    )
+    report = compare(lambda x: shoal.asarray(x) * 2, doubles, devices=[broken, "hip", *SIMS], reference=lambda x: 2 * x)
     assert [row.status for row in report.rows] == ["error", "unavailable", "ok", "unsupported"]
     assert not report.ok
-    assert all(text in str(report) for text in ("ZeroDivisionError", "'cuda' names no device", "f64"))
+    assert all(text in str(report) for text in ("ZeroDivisionError", "'hip' names no device", "f64"))
     assert compare(lambda x: shoal.asarray(x) * 2, doubles, devices=SIMS, reference=lambda x: 2 * x).ok
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import shoal
 from shoal.backends.vulkan.glslang import find_compiler
-from shoal.cli import devices_command, main
+from shoal.cli import main
 from shoal.dsl.ir.parser import parse_kernel
 from shoal.runtime.device import discovery
 from shoal.runtime.device.disk_cache import SHADERS, TUNING
@@ -83,8 +83,8 @@ def test_help(run, command):
 
 
 def test_it_runs_as_a_module_and_its_status_reaches_the_shell():
-    done = subprocess.run([sys.executable, "-m", "shoal", "devices", "sim", "cuda"], capture_output=True, text=True)
-    assert done.returncode == 1 and "NumPy simulator" in done.stdout and "'cuda' names no device" in done.stdout
+    done = subprocess.run([sys.executable, "-m", "shoal", "devices", "sim", "hip"], capture_output=True, text=True)
+    assert done.returncode == 1 and "NumPy simulator" in done.stdout and "'hip' names no device" in done.stdout
 
 
 def test_bench_gets_the_rest_of_the_line(run, monkeypatch):
@@ -95,9 +95,7 @@ def test_bench_gets_the_rest_of_the_line(run, monkeypatch):
 def test_devices_says_why_a_backend_is_missing_and_what_to_install(run, monkeypatch):
     monkeypatch.setitem(discovery._listed, "opencl", "no loader")
     monkeypatch.setattr("shoal.runtime.device.api._by_spec", {})
-    monkeypatch.setattr(
-        devices_command.platform, "freedesktop_os_release", lambda: {"ID": "mint", "ID_LIKE": "ubuntu debian"}
-    )
+    monkeypatch.setattr("platform.freedesktop_os_release", lambda: {"ID": "mint", "ID_LIKE": "ubuntu debian"})
     monkeypatch.setattr(sys, "platform", "linux")
     data = run("devices", "--json").data
     assert [each["spec"] for each in data["devices"]] == list(map(str, shoal.devices()))

@@ -216,7 +216,7 @@ def test_closures_with_other_annotations_are_other_kernels(sim_device):
 
 def test_options_are_variants(sim_device):
     assert mark.options(checked=False) is mark.options(checked=False)
-    assert mark.options(group_size=8).options(fast_math=True)._cache.settings == (8, True, True)
+    assert mark.options(group_size=8).options(fast_math=True)._cache.settings[:3] == (8, True, True)
     assert (mark.__name__, repr(mark.cover[2, 3])) == ("mark", "mark.cover[2, 3]")
     assert typing.get_args(Array[f32]) == (f32,)
 

@@ -123,7 +123,7 @@ def test_python_numbers_are_exact_and_recompile_nothing(sim_device):
         (lambda: shoal.ones(2) + shoal.ones(3), ValueError, r"\(2,\) and \(3,\)"),
         (lambda: shoal.ones(1) + shoal.ones(1, device="sim+portable"), ValueError, "two devices"),
         (lambda: shoal.ones(1) + "1", TypeError, "unsupported operand"),
-        (lambda: np.fft.fft(shoal.ones(2)), TypeError, "no implementation"),
+        (lambda: np.is_busday(shoal.ones(2)), TypeError, "no implementation"),
         (lambda: blend(shoal.ones(1)), TypeError, "'b'"),
         (lambda: blend(shoal.ones(1), 1, out=[0]), TypeError, "not list"),
         (lambda: sum_and_order(shoal.ones(1), 1, out=(shoal.ones(1),)), ValueError, "takes 2 arrays"),
