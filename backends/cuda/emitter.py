@@ -5,15 +5,20 @@ from collections.abc import Sequence
 
 from shoal.backends.clike.c_dialect import VECTOR_BYTES, CDialect
 from shoal.backends.clike.dialect import INDENT
+from shoal.backends.clike.forms import call
 from shoal.backends.clike.names import kernel_symbol
 from shoal.backends.clike.writer import write_kernel
 from shoal.backends.cuda import spellings
+from shoal.backends.lower.queries import SUBGROUP_OPERATIONS, operation_names
 from shoal.dsl.ir.nodes import Kernel, Memory
 from shoal.dsl.scalars import I8, I64, U8, U64, Scalar
 from shoal.dsl.target import Target
 
 _MAX_STATIC_SHARED_BYTES = 48 << 10  # a kernel that needs more has to ask for it at each launch
 _DYNAMIC_SHARED = re.compile(r"^// Launch with (\d+) bytes of dynamic shared memory\.$", re.MULTILINE)
+# NVIDIA's assembler doesn't know that a warp agrees on `threadIdx.x >> 5`, so under a test of that it compiles every
+# shuffle twice, once for a diverged warp. It does know that a warp agrees on the result of a broadcast.
+_WARP_UNIFORM_INDEX = "const int local_index = __shfl_sync(0xffffffffu, threadIdx.x >> 5, 0) << 5 | (threadIdx.x & 31);"
 _ATOMIC_NAMES = {"exchange": "Exch", "cas": "CAS"}
 
 
@@ -48,6 +53,10 @@ class _Cuda(CDialect):
     def __init__(self, kernel: Kernel, target: Target, inline_params: bool) -> None:
         super().__init__(kernel, target, inline_params, has_ptx=True)
         self.table = spellings.TABLE | self.table
+        self._prologue: list[str] = []
+        if kernel.group_size % target.subgroup_size == 0 and operation_names(kernel.body) & SUBGROUP_OPERATIONS:
+            self._prologue.append(_WARP_UNIFORM_INDEX)
+            self.table["local_index"] = call("local_index")
 
     def signature(self, name: str, params: Sequence[tuple[str, str]], result: str) -> str:
         return f"static __device__ {super().signature(name, params, result)}"
@@ -103,7 +112,7 @@ class _Cuda(CDialect):
             [
                 f'extern "C" __global__ __launch_bounds__({kernel.group_size})',
                 f"void {kernel_symbol(kernel.name)}(\n{arguments}\n) {{",
-                *(INDENT + line for line in arrays),
+                *(INDENT + line for line in (*arrays, *self._prologue)),
                 *self.tensor_cores.declarations(),
                 *body,
                 "}",

@@ -77,7 +77,7 @@ RESERVED = Reserved(
     struct switch template this thread_local throw true try typedef typeid typename typeof union unsigned using virtual
     void volatile wchar_t while xor xor_eq
     assert linux offsetof unix va_arg va_copy va_end va_list va_start
-    blockDim blockIdx gridDim threadIdx warpSize
+    blockDim blockIdx gridDim threadIdx warpSize local_index
     ceil exp2 fabs floor fma fmax fmin max min rint rsqrt sqrt trunc
     main params Params
     """,

@@ -75,7 +75,7 @@ RADIX = Policies(
 # these `items`, `pair_items` and `wide_items`.
 _LONG_TILES = {
     ("nvidia", "opencl"): (60, 52, 38),
-    ("nvidia", "cuda"): (60, 52, 38),
+    ("nvidia", "cuda"): (52, 52, 30),  # the most for which NVRTC keeps to 128 registers, and so to two groups
     ("nvidia", "wgsl"): (76, 48, 38),
     ("nvidia", "glsl"): (38, 48, 19),
 }
