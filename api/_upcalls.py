@@ -10,15 +10,14 @@ from shoal.runtime.device import upcalls as device_seam
 
 if TYPE_CHECKING:
     import os
-    from collections.abc import Callable, Collection, Mapping, Sequence
+    from collections.abc import Callable, Mapping
     from types import ModuleType
 
     import numpy as np
 
     from shoal.runtime.array.arrays import Array
     from shoal.runtime.device.api import Device
-    from shoal.runtime.device.hooks import IssuedCommand
-    from shoal.runtime.device.memory_pool import Storage
+    from shoal.runtime.graph.recording import Recorder
 
 __shoal_trusted__ = True  # so that a warning names the user's line, and not one of these
 
@@ -99,18 +98,14 @@ class _LibraryUpcalls:
 
     def export(
         self,
-        device: Device,
-        commands: Sequence[IssuedCommand],
-        discards: Mapping[int, Sequence[Array]],
-        fresh: Collection[Storage],
+        recorder: Recorder,
         folder: str | os.PathLike[str],
         inputs: Mapping[str, Array] | None,
         outputs: Mapping[str, Array] | None,
     ) -> None:
-        from shoal.export.bundle import export_steps
-        from shoal.export.steps import steps_of
+        from shoal.export.bundle import export_recording
 
-        export_steps(device, list(steps_of(commands, discards)), fresh, folder, inputs, outputs)
+        export_recording(recorder, folder, inputs, outputs)
 
 
 def _run_driver_check(name: str, device: Device) -> str | None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from shoal.backends.interface import BUFFER_ALIGNMENT
+from shoal.export.plans import Plans
 from shoal.export.steps import Region, Step
 from shoal.export.write_coverage import must_write
 from shoal.runtime.array.dtypes import HostArray
@@ -29,9 +31,12 @@ class BufferUsage:
         self.is_input = np.zeros(storage.size, np.bool_)
 
     def access_region(self, layout: Layout) -> None:
+        self.reach(layout)
+        within(self.accessed, layout)[...] = True
+
+    def reach(self, layout: Layout) -> None:
         end = layout.extent()[1]
         self.size = max(self.size, end + -end % BUFFER_ALIGNMENT)
-        within(self.accessed, layout)[...] = True
 
     def note_first_access(self, layout: Layout, access: int) -> None:
         first_access = within(self.first_access, layout)
@@ -89,6 +94,20 @@ def analyze_buffers(
             usages[storage].access_region(layout)
             usages[storage].note_first_access(layout, READ)
     return usages
+
+
+def add_planned_buffers(usages: dict[Storage, BufferUsage], plans: Plans) -> None:
+    """Adds the planners' storages. A plan needs the same of the recording's as the recorded steps do."""
+    count, known = len(usages), set(usages)
+    for step in itertools.chain(*plans.steps.values()):
+        for storage, layout in (*step.reads, *step.writes):
+            if storage in plans.recorded:
+                usages[storage] = usages[plans.recorded[storage]]
+            elif storage not in usages:
+                usages[storage], count = BufferUsage(storage, count), count + 1
+            usages[storage].reach(layout)
+            if not (storage in known or storage in plans.recorded or storage in plans.scratch):
+                usages[storage].note_first_access(layout, READ)
 
 
 def _note_stores(step: Step, usage: BufferUsage, layout: Layout) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-FORMAT, VERSION = "shoal.export", 1
+FORMAT, VERSION = "shoal.export", 2
 MANIFEST = "manifest.json"
 _CHECKSUM = "checksum"  # the SHA-256 of the manifest's text without this key
 _FIRST_KEYS = (  # of the manifests that had no checksum

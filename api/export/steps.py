@@ -8,6 +8,7 @@ from shoal.backends.interface import Clear, Copy
 from shoal.backends.lower.queries import accesses, writes
 from shoal.dsl.arguments import ArrayType
 from shoal.dsl.scalars import U8
+from shoal.dsl.target import Target
 from shoal.runtime.array import layout as layouts
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import Layout
@@ -28,6 +29,7 @@ class Step:
     reads: list[Region]
     writes: list[Region]
     discards: Sequence[Region] = ()  # whose contents stop mattering just before it
+    planned_for: Target | None = None  # if it was built for a browser already
 
 
 def steps_of(commands: Sequence[IssuedCommand], discards: Mapping[int, Sequence[Array]]) -> Iterator[Step]:

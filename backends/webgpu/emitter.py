@@ -10,6 +10,7 @@ from shoal.backends.clike.writer import write_kernel
 from shoal.backends.interface import ENTRY_POINT
 from shoal.backends.lower.queries import width
 from shoal.backends.webgpu import spellings
+from shoal.dsl.diagnostics import UnsupportedError
 from shoal.dsl.ir.nodes import Access, Const, Kernel, Memory, Op
 from shoal.dsl.scalars import I32, U32, Scalar, scalar_of
 from shoal.dsl.target import Target
@@ -62,6 +63,7 @@ class _Wgsl(Dialect):
         super().__init__(kernel, target, inline_params)
         self.table = spellings.TABLE | (SOFTWARE if target.kind == "software" else {})
         self.table |= spellings.WIDER_SUBGROUPS if target.has("wider_subgroups") else {}
+        self.table |= spellings.HALF_TYPE if target.is_portable and target.has("f16") else {}
         self.specials = {"cast": _cast, **dict.fromkeys(("native_shl", "native_shr", *_SHUFFLES), _typed_first)}
 
     def declare(self, type_name: str, name: str, value: str | None, is_mutable: bool) -> str:
@@ -140,6 +142,8 @@ class _Wgsl(Dialect):
 
     def barrier(self, scope: str, orders_buffers: bool) -> list[str]:
         if scope == "subgroup":
+            if self.target.is_portable:
+                raise UnsupportedError("browsers have no barrier for a subgroup")
             return ["subgroupBarrier();"]
         return ["storageBarrier();", "workgroupBarrier();"] if orders_buffers else ["workgroupBarrier();"]
 
@@ -157,6 +161,12 @@ class _Wgsl(Dialect):
     def _variable(self, memory: Memory) -> str:
         return f"{self.memory_names[memory]}: {self._array_type(memory)};"
 
+    def _directives(self) -> list[str]:
+        """Browsers want their optional features named. naga doesn't."""
+        has_halves = not self.definitions.keys().isdisjoint(("shoal_widen", "shoal_narrow"))
+        has_subgroups = self.target.is_portable and self.kernel.subgroup_size > 1
+        return ["enable f16;"] * has_halves + spellings.ENABLE_SUBGROUPS * has_subgroups
+
     def assemble(self, body: list[str]) -> str:
         uses = self.memory_usage.uses
         bindings = [
@@ -170,6 +180,7 @@ class _Wgsl(Dialect):
         ]
         sections = [
             [self.heading()],
+            self._directives(),
             [self.struct("Params", self.param_fields())],
             [*bindings, f"{params} params: Params;"],
             [f"var<workgroup> {self._variable(memory)}" for memory in self.memory_usage.arrays("shared")],

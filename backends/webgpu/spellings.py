@@ -39,8 +39,18 @@ TABLE: Table = SHADING | {
 }
 # The word of a ballot that has the caller's bit. The check of the subgroups' width brings in `hardware_lane`.
 WIDER_SUBGROUPS: Table = {"ballot": call("subgroupBallot({})[hardware_lane >> 5u]")}
+# Subgroup operations may stand under a condition that holds for a whole subgroup, which WGSL's analysis can't see.
+ENABLE_SUBGROUPS = ["enable subgroups;", "diagnostic(off, subgroup_uniformity);"]
+# For a browser with `shader-f16`.
+HALF_TYPE: Table = {
+    "half_to_float": call("shoal_widen({}).x"),
+    "upper_half_to_float": call("shoal_widen({}).y"),
+    "float_to_half": call("shoal_narrow({})"),
+}
 
 HELPERS = {
+    "shoal_widen": "fn shoal_widen(bits: u32) -> vec2<f32> { return vec2<f32>(bitcast<vec2<f16>>(bits)); }",
+    "shoal_narrow": "fn shoal_narrow(x: f32) -> u32 { return bitcast<u32>(vec2<f16>(f16(x), 0.0h)); }",
     "shoal_mulhi": "fn shoal_mulhi(a: u32, b: u32) -> u32 { return u32((u64(a) * u64(b)) >> 32u); }",
     # Browsers refuse a constant expression that isn't finite, and a call isn't one.
     "shoal_f32_from_bits": "fn shoal_f32_from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }",

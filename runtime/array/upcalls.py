@@ -10,16 +10,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     import os
-    from collections.abc import Callable, Collection, Mapping, Sequence
+    from collections.abc import Callable, Collection, Mapping
     from types import ModuleType
 
     import numpy as np
 
     from shoal.dsl.types import ValueType
     from shoal.runtime.array.arrays import Array
-    from shoal.runtime.device.api import Device
-    from shoal.runtime.device.hooks import IssuedCommand
-    from shoal.runtime.device.memory_pool import Storage
 
 
 class Upcalls(Protocol):
@@ -66,10 +63,7 @@ class Upcalls(Protocol):
 
     def export(
         self,
-        device: Device,
-        commands: Sequence[IssuedCommand],
-        discards: Mapping[int, Sequence[Array]],
-        fresh: Collection[Storage],
+        recorder: Any,
         folder: str | os.PathLike[str],
         inputs: Mapping[str, Array] | None,
         outputs: Mapping[str, Array] | None,

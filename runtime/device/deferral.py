@@ -7,6 +7,7 @@ without those attributes, so nothing can see a missing or a stale value.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import weakref
 from typing import TYPE_CHECKING
@@ -72,9 +73,10 @@ class DeferredStorage(Storage):
             try:
                 self.__class__, self.computation = Storage, None  # type: ignore[assignment]
                 self.buffer, spare._returns = spare.buffer, []  # type: ignore[misc]
-                for hook in active_hooks() if hooks else ():
-                    hook.allocated(self, computation.nbytes)
-                computation.fill(self)
+                if hooks:
+                    _fill_under_hooks(self, computation)
+                else:
+                    computation.fill(self)
             except BaseException:
                 self.__class__, self.computation, spare._returns = DeferredStorage, computation, self._returns
                 raise
@@ -85,6 +87,14 @@ class DeferredStorage(Storage):
 
     def __del__(self) -> None:
         self.device._context.deferred.pop(id(self), None)
+
+
+def _fill_under_hooks(storage: Storage, computation: Computation) -> None:
+    with contextlib.ExitStack() as stack:
+        for hook in active_hooks():
+            hook.allocated(storage, computation.nbytes)
+            stack.enter_context(hook.evaluating(computation))
+        computation.fill(storage)
 
 
 class DeferredQueue(dict[int, "weakref.ref[Storage]"]):

@@ -103,6 +103,10 @@ class CommandHook:
         """The function to run for a call of this one of the library's."""
         return function
 
+    def evaluating(self, computation: object) -> contextlib.AbstractContextManager[None]:
+        """Surrounds the commands of a deferred array, which belong to an earlier line."""
+        return contextlib.nullcontext()
+
     def scalar_on_device(self, array: StoredArray) -> StoredArray | None:
         """An array with no axes, to stand in for the one element of this array rather than have it read back."""
         return None

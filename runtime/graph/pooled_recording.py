@@ -16,7 +16,7 @@ from shoal.dsl.arguments import StoredArray
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import IssuedCommand
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.graph.recording import Recording, _Recorder
+from shoal.runtime.graph.recording import Recorder, Recording
 
 _MAX_EXCESS = 4  # a loan is at most this many times the size that is needed
 
@@ -41,7 +41,7 @@ def _lender(storage: Storage) -> Storage:
     return loan.lender if isinstance(loan, _Loan) else storage
 
 
-class _PoolingRecorder(_Recorder):
+class _PoolingRecorder(Recorder):
     def __init__(self) -> None:
         super().__init__()
         self.involved_host = False

@@ -19,12 +19,12 @@ from shoal.runtime.device.context import DeviceContext, flush_all_deferred
 from shoal.runtime.device.hooks import active_hooks, attach, hook_stack, issue, refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.device.pytorch import graph_break
-from shoal.runtime.graph.command_graph import CommandGraph
+from shoal.runtime.graph.call_log import CallLog
 
 _FIRST_BATCH, _LARGEST_BATCH = 4, 64  # replays between two read-backs
 
 
-class _Recorder(CommandGraph):
+class Recorder(CallLog):
     allows_deferral = True
 
     def __init__(self) -> None:
@@ -57,7 +57,7 @@ class Recording:
     """The launches, copies and fills of a `with record()` block. It keeps their buffers for as long as it lives."""
 
     def __init__(self) -> None:
-        self._recorder = _Recorder()
+        self._recorder = Recorder()
         self._state = "new"
         self._prepared: interface.Recording | None = None
         self._may_report = False
@@ -145,7 +145,7 @@ class Recording:
         recorder = self._recorder
         if recorder.device is None:
             raise ValueError("this recording can't be exported: it is empty")
-        upcalls.export(recorder.device, recorder.commands, recorder.discards, recorder.fresh, folder, inputs, outputs)
+        upcalls.export(recorder, folder, inputs, outputs)
 
     def _begin_replay(self, device: Device) -> None:
         """What has to come before the commands, each time. The caller holds the driver's lock."""

@@ -2,6 +2,8 @@
 
 import { DeviceError, ShoalError, UnsupportedError } from "./reports.js";
 
+const OPTIONAL = ["subgroups", "shader-f16"];
+
 export async function openDevice() {
   const gpu = globalThis.navigator?.gpu;
   if (!gpu) {
@@ -13,7 +15,18 @@ export async function openDevice() {
   }
   const adapter = await gpu.requestAdapter({ powerPreference: "high-performance" });
   if (!adapter) throw new UnsupportedError("WebGPU is not available: this browser found no GPU that it can use");
-  return adapter.requestDevice();
+  return adapter.requestDevice({ requiredFeatures: OPTIONAL.filter((name) => adapter.features.has(name)) });
+}
+
+/** The least width of the device's subgroups, which is 1 if it has none. */
+export function subgroupSize(device) {
+  return (device.features.has("subgroups") && device.adapterInfo?.subgroupMinSize) || 1;
+}
+
+/** The shader's best file for a set of options, and those that it needs. Version 1 had only `packed_dot_file`. */
+export function variantOf(shader, options) {
+  const variants = shader.variants ?? (shader.packed_dot_file ? [{ needs: ["dot"], file: shader.packed_dot_file }] : []);
+  return variants.find(({ needs }) => needs.every((name) => options.has(name))) ?? { needs: [], file: shader.file };
 }
 
 export async function fetchFile(url, options) {
@@ -39,9 +52,7 @@ export async function checked(device, action) {
   return result;
 }
 
-export async function compile(device, shader, get) {
-  const hasDot = navigator.gpu.wgslLanguageFeatures?.has("packed_4x8_integer_dot_product");
-  const file = (hasDot && shader.packed_dot_file) || shader.file;
+export async function compile(device, shader, file, get) {
   const code = await (await get(file)).text();
   const layoutOf = (types) =>
     device.createBindGroupLayout({

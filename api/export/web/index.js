@@ -1,12 +1,13 @@
 // Runs a recording that Shoal exported. index.d.ts describes the interface.
 
-import { checked, compile, fetchFile, openDevice } from "./device.js";
+import { checked, fetchFile, openDevice } from "./device.js";
+import { bestPlan } from "./plans.js";
 import { checkInputs, outputSpan, readOutput, writeInput } from "./ports.js";
 import { DeviceError, ShoalError, deliverReports } from "./reports.js";
 
 export { AssertionError, BoundsError, DeviceError, ShoalError, UnsupportedError, ValueError } from "./reports.js";
 
-const VERSION = 1;
+const VERSIONS = [1, 2];
 const UNIFORM_ALIGNMENT = 256;
 
 const roundUp = (size, step) => Math.ceil(size / step) * step;
@@ -20,23 +21,34 @@ export async function load({ device, base, print = (line) => console.log(line) }
   const step = new Step(device, ownsDevice, print);
   try {
     const manifest = await (await fetchFile(new URL("manifest.json", folder), { cache: "no-cache" })).json();
-    if (manifest.format !== "shoal.export" || manifest.version !== VERSION) {
-      throw new ShoalError(`${folder} holds ${manifest.format} ${manifest.version}, not shoal.export ${VERSION}`);
+    if (manifest.format !== "shoal.export" || !VERSIONS.includes(manifest.version)) {
+      const known = VERSIONS.join(" or ");
+      throw new ShoalError(`${folder} holds ${manifest.format} ${manifest.version}, not shoal.export ${known}`);
     }
     // The digest keeps a cached file of an earlier export from being used with this manifest.
     const get = (name) => fetchFile(new URL(`${name}?${manifest.files[name].slice(0, 16)}`, folder));
-    const [weights, ...programs] = await Promise.all([
+    const [weights, plan] = await Promise.all([
       get("weights.bin").then((response) => response.arrayBuffer()),
-      ...manifest.shaders.map((shader) => compile(device, shader, get)),
+      bestPlan(device, manifest, get, (check, own) => findsFault(device, manifest, check, own)),
     ]);
     if (weights.byteLength !== manifest.weight_bytes) {
       throw new ShoalError(`weights.bin has ${weights.byteLength} bytes, not ${manifest.weight_bytes}`);
     }
-    await checked(device, () => Step.prepare(step, manifest, weights, programs));
+    await checked(device, () => Step.prepare(step, manifest, weights, plan));
     return step;
   } catch (error) {
     step.destroy();
     throw error;
+  }
+}
+
+async function findsFault(device, manifest, { outputs }, plan) {
+  const step = new Step(device, false);
+  try {
+    await checked(device, () => Step.prepare(step, { ...manifest, inputs: [], outputs, messages: {} }, null, plan));
+    return (await step.run()).is_wrong[0] !== 0;
+  } finally {
+    step.destroy();
   }
 }
 
@@ -45,6 +57,7 @@ class Step {
   #ownsDevice;
   #print;
   #manifest;
+  #features;
   #buffers;
   #commands;
   #reports;
@@ -61,10 +74,15 @@ class Step {
     device.lost.then(({ message }) => (this.#failure ??= `the device was lost: ${message}`));
   }
 
-  static prepare(step, manifest, weights, programs) {
+  static prepare(step, manifest, weights, { commands, programs, features }) {
     step.#manifest = manifest;
-    step.#makeBuffers(weights);
-    step.#bindCommands(programs);
+    step.#features = features;
+    step.#makeBuffers(commands, weights);
+    step.#bindCommands(commands, programs);
+  }
+
+  get features() {
+    return [...this.#features].sort();
   }
 
   get device() {
@@ -105,10 +123,13 @@ class Step {
     return this.#allocated.at(-1);
   }
 
-  #makeBuffers(weights) {
-    const { buffers, outputs, messages, report_layout: layout } = this.#manifest;
+  #makeBuffers(commands, weights) {
+    const { buffers, inputs, outputs, messages, report_layout: layout } = this.#manifest;
     const storage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC;
-    this.#buffers = buffers.map((entry) => {
+    const numbers = (user) => user.buffers ?? [user.buffer, user.source, user.target];
+    const used = new Set([...inputs, ...outputs, ...commands].flatMap(numbers)); // the rest are other plans'
+    this.#buffers = buffers.map((entry, number) => {
+      if (!used.has(number)) return null;
       const buffer = this.#allocate(entry.size, storage);
       for (const { offset, start, size } of entry.weights) {
         this.#device.queue.writeBuffer(buffer, offset, weights, start, size);
@@ -127,8 +148,8 @@ class Step {
     }
   }
 
-  #bindCommands(programs) {
-    const { commands, shaders } = this.#manifest;
+  #bindCommands(commands, programs) {
+    const { shaders } = this.#manifest;
     const device = this.#device;
     const group = (layout, resources) =>
       device.createBindGroup({ layout, entries: resources.map((resource, binding) => ({ binding, resource })) });

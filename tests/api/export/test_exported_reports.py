@@ -132,7 +132,7 @@ def test_bad_calls_are_refused(site, call, message):
     ("name", "change", "message"),
     [
         ("weights.bin", lambda data: data[:-4], "weights.bin has 28 bytes, not 32"),
-        ("manifest.json", lambda data: data.replace(b'"version": 1', b'"version": 2'), "not shoal.export 1"),
+        ("manifest.json", lambda data: data.replace(b'"version": 2', b'"version": 3'), "not shoal.export 1 or 2"),
         ("00-checked_lookup.wgsl", lambda data: data[:-9], "can't compile 00-checked_lookup.wgsl"),
     ],
 )

@@ -1,0 +1,137 @@
+"""An export has kernels for GPUs whichever device recorded it, and uses what the browser has beyond the minimum."""
+
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from support import layers
+from support.layers import assert_close, wide
+
+import shoal
+from shoal import f16, nn
+from shoal.export.half_check import check_halves
+from shoal.export.targets import PLAIN, WITH_SUBGROUPS, with_options
+from shoal.runtime.device.api import simulator
+
+X = np.random.default_rng(0).standard_normal((40, 48)).astype(np.float32)
+GAIN = 2.0
+
+_LOAD_WITH = """async ([name, features, claimed]) => {
+    const device = await (await navigator.gpu.requestAdapter()).requestDevice({requiredFeatures: features});
+    Object.defineProperty(device, "features", {value: new Set([...features, ...claimed])});
+    window.step = await (await import(`/${name}/index.js`)).load({device});
+    return step.features;
+}"""
+
+
+def load_with(site, folder, features=(), claimed=()):
+    """Loads on a device that has only `features`, and pretends to have the `claimed` too. It gives those in use."""
+    return site.page.evaluate(_LOAD_WITH, [folder.name, [*features], [*claimed]])
+
+
+def manifest_of(folder):
+    return json.loads((folder / "manifest.json").read_text())
+
+
+def kernels_of(folder):
+    manifest = manifest_of(folder)
+    return [manifest["shaders"][each["shader"]]["name"] for each in manifest["commands"] if each["do"] == "dispatch"]
+
+
+@pytest.mark.parametrize("portable_device", ["opencl"], indirect=True)
+def test_a_cpu_records_kernels_for_gpus_with_and_without_subgroups(site, portable_device):
+    x, bias = shoal.zeros(X.shape), shoal.asarray(X[:, 0])
+    with shoal.record() as step:
+        scores = shoal.matmul(x + 1, x.T, epilogue=lambda total, j: total / 8 + bias[j])
+        shares = nn.softmax(scores)
+    folder = site.export(step, {"x": x}, {"shares": shares})
+    assert "gemm_cpu" in [issued.build.shader.name for issued in step._recorder.commands]
+    assert "gemm_tiled" in kernels_of(folder) and "gemm_cpu" not in kernels_of(folder)
+    assert [plan["subgroup_size"] for plan in manifest_of(folder)["plans"]] == [32, 4]
+    assert site.page.evaluate("step.features") == ["subgroups"]
+
+    wanted = layers.softmax((wide(X) + 1) @ X.T / 8 + X[:, 0]).ravel()
+    assert_close(site.run({"x": X})["shares"], wanted)
+    for claimed in (), ["subgroups"]:  # the second is refused when its shaders are compiled
+        assert load_with(site, folder, claimed=claimed) == []
+        assert_close(site.run({"x": X})["shares"], wanted)
+
+
+def test_a_new_plan_has_the_captures_and_operands_of_the_recorded_line(site, portable_sim, monkeypatch):
+    x, shift, settings = shoal.zeros(X.shape), 1.0, SimpleNamespace(power=2)
+
+    class Offset:
+        value = 5.0
+
+    with shoal.record() as step:
+        before = x * 3  # still deferred when the scan overwrites its operand
+        shoal.inclusive_scan(x[0], out=x[0])
+        outputs = {
+            "captures": shoal.transform(x[1], lambda v: v**settings.power * GAIN + shift),
+            "object": shoal.transform(x[1], lambda v: v + Offset.value),
+            "before": before,
+            "spectrum": np.fft.fft(x[2]),  # whose table of twiddles has to be saved
+            "x": x,
+        }
+    shift = settings.power = Offset.value = 0
+    monkeypatch.setitem(globals(), "GAIN", 0.0)
+    site.export(step, {"x": x}, outputs)
+    found = site.run({"x": X})
+    assert_close(found["captures"], wide(X[1]) ** 2 * 2 + 1, scale=16)
+    assert_close(found["object"], wide(X[1]) + 5)
+    assert_close(found["before"], wide(X).ravel() * 3)
+    assert_close(found["spectrum"], np.fft.fft(wide(X[2])).view(float), scale=32)
+    assert_close(found["x"][:48], wide(X[0]).cumsum(), scale=16)
+
+
+def test_f16_is_used_only_where_the_browser_has_it_and_passes_the_check(site, portable_sim):
+    x = shoal.zeros(X.size, f16)
+    with shoal.record() as step:
+        squares = x * x
+    folder, halves = site.new_folder(), X.astype(np.float16).ravel()
+    step.export(folder, {"x": x}, {"squares": squares})
+    variant, check = sorted(folder.glob("*.f16.wgsl"))
+    assert "enable f16;" in variant.read_text()
+
+    def features_with(claimed):
+        features = load_with(site, folder, claimed=claimed)
+        np.testing.assert_array_equal(site.run({"x": halves.view(np.uint16)})["squares"], (halves**2).view(np.uint16))
+        return features
+
+    def without_f16(path, edit=lambda text: text):
+        """The tests' browser has no `shader-f16`, so the plain shader stands in, with a digest of its own."""
+        path.write_text(edit(path.with_name(path.name.replace(".f16", "")).read_text()))
+        manifest = manifest_of(folder)
+        manifest["files"][path.name] = str(hash(path.read_text()))
+        (folder / "manifest.json").write_text(json.dumps(manifest))
+
+    assert features_with([]) == features_with(["shader-f16"]) == []
+    without_f16(variant)
+    without_f16(check)
+    assert features_with(["shader-f16"]) == ["f16"]
+    without_f16(check, lambda text: text.rstrip().removesuffix("}") + "is_wrong[0] = 1; }")
+    assert features_with(["shader-f16"]) == []
+
+
+def test_the_check_of_f16_finds_a_device_that_truncates(monkeypatch):
+    from shoal.dsl.ir.operations import OPERATIONS
+
+    def is_wrong():
+        with simulator(with_options(PLAIN, ["f16"]), sanitize=False):
+            check_halves[1 << 16](flag := shoal.zeros(1, shoal.i32))
+            return flag[0]
+
+    assert not is_wrong()
+    exact = OPERATIONS["float_to_half"]
+    truncating = lambda x: exact.reference((x.view(np.uint32) & 0xFFFFE000).view(np.float32))  # noqa: E731
+    monkeypatch.setitem(OPERATIONS, "float_to_half", replace(exact, reference=truncating))
+    assert is_wrong()
+
+
+def test_the_plan_for_wide_subgroups():
+    """Which the tests' browser, with its four lanes, never takes."""
+    with simulator(WITH_SUBGROUPS[0]):
+        assert_close(nn.softmax(X), layers.softmax(X))
+        assert_close(shoal.inclusive_scan(X.ravel()), wide(X).cumsum(), scale=256)
