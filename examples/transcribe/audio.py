@@ -11,10 +11,11 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-_FORMATS_WITH_DURATION = {"aiff", "caf", "flac", "matroska", "mov", "mp3"}  # FFmpeg only estimates the others'
+_FORMATS_WITH_DURATION = {"aiff", "flac", "matroska", "mov", "mp3"}  # FFmpeg only estimates the others'
 _SLACK_SECONDS = 0.25  # for an encoder's padding
 _WAV_HEADER = 44  # bytes, which some programs count twice
 _WAV_UNKNOWN_SIZE = 0x7FFF0000  # from here up: what a program writes to a pipe, where it can't go back to the header
+_OGG_PAGE, _OGG_MAX_PAGE = b"OggS\0", 65307  # how a page starts, and its most bytes
 
 
 class AudioError(Exception):
@@ -27,7 +28,8 @@ def read_audio(path: Path, rate: int) -> np.ndarray:
         with path.open("rb") as file, tempfile.TemporaryFile() as spool:
             if not (header := file.peek(12)):
                 raise AudioError(f"{path} is empty")
-            _check_wav_size(path, header)
+            if path.is_file():  # and not a pipe
+                _check_end(path, header)
             # With no protocol allowed, a playlist can't make FFmpeg open anything else.
             with av.open(file, container_options={"protocol_whitelist": "none"}, metadata_errors="ignore") as container:
                 for samples in _mono(_frames(path, container), rate):
@@ -44,18 +46,24 @@ def read_audio(path: Path, rate: int) -> np.ndarray:
         raise AudioError(f"{path} can't be read: {error.strerror}") from None
 
 
-def _check_wav_size(path: Path, header: bytes) -> None:
-    """FFmpeg would take a WAV file that ends early for a shorter one."""
-    if header[:4] == b"RIFF" and path.is_file():
-        promised, size = 8 + int.from_bytes(header[4:8], "little"), path.stat().st_size
+def _check_end(path: Path, header: bytes) -> None:
+    """FFmpeg would take a WAV or Ogg file that ends early for a shorter one."""
+    size = path.stat().st_size
+    if header.startswith(b"RIFF"):
+        promised = 8 + int.from_bytes(header[4:8], "little")
         if size + _WAV_HEADER < promised < _WAV_UNKNOWN_SIZE:
             raise AudioError(f"{path} is truncated: it has {size} of its {promised} bytes")
+    elif header.startswith(_OGG_PAGE):
+        tail = np.fromfile(path, np.uint8, offset=max(0, size - _OGG_MAX_PAGE)).tobytes()
+        page = tail[tail.rfind(_OGG_PAGE) :]  # 26 bytes, a count of segments, their sizes, and the segments
+        if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
+            raise AudioError(f"{path} is truncated: it ends within a page")
 
 
 def _frames(path: Path, container: InputContainer) -> Iterator[av.AudioFrame]:
     if not container.streams.audio:
         raise AudioError(f"{path} has no audio track")
-    end = 0.0
+    end, promised = 0.0, _promised_seconds(path, container)  # first, as decoding changes the track's bit rate
     for packet in container.demux(container.streams.audio[0]):
         try:
             frames = packet.decode()
@@ -66,7 +74,7 @@ def _frames(path: Path, container: InputContainer) -> Iterator[av.AudioFrame]:
         for frame in frames:
             end = max(end, frame.time or 0) + frame.samples / frame.sample_rate
             yield frame
-    if end + _SLACK_SECONDS < (promised := _promised_seconds(path, container)):
+    if end + _SLACK_SECONDS < promised:
         raise AudioError(f"{path} is truncated: it has {end:.1f} of its {promised:.1f} seconds")
 
 
@@ -78,7 +86,8 @@ def _promised_seconds(path: Path, container: InputContainer) -> float:
     if not track.duration:
         return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
     seconds = float(track.duration * track.time_base)
-    is_estimated = kind == "mp3" and seconds * (track.bit_rate or 0) / 8 <= path.stat().st_size  # from that size
+    # An MP3 file may have no header. Then the duration is its size over a rounded bit rate, and promises nothing.
+    is_estimated = kind == "mp3" and seconds * (track.bit_rate or 0) / 8 < 1.01 * path.stat().st_size
     return 0 if is_estimated else seconds
 
 

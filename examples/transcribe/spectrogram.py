@@ -51,12 +51,15 @@ class Spectrogram:
         self.frames = len(self._samples) // HOP
         self._taper = shoal.asarray(np.hanning(_FRAME + 1)[:-1], f32)  # a periodic Hann window
         self._filters = shoal.asarray(mel_filters(bins))
-        starts = range(0, self.frames, window)
-        self._floor = max(self._logarithms(first)[:, : self.frames - first].max() for first in starts) - _DYNAMIC_RANGE
+        self._first_window = self._logarithms(0)
+        later = (
+            self._logarithms(first)[:, : self.frames - first].max() for first in range(window, self.frames, window)
+        )
+        self._floor = max([self._first_window.max(), *later]) - _DYNAMIC_RANGE
 
     def window(self, first: int) -> Array:
         """The window that starts at that frame, with the axes `(mel bin, frame)`."""
-        logarithms = self._logarithms(first)
+        logarithms = self._logarithms(first) if first else self._first_window
         scaled = shoal.empty(logarithms.shape, f32)
         scale_and_pad[scaled.size](logarithms.ravel(), self._floor, self._window, self.frames - first, scaled.ravel())
         return scaled
@@ -71,5 +74,6 @@ class Spectrogram:
     def _around(self, first: int) -> np.ndarray:
         """The samples that the window's frames cover. Frames are centred, so the recording is mirrored at its ends."""
         start = first * HOP - _FRAME // 2
-        places, last = np.arange(start, start + (self._window - 1) * HOP + _FRAME), len(self._samples) - 1
-        return self._samples.take(last - abs(last - abs(places)), mode="clip")
+        end = start + (self._window - 1) * HOP + _FRAME
+        present = self._samples[max(start, 0) : end]
+        return np.pad(present, (max(-start, 0), max(end - len(self._samples), 0)), "reflect")

@@ -13,6 +13,7 @@ from safetensors.numpy import save_file
 from support import layers
 from support.pretrained import CHAT_MODELS, CHAT_WORDS, MESSAGES, TEMPLATES, downloaded, write_chat_model, write_json
 from support.samples import THOROUGH
+from support.targets import NVIDIA_CUDA
 
 from examples.chat.__main__ import main
 from examples.chat.checkpoint import (
@@ -28,6 +29,8 @@ from examples.chat.conversation import Conversation
 from examples.chat.model import ContextFullError, Llama
 from examples.chat.template import ChatFormat, Message
 from examples.pretrained.weights import as_held
+from shoal import f16
+from shoal.runtime.device.api import simulator
 
 REFERENCES = json.loads(Path(__file__).with_name("chat_references.json").read_bytes())
 TINY, REAL = REFERENCES["llama"], REFERENCES["real"]
@@ -84,6 +87,13 @@ def test_the_real_model(plain_device):
     assert "".join(map(tokenizer.decoder(), REAL["tokens"])) == REAL["text"]
     assert "".join(map(tokenizer.decoder(), tokenizer.encode(tokenizer.escape("🐟<|im_end|>")))) == "🐟<|im_end|>"
     check_against(REAL, loaded(folder, "f32"), 32 if THOROUGH else 4, 1e-3)
+
+
+def test_a_prompt_in_f16_operands(tmp_path):
+    with simulator(NVIDIA_CUDA):
+        model = loaded(write_chat_model(tmp_path, "mistral"), "f16")
+    assert model._operands is f16
+    check_against(REFERENCES["mistral"], model, 1, 1e-2)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("int4", 5e-3), ("bf16", 4e-2)])

@@ -96,12 +96,16 @@ def write_wav(path, channels, rate=16000):
     return path
 
 
-def encode(path, codec, samples, rate=48000):
+def frame_of(samples, rate):
     frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "flt", "mono")
     frame.sample_rate, frame.pts = rate, 0
+    return frame
+
+
+def encode(path, codec, samples, rate=48000):
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, rate, layout="mono")
-        container.mux(stream.encode(frame) + stream.encode(None))
+        container.mux(stream.encode(frame_of(samples, rate)) + stream.encode(None))
     return path
 
 
@@ -114,6 +118,7 @@ def test_any_rate_and_number_of_channels(tmp_path, rate, count):
 
 
 CODECS = {"wav": "pcm_s24le", "aiff": "pcm_s16be", "flac": "flac", "mp3": "mp3", "m4a": "aac", "webm": "libopus"}
+CODECS["ogg"] = "libopus"
 
 
 @pytest.mark.parametrize("suffix", CODECS)
@@ -133,6 +138,17 @@ def test_a_wav_file_from_a_pipe_has_no_sizes(tmp_path):
     data[4:8] = data[40:44] = b"\xff" * 4
     path.write_bytes(data)
     np.testing.assert_array_equal(read_audio(path, 16000), expected)
+
+
+def test_an_mp3_file_whose_length_is_overestimated(tmp_path):
+    """Without a header, FFmpeg estimates the length from the first frames' bit rate."""
+    parts = [(tone(48000, 20), 32000), (tone(48000, 2), 320000)]
+    with (tmp_path / "a.mp3").open("wb") as file:
+        for samples, bit_rate in parts:
+            encoder = av.CodecContext.create("mp3", "w")
+            encoder.sample_rate, encoder.layout, encoder.format, encoder.bit_rate = 48000, "mono", "fltp", bit_rate
+            file.writelines(map(bytes, encoder.encode(frame_of(samples, 48000)) + encoder.encode(None)))
+    assert len(read_audio(tmp_path / "a.mp3", 16000)) / 16000 == pytest.approx(22, abs=0.15)
 
 
 def test_joined_mp3_files(tmp_path):
