@@ -51,7 +51,7 @@ def _ours(device: Device, *data: Any) -> Contender:
 
 def _on_host(x: Any, weight: Any) -> Arrays:
     groups, padded = _groups(x, weight), np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, x.shape[2:], (2, 3))  # type: ignore[call-overload]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, x.shape[2:], (2, 3))
     patches = windows.reshape(len(x), groups, weight[0].size, -1)
     return [(weight.reshape(groups, -1, weight[0].size) @ patches).reshape(x.shape)]
 
