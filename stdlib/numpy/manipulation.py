@@ -17,6 +17,7 @@ from shoal.runtime.array.output_overlap import share_bytes
 from shoal.stdlib.algorithms.indexing.axis_views import Rolled
 from shoal.stdlib.algorithms.indexing.repeat_api import repeat as library_repeat
 from shoal.stdlib.core.broadcast_map import materialised
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.hints import ArrayLike, Axes, NumPyArray, Shape, ShapeLike
 from shoal.stdlib.numpy.creation import zeros
 from shoal.stdlib.numpy.functions import asarray, axes_of, implements, plain, slice_along
@@ -242,7 +243,12 @@ def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> ndarray:
         shifts[int(along)] += int(steps)
     if not x.size:
         return x.copy()
-    return wrap(materialised(Rolled(x._array, [steps % x.shape[k] for k, steps in shifts.items()]), x.device))
+    return wrap(_rolled(x._array, tuple(steps % x.shape[k] for k, steps in shifts.items())))
+
+
+@cached_call
+def _rolled(x: Array, shifts: tuple[int, ...]) -> Array:
+    return materialised(Rolled(x, shifts), x.device)
 
 
 @implements("repeat")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -40,11 +41,10 @@ def identity(n: int, dtype: DTypeLike | None = None, *, like: object = None) -> 
 
 @implements("diagonal")
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> ndarray:
-    x = asarray(a)
+    x, offset = asarray(a), operator.index(offset)
     axes = normalize_axis_tuple((axis1, axis2), x.ndim)
-    corner = x.transpose([*(k for k in range(x.ndim) if k not in axes), *axes])[
-        ..., max(-offset, 0) :, max(offset, 0) :
-    ]
+    matrices = x.transpose([*(k for k in range(x.ndim) if k not in axes), *axes])
+    corner = matrices[..., max(-offset, 0) :, max(offset, 0) :]
     element, shape, strides, start = corner._layout[:4]
     layout = strided(element, (*shape[:-2], min(shape[-2:])), (*strides[:-2], sum(strides[-2:])), start)
     return wrap(x._array._with(layout))
@@ -61,7 +61,7 @@ def diag(v: ArrayLike, k: int = 0) -> ndarray:
 @implements("diagflat")
 def diagflat(v: ArrayLike, k: int = 0) -> ndarray:
     x = asarray(v)
-    result = zeros((x.size + abs(k),) * 2, x.dtype)
+    result = zeros((x.size + abs(operator.index(k)),) * 2, x.dtype)
     diagonal(result, k)[...] = x.reshape(-1)
     return result
 
@@ -81,14 +81,14 @@ def fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
 
 @implements("tri")
 def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None, *, like: object = None) -> ndarray:
-    columns = N if M is None else M
-    shift = min(max(k, -N), columns)
-    return asarray(arange(shift, shift + N, dtype=INT32)[:, None] >= arange(columns, dtype=INT32), as_dtype(dtype))
+    rows, columns = operator.index(N), operator.index(N if M is None else M)
+    shift = min(max(operator.index(k), -rows), columns)
+    return asarray(arange(shift, shift + rows, dtype=INT32)[:, None] >= arange(columns, dtype=INT32), as_dtype(dtype))
 
 
 def _triangle(m: ArrayLike, k: int, is_lower: bool) -> ndarray:
     x = asarray(m)
-    is_below = tri(x.shape[-2:][0], x.shape[-1], k - (not is_lower), bool)
+    is_below = tri(x.shape[-2:][0], x.shape[-1], operator.index(k) - (not is_lower), bool)
     return mapped(np.where, is_below if is_lower else ~is_below, x, x.dtype.type(0))
 
 
@@ -122,7 +122,7 @@ def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ...
 
 @implements("triu_indices")
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ...]:
-    return tuple((~tri(n, m, k - 1, bool)).nonzero())
+    return tuple((~tri(n, m, operator.index(k) - 1, bool)).nonzero())
 
 
 @implements("mask_indices")

@@ -6,6 +6,7 @@ Its methods are the functions of the same names, which it reaches through NumPy'
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Collection, Iterator
 from types import ModuleType
@@ -17,6 +18,7 @@ from shoal.dsl.arguments import LazyArray
 from shoal.runtime.array import printing
 from shoal.runtime.array.arrays import Array, is_advanced_index
 from shoal.runtime.array.interop.foreign_arrays import is_foreign
+from shoal.runtime.array.layout import as_shape
 from shoal.runtime.array.upcalls import upcalls
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.error_ownership import ADAPTERS, adapter_for
@@ -241,6 +243,16 @@ class ndarray(Array):
         if copy is False and result._storage is not self._storage:
             raise ValueError(f"strides can't give this array the shape {result.shape} without a copy")
         return wrap(result)
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        """In place, with zeros for new elements. If the size changes, views keep the old memory."""
+        sizes = as_shape(shape[0] if len(shape) == 1 else shape)
+        if not self._is_contiguous:
+            raise ValueError("only an array in C order can be resized in place: use resize(a, shape)")
+        flat = self.reshape(-1)
+        if (count := math.prod(sizes)) != self.size:
+            flat = _method(np.pad)(flat[:count], (0, max(count - self.size, 0)))
+        self._hold(flat._array.reshape(sizes))
 
     def flatten(self, order: str = "C") -> ndarray:
         return self.ravel(order).copy() if order != "C" else wrap(self._array.flatten())

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from shoal.runtime.array.arrays import Array
 from shoal.stdlib.algorithms.indexing.padded import FOLDS, Padded
 from shoal.stdlib.core.broadcast_map import materialised
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.hints import ArrayLike, NumPyArray
 from shoal.stdlib.core.operations import ON_THE_HOST
 from shoal.stdlib.numpy.creation import linspace
@@ -47,7 +49,7 @@ def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **options: Any
     is_gather = (mode in FOLDS and not is_odd) or (mode in ("constant", "empty") and not np.asarray(setting).ndim)
     if is_gather and x.size and x.ndim:
         fill = None if mode in FOLDS else np.asarray(setting).astype(x.dtype)[()]
-        return wrap(materialised(Padded(x._array, widths, FOLDS.get(mode, FOLDS["edge"]), fill), x.device))
+        return wrap(_gathered(x._array, tuple(map(tuple, widths)), mode, fill))
     result = x.copy()
     for axis, (pair, settings) in enumerate(zip(widths, _pairs(setting, x.ndim).tolist(), strict=True)):
         if is_odd:
@@ -57,6 +59,11 @@ def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **options: Any
             after = np.flip(_margin(asarray(np.flip(result, axis)), axis, pair[1], mode, settings[1]), axis)
             result = concatenate([before, result, after], axis)
     return result
+
+
+@cached_call
+def _gathered(x: Array, widths: tuple[tuple[int, ...], ...], mode: str, fill: object) -> Array:
+    return materialised(Padded(x, widths, FOLDS.get(mode, FOLDS["edge"]), fill), x.device)
 
 
 def _margin(x: ndarray, axis: int, width: int, mode: str, setting: Any) -> ndarray:

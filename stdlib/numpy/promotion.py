@@ -156,7 +156,10 @@ def stored(data: Any, dtype: DTypeLike | None = None, device: DeviceLike = None)
         wanted = narrowed(data.dtype, device)
     if is_recording() and isinstance(data, np.ndarray | np.generic) and not data.ndim:  # a fill needs no upload
         return creation.full((), np.asarray(data)[()], data.dtype if wanted is None else wanted, device=device)
-    return creation.asarray(data, wanted, device=device)
+    array = creation.asarray(data, wanted, device=device)
+    if wanted is None and not isinstance(data, View) and (single := narrowed(array.dtype, array.device)) != array.dtype:
+        return creation.asarray(data, single, device=device)  # a data frame or a tensor, whose type is only now known
+    return array
 
 
 def cast(array: Array, dtype: DType) -> Array:

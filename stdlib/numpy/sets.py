@@ -108,7 +108,7 @@ def intersect1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, ret
 
 @implements("union1d")
 def union1d(ar1: ArrayLike, ar2: ArrayLike) -> ndarray:
-    return asarray(unique(concatenate((ar1, ar2), None)))
+    return asarray(unique(concatenate(promoted(ar1, ar2), None)))
 
 
 @implements("setdiff1d")

@@ -111,12 +111,17 @@ def _factor_panel(
     a, (start, stop), n = factors[group_id()], columns, factors.shape[1]
     rank, threads, rows = local_index(), group_threads(), order[group_id()]
     top = shared(factors.dtype, (PANEL, PANEL))
+
+    def rows_from(first: int) -> list[int]:
+        """One that is past the end repeats the first."""
+        return [first + r * threads if first + r * threads < n else first for r in range(height)]
+
     for i in range(rank, n if start == 0 else 0, threads):
         rows[i] = i
     for j in range(start, stop):
         step, best = j - start, (type_of(factors.dtype(0).real)(-1), n)
         for first in range(j + rank, n, height * threads):
-            own = [first + r * threads if first + r * threads < n else first for r in range(height)]
+            own = rows_from(first)
             for i, value in zip(own, _reduced(a, top, own, start, j, depth), strict=True):
                 a[i, j], best = value, _better_pivot(best, (_pivot_size(value), i))
         size, pivot_row = all_reduce(best, _better_pivot, threads)
@@ -136,8 +141,10 @@ def _factor_panel(
                     value -= top[step, earlier] * top[earlier, k]
                 top[step, k] = value
             a[j, start + k] = value
-        for i in range(j + threads - rank, n, threads):
-            a[i, j] = _multiplier(a[i, j], top[step, step])
+        for first in range(j + threads - rank, n, height * threads):
+            own = rows_from(first)
+            for i, value in zip(own, [a[i, j] for i in own], strict=True):
+                a[i, j] = _multiplier(value, top[step, step])
         barrier()
 
 

@@ -169,3 +169,14 @@ def test_an_index_out_of_range_writes_nothing(on_sim):
 def test_refusals(on_sim, act, error, words):
     with pytest.raises(error, match=words):
         act(xp.arange(3))
+
+
+@pytest.mark.filterwarnings("ignore:.*has no f64")
+def test_any_double_data_from_the_host_is_narrowed_without_f64():
+    class Column:
+        def __array__(self, dtype=None, copy=None):
+            return np.array([1.5, 2.5])
+
+    with shoal.device("sim+portable"):
+        mean = xp.mean(Column())
+    assert (mean.dtype, mean.item()) == (np.float32, 2)
