@@ -4,6 +4,7 @@
 - An immutable variable is used only in the block that defines it, and in those inside that.
 - A mutable variable stands for a phi. Only copies read it: after a branch or loop, and at the top of a loop's body.
 - Floats move through memory and between lanes as floats, never as packed words.
+- Values are `nudged` only if the kernel uses a `basis_vector`, since nothing else needs them apart.
 - Reports are gone, since the kernel itself has made them.
 """
 
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 from shoal.backends.adjoint.scopes import Scope, Scopes
 from shoal.backends.adjoint.unpacking import Unpacker
-from shoal.backends.lower.queries import breaks
+from shoal.backends.lower.queries import breaks, operation_names
 from shoal.backends.lower.rewrite import like, zero_of
 from shoal.backends.optimize.dead_code import remove_dead
 from shoal.backends.optimize.propagation import propagate
@@ -131,6 +132,7 @@ class _Versions(Unpacker):
         self.scopes = scopes
         self.trips: dict[Statement, Atom] = {}
         self._counters = counters
+        self._nudges = "basis_vector" in operation_names(scopes.root.body)
         self._phis: dict[Var, Var] = {}  # for the old variables that are mutable, or outlive their block
 
     def atom(self, old: Atom) -> Atom:
@@ -142,6 +144,12 @@ class _Versions(Unpacker):
 
     def bind(self, old: Var, value: Atom) -> None:
         self.values[old] = value
+
+    def op(self, op: Op) -> None:
+        if op.name == "nudged":
+            self.bind(op.results[0], self.atom(op.args[self._nudges]))
+        else:
+            super().op(op)
 
     def scope(self, scope: Scope, carried: Sequence[Var] = ()) -> list[Statement]:
         with self.builder.block() as body:

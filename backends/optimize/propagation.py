@@ -60,8 +60,6 @@ class Propagator(Rewriter):
     def op(self, op: Op) -> None:
         if op.name in DERIVATIVE_HINTS and not self._is_for_adjoint:
             self._read(Op("copy", op.results, op.args[:1], op.span))
-        elif op.name == "nudged":
-            self._read(Op("copy", op.results, op.args[1:], op.span))
         elif op.name != "copy":
             super().op(op)
         elif op.results[0].mutable:

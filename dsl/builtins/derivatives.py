@@ -26,7 +26,7 @@ def _surrogate(context: Context, value: Value, stand_in: Value) -> Value:
 
 
 def nudged(value: _T, nearby: _T) -> _T:
-    """`value`, except to an adjoint kernel, which finds the gradient at `nearby` instead."""
+    """`value`, except to the adjoint of a kernel that uses a `basis_vector`, which finds the gradient at `nearby`."""
     raise outside_kernel("nudged")
 
 

@@ -65,6 +65,11 @@ def test_repeated_values_in_single_precision(plain_device):
     np.testing.assert_allclose(pullback(stack([cotangent] * 2, f32))[0].numpy(), [expected] * 2, atol=3e-3)
 
 
+def test_values_alone_are_not_moved_apart(sim_device):
+    f = in_a_kernel(lambda m: np.diag((np.linalg.svd(m).S - 1) ** 2))
+    assert not shoal.vjp(f, stack([np.eye(2)]))[1](stack([np.eye(2)]))[0].numpy().any()
+
+
 def test_a_zero_matrix(sim_device):
     check_gradients(in_a_kernel(exponential), stack([np.zeros((2, 2))]))
 
