@@ -8,7 +8,7 @@ from shoal.dsl.builtins.lanes import map_scalars
 from shoal.dsl.builtins.registry import compiles, outside_kernel
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.conversions import convert, truth, typed
-from shoal.dsl.front.values import Value, is_weak, scalars, type_of
+from shoal.dsl.front.values import Value, as_atom, is_weak, scalars, type_of
 from shoal.dsl.ir.nodes import Atom, Const
 
 _T = TypeVar("_T")
@@ -33,7 +33,7 @@ def nudged(value: _T, nearby: _T) -> _T:
 @compiles(nudged)
 def _nudged(context: Context, value: Value, nearby: Value) -> Value:
     others = iter(scalars(nearby))
-    return map_scalars(context, value, lambda atom: context.builder.op("nudged", atom, next(others)))
+    return map_scalars(context, value, lambda atom: context.builder.op("nudged", atom, as_atom(next(others))))
 
 
 def basis_vector(vector: _T, is_arbitrary: object) -> _T:

@@ -65,10 +65,10 @@ class DeviceScalar(Array):
     __trunc__ = __int__
 
     def __floor__(self) -> int:
-        return math.floor(self._shown())
+        return math.floor(float(self._shown()))
 
     def __ceil__(self) -> int:
-        return math.ceil(self._shown())
+        return math.ceil(float(self._shown()))
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self._shown(), digits)

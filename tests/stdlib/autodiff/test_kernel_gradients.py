@@ -162,6 +162,14 @@ def test_every_function(sim_device):
     check_gradients(f, x, y, rtol=1e-7)
 
 
+def test_remainder_at_zero(sim_device):
+    @kernel
+    def wrapped(x, out):
+        out[0] = math.remainder(x[0], 3)
+
+    assert shoal.grad(mapped(wrapped))(shoal.zeros(1))[0] == 1
+
+
 def test_a_stencil_has_the_transposed_stencil(shoal_device):
     @kernel
     def smooth(u, v):
