@@ -46,8 +46,8 @@ def test_a_line_is_computed_in_each_run_although_nobody_reads_it(sim_device):
 
 
 def test_a_sample_is_spread_over_the_group():
-    jobs = [job for job, _ in command._plan(["naive"])]
-    assert [job for job, _ in command._plan(["naive"], 2)] == [jobs[0], jobs[len(jobs) // 2]]
+    jobs = [job for job, _ in command.plan_of(["naive"])]
+    assert [job for job, _ in command.plan_of(["naive"], 2)] == [jobs[0], jobs[len(jobs) // 2]]
 
 
 def test_a_wrong_result_gets_no_time(monkeypatch, capsys):
