@@ -13,9 +13,10 @@ from shoal.export import messages, ports
 from shoal.export.buffer_usage import BufferUsage, add_planned_buffers, analyze_buffers
 from shoal.export.half_check import half_check
 from shoal.export.output_folder import write_export
-from shoal.export.plans import plan
+from shoal.export.plans import Plans, plan, uses_subgroups
 from shoal.export.shaders import Shaders
 from shoal.export.steps import Region, Step, steps_of
+from shoal.export.targets import PLAIN, SOFTWARE
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.hooks import refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
@@ -84,10 +85,8 @@ def export_recording(
     shaders, weights = Shaders(), bytearray()
     plans = plan(steps, recorder.calls, fresh, {array._storage for array in (*given.values(), *taken.values())})
     add_planned_buffers(usages, plans)
-    commands = {width: _commands(plans.steps[width], usages, shaders) for width in sorted(plans.steps)}
-    manifest["commands"] = plain = commands.pop(1)
-    widths = [width for width in reversed(commands) if commands[width] != plain]
-    manifest["plans"] = [{"subgroup_size": width, "commands": commands[width]} for width in widths]
+    manifest["commands"] = _commands(plans.steps[PLAIN], usages, shaders)
+    manifest["plans"] = _other_plans(plans, manifest["commands"], usages, shaders)
     manifest["f16_check"] = _half_check(usages, shaders) if shaders.uses("f16") else None
     manifest["buffers"] = [_buffer(usage, weights) for usage in dict.fromkeys(usages.values())]
     manifest |= {"shaders": shaders.entries, "report_layout": messages.LAYOUT, "messages": shaders.messages}
@@ -109,6 +108,18 @@ def _buffer(usage: BufferUsage, weights: bytearray) -> dict[str, Any]:
         pieces.append({"offset": offset, "start": len(weights), "size": len(data)})
         weights += data
     return {"size": usage.size, "weights": pieces}
+
+
+def _other_plans(
+    plans: Plans, plain: list[dict[str, Any]], usages: Mapping[Storage, BufferUsage], shaders: Shaders
+) -> list[dict[str, Any]]:
+    """A browser takes the first that suits it, or else the plain commands."""
+    others = []
+    for target, steps in plans.steps.items():
+        if (commands := _commands(steps, usages, shaders)) != plain:
+            width = target.subgroup_size if uses_subgroups(steps) else 1
+            others.append({"for_software": target is SOFTWARE, "subgroup_size": width, "commands": commands})
+    return others
 
 
 def _half_check(usages: dict[Storage, BufferUsage], shaders: Shaders) -> dict[str, Any]:

@@ -10,9 +10,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from shoal.dsl.diagnostics import ShoalError
+from shoal.dsl.target import Target
 from shoal.export.planner import Planner
 from shoal.export.steps import Step, steps_of
-from shoal.export.targets import PLAIN, WITH_SUBGROUPS
+from shoal.export.targets import GPUS, SOFTWARE
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.graph.call_log import LoggedCall, arrays_in
 from shoal.runtime.graph.snapshots import snapshot
@@ -22,9 +23,9 @@ _log = logging.getLogger("shoal")
 
 @dataclass
 class Plans:
-    """The steps for each least width of subgroups, widest first, and last for none: that is, a width of 1."""
+    """The steps for each target, in a browser's order of preference."""
 
-    steps: dict[int, list[Step]]
+    steps: dict[Target, list[Step]]
     recorded: dict[Storage, Storage] = field(default_factory=dict)  # for the planners' storages that stand for one
     scratch: set[Storage] = field(default_factory=set)  # those that the steps write. All others are constant tables.
 
@@ -36,14 +37,14 @@ def plan(
     return _Replanner(steps, fresh, ports).plans(calls)
 
 
-def _uses_subgroups(steps: Sequence[Step]) -> bool:
+def uses_subgroups(steps: Sequence[Step]) -> bool:
     return any(build.shader.subgroup_size > 1 for step in steps if (build := step.issued[0].build))
 
 
 class _Replanner:
     def __init__(self, steps: Sequence[Step], fresh: Collection[Storage], ports: Collection[Storage]) -> None:
-        self._planners = {target.subgroup_size: Planner(target) for target in (*WITH_SUBGROUPS, PLAIN)}
-        self._plans, self._fresh = Plans({width: [] for width in self._planners}), fresh
+        self._planners = {target: Planner(target) for target in (SOFTWARE, *GPUS)}
+        self._plans, self._fresh = Plans({target: [] for target in self._planners}), fresh
         self._steps: dict[int, Step] = {}  # by the position of their first command
         self._last_use: dict[Storage, float] = {}
         self._count = 0
@@ -61,10 +62,10 @@ class _Replanner:
         done = commands.start
         for call in calls:
             self._keep(range(done, call.commands.start))
-            if by_width := self._replanned(call):
+            if by_target := self._replanned(call):
                 self._keep(sorted(call.earlier))
-                for width, steps in by_width.items():
-                    self._plans.steps[width] += steps
+                for target, steps in by_target.items():
+                    self._plans.steps[target] += steps
             else:
                 self._add(call.commands, call.inner)
             done = call.commands.stop
@@ -77,19 +78,19 @@ class _Replanner:
         for steps in self._plans.steps.values():
             steps += self._recorded(positions)
 
-    def _replanned(self, call: LoggedCall) -> Mapping[int, list[Step]] | None:
+    def _replanned(self, call: LoggedCall) -> Mapping[Target, list[Step]] | None:
         """None if the call has to stay as it was recorded."""
         own = self._recorded([position for position in call.commands if position not in call.earlier])
         made = {region.storage for step in own for region in step.writes if region.storage in self._fresh}
         made -= {array._storage for array in (*call.operands, *call.results)}
         if any(self._last_use[storage] >= call.commands.stop for storage in made):
             return None  # later commands use something of the call's that a new plan wouldn't make
-        found: dict[int, list[Step]] = {}
-        for width, planner in self._planners.items():
+        found: dict[Target, list[Step]] = {}
+        for target, planner in self._planners.items():
             if (steps := self._call_on(planner, call)) is None:
                 continue
-            found[width] = steps
-            if not _uses_subgroups(steps):  # so they serve every width from here down
+            found[target] = steps
+            if target is not SOFTWARE and not uses_subgroups(steps):  # so they serve all that are left
                 return {each: found.get(each, steps) for each in self._planners}
         return None
 

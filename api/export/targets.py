@@ -22,6 +22,10 @@ WITH_SUBGROUPS = tuple(
     for width in (32, 4)
 )
 
+GPUS = (*WITH_SUBGROUPS, PLAIN)
+# A browser without a GPU may emulate one on the CPU, which runs a GPU's large tiles several times too slowly.
+SOFTWARE = replace(WITH_SUBGROUPS[-1], kind="software")
+
 
 class Option(NamedTuple):
     """A feature that changes only a shader's text."""

@@ -53,6 +53,12 @@ def _is_record(value: object) -> bool:
     return is_librarys and not isinstance(value, Array) and hasattr(value, "__dict__")
 
 
+def _is_setting(attribute: object) -> bool:
+    """Whether an attribute of such an object is another of the library's, which holds only constants."""
+    is_librarys = is_trusted_module(type(attribute).__module__) and hasattr(attribute, "__dict__")
+    return is_librarys and not isinstance(attribute, Array) and all(map(_is_constant, vars(attribute).values()))
+
+
 def _are_same(first: Iterable[object], second: Iterable[object]) -> bool:
     return all(map(operator.is_, first, second))
 
@@ -80,7 +86,9 @@ class _Copier:
             return self._function(value, depth + 1)
         if not (kind is SimpleNamespace or _is_record(value)):
             raise NoSnapshotError
-        attributes = self.copy(vars(value), depth)
+        attributes = {
+            name: item if _is_setting(item) else self.copy(item, depth + 1) for name, item in vars(value).items()
+        }
         if kind is not SimpleNamespace and _are_same(attributes.values(), vars(value).values()):
             return value  # as the library knows some of its objects by their identity
         own = copy.copy(value)

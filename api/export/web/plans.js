@@ -38,8 +38,10 @@ export async function bestPlan(device, manifest, get, findsFault) {
   const isExact = async () => !(await findsFault(check, await compiled(check.commands, new Set(["f16"]))));
   if (check && (await unlessRefused(isExact))) options.add("f16");
 
-  const wide = manifest.plans?.find((plan) => plan.subgroup_size <= subgroupSize(device));
-  const plan = wide && (await unlessRefused(() => compiled(wide.commands, options)));
-  plan?.features.add("subgroups");
+  const isSoftware = device.adapterInfo?.isFallbackAdapter;
+  const suits = (plan) => plan.subgroup_size <= subgroupSize(device) && (isSoftware || !plan.for_software);
+  const best = manifest.plans?.find(suits);
+  const plan = best && (await unlessRefused(() => compiled(best.commands, options)));
+  if (plan && best.subgroup_size > 1) plan.features.add("subgroups");
   return plan ?? compiled(manifest.commands, options);
 }

@@ -21,13 +21,14 @@ GAIN = 2.0
 _LOAD_WITH = """async ([name, features, claimed]) => {
     const device = await (await navigator.gpu.requestAdapter()).requestDevice({requiredFeatures: features});
     Object.defineProperty(device, "features", {value: new Set([...features, ...claimed])});
+    Object.defineProperty(device, "adapterInfo", {value: {subgroupMinSize: 4, isFallbackAdapter: false}});
     window.step = await (await import(`/${name}/index.js`)).load({device});
     return step.features;
 }"""
 
 
 def load_with(site, folder, features=(), claimed=()):
-    """Loads on a device that has only `features`, and pretends to have the `claimed` too. It gives those in use."""
+    """Loads on a device that has only `features`, and claims more, and to be a real GPU. It gives those in use."""
     return site.page.evaluate(_LOAD_WITH, [folder.name, [*features], [*claimed]])
 
 
@@ -41,7 +42,7 @@ def kernels_of(folder):
 
 
 @pytest.mark.parametrize("portable_device", ["opencl"], indirect=True)
-def test_a_cpu_records_kernels_for_gpus_with_and_without_subgroups(site, portable_device):
+def test_a_cpu_records_kernels_for_gpus(site, portable_device):
     x, bias = shoal.zeros(X.shape), shoal.asarray(X[:, 0])
     with shoal.record() as step:
         scores = shoal.matmul(x + 1, x.T, epilogue=lambda total, j: total / 8 + bias[j])
@@ -49,14 +50,26 @@ def test_a_cpu_records_kernels_for_gpus_with_and_without_subgroups(site, portabl
     folder = site.export(step, {"x": x}, {"shares": shares})
     assert "gemm_cpu" in [issued.build.shader.name for issued in step._recorder.commands]
     assert "gemm_tiled" in kernels_of(folder) and "gemm_cpu" not in kernels_of(folder)
-    assert [plan["subgroup_size"] for plan in manifest_of(folder)["plans"]] == [32, 4]
-    assert site.page.evaluate("step.features") == ["subgroups"]
+    plans = [(plan["for_software"], plan["subgroup_size"]) for plan in manifest_of(folder)["plans"]]
+    assert plans == [(True, 1), (False, 32), (False, 4)]
 
     wanted = layers.softmax((wide(X) + 1) @ X.T / 8 + X[:, 0]).ravel()
     assert_close(site.run({"x": X})["shares"], wanted)
-    for claimed in (), ["subgroups"]:  # the second is refused when its shaders are compiled
-        assert load_with(site, folder, claimed=claimed) == []
-        assert_close(site.run({"x": X})["shares"], wanted)
+    assert load_with(site, folder) == []
+    assert_close(site.run({"x": X})["shares"], wanted)
+
+
+@pytest.mark.parametrize(("features", "claimed"), [(["subgroups"], []), ([], ["subgroups"])], ids=["real", "refused"])
+def test_a_gpu_with_subgroups(site, portable_sim, features, claimed):
+    x, weights = shoal.zeros(X.shape), nn.quantize(X, 8, 16)
+    with shoal.record() as step:
+        outputs = {"sums": x.sum(1), "product": nn.linear(x[0], weights)}
+    step.export(folder := site.new_folder(), {"x": x}, outputs)
+    assert sum("enable subgroups;" in path.read_text() for path in folder.glob("*gemv.wgsl")) >= 2
+    assert load_with(site, folder, features, claimed) == features
+    found = site.run({"x": X})
+    assert_close(found["sums"], wide(X).sum(1), scale=16)
+    assert_close(found["product"], wide(weights.numpy()) @ X[0], scale=32)
 
 
 def test_a_new_plan_has_the_captures_and_operands_of_the_recorded_line(site, portable_sim, monkeypatch):
