@@ -30,6 +30,7 @@ from shoal.stdlib.core.hints import Number, Readable, ScalarType
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.core.views import Input, element_of, flattened
 from shoal.stdlib.nn.floats import plus
+from shoal.stdlib.nn.gemv_cpu import gemv_by_panels, plan_panels
 from shoal.stdlib.nn.quantization import Quantized
 from shoal.stdlib.nn.quantized_layout import BAND
 
@@ -44,6 +45,7 @@ class GemvPolicy:
     min_k_threads: int
     wanted_threads: int  # partitions grow, and take fewer rows, until there are this many threads
     max_inputs: int  # more go to `matmul`, but four times as many if the weights must first be dequantised
+    panel: tuple[int, int, int] = (0, 0, 0)  # on a CPU: the most inputs, rows and columns of float weights at a time
 
 
 GEMV = Policies(
@@ -55,12 +57,21 @@ GEMV = Policies(
         threads=64, rows=4, quantized_rows=8, loads=2, batch=4, min_k_threads=8, wanted_threads=1 << 15, max_inputs=8
     ),
     cpu=GemvPolicy(
-        threads=1, rows=8, quantized_rows=8, loads=1, batch=4, min_k_threads=1, wanted_threads=1, max_inputs=4
+        threads=1,
+        rows=8,
+        quantized_rows=8,
+        loads=1,
+        batch=4,
+        min_k_threads=1,
+        wanted_threads=1,
+        max_inputs=16,
+        panel=(16, 512, 1024),
     ),
     emulated=GemvPolicy(
         threads=32, rows=8, quantized_rows=8, loads=1, batch=8, min_k_threads=1, wanted_threads=1, max_inputs=1 << 31
     ),
 )
+_MIN_PANEL_INPUTS = 3
 _MAX_CHUNKS_PER_THREAD = 1 << 12  # which bounds its rounding error and its loops
 
 
@@ -250,7 +261,13 @@ def launch_gemv(
     weights = _QuantizedRows(w) if isinstance(w, Quantized) else _FloatRows(w)
     (outputs, length), target = w.shape, device._target
     count, chunks = x.size // length, ceil_div(length, weights.span)
-    config = _plan(GEMV.pick(target), target, count, outputs, chunks, weights.min_rows, compute.size)
+    policy = GEMV.pick(target)
+    if policy.panel[0] and count >= _MIN_PANEL_INPUTS and norm is None and isinstance(weights, _FloatRows):
+        panels = plan_panels(policy.panel, target, count, outputs, compute.size)
+        launch = gemv_by_panels.groups[ceil_div(outputs, panels.rows) * ceil_div(count, panels.batch)]
+        launch(flattened(x), weights.flat, consumer, public_type(compute), panels, count, outputs, length)
+        return
+    config = _plan(policy, target, count, outputs, chunks, weights.min_rows, compute.size)
     partitions = ceil_div(outputs, config.rows) * ceil_div(count, config.batch)
     launch = gemv.options(group_size=config.threads).groups[ceil_div(partitions, config.threads // config.k_threads)]
     launch(flattened(x), weights, norm, consumer, public_type(compute), config, count, outputs, length)

@@ -8,13 +8,15 @@ from typing import Any, cast
 import numpy as np
 
 from shoal.dsl.intrinsics import type_of
+from shoal.dsl.language import global_id
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
+from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.algorithms.transform.kernels import assign
-from shoal.stdlib.core.creation import asarray
+from shoal.stdlib.core.creation import asarray, empty
 from shoal.stdlib.core.hints import ArrayLike, Number, OutLike
 from shoal.stdlib.core.operands import LibraryCall, flat_output
 from shoal.stdlib.core.python_numbers import together
@@ -22,7 +24,7 @@ from shoal.stdlib.core.views import Broadcast, Constant, Input, View, converted
 from shoal.stdlib.nn.calls import also_named
 from shoal.stdlib.nn.floats import compute_type, float_element, real_number
 from shoal.stdlib.nn.gemv_kernels import FusedNorm, launch_gemv, max_gemv_inputs
-from shoal.stdlib.nn.quantization import Quantized
+from shoal.stdlib.nn.quantization import Quantized, rows_per_piece
 
 
 class _Store:
@@ -59,13 +61,31 @@ def _check_vector(vector: Input, name: str, length: int, w: Input) -> None:
         raise ValueError(f"{name} has shape {vector.shape}, but w of shape {w.shape} needs ({length},)")
 
 
+@kernel
+def _dequantize(w: Any, first_row: int, out: Array) -> None:
+    out[global_id(0), global_id(1)] = w[first_row + global_id(0), global_id(1)]
+
+
 def _by_matmul(x: Input, w: Input, bias: Input | None, out: Array) -> None:
     element = out._array_type.element
     result = public_type(element)
     inputs = asarray(x, device=out.device).reshape(-1, w.shape[1])
-    weights = asarray(converted(w, element) if isinstance(w, Quantized) else w, device=out.device)
-    add_bias = None if bias is None else lambda total, j: result(total + total.dtype(bias[j]))
-    matmul(inputs, weights.T, out.reshape(len(inputs), len(weights)), epilogue=add_bias)
+    (outputs, length), results = w.shape, out.reshape(len(inputs), w.shape[0])
+
+    def multiply(weights: Array, first: int) -> None:
+        start = np.int32(first)
+        add_bias = None if bias is None else lambda total, j: result(total + total.dtype(bias[start + j]))
+        matmul(inputs, weights.T, results[:, first : first + len(weights)], epilogue=add_bias)
+
+    if not isinstance(w, Quantized):
+        multiply(asarray(w, device=out.device), 0)
+        return
+    step = rows_per_piece(length * element.size, out.device)
+    scratch = empty((min(step, outputs), length), element, device=out.device)
+    for first in range(0, outputs, step):
+        piece = scratch[: outputs - first]
+        _dequantize[piece.shape](w, np.int32(first), piece)
+        multiply(piece, first)
 
 
 @also_named(input="x", weight="w")

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from shoal.dsl.intrinsics import assume
 from shoal.dsl.scalars import F32, U32
 from shoal.runtime.array.arrays import Array
-from shoal.runtime.device.api import DeviceLike
+from shoal.runtime.device.api import Device, DeviceLike
+from shoal.runtime.device.api import device as find_device
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike
@@ -15,9 +18,11 @@ from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.shapes import checked_length
 from shoal.stdlib.core.views import View
 from shoal.stdlib.nn.floats import float_element
-from shoal.stdlib.nn.quantized_layout import QuantizedLayout, quantize_blocks
+from shoal.stdlib.nn.quantized_layout import BAND, QuantizedLayout, quantize_blocks
 
 _PICKLE_VERSION = 1
+MAX_PIECE_BYTES = 128 << 20
+_PIECE_ROWS = 2 * BAND  # whole bands, and whole vectors of a product's columns
 
 
 class Quantized(View):
@@ -81,17 +86,33 @@ def _checked_layout(bits: int, block_size: int) -> QuantizedLayout:
     return QuantizedLayout(int(bits), size)
 
 
+def rows_per_piece(row_bytes: int, device: Device) -> int:
+    """How many rows of float weights to have on the device at a time, on their way to or from a quantised matrix."""
+    room = min(MAX_PIECE_BYTES, device.limits.max_array_bytes)
+    return max(1, room // max(1, row_bytes * _PIECE_ROWS)) * _PIECE_ROWS
+
+
 @library_call
 def quantize(w: ArrayLike, bits: int, block_size: int = 32) -> Quantized:
     """`w`, of shape `(out, in)`, rounded to integers of 8 or 4 bits times a scale for each `block_size` of a row."""
     layout = _checked_layout(bits, block_size)
-    call = LibraryCall({"w": w})
-    (source,) = call.inputs
-    float_element(source, "w")
-    if len(shape := source.shape) != 2:
-        raise ValueError(f"w must have the shape (out, in), not {shape}")
-    words = empty(layout.words(shape), U32, device=call.device)
-    quantize_blocks[layout.bands(shape) * layout.blocks(shape)](source, words, layout, 1 << layout.bits - 1)
-    if call.on_host:
-        call.device.synchronize()  # so that bad weights are reported by this call
+    if isinstance(w, np.ndarray) and w.ndim == 2:
+        # Host data goes up a piece at a time, so the device never needs room for the whole of it.
+        step = rows_per_piece(w.shape[1] * w.itemsize, find_device())
+        pieces: list[tuple[int, ArrayLike]] = [(row, w[row : row + step]) for row in range(0, len(w) or 1, step)]
+    else:
+        pieces = [(0, w)]
+    words: Array | None = None
+    for row, piece in pieces:
+        call = LibraryCall({"w": piece})
+        (source,) = call.inputs
+        float_element(source, "w")
+        if len(shape := w.shape if isinstance(w, np.ndarray) else source.shape) != 2:
+            raise ValueError(f"w must have the shape (out, in), not {shape}")
+        words = empty(layout.words(shape), U32, device=call.device) if words is None else words
+        launch = quantize_blocks[layout.bands(source.shape) * layout.blocks(shape)]
+        launch(source, words, layout, 1 << layout.bits - 1, row // BAND, shape[0])
+        if call.on_host:
+            call.device.synchronize()  # so that this call reports bad weights, and the piece's memory is free again
+    assert words is not None
     return Quantized(words, shape, layout)

@@ -87,14 +87,20 @@ def _scale_bits(low: Number, high: Number, bits: int) -> Any:
 
 
 @kernel
-def quantize_blocks(w: Readable[Number], words: Array, layout: QuantizedLayout, reach: Const[int]) -> None:
-    """Symmetric quantisation, with a thread for each block of each band. `reach` is 2 ** (bits - 1)."""
-    blocks = assume(layout.blocks(w.shape), low=1)
-    band, block = global_id() // blocks, global_id() % blocks
+def quantize_blocks(
+    w: Readable[Number], words: Array, layout: QuantizedLayout, reach: Const[int], first_band: int, rows: int
+) -> None:
+    """Symmetric quantisation, with a thread for each block of each band. `reach` is 2 ** (bits - 1).
+
+    `w` is the part, from `first_band` on, of a matrix with that many `rows`.
+    """
+    shape, blocks = (rows, w.shape[1]), assume(layout.blocks(w.shape), low=1)
+    own_band, block = global_id() // blocks, global_id() % blocks
+    band = first_band + own_band
     first = block * layout.block_size
 
     def weight(member: int, column: int) -> Number:
-        value = f32(w[min(band * BAND + member, w.shape[0] - 1), min(column, w.shape[1] - 1)])
+        value = f32(w[min(own_band * BAND + member, w.shape[0] - 1), min(column, w.shape[1] - 1)])
         return value if column < w.shape[1] else 0
 
     lows, highs, is_finite = local(f32, BAND), local(f32, BAND), True
@@ -105,11 +111,11 @@ def quantize_blocks(w: Readable[Number], words: Array, layout: QuantizedLayout, 
             is_finite &= math.isfinite(value)
     require(is_finite, "value", f"w must be finite in f32, but isn't in a block from row {band * BAND}, column {first}")
     scales = [_scale_bits(lows[member], highs[member], layout.bits) for member in range(BAND)]
-    store(words, layout.scales_at(w.shape, band, block), (scales[0] >> 16 | scales[1], scales[2] >> 16 | scales[3]))
+    store(words, layout.scales_at(shape, band, block), (scales[0] >> 16 | scales[1], scales[2] >> 16 | scales[3]))
     for chunk in range(block * layout.block_chunks, (block + 1) * layout.block_chunks):
         packed = local(u32, BAND)
         for k in range(layout.span):
             for member in unroll(BAND):
                 steps = operation("native_rint", weight(member, chunk * layout.span + k) / bitcast(scales[member], f32))
                 packed[member] |= u32(min(max(i32(steps), -reach), reach - 1) + reach) << k * layout.bits
-        store(words, layout.codes_at(w.shape, band, chunk), tuple(packed[member] for member in range(BAND)))
+        store(words, layout.codes_at(shape, band, chunk), tuple(packed[member] for member in range(BAND)))

@@ -9,10 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import layers
 from support.layers import assert_close, wide
+from support.products import exact_product, model, small_integers
 from support.samples import generators
 
 import shoal
 from shoal import nn, view
+from shoal.stdlib.nn import quantization
 from shoal.stdlib.nn.gemv_kernels import GEMV
 from shoal.stdlib.nn.quantization import restore_quantized
 
@@ -160,3 +162,27 @@ W = np.ones((4, 8), np.float32)
 def test_mistakes(sim_device, call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_large_matrices_are_quantised_and_multiplied_in_pieces(sim_device, monkeypatch):
+    rng = np.random.default_rng(0)
+    w, x, bias = (rng.standard_normal(shape).astype(np.float32) for shape in ((45, 256), (9, 256), 45))
+    whole = nn.quantize(w, 4).numpy()
+    monkeypatch.setattr(quantization, "MAX_PIECE_BYTES", 16 << 10)
+    with shoal.profile() as profile:
+        quantized = nn.quantize(w, 4)
+    assert profile.launches == 3
+    np.testing.assert_array_equal(quantized.numpy(), whole)
+    with GEMV.override(max_inputs=1):
+        assert_close(nn.linear(x, quantized, bias), x.astype(float) @ whole.T + bias, scale=16)
+    w[41, 40] = np.inf
+    with pytest.raises(ValueError, match="from row 40, column 32"):
+        nn.quantize(w, 4)
+
+
+@pytest.mark.parametrize(("rows", "dtype"), [(3, np.float16), (11, np.float32)])
+def test_several_inputs_on_a_cpu(rows, dtype):
+    x, w, bias = small_integers((rows, 70), dtype), small_integers((43, 70), dtype, 1), small_integers(43, dtype, 2)
+    with model("cpu"), GEMV.override(panel=(8, 16, 32)), shoal.profile() as profile:
+        np.testing.assert_array_equal(nn.linear(x, w, bias), exact_product(x, w.T, dtype) + bias)
+    assert set(profile.kernels) == {"gemv_by_panels"}
