@@ -13,6 +13,7 @@ nav:
   - Tutorials:
       - tutorials/ten-minutes.md
       - tutorials/growing-a-reduction.md
+      - tutorials/flash-attention.md
   - Guides:
       - guides/drivers.md
       - guides/coming-from-numpy.md

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -122,24 +123,39 @@ def _row_jobs(suffix: str, dtype: Any, tolerance: float) -> None:
     )
 
 
-def _attention_job(name: str, lengths: Callable[[int], tuple[int, int]], is_causal: bool, **fields: Any) -> None:
-    """`lengths` gives the numbers of queries and keys."""
+def _attention_job(
+    name: str,
+    lengths: Callable[[int], tuple[int, int]],
+    is_causal: bool,
+    features: int = _FEATURES,
+    is_flash: bool = False,
+) -> None:
+    """`lengths` gives the numbers of queries and keys. The peer is torch's choice of kernel, or FlashAttention-2."""
 
     def inputs(n: int) -> Arrays:
         queries, keys = lengths(n)
-        shapes = (1, _HEADS, queries, _FEATURES), *[(1, _KEY_HEADS, keys, _FEATURES)] * 2
+        shapes = (1, _HEADS, queries, features), *[(1, _KEY_HEADS, keys, features)] * 2
         return [_floats(shape, np.float16, seed, 2) for seed, shape in enumerate(shapes)]
 
     def on_host(query: Any, key: Any, value: Any) -> Any:
-        scores = query.reshape(_KEY_HEADS, -1, *query.shape[2:]) @ key[0, :, None].mT * _FEATURES**-0.5
+        scores = query.reshape(_KEY_HEADS, -1, *query.shape[2:]) @ key[0, :, None].mT * features**-0.5
         scores = np.where(np.tri(query.shape[2], key.shape[2]) > 0, scores, -np.inf) if is_causal else scores
         return (_softmax(scores) @ value[0, :, None]).reshape(query.shape)
 
     def in_torch(functional: Any, *tensors: Any) -> Any:
         return functional.scaled_dot_product_attention(*tensors, is_causal=is_causal, enable_gqa=True)
 
+    def by_flash_attention(functional: Any, *tensors: Any) -> Any:
+        kernels = importlib.import_module("torch.nn.attention")
+        with kernels.sdpa_kernel(kernels.SDPBackend.FLASH_ATTENTION):
+            return in_torch(functional, *tensors)
+
     ours = _layer(functools.partial(nn.attention, is_causal=is_causal))
-    _job(name, inputs, ours, on_host, in_torch, max_element_bytes=1, tolerance=5e-3, **fields)
+    fields: dict[str, Any] = {"peer_name": "FlashAttention-2"} if is_flash else {}
+    if is_causal:
+        fields["operations"] = lambda n: 2 * _HEADS * features * lengths(n)[0] ** 2
+    peer = by_flash_attention if is_flash else in_torch
+    _job(name, inputs, ours, on_host, peer, max_element_bytes=1, tolerance=5e-3, **fields)
 
 
 def _prompt_length(n: int) -> int:
@@ -151,9 +167,6 @@ for _name, _bits in ("f16", 16), ("int8", 8), ("int4", 4):
 _row_jobs("", np.float32, 1e-5)
 _row_jobs("_f16", np.float16, 2e-3)
 _attention_job("attention_decode", lambda n: (1, max(1, n >> 13)), False)
-_attention_job(
-    "attention_causal",
-    lambda n: (_prompt_length(n),) * 2,
-    True,
-    operations=lambda n: 2 * _HEADS * _FEATURES * _prompt_length(n) ** 2,
-)
+_attention_job("attention_causal", lambda n: (_prompt_length(n),) * 2, True)
+_attention_job("flash_attention_64", lambda n: (_prompt_length(n),) * 2, True, is_flash=True)
+_attention_job("flash_attention_128", lambda n: (2 * _prompt_length(n),) * 2, True, 128, is_flash=True)

@@ -13,7 +13,7 @@ from shoal.dsl.scalars import BOOL, Scalar
 from shoal.dsl.types import i32, public_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import MAX_ELEMENTS, broadcast_strides, contiguous, strided
-from shoal.runtime.device.error_ownership import library_call
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall, flat_output
@@ -85,7 +85,7 @@ def _checked_lengths(lengths: Input, batch: tuple[int, ...]) -> Array:
     return asarray(lengths).reshape(lengths.size)
 
 
-@library_call
+@cached_call
 def attention(
     query: ArrayLike,
     key: ArrayLike,

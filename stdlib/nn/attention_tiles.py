@@ -1,6 +1,6 @@
 """FlashAttention-2 (Dao, 2023) for prompts, in the tiles of `shoal.matrix`. Its kernel code uses only public names.
 
-A group takes a block of queries, and walks through their keys a block at a time. docs/guides/attention.md explains it.
+A group takes a block of queries, and walks through their keys a block at a time. The manual's tutorial builds it up.
 """
 
 from __future__ import annotations

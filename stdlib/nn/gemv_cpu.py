@@ -1,4 +1,4 @@
-"""Several inputs times a matrix of float weights on a CPU. The inputs are the lanes of a vector, and a weight is broadcast.
+"""Several inputs times float weights on a CPU. The inputs are the lanes of a vector, and each weight is broadcast.
 
 A thread takes a block of rows. It converts a few at a time into a panel, once for all its inputs.
 """

@@ -16,6 +16,7 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import asarray, empty
 from shoal.stdlib.core.hints import ArrayLike, Number, OutLike
 from shoal.stdlib.core.operands import LibraryCall, flat_output
@@ -89,7 +90,7 @@ def _by_matmul(x: Input, w: Input, bias: Input | None, out: Array) -> None:
 
 
 @also_named(input="x", weight="w")
-@library_call
+@cached_call
 def linear(x: ArrayLike, w: ArrayLike, bias: ArrayLike | None = None, *, out: OutLike | None = None) -> Any:
     """`x @ w.T + bias`. `w` has the shape `(out, in)`, and is dequantised as it is read if it comes from `quantize`."""
     x, w, bias = together((x, w, bias))

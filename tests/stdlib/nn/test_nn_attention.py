@@ -99,6 +99,14 @@ def test_grouped_heads_decode_together():
         check(normal(rng, 6, 2, 16), *normal(rng, 2, 2, 1100, 16), rng.random((6, 1, 1100)) < 0.8)
 
 
+def test_repeated_calls_take_their_own_arrays(sim_device):
+    rng = np.random.default_rng(0)
+    for live in 9, 5, 7, 3:
+        data = normal(rng, 3, 2, 9, 4)
+        found = nn.attention(*map(shoal.asarray, data), is_causal=True, key_length=shoal.asarray([live]))
+        assert_close(found, layers.attention(*data, is_causal=True, key_length=live), scale=4)
+
+
 def test_queries_follow_a_cache_of_known_length(sim_device):
     rng = np.random.default_rng(0)
     query, key, value = normal(rng, 3, 9, 4)

@@ -186,3 +186,10 @@ def test_several_inputs_on_a_cpu(rows, dtype):
     with model("cpu"), GEMV.override(panel=(8, 16, 32)), shoal.profile() as profile:
         np.testing.assert_array_equal(nn.linear(x, w, bias), exact_product(x, w.T, dtype) + bias)
     assert set(profile.kernels) == {"gemv_by_panels"}
+
+
+def test_repeated_calls_take_their_own_weights(sim_device):
+    for seed, bits in enumerate((0, 0, 0, 0, 8, 8, 8, 4, 4, 4)):
+        x, w, bias = (shoal.asarray(small_integers(shape, np.float32, seed)) for shape in ((2, 32), (4, 32), 4))
+        w = nn.quantize(w, bits) if bits else w
+        assert_close(nn.linear(x, w, bias), x.numpy().astype(float) @ w.numpy().T + bias.numpy(), scale=256)
