@@ -19,7 +19,7 @@ from shoal.stdlib.collectives.matrix_tiles import checks, layouts, products, reg
 from shoal.stdlib.collectives.matrix_tiles.layouts import TileType
 from shoal.stdlib.collectives.matrix_tiles.registers import Held
 from shoal.stdlib.collectives.mma.layouts import Vector
-from shoal.stdlib.core.hints import BinaryOp, DTypeLike, Number, Writable
+from shoal.stdlib.core.hints import BinaryOp, DTypeLike, Number
 
 __all__ = [
     "Tile",
@@ -162,7 +162,7 @@ def _reduced(tile: Tile, op: BinaryOp[Any], axis: int | None, keepdims: bool | N
     dtype = held[0].dtype
     for each in static(checks.reduced_axes, axis, keepdims):
         held = registers.reduced(held, lambda a, b: convert(op(a, b), dtype), each)
-    return registers.unpacked(*held)[0] if axis is None and not keepdims else _tile(held)
+    return registers.as_number(held) if axis is None and not keepdims else _tile(held)
 
 
 def load(x: Any, at: tuple[int, int], shape: tuple[int, int], *, direct: bool = False) -> Tile:
@@ -176,7 +176,7 @@ def load(x: Any, at: tuple[int, int], shape: tuple[int, int], *, direct: bool = 
     return _tile(transfers.loaded(of, x, corner))
 
 
-def store(out: Writable[Any], at: tuple[int, int], total: Tile, epilogue: Callable[..., Number] | None = None) -> None:
+def store(out: Any, at: tuple[int, int], total: Tile, epilogue: Callable[..., Number] | None = None) -> None:
     """Writes the part of a tile that is inside a two-dimensional array, or `epilogue(element, row, column)`."""
     corner, held = checks.as_corner(out, at, "matrix.store"), _held(total, "matrix.store takes a tile last")
     transfers.store_tile(held, out, corner, lambda value, i, j: value if epilogue is None else epilogue(value, i, j))

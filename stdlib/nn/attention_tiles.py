@@ -107,4 +107,4 @@ def _masked(scores: Tile, mask: Array, rows: Tile, columns: Tile) -> Tile:
 
 def _exp2(x: Number) -> Number:
     """`x` isn't positive, so the error is absolute, and a GPU's own instruction will do."""
-    return math.exp2(x) if target().kind == "cpu" else operation("native_exp2", x)  # type: ignore[no-any-return]
+    return math.exp2(x) if target().kind == "cpu" else operation("native_exp2", x)

@@ -106,6 +106,8 @@ def multiply_by_ptx(of: TileType, sums: Fragments, a: SharedTile | None, a_words
     row, column, steps = part_start(of.lines), part_start(of.along), b[0].shape[0] // b[0].atom.shape[2]
 
     def left_words(i: int, step: int) -> Vector:
+        upper: Sequence[Number]
+        lower: Sequence[Number]
         if a is None:
             upper, lower = a_words[4 * i * steps + 2 * step :], a_words[(4 * i + 2) * steps + 2 * step :]
         else:

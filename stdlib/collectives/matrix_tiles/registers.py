@@ -14,9 +14,10 @@ from shoal.dsl.intrinsics import (
     static,
     target,
     type_of,
+    uniform_load,
     write_vector,
 )
-from shoal.dsl.language import barrier, bitcast
+from shoal.dsl.language import barrier, bitcast, shared
 from shoal.dsl.types import f16, f32, u8, u16, u32
 from shoal.stdlib.collectives.all_reduce import butterfly_all_reduce
 from shoal.stdlib.collectives.matrix_tiles import layouts
@@ -145,3 +146,13 @@ def reduced(tile: Held, op: BinaryOp[Number], axis: int) -> Held:
     if partial.shape == result.shape:
         return held(result, totals)
     return held(result, _folded(redistributed(held(partial, totals), gathered), op, is_along))
+
+
+def as_number(tile: Held) -> Number:
+    """A tile's only element, which the compiler then knows to be uniform, so that it can decide about barriers."""
+    value = unpacked(*tile)[0]
+    cell = shared(type_of(value), 1)
+    if local_index() == 0:
+        cell[0] = value
+    number: Number = uniform_load(cell, 0)
+    return number

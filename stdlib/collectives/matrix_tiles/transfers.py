@@ -7,11 +7,12 @@ from collections.abc import Callable
 from shoal.dsl.intrinsics import assume, assume_aligned, is_aligned, load_words, static, target
 from shoal.dsl.language import load, local, store, unroll
 from shoal.dsl.types import u32
+from shoal.runtime.array.arrays import Array
 from shoal.stdlib.collectives.matrix_tiles.layouts import TileType
 from shoal.stdlib.collectives.matrix_tiles.registers import Held, is_owner, offset, offsets, origin, unpacked
 from shoal.stdlib.collectives.mma.layouts import QUAD, Vector
 from shoal.stdlib.collectives.mma.tile_loads import packed_words
-from shoal.stdlib.core.hints import Number, Readable, Writable
+from shoal.stdlib.core.hints import Number, Readable
 
 _MAX_UNROLLED = 16  # elements that a thread loads one by one
 
@@ -20,7 +21,7 @@ def _is_inside(x: Readable[Number], i: int, j: int) -> bool:
     return (u32(i) < u32(x.shape[0])) & (u32(j) < u32(x.shape[1]))
 
 
-def loaded(of: TileType, x: Readable[Number], at: tuple[int, int]) -> Held:
+def loaded(of: TileType, x: Array, at: tuple[int, int]) -> Held:
     """The tile that starts at a row and column of `x`, with zeros outside it."""
     source, (line, first) = (x.T, at[::-1]) if of.is_transposed else (x, at)
     corner, run = (line + origin(of.lines), first + origin(of.along)), of.along.run
@@ -68,7 +69,7 @@ def _load_elements(of: TileType, x: Readable[Number], corner: tuple[int, int]) -
     return tuple(registers[k] for k in range(count))
 
 
-def store_tile(tile: Held, out: Writable[Number], at: tuple[int, int], result: Callable[..., Number]) -> None:
+def store_tile(tile: Held, out: Array, at: tuple[int, int], result: Callable[..., Number]) -> None:
     """Writes `result(element, row, column)` for each element that falls inside `out`."""
     of, values = tile[0], unpacked(*tile)
     array, (line, first) = (out.T, at[::-1]) if of.is_transposed else (out, at)

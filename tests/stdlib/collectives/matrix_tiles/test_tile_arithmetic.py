@@ -139,3 +139,17 @@ def test_an_index_in_a_mapped_function_is_checked():
     x = np.full((16, 16), 1, f32)
     with model("browser"), pytest.raises(shoal.BoundsError):
         walk.groups[1](x, x[0, :1], x.copy(), 1)
+
+
+@kernel(group_size=32)
+def shrink(x):
+    tile = matrix.load(x, (0, 0), (16, 16))
+    while tile.max() > 1:
+        tile //= 2
+    matrix.store(x, (0, 0), tile)
+
+
+def test_a_whole_reduction_can_end_a_loop(sim_device):
+    x = np.arange(256, dtype=i32).reshape(16, 16)
+    shrink.groups[1](found := x.copy())
+    np.testing.assert_array_equal(found, x // 128)
