@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 from onnx.defs import OpSchema
@@ -21,6 +20,7 @@ from shoal.onnx.files import read_sparse_tensor, read_tensor
 from shoal.onnx.fusion import fuse
 from shoal.onnx.graph import Graph, Node, Port, Value
 from shoal.onnx.interpreter import apply_operator
+from shoal.onnx.narrow_types import is_narrow
 from shoal.onnx.operators import find_operator
 from shoal.onnx.operators.registry import Role
 from shoal.onnx.tensors import DTYPES, Data, Tensor
@@ -140,11 +140,11 @@ class _Importer:
             op_type += f" of opset {scope.opsets[domain]}"
         if not (node.operator or node.fallback):
             self._unsupported.add(str(op_type))  # protobuf gives bytes for what isn't UTF-8
-        if op_type == "DequantizeLinear":
-            node.inputs = [_widened_weights(value) for value in inputs]
         for constant in [value.constant for value in filter(None, node.inputs) if value.constant is not None]:
             if constant.dtype not in DTYPES.values():
                 self._check_element_type(helper.np_dtype_to_tensor_dtype(constant.dtype))
+            elif operator and not operator.takes_narrow and is_narrow(constant.dtype):
+                self._unsupported.add(f"{op_type} on tensors of {constant.dtype}")
         return node
 
     def _attribute(self, proto: AttributeProto, scope: _Scope) -> object:
@@ -283,13 +283,6 @@ def _in_order(protos: Sequence[NodeProto]) -> Sequence[NodeProto]:
         raise ValueError("the model is damaged: its nodes form a cycle") from None
 
 
-def _widened_weights(value: Value | None) -> Value | None:
-    """Constants of under 8 bits as `i8`, and of 8-bit floats as `f32`. Both are exact."""
-    if value is None or value.constant is None or value.constant.dtype in DTYPES.values():
-        return value
-    return Value.of(value.constant.astype(np.int8 if "int" in value.constant.dtype.name else np.float32), value.name)
-
-
 def _folded(node: Node) -> list[Value | None]:
     """The node's outputs, as constants if they can be computed now."""
     operator = node.operator
@@ -300,7 +293,7 @@ def _folded(node: Node) -> list[Value | None]:
         output.is_static = all(value.is_static or role is Role.METADATA for value, role in given)
     if all(value.constant is not None for value, _ in given):
         # A node in error may be in a branch that never runs. If it does run, it raises the error then.
-        with suppress(ValueError, IndexError, TypeError):
+        with suppress(ValueError, IndexError, TypeError, UnsupportedError):
             results: list[Tensor] = apply_operator(node, [value and value.constant for value in node.inputs], True)
             return [value and Value.of(result, value.name) for value, result in zip(node.outputs, results, strict=True)]
     return node.outputs

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.diagnostics import UnsupportedError
 from shoal.onnx.graph import Graph, Node, Value
+from shoal.onnx.narrow_types import is_narrow
 from shoal.onnx.operators.registry import Role
 from shoal.onnx.tensors import Data, Tensor, as_tensor, converted, is_on_host, on_device, on_host, widened
 
@@ -69,6 +71,9 @@ def apply_operator(
     """The results, or none if the operator declines. With `folds`, it computes them on the host."""
     operator = node.operator
     assert operator
+    for operand in () if operator.takes_narrow else operands:
+        if is_narrow(dtype := getattr(operand, "dtype", None)):
+            raise UnsupportedError(f"{node.op_type} isn't supported on tensors of {dtype}")
     arguments = [_argument(operand, operator.role(k), folds) for k, operand in enumerate(operands)]
     if not folds and all(map(is_on_host, arguments)):  # scalars alone
         arguments = [on_device(x) if x is not None and operator.role(k).is_data else x for k, x in enumerate(arguments)]

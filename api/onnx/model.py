@@ -60,7 +60,7 @@ class Model:
         with self.device:
             runner, given = self._bind(example_inputs)
         if not runner.is_recordable(given):
-            raise UnsupportedError("a model whose inputs or outputs are sequences or optional can't be exported")
+            raise UnsupportedError("an export's inputs and outputs can't be sequences, optional, or of narrow types")
         tensors = [on_host(data) for data in cast("list[Tensor]", given)]
         with find_device(f"{str(self.device).partition('+')[0]}+portable"):
             export_graph(runner.graph, tensors, runner.frozen(tensors), self._output_names, folder)

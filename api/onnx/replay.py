@@ -8,6 +8,7 @@ from typing import cast
 
 from shoal.onnx.graph import Graph, Value
 from shoal.onnx.interpreter import run_graph
+from shoal.onnx.narrow_types import is_narrow
 from shoal.onnx.operators.registry import Role
 from shoal.onnx.tensors import Data, Tensor, as_array, as_tensor, is_on_host, on_host, upload
 from shoal.runtime.device.hooks import is_differentiating, is_recording
@@ -45,7 +46,9 @@ class Runner:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._parameters = _parameter_inputs(graph)
-        self._has_sequences = any(port.is_sequence or port.is_optional for port in graph.output_ports)
+        self._has_plain_outputs = not any(
+            port.is_sequence or port.is_optional or is_narrow(port.dtype) for port in graph.output_ports
+        )
         # Least recently used first. A flag in place of a run says whether the next one is to be recorded.
         self._runs: dict[Hashable, _RecordedRun | bool] = {}
         self._lock = threading.RLock()
@@ -71,7 +74,9 @@ class Runner:
         return self._run_eagerly(inputs, to_host)
 
     def is_recordable(self, inputs: Sequence[Data]) -> bool:
-        return not self._has_sequences and not any(data is None or isinstance(data, list) for data in inputs)
+        """Whether the inputs and outputs are all tensors, of types that the device has."""
+        is_plain = all(not (x is None or isinstance(x, list) or is_narrow(x.dtype)) for x in inputs)
+        return is_plain and self._has_plain_outputs
 
     def frozen(self, inputs: Sequence[Data]) -> list[bool]:
         """For each input, whether it stays on the host, as a part of the signature."""

@@ -16,6 +16,7 @@ from onnx import TensorProto, helper
 
 from shoal.dsl.diagnostics import UnsupportedError
 from shoal.dsl.scalars import kind_of
+from shoal.onnx.narrow_types import NARROW_DTYPES, Narrow, is_narrow, unpacked
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import device
 from shoal.runtime.device.hooks import only_hooks
@@ -36,11 +37,13 @@ DTYPES: dict[int, DType] = {
     for code in map(TensorProto.DataType.Value, _SUPPORTED.split())
 }
 
+DTYPES |= NARROW_DTYPES
+
 _uploads: dict[int, dict[object, Tensor]] = {}  # by the `id` of a host tensor, for as long as that lives
 
 
 def is_on_host(tensor: object) -> bool:
-    return not isinstance(tensor, Array)
+    return not isinstance(tensor, Array | Narrow)
 
 
 def is_float(tensor: Tensor) -> bool:
@@ -54,17 +57,19 @@ def require_dtype(dtype: DType) -> None:
 
 def as_tensor(value: object) -> Tensor:
     """A result of NumPy's or of the library's."""
+    if isinstance(value, Narrow):
+        return cast(Tensor, value)
     return cast(Tensor, wrap(value)) if isinstance(value, Array) else np.asarray(value)
 
 
 def as_array(tensor: Tensor) -> Array:
     """The tensor as the library and kernels take it."""
-    return cast(Array, on_device(tensor))._plain
+    return cast(Array, unpacked(on_device(tensor)))._plain
 
 
 def on_host(tensor: Tensor) -> Tensor:
     """From the device this is a read-back, after which a run can't be replayed."""
-    return np.asarray(tensor)
+    return converted(np.asarray(unpacked(tensor)), tensor.dtype)
 
 
 def on_device(tensor: Tensor, prepare: Callable[[Tensor], Tensor] | None = None) -> Tensor:
@@ -84,6 +89,8 @@ def on_device(tensor: Tensor, prepare: Callable[[Tensor], Tensor] | None = None)
 def upload(tensor: Tensor) -> Tensor:
     """A broadcast tensor or a transposed matrix stays one, which saves memory or a pass on the host."""
     require_dtype(tensor.dtype)
+    if is_narrow(tensor.dtype):
+        return as_tensor(Narrow(upload(unpacked(tensor)), tensor.dtype))
     distinct = tensor[(..., *(slice(None) if stride else slice(1) for stride in tensor.strides))]
     if distinct.ndim == 2 and distinct.flags.f_contiguous and not distinct.flags.c_contiguous:
         return as_tensor(asarray(distinct.T).T)

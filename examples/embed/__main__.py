@@ -10,7 +10,7 @@ from pathlib import Path
 
 import shoal
 
-from .model import PRECISIONS
+from .bert import PRECISIONS
 
 
 def _parser(default_model: str) -> argparse.ArgumentParser:

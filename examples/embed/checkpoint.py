@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,9 +16,12 @@ from tokenizers import Tokenizer
 
 import shoal
 
-from .model import Encoder
+from .bert import Bert
+from .encoders import Encoder, Network, onnx_network
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"  # the same, exported
+ONNX_FILES = {"f32": "onnx/model.onnx", "int8": "onnx/model_quantized.onnx"}
 MAX_TOKENS = 256  # where the model's makers cut a text off
 _BATCH = 16
 
@@ -38,15 +42,32 @@ def locate(model: str, name: str) -> Path:
         raise ModelError(f"{model} isn't a folder, and the hub didn't give its {name}: {error}") from error
 
 
+def load_network(model: str, precision: str) -> Network:
+    """From a model's safetensors, or else its ONNX file. The default model's `f32` comes from its ONNX export."""
+    config, has_onnx = locate(model, "config.json"), importlib.util.find_spec("onnx") is not None
+    if has_onnx and (model, precision) == (DEFAULT_MODEL, "f32"):
+        return onnx_network(locate(ONNX_MODEL, ONNX_FILES[precision]))
+    try:
+        weights = locate(model, "model.safetensors")
+    except ModelError as error:
+        if not has_onnx:
+            raise ModelError(f"{error}, and an ONNX file needs the onnx extra") from error
+        try:
+            return onnx_network(locate(model, ONNX_FILES[precision]))
+        except ModelError:
+            raise ModelError(f"{error}, nor is there an {ONNX_FILES[precision]}") from error
+    try:
+        settings = json.loads(config.read_bytes())
+        if (settings["model_type"], settings["hidden_act"]) != ("bert", "gelu"):
+            raise ModelError(f"{model} isn't a BERT with GELU, which is all that this example runs from safetensors")
+        return Bert(settings, load_file(weights), precision)
+    except (KeyError, json.JSONDecodeError, SafetensorError) as error:
+        raise ModelError(f"{model} is damaged or incomplete: {error!r}") from error
+
+
 class Embedder:
     def __init__(self, model: str = DEFAULT_MODEL, precision: str = "f32") -> None:
-        try:
-            config = json.loads(locate(model, "config.json").read_bytes())
-            if (config["model_type"], config["hidden_act"]) != ("bert", "gelu"):
-                raise ModelError(f"{model} isn't a BERT with GELU, which is all that this example runs")
-            self.encoder = Encoder(config, load_file(locate(model, "model.safetensors")), precision)
-        except (KeyError, json.JSONDecodeError, SafetensorError) as error:
-            raise ModelError(f"{model} is damaged or incomplete: {error!r}") from error
+        self.encoder = Encoder(load_network(model, precision))
         settings = json.loads(locate(model, "tokenizer.json").read_bytes())
         self.vocabulary: dict[str, int] = settings["model"]["vocab"]
         loaded: Any = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": None}))

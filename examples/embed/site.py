@@ -11,15 +11,13 @@ from typing import Any
 
 import shoal
 
-from .checkpoint import DEFAULT_MODEL, MAX_TOKENS, Embedder, ModelError, locate
-from .model import PRECISIONS
+from .bert import PRECISIONS
+from .checkpoint import DEFAULT_MODEL, MAX_TOKENS, ONNX_FILES, ONNX_MODEL, Embedder, ModelError, locate
 
 _PAGE = Path(__file__).with_name("page")
 _INDEX = "sentences.json"
 _RECORD = "site.json"  # the SHA-256 of each file that was written here, outside the exports
 _RECORD_FORMAT = {"format": "shoal.examples.embed", "version": 1}
-_ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"
-_ONNX_FILES = {"f32.onnx": "onnx/model.onnx", "int8.onnx": "onnx/model_quantized.onnx"}
 _RUNTIME_FILES = ("ort.webgpu.min.mjs", "ort-wasm-simd-threaded.asyncify.mjs", "ort-wasm-simd-threaded.asyncify.wasm")
 
 
@@ -100,10 +98,10 @@ def _in_the_way(path: Path) -> FileExistsError:
 
 
 def _peer_files(model: str, onnxruntime: Path) -> dict[str, Path]:
-    if model != DEFAULT_MODEL:
-        raise ModelError(f"the comparison with onnxruntime-web is for {DEFAULT_MODEL} only")
+    if model not in (DEFAULT_MODEL, ONNX_MODEL):
+        raise ModelError(f"the comparison with onnxruntime-web is for {DEFAULT_MODEL} and {ONNX_MODEL} only")
     files = {name: onnxruntime / name for name in _RUNTIME_FILES}
     if absent := [name for name, path in files.items() if not path.is_file()]:
         raise FileNotFoundError(f"{onnxruntime} has no {absent[0]}: name the dist folder of onnxruntime-web 1.31")
-    files |= {name: locate(_ONNX_MODEL, source) for name, source in _ONNX_FILES.items()}
+    files |= {f"{precision}.onnx": locate(ONNX_MODEL, source) for precision, source in ONNX_FILES.items()}
     return {f"onnxruntime/{name}": path for name, path in files.items()}

@@ -7,8 +7,10 @@ import math
 
 import numpy as np
 
+from shoal.dsl.diagnostics import UnsupportedError
+from shoal.onnx.narrow_types import is_narrow, narrowed, unpacked
 from shoal.onnx.operators.registry import Metadata, Operand, chosen, operator
-from shoal.onnx.tensors import DTYPES, Tensor, converted, elementwise, is_float, is_on_host, require_dtype
+from shoal.onnx.tensors import DTYPES, DType, Tensor, converted, elementwise, is_float, is_on_host, require_dtype
 
 _UNARY = {
     "Abs": np.absolute,
@@ -137,21 +139,27 @@ def _choose(condition: bool, x: float, y: float) -> float:
     return x if condition else y
 
 
-@operator("Cast", since=6, runs_on_host=True)
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    """The last two attributes are for 8-bit floats."""
+def cast_to(x: Tensor, dtype: DType, saturates: bool) -> Tensor:
     if not is_on_host(x):
-        require_dtype(DTYPES[to])
-    return converted(x, DTYPES[to])
+        require_dtype(dtype)
+    return narrowed(unpacked(x), dtype, saturates) if is_narrow(dtype) else converted(unpacked(x), dtype)
 
 
-@operator("CastLike", runs_on_host=True)
+@operator("Cast", since=6, runs_on_host=True, takes_narrow=True)
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """`round_mode` is only for FLOAT8E8M0, which isn't supported."""
+    return cast_to(x, DTYPES[to], bool(saturate))
+
+
+@operator("CastLike", runs_on_host=True, takes_narrow=True)
 def cast_like(x: Tensor, target: Metadata, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return converted(x, target.dtype)
+    return cast_to(x, target.dtype, bool(saturate))
 
 
 @operator("BitCast", runs_on_host=True)
 def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    if is_narrow(DTYPES[to]):
+        raise UnsupportedError(f"BitCast to {DTYPES[to]} isn't supported")
     if DTYPES[to].itemsize != x.itemsize:
         raise ValueError(f"{x.dtype} and {DTYPES[to]} have different sizes")
     return x.view(DTYPES[to])

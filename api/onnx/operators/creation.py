@@ -49,7 +49,7 @@ def range_(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> 
     return np.asarray(first + steps * step).astype(start.dtype)
 
 
-@operator("Shape", runs_on_host=True)
+@operator("Shape", runs_on_host=True, takes_narrow=True)
 def shape(x: Metadata, *, start: int = 0, end: int | None = None) -> Tensor:
     return np.array(x.shape[start:end], np.int64)
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from shoal.dsl.vectors import vec2
+from shoal.onnx.narrow_types import is_narrow, is_narrow_integer, unpacked
+from shoal.onnx.operators.arithmetic import cast_to
 from shoal.onnx.operators.integer_products import by_row, conv_integer, matmul_integer, scalar
 from shoal.onnx.operators.registry import Anywhere, Operand, operator
 from shoal.onnx.tensors import DTYPES, Tensor, along, as_array, as_tensor, converted, sliced, widened
@@ -25,14 +28,17 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     return sliced(np.repeat(parameter, block_size, axis), axis, 0, x.shape[axis])
 
 
-def _saturated(x: Tensor, zero: Tensor | None, dtype: np.dtype[Any]) -> Tensor:
-    limits, rounded = np.iinfo(dtype), np.rint(x)
-    shifted = rounded if zero is None else rounded + zero.astype(np.float32)
-    clipped: Tensor = np.fmin(np.fmax(shifted, limits.min), limits.max)
-    return clipped.astype(dtype)
+def _saturated(x: Tensor, zero: Tensor | None, dtype: np.dtype[Any], saturates: bool = True) -> Tensor:
+    is_whole = not is_narrow(dtype) or is_narrow_integer(dtype)
+    x = np.rint(x) if is_whole else x
+    x = x if zero is None else x + zero.astype(np.float32)
+    if is_whole:
+        limits = ml_dtypes.iinfo(dtype)
+        x = np.fmin(np.fmax(x, limits.min), limits.max)
+    return cast_to(x, dtype, saturates)
 
 
-@operator("QuantizeLinear", runs_on_host=True)
+@operator("QuantizeLinear", runs_on_host=True, takes_narrow=True)
 def quantize(
     x: Tensor,
     scale: Operand,
@@ -47,18 +53,18 @@ def quantize(
     working = DTYPES.get(precision, scale.dtype)
     ratio = widened(converted(x, working) / converted(_spread(scale, x, axis, block_size), working))
     if zero is None:
-        return _saturated(ratio, None, DTYPES.get(output_dtype, np.dtype(np.uint8)))
-    return _saturated(ratio, _spread(zero, x, axis, block_size), zero.dtype)
+        return _saturated(ratio, None, DTYPES.get(output_dtype, np.dtype(np.uint8)), bool(saturate))
+    return _saturated(ratio, _spread(unpacked(zero), x, axis, block_size), zero.dtype, bool(saturate))
 
 
-@operator("DequantizeLinear")
+@operator("DequantizeLinear", takes_narrow=True)
 def dequantize(
     x: Tensor, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:
     """It is never folded, so that weights stay small on the device."""
-    centred = converted(x, np.float32)
+    centred = converted(unpacked(x), np.float32)
     if zero is not None:
-        centred = centred - converted(_spread(zero, x, axis, block_size), np.float32)
+        centred = centred - converted(_spread(unpacked(zero), x, axis, block_size), np.float32)
     return converted(centred * widened(_spread(scale, x, axis, block_size)), DTYPES.get(output_dtype, scale.dtype))
 
 
@@ -125,7 +131,7 @@ def _is_along(scale: Tensor, weight: Tensor, axis: int, wanted: int) -> bool:
     return scale.size == 1 or (scale.ndim == 1 and axis % weight.ndim == wanted % weight.ndim)
 
 
-@operator("shoal.DequantizedMatMul")
+@operator("shoal.DequantizedMatMul", takes_narrow=True)
 def dequantized_matmul(
     a: Tensor, a_scale: Operand, a_zero: Operand, b: Anywhere, b_scale: Operand, b_zero: Anywhere, *, axis: int
 ) -> Any:
@@ -137,7 +143,7 @@ def dequantized_matmul(
     return converted(sums.astype(np.float32) * factor, a_scale.dtype)
 
 
-@operator("shoal.DequantizedConv")
+@operator("shoal.DequantizedConv", takes_narrow=True)
 def dequantized_conv(
     x: Tensor,
     x_scale: Operand,

@@ -58,6 +58,7 @@ class Operator:
     since: int
     runs_on_host: bool
     widens: bool
+    takes_narrow: bool
 
     def role(self, position: int) -> Role:
         return self.roles[min(position, len(self.roles) - 1)]
@@ -70,12 +71,12 @@ OPERATORS: dict[str, list[Operator]] = {}
 
 
 def operator(
-    *op_types: str, since: int = 1, runs_on_host: bool = False, widens: bool = False
+    *op_types: str, since: int = 1, runs_on_host: bool = False, widens: bool = False, takes_narrow: bool = False
 ) -> Callable[[_Function], _Function]:
     """Registers an operator, for the versions from `since` on. The domain `shoal` has the fused ones.
 
     With `runs_on_host` it also works on NumPy's arrays, and so can be folded. With `widens` it gets 16-bit floats as
-    `f32`, and its float results are rounded to the type of its first input.
+    `f32`, and its float results are rounded to the type of its first input. See `narrow_types` for `takes_narrow`.
     """
 
     def register(function: _Function) -> _Function:
@@ -83,7 +84,7 @@ def operator(
         names = [p.annotation.removesuffix(" | None") for p in parameters.values() if p.kind < p.KEYWORD_ONLY]
         roles = tuple(next((role for role in Role if role.value == name), Role.ANYWHERE) for name in names)
         for op_type in op_types:
-            entry = Operator(function, roles, frozenset(parameters), since, runs_on_host, widens)
+            entry = Operator(function, roles, frozenset(parameters), since, runs_on_host, widens, takes_narrow)
             OPERATORS.setdefault(op_type, []).append(entry)
         return function
 

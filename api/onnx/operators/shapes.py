@@ -13,7 +13,7 @@ from shoal.onnx.tensors import Data, Tensor, on_device, sliced
 from shoal.stdlib.core.shapes import checked_axis
 
 
-@operator("Identity")
+@operator("Identity", takes_narrow=True)
 def identity(x: Data) -> Data:
     return x
 

@@ -4,11 +4,13 @@ import functools
 import json
 import random
 from pathlib import Path
+from types import FunctionType
 
 import numpy as np
 import pytest
 from embed.__main__ import main
-from embed.checkpoint import DEFAULT_MODEL, Embedder, ModelError, locate
+from embed.bert import Bert
+from embed.checkpoint import DEFAULT_MODEL, ONNX_MODEL, Embedder, ModelError, load_network, locate
 from support.drivers import missing
 
 import shoal
@@ -63,6 +65,18 @@ def test_vectors_in_python(embedder, precision):
     vectors = embedder(precision).embed(REFERENCE["sentences"])
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, rtol=1e-5)
     assert (vectors * REFERENCE["vectors"]).sum(axis=1).min() >= MIN_COSINE[precision]
+
+
+def test_a_folder_with_either_kind_of_file(model, tmp_path):
+    (tmp_path / "onnx").mkdir()
+    for name in "config.json", "tokenizer.json":
+        (tmp_path / name).symlink_to(locate(DEFAULT_MODEL, name))
+    with pytest.raises(ModelError, match=r"no model\.safetensors, nor is there an onnx/model\.onnx"):
+        Embedder(str(tmp_path))
+    for source, name, kind in (ONNX_MODEL, "onnx/model.onnx", FunctionType), (DEFAULT_MODEL, "model.safetensors", Bert):
+        (tmp_path / name).symlink_to(locate(source, name))
+        with shoal.device("webgpu+portable"):
+            assert isinstance(load_network(str(tmp_path), "f32"), kind)
 
 
 def test_searching_in_python(model, sentences, capsys):

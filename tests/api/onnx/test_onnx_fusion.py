@@ -5,6 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 from support.onnx_models import assert_same, check, floats, integers, op_types, parse
 
@@ -131,3 +132,12 @@ def test_four_bit_weights_in_blocks(sim_device):
         "(float[2, 8] x) => (float[2, 3] y) { b = DequantizeLinear<axis = 0, block_size = 4>(w, s) y = MatMul(x, b) }"
     )
     check(parse(text, 21, w=(integers(np.int8, 8, 3) >> 4).astype(ml_dtypes.int4), s=floats(2, 3)), x=floats(2, 8))
+
+
+@pytest.mark.parametrize("name", ["FLOAT8E4M3FN", "FLOAT8E5M2", "FLOAT8E4M3FNUZ", "FLOAT4E2M1"])
+def test_every_f16_rounds_to_a_narrow_float(sim_device, name):
+    code, x = TensorProto.DataType.Value(name), np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    proto = parse(f"(float16[] x) => (float[] y) {{ n = Cast<to = {code}, saturate = 0>(x) y = Cast<to = 1>(n) }}", 23)
+    with np.errstate(all="ignore"):
+        expected = x.astype(np.float32).astype(helper.tensor_dtype_to_np_dtype(code)).astype(np.float32)
+    np.testing.assert_array_equal(load(proto)(x=x)["y"], expected)

@@ -15,10 +15,11 @@ from shoal import UnsupportedError
 
 # Generators that are quick to import, as all of them together take half a minute.
 SAMPLE = """
-    argmax bitshift col2im compress conv convinteger convtranspose cumsum depthtospace div dynamicquantizelinear einsum
-    gatherelements gathernd gemm gridsample groupnormalization gru hardmax layernormalization logsoftmax lrn lstm
-    matmulinteger maxunpool mod nonmaxsuppression onehot pad pow qlinearconv qlinearmatmul reduce_log_sum_exp reducemax
-    reversesequence roialign rotaryembedding scan scatterelements scatternd slice split stft topk trilu unique
+    argmax bitshift castlike col2im compress conv convinteger convtranspose cumsum depthtospace dequantizelinear div
+    dynamicquantizelinear einsum gatherelements gathernd gemm gridsample groupnormalization gru hardmax
+    layernormalization logsoftmax lrn lstm matmulinteger maxunpool mod nonmaxsuppression onehot pad pow qlinearconv
+    qlinearmatmul quantizelinear reduce_log_sum_exp reducemax reversesequence roialign rotaryembedding scan
+    scatterelements scatternd slice split stft topk trilu unique
 """.split()  # noqa: SIM905
 
 

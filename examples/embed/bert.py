@@ -1,8 +1,7 @@
-"""A BERT encoder with mean pooling. It never waits for the host, so it can be recorded and exported."""
+"""BERT written with `shoal.nn`: for a checkpoint with no ONNX file, and for weights that are quantised as they load."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,27 +21,12 @@ def look_up(ids: Array[i32], words: Any, positions: Array[f32], out: Array[f32])
     out[sentence, token, feature] = words[ids[sentence, token], feature] + positions[token, feature]
 
 
-@kernel
-def mark_tokens(lengths: Array[i32], mask: Array[bool]) -> None:
-    mask[global_id(0), global_id(1)] = global_id(1) < lengths[global_id(0)]
-
-
-@kernel
-def add_tokens(x: Array[f32], lengths: Array[i32], out: Array[f32]) -> None:
-    sentence, feature = global_id(0), global_id(1)
-    total = 0.0
-    for token in range(lengths[sentence]):
-        total += x[sentence, token, feature]
-    out[sentence, feature] = total
-
-
-class Encoder:
+class Bert:
     """`tensors` are NumPy arrays under their names in the checkpoint. They go to the default device."""
 
     def __init__(self, config: Mapping[str, Any], tensors: Mapping[str, Any], precision: str) -> None:
         if precision not in PRECISIONS:
             raise ValueError(f"the precision is one of {PRECISIONS}, not {precision!r}")
-        self.device = shoal.device()
         self._heads: int = config["num_attention_heads"]
 
         def joined(part: str, names: tuple[str, ...]) -> Array:
@@ -76,22 +60,15 @@ class Encoder:
             for layer in (f"encoder.layer.{number}" for number in range(config["num_hidden_layers"]))
         ]
 
-    def __call__(self, ids: Array, lengths: Array) -> Array:
-        """A unit vector for each row of `ids`, of which the first `lengths` are tokens and the rest padding."""
-        (sentences, tokens), features = ids.shape, self._positions.shape[1]
-        with self.device:
-            x, mask = shoal.empty((sentences, tokens, features)), shoal.empty(ids.shape, bool)
-            look_up[x.shape](ids, self._words, self._positions[:tokens], x)
-            mark_tokens[ids.shape](lengths, mask)
-            x = self._first_norm(x.reshape(-1, features))
-            for layer in self._layers:
-                x = layer["mixed_norm"](x + layer["mix"](self._attend(layer["project"](x), mask)))
-                x = layer["last_norm"](x + layer["narrow"](nn.gelu(layer["widen"](x))))
-            totals = shoal.empty((sentences, features))
-            add_tokens[totals.shape](x.reshape(sentences, tokens, features), lengths, totals)
-            to_unit_length = shoal.full(features, 1 / math.sqrt(features), f32)
-            vectors: Array = nn.rms_norm(totals, features, to_unit_length, eps=1e-12)
-        return vectors
+    def __call__(self, ids: Array, mask: Array) -> Array:
+        shape = (*ids.shape, self._positions.shape[1])
+        x = shoal.empty(shape)
+        look_up[shape](ids, self._words, self._positions[: shape[1]], x)
+        x = self._first_norm(x.reshape(-1, shape[2]))
+        for layer in self._layers:
+            x = layer["mixed_norm"](x + layer["mix"](self._attend(layer["project"](x), mask)))
+            x = layer["last_norm"](x + layer["narrow"](nn.gelu(layer["widen"](x))))
+        return x.reshape(shape)
 
     def _attend(self, projected: Array, mask: Array) -> Array:
         sentences, tokens = mask.shape
