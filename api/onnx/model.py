@@ -83,10 +83,10 @@ class Model:
 
 
 @library_call
-def _run(model: Model, *inputs: object, names: list[str]) -> list[object]:
+def _run(model: Model, *inputs: object, names: list[str]) -> tuple[object, ...]:
     runner, given = model._bind(dict(zip(names, inputs, strict=True)))
     items = [item for data in given for item in (data if isinstance(data, list) else [data])]
-    return runner(given, to_host=all(map(is_on_host, items)))
+    return tuple(runner(given, to_host=all(map(is_on_host, items))))
 
 
 def _checked(name: str, data: object, port: Port) -> Data:
