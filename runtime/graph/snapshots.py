@@ -86,9 +86,8 @@ class _Copier:
             return self._function(value, depth + 1)
         if not (kind is SimpleNamespace or _is_record(value)):
             raise NoSnapshotError
-        attributes = {
-            name: item if _is_setting(item) else self.copy(item, depth + 1) for name, item in vars(value).items()
-        }
+        others = {name: item for name, item in vars(value).items() if not _is_setting(item)}
+        attributes = vars(value) | self.copy(others, depth)
         if kind is not SimpleNamespace and _are_same(attributes.values(), vars(value).values()):
             return value  # as the library knows some of its objects by their identity
         own = copy.copy(value)
