@@ -152,7 +152,9 @@ def as_number(tile: Held) -> Number:
     """A tile's only element, which the compiler then knows to be uniform, so that it can decide about barriers."""
     value = unpacked(*tile)[0]
     cell = shared(type_of(value), 1)
+    barrier()  # in a loop, the last number may still be being read
     if local_index() == 0:
         cell[0] = value
+    barrier()
     number: Number = uniform_load(cell, 0)
     return number
