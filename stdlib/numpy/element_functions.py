@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.builtins.derivatives import constant
 from shoal.dsl.intrinsics import static, surrogate, type_of
 from shoal.dsl.language import bitcast, clz, opaque
 from shoal.dsl.scalars import float_info
@@ -56,11 +55,12 @@ def spacing(x: float) -> object:
 
 
 def frexp(x: float) -> tuple[float, int]:
-    mantissa, exponent = _split(constant(x))
+    mantissa, exponent = _split(surrogate(x, 0))
     return surrogate(mantissa, x * np.exp2(type_of(x)(-exponent))), exponent
 
 
 def _split(x: float) -> tuple[float, int]:
+    """It works on bits, so it has to be given a number that has no derivative."""
     fraction_bits, bias = static(_format, type_of(x))
     bits = _magnitude_bits(x)
     if bits == 0 or not np.isfinite(x):
@@ -79,7 +79,7 @@ def _power_of_two(exponent: int, like: float) -> Any:
 def ldexp(x: float, power: int) -> object:
     """In two factors, since the power may be beyond the type's range, and only the second can round."""
     _, bias = static(_format, type_of(x))
-    mantissa, exponent = _split(constant(x))
+    mantissa, exponent = _split(surrogate(x, 0))
     total = min(max(exponent + i32(min(max(power, -9999), 9999)), 4 - 2 * bias), 2 * bias)
     scaled = opaque(mantissa * _power_of_two(total // 2, x)) * _power_of_two(total - total // 2, x)
     return surrogate(scaled, x * np.exp2(type_of(x)(power)))

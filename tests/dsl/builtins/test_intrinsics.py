@@ -15,7 +15,15 @@ from shoal.dsl.ir.operations import OPERATIONS
 
 def test_every_builtin_that_the_library_imports_is_public():
     public = {*dir(shoal), *si.__all__, *subgroup.__all__}
-    not_intrinsics = {"lanes", "mathematics", "find_builtin", "as_tile", "tile_contents"}
+    not_intrinsics = {
+        "lanes",
+        "mathematics",
+        "compiles",
+        "find_builtin",
+        "without_derivative",
+        "as_tile",
+        "tile_contents",
+    }
     imported = {
         alias.name
         for path in Path(shoal.stdlib.__file__).parent.rglob("*.py")
