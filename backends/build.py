@@ -43,7 +43,7 @@ from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.gc_pause import gc_paused
 from shoal.dsl.ir.nodes import Kernel, Var
 from shoal.dsl.ir.verify import verify
-from shoal.dsl.ir.walk import param_offsets, walk
+from shoal.dsl.ir.walk import functions, param_offsets, walk
 from shoal.dsl.scalars import U32
 from shoal.dsl.target import Target
 
@@ -158,5 +158,6 @@ def _shader(kernel: Kernel, target: Target) -> Shader:
 
 
 def _source_files(kernel: Kernel) -> tuple[str, ...]:
-    spans = {id(statement.span): statement.span for statement in walk(kernel.body)}
+    bodies = [kernel.body, *(function.body for function in functions(kernel.body))]
+    spans = {id(statement.span): statement.span for body in bodies for statement in walk(body)}
     return tuple(sorted({span.blamed().filename for span in spans.values()}))

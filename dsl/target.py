@@ -34,6 +34,7 @@ CAPABILITIES = frozenset(
 # A driver's faults and slow spots, which its portable target shares. `backends/workarounds/detection.py` sets them.
 QUIRKS = frozenset(
     {
+        "choices_as_extremes",  # a choice between two compared floats becomes a minimum or maximum, which drops a NaN
         "crashes_on_boolean_cycles",  # a `bool` that an unreachable loop carries overflows the compiler's stack
         "fences_as_barriers",  # a memory order or a fence counts as one of the group's barriers
         "fills_need_events",  # a fill that is queued without an event runs out of order, or not at all

@@ -27,7 +27,7 @@ _OTHERS = {
     "dot4": "dot4({0}, {1}, i32({2}))",
 }
 # For lowering alone. Kernels reach them through the others.
-INTERNAL = {name for name in OPERATIONS if name.startswith("native_") or "half" in name} | DERIVATIVE_HINTS
+INTERNAL = {name for name in OPERATIONS if name.startswith(("native_", "pack_")) or "half" in name} | DERIVATIVE_HINTS
 # These move or test bits, so they hold for denormals and NaN payloads too.
 _BITWISE = {"copy", "opaque", "select", "copysign", "isnan", "isinf", "isfinite"}
 # In ulp. The graphics APIs promise no better for division and the square root.

@@ -72,20 +72,32 @@ def _ordered(by: Lowering, result: Atom, *operands: Atom) -> Atom:
     return result
 
 
+def _is_nan_constant(*atoms: Atom) -> bool:
+    return any(isinstance(atom, Const) and math.isnan(atom.value) for atom in atoms)
+
+
 def _compare(native: str, by: Lowering, a: Atom, b: Atom) -> Atom:
     if a is b:
         return _ordered(by, Const(BOOL, native != "native_lt"), a)
-    if any(isinstance(side, Const) and math.isnan(side.value) for side in (a, b)):
+    if _is_nan_constant(a, b):
         return FALSE
     result = by.do(native, a, b)
     return result if by.fast_math or by.target.has("ieee_comparisons") else _ordered(by, result, a, b)
+
+
+def _order(native: str, by: Lowering, a: Atom, b: Atom) -> Atom:
+    """A driver may turn `b if a < b else a` into its own maximum, which drops a NaN, unless an operand is hidden."""
+    if by.target.has("choices_as_extremes") and not by.fast_math and a is not b and not _is_nan_constant(a, b):
+        # Hiding a constant costs nothing in a loop.
+        a, b = (by.builder.op("opaque", a), b) if isinstance(a, Const) else (a, by.builder.op("opaque", b))
+    return _compare(native, by, a, b)
 
 
 def _extreme(name: str, by: Lowering, a: Atom, b: Atom) -> Atom:
     if by.fast_math:
         return by.do(f"native_{name}", a, b)
     # The test on bits also keeps a driver from seeing its own `min` here.
-    takes_a, is_nan = by.do("lt" if name == "min" else "gt", a, b), _isnan(by, a)
+    takes_a, is_nan = _compare("native_lt", by, *((a, b) if name == "min" else (b, a))), _isnan(by, a)
     takes_a = _ordered(by, takes_a, b) if is_nan is FALSE else by.do("or", takes_a, is_nan)
     return by.do("select", takes_a, a, b)
 
@@ -150,8 +162,8 @@ def _rounding(name: str, by: Lowering, value: Atom) -> Atom:
 
 RULES: dict[str, Rule] = {
     "eq": partial(_compare, "native_eq"),
-    "lt": partial(_compare, "native_lt"),
-    "le": partial(_compare, "native_le"),
+    "lt": partial(_order, "native_lt"),
+    "le": partial(_order, "native_le"),
     "ne": lambda by, a, b: by.do("not", by.do("eq", a, b)),
     "gt": lambda by, a, b: by.do("lt", b, a),
     "ge": lambda by, a, b: by.do("le", b, a),

@@ -64,11 +64,13 @@ def with_implied_quirks(target: Target) -> Target:
     same work-arounds as one that was just detected.
     """
     is_nvidia, is_cpu = target.vendor == "nvidia", target.kind == "cpu"
+    is_shader_on_gpu = target.kind == "gpu" and target.language in ("glsl", "wgsl")
     applies = {
         "crashes_on_boolean_cycles": is_nvidia,
         "miscompiles_clamps": is_nvidia,
         "miscounts_float_loops": is_nvidia,
         # The rest are assumed of every driver that isn't known to be free of them.
+        "choices_as_extremes": is_shader_on_gpu and target.has("ieee_comparisons"),
         "incoherent_volatile": not (is_nvidia or is_cpu),
         "miscompiles_infinity": not target.has("ptx"),
         "miscompiles_shared_bool": True,

@@ -28,11 +28,14 @@ CLAMP = """
 """
 
 
+EVERY_NVIDIA_API = {"miscompiles_clamps", "crashes_on_boolean_cycles", "miscounts_float_loops"}
+
+
 @pytest.mark.parametrize(
     ("target", "added"),
     [
-        (NVIDIA_OPENCL, {"miscompiles_clamps", "crashes_on_boolean_cycles"}),
-        (NVIDIA_GLSL, {"miscompiles_clamps", "crashes_on_boolean_cycles", "miscompiles_infinity", "skips_narrowing"}),
+        (NVIDIA_OPENCL, EVERY_NVIDIA_API),
+        (NVIDIA_GLSL, EVERY_NVIDIA_API | {"choices_as_extremes", "miscompiles_infinity", "skips_narrowing"}),
         (Target("opencl", "cpu"), {"miscompiles_infinity", "skips_narrowing"}),
         (
             PLAIN_OPENCL,

@@ -64,6 +64,34 @@ def test_a_loop_that_steps_a_float_rounds_each_sum(shoal_device):
         assert found.tolist() == expected.tolist()
 
 
+def raised_by_branch(a, b):
+    if a < b:
+        a = b
+    return a
+
+
+CHOICES = (
+    *(lambda a, b: b if a < b else a, lambda a, b: a if a <= b else b, lambda a, b: a if a > b else b),
+    *(lambda a, b: 0 if a <= 0 else a, lambda a, b: 1 if a > 1 else a, lambda a, b: a if a >= 0 else 0),
+    *(lambda a, b: abs(a) if abs(a) > abs(b) else abs(b), lambda a, b: 0 if a < 0 else 1 if a > 1 else a),
+    raised_by_branch,
+)
+
+
+def test_a_choice_between_compared_floats_keeps_nan(shoal_device):
+    @kernel
+    def choose(pairs, out):
+        i = global_id()
+        for k, choice in enumerate(CHOICES):
+            out[k, i] = choice(pairs[k, i, 0], pairs[k, i, 1])
+
+    pairs = [(a, b) for a in (np.nan, -2.0, 0.5, 3.0) for b in (np.nan, -2.0, 1.0)]
+    for of in (f16, f32, f64) if "f64" in shoal_device.features else (f16, f32):
+        out = np.zeros((len(CHOICES), len(pairs)), of)
+        choose[len(pairs)](np.array([pairs] * len(CHOICES), of), out)
+        np.testing.assert_array_equal(out, [[choice(*pair) for pair in pairs] for choice in CHOICES])
+
+
 def test_booleans_in_shared_memory(shoal_device):
     @kernel
     def spread(x, out):
