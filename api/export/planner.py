@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 from shoal.backends.interface import BlobCache, Groups, Shader
 from shoal.backends.sim.driver import SimDriver
-from shoal.backends.sim.program import SimProgram
 from shoal.backends.sim.storage import SimBuffer
+from shoal.dsl.diagnostics import UnsupportedError
 from shoal.dsl.target import Target
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.device.api import Device
@@ -20,8 +18,14 @@ from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.graph.command_graph import CommandGraph
 
 
+class _Program:
+    def launch(self, groups: Groups, buffers: Sequence[SimBuffer], params: bytes) -> None:
+        if not is_recording():
+            raise UnsupportedError("a planning device runs no kernels")
+
+
 class _Driver(SimDriver):
-    """It skips whatever is being captured. The rest makes the library's constant tables, whose contents are needed."""
+    """It skips whatever is being captured, but has memory, for the constant tables that the library uploads."""
 
     def copy(self, source: SimBuffer, source_offset: int, target: SimBuffer, target_offset: int, size: int) -> None:
         if not is_recording():
@@ -32,21 +36,7 @@ class _Driver(SimDriver):
             super().clear(buffer, offset, size)
 
     def compile(self, shader: Shader, cache: BlobCache | None = None) -> _Program:  # type: ignore[override]
-        return _Program(self, shader)
-
-
-@dataclass(eq=False)
-class _Program:
-    driver: _Driver
-    shader: Shader
-
-    @cached_property
-    def _simulated(self) -> SimProgram:
-        return SimDriver.compile(self.driver, self.shader)
-
-    def launch(self, groups: Groups, buffers: Sequence[SimBuffer], params: bytes) -> None:
-        if not is_recording():
-            self._simulated.launch(groups, buffers, params)
+        return _Program()
 
 
 class Capture(CommandGraph):
@@ -65,7 +55,6 @@ class Planner:
 
     def __init__(self, target: Target) -> None:
         self.device = Device("sim", "browser", "browser", DeviceContext(_Driver(target, sanitize=False)), target)
-        self.device._error_buffer.buffer()  # now, so that clearing it isn't skipped
         self.recorded: dict[Storage, Storage] = {}
         self._stand_ins: dict[Storage, Storage] = {}
 
@@ -82,4 +71,3 @@ class Planner:
         with self.device, only_hooks(graph), context.lock:
             yield graph
             context.deferred.flush()
-        self.device.synchronize()

@@ -26,7 +26,9 @@ from shoal.stdlib.nn.windows import Window
 
 _MAX_DIRECT_FILTERS = 4  # in a group
 _MAX_DIRECT_TERMS = 1 << 10  # longer sums are worth splitting among groups of threads
-_MAX_JOINED_WINDOWS = 1 << 8  # an image with no more fills its tiles badly, so the batch makes one matrix
+# An image with no more windows fills its tiles badly, so the batch makes one matrix, at the price of a transposition.
+_MAX_JOINED_WINDOWS = 1 << 10
+_MAX_JOINED_POINTS = 1 << 8  # the same for pointwise filters, whose input is otherwise a matrix as it stands
 _MAX_STORED_COLUMNS = 8  # so few patches are stored, for `matmul`'s skinny kernel
 
 
@@ -68,11 +70,11 @@ def convolve(x: Array, weight: Array, bias: Array | None, windows: Sequence[Wind
         return materialised(planes, x.device).reshape(shape)
 
     x, matrices = _contiguous(x), _contiguous(weight).reshape(1, groups, filters, terms)
-    images = 1 if columns <= _MAX_JOINED_WINDOWS else len(x)
+    is_pointwise = counts == x.shape[2:] and all((w.taps, w.start, w.stride) == (1, 0, 1) for w in windows)
+    images = 1 if columns <= (_MAX_JOINED_POINTS if is_pointwise else _MAX_JOINED_WINDOWS) else len(x)
     patches = Patches(x, windows, (images, groups, terms, columns * len(x) // images))
     product = empty((images, groups, filters, patches.shape[-1]), element, device=x.device)
     add_bias = None if bias is None else _bias_epilogue(bias.reshape(groups, filters), element)
-    is_pointwise = counts == x.shape[2:] and all((w.taps, w.start, w.stride) == (1, 0, 1) for w in windows)
     is_stored = is_pointwise and images == len(x)
     if is_stored or patches.shape[-1] <= _MAX_STORED_COLUMNS:
         stored = x.reshape(patches.shape) if is_stored else materialised(patches, x.device)

@@ -55,7 +55,7 @@ SIMT = Policies(
 )
 
 # Convolutions have few tiles and a long K, so they rely on split-K, with tiles of which several fit in a compute unit.
-_GATHERING = TiledPolicy(128, 64, 128, 8, groups_per_unit=3, min_k_per_split=128)
+_GATHERING = TiledPolicy(128, 64, 128, 8, groups_per_unit=4, min_k_per_split=128)
 IMPLICIT = Policies(
     "convolution",
     gpu=_GATHERING,

@@ -44,6 +44,14 @@ def test_random_geometry(on_portable_sim, like, rng, sizes):
         check_convolution(rng, 2, 2, 3, 5, sizes)
 
 
+@pytest.mark.parametrize("like", ["emulated", "cpu"])
+def test_large_images_are_a_matrix_each(on_portable_sim, like):
+    rng = np.random.default_rng(0)
+    x, weight, bias = normal(rng, 2, 1, 34, 35), normal(rng, 5, 1, 2, 2), normal(rng, 5)
+    with CPU.override(like):
+        assert_close(nn.conv2d(x, weight, bias), layers.conv2d(x, weight, bias), scale=4)
+
+
 def test_bfloat16(on_sim):
     check_convolution(np.random.default_rng(0), 1, 1, 3, 5, (5, 6), np.dtype(shoal.bf16))
 
