@@ -42,6 +42,7 @@ QUIRKS = frozenset(
         "group_wide_barriers",  # a subgroup's barrier counts as one of the group's; its lanes run in step anyway
         "incoherent_volatile",  # a volatile access may be served from a cache that isn't coherent
         "loop_budget",  # loops are silently cut short after 65,535 iterations in all
+        "interprets_ir",  # the simulator stands in for this target, so a shader's text isn't enough to run it
         "miscompiles_clamps",  # signed minimums and maximums are fused wrongly
         "miscompiles_i64",  # the optimiser narrows 64-bit integer arithmetic and conversions to 32 bits wrongly
         "miscompiles_infinity",  # arithmetic on a constant infinity can give 0

@@ -196,6 +196,8 @@ def simulator(
     from shoal.backends.sim.driver import DEFAULT_TARGET, SimDriver
 
     target = target or DEFAULT_TARGET
+    if target.kind != "sim":
+        target = replace(target, traits=target.traits | {"interprets_ir"})
     if subgroup_size is not None:
         target = replace(target, subgroup_size=subgroup_size)
     driver = SimDriver(target, sanitize=sanitize, shuffle_seed=shuffle_seed)

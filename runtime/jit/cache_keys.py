@@ -18,7 +18,7 @@ _LAYERS = ("dsl", "backends", "runtime", "stdlib")
 
 def key_prefix(target: Target) -> str | None:
     """None if kernels for this target aren't stored. The simulator has no use for a shader's text."""
-    if target.kind == "sim" or os.environ.get("SHOAL_KERNEL_CACHE") == "0":
+    if target.kind == "sim" or target.has("interprets_ir") or os.environ.get("SHOAL_KERNEL_CACHE") == "0":
         return None
     return _prefix(target)
 
