@@ -55,6 +55,7 @@ class Planner:
 
     def __init__(self, target: Target) -> None:
         self.device = Device("sim", "browser", "browser", DeviceContext(_Driver(target, sanitize=False)), target)
+        self.device._error_buffer.buffer()  # now, so that clearing it isn't skipped: a table's download reads it
         self.recorded: dict[Storage, Storage] = {}
         self._stand_ins: dict[Storage, Storage] = {}
 

@@ -1,6 +1,7 @@
 """An export has kernels for GPUs whichever device recorded it, and uses what the browser has beyond the minimum."""
 
 import json
+import shutil
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from support.layers import assert_close, wide
 
 import shoal
 from shoal import f16, nn
+from shoal.dsl.ir.operations import OPERATIONS
 from shoal.export.half_check import check_halves
 from shoal.export.targets import PLAIN, WITH_SUBGROUPS, with_options
 from shoal.runtime.device.api import simulator
@@ -108,29 +110,22 @@ def test_f16_is_used_only_where_the_browser_has_it_and_passes_the_check(site, po
     variant, check = sorted(folder.glob("*.f16.wgsl"))
     assert "enable f16;" in variant.read_text()
 
-    def features_with(claimed):
-        features = load_with(site, folder, claimed=claimed)
+    def features_with(claimed, plain=(), ending="}"):
+        """The tests' browser has no `shader-f16`, so some variants get their plain text, the last with a new end."""
+        own = shutil.copytree(folder, site.new_folder(), dirs_exist_ok=True)
+        for path in plain:
+            text = path.with_name(path.name.replace(".f16", "")).read_text()
+            (own / path.name).write_text(text.rstrip().removesuffix("}") + ending if path is plain[-1] else text)
+        features = load_with(site, own, claimed=claimed)
         np.testing.assert_array_equal(site.run({"x": halves.view(np.uint16)})["squares"], (halves**2).view(np.uint16))
         return features
 
-    def without_f16(path, edit=lambda text: text):
-        """The tests' browser has no `shader-f16`, so the plain shader stands in, with a digest of its own."""
-        path.write_text(edit(path.with_name(path.name.replace(".f16", "")).read_text()))
-        manifest = manifest_of(folder)
-        manifest["files"][path.name] = str(hash(path.read_text()))
-        (folder / "manifest.json").write_text(json.dumps(manifest))
-
     assert features_with([]) == features_with(["shader-f16"]) == []
-    without_f16(variant)
-    without_f16(check)
-    assert features_with(["shader-f16"]) == ["f16"]
-    without_f16(check, lambda text: text.rstrip().removesuffix("}") + "is_wrong[0] = 1; }")
-    assert features_with(["shader-f16"]) == []
+    assert features_with(["shader-f16"], [variant, check]) == ["f16"]
+    assert features_with(["shader-f16"], [variant, check], "is_wrong[0] = 1; }") == []
 
 
 def test_the_check_of_f16_finds_a_device_that_truncates(monkeypatch):
-    from shoal.dsl.ir.operations import OPERATIONS
-
     def is_wrong():
         with simulator(with_options(PLAIN, ["f16"]), sanitize=False):
             check_halves[1 << 16](flag := shoal.zeros(1, shoal.i32))
