@@ -27,6 +27,7 @@ nav:
       - guides/interop.md
       - guides/dask.md
       - guides/models.md
+      - guides/onnx.md
       - guides/browser.md
   - Reference:
       - reference/language.md

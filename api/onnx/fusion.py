@@ -217,9 +217,10 @@ def _linear(bound: Bindings) -> _Fused | None:
         return None
     if gemm := bound.get("gemm"):
         settings, bias = gemm.attributes, _padded(gemm.inputs, 3)[2]
-        weight = Value.of(weight.constant.T) if settings.get("transB") else weight
+        matrix = weight.constant.T if settings.get("transB") else weight.constant
+        weight = Value.of(matrix)
         is_plain = (settings.get("alpha", 1), settings.get("beta", 1), settings.get("transA", 0)) == (1, 1, 0)
-        if not is_plain or (bias and not _is_row(bias, weight.constant)):
+        if not is_plain or (bias and not _is_row(bias, matrix)):
             return None
     return _Fused("shoal.Linear", [bound["x"], weight, bias, None], {})
 
@@ -262,7 +263,7 @@ _STATISTICS = ("scale", "shift", "mean", "variance")
 def _folded_batch_norm(bound: Bindings) -> _Fused | None:
     conv, norm, weight = bound["conv"], bound["norm"], bound["weight"].constant
     bias = _padded(conv.inputs, 3)[2] or Value.of(np.zeros(len(weight), weight.dtype))
-    vectors = [value.constant for value in (bias, *map(bound.__getitem__, _STATISTICS))]
+    vectors: list[Any] = [value.constant for value in (bias, *map(bound.__getitem__, _STATISTICS))]
     is_training = len(norm.outputs) > 1 or norm.attributes.get("training_mode")
     if is_training or any(vector is None or vector.shape != weight.shape[:1] for vector in vectors):
         return None

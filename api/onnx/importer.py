@@ -246,8 +246,9 @@ def _check_signature(call: NodeProto, schema: OpSchema) -> None:
             raise ValueError(f"{subject} lacks its input {formal.name}")
     given = {attribute.name: attribute.type for attribute in call.attribute}
     for name, declared in schema.attributes.items():
-        if given[name] != int(declared.type) if name in given else declared.required:
-            raise ValueError(f"{subject} needs an attribute {name} of type {declared.type.name}")
+        kind: Any = declared.type  # an enumeration, which its stub doesn't say
+        if given[name] != int(kind) if name in given else declared.required:
+            raise ValueError(f"{subject} needs an attribute {name} of type {kind.name}")
 
 
 def _with_references_bound(proto: NodeProto, given: Mapping[str, AttributeProto]) -> NodeProto:

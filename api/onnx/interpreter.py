@@ -37,7 +37,7 @@ def _bound(values: Sequence[Value | None], contents: Sequence[Data]) -> dict[Val
 
 
 def _read(wanted: Sequence[Value | None], values: Mapping[Value, Data]) -> list[Data]:
-    return [value and (values[value] if value.constant is None else value.constant) for value in wanted]
+    return [None if v is None else values[v] if v.constant is None else v.constant for v in wanted]
 
 
 class _Subgraph:
@@ -93,7 +93,7 @@ def apply_operator(
     return results
 
 
-def _argument(operand: Any, role: Role, folds: bool) -> object:
+def _argument(operand: Any, role: Role, folds: bool) -> Any:
     if operand is None:
         return None
     if role is Role.KNOWN:

@@ -90,7 +90,7 @@ def _rounded(x: NDArray[Any], dtype: np.dtype[Any], saturates: bool) -> NDArray[
     highest, last_place = float(limits.max), np.maximum(np.frexp(x)[1] - 1, limits.minexp) - limits.nmant
     rounded = np.ldexp(np.rint(np.ldexp(x, -last_place)), last_place)
     # What the type has for these: infinity, NaN or its largest number; and NaN or 0.
-    infinity, nan, negative_zero = np.float32([math.inf, math.nan, -0.0]).astype(dtype).astype(np.float32)
+    infinity, nan, negative_zero = np.array([math.inf, math.nan, -0.0], np.float32).astype(dtype).astype(np.float32)
     beyond = np.copysign(np.float32(highest) if saturates else infinity, x)
     result = np.where(np.isnan(x), nan, np.where(abs(rounded) > highest, beyond, rounded))
     return result if np.signbit(negative_zero) else np.where(result == 0, 0, result)

@@ -27,7 +27,8 @@ class _RecordedRun:
         self._buffers = [None if is_set else empty(x.shape, x.dtype) for x, is_set in zip(tensors, frozen, strict=True)]
         self._fill(tensors)
         given = [x if buffer is None else as_tensor(buffer) for x, buffer in zip(tensors, self._buffers, strict=True)]
-        with PooledRecording() as self.recording:
+        self.recording = PooledRecording()
+        with self.recording:
             self.outputs = run_graph(graph, given)
 
     def _fill(self, tensors: Sequence[Tensor]) -> None:
@@ -104,7 +105,7 @@ class Runner:
 def _parameter_inputs(graph: Graph) -> set[Value | None]:
     """The inputs that are only ever read as shapes, axes, conditions and the like."""
     as_data = set(graph.outputs)
-    as_parameters = set()
+    as_parameters: set[Value | None] = set()
     for node in graph.nodes:
         for k, value in enumerate(node.inputs):
             is_parameter = node.operator and node.operator.role(k) in (Role.KNOWN, Role.INTS)

@@ -121,5 +121,11 @@ def along(axis: int, ndim: int, vector: Tensor) -> Tensor:
     return vector.reshape(-1, *(1,) * (ndim - 1 - axis))
 
 
+def indexed(tensor: Tensor, *key: Any) -> Tensor:
+    """`tensor[key]`, for a key that is put together at run time."""
+    part: Tensor = tensor[key]
+    return part
+
+
 def sliced(tensor: Tensor, axis: int, start: int | None, stop: int | None, step: int | None = None) -> Tensor:
     return tensor[(*(slice(None),) * axis, slice(start, stop, step))]

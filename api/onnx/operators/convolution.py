@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shoal.onnx.operators.registry import Ints, chosen, operator
-from shoal.onnx.tensors import Tensor, as_array, as_tensor
+from shoal.onnx.tensors import Tensor, as_array, as_tensor, indexed
 from shoal.stdlib.core.hints import Shape
 from shoal.stdlib.nn.convolution_api import convolution
 from shoal.stdlib.nn.convolution_dispatch import convolve_transposed
@@ -109,5 +109,8 @@ def col2im(
     for tap in itertools.product(*map(range, block_shape)):
         firsts = [t * window.dilation for t, window in zip(tap, windows, strict=True)]
         reached = [slice(at, at + w.windows * w.stride, w.stride) for at, w in zip(firsts, windows, strict=True)]
-        image[(..., *reached)] += blocks[(slice(None), slice(None), *tap)]
-    return image[(..., *(slice(before, before + size) for size, (before, _) in zip(sizes, padding, strict=True)))]
+        part = indexed(image, ..., *reached)
+        part += indexed(blocks, slice(None), slice(None), *tap)
+    return indexed(
+        image, ..., *(slice(before, before + size) for size, (before, _) in zip(sizes, padding, strict=True))
+    )

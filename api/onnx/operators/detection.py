@@ -75,7 +75,7 @@ def _bilinear_terms(plane: Array, y: Number, x: Number) -> tuple[Any, ...]:
     """Kernel code: the four weighted neighbours of a point, which are 0 if that is over an element outside."""
     height, width = plane.shape
     weight = plane.dtype(-1 <= y <= height and -1 <= x <= width)
-    y, x = (min(max(y, 0), height - 1), min(max(x, 0), width - 1)) if weight else (y.dtype(0), x.dtype(0))
+    y, x = (min(max(y, 0), height - 1), min(max(x, 0), width - 1)) if weight else (plane.dtype(0), plane.dtype(0))
     rows = (int(y), 1 - (y - int(y))), (min(int(y) + 1, height - 1), y - int(y))
     columns = (int(x), 1 - (x - int(x))), (min(int(x) + 1, width - 1), x - int(x))
     return tuple(plane[i, j] * down * across * weight for i, down in rows for j, across in columns)

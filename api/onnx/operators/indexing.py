@@ -13,6 +13,7 @@ from shoal.onnx.tensors import (
     as_array,
     as_tensor,
     converted,
+    indexed,
     is_float,
     is_on_host,
     on_device,
@@ -34,7 +35,7 @@ def _positions(x: Tensor, shape: tuple[int, ...], axis: int) -> Tensor:
 def gather(x: Tensor, indices: Operand, *, axis: int = 0) -> Tensor:
     axis = checked_axis(axis, x.ndim)
     if is_on_host(indices) and not indices.ndim:
-        return x[(*(slice(None),) * axis, int(indices), ...)]
+        return indexed(x, *(slice(None),) * axis, int(indices), ...)
     return np.take(x, indices, axis)
 
 
@@ -49,7 +50,7 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     batch = [_positions(x, indices.shape, axis) for axis in range(batch_dims)]
     key = (*batch, *(indices[..., k : k + 1] for k in range(indices.shape[-1])))
-    return x[key].reshape(indices.shape[:-1] + x.shape[len(key) :])
+    return indexed(x, *key).reshape(indices.shape[:-1] + x.shape[len(key) :])
 
 
 def _scattered(x: Tensor, key: tuple[Tensor, ...], updates: Tensor, reduction: str) -> Tensor:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from shoal.onnx.operators.convolution import margins, per_spatial_axis
 from shoal.onnx.operators.products import as_rows
 from shoal.onnx.operators.registry import Anywhere, Operand, operator
-from shoal.onnx.tensors import Tensor, along, as_array, as_tensor, is_on_host, on_device
+from shoal.onnx.tensors import Tensor, along, as_array, as_tensor, indexed, is_on_host, on_device
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import device
 from shoal.stdlib.algorithms.matmul.api import matmul
@@ -58,7 +58,7 @@ def _words(b: Tensor) -> Tensor:
 
 
 def _column_sums(b: Tensor) -> Tensor:
-    return np.sum(b, -2, np.int32, keepdims=True)
+    return np.sum(b, -2, np.int32).reshape(*b.shape[:-2], 1, b.shape[-1])
 
 
 def filter_columns(weight: Tensor) -> Tensor:
@@ -66,7 +66,8 @@ def filter_columns(weight: Tensor) -> Tensor:
     return weight.reshape(len(weight), math.prod(weight.shape[1:])).T
 
 
-class _Prepared(NamedTuple):
+@dataclass(frozen=True)
+class _Prepared:
     """A form of the right operand. Equal ones share an upload, so a weight is packed only once."""
 
     form: Callable[[Tensor], Tensor]
@@ -170,9 +171,11 @@ def conv_integer(
         inside = [slice(before, before + size) for size, (before, _) in zip(sizes, padding, strict=True)]
         whole = np.empty_like(x, shape=(*x.shape[:2], *(size + sum(m) for size, m in zip(sizes, padding, strict=True))))
         whole[...] = 0 if x_zero is None else x_zero[()]
-        whole[(..., *inside)], x = x, whole
+        indexed(whole, ..., *inside)[...], x = x, whole
     spans = tuple((window.taps - 1) * window.dilation + 1 for window in windows)
-    patches = sliding_window_view(x, spans, tuple(range(2, x.ndim)))  # type: ignore[call-overload]
-    patches = np.moveaxis(patches[(..., *(slice(None, None, step) for step in (*steps, *spacings)))], 1, rank + 1)
+    patches = sliding_window_view(x, spans, tuple(range(2, x.ndim)))
+    patches = np.moveaxis(
+        indexed(patches, ..., *(slice(None, None, step) for step in (*steps, *spacings))), 1, rank + 1
+    )
     rows = patches.reshape(*patches.shape[: rank + 1], math.prod(weight.shape[1:]))  # im2col
     return np.moveaxis(integer_product(rows, weight, x_zero, weight_zero, filter_columns), -1, 1)

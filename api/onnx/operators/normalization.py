@@ -90,7 +90,7 @@ def batch_norm(
         for old, new in zip((mean, variance), found, strict=True):
             running.append(converted(old * momentum + new * (1 - momentum), old.dtype))
         mean, variance = found
-    result = nn.batch_norm(*map(as_array, (channels, mean, variance, scale, bias)), eps=epsilon)
+    result = nn.batch_norm(channels, mean, variance, scale, bias, eps=epsilon)
     return as_tensor(result).reshape(x.shape), *running
 
 

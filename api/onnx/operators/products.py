@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.dsl.intrinsics import type_of
 from shoal.onnx.operators.registry import Operand, operator
 from shoal.onnx.tensors import Tensor, as_array, as_tensor, converted, is_float
 from shoal.runtime.array.arrays import Array
@@ -71,11 +72,11 @@ def _epilogue(
 ) -> Callable[..., Number]:
     def epilogue(total: Number, row: int, column: int) -> Any:
         if bias is not None:
-            total += total.dtype(bias[column])
+            total += type_of(total)(bias[column])
         if activate is not None:
             total = activate(total)
         if residual is not None:
-            total += total.dtype(residual[row, column])
+            total += type_of(total)(residual[row, column])
         return result(total)
 
     return epilogue

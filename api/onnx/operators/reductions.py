@@ -23,6 +23,8 @@ def _real(x: Tensor) -> Tensor:
 
 
 def _limits(x: Tensor) -> tuple[float, float]:
+    if x.dtype == np.bool_:
+        return False, True
     return (-math.inf, math.inf) if is_float(x) else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
 
 
@@ -34,16 +36,17 @@ def average(x: Tensor, axes: _Axes) -> Tensor:
     return divide(total(x, axes), np.array(math.prod(x.shape[axis] for axis in axes), x.dtype))
 
 
+def _extreme(search: Callable[..., Tensor], x: Tensor, axes: _Axes, end: int) -> Tensor:
+    """Over no elements it gives the type's limit at that `end`."""
+    return search(x, axes, keepdims=True) if x.size else search(x, axes, keepdims=True, initial=_limits(x)[end])
+
+
 def largest(x: Tensor, axes: _Axes) -> Tensor:
-    if x.dtype == np.bool_:
-        return np.any(x, axes, keepdims=True)
-    return np.max(x, axes, keepdims=True) if x.size else np.max(x, axes, keepdims=True, initial=_limits(x)[0])
+    return _extreme(np.max, x, axes, 0)
 
 
 def smallest(x: Tensor, axes: _Axes) -> Tensor:
-    if x.dtype == np.bool_:
-        return np.all(x, axes, keepdims=True)
-    return np.min(x, axes, keepdims=True) if x.size else np.min(x, axes, keepdims=True, initial=_limits(x)[1])
+    return _extreme(np.min, x, axes, 1)
 
 
 def _log_sum_exp(x: Tensor, axes: _Axes) -> Tensor:
@@ -84,7 +87,8 @@ def _register_search(op_type: str, search: Callable[..., Tensor]) -> None:
     @operator(op_type, runs_on_host=True, widens=True)
     def position(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
         if select_last_index:
-            return x.shape[axis] - 1 - search(np.flip(x, axis), axis, keepdims=bool(keepdims))
+            last: Tensor = x.shape[axis] - 1 - search(np.flip(x, axis), axis, keepdims=bool(keepdims))
+            return last
         return search(x, axis, keepdims=bool(keepdims))
 
 
