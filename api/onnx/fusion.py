@@ -38,7 +38,7 @@ _FUNCTIONS, _BLOCKS, _LAYERS = _PASSES = tuple[list[tuple[Pattern, _Rewrite]], .
 def fuse(graph: Graph) -> Graph:
     for rules in _PASSES:
         graph = _rewritten(graph, rules)
-    return _with_merged_projections(graph)
+    return _with_mask_peaks(_with_merged_projections(graph))
 
 
 def _rewritten(graph: Graph, rules: Sequence[tuple[Pattern, _Rewrite]]) -> Graph:
@@ -188,7 +188,7 @@ def _attention(bound: Bindings) -> _Fused | None:
         "powers": [1 if name.endswith("factor") else -1 for name in names],
         "axis": softmax.attributes.get("axis", default_axis),
     }
-    inputs = [bound.get(name) for name in ("query", "key", "value", "mask", "zero", "lowest", *names)]
+    inputs = [bound.get(name) for name in ("query", "key", "value", "mask", "mask peaks", "zero", "lowest", *names)]
     absorbed = [bound["scores"]] if "guard" in bound else [bound["scores"], softmax]
     return _Fused("shoal.Attention", inputs, attributes, absorbed, may_decline=True)
 
@@ -273,6 +273,20 @@ def _folded_batch_norm(bound: Bindings) -> _Fused | None:
     return _Fused(
         "Conv", [bound["x"], *(Value.of(each.astype(weight.dtype)) for each in folded)], conv.attributes, [conv]
     )
+
+
+def _with_mask_peaks(graph: Graph) -> Graph:
+    """Gives attention the largest entry in each row of its mask, which is found once for all the layers."""
+    peaks: dict[Value, Value] = {}
+    nodes = []
+    for node in graph.nodes:
+        if node.op_type == "shoal.Attention" and (mask := node.inputs[3]) and not node.inputs[5]:
+            if mask not in peaks:
+                peaks[mask] = Value("mask peaks")
+                nodes.append(_node("shoal.MaskPeaks", node.name, [mask], [peaks[mask]]))
+            node.inputs[4] = peaks[mask]
+        nodes.append(node)
+    return graph.with_nodes(nodes)
 
 
 # For each product: the places of its inputs that have an entry for each column, the weights first.

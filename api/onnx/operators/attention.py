@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.onnx.operators.reductions import largest
 from shoal.onnx.operators.registry import Anywhere, operator
 from shoal.onnx.tensors import Tensor, as_array, as_tensor, converted, is_float, is_on_host, on_device, widened
 from shoal.stdlib import nn
@@ -22,12 +23,18 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **op
     return as_tensor(nn.attention(as_array(query), as_array(key), as_array(value), given, **options))
 
 
+@operator("shoal.MaskPeaks", runs_on_host=True, widens=True)
+def find_mask_peaks(mask: Tensor) -> Tensor:
+    return largest(np.atleast_1d(mask), (-1,))
+
+
 @operator("shoal.Attention")
 def fused_attention(
     query: Tensor,
     key_columns: Tensor,
     value: Tensor,
     mask: Tensor | None,
+    mask_peaks: Anywhere | None,
     blind_weight: Anywhere | None,
     blind_mask: Anywhere | None,
     *factors: Anywhere,
@@ -52,10 +59,10 @@ def fused_attention(
         return NotImplemented
     scale = math.prod(float(x.item()) ** power for x, power in zip(factors, powers, strict=True))
     result = converted(_attend(query, key_columns.mT, value, mask, scale=scale, enable_gqa=False), value.dtype)
-    if mask is None or blind_weight is not None:
+    if mask_peaks is None or (is_on_host(mask_peaks) and not np.any(mask_peaks == -math.inf)):
         return result
     # The kernel gives 0 for a query that sees no key, where a softmax gives NaN.
-    highest = np.broadcast_to(np.max(np.atleast_1d(mask), -1, keepdims=True), result.shape)
+    highest = np.broadcast_to(on_device(mask_peaks), result.shape)
     # Models go on to put positions before heads, which then needs no copy.
     axes = (-3, -2) if result.ndim > 2 else (0, 0)
     return np.where(highest.swapaxes(*axes) == -math.inf, math.nan, result.swapaxes(*axes)).swapaxes(*axes)

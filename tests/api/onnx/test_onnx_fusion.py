@@ -58,7 +58,7 @@ def test_a_query_that_sees_no_key(sim_device, guard, hidden):
     body = SCORES + f"u = Add(t, mask) p = Softmax(u) {guard} y = MatMul(q, x)"
     proto = parse(f"(float[2, 5, 8] x, float[5, 5] mask) => (float[2, 5, 8] y) {{ {body} }}", **WEIGHTS)
     mask = np.where(np.tri(5, k=-1), 0, hidden).astype(np.float32)
-    assert op_types(check(proto, x=floats(2, 5, 8), mask=mask)) == ["Transpose", "shoal.Attention"]
+    assert op_types(check(proto, x=floats(2, 5, 8), mask=mask))[-1] == "shoal.Attention"
 
 
 def test_a_batch_norm_is_folded_into_its_convolution(sim_device):
