@@ -20,12 +20,16 @@ from shoal.dsl.builtins.metaprogramming import (
 from shoal.dsl.builtins.native import operation
 from shoal.dsl.builtins.threads import group_threads, local_index
 from shoal.dsl.builtins.tiles import (
+    commit_copies,
+    copy_async,
     load_fragments,
     move_tile,
     new_tile,
     on_tile,
     read_vector,
+    scratch,
     shared_vectors,
+    wait_for_copies,
     write_vector,
 )
 
@@ -33,8 +37,10 @@ __all__ = [
     "assume",
     "assume_aligned",
     "ballot_equal",
+    "commit_copies",
     "compile_error",
     "convert",
+    "copy_async",
     "cursor",
     "from_scalars",
     "group_threads",
@@ -51,6 +57,7 @@ __all__ = [
     "require",
     "require_kernel",
     "scalars_of",
+    "scratch",
     "shared_vectors",
     "static",
     "subgroup_inclusive_sum",
@@ -61,6 +68,7 @@ __all__ = [
     "type_of",
     "uniform_load",
     "unit_axis",
+    "wait_for_copies",
     "write_vector",
     "zero_of",
 ]

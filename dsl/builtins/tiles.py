@@ -55,10 +55,15 @@ def scratch(name: str, dtype: object, count: int, width: int) -> Any:
 @compiles(scratch)
 def _scratch(context: Context, name: Value, dtype: Value, count: Value, width: Value) -> Value:
     context.is_cooperative = True
-    label, element, each = compile_time(name, "the name"), type_argument(dtype), compile_time_int(width, "width")
-    assert isinstance(element, Scalar)
+    label, element = str(compile_time(name, "the name")), type_argument(dtype)
+    length, each = compile_time_int(count, "count"), compile_time_int(width, "width")
+    is_wide = (
+        isinstance(element, Scalar) and element.size >= 4 and (each == 1 or (each in (2, 4) and element.size == 4))
+    )
+    if not (isinstance(element, Scalar) and is_wide and 0 < length * each <= I32.highest):
+        raise CompileError(f"scratch holds numbers or vectors of 2 or 4 words, not {length} of {each} {element}")
     memory = context.scratch.setdefault((label, element, each), Memory("shared", label, element, 0, each))
-    memory.length = max(memory.length, compile_time_int(count, "count") * each)
+    memory.length = max(memory.length, length * each)
     return Static(memory)
 
 
@@ -157,10 +162,14 @@ def copy_async(vectors: object, index: int, x: object, at: tuple[int, ...]) -> N
 @compiles(copy_async)
 def _copy_async(context: Context, vectors: Value, index: Value, x: Value, at: Value) -> Value:
     _use_tensor_cores(context, "copy_async", is_ptx=True)
-    words, load = items_of(context, context.call(Static(load_words), x, at, Static(4))), context.builder.body[-1]
+    if ((memory := _memory_of(vectors)).element, memory.width) != (U32, 4):
+        raise CompileError(f"copy_async writes vectors of 4 u32, not of {memory.width} {memory.element}")
+    words, load = items_of(context, context.call(Static(load_words), x, at, Static(4))), context.builder.body.pop()
     assert isinstance(load, Access)
-    load.form = matrices.ASYNC
-    return _access(context, "store", _memory_of(vectors), index, tuple(map(as_atom, words)), matrices.ASYNC)
+    is_inside, load.guard, load.form = load.guard, TRUE, matrices.ASYNC
+    with context.builder.when(is_inside):  # a form can't be guarded
+        context.builder.body.append(load)
+        return _access(context, "store", memory, index, tuple(map(as_atom, words)), matrices.ASYNC)
 
 
 def commit_copies() -> None:
@@ -170,6 +179,7 @@ def commit_copies() -> None:
 
 @compiles(commit_copies)
 def _commit_copies(context: Context) -> Value:
+    _use_tensor_cores(context, "commit_copies", is_ptx=True)
     context.builder.effect("async_commit")
     return NONE
 
@@ -181,7 +191,10 @@ def wait_for_copies(pending: int) -> None:
 
 @compiles(wait_for_copies)
 def _wait_for_copies(context: Context, pending: Value) -> Value:
-    context.builder.effect("async_wait", Const(I32, compile_time_int(pending, "the pending batches")))
+    _use_tensor_cores(context, "wait_for_copies", is_ptx=True)
+    if not 0 <= (count := compile_time_int(pending, "the pending batches")) < 8:
+        raise CompileError(f"wait_for_copies leaves from 0 to 7 batches pending, not {count}")
+    context.builder.effect("async_wait", Const(I32, count))
     return NONE
 
 

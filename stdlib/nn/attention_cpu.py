@@ -10,21 +10,21 @@ import math
 from dataclasses import dataclass
 
 from shoal.dsl.intrinsics import assume
-from shoal.dsl.language import group_id, shared, unroll
+from shoal.dsl.language import group_id, shared
 from shoal.dsl.types import bool_, i32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.collectives.mma.simt import dot
+from shoal.stdlib.collectives.mma.simt import fma
 from shoal.stdlib.nn.attention_kernels import AttentionProblem, Strided, keys_in_use, normalized
 from shoal.stdlib.nn.floats import fast_exp, fast_max
 
-ROWS, DEPTH = 4, 8  # of the scalars that an inner loop keeps in registers
+ROWS, _LANES = 4, 16  # of the sums that an inner loop keeps in registers
 
 
 @dataclass(frozen=True)
 class CpuConfig:
     queries: int  # in a block
-    keys: int  # a multiple of `DEPTH`
+    keys: int  # a multiple of `ROWS`
     features: int
     value_features: int
 
@@ -33,20 +33,25 @@ def _round_up(count: int, step: int) -> int:
     return (count + step - 1) // step * step
 
 
-def _multiply_add(total: Array, a: Array, b: Array, rows: int, depth: int) -> None:
-    """Adds `a[:rows, :depth] @ b[:depth]` to `total`, with both sizes rounded up."""
+def _multiply(total: Array, factors: Array | None, a: Array, b: Array, rows: int, depth: int) -> None:
+    """Sets `total` to `a[:rows, :depth] @ b[:depth] + total * factors`, with `rows` rounded up."""
+    lanes = min(_LANES, b.shape[1])
     for row in range(0, rows, ROWS):
-        for k in range(0, depth, DEPTH):
-            a_rows = [[a[row + r, k + s] for s in range(DEPTH)] for r in range(ROWS)]
-            for i in range(b.shape[1]):
-                column = [b[k + s, i] for s in range(DEPTH)]
-                for r in unroll(ROWS):
-                    total[row + r, i] = dot(a_rows[r], column, total[row + r, i])
+        for first in range(0, b.shape[1], lanes):
+            places = [(r, i) for r in range(ROWS) for i in range(lanes)]
+            sums = [
+                b.dtype(0) if factors is None else total[row + r, first + i] * factors[first + i] for r, i in places
+            ]
+            for k in range(depth):
+                scalars, vector = [a[row + r, k] for r in range(ROWS)], [b[k, first + i] for i in range(lanes)]
+                sums = [fma(scalars[r], vector[i], sums[r * lanes + i]) for r, i in places]
+            for r, i in places:
+                total[row + r, first + i] = sums[r * lanes + i]
 
 
 def _pack(panel: Array, x: Strided, start: int, count: int, features: int) -> None:
     """Copies `count` positions, and pads both axes with zeros."""
-    for j in range(_round_up(count, DEPTH)):
+    for j in range(_round_up(count, ROWS)):
         copied = features if j < count else 0
         for c in range(copied):
             panel[j, c] = panel.dtype(x.flat[start + j * x.strides[2] + c])
@@ -67,14 +72,14 @@ def attend_on_cpu(p: AttentionProblem, config: CpuConfig, out: Array, shared_hea
     def head_and_query(i: int) -> tuple[int, int]:
         return divmod(min(first_row + i, rows - 1), queries)
 
-    q, acc = shared(real, (_round_up(features, DEPTH), width)), shared(real, (_round_up(value_features, ROWS), width))
+    q, acc = shared(real, (features, width)), shared(real, (_round_up(value_features, ROWS), width))
     key, value = shared(real, (config.keys, len(q))), shared(real, (config.keys, len(acc)))
     scores, (m_i, m_new, l_i, alpha) = shared(real, (config.keys, width)), [shared(real, width) for _ in range(4)]
     visible, visible_to_any = shared(i32, width), 0
     for i in range(width):
         h, query = head_and_query(i)
         for c in range(len(q)):
-            q[c, i] = real(p.query.flat[p.query.row(batch, head + h, query) + c]) if c < features else 0
+            q[c, i] = real(p.query.flat[p.query.row(batch, head + h, query) + c])
         for c in range(len(acc)):
             acc[c, i] = 0
         visible[i] = min(key_count, query + causal_offset + 1) if p.is_causal else key_count
@@ -82,13 +87,9 @@ def attend_on_cpu(p: AttentionProblem, config: CpuConfig, out: Array, shared_hea
 
     for first_key in range(0, visible_to_any, config.keys):
         count = assume(min(config.keys, visible_to_any - first_key), 1, config.keys)
-        padded = _round_up(count, DEPTH)
         _pack(key, p.key, p.key.row(batch, head * p.key_heads // heads, first_key), count, features)
         _pack(value, p.value, p.value.row(batch, head * p.value_heads // heads, first_key), count, value_features)
-        for j in range(padded):
-            for i in range(width):
-                scores[j, i] = 0
-        _multiply_add(scores, key, q, count, features)
+        _multiply(scores, None, key, q, count, features)
         if p.mask is not None:
             for i in range(width):
                 h, query = head_and_query(i)
@@ -106,10 +107,7 @@ def attend_on_cpu(p: AttentionProblem, config: CpuConfig, out: Array, shared_hea
             for i in range(width):
                 scores[j, i] = weight = fast_exp(scores[j, i] - m_i[i])
                 l_i[i] += weight
-        for c in range(len(acc)):
-            for i in range(width):
-                acc[c, i] *= alpha[i]
-        _multiply_add(acc, value.T, scores, value_features, count)
+        _multiply(acc, alpha, value.T, scores, value_features, count)
 
     for i in range(min(width, rows - first_row)):
         for c in range(value_features):

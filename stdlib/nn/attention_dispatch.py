@@ -15,7 +15,7 @@ from shoal.stdlib.collectives.mma.layouts import BLOCK, atom_for
 from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.policies import Policies
-from shoal.stdlib.nn.attention_cpu import DEPTH, CpuConfig, attend_on_cpu
+from shoal.stdlib.nn.attention_cpu import ROWS, CpuConfig, attend_on_cpu
 from shoal.stdlib.nn.attention_kernels import AttentionConfig, AttentionProblem, attend_by_rows, merge_key_splits
 from shoal.stdlib.nn.attention_tiles import TileConfig, flash_attention
 
@@ -68,7 +68,7 @@ ATTENTION = Policies(
 )
 _MAX_STEPS = 1 << 14  # of one thread, which bounds its rounding error and its loops
 _MIN_STEPS_PER_GROUP = 2
-_MIN_CPU_QUERIES = 8
+_MIN_CPU_QUERIES = 3
 _MERGE_THREADS, _MAX_MERGE_LANES = 128, 8
 
 
@@ -112,11 +112,11 @@ def _launch_on_cpu(
 ) -> None:
     rows, (queries, keys) = grouped * int(p.queries), policy.cpu_block
     queries, room = min(queries, next_power_of_two(rows)), out.device._target.limits.max_shared_bytes // compute.size
-    while (queries + keys) * (sum(features) + 2 * DEPTH) + queries * (keys + 5) > room:
+    while (queries + keys) * (sum(features) + ROWS) + queries * (keys + 5) > room:
         if queries == 1:
             _launch_rows(p, policy, out, heads, grouped, features, compute)
             return
-        queries, keys = queries // 2, max(keys // 2, DEPTH)
+        queries, keys = queries // 2, max(keys // 2, ROWS)
     attend_on_cpu.groups[heads // grouped * ceil_div(rows, queries)](
         p, CpuConfig(queries, keys, *features), out, grouped
     )
@@ -162,9 +162,12 @@ def _plan_tiles(
     elements: tuple[Scalar, ...],
 ) -> tuple[TileConfig, int, int]:
     """The kernel's configuration, its groups for each split of the keys among groups, and the number of those."""
-    has_mma = len(set(elements)) == 1 and atom_for(target, elements[0], policy.mma_tiles[0]).kind != "simt"
+    kind = atom_for(target, elements[0], policy.mma_tiles[0], len(set(elements)) == 1).kind
+    has_mma = kind != "simt"
     threads, block_queries, block_keys = policy.mma_tiles if has_mma else policy.tiles
     padded = [ceil_div(count, BLOCK) * BLOCK for count in features]
+    if kind == "cooperative" and block_queries * max(padded) > policy.tile_registers * threads:
+        threads *= 2  # since these stage all their operands at each step, a larger block pays
     room, itemsize = policy.tile_registers * threads, max(element.size for element in elements)
     while block_queries > BLOCK and block_queries * max(padded) > room:
         block_queries //= 2

@@ -10,8 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from shoal.dsl.builtins.tiles import commit_copies, wait_for_copies
-from shoal.dsl.intrinsics import assume, assume_aligned
+from shoal.dsl.intrinsics import assume, assume_aligned, commit_copies, wait_for_copies
 from shoal.dsl.language import barrier, group_id, unroll
 from shoal.dsl.types import Const
 from shoal.runtime.array.arrays import Array

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.builtins.tiles import scratch
-from shoal.dsl.intrinsics import group_threads, move_tile, new_tile, on_tile, read_vector, static, write_vector
+from shoal.dsl.intrinsics import group_threads, move_tile, new_tile, on_tile, read_vector, scratch, static, write_vector
 from shoal.dsl.language import bitcast, unroll
 from shoal.dsl.types import i32, u32
 from shoal.stdlib.collectives.matrix_tiles.layouts import TileType

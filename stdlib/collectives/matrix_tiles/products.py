@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from shoal.dsl.arguments import WIDEST_ACCESS
-from shoal.dsl.builtins.tiles import scratch
-from shoal.dsl.intrinsics import group_threads, read_vector, static, target, write_vector
+from shoal.dsl.intrinsics import group_threads, read_vector, scratch, static, target, write_vector
 from shoal.dsl.language import barrier, local, unroll
 from shoal.dsl.target import Target
 from shoal.dsl.types import u32

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from shoal.dsl.builtins.tiles import scratch
 from shoal.dsl.intrinsics import (
     group_threads,
     local_index,
     operation,
     read_vector,
+    scratch,
     static,
     target,
     type_of,

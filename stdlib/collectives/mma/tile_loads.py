@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from shoal.dsl.builtins.tiles import copy_async
 from shoal.dsl.intrinsics import (
+    copy_async,
     group_threads,
     load_words,
     local_index,

@@ -7,7 +7,7 @@ from support.halves import check_half_arithmetic, half_arithmetic
 from support.processes import run_python
 from support.products import model
 
-from shoal import f16
+from shoal import Const, barrier, f16, intrinsics, kernel, local_id, u32
 
 ON_TENSOR_CORES = """
     from support.products import check_product
@@ -56,3 +56,22 @@ def test_half_arithmetic_is_the_hardwares_own(name, language):
         assert not check_glsl(source)
     elif find_tool("ptxas"):
         assert not check_ptx(source)
+
+
+@kernel(group_size=32)
+def through_shared_memory(x, out, waits: Const[bool]):
+    vectors, t = intrinsics.shared_vectors("vectors", u32, 32, 4), local_id()
+    intrinsics.copy_async(vectors, t, x, 4 * t)
+    intrinsics.commit_copies()
+    intrinsics.wait_for_copies(0 if waits else 1)
+    barrier()
+    out[t] = intrinsics.read_vector(vectors, 31 - t)[0]
+
+
+def test_a_copy_lands_only_when_it_is_waited_for():
+    x, out = np.arange(128, dtype=u32), np.zeros(32, u32)
+    with model("cuda"):
+        through_shared_memory.groups[1](x, out, True)
+        np.testing.assert_array_equal(out, x[::4][::-1])
+        through_shared_memory.groups[1](x, out, False)
+        assert not np.isin(out, x).any()
