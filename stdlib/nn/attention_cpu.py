@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass
 
 from shoal.dsl.intrinsics import assume
-from shoal.dsl.language import group_id, shared
+from shoal.dsl.language import group_id, load, shared
 from shoal.dsl.types import bool_, i32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
@@ -33,17 +33,18 @@ def _round_up(count: int, step: int) -> int:
     return (count + step - 1) // step * step
 
 
-def _multiply(total: Array, factors: Array | None, a: Array, b: Array, rows: int, depth: int) -> None:
-    """Sets `total` to `a[:rows, :depth] @ b[:depth] + total * factors`, with `rows` rounded up."""
+def _multiply(total: Array, factors: Array | None, a: Array, b: Array, rows: int) -> None:
+    """Sets `total` to `a[:rows] @ b + total * factors`, with `rows` rounded up."""
     lanes = min(_LANES, b.shape[1])
-    for row in range(0, rows, ROWS):
-        for first in range(0, b.shape[1], lanes):
+    for band in range(assume((rows - 1) // ROWS + 1, 1, len(total) // ROWS)):
+        for vector_index in range(b.shape[1] // lanes):
+            row, first = band * ROWS, vector_index * lanes  # their bounds show the compiler that no index wraps
             places = [(r, i) for r in range(ROWS) for i in range(lanes)]
             sums = [
                 b.dtype(0) if factors is None else total[row + r, first + i] * factors[first + i] for r, i in places
             ]
-            for k in range(depth):
-                scalars, vector = [a[row + r, k] for r in range(ROWS)], [b[k, first + i] for i in range(lanes)]
+            for k in range(len(b)):
+                scalars, vector = [a[row + r, k] for r in range(ROWS)], load(b, (k, first), lanes)
                 sums = [fma(scalars[r], vector[i], sums[r * lanes + i]) for r, i in places]
             for r, i in places:
                 total[row + r, first + i] = sums[r * lanes + i]
@@ -51,7 +52,7 @@ def _multiply(total: Array, factors: Array | None, a: Array, b: Array, rows: int
 
 def _pack(panel: Array, x: Strided, start: int, count: int, features: int) -> None:
     """Copies `count` positions, and pads both axes with zeros."""
-    for j in range(_round_up(count, ROWS)):
+    for j in range(len(panel)):
         copied = features if j < count else 0
         for c in range(copied):
             panel[j, c] = panel.dtype(x.flat[start + j * x.strides[2] + c])
@@ -89,7 +90,7 @@ def attend_on_cpu(p: AttentionProblem, config: CpuConfig, out: Array, shared_hea
         count = assume(min(config.keys, visible_to_any - first_key), 1, config.keys)
         _pack(key, p.key, p.key.row(batch, head * p.key_heads // heads, first_key), count, features)
         _pack(value, p.value, p.value.row(batch, head * p.value_heads // heads, first_key), count, value_features)
-        _multiply(scores, None, key, q, count, features)
+        _multiply(scores, None, key, q, count)
         if p.mask is not None:
             for i in range(width):
                 h, query = head_and_query(i)
@@ -107,7 +108,10 @@ def attend_on_cpu(p: AttentionProblem, config: CpuConfig, out: Array, shared_hea
             for i in range(width):
                 scores[j, i] = weight = fast_exp(scores[j, i] - m_i[i])
                 l_i[i] += weight
-        _multiply(acc, alpha, value.T, scores, value_features, count)
+        for j in range(count, config.keys):
+            for i in range(width):
+                scores[j, i] = 0
+        _multiply(acc, alpha, value.T, scores, value_features)
 
     for i in range(min(width, rows - first_row)):
         for c in range(value_features):
