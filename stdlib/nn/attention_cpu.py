@@ -38,12 +38,12 @@ def _multiply(total: Array, factors: Array | None, a: Array, b: Array, rows: int
     lanes = min(_LANES, b.shape[1])
     for band in range(assume((rows - 1) // ROWS + 1, 1, len(total) // ROWS)):
         for vector_index in range(b.shape[1] // lanes):
-            row, first = band * ROWS, vector_index * lanes  # their bounds show the compiler that no index wraps
+            row, first = band * ROWS, vector_index * lanes
             places = [(r, i) for r in range(ROWS) for i in range(lanes)]
             sums = [
                 b.dtype(0) if factors is None else total[row + r, first + i] * factors[first + i] for r, i in places
             ]
-            for k in range(len(b)):
+            for k in range(len(b)):  # LLVM vectorises the lanes only if this length is a constant
                 scalars, vector = [a[row + r, k] for r in range(ROWS)], load(b, (k, first), lanes)
                 sums = [fma(scalars[r], vector[i], sums[r * lanes + i]) for r, i in places]
             for r, i in places:

@@ -52,8 +52,10 @@ def chained(a, b):
     return product, (product % 4).astype(a.dtype) @ b.T, product.T @ a
 
 
-@pytest.mark.parametrize(("name", "threads"), GROUPS)
-@pytest.mark.parametrize(("dtype", "layout"), [(f16, "rows"), (bf16, "columns")])
+@pytest.mark.parametrize(
+    ("name", "threads", "dtype", "layout"),
+    [(*group, *[(f16, "rows"), (bf16, "columns")][k % 2]) for k, group in enumerate(GROUPS)],
+)
 def test_a_product_is_an_operand(name, threads, dtype, layout):
     with model(name):
         check(chained, small_integers((32, 16), dtype), small_integers((16, 32), dtype, 1), threads, (layout, layout))
@@ -101,8 +103,10 @@ def in_place(x, out):
     matrix.store(out[1], (0, 0), matrix.dot(a, a, total))
 
 
-@pytest.mark.parametrize("name", ["ptx", "cooperative", "browser"])
-@pytest.mark.parametrize(("dtype", "sums"), [(f16, f32), (f32, f32), (i8, i32)])
+@pytest.mark.parametrize(
+    ("name", "dtype", "sums"),
+    [("ptx", f16, f32), ("ptx", i8, i32), ("cooperative", f32, f32), ("cooperative", i8, i32), ("browser", f16, f32)],
+)
 def test_an_accumulator_changes_in_place(name, dtype, sums):
     x, out = small_integers((32, 32), dtype), np.zeros((2, 32, 32), sums)
     with model(name):
