@@ -53,7 +53,7 @@ def test_a_replayed_step_follows_its_cache_on_every_device(shoal_device):
 def test_the_shapes_of_every_class_of_device(spec, like, queries, rng, keys, features, is_causal):
     query, key, value = normal(rng, 2, 2, queries, features[0]), *(normal(rng, 2, 1, keys, n) for n in features)
     decode = (1 if like == "cpu" else 64, *ATTENTION.records[like].decode[1:])
-    with shoal.device(spec), ATTENTION.override(like=like, max_unsplit_keys=100, decode=decode):
+    with shoal.device(spec), ATTENTION.override(like=like, max_unsplit_keys=100, decode=decode, cpu_block=(0, 0)):
         check(query, key, value, rng.random(keys) < 0.8, is_causal=is_causal, key_length=rng.integers(0, keys + 1, 2))
 
 
@@ -86,11 +86,18 @@ def test_large_scores_and_the_lowest_mask_in_a_prompt(name):
     query, key, value = normal(np.random.default_rng(0), 3, 20, 4)
     mask = np.zeros((20, 20), np.float32)
     mask[0], mask[1] = np.finfo(np.float32).min, -np.inf
-    with model(name):
+    with model(name), ATTENTION.override(**{"cpu_block": (8, 8)} if name == "cpu" else {}):
         plain, masked = (nn.attention(query, key, value, each, scale=1e12) for each in (None, mask))
     best = value[(query @ key.T).argmax(-1)]
     np.testing.assert_array_equal(plain, best)
     assert_close(masked, layers.wide([value.mean(0), np.zeros(4), *best[2:]]))
+
+
+def test_a_cpus_blocks_span_heads_and_end_raggedly():
+    rng = np.random.default_rng(0)
+    query, key, value = normal(rng, 2, 2, 5, 3), normal(rng, 2, 1, 19, 3), normal(rng, 2, 1, 19, 5)
+    with model("cpu"), ATTENTION.override(cpu_block=(8, 8)):
+        check(query, key, value, rng.random((2, 5, 19)) < 0.8, is_causal=True, key_length=np.array([18, 3]))
 
 
 def test_grouped_heads_decode_together():
