@@ -26,6 +26,7 @@ from shoal.onnx.operators.registry import Role
 from shoal.onnx.tensors import DTYPES, Data, Tensor
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+_CONTRIB_DOMAIN = "com.microsoft"  # onnxruntime's, for which the onnx package has no schemas
 _RANDOM_FUNCTIONS = ("Bernoulli",)  # whose bodies need operators that aren't here
 _EXPANSIONS_KEPT = 16  # of one node's function, each for other types and shapes
 
@@ -129,7 +130,8 @@ class _Importer:
         if schema:
             _check_signature(call, schema)
         attributes = {attribute.name: self._attribute(attribute, scope) for attribute in call.attribute}
-        operator = find_operator(op_type, schema.since_version) if schema else None
+        version = schema.since_version if schema else scope.opsets.get(domain, 0)
+        operator = find_operator(op_type, version) if schema or domain == _CONTRIB_DOMAIN else None
         node = Node(op_type, call.name, operator, inputs, [Value(n) if n else None for n in call.output], attributes)
         if schema and _function_opsets(schema) and op_type not in _RANDOM_FUNCTIONS:
             node.fallback = _SchemaFunction(schema, call, scope.opsets)

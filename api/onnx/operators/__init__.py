@@ -17,6 +17,7 @@ from shoal.onnx.operators import (  # noqa: F401 (they register their operators)
     pooling,
     products,
     quantization,
+    quantized_contrib,
     recurrent,
     reductions,
     resampling,

@@ -1,12 +1,15 @@
 """Fused subgraphs and quantised products, beside onnxruntime."""
 
 import math
+from functools import partial
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 from support.onnx_models import assert_same, check, floats, integers, op_types, parse
 
 import shoal
@@ -125,6 +128,21 @@ def test_qdq_products(sim_device, call, x, w, axis, fused):
     weights = {"w": integers(np.int8, *w), "ws": abs(floats(4)) / 100, "wz": integers(np.int8, 4), "c": floats(4)}
     model = check(parse(text, s=np.float32(1 / 64), z=np.uint8(100), **weights), 3, x=floats(*x))
     assert op_types(model) == ["QuantizeLinear", f"shoal.Dequantized{fused}"]
+
+
+@pytest.mark.parametrize("form", [QuantFormat.QOperator, QuantFormat.QDQ])
+def test_what_onnxruntimes_quantiser_writes(sim_device, tmp_path, form):
+    """The pools have odd counts, as a mean that lies halfway between two codes may round either way."""
+    text = """(float[2, 2, 7, 7] x) => (float[2, 8] y, float[2, 8] z) {
+        c = Conv<pads = [1, 1, 1, 1]>(x, k) s = Sigmoid(c) m = Mul(c, s) a = Add(m, c) l = LeakyRelu<alpha = 0.25>(a)
+        j = Concat<axis = 1>(l, s) p = AveragePool<kernel_shape = [3, 3]>(j) t = GlobalAveragePool(p) f = Flatten(t)
+        y = Gemm<transB = 1>(f, w, b) z = Softmax(y) }"""
+    proto, x = parse(text, k=floats(4, 2, 3, 3), w=WEIGHTS["w"], b=WEIGHTS["b"]), floats(2, 2, 7, 7)
+    del proto.opset_import[1]
+    reader, path = SimpleNamespace(get_next=partial(next, iter([{"x": x}]), None)), str(tmp_path / "model.onnx")
+    quantize_static(proto, path, reader, form, per_channel=True, reduce_range=True, activation_type=QuantType.QUInt8)
+    model = check(path, x=x)
+    assert ("com.microsoft.QGemm" in op_types(model)) == (form is QuantFormat.QOperator)
 
 
 def test_four_bit_weights_in_blocks(sim_device):
