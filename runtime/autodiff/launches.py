@@ -49,7 +49,15 @@ def footprint(issued: IssuedCommand, memory: Memory, is_write: bool) -> range:
     assert issued.launch and issued.build and isinstance(issued.command, Dispatch)
     kernel, shape = issued.launch.kernel, issued.launch.shape
     integers = _integers(_params(kernel, shape, issued.build, issued.command.params))
-    return _footprints(kernel).of(memory, is_write, shape, integers)
+    return _footprint(kernel, memory, is_write, shape, tuple(integers.items()))
+
+
+@functools.lru_cache(4096)
+def _footprint(
+    kernel: Kernel, memory: Memory, is_write: bool, shape: tuple[int, ...], integers: tuple[tuple[Var, int], ...]
+) -> range:
+    """The analysis can take milliseconds, and each call of a gradient makes the same launches."""
+    return _footprints(kernel).of(memory, is_write, shape, dict(integers))
 
 
 def _params(kernel: Kernel, shape: Sequence[int], build: Build, block: bytes) -> dict[Var, bytes]:
