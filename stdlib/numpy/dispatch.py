@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -15,14 +16,14 @@ import numpy as np
 
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.builtins.registry import compiles, find_builtin
-from shoal.dsl.scalars import BOOL, F32, F64
+from shoal.dsl.scalars import BOOL, F64
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import scalars_in
-from shoal.stdlib.algorithms.elementwise.array_operators import unknown_ufunc
+from shoal.stdlib.algorithms.elementwise.array_operators import operate, unknown_ufunc
 from shoal.stdlib.algorithms.histogram.api import bincount, histogram
 from shoal.stdlib.algorithms.indexing.gather_api import concatenate, take
 from shoal.stdlib.algorithms.indexing.repeat_api import repeat
-from shoal.stdlib.algorithms.indexing.where_api import where
+from shoal.stdlib.algorithms.indexing.where_api import single_type, where
 from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.algorithms.reduce import numpy_api as library
 from shoal.stdlib.algorithms.reduce.api import count_if
@@ -32,9 +33,8 @@ from shoal.stdlib.algorithms.scan.select import flatnonzero
 from shoal.stdlib.algorithms.search.binary_search import searchsorted
 from shoal.stdlib.algorithms.search.unique_api import unique
 from shoal.stdlib.algorithms.sort.api import argsort, sort
-from shoal.stdlib.core.creation import empty_like, full_like, ones_like, zeros_like
-from shoal.stdlib.core.fusion import fuse
-from shoal.stdlib.core.hints import ArrayLike
+from shoal.stdlib.core.creation import asarray, empty_like, full_like, ones_like, zeros_like
+from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operations import ON_THE_HOST, operation_of
 from shoal.stdlib.numpy import (  # noqa: F401 (they fill the table)
     creation,
@@ -69,6 +69,7 @@ from shoal.stdlib.numpy.promotion import (
     Defaults,
     NotDataError,
     defaults,
+    device_of,
 )
 from shoal.stdlib.numpy.special import special_function
 from shoal.stdlib.numpy.ufuncs import UFUNCS
@@ -92,24 +93,26 @@ def _sort_with(
     return function(a, axis=axis, **options)
 
 
-def _clip(a: object, a_min: object, a_max: object) -> object:
-    if not (_holds_floats(a) and {type(a_min), type(a_max)} <= {int, float}):
-        return NotImplemented
-    fused = fuse(mathematics._clipped, (a, a_min, a_max))
-    return NotImplemented if fused is None else fused
+def _clip(
+    a: object, a_min: object = None, a_max: object = None, out: object = None, *, min: object = None, max: object = None
+) -> object:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    return mathematics.clip_with(functools.partial(operate, out=out, name="clip"), a, low, high)
 
 
-def _dot(a: Any, b: Any) -> object:
-    is_plain = _holds_floats(a) and _holds_floats(b) and a._layout.element is b._layout.element
-    return matmul(a, b) if is_plain and {a.ndim, b.ndim} <= {1, 2} else NotImplemented
+def _dot(a: ArrayLike, b: ArrayLike, out: OutLike | None = None) -> object:
+    if single_type(a) or single_type(b) or not (np.ndim(a) and np.ndim(b)):
+        return operate(operator.mul, a, b, out=out, name="dot")
+    return matmul(a, b, out) if np.ndim(b) <= 2 or np.ndim(a) == 1 else NotImplemented
 
 
-def _holds_floats(a: object) -> bool:
-    return type(a) is Array and a._layout.element in (F32, F64)
+def _outer(a: ArrayLike, b: ArrayLike, out: object = None) -> object:
+    x, y = (asarray(each, device=device_of((a, b))) for each in (a, b))
+    return operate(operator.mul, x.reshape(x.size, 1), y.reshape(y.size), out=out, name="outer")
 
 
-# These follow an `Array`'s rules already, and take vectors, structs and lazy views as they are. The last few
-# take only the commonest arguments, for which promotion would cost more than the launch.
+# These follow an `Array`'s rules already, and take vectors, structs and lazy views as they are. One that
+# gives `NotImplemented` leaves those arguments to the table.
 _LIBRARY: dict[Callable[..., object], Callable[..., object]] = {
     getattr(np, function.__name__): function
     for function in (
@@ -126,6 +129,8 @@ _LIBRARY: dict[Callable[..., object], Callable[..., object]] = {
     np.count_nonzero: lambda a, axis=None: count_if(a, bool, axis=axis),
     np.clip: _clip,
     np.dot: _dot,
+    np.outer: _outer,
+    np.result_type: lambda *given: np.result_type(*(x.dtype if isinstance(x, _OWN_TYPES) else x for x in given)),
     np.nonzero: lambda a: where(a) if type(a) is Array and a.ndim and a._layout.element is BOOL else NotImplemented,
 }
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from shoal.dsl.language import opaque
 from shoal.dsl.scalars import float_info, kind_of
+from shoal.runtime.array.arrays import Array
 from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike
 from shoal.stdlib.numpy.creation import arange, empty
 from shoal.stdlib.numpy.functions import (
@@ -30,6 +32,8 @@ from shoal.stdlib.numpy.ndarray import ndarray, store
 from shoal.stdlib.numpy.padding import pad
 from shoal.stdlib.numpy.promotion import default_float, result_type
 from shoal.stdlib.numpy.searching import searchsorted, where
+
+_Result = TypeVar("_Result")
 
 
 @implements("round", "around")
@@ -55,8 +59,23 @@ def fix(x: ArrayLike, out: Out = None) -> ndarray:
     return into(out, asarray(np.trunc(asarray(x))))
 
 
+def _unchanged(value: float) -> float:
+    return value
+
+
 def _clipped(value: float, low: float, high: float) -> object:
     return np.minimum(np.maximum(value, low), high)
+
+
+def clip_with(apply: Callable[..., _Result], x: object, low: object, high: object) -> _Result:
+    """`clip`, where `apply(function, *operands)` promotes the operands and applies a function to each element."""
+    if isinstance(x, Array) and x.dtype.kind in "iu":
+        # A bound beyond the type's range limits nothing, so it needn't fit.
+        low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+    if low is None:
+        return apply(_unchanged, x) if high is None else apply(np.minimum, x, high)
+    return apply(np.maximum, x, low) if high is None else apply(_clipped, x, low, high)
 
 
 @implements("clip")
@@ -71,15 +90,7 @@ def clip(
     dtype: DTypeLike | None = None,
 ) -> ndarray:
     x, low, high = asarray(a), min if a_min is None else a_min, max if a_max is None else a_max
-    if x.dtype.kind in "iu":  # a bound beyond the type's range limits nothing, so it needn't fit
-        low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
-        high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
-    if low is None and high is None:
-        result = x.copy()
-    elif low is None or high is None:
-        result = mapped(np.minimum if low is None else np.maximum, *promoted_operands(x, high if low is None else low))
-    else:
-        result = mapped(_clipped, *promoted_operands(x, low, high))
+    result = clip_with(lambda function, *operands: mapped(function, *promoted_operands(*operands)), x, low, high)
     result = asarray(result, dtype)
     if out is not None:
         store(out, result, "clip")

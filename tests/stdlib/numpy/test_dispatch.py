@@ -26,6 +26,25 @@ def test_numpys_functions(on_sim, expression, is_lazy):
         np.testing.assert_array_equal(np.asarray(found), wanted)
 
 
+@pytest.mark.parametrize(
+    ("expression", "dtype"),
+    [
+        ("np.clip(ints, halves, 5)", "f2"),
+        ("np.clip(mask, 0, 1)", "i4"),
+        ("np.clip(small, -1000, 1000)", "u1"),
+        ("np.outer(ints, halves)", "f2"),
+        ("np.dot(ints, halves)", "f2"),
+        ("np.dot(small, 2)", "u1"),
+        ("np.zeros(1, np.result_type(ints, np.float32))", "f8"),
+    ],
+)
+def test_an_arrays_products_and_bounds_promote_as_its_operators_do(on_sim, expression, dtype):
+    host = {"ints": np.int32([1, 7]), "halves": np.float16([2, 3]), "small": np.uint8([4, 9]), "mask": X[0, 2:] > 5}
+    found = eval(expression, {"np": np} | {name: asarray(values) for name, values in host.items()})
+    assert found.dtype == dtype
+    np.testing.assert_array_equal(np.asarray(found), eval(expression, {"np": np} | host))
+
+
 def test_a_view_may_share_memory_with_what_its_function_reads(on_sim):
     table = asarray(X[0])
     assert np.may_share_memory(view.map(view.iota(4), lambda i: table[i]), table)
