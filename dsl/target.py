@@ -60,6 +60,7 @@ QUIRKS = frozenset(
         "slow_local_arrays",  # compile time is worse than quadratic in a local array's length
         "slow_long_shaders",  # a long unrolled loop takes far longer to compile than it saves
         "slow_parameters",  # compile time is quadratic in a kernel's parameters
+        "small_local_memory",  # a local array of 16,000 bytes is refused, and wgpu then loses the device
         "unpinned_subgroups",  # width and lane order have to be probed, and checked again in each shader
         "typed_bindings",  # a buffer has one element type, and is atomic either throughout or nowhere
         "weak_cas",  # compare-and-exchange may fail spuriously

@@ -69,6 +69,7 @@ def with_implied_quirks(target: Target) -> Target:
         "crashes_on_boolean_cycles": is_nvidia,
         "miscompiles_clamps": is_nvidia,
         "miscounts_float_loops": is_nvidia,
+        "small_local_memory": is_nvidia and is_shader_on_gpu,
         # The rest are assumed of every driver that isn't known to be free of them.
         "choices_as_extremes": is_shader_on_gpu and target.has("ieee_comparisons"),
         "incoherent_volatile": not (is_nvidia or is_cpu),

@@ -2,7 +2,7 @@
 
 A CPU driver runs a group on one host thread, with the local arrays and live values of all its threads on one stack.
 Under WebGPU every local array starts with a store to each element, and lavapipe's compile time is worse than quadratic
-in those, so long ones go in shared memory, a row for each thread.
+in those, so long ones go in shared memory, a row for each thread. So do those that NVIDIA's shader compiler refuses.
 """
 
 import math
@@ -20,6 +20,7 @@ _STACK_RESERVE = 128 << 10  # for the driver's own frames, and for spills
 _STACK_SHARE = 4  # where Shoal chooses the group, it plans for this fraction of the stack
 _MAX_QUICK_LENGTH = 256  # elements; lavapipe compiles one in a second
 _MAX_BEARABLE_LENGTH = 1024
+_SMALL_LOCAL_MEMORY = 12 << 10  # bytes; the most that a driver with that quirk has been seen to accept
 
 
 def fit_group(
@@ -33,8 +34,8 @@ def fit_group(
         # PoCL runs the threads of a non-cooperative kernel's loop in step, as if each trip had a barrier.
         needed = _local_bytes(kernel.body) + _live_across_barriers(kernel.body, waits_at_loops=True)
         max_size = min(max_size, target.stack_bytes // _STACK_SHARE // max(1, needed))
-    if slow := _slow_arrays(kernel, target):
-        max_size = min(max_size, target.limits.max_shared_bytes // sum(_row_bytes(array) for array in slow))
+    if long := _long_arrays(kernel, target):
+        max_size = min(max_size, target.limits.max_shared_bytes // sum(map(_row_bytes, long)))
     if max_size == target.limits.max_group_size or (group_size and math.prod(group_size) <= max_size):
         return target, group_size
     return replace(target, limits=replace(target.limits, max_group_size=1 << max(1, max_size).bit_length() - 1)), None
@@ -57,21 +58,21 @@ def check_stack(kernel: Kernel, target: Target) -> None:
 
 
 def move_locals_to_shared(kernel: Kernel, target: Target) -> Kernel:
-    slow = _slow_arrays(kernel, target)
-    if not slow:
+    long = _long_arrays(kernel, target)
+    if not long:
         return kernel
     room = target.limits.max_shared_bytes - sum(shared_bytes(kernel, target).values())
     moved: dict[Memory, Memory] = {}
-    for array in sorted(slow, key=lambda each: -each.length):
+    for array in long:
         rows = Memory("shared", array.name, array.element, array.length * kernel.group_size)
         if (size := _row_bytes(rows)) <= room:
             moved[array], room = rows, room - size
-        elif array.length > _MAX_BEARABLE_LENGTH:
+        elif cause := _why_it_must_move(array, target):
             refuse(
                 f"the local array '{array.name}' of the kernel '{kernel.name}' has {array.length:,} elements. This"
-                f" driver's compiler is too slow for one of over {_MAX_BEARABLE_LENGTH:,} unless it goes in shared"
-                f" memory, where groups of {kernel.group_size} need {size:,} bytes and {max(0, room):,} are free:"
-                " pass an array with a row for each thread, or use another backend",
+                f" driver's compiler {cause} unless it goes in shared memory, where groups of {kernel.group_size} need"
+                f" {size:,} bytes and {max(0, room):,} are free: pass an array with a row for each thread, or use"
+                " another backend",
                 kernel.span,
             )
     return _AsRows(moved).kernel(kernel) if moved else kernel
@@ -94,10 +95,20 @@ def _local_arrays(body: Sequence[Statement]) -> list[Memory]:
     return list({access.memory: None for access in accesses(body) if access.memory.space == "local"})
 
 
-def _slow_arrays(kernel: Kernel, target: Target) -> list[Memory]:
-    if not target.has("slow_local_arrays"):
+def _long_arrays(kernel: Kernel, target: Target) -> list[Memory]:
+    """The local arrays that this driver should get in shared memory, from the largest down."""
+    if not (target.has("slow_local_arrays") or target.has("small_local_memory")):
         return []
-    return [array for array in _local_arrays(kernel.body) if array.length > _MAX_QUICK_LENGTH]
+    arrays = sorted(_local_arrays(kernel.body), key=array_bytes, reverse=True)
+    if target.has("slow_local_arrays"):
+        return [array for array in arrays if array.length > _MAX_QUICK_LENGTH]
+    return [array for k, array in enumerate(arrays) if sum(map(array_bytes, arrays[k:])) > _SMALL_LOCAL_MEMORY]
+
+
+def _why_it_must_move(array: Memory, target: Target) -> str | None:
+    if target.has("slow_local_arrays"):
+        return f"is too slow for one of over {_MAX_BEARABLE_LENGTH:,}" if array.length > _MAX_BEARABLE_LENGTH else None
+    return f"fails on one of over {_SMALL_LOCAL_MEMORY:,} bytes" if array_bytes(array) > _SMALL_LOCAL_MEMORY else None
 
 
 def _row_bytes(array: Memory) -> int:

@@ -5,9 +5,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from support.samples import THOROUGH
 from support.sources import kernel_of
+from support.targets import NVIDIA_GLSL
 
 import shoal
 from shoal import CompileError, UnsupportedError, f32, i32, u8
+from shoal.runtime.device.api import simulator
 
 pytestmark = pytest.mark.usefixtures("plain_device")
 slow = pytest.mark.skipif(not THOROUGH, reason="takes seconds, or gigabytes")
@@ -100,6 +102,15 @@ def test_several_local_arrays(plain_device, group_size):
             run(body, group_size=group_size)
         body = with_locals(3, 2048)
     assert_array_equal(run(body, threads=300, group_size=group_size), np.arange(1, 301) * 3)
+
+
+def test_long_local_arrays_are_kept_from_nvidias_shader_compiler(plain_device):
+    if plain_device.backend != "sim":
+        pytest.skip("the simulator stands in for NVIDIA's driver")
+    with simulator(NVIDIA_GLSL):
+        assert_array_equal(run(with_locals(2, 4096), threads=5), np.arange(1, 6) * 2)
+        with pytest.raises(UnsupportedError, match="fails on one of over 12,288 bytes unless it goes in shared memory"):
+            run(with_locals(1, 4096, between="barrier()"), threads=8, group_size=8)
 
 
 @slow

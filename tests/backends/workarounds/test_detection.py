@@ -29,13 +29,17 @@ CLAMP = """
 
 
 EVERY_NVIDIA_API = {"miscompiles_clamps", "crashes_on_boolean_cycles", "miscounts_float_loops"}
+NVIDIA_SHADERS = {"choices_as_extremes", "small_local_memory"}
 
 
 @pytest.mark.parametrize(
     ("target", "added"),
     [
         (NVIDIA_OPENCL, EVERY_NVIDIA_API),
-        (NVIDIA_GLSL, EVERY_NVIDIA_API | {"choices_as_extremes", "miscompiles_infinity", "skips_narrowing"}),
+        (
+            NVIDIA_GLSL,
+            EVERY_NVIDIA_API | NVIDIA_SHADERS | {"miscompiles_infinity", "skips_narrowing"},
+        ),
         (Target("opencl", "cpu"), {"miscompiles_infinity", "skips_narrowing"}),
         (
             PLAIN_OPENCL,
