@@ -127,6 +127,8 @@ def as_documented(function, operands):
         return [float(x) if type(x) is int else x for x in operands]  # NumPy has no truth for an int beyond i64
     if function in REDUCING:
         return operands
+    if function is np.clip and type(operands[1]) is float:  # the lower bound is applied first
+        operands[:1] = cast(operands[:1], "biu", "f4")
     dtypes = dtypes_of(operands)
     floats = [dtype for dtype in dtypes if dtype.kind == "f"]
     has_python_float = any(type(x) is float for x in operands)
