@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -19,7 +19,7 @@ from shoal.dsl.front import weak
 from shoal.dsl.front.comparisons import compare
 from shoal.dsl.front.complex_numbers import make_complex, promoted
 from shoal.dsl.front.context import Context
-from shoal.dsl.front.conversions import common_type, complex_parts, convert, truth
+from shoal.dsl.front.conversions import common_type, complex_parts, convert, convert_number, truth
 from shoal.dsl.front.defaults import default_types
 from shoal.dsl.front.expressions import negation
 from shoal.dsl.front.guards import Static
@@ -116,12 +116,20 @@ if hasattr(math, "fma"):
 def _special(function: Callable[..., object], least_bits: int = 32) -> Compile:
     """Kernel code for floats of one type, which it computes in at least that many bits."""
 
-    def scalar(context: Context, *values: Value) -> Value:
-        of = float_type(context, values)
-        operands = [convert(context, value, of if of.bits >= least_bits else F32) for value in values]
-        return convert(context, context.call(Static(function), *operands), of)
+    return lambda context, *values: _call_on_floats(context, function, values, least_bits=least_bits)
 
-    return scalar
+
+def _call_on_floats(
+    context: Context, function: Callable[..., object], floats: Sequence[Value], *options: Value, least_bits: int = 32
+) -> Atom:
+    """The whole call is one step, so that on Python's numbers it is made again in 64 bits if the result meets them."""
+
+    def call(*atoms: Atom) -> Atom:
+        of = atoms[0].type
+        operands = [convert_number(context, atom, of if of.bits >= least_bits else F32) for atom in atoms]
+        return convert_number(context, context.call(Static(function), *operands, *options), of)
+
+    return weak.compute(context, float_type(context, floats), floats, call)
 
 
 def _of_an_integer(name: str, function: Callable[..., object]) -> Compile:
@@ -213,8 +221,7 @@ def _round(context: Context, x: Value, digits: Value, to_integer: bool) -> Value
         if of.is_int:
             return context.call(Static(special_functions.round_integer), convert(context, value, of), given)
         scale = NONE if places is None else Static(10.0 ** abs(places) if abs(places) <= 308 else math.inf)
-        wide = convert(context, value, of if of.bits >= 32 else F32)
-        return convert(context, context.call(Static(special_functions.round_float), wide, given, scale), of)
+        return _call_on_floats(context, special_functions.round_float, [value], given, scale)
 
     return componentwise(context, scalar, x)
 

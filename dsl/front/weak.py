@@ -112,11 +112,13 @@ def compute(
     if not _stays_weak(context, of, values):
         return strong(context, function(*[convert_number(context, value, of) for value in values]))
     atoms = [_narrow(context, value, of) for value in values]
+    step = WeakStep(of, tuple(values), function, kind)
     if any(isinstance(atom, Var) for atom in (*atoms, extra_input)):
-        return _tracked(context, WeakStep(of, tuple(values), function, kind), lambda: function(*atoms))
-    narrow = function(*atoms)
+        return _tracked(context, step, lambda: function(*atoms))
+    if not isinstance(narrow := function(*atoms), Const):  # a function with a loop isn't folded
+        return _tracked(context, step, lambda: narrow)
     exact = function(*[convert_number(context, value, WIDE[of], explicit=True) for value in values])
-    assert isinstance(narrow, Const) and isinstance(exact, Const)
+    assert isinstance(exact, Const)
     return _weak_constant(narrow, Static(float(exact.value) if exact.type.is_float else exact.value))
 
 

@@ -126,6 +126,15 @@ def test_floats_cast_to_integers(shoal_device):
     check(["r = i64(a)", "r = i64(1e10 + 1 if c else 0.5)"], i64, 1e10 + 3, ())
 
 
+def test_special_functions_of_arguments(sim_device):
+    calls = ["math.gamma(a)", "math.lgamma(a + 3)", "math.remainder(7.3, a)", "math.gamma((a, 2.1)[1])", "round(a, 9)"]
+    function, x = function_of([f"r = x * {call}" for call in calls]), np.ones(3)
+    got, expected = np.zeros(len(calls)), np.zeros(len(calls))
+    kernel(function)[1](got, x, 0.123456789012, ())
+    function(expected, x, 0.123456789012, ())
+    np.testing.assert_allclose(got, expected, rtol=1e-13)
+
+
 def test_functions_of_arguments(sim_device):
     check(["r = x * math.sqrt(a)", "r = x * math.floor(a * 1e12)", "r = x * round(a, 1)"], f64, 0.123456789012, ())
 
