@@ -52,7 +52,7 @@ def maze(size: int) -> NDArray[np.bool_]:
 def main() -> None:
     options = picture_options(__doc__, "maze.png", size=512)
     distances = search(maze(options.size), (options.size // 2, options.size // 2))
-    save_image(options.output, np.where(distances == UNSEEN, np.nan, distances), cmap="turbo")
+    save_image(options.output, np.ma.masked_equal(distances, UNSEEN), cmap="turbo")
 
 
 if __name__ == "__main__":
