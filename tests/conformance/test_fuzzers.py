@@ -67,10 +67,11 @@ def test_a_wrong_partial_derivative_is_found(monkeypatch):
 
 
 def test_the_programs_use_the_whole_grammar_and_are_mostly_judged():
+    text = "\n".join(programs.sample(200, seed=0))
     for construct in ("break", "continue", "while", "elif", "unroll", "lambda", "helper1(", "local(", " and ", " or "):
-        assert construct in sample().text, construct
+        assert construct in text, construct
     for construct in ("vec(", "Pair(", ".bump(", "<< 31", "2147483648", "f16("):
-        assert construct in sample().text, construct
+        assert construct in text, construct
     rows = [row for rows in sample().expected for row in rows]
     assert rows.count(None) < len(rows) / 4
 

@@ -200,8 +200,8 @@ def test_repeated_calls_see_their_own_data(shoal_device):
         assert_same((scan, out), (host.cumsum(dtype=np.int32),) * 2)
 
 
-def test_a_call_with_too_much_scratch_to_keep_is_watched_only_once(sim_device, monkeypatch):
-    monkeypatch.setattr(call_cache, "_MAX_SCRATCH", 0)
+def test_a_call_with_too_much_scratch_to_keep_is_captured_only_once(sim_device, monkeypatch):
+    monkeypatch.setattr("shoal.runtime.graph.command_graph._MAX_KEPT_SCRATCH", 0)
     host = numbers(3001, "i4", 0)
     x = shoal.asarray(host)
     with mock.patch.object(call_cache, "attach", wraps=call_cache.attach) as hook_stack:

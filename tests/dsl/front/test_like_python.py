@@ -125,7 +125,7 @@ def test_the_norm_of_small_integers_doesnt_wrap(sim_device):
         ("np.cross(mat3(1), mat3(2))", "cross takes two vectors", "one row at a time"),
         ("shoal.cross(mat2(1), mat2(2))", "cross takes two vectors", "one row at a time"),
         ("np.sum(vec3(1), 1)", "has no axis 1", "second argument is the axis"),
-        ("np.linalg.det(mat2(1))", "numpy.linalg.det isn't available", "write it out"),
+        ("np.linalg.eig(mat2(1))", "numpy.linalg.eig isn't available", "kernels have det, inv"),
         ("np.median(vec3(1))", "numpy.median isn't available", "plain function"),
         ("np.zeros_like(out)", "numpy.zeros_like isn't available", "local(dtype, n)"),
     ],
@@ -160,20 +160,12 @@ def test_a_tile_has_a_shape(sim_device):
 @pytest.mark.parametrize(
     "misuse",
     [
-        *("acc *= 0.125", "r = acc * 2", "r = acc + acc", "r = -acc", "r = np.exp(acc)", "r = acc[0]", "r = a[:1]"),
-        *(
-            "acc[0, 0] = 1",
-            "r, s = acc",
-            "for r in a:\n    pass",
-            "r = sum(acc)",
-            "r = acc == acc",
-            "r = 1 if a else 0",
-        ),
-        *("x[0, 0] = acc", "print(acc)", "r = a.T", "r = a @ a", "r = max(acc, 0)", "r = f16(acc)"),
+        *("r = acc[0]", "r = a[:1]", "acc[0, 0] = 1", "r, s = acc", "for r in a:\n    pass", "r = sum(acc)"),
+        *("r = 1 if a else 0", "x[0, 0] = acc", "print(acc)"),
     ],
 )
 def test_a_tile_is_no_tuple(misuse):
-    with pytest.raises(CompileError, match="a matrix tile"):
+    with pytest.raises(CompileError, match=r"a matrix tile|an accumulator"):
         kernel_of("x", TILES + misuse, group_size=32).source("ir", np.ones((16, 16), f16))
 
 

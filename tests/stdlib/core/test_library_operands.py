@@ -181,7 +181,7 @@ def test_numpy_calls_the_library(call):
     assert seen.launches
 
 
-@pytest.mark.parametrize("call", [np.median, np.subtract.reduce, lambda a: np.add.reduceat(a, [0])])
+@pytest.mark.parametrize("call", [np.datetime_as_string, np.isnat])
 def test_numpy_refuses_what_the_library_lacks(call):
     with pytest.raises(TypeError):
         call(shoal.arange(4))
