@@ -1,5 +1,7 @@
 """The scalar types, as the compiler sees them."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import ml_dtypes
