@@ -28,10 +28,10 @@ def function(f: Callable[..., Any]) -> Callable[..., Any]:
     def operation(*args: Any, **named: Any) -> Any:
         tensors = [leaf for leaf in leaves_of((args, named)) if isinstance(leaf, torch.Tensor)]
         call = _Call(f, (args, named), tensors)
-        outputs = _Operation.apply(call, *tensors)  # type: ignore[no-untyped-call]
+        outputs = _Operation.apply(call, *tensors)
         return with_leaves(call.structure, outputs)
 
-    untraced: Callable[..., Any] = torch.compiler.disable(operation)  # type: ignore[no-untyped-call]
+    untraced: Callable[..., Any] = torch.compiler.disable(operation)
     return untraced
 
 
@@ -65,7 +65,7 @@ class _Call:
 _TENSOR = object()  # the place of one in a tree
 
 
-class _Operation(torch.autograd.Function):
+class _Operation(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         place = call.places[0] if tensors else torch.device("cpu")
@@ -76,7 +76,7 @@ class _Operation(torch.autograd.Function):
         return outputs
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         call: _Call = ctx.call
         with call.device:  # PyTorch runs this on a thread of its own, which may have another default
@@ -95,4 +95,4 @@ def _tensor(value: object, place: torch.device) -> torch.Tensor:
         return torch.from_numpy(np.array(value)).to(place)
     if place.type == "cpu":
         return torch.from_numpy(value.numpy())
-    return torch.from_dlpack(value._plain.copy()).to(place)  # type: ignore[attr-defined]
+    return torch.from_dlpack(value._plain.copy()).to(place)

@@ -36,6 +36,7 @@ from shoal.stdlib.algorithms.sort.api import argsort, sort
 from shoal.stdlib.core.creation import asarray, empty_like, full_like, ones_like, zeros_like
 from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operations import ON_THE_HOST, operation_of
+from shoal.stdlib.core.views import View
 from shoal.stdlib.numpy import (  # noqa: F401 (they fill the table)
     creation,
     data_types,
@@ -100,7 +101,7 @@ def _clip(
     return mathematics.clip_with(functools.partial(operate, out=out, name="clip"), a, low, high)
 
 
-def _dot(a: ArrayLike, b: ArrayLike, out: OutLike | None = None) -> object:
+def _dot(a: Any, b: Any, out: OutLike | None = None) -> object:
     if single_type(a) or single_type(b) or not (np.ndim(a) and np.ndim(b)):
         return operate(operator.mul, a, b, out=out, name="dot")
     return matmul(a, b, out) if np.ndim(b) <= 2 or np.ndim(a) == 1 else NotImplemented
@@ -109,6 +110,10 @@ def _dot(a: ArrayLike, b: ArrayLike, out: OutLike | None = None) -> object:
 def _outer(a: ArrayLike, b: ArrayLike, out: object = None) -> object:
     x, y = (asarray(each, device=device_of((a, b))) for each in (a, b))
     return operate(operator.mul, x.reshape(x.size, 1), y.reshape(y.size), out=out, name="outer")
+
+
+def _result_type(*given: Any) -> object:
+    return np.result_type(*(x.dtype if isinstance(x, Array | View) else x for x in given))
 
 
 # These follow an `Array`'s rules already, and take vectors, structs and lazy views as they are. One that
@@ -130,7 +135,7 @@ _LIBRARY: dict[Callable[..., object], Callable[..., object]] = {
     np.clip: _clip,
     np.dot: _dot,
     np.outer: _outer,
-    np.result_type: lambda *given: np.result_type(*(x.dtype if isinstance(x, _OWN_TYPES) else x for x in given)),
+    np.result_type: _result_type,
     np.nonzero: lambda a: where(a) if type(a) is Array and a.ndim and a._layout.element is BOOL else NotImplemented,
 }
 
