@@ -23,6 +23,7 @@ from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.search.binary_search import lower_bound
 from shoal.stdlib.algorithms.sort.api import sort_by_key
 from shoal.stdlib.core.creation import arange, asarray, empty, empty_like
+from shoal.stdlib.core.integers import ceil_div
 
 Vector: TypeAlias = Any  # of two or three components, in a kernel
 
@@ -41,7 +42,7 @@ class HashGrid:
         if not 0 < cell_size < math.inf:
             raise ValueError(f"cell_size must be positive and finite, not {cell_size!r}")
         count, where, (axes,) = len(vectors), vectors.device, element.dtype.shape
-        bits = min(max(2, -(-count.bit_length() // axes)), _MAX_SLOT_BITS // axes)  # a slot or more for each point
+        bits = min(max(2, ceil_div(count.bit_length(), axes)), _MAX_SLOT_BITS // axes)  # a slot or more for each point
         self._bits = i32(bits)
         self._cells_per_unit = real_type(element).dtype.type(1 / cell_size)
         self._points = empty_like(vectors)  # in the order of their slots

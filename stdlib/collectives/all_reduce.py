@@ -8,15 +8,10 @@ from __future__ import annotations
 from shoal.dsl.builtins import lanes
 from shoal.dsl.intrinsics import assume, group_threads, local_index, static, type_of
 from shoal.dsl.language import barrier, group_id, shared
-from shoal.stdlib.collectives.reduce_scan import powers_of_two
 from shoal.stdlib.core.element_ops import tree_reduce
 from shoal.stdlib.core.hints import T
+from shoal.stdlib.core.integers import powers_of_two
 from shoal.stdlib.core.operator_traits import Operator
-
-
-def next_power_of_two(n: int) -> int:
-    """The least that is at least `n`."""
-    return 1 << max(n - 1, 0).bit_length()
 
 
 def partition_and_rank(size: int) -> tuple[int, int]:

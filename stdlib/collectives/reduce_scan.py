@@ -29,15 +29,11 @@ from shoal.dsl.language import barrier, shared
 from shoal.dsl.types import host_leaves, i32, u32, value_type
 from shoal.stdlib.core.element_ops import combine, join
 from shoal.stdlib.core.hints import BinaryOp, DTypeLike, Number, Readable, T, Writable
+from shoal.stdlib.core.integers import powers_of_two
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operator_traits import ADDITIONS, OPERATOR_ALIASES, Operator, identity
 
 _MAX_SERIAL_SUBGROUPS = 8  # up to this many, every thread scans their aggregates itself
-
-
-def powers_of_two(width: int, first: int = 1) -> tuple[int, ...]:
-    """The powers of two from `first`, which is one of them, that are below `width`."""
-    return tuple(1 << k for k in range(int(first).bit_length() - 1, int(width - 1).bit_length()))
 
 
 def lane_in(width: int) -> int:

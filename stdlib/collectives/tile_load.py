@@ -63,10 +63,6 @@ def fitting_threads(threads: int, width: int, value: ValueType, shared_bytes: in
     return threads
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def load_vector(source: Readable[T], first: int, vector_width: int) -> tuple[T, ...]:
     """Kernel code: the elements from `first`, which the caller knows to be a multiple of `vector_width`."""
     if vector_width == 1:

@@ -13,6 +13,7 @@ from shoal.runtime.device.context import forget_graphs
 from shoal.stdlib.core import tuned_policies
 
 _Record = TypeVar("_Record")
+BANKS = 32  # of shared memory
 TABLES: dict[str, Policies[Any]] = {}  # by name, for sweeps
 _FEW_REGISTERS = ("apple", "arm", "intel", "qualcomm")
 

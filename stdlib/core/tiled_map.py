@@ -15,6 +15,7 @@ from shoal.dsl.types import Const
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import strided
 from shoal.runtime.jit.kernels import kernel
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.policies import Policies
 
 
@@ -86,7 +87,7 @@ def map_by_tiles(function: Callable[..., object], out: Array, inputs: Sequence[o
     ]
     target = _reordered(out, (batch, across, last))
     launch = map_tiles.options(group_size=(1, policy.rows, side), checked=checked)
-    groups = (target.shape[0], -(-shape[across] // side), -(-shape[last] // side))
+    groups = (target.shape[0], ceil_div(shape[across], side), ceil_div(shape[last], side))
     launch.groups[groups](function, target, sum(1 << k for k in chosen), *operands)
     return True
 

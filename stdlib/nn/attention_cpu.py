@@ -15,6 +15,7 @@ from shoal.dsl.types import bool_, i32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.collectives.mma.simt import fma
+from shoal.stdlib.core.integers import round_up
 from shoal.stdlib.nn.attention_kernels import AttentionProblem, Strided, keys_in_use, normalized
 from shoal.stdlib.nn.floats import fast_exp, fast_max
 
@@ -27,10 +28,6 @@ class CpuConfig:
     keys: int  # a multiple of `ROWS`
     features: int
     value_features: int
-
-
-def _round_up(count: int, step: int) -> int:
-    return (count + step - 1) // step * step
 
 
 def _multiply(total: Array, factors: Array | None, a: Array, b: Array, rows: int) -> None:
@@ -73,7 +70,7 @@ def attend_on_cpu(p: AttentionProblem, config: CpuConfig, out: Array, shared_hea
     def head_and_query(i: int) -> tuple[int, int]:
         return divmod(min(first_row + i, rows - 1), queries)
 
-    q, acc = shared(real, (features, width)), shared(real, (_round_up(value_features, ROWS), width))
+    q, acc = shared(real, (features, width)), shared(real, (round_up(value_features, ROWS), width))
     key, value = shared(real, (config.keys, len(q))), shared(real, (config.keys, len(acc)))
     scores, (m_i, m_new, l_i, alpha) = shared(real, (config.keys, width)), [shared(real, width) for _ in range(4)]
     visible, visible_to_any = shared(i32, width), 0

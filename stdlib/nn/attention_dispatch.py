@@ -10,10 +10,9 @@ from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.scalars import F32, Scalar
 from shoal.dsl.target import Target
 from shoal.runtime.array.arrays import Array
-from shoal.stdlib.collectives.all_reduce import next_power_of_two
 from shoal.stdlib.collectives.mma.layouts import BLOCK, atom_for
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.creation import empty
+from shoal.stdlib.core.integers import ceil_div, next_power_of_two, round_up
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.nn.attention_cpu import ROWS, CpuConfig, attend_on_cpu
 from shoal.stdlib.nn.attention_kernels import AttentionConfig, AttentionProblem, attend_by_rows, merge_key_splits
@@ -165,7 +164,7 @@ def _plan_tiles(
     kind = atom_for(target, elements[0], policy.mma_tiles[0], len(set(elements)) == 1).kind
     has_mma = kind != "simt"
     threads, block_queries, block_keys = policy.mma_tiles if has_mma else policy.tiles
-    padded = [ceil_div(count, BLOCK) * BLOCK for count in features]
+    padded = [round_up(count, BLOCK) for count in features]
     if kind == "cooperative" and block_queries * max(padded) > policy.tile_registers * threads:
         threads *= 2  # since these stage all their operands at each step, a larger block pays
     room, itemsize = policy.tile_registers * threads, max(element.size for element in elements)

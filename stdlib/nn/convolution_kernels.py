@@ -15,6 +15,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.stdlib.algorithms.matmul.indexing import Cursor, ImplicitOperand, unravel, unsigned_divmod
 from shoal.stdlib.collectives.mma.layouts import accumulator_type
 from shoal.stdlib.core.hints import Number, Shape
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.views import View, element_of
 from shoal.stdlib.nn.windows import Window, at_run_time, steps_inside, with_constant_taps
 
@@ -28,7 +29,7 @@ def _ravel(first: int, index: Sequence[int], sizes: Sequence[int]) -> int:
 def _reciprocal(divisor: int) -> _Reciprocal:
     """The multiplier and shift that divide any number below 2**31, after Granlund and Montgomery."""
     shift = (divisor - 1).bit_length()
-    return np.uint32(-(-(1 << 31 + shift) // divisor)), np.uint32(shift)
+    return np.uint32(ceil_div(1 << 31 + shift, divisor)), np.uint32(shift)
 
 
 def _unravel_by(number: int, sizes: Sequence[int], reciprocals: Sequence[_Reciprocal]) -> tuple[int, ...]:

@@ -14,9 +14,9 @@ from shoal.dsl.intrinsics import assume
 from shoal.dsl.language import group_id, shared, unroll
 from shoal.dsl.target import Target
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.collectives.all_reduce import next_power_of_two
 from shoal.stdlib.collectives.mma.simt import fma
 from shoal.stdlib.core.hints import Number, Readable, ScalarType
+from shoal.stdlib.core.integers import next_power_of_two
 
 _PANEL_ROWS = 8
 

@@ -18,15 +18,11 @@ from shoal.dsl.target import Target
 from shoal.dsl.types import public_type
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.collectives.all_reduce import (
-    butterfly_all_reduce,
-    next_power_of_two,
-    partition_and_rank,
-    shuffle_width,
-)
+from shoal.stdlib.collectives.all_reduce import butterfly_all_reduce, partition_and_rank, shuffle_width
 from shoal.stdlib.collectives.mma.layouts import Vector
-from shoal.stdlib.collectives.tile_load import ceil_div, load_vector
+from shoal.stdlib.collectives.tile_load import load_vector
 from shoal.stdlib.core.hints import Number, Readable, ScalarType
+from shoal.stdlib.core.integers import ceil_div, next_power_of_two
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.core.views import Input, element_of, flattened
 from shoal.stdlib.nn.floats import plus

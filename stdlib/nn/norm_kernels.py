@@ -12,11 +12,12 @@ from shoal.dsl.types import Const
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.collectives.all_reduce import all_reduce, next_power_of_two, partition_and_rank
+from shoal.stdlib.collectives.all_reduce import all_reduce, partition_and_rank
 from shoal.stdlib.collectives.mma.layouts import Vector
-from shoal.stdlib.collectives.tile_load import ceil_div, load_vector, max_vector_width
+from shoal.stdlib.collectives.tile_load import load_vector, max_vector_width
 from shoal.stdlib.core.element_ops import put_vector, tree_reduce
 from shoal.stdlib.core.hints import Number, Readable, ScalarType
+from shoal.stdlib.core.integers import ceil_div, next_power_of_two
 from shoal.stdlib.core.operator_traits import Operator
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.core.views import Input

@@ -19,6 +19,7 @@ from shoal.stdlib.algorithms.indexing.repeat_api import repeat as library_repeat
 from shoal.stdlib.core.broadcast_map import materialised
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.hints import ArrayLike, Axes, NumPyArray, Shape, ShapeLike
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.numpy.creation import zeros
 from shoal.stdlib.numpy.functions import asarray, axes_of, implements, plain, slice_along
 from shoal.stdlib.numpy.ndarray import ndarray, wrap
@@ -271,7 +272,7 @@ def resize(a: ArrayLike, new_shape: ShapeLike) -> ndarray:
     x, count = asarray(a), math.prod(as_shape(new_shape))
     if not x.size:
         return zeros(new_shape, x.dtype)
-    return tile(x.reshape(-1), -(-count // x.size))[:count].reshape(new_shape)
+    return tile(x.reshape(-1), ceil_div(count, x.size))[:count].reshape(new_shape)
 
 
 @implements("trim_zeros")

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from shoal.onnx.operators.registry import Ints, Known, chosen, operator
 from shoal.onnx.tensors import Data, Tensor, on_device, sliced
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.shapes import checked_axis
 
 
@@ -67,7 +68,7 @@ def split(
     axis = checked_axis(axis, x.ndim)
     if split and (sum(split) != x.shape[axis] or min(split) < 0):
         raise ValueError(f"the sizes {split} don't add up to axis {axis} of the shape {x.shape}")
-    ends = itertools.accumulate(split or [-(-x.shape[axis] // outputs)] * outputs, initial=0)
+    ends = itertools.accumulate(split or [ceil_div(x.shape[axis], outputs)] * outputs, initial=0)
     return tuple(sliced(x, axis, start, stop) for start, stop in itertools.pairwise(ends))
 
 

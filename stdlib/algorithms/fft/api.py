@@ -18,9 +18,9 @@ from shoal.stdlib.algorithms.fft import kernels
 from shoal.stdlib.algorithms.fft.butterflies import exact_roots
 from shoal.stdlib.algorithms.fft.kernels import Extension, Scaling
 from shoal.stdlib.algorithms.fft.planning import FFT, PassConfig, convolution_length, is_smooth, plan_passes
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import asarray, empty, zeros
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.shapes import around
 
 # "r2c" keeps the first half of the Hermitian result, and "c2r" takes such a half.

@@ -16,8 +16,9 @@ from shoal.dsl.types import Const, u64
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.fft.butterflies import dft, root_of_unity
-from shoal.stdlib.algorithms.fft.planning import BANKS, PassConfig
+from shoal.stdlib.algorithms.fft.planning import PassConfig
 from shoal.stdlib.core.hints import Number, T, Writable
+from shoal.stdlib.core.policies import BANKS
 
 # How a source gives `n` elements: it has them; zeros follow its own; or it is the first half of a Hermitian sequence.
 Extension: TypeAlias = Literal["whole", "zeros", "hermitian"]

@@ -9,9 +9,7 @@ from dataclasses import dataclass
 
 from shoal.dsl.target import Limits
 from shoal.stdlib.algorithms.fft.butterflies import PRIME_RADICES
-from shoal.stdlib.core.policies import Policies
-
-BANKS = 32  # of shared memory
+from shoal.stdlib.core.policies import BANKS, Policies
 
 
 @dataclass(frozen=True)

@@ -19,15 +19,15 @@ from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.histogram.binning import NO_BIN, BinRule
 from shoal.stdlib.algorithms.scatter.kernels import scatter_into
 from shoal.stdlib.collectives.compensated_sum import add_atomically, two_sum
-from shoal.stdlib.collectives.tile_load import MAX_VECTOR_WIDTH, ceil_div, load_striped, max_vector_width
+from shoal.stdlib.collectives.tile_load import MAX_VECTOR_WIDTH, load_striped, max_vector_width
 from shoal.stdlib.core.creation import zeros, zeros_like
 from shoal.stdlib.core.hints import Readable, T, Writable
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operands import LibraryCall
-from shoal.stdlib.core.policies import Policies
+from shoal.stdlib.core.policies import BANKS, Policies
 from shoal.stdlib.core.views import Input, Map, View, Zip, converted, element_of
 
-_BANKS = 32
 _GOLDEN_RATIO = 0x9E3779B1  # as a share of 2**32: multiples of it spread out, whatever their stride
 _BYTE_VALUES = 256
 
@@ -43,7 +43,7 @@ class HistogramPolicy:
 
 POLICIES = Policies(
     "histogram",
-    gpu=HistogramPolicy(threads=512, rows=4, words=257 * _BANKS),
+    gpu=HistogramPolicy(threads=512, rows=4, words=257 * BANKS),
     cpu=HistogramPolicy(threads=1, chunk=1 << 16),
     emulated=HistogramPolicy(threads=64, words=1024, groups=1 << 15, chunk=4096),
 )
@@ -232,7 +232,7 @@ def accumulate_histogram(values: Input, weights: Input | None, rule: BinRule, to
             launch = _cached_histogram.options(group_size=threads).groups[groups]
             launch(items, rule, totals, errors, (words // 4).bit_length() - 1, width)
         else:
-            copy_bits = min(_BANKS, words // needed).bit_length() - 1
+            copy_bits = min(BANKS, words // needed).bit_length() - 1
             launch = _privatized_histogram.options(group_size=threads).groups[groups]
             launch(items, rule, totals, errors, copy_bits, words, policy.rows, width, by_byte)
         if errors is not None:

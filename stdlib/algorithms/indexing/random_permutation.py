@@ -12,8 +12,8 @@ from shoal.dsl.scalars import I32
 from shoal.dsl.types import u32
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.transform.copies import materialised
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.hints import ArrayLike, OutLike
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.shapes import checked_length, require_axis
 from shoal.stdlib.core.views import Take, View

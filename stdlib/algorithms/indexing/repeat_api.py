@@ -15,10 +15,10 @@ from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.indexing.axis_views import AxisTake
 from shoal.stdlib.algorithms.transform.copies import materialised
 from shoal.stdlib.collectives.merge_path import partition_point
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, Writable
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.operands import LibraryCall, columns_of
 from shoal.stdlib.core.outputs import Output
 from shoal.stdlib.core.shapes import checked_axis, checked_length, require_integers

@@ -14,7 +14,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.linalg.workspace import PANEL, Span, column_major, policy_of, transposed, with_group_size
 from shoal.stdlib.algorithms.matmul.api import matmul
-from shoal.stdlib.collectives.tile_load import ceil_div
+from shoal.stdlib.core.integers import ceil_div
 
 _LANES = 32  # neighbouring threads that take neighbouring rows
 _SIDES_IN_GROUP = (8, 4, 2, 1)  # right-hand sides that share one copy of a triangle, if a group can be that large

@@ -19,9 +19,9 @@ from shoal.runtime.jit.kernels import Kernel, kernel
 from shoal.stdlib.algorithms.elementwise.array_operators import operate
 from shoal.stdlib.algorithms.reduce import numpy_api as reductions
 from shoal.stdlib.collectives.all_reduce import all_reduce
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.creation import empty, zeros
 from shoal.stdlib.core.hints import DTypeLike, Number, T
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.policies import Policies
 

@@ -24,11 +24,11 @@ from shoal.stdlib.algorithms.matmul.embedding import real_embedding
 from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, reduce_split_k
 from shoal.stdlib.algorithms.matmul.policies import CPU, MMA, SIMT, SKINNY
 from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.callable_checks import require_function
 from shoal.stdlib.core.creation import asarray, empty, zeros
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike, Number, OutLike
+from shoal.stdlib.core.integers import round_up
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.views import Input
@@ -179,7 +179,7 @@ def _index_count(epilogue: Callable[..., Number], rank: int) -> int:
 
 def _padded(x: Array, width: int) -> Array:
     """An unaligned operand, copied to be K-major and zero-padded to whole vectors, if there is room."""
-    shape = (*x.shape[:-1], ceil_div(x.shape[-1], width) * width)
+    shape = (*x.shape[:-1], round_up(x.shape[-1], width))
     room = min(MAX_ELEMENTS, x.device.limits.max_array_bytes // x.itemsize)
     if shapes.is_aligned(shapes.contiguous_last(x._layout)[0], width) or math.prod(shape) > room:
         return x

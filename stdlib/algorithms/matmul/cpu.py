@@ -14,6 +14,7 @@ from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, 
 from shoal.stdlib.algorithms.matmul.indexing import outer_and_k, split_and_matrices, unravel, unsigned_divmod
 from shoal.stdlib.collectives.mma.simt import dot
 from shoal.stdlib.core.hints import ScalarType
+from shoal.stdlib.core.integers import round_up
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,6 @@ class CpuConfig:
     accumulator: ScalarType
     epilogue: EpilogueConfig
     b_is_implicit: bool
-
-
-def _round_up(count: int, step: int) -> int:
-    return (count + step - 1) // step * step
 
 
 def _pack(panel: Array, x: Array, is_transposed: bool, *rectangle: tuple[int, int]) -> None:
@@ -52,7 +49,7 @@ def gemm_cpu(a: Array, b: Any, out: Array, op: EpilogueOp, k_per_split: int, con
     split, x, y = split_and_matrices(a, b, z)
     row, column = down * mc, across * nc
     height, width = assume(min(mc, m - row), 1, mc), assume(min(nc, n - column), 1, nc)
-    padded_height = _round_up(height, mr)
+    padded_height = round_up(height, mr)
 
     acc = shared(config.accumulator, (mc, nc))
     a_panel, b_panel = shared(config.accumulator, (mc, kc)), shared(config.accumulator, (kc, nc))
@@ -62,7 +59,7 @@ def gemm_cpu(a: Array, b: Any, out: Array, op: EpilogueOp, k_per_split: int, con
     length = min(k_per_split, k - split * k_per_split)
     for done in range(0, length, kc):
         first_k, count = split * k_per_split + done, assume(min(kc, length - done), 1, kc)
-        padded = _round_up(count, kr)
+        padded = round_up(count, kr)
         _pack(a_panel, x, not config.a_is_k_major, (row, first_k), (height, count), (padded_height, padded))
         if config.b_is_implicit:
             b.pack(b_panel, unravel(z, b.shape[:-2])[1:], (first_k, column), (count, width))

@@ -18,10 +18,10 @@ from shoal.stdlib.algorithms.matmul.policies import CpuPolicy, SkinnyPolicy, Til
 from shoal.stdlib.algorithms.matmul.shapes import contiguous_last, is_aligned
 from shoal.stdlib.algorithms.matmul.skinny import SkinnyConfig, SkinnyOperand, gemm_skinny
 from shoal.stdlib.algorithms.matmul.tiled import TiledConfig, TiledOperand, gemm_tiled
-from shoal.stdlib.collectives.all_reduce import next_power_of_two
 from shoal.stdlib.collectives.mma import layouts
 from shoal.stdlib.collectives.mma.layouts import QUAD, MmaAtom, accumulator_type
-from shoal.stdlib.collectives.tile_load import MAX_VECTOR_WIDTH, ceil_div
+from shoal.stdlib.collectives.tile_load import MAX_VECTOR_WIDTH
+from shoal.stdlib.core.integers import ceil_div, next_power_of_two, round_up
 
 _DEFAULT_COMPUTE_UNITS = 64  # where a GPU doesn't say how many it has
 _MIN_TILE = 16
@@ -89,7 +89,7 @@ def _split_k(problem: GemmProblem, wanted: int, step: int, shortest: int, longes
     batches, m, n, k = problem.sizes
     room = min(MAX_ELEMENTS, problem.target.limits.max_array_bytes // 8) // (batches * m * n)
     splits = max(1, min(max(min(wanted, k // shortest), ceil_div(k, longest)), room))
-    k_per_split = min(ceil_div(ceil_div(k, splits), step) * step, MAX_ELEMENTS)
+    k_per_split = min(round_up(ceil_div(k, splits), step), MAX_ELEMENTS)
     return ceil_div(k, k_per_split), k_per_split
 
 

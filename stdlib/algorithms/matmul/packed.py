@@ -12,8 +12,8 @@ from shoal.dsl.types import i32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.collectives.mma.layouts import QUAD
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.creation import empty
+from shoal.stdlib.core.integers import ceil_div
 
 
 def packed_matmul(a: Array, b: Array) -> Array:

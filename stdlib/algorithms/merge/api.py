@@ -11,10 +11,10 @@ from shoal.stdlib.algorithms.merge.kernels import PARTITION_WORDS, merge_tiles, 
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, of_one_type, pair_of, total_length
 from shoal.stdlib.algorithms.sort_common.columns import can_bind, gather_into, positions
 from shoal.stdlib.algorithms.sort_common.policies import MERGE, fit_merge
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.operands import LibraryCall, Output
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order

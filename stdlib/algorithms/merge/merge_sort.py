@@ -12,8 +12,8 @@ from shoal.stdlib.algorithms.sort_common.policies import MERGE_SORT, fit_merge
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.collectives.group_merge_sort import sort_tiles, sort_tiles_serially
 from shoal.stdlib.collectives.merge_segments import OffsetSegments, Segments, UniformSegments
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.creation import empty
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.operands import LibraryCall, Output, arrays_in, reading
 from shoal.stdlib.core.ordering import Ordering
 from shoal.stdlib.core.views import Input, element_of

@@ -18,9 +18,9 @@ from shoal.stdlib.algorithms.scan.flags import MaskFlags
 from shoal.stdlib.algorithms.scan.select import select
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, of_one_type, total_length
 from shoal.stdlib.collectives.merge_path import merge_path_search, partition_point
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, T, Writable
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order, Ordering

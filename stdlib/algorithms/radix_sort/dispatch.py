@@ -13,8 +13,8 @@ from shoal.stdlib.algorithms.radix_sort.digit_histogram import COUNTS, count_dig
 from shoal.stdlib.algorithms.sort_common.policies import RADIX, RadixPolicy, compute_units, fit_radix, with_long_tiles
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.collectives.radix_digits import BINS, pack_bin_masks
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.creation import empty, zeros
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.views import Input
 
 _WORDS = {1: U8, 2: U16, 4: U32, 8: U64}

@@ -18,15 +18,10 @@ from shoal.stdlib.algorithms.reduce import kernels
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
 from shoal.stdlib.algorithms.transform.kernels import assign
 from shoal.stdlib.collectives.span_reduce import Reduction
-from shoal.stdlib.collectives.tile_load import (
-    ceil_div,
-    fitting_threads,
-    max_vector_width,
-    registers_for,
-    vector_width_for,
-)
+from shoal.stdlib.collectives.tile_load import fitting_threads, max_vector_width, registers_for, vector_width_for
 from shoal.stdlib.core.creation import zeros
 from shoal.stdlib.core.hints import Axes, OutLike, Shape, T
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.operands import LibraryCall, Output, columns_of, each, flat_output, single_value
 from shoal.stdlib.core.operator_traits import ADDITIONS, Operator, commutes, identity
 from shoal.stdlib.core.policies import Policies

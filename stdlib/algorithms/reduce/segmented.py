@@ -19,7 +19,7 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.collectives.reduce_scan import lane_in
 from shoal.stdlib.collectives.span_reduce import Reduction, global_subgroup_id, reduce_span
-from shoal.stdlib.collectives.tile_load import ceil_div, registers_for
+from shoal.stdlib.collectives.tile_load import registers_for
 from shoal.stdlib.core.element_ops import combine, join, put
 from shoal.stdlib.core.hints import (
     Readable,
@@ -27,6 +27,7 @@ from shoal.stdlib.core.hints import (
     Writable,
     Writables,
 )
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.operands import Output
 from shoal.stdlib.core.policies import Policies
 from shoal.stdlib.core.views import Input

@@ -15,10 +15,10 @@ from shoal.dsl.scalars import BOOL, I32
 from shoal.dsl.types import ValueType, tuple_type, u32
 from shoal.stdlib.algorithms.scan.flags import Flags
 from shoal.stdlib.algorithms.scan.problems import Flagged, ScanProblem, Writer, always_fits, write_count
-from shoal.stdlib.collectives.reduce_scan import powers_of_two
 from shoal.stdlib.collectives.tile_load import registers_for
 from shoal.stdlib.core.element_ops import capacity, combine, join, put, put_vector
 from shoal.stdlib.core.hints import BinaryOp, T, U, Writable
+from shoal.stdlib.core.integers import powers_of_two
 from shoal.stdlib.core.outputs import Output
 from shoal.stdlib.core.views import Input, element_of
 

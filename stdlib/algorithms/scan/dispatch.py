@@ -17,14 +17,9 @@ from shoal.stdlib.algorithms.scan.kernels import scan_tiles
 from shoal.stdlib.algorithms.scan.look_back import Tiling, status_words
 from shoal.stdlib.algorithms.scan.problems import Compaction, ScanProblem
 from shoal.stdlib.algorithms.scan.reduce_then_scan import reduce_spans, scan_spans
-from shoal.stdlib.collectives.tile_load import (
-    ceil_div,
-    fitting_threads,
-    max_vector_width,
-    registers_for,
-    vector_width_for,
-)
+from shoal.stdlib.collectives.tile_load import fitting_threads, max_vector_width, registers_for, vector_width_for
 from shoal.stdlib.core.hints import T, U
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.policies import Policies
 
 

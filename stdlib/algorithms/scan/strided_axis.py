@@ -17,8 +17,8 @@ from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.reduce.kernels import chunk_coordinates, reduce_by_threads
 from shoal.stdlib.algorithms.scan.problems import PrefixScan
 from shoal.stdlib.algorithms.scan.span_scan import scan_vector, seeded
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.hints import Readable, T
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.named_operators import add, maximum, minimum, mul
 from shoal.stdlib.core.operator_traits import Operator
 from shoal.stdlib.core.outputs import Output

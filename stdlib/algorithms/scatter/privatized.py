@@ -13,16 +13,15 @@ from shoal.dsl.types import Const, u32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.hooks import is_differentiating
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.hints import Readable, T, Writable
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.named_operators import add
 from shoal.stdlib.core.operator_traits import Operator, identity
-from shoal.stdlib.core.policies import Policies
+from shoal.stdlib.core.policies import BANKS, Policies
 from shoal.stdlib.core.views import Input, element_of
 
 Update: TypeAlias = Callable[[Writable[T], int, T], object]  # an atomic operation
 
-_BANKS = 32
 _LOADS = 4  # in flight in each thread
 
 
@@ -48,7 +47,7 @@ def scatter_privately(values: Input, destinations: Input, output: Array, op: Ope
     policy, neutral = SCATTER.pick(output.device._target), identity(op, element_of(values))
     if op is add and kind_of(output.dtype) == "f":
         neutral = -neutral  # only -0.0 leaves both zeros as they are
-    copy_bits = min(_BANKS, policy.threads, policy.words // output.size).bit_length() - 1
+    copy_bits = min(BANKS, policy.threads, policy.words // output.size).bit_length() - 1
     groups = min(policy.groups, ceil_div(values.size, policy.words * policy.values_per_word))
     launch = _update_privately.options(group_size=policy.threads).groups[groups]
     launch(values, destinations, output, update, neutral, copy_bits, policy.words)

@@ -19,9 +19,9 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.sort_common.policies import SelectPolicy
 from shoal.stdlib.collectives.radix_digits import BINS
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.creation import empty, zeros
 from shoal.stdlib.core.hints import Number, Readable, Writable
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.ordering import twiddle
 from shoal.stdlib.core.views import Input, element_of
 

@@ -14,11 +14,11 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.transform.kernels import assign
-from shoal.stdlib.collectives.tile_load import ceil_div
 from shoal.stdlib.core.captured_arrays import reachable_arrays
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.element_ops import put
 from shoal.stdlib.core.hints import Readable, T
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.operands import LibraryCall, Output, arrays_in, columns_of, flat_output, reading
 from shoal.stdlib.core.operator_traits import is_tuple
 from shoal.stdlib.core.ordering import Order

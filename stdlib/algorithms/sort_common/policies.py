@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from shoal.dsl.types import ValueType
 from shoal.runtime.device.api import Device
 from shoal.stdlib.collectives.radix_digits import BINS
-from shoal.stdlib.collectives.tile_load import ceil_div, registers_for
+from shoal.stdlib.collectives.tile_load import registers_for
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.policies import Policies
 
 _SPARE_SHARED_BYTES = 256  # for a group's scans and broadcasts

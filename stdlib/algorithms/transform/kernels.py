@@ -7,13 +7,14 @@ from shoal.dsl.language import global_id
 from shoal.dsl.types import Const
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.collectives.tile_load import ceil_div, load_vector, max_vector_width
+from shoal.stdlib.collectives.tile_load import load_vector, max_vector_width
 from shoal.stdlib.core.element_ops import put, put_vector
 from shoal.stdlib.core.hints import (
     Readable,
     T,
     Writables,
 )
+from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.operands import Output, flat_output
 from shoal.stdlib.core.views import Input, flattened
 
