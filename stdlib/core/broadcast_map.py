@@ -24,6 +24,7 @@ from shoal.runtime.jit.result_types import result_type
 from shoal.stdlib.core.hints import T
 from shoal.stdlib.core.tiled_map import map_by_tiles
 
+WEAK_TYPES = frozenset({bool, int, float, complex})
 _SEQUENCES = (Array, LazyArray)
 
 # Holds one `value` for all threads. A Python number stays weak as an attribute, which it wouldn't as an argument. The
@@ -68,7 +69,7 @@ _unchecked = map_elements.options(checked=False)
 
 def is_weak(value: object) -> bool:
     """Whether this is a Python number, which takes the type of the other operand (NEP 50)."""
-    return type(value) in (int, float, bool, complex)
+    return type(value) in WEAK_TYPES
 
 
 def as_operand(value: object) -> object:

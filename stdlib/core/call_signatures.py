@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shoal.dsl.front.reachability import is_self_contained
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.trust import is_trusted
 from shoal.dsl.types import TYPED_NUMBERS, Aggregate
@@ -18,6 +17,7 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import HookStack
 from shoal.runtime.device.memory_pool import Storage
 from shoal.stdlib.core.broadcast_map import Uniform
+from shoal.stdlib.core.captured_arrays import is_closed
 from shoal.stdlib.core.deferred_views import SPARE_BINDINGS, as_view, inlined_view
 from shoal.stdlib.core.expressions import Expression, inlined
 from shoal.stdlib.core.formulas import Formula
@@ -79,7 +79,7 @@ class Signature:
             elif kind is FunctionType and not _is_fixed(value):
                 parts += kind, id(value.__code__)
                 self.kept.append(value.__code__)
-                if not _is_closed(value):
+                if not is_closed(value):
                     parts.append(FunctionType)
                     self.functions.append(value)
             elif kind is tuple or _is_list_of_arrays(value):
@@ -112,11 +112,6 @@ class Signature:
 
 def _is_list_of_arrays(value: object) -> bool:
     return type(value) is list and bool(value) and type(value[0]) is Array
-
-
-def _is_closed(function: FunctionType) -> bool:
-    """Whether its code alone says what it computes."""
-    return is_self_contained(function) and not function.__annotations__
 
 
 def _is_fixed(value: object) -> bool:
@@ -164,7 +159,7 @@ class Arguments:
         elif isinstance(value, View):
             value = copy.copy(value)
             vars(value).update({name: self.rebuilt(item) for name, item in vars(value).items()})
-        elif stand_ins and kind is FunctionType and not (id(value) in NAMED or _is_fixed(value) or _is_closed(value)):
+        elif stand_ins and kind is FunctionType and not (id(value) in NAMED or _is_fixed(value) or is_closed(value)):
             cells = tuple([CellType() for _ in value.__closure__ or ()])
             value = FunctionType(value.__code__, value.__globals__, value.__name__, None, cells)
             self.functions.append(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from types import FunctionType
 
 import numpy as np
 
@@ -28,3 +29,8 @@ def reachable_arrays(functions: Iterable[object]) -> list[Array] | None:
         if isinstance(reference.value, Array):
             found[id(reference.value)] = reference.value
     return list(found.values())
+
+
+def is_closed(function: FunctionType) -> bool:
+    """Whether its code alone says what it computes: it captures nothing, and has no annotation to convert by."""
+    return is_self_contained(function) and not function.__annotations__

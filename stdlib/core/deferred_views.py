@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from types import FunctionType
 
-from shoal.dsl.front.reachability import is_self_contained
 from shoal.dsl.scalars import F64
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.array.dtypes import scalars_in
@@ -20,6 +19,7 @@ from shoal.runtime.device.hooks import HookStack, hook_stack
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.jit.specializations import common_device, devices_in
 from shoal.stdlib.core.broadcast_map import Uniform, launch_over, unchanged
+from shoal.stdlib.core.captured_arrays import is_closed
 from shoal.stdlib.core.expressions import MAX_INLININGS, Expression, inlined
 from shoal.stdlib.core.formulas import FormulaBuilder
 from shoal.stdlib.core.fusion import MAX_STEPS, ElementFunction, fits, is_number, may_defer, typed_step
@@ -111,5 +111,5 @@ def _parts(source: Input) -> Iterator[Input]:
 def _is_timeless(part: Input) -> bool:
     """Whether reading it later makes no difference, given that its arrays are unchanged."""
     functions = part._functions() if isinstance(part, View) else []
-    is_closed = all(type(f) is FunctionType and is_self_contained(f) and not f.__annotations__ for f in functions)
-    return is_closed and has_no_struct(element_of(part)) and not isinstance(part, Take)
+    are_closed = all(type(f) is FunctionType and is_closed(f) for f in functions)
+    return are_closed and has_no_struct(element_of(part)) and not isinstance(part, Take)

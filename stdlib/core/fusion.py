@@ -21,7 +21,7 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.deferral import MAX_DEFERRED, DeferredStorage, finish_reading
 from shoal.runtime.device.hooks import HookStack, active_hooks, hook_stack
 from shoal.runtime.device.memory_pool import Storage
-from shoal.stdlib.core.broadcast_map import broadcast_shape, mapped_result_type
+from shoal.stdlib.core.broadcast_map import WEAK_TYPES, broadcast_shape, mapped_result_type
 from shoal.stdlib.core.expressions import Expression, Leaf, inlined, store
 from shoal.stdlib.core.formulas import Formula, FormulaBuilder, Term
 
@@ -31,7 +31,6 @@ Refinement: TypeAlias = Callable[[ElementFunction, Sequence[object]], ElementFun
 
 _Bounds: TypeAlias = tuple[tuple[float, float] | None, ...]  # for each number, the values that raise no error
 
-_WEAK, _TYPED = frozenset({float, int, bool, complex}), TYPED_NUMBERS
 MAX_STEPS, MAX_LEAVES = 32, 12  # in one expression
 _MAX_RECOMPUTED = 1 << 18  # elements of a result, up to which it inlines a deferred operand that it broadcasts
 _MAX_PLANS = 4096
@@ -112,7 +111,7 @@ def fuse(
                     else:
                         parts.append(len(leaves))
                         leaves.append(leaf)
-            elif (kind := type(operand)) in _WEAK or isinstance(operand, _TYPED):
+            elif (kind := type(operand)) in WEAK_TYPES or isinstance(operand, TYPED_NUMBERS):
                 parts.append(kind)
                 numbers += (operand,)
                 given += (operand,)
@@ -239,7 +238,7 @@ def typed_step(
     """The result of a function of arrays, views and numbers. None if it has an error, or types that can't be fused."""
     data = [operand for operand in operands if not is_number(operand)]
     typed = [x._layout.element if isinstance(x, Array) else element_type(x.dtype) for x in data]
-    typed += [element_type(x.dtype) for x in operands if isinstance(x, _TYPED)]
+    typed += [element_type(x.dtype) for x in operands if isinstance(x, TYPED_NUMBERS)]
     if not all(map(_is_fusable, typed)):
         return None
     try:
@@ -255,7 +254,7 @@ def typed_step(
 
 
 def is_number(value: object) -> bool:
-    return type(value) in _WEAK or isinstance(value, _TYPED)
+    return type(value) in WEAK_TYPES or isinstance(value, TYPED_NUMBERS)
 
 
 def fits(numbers: Sequence[Any], bounds: _Bounds) -> bool:

@@ -40,7 +40,7 @@ def einsum(
     casting: Any = "safe",
     optimize: object = False,
 ) -> ndarray:
-    subscripts, given = (operands[0], operands[1:]) if isinstance(operands[0], str) else _from_sublists(operands)
+    subscripts, given = _subscripts_and_arrays(operands)
     arrays = [asarray(each) for each in given]
     common = result_type(*arrays) if dtype is None else as_dtype(dtype)
     if dtype is not None and not all(np.can_cast(x.dtype, common, casting) for x in arrays):
@@ -67,11 +67,15 @@ def einsum(
 @implements("einsum_path")
 def einsum_path(*operands: Any, optimize: Any = "greedy") -> tuple[list[object], str]:
     """NumPy's plan for arrays of these shapes. `einsum` accepts it, but makes its own."""
-    subscripts, given = (operands[0], operands[1:]) if isinstance(operands[0], str) else _from_sublists(operands)
+    subscripts, given = _subscripts_and_arrays(operands)
     return np.einsum_path(subscripts, *(np.broadcast_to(0, asarray(x).shape) for x in given), optimize=optimize)
 
 
-def _from_sublists(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+def _subscripts_and_arrays(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """From either form of the arguments: a string and then the arrays, or each array followed by a list of labels."""
+    if isinstance(operands[0], str):
+        return operands[0], operands[1:]
+
     def spelled(sublist: Sequence[Any]) -> str:
         return "".join("..." if item is Ellipsis else _LETTERS[item] for item in sublist)
 

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from shoal.dsl.language import opaque
 from shoal.dsl.scalars import float_info, kind_of
 from shoal.runtime.array.arrays import Array
+from shoal.stdlib.core.broadcast_map import unchanged
 from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike
 from shoal.stdlib.numpy.creation import arange, empty
 from shoal.stdlib.numpy.functions import (
@@ -59,10 +60,6 @@ def fix(x: ArrayLike, out: Out = None) -> ndarray:
     return into(out, asarray(np.trunc(asarray(x))))
 
 
-def _unchanged(value: float) -> float:
-    return value
-
-
 def _clipped(value: float, low: float, high: float) -> object:
     return np.minimum(np.maximum(value, low), high)
 
@@ -74,7 +71,7 @@ def clip_with(apply: Callable[..., _Result], x: object, low: object, high: objec
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
     if low is None:
-        return apply(_unchanged, x) if high is None else apply(np.minimum, x, high)
+        return apply(unchanged, x) if high is None else apply(np.minimum, x, high)
     return apply(np.maximum, x, low) if high is None else apply(_clipped, x, low, high)
 
 

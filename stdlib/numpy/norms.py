@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from numpy.lib.array_utils import normalize_axis_tuple
-
 from shoal.stdlib.algorithms.linalg.workspace import squared_abs
 from shoal.stdlib.core.hints import ArrayLike, Axes
 from shoal.stdlib.numpy.decompositions import svdvals
-from shoal.stdlib.numpy.functions import implements, inexact, mapped
+from shoal.stdlib.numpy.functions import axes_of, implements, inexact, mapped
 from shoal.stdlib.numpy.manipulation import expand_dims, moveaxis
 from shoal.stdlib.numpy.ndarray import ndarray
 
@@ -50,7 +48,7 @@ def _of_matrices(x: ndarray, order: Order, axes: tuple[int, ...], keepdims: bool
 @implements("linalg.norm")
 def norm(x: ArrayLike, ord: Order = None, axis: Axes = None, keepdims: bool = False) -> ndarray:
     a = inexact(x)
-    axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    axes = axes_of(a, axis)
     if len(axes) == 1 or (ord is None and axis is None):
         return _of_vectors(a, ord, axes, keepdims)
     if len(axes) != 2:
@@ -61,7 +59,7 @@ def norm(x: ArrayLike, ord: Order = None, axis: Axes = None, keepdims: bool = Fa
 @implements("linalg.vector_norm")
 def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: Order = 2) -> ndarray:
     a = inexact(x)
-    return _of_vectors(a, ord, tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim), keepdims)
+    return _of_vectors(a, ord, axes_of(a, axis), keepdims)
 
 
 @implements("linalg.matrix_norm")

@@ -7,8 +7,6 @@ function that is called on a plain `Array`.
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
@@ -16,7 +14,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from shoal.dsl.scalars import kind_of
-from shoal.dsl.trust import is_trusted_module
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import dtype_of, element_type
 from shoal.runtime.device.api import Device, DeviceLike
@@ -25,6 +22,7 @@ from shoal.runtime.device.error_ownership import any_on_device
 from shoal.runtime.device.hooks import is_recording
 from shoal.stdlib.core import creation
 from shoal.stdlib.core.hints import DTypeLike
+from shoal.stdlib.core.user_warnings import warn
 from shoal.stdlib.core.views import View
 
 DType: TypeAlias = np.dtype[Any]
@@ -64,14 +62,6 @@ def narrowed(dtype: DType, device: DeviceLike = None) -> DType:
         _warned.add(found)
         warn(f"{found} has no f64, so shoal.numpy's default float is float32 there, where NumPy's is float64")
     return SINGLE[dtype]
-
-
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warns at the line of the user's that called Shoal."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and is_trusted_module(frame.f_globals.get("__name__")):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
 
 
 def default_float(device: DeviceLike = None) -> DType:

@@ -23,6 +23,7 @@ from shoal.runtime.device.error_ownership import any_on_device
 from shoal.runtime.serialization.formats import VERSION, require_version
 from shoal.stdlib.algorithms.indexing.random_permutation import shuffled
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike, NumPyArray, Shape, ShapeLike
+from shoal.stdlib.core.user_warnings import warn
 from shoal.stdlib.numpy import samplers
 from shoal.stdlib.numpy.creation import arange, empty
 from shoal.stdlib.numpy.functions import (
@@ -37,7 +38,7 @@ from shoal.stdlib.numpy.functions import (
 )
 from shoal.stdlib.numpy.indexing import take_along_axis
 from shoal.stdlib.numpy.ndarray import ndarray, wrap, writable
-from shoal.stdlib.numpy.promotion import FLOAT32, FLOAT64, INT64, UINT64, DType, as_dtype, default_float, warn
+from shoal.stdlib.numpy.promotion import FLOAT32, FLOAT64, INT64, UINT64, DType, as_dtype, default_float
 from shoal.stdlib.numpy.searching import searchsorted, where
 
 Size: TypeAlias = ShapeLike | None

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
-import warnings
 from collections.abc import Callable, Sequence
 
 from shoal.dsl.scalars import BOOL
-from shoal.dsl.trust import is_trusted_module
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import exact_array, is_python_data, scalars_in
 from shoal.stdlib.core.broadcast_map import unchanged
+from shoal.stdlib.core.user_warnings import warn
 
 ON_MASKS: dict[Callable[..., object], Callable[..., object]] = {operator.mul: operator.and_, abs: unchanged}
 
@@ -23,10 +21,9 @@ def on_masks(function: Callable[..., object], operands: Sequence[object], out: o
     if function in ON_MASKS:
         return ON_MASKS[function]
     if scalars_in([out]) != {BOOL}:
-        warnings.warn(
+        warn(
             "mask + mask counts, and gives i32, where NumPy would give mask | mask: "
-            "write a | b for that, or a.astype(i32) + b to count",
-            stacklevel=_frames_in_shoal() + 1,
+            "write a | b for that, or a.astype(i32) + b to count"
         )
     return function
 
@@ -37,11 +34,3 @@ def is_mask(operand: object) -> bool:
     if is_python_data(operand):
         return exact_array(operand)[0].dtype.kind == "b"
     return scalars_in([operand]) == {BOOL}
-
-
-def _frames_in_shoal() -> int:
-    """How many calls, from this function's caller outwards, are Shoal's own."""
-    frame, count = inspect.currentframe(), -1
-    while frame and is_trusted_module(frame.f_globals.get("__name__")):
-        frame, count = frame.f_back, count + 1
-    return count

@@ -19,9 +19,9 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import is_differentiating
 from shoal.runtime.jit.result_types import result_type
 from shoal.stdlib.algorithms.matmul import shapes
-from shoal.stdlib.algorithms.matmul.dispatch import GemmPlan, GemmPolicies, GemmProblem, plan_gemm
+from shoal.stdlib.algorithms.matmul.dispatch import GemmPlan, GemmPolicies, GemmProblem, plan_gemm, run_gemm
 from shoal.stdlib.algorithms.matmul.embedding import real_embedding
-from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, reduce_split_k
+from shoal.stdlib.algorithms.matmul.epilogue import UNALIGNED, EpilogueConfig, EpilogueOp, reduce_split_k
 from shoal.stdlib.algorithms.matmul.policies import CPU, MMA, SIMT, SKINNY
 from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
 from shoal.stdlib.core.call_cache import cached_call
@@ -32,8 +32,6 @@ from shoal.stdlib.core.integers import round_up
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.views import Input
-
-_UNALIGNED = {takes_column: EpilogueConfig(takes_column) for takes_column in (False, True)}
 
 
 class _Product(NamedTuple):
@@ -60,7 +58,7 @@ def matmul(
         a, b = together((a, b), dtype)
     call = LibraryCall({"a": a, "b": b}, out, (epilogue,))
     device = call.device
-    a, b = (_materialized(source, name) for source, name in zip(call.inputs, "ab", strict=True))
+    a, b = (_as_array(source, name) for source, name in zip(call.inputs, "ab", strict=True))
     requested = None if dtype is None else requested_type(dtype, a, b)
     if is_complex_type(a._layout.element) or is_complex_type(b._layout.element) or is_complex_type(requested):
         return call.finish(_complex_product(call, a, b, out, requested, epilogue))
@@ -84,7 +82,7 @@ def matmul(
         totals = (
             matmul(a, b, empty(shape, sums, device=device), dtype=sums) if a.size else zeros(shape, sums, device=device)
         )
-        reduce_split_k[output.size](totals.reshape(-1), flat, op, product.columns, _UNALIGNED[takes_column])
+        reduce_split_k[output.size](totals.reshape(-1), flat, op, product.columns, UNALIGNED[takes_column])
         return call.finish(output)
 
     if dtype is not None:
@@ -97,13 +95,7 @@ def matmul(
         a, b = _padded(a._with(problem.a), plan.pad_to), _padded(b._with(problem.b), plan.pad_to)
         plan = plan_gemm(replace(problem, a=a._layout, b=b._layout), policies)
     first, second = (b, a) if plan.is_swapped else (a, b)
-    operands = first._with(plan.a), second._with(plan.b)
-    if plan.splits == 1:
-        plan.launch(*operands, flat, op, *plan.arguments)
-    else:
-        partials = empty(plan.splits * output.size, sums, device=device)
-        plan.launch(*operands, partials, (None,), *plan.arguments)
-        reduce_split_k[output.size](partials, flat, op, product.columns, _UNALIGNED[takes_column])
+    run_gemm(plan, first._with(plan.a), second._with(plan.b), flat, op, sums, product.columns, takes_column)
     return call.finish(output)
 
 
@@ -125,7 +117,7 @@ def _complex_product(
     return output
 
 
-def _materialized(source: Input, name: str) -> Array:
+def _as_array(source: Input, name: str) -> Array:
     """A lazy view is materialised first, since each element is read many times."""
     if isinstance(source, Array):
         return source

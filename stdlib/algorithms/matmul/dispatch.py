@@ -11,9 +11,10 @@ from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.target import Target
 from shoal.dsl.types import public_type
+from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import MAX_ELEMENTS, Layout
 from shoal.stdlib.algorithms.matmul.cpu import CpuConfig, gemm_cpu
-from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig
+from shoal.stdlib.algorithms.matmul.epilogue import UNALIGNED, EpilogueConfig, EpilogueOp, reduce_split_k
 from shoal.stdlib.algorithms.matmul.policies import CpuPolicy, SkinnyPolicy, TiledPolicy
 from shoal.stdlib.algorithms.matmul.shapes import contiguous_last, is_aligned
 from shoal.stdlib.algorithms.matmul.skinny import SkinnyConfig, SkinnyOperand, gemm_skinny
@@ -21,7 +22,9 @@ from shoal.stdlib.algorithms.matmul.tiled import TiledConfig, TiledOperand, gemm
 from shoal.stdlib.collectives.mma import layouts
 from shoal.stdlib.collectives.mma.layouts import QUAD, MmaAtom, accumulator_type
 from shoal.stdlib.collectives.tile_load import MAX_VECTOR_WIDTH
+from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.integers import ceil_div, next_power_of_two, round_up
+from shoal.stdlib.core.views import Input
 
 _DEFAULT_COMPUTE_UNITS = 64  # where a GPU doesn't say how many it has
 _MIN_TILE = 16
@@ -65,6 +68,18 @@ class GemmPlan:
     splits: int  # of K; with several, the output is their raw sums, one whole result after another
     is_swapped: bool = False  # it takes B first
     pad_to: int = 0  # if positive, it would pay to copy the operands with K padded to a multiple of this
+
+
+def run_gemm(
+    plan: GemmPlan, a: Array, b: Input, out: Array, op: EpilogueOp, sums: Scalar, columns: int, takes_column: bool
+) -> None:
+    """Launches a plan on operands in its layouts, and after a split-K adds up the splits. `out` is flat."""
+    if plan.splits == 1:
+        plan.launch(a, b, out, op, *plan.arguments)
+        return
+    partials = empty(plan.splits * out.size, sums, device=out.device)
+    plan.launch(a, b, partials, (None,), *plan.arguments)
+    reduce_split_k[out.size](partials, out, op, columns, UNALIGNED[takes_column])
 
 
 def plan_gemm(problem: GemmProblem, policies: GemmPolicies) -> GemmPlan:

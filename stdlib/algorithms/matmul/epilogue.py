@@ -25,6 +25,9 @@ class EpilogueConfig:
     is_aligned: bool = False  # the output's rows consist of whole, aligned vectors of four
 
 
+UNALIGNED = {takes_column: EpilogueConfig(takes_column) for takes_column in (False, True)}
+
+
 def store_sums(
     config: EpilogueConfig, op: EpilogueOp, out: Array, row: int, column: int, columns: int, sums: Vector
 ) -> None:

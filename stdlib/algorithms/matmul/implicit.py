@@ -8,12 +8,11 @@ from dataclasses import replace
 from shoal.dsl.scalars import Scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import contiguous
-from shoal.stdlib.algorithms.matmul.dispatch import GemmProblem, plan_gemm
-from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp, reduce_split_k
+from shoal.stdlib.algorithms.matmul.dispatch import GemmProblem, plan_gemm, run_gemm
+from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp
 from shoal.stdlib.algorithms.matmul.indexing import ImplicitOperand
 from shoal.stdlib.algorithms.matmul.policies import CPU, IMPLICIT, MMA, SKINNY
 from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
-from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import Number
 
 
@@ -34,9 +33,4 @@ def implicit_matmul(
         simt = replace(simt, small=(simt.threads, simt.tile_m, simt.tile_n))
     plan = plan_gemm(problem, (simt, MMA.pick(target), SKINNY.pick(target), CPU.pick(target)))
     op: EpilogueOp = (None,) if epilogue is None else (epilogue, *out.shape[:-1])
-    if plan.splits == 1:
-        plan.launch(a._with(plan.a), b, flat, op, *plan.arguments)
-    else:
-        partials = empty(plan.splits * out.size, accumulator_type(element), device=out.device)
-        plan.launch(a._with(plan.a), b, partials, (None,), *plan.arguments)
-        reduce_split_k[out.size](partials, flat, op, n, EpilogueConfig())
+    run_gemm(plan, a._with(plan.a), b, flat, op, accumulator_type(element), n, takes_column=False)
