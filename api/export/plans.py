@@ -15,7 +15,7 @@ from shoal.export.planner import Planner
 from shoal.export.steps import Step, steps_of
 from shoal.export.targets import GPUS, SOFTWARE
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.graph.call_log import LoggedCall, arrays_in
+from shoal.runtime.graph.call_log import LoggedCall, snapshot_with_arrays
 from shoal.runtime.graph.snapshots import snapshot
 
 _log = logging.getLogger("shoal")
@@ -99,7 +99,7 @@ class _Replanner:
         target = planner.device._target
         try:
             with planner.capture() as graph:
-                results = arrays_in(call.function(*args, **named))[1]
+                results = snapshot_with_arrays(call.function(*args, **named))[1]
         except (ShoalError, ValueError, MemoryError) as error:  # as when it needs what browsers lack
             _log.debug("%s has no plan for subgroups of %d: %s", call.function.__name__, target.subgroup_size, error)
             return None

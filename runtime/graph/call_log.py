@@ -27,7 +27,7 @@ class LoggedCall:
     inner: list[LoggedCall]  # the calls that it made
 
 
-def arrays_in(value: object) -> tuple[Any, list[Array]]:
+def snapshot_with_arrays(value: object) -> tuple[Any, list[Array]]:
     """A snapshot of the value, and its arrays."""
     arrays: list[Array] = []
 
@@ -70,7 +70,7 @@ class CallLog(CommandGraph):
 
     def _log(self, function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
         try:
-            arguments, operands = arrays_in((args, named))
+            arguments, operands = snapshot_with_arrays((args, named))
         except NoSnapshotError:
             operands = []
         if not operands:
@@ -80,7 +80,7 @@ class CallLog(CommandGraph):
         needed = {array._storage.computation for array in operands} - {None}
         returned = function(*args, **named)
         try:
-            results = arrays_in(returned)[1]
+            results = snapshot_with_arrays(returned)[1]
         except NoSnapshotError:
             return returned
         evaluated = {each: commands for each, commands in self._evaluations[evaluations:] if each in pending}

@@ -26,7 +26,7 @@ from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.jit.kernel_code import KernelCode
 from shoal.runtime.jit.kernels import kernel
 
-IS_OPEN, TALLY = 0, 1  # the elements of a gate, which are `i32`s
+IS_OPEN, TIMES_OPEN = 0, 1  # the elements of a gate, which are `i32`s
 
 _Issuer: TypeAlias = Callable[[], None]
 
@@ -35,7 +35,7 @@ _Issuer: TypeAlias = Callable[[], None]
 def update_gate(gate: Array, flag: Array) -> None:
     is_open = flag.flat[0] != 0
     gate[IS_OPEN] = is_open
-    gate[TALLY] += is_open
+    gate[TIMES_OPEN] += is_open
 
 
 @kernel

@@ -210,32 +210,32 @@ class Recording:
 
 
 class _DeviceLoop:
-    """One turn of a `replay_while`, as a recording: a test of the flag, and the predicated commands."""
+    """One iteration of a `replay_while`, as a recording: a test of the flag, and the predicated commands."""
 
     def __init__(self, gate: Array, issuers: list[Callable[[], None]]) -> None:
         self._gate, self._issuers = gate, issuers
-        self._turn: Recording | None = None
+        self._iteration: Recording | None = None
 
     def run(self, limit: int) -> int:
-        """Queues batches of turns, until the device's tally shows that it has passed over some."""
+        """Queues batches of iterations, until the gate's count shows that the device has skipped some."""
         done, batch = 0, _FIRST_BATCH
         while done < limit:
             wanted = min(batch, limit - done)
             upcalls.assign(self._gate, 0)
             self._queue(wanted)
-            _, tally = self._gate.numpy().tolist()
-            done, batch = done + tally, min(2 * batch, _LARGEST_BATCH)
-            if tally < wanted:
+            _, ran = self._gate.numpy().tolist()
+            done, batch = done + ran, min(2 * batch, _LARGEST_BATCH)
+            if ran < wanted:
                 break
         return done
 
-    def _queue(self, turns: int) -> None:
-        if self._turn is None:
-            with Recording() as turn:
+    def _queue(self, count: int) -> None:
+        if self._iteration is None:
+            with Recording() as iteration:
                 for issuer in self._issuers:
                     issuer()
-            self._turn, turns = turn, turns - 1
-        self._turn.replay(turns)
+            self._iteration, count = iteration, count - 1
+        self._iteration.replay(count)
 
 
 def record() -> Recording:

@@ -24,7 +24,7 @@ from shoal.stdlib.core.python_numbers import as_arguments, has_literal_sequences
 from shoal.stdlib.core.views import Cast, Input, Map, element_of
 
 
-def as_dtype(source: Input, dtype: DTypeLike | None) -> Input:
+def in_requested_type(source: Input, dtype: DTypeLike | None) -> Input:
     """The source, with its elements converted if `dtype` is another type."""
     if dtype is None or (element := requested_type(dtype, element_of(source))) is element_of(source):
         return source
@@ -36,7 +36,7 @@ def reduction_arguments(
     source: Input, op: Operator, init: object, dtype: DTypeLike | None, device: Device
 ) -> tuple[Input, Operator, object]:
     """The source, the operator and `init`, checked and all of one type."""
-    source = as_dtype(source, dtype)
+    source = in_requested_type(source, dtype)
     element = element_of(source)
     return source, checked_operator(op, element, device), None if init is None else typed_value(init, element, "init")
 

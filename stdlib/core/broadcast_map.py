@@ -79,7 +79,7 @@ def as_operand(value: object) -> object:
     return (value if type(value) is Uniform else Uniform(value=value),)
 
 
-def flattened(array: Array) -> Array:
+def _as_one_axis(array: Array) -> Array:
     """A contiguous array as one axis."""
     layout = array._layout
     return array._with(contiguous(layout.element, (layout.size,), layout.offset))
@@ -152,7 +152,7 @@ def map_into(
     if all(array._layout.shape == shape and array._array_type.layout == "contiguous" for array in arrays):
         if len(shape) != 1:
             shape = (model.size,)
-            arrays = [flattened(array) for array in arrays]
+            arrays = [_as_one_axis(array) for array in arrays]
     else:
         shape, strides = _coalesced(shape, [broadcast_strides(array._layout, shape) for array in arrays])
         arrays = [

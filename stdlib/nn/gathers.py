@@ -13,7 +13,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.indexing.padded import FOLDS, Padded
 from shoal.stdlib.algorithms.indexing.where_api import where
-from shoal.stdlib.algorithms.transform.copies import materialised
+from shoal.stdlib.algorithms.transform.copies import as_result
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operands import LibraryCall
@@ -93,7 +93,7 @@ def _rows(input: ArrayLike, weight: ArrayLike, padding_idx: int | None = None, o
         raise ValueError(f"weight must have the shape (rows, features), not {table.shape}")
     if padding_idx is not None and not -len(table) <= padding_idx < len(table):
         raise ValueError(f"padding_idx is {padding_idx}, but weight has {len(table)} rows")
-    return materialised(call, Take(table, require_integers(indices, "input")), out)
+    return as_result(call, Take(table, require_integers(indices, "input")), out)
 
 
 @library_call

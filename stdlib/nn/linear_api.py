@@ -15,7 +15,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.matmul.api import matmul
-from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.algorithms.transform.kernels import write_output
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import asarray, empty
 from shoal.stdlib.core.hints import ArrayLike, Number, OutLike
@@ -108,7 +108,7 @@ def linear(x: ArrayLike, w: ArrayLike, bias: ArrayLike | None = None, *, out: Ou
         filler = (
             Constant(np.float32(0), output.shape, compute_type()) if biases is None else Broadcast(biases, output.shape)
         )
-        assign(output, converted(filler, element), call.device)
+        write_output(output, converted(filler, element), call.device)
     elif inputs.size // length > max_gemv_inputs(weights, call.device):
         _by_matmul(inputs, weights, biases, output)
     elif output.size:

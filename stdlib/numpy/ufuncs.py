@@ -25,10 +25,10 @@ class ufunc:
 
     __module__ = "shoal.numpy"
 
-    def __init__(self, twin: np.ufunc) -> None:
-        self._twin = twin
-        self.__name__, self.__doc__ = twin.__name__, f"As `numpy.{twin.__name__}`, on the device."
-        self.nin, self.nout, self.nargs, self.identity = twin.nin, twin.nout, twin.nargs, twin.identity
+    def __init__(self, original: np.ufunc) -> None:
+        self._original = original
+        self.__name__, self.__doc__ = original.__name__, f"As `numpy.{original.__name__}`, on the device."
+        self.nin, self.nout, self.nargs, self.identity = original.nin, original.nout, original.nargs, original.identity
 
     def __call__(
         self,
@@ -50,7 +50,7 @@ class ufunc:
         targets = [writable(each) for each in outs if isinstance(each, Array)]
         direct = targets[0] if targets and self.nout == 1 and where is True else None
         wanted = None if dtype is None else as_dtype(dtype, device)
-        found = evaluate(self._twin, operands[: self.nin], wanted, casting, direct)
+        found = evaluate(self._original, operands[: self.nin], wanted, casting, direct)
         results = [wrap(each, True) for each in (found if self.nout > 1 else (found,))]
         for k, given in enumerate(outs):
             if given is not None:
@@ -92,7 +92,7 @@ class ufunc:
     def at(self, a: Array, indices: object, b: ArrayLike | None = None, /) -> None:
         if self.nout != 1 or (b is None) != (self.nin == 1):
             raise ValueError(f"{self.__name__}.at takes an array, indices and {self.nin - 1} more, for one result")
-        ufunc_methods.at(self._twin, a, indices, b)
+        ufunc_methods.at(self._original, a, indices, b)
 
     def __reduce__(self) -> str:
         return self.__name__
@@ -103,19 +103,19 @@ class ufunc:
     def _binary(self, method: str) -> np.ufunc:
         if self.nin != 2 or (self.nout != 1 and method != "outer"):
             raise ValueError(f"{method} is for ufuncs of two operands and one result, which {self.__name__} is not")
-        return self._twin
+        return self._original
 
 
 def _register(function: ufunc) -> ufunc:
     """Lets kernels call it, and NumPy's own where the kernel language has none."""
-    twin = function._twin
-    if builtin := find_builtin(twin):
+    original = function._original
+    if builtin := find_builtin(original):
         compiles(function)(builtin.compile)
-    elif twin in ELEMENT_FUNCTIONS:
-        compiles(function)(lambda context, *args: context.call(Static(ELEMENT_FUNCTIONS[twin]), *args))
+    elif original in ELEMENT_FUNCTIONS:
+        compiles(function)(lambda context, *args: context.call(Static(ELEMENT_FUNCTIONS[original]), *args))
     return function
 
 
 _BY_NAME = {name: x for name, x in vars(np).items() if isinstance(x, np.ufunc) and not x.signature and is_known(x)}
-UFUNCS = {twin: _register(ufunc(twin)) for twin in _BY_NAME.values()}
-FUNCTIONS.update({name: UFUNCS[twin] for name, twin in _BY_NAME.items()})
+UFUNCS = {original: _register(ufunc(original)) for original in _BY_NAME.values()}
+FUNCTIONS.update({name: UFUNCS[original] for name, original in _BY_NAME.items()})

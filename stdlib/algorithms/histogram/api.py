@@ -15,7 +15,7 @@ from shoal.stdlib.algorithms.histogram.binning import BinRule, ValueAsBin
 from shoal.stdlib.algorithms.histogram.dispatch import rule_for, uploaded
 from shoal.stdlib.algorithms.histogram.kernels import accumulate_histogram
 from shoal.stdlib.algorithms.reduce.api import reduce, transform_reduce
-from shoal.stdlib.algorithms.transform.copies import materialised
+from shoal.stdlib.algorithms.transform.copies import as_result
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty, zeros
 from shoal.stdlib.core.hints import ArrayLike, NumPyArray, OutLike, T
@@ -85,8 +85,8 @@ def histogram(
         return call.finish(totals), edges
     if density:
         real = F64 if F64 in (element, element_of(values)) else F32
-        return materialised(call, _densities(totals, binning.edges, real), out), edges
-    return materialised(call, converted(totals, element), out), edges
+        return as_result(call, _densities(totals, binning.edges, real), out), edges
+    return as_result(call, converted(totals, element), out), edges
 
 
 def _cleared(call: LibraryCall, out: OutLike | None, shape: tuple[int, ...], element: Scalar) -> Array:

@@ -15,8 +15,8 @@ from shoal.runtime.array.dtypes import requested_type
 from shoal.runtime.jit.kernels import kernel
 from shoal.runtime.jit.result_types import result_type
 from shoal.stdlib.algorithms.indexing.axis_views import AxisTake, FromEitherEnd
-from shoal.stdlib.algorithms.transform.copies import common_type, materialised
-from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.algorithms.transform.copies import as_result, common_type
+from shoal.stdlib.algorithms.transform.kernels import write_output
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.callable_checks import require_castable, require_function, storable
 from shoal.stdlib.core.element_ops import put
@@ -36,7 +36,7 @@ def gather(x: ArrayLike, indices: ArrayLike, *, out: OutLike | None = None) -> A
     call = LibraryCall({"x": x, "indices": indices}, out)
     source, positions = call.inputs
     require_axis(source, "x")
-    return materialised(call, Take(source, require_integers(positions, "indices")), out)
+    return as_result(call, Take(source, require_integers(positions, "indices")), out)
 
 
 @cached_call
@@ -48,7 +48,7 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: OutLike
     positions = FromEitherEnd(require_integers(call.inputs[1], "indices"), source.shape[along])
     if positions.size and not source.shape[along]:
         raise IndexError(f"indices can't select from axis {along} of a, which is empty")
-    return materialised(call, AxisTake(source, [positions], along), out)
+    return as_result(call, AxisTake(source, [positions], along), out)
 
 
 @cached_call
@@ -56,7 +56,7 @@ def reverse(x: ArrayLike, *, out: OutLike | None = None) -> Any:
     """The elements of `x`, or its rows, last first."""
     call = LibraryCall({"x": x}, out)
     require_axis(call.inputs[0], "x")
-    return materialised(call, Reverse(call.inputs[0]), out)
+    return as_result(call, Reverse(call.inputs[0]), out)
 
 
 @kernel
@@ -120,7 +120,7 @@ def concatenate(
     for part in parts:
         source, block = converted(part, element), part.shape[along] * inner
         if outer == 1:
-            assign(_slice_of(flat, start, start + block), source, call.device)
+            write_output(_slice_of(flat, start, start + block), source, call.device)
         elif part.size:
             _copy_blocks[part.size](flattened(source), flat, start, block, length * inner)
         start += block

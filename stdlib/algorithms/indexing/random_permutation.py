@@ -11,7 +11,7 @@ from shoal.dsl.language import mulhi, unroll
 from shoal.dsl.scalars import I32
 from shoal.dsl.types import u32
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.transform.copies import materialised
+from shoal.stdlib.algorithms.transform.copies import as_result
 from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.operands import LibraryCall
@@ -61,8 +61,8 @@ def shuffled(x: ArrayLike, seed: int, out: OutLike | None) -> Any:
         raise TypeError(f"seed must be an integer, not {type(seed).__name__}")
     key = operator.index(seed) % 2**64
     if isinstance(x, int | np.integer):
-        return materialised(LibraryCall({}, out), _Permutation(checked_length(x, "x"), key), out)
+        return as_result(LibraryCall({}, out), _Permutation(checked_length(x, "x"), key), out)
     call = LibraryCall({"x": x}, out)
     (source,) = call.inputs
     require_axis(source, "x")
-    return materialised(call, Take(source, _Permutation(source.shape[0], key)), out)
+    return as_result(call, Take(source, _Permutation(source.shape[0], key)), out)

@@ -13,7 +13,7 @@ from shoal.dsl.types import u32, u64
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.indexing.axis_views import AxisTake
-from shoal.stdlib.algorithms.transform.copies import materialised
+from shoal.stdlib.algorithms.transform.copies import as_result
 from shoal.stdlib.collectives.merge_path import partition_point
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty
@@ -86,7 +86,7 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None, *, out: Ou
     else:
         room = getattr(columns_of(cast("Output", out))[0], "shape", ())[along : along + 1]
         origins = _origins(call, _counts(call.inputs[1], length), room[0] if room else None)
-    return materialised(call, AxisTake(source, [origins], along), out)
+    return as_result(call, AxisTake(source, [origins], along), out)
 
 
 def _counts(repeats: Input, length: int) -> Input:

@@ -15,7 +15,7 @@ from shoal.dsl.types import ValueType, is_number_type, public_type, type_of_host
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import scalars_in
 from shoal.runtime.device.error_ownership import library_call
-from shoal.stdlib.algorithms.transform.copies import common_type, materialised
+from shoal.stdlib.algorithms.transform.copies import as_result, common_type
 from shoal.stdlib.core.broadcast_map import is_weak
 from shoal.stdlib.core.callable_checks import typed_value
 from shoal.stdlib.core.fusion import ElementFunction, fuse
@@ -97,7 +97,7 @@ def where(
         return source if source.shape == shape else Broadcast(source, shape)
 
     operands = Zip((operand("condition", BOOL), operand("x", element), operand("y", element)))
-    return materialised(call, Map(operands, _choose, element), out)
+    return as_result(call, Map(operands, _choose, element), out)
 
 
 def _nonzero(condition: ArrayLike) -> Any:
@@ -111,6 +111,6 @@ def _nonzero(condition: ArrayLike) -> Any:
     if len(shape) == 1:
         return each(call.finish, (flat,))
     return tuple(
-        materialised(call, _Coordinate(flat, length, math.prod(shape[axis + 1 :])), None)
+        as_result(call, _Coordinate(flat, length, math.prod(shape[axis + 1 :])), None)
         for axis, length in enumerate(shape)
     )

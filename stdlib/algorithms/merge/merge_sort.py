@@ -9,7 +9,7 @@ import numpy as np
 from shoal.dsl.scalars import I32
 from shoal.stdlib.algorithms.merge.kernels import PARTITION_WORDS, merge_tiles, partition_pass
 from shoal.stdlib.algorithms.sort_common.policies import MERGE_SORT, fit_merge
-from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.algorithms.transform.kernels import write_output
 from shoal.stdlib.collectives.group_merge_sort import sort_tiles, sort_tiles_serially
 from shoal.stdlib.collectives.merge_segments import OffsetSegments, Segments, UniformSegments
 from shoal.stdlib.core.creation import empty
@@ -48,7 +48,7 @@ def merge_sort(
     inputs = list(sources)
     for k, source in enumerate(sources):
         if source is not None and (spare := spares[k]) is not None and is_in_place[k] and passes % 2 == 0:
-            assign(spare, source, device)
+            write_output(spare, source, device)
             inputs[k] = reading(spare)
 
     tile_kernel = sort_tiles_serially if policy.threads == 1 else sort_tiles.options(group_size=policy.threads)

@@ -11,7 +11,7 @@ from shoal.runtime.device.api import Device
 from shoal.stdlib.algorithms.radix_sort import cpu, onesweep, upsweep_downsweep
 from shoal.stdlib.algorithms.radix_sort.digit_histogram import COUNTS, count_digits
 from shoal.stdlib.algorithms.sort_common.policies import RADIX, RadixPolicy, compute_units, fit_radix, with_long_tiles
-from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.algorithms.transform.kernels import write_output
 from shoal.stdlib.collectives.radix_digits import BINS, pack_bin_masks
 from shoal.stdlib.core.creation import empty, zeros
 from shoal.stdlib.core.integers import ceil_div
@@ -57,7 +57,7 @@ def radix_sort(sources: Sequence[Input], targets: Sequence[Array], key_count: in
         if is_readable:
             current.append(_as_words(cast(Array, source)))
         else:
-            assign(front[-1].view(element), source, device)
+            write_output(front[-1].view(element), source, device)
             current.append(front[-1])
 
     for key in reversed(range(key_count)):

@@ -13,7 +13,7 @@ from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
 from shoal.stdlib.algorithms.reduce.segmented import reduce_segments
 from shoal.stdlib.collectives.span_reduce import Reduction
-from shoal.stdlib.core.arguments import as_dtype, mapping_call, reduction_arguments, truths
+from shoal.stdlib.core.arguments import in_requested_type, mapping_call, reduction_arguments, truths
 from shoal.stdlib.core.call_cache import fused_call
 from shoal.stdlib.core.callable_checks import checked_relation, mapped_type
 from shoal.stdlib.core.element_ops import equals
@@ -132,7 +132,7 @@ def inner_product(
     left, right = call.inputs
     dtype = None if dtype is None else requested_type(dtype, element_of(left), element_of(right))
     require_same_shape(left, right, "a", "b")
-    pairs = Zip((as_dtype(left, dtype), as_dtype(right, dtype)))
+    pairs = Zip((in_requested_type(left, dtype), in_requested_type(right, dtype)))
     products = Map(pairs, mul, mapped_type(mul, element_of(pairs), call.device, "the product"))
     source, op, init = reduction_arguments(products, add, init, dtype, call.device)
     return reduce_rows(call, Rows(source, axis), op, out, init)

@@ -16,7 +16,7 @@ from shoal.runtime.device.hooks import is_differentiating
 from shoal.runtime.jit.kernels import Launch
 from shoal.stdlib.algorithms.reduce import kernels
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
-from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.algorithms.transform.kernels import write_output
 from shoal.stdlib.collectives.span_reduce import Reduction
 from shoal.stdlib.collectives.tile_load import fitting_threads, max_vector_width, registers_for, vector_width_for
 from shoal.stdlib.core.creation import zeros
@@ -114,7 +114,7 @@ def reduce_rows(
         value = next((v for v in (if_empty, init, identity(op, element)) if v is not None), None)
         if value is None:
             raise ValueError("there is nothing to reduce and op has no known identity: pass init")
-        assign(output, Constant(value, (rows.outer * rows.inner,), result_type), call.device)
+        write_output(output, Constant(value, (rows.outer * rows.inner,), result_type), call.device)
     return each(single_value, output) if is_single else call.finish(output)
 
 

@@ -24,7 +24,7 @@ from shoal.runtime.array.dtypes import requested_type
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
-from shoal.stdlib.core.arguments import as_dtype, reduction_arguments
+from shoal.stdlib.core.arguments import in_requested_type, reduction_arguments
 from shoal.stdlib.core.call_cache import fused_call
 from shoal.stdlib.core.callable_checks import typed_value
 from shoal.stdlib.core.element_ops import cast, equals
@@ -167,7 +167,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     call = LibraryCall({"a1": a1, "a2": a2})
     left, right = call.inputs
     if is_complex_type(element_of(left)) or is_complex_type(element_of(right)):
-        left, right = (as_dtype(x, complex_type(real_type(element_of(x)))) for x in (left, right))
+        left, right = (in_requested_type(x, complex_type(real_type(element_of(x)))) for x in (left, right))
     if left.shape != right.shape or len(leaves(element_of(left))) != len(leaves(element_of(right))):
         return False
     matches = Map(Zip((flattened(left), flattened(right))), _equals_or_nan if equal_nan else equals, BOOL)
@@ -190,7 +190,7 @@ def _call(a: ArrayLike, where: ArrayLike, out: OutLike | None) -> LibraryCall:
 def _scalars(call: LibraryCall, dtype: Scalar | None = None) -> Input:
     if not is_number_type(element := element_of(call.inputs[0])):
         raise TypeError(f"a must hold scalars, not {element}")
-    return as_dtype(call.inputs[0], dtype)
+    return in_requested_type(call.inputs[0], dtype)
 
 
 def _mask(call: LibraryCall) -> Input:
@@ -233,7 +233,7 @@ def _accumulate(
     if dtype is None:
         dtype = getattr(out, "dtype", None) if is_number_type(element) else None
     result = widened(element) if dtype is None else requested_type(dtype, element)
-    source = as_dtype(call.inputs[0], result)
+    source = in_requested_type(call.inputs[0], result)
     source, op, init = reduction_arguments(source, op, initial, F32 if result in HALVES else None, call.device)
     rows = Rows(_masked(call, source, op), axis, keepdims)
     if result not in HALVES:

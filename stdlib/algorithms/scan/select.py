@@ -18,7 +18,7 @@ from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.scan.dispatch import SELECT, ScanPolicy, dispatch_scan
 from shoal.stdlib.algorithms.scan.flags import Flags, MaskFlags, PredicateFlags
 from shoal.stdlib.algorithms.scan.problems import Compaction, ScanProblem
-from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.algorithms.transform.kernels import write_output
 from shoal.stdlib.core.call_cache import fused_call
 from shoal.stdlib.core.callable_checks import checked_predicate
 from shoal.stdlib.core.element_ops import put
@@ -157,7 +157,7 @@ class Selection:
         if self._max_count:
             dispatch_scan(self._call.device, problem, policies)
         else:
-            assign(self.counter, Constant(np.int32(0), (1,), I32), self._call.device)
+            write_output(self.counter, Constant(np.int32(0), (1,), I32), self._call.device)
 
     def move_rows(self, flags: Flags, *moves: tuple[Input, Output]) -> None:
         """Selects positions, and then copies the rows there from each source to its output."""

@@ -20,7 +20,7 @@ from shoal.stdlib.algorithms.sort_common.columns import (
     stored,
 )
 from shoal.stdlib.algorithms.sort_common.policies import TOP_K
-from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.algorithms.transform.kernels import write_output
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike
@@ -75,7 +75,7 @@ def top_k(
         rows, values, indices = rows_along(call, source, axis), *(RowOutput(call, output, axis) for output in outputs)
         best = _best_positions(call, rows, order, key_type, length, k)
         gather_into(call, values.rows, rows, best)
-        assign(indices.rows, IndexInRow(best, length), call.device)
+        write_output(indices.rows, IndexInRow(best, length), call.device)
         values.deliver()
         indices.deliver()
     return call.finish(outputs[0]), call.finish(outputs[1])

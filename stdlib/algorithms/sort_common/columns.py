@@ -13,7 +13,7 @@ from shoal.dsl.types import i32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.algorithms.transform.kernels import write_output
 from shoal.stdlib.core.captured_arrays import reachable_arrays
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.element_ops import put
@@ -51,7 +51,7 @@ def stored(call: LibraryCall, source: Input) -> Input:
     if type(source) is Zip and all(isinstance(inner, Array) for inner in source._sources):
         return source
     output = call.allocate(source.shape, element_of(source))
-    assign(output, source, call.device)
+    write_output(output, source, call.device)
     return reading(output)
 
 
@@ -79,7 +79,7 @@ def gather_into(call: LibraryCall, output: Output, source: Input, indices: Input
     for target, column in zip(columns_of(output), source_columns(call, source), strict=True):
         is_in_place = any(array._storage is target._storage for array in arrays_in(column))
         scratch = empty(target.shape, element_of(target), device=call.device) if is_in_place else target
-        assign(scratch, Take(column, indices), call.device)
+        write_output(scratch, Take(column, indices), call.device)
         if is_in_place:
             target[...] = scratch
 

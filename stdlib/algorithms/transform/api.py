@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from shoal.runtime.array.dtypes import requested_type
-from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.algorithms.transform.kernels import write_output
 from shoal.stdlib.core.arguments import mapping_call
 from shoal.stdlib.core.call_cache import fused_call
 from shoal.stdlib.core.callable_checks import require_castable
@@ -26,5 +26,5 @@ def transform(x: ArrayLike, f: Function, *, dtype: DTypeLike | None = None, out:
     element = returned if dtype is None else requested_type(dtype, returned)
     require_castable(returned, element)
     output = call.output(out, source.shape, element, in_place=source)
-    assign(output, Map(source, f, element), call.device)
+    write_output(output, Map(source, f, element), call.device)
     return call.finish(output)

@@ -18,18 +18,18 @@ from shoal.dsl.types import (
     tuple_type,
     type_of_dtype,
 )
-from shoal.stdlib.algorithms.transform.kernels import assign
+from shoal.stdlib.algorithms.transform.kernels import write_output
 from shoal.stdlib.core.hints import OutLike
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.shapes import checked_length
 from shoal.stdlib.core.views import Input, element_of
 
 
-def materialised(call: LibraryCall, source: Input, out: OutLike | None) -> Any:
+def as_result(call: LibraryCall, source: Input, out: OutLike | None) -> Any:
     """Evaluates a source into `out`, or into a new array, as the result of a call."""
     checked_length(source.size, "the result's size")
     output = call.output(out, source.shape, element_of(source))
-    assign(output, source, call.device)
+    write_output(output, source, call.device)
     return call.finish(output)
 
 

@@ -29,7 +29,7 @@ def write_elements(out: Writables, source: Readable[T], vector_width: Const[int]
             put(out, i, source[i])
 
 
-def assign(output: Output, source: Input, device: Device) -> None:
+def write_output(output: Output, source: Input, device: Device) -> None:
     """Both have one size, and the output is contiguous or has one axis. It may be the very array that is read."""
     output, source = flat_output(output), flattened(source)
     # A CPU driver vectorises across threads, as long as they don't branch.

@@ -11,7 +11,7 @@ from shoal.runtime.autodiff.tape import Tape
 from shoal.stdlib.algorithms.indexing.gather_api import gather
 from shoal.stdlib.algorithms.sort.api import argsort
 from shoal.stdlib.algorithms.sort_common.checks import pair_of
-from shoal.stdlib.algorithms.transform.copies import materialised
+from shoal.stdlib.algorithms.transform.copies import as_result
 from shoal.stdlib.autodiff.rules.common import Function, constant, delivered, may_be_active
 from shoal.stdlib.core.element_ops import apply
 from shoal.stdlib.core.hints import ArrayLike, OutLike
@@ -38,7 +38,7 @@ class _TakeAlong(View):
 def _take_along(x: ArrayLike, indices: ArrayLike, axis: int | None, out: OutLike | None) -> Any:
     call = LibraryCall({"x": x, "indices": indices}, out)
     source = flattened(call.inputs[0]) if axis is None else call.inputs[0]
-    return materialised(call, _TakeAlong(source, call.inputs[1], checked_axis(axis or 0, len(source.shape))), out)
+    return as_result(call, _TakeAlong(source, call.inputs[1], checked_axis(axis or 0, len(source.shape))), out)
 
 
 def sort(
