@@ -6,6 +6,7 @@
 | Nodes become a `graph`, with functions inlined and constants folded | `importer` |
 | Known subgraphs become fused nodes | `fusion`, by `patterns` |
 | Each node calls one of the `operators`, on the host if all that it reads is there | `interpreter`, `tensors` |
+| Types that no device has are held in wider ones | `narrow_types` |
 | A repeated shape is recorded once, and then replayed | `replay` |
 | A run on a portable device becomes a browser module | `exporting` |
 """

@@ -7,7 +7,7 @@ written once, as NumPy code. No tensor changes once it has been made.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -97,8 +97,18 @@ def upload(tensor: Tensor) -> Tensor:
     return as_tensor(asarray(distinct)._broadcast(tensor.shape))
 
 
+def together(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The tensors on the device, unless they are all on the host."""
+    return list(tensors if all(map(is_on_host, tensors)) else map(on_device, tensors))
+
+
 def converted(tensor: Tensor, dtype: DType | type) -> Tensor:
     return tensor if tensor.dtype == dtype else tensor.astype(dtype)
+
+
+def as_floats(tensor: Tensor) -> Tensor:
+    """Integers and booleans as `f32`, and floats as they are."""
+    return tensor if is_float(tensor) else tensor.astype(np.float32)
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -114,6 +124,11 @@ def elementwise(function: Callable[..., object], *operands: Tensor | np.generic)
     if all(map(is_on_host, given)):
         given[0] = on_device(np.asarray(given[0]))
     return cast(Tensor, mapped(function, *given))
+
+
+def scalar(tensor: Tensor) -> Tensor:
+    """A tensor of one element, without its axes."""
+    return tensor.reshape(()) if tensor.ndim else tensor
 
 
 def along(axis: int, ndim: int, vector: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""ONNX's operators, one family to a module. `registry` says how one is written.
+"""ONNX's operators, one family to a module. `registry` says how one is written, and `windows` is shared.
 
 An operator that is missing here, and that ONNX defines as a function of others, runs as that function.
 """

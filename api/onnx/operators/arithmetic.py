@@ -10,7 +10,17 @@ import numpy as np
 from shoal.dsl.diagnostics import UnsupportedError
 from shoal.onnx.narrow_types import is_narrow, narrowed, unpacked
 from shoal.onnx.operators.registry import Metadata, Operand, chosen, operator
-from shoal.onnx.tensors import DTYPES, DType, Tensor, converted, elementwise, is_float, is_on_host, require_dtype
+from shoal.onnx.tensors import (
+    DTYPES,
+    DType,
+    Tensor,
+    as_floats,
+    converted,
+    elementwise,
+    is_float,
+    is_on_host,
+    require_dtype,
+)
 
 _UNARY = {
     "Abs": np.absolute,
@@ -113,7 +123,7 @@ def shift(x: Operand, count: Operand, *, direction: str) -> Tensor:
 
 @operator("Erf", widens=True)
 def erf(x: Tensor) -> Tensor:
-    return elementwise(math.erf, x if is_float(x) else x.astype(np.float32))
+    return elementwise(math.erf, as_floats(x))
 
 
 @operator("IsInf", runs_on_host=True, widens=True)

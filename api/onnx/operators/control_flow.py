@@ -9,14 +9,9 @@ from typing import cast
 import numpy as np
 
 from shoal.onnx.operators.registry import Known, Subgraph, operator
-from shoal.onnx.tensors import Data, Tensor, is_on_host, on_device, on_host
+from shoal.onnx.tensors import Data, Tensor, on_host, together
 from shoal.runtime.array.arrays import Array
 from shoal.stdlib.core.creation import asarray
-
-
-def together(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """The tensors on the device, unless they are all on the host."""
-    return list(tensors if all(map(is_on_host, tensors)) else map(on_device, tensors))
 
 
 def _computed(results: list[Data]) -> list[Data]:

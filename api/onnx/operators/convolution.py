@@ -4,34 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from shoal.onnx.operators.registry import Ints, chosen, operator
+from shoal.onnx.operators.registry import Ints, operator
+from shoal.onnx.operators.windows import window_geometry
 from shoal.onnx.tensors import Tensor, as_array, as_tensor, indexed
-from shoal.stdlib.core.hints import Shape
 from shoal.stdlib.nn.convolution_api import convolution
 from shoal.stdlib.nn.convolution_dispatch import convolve_transposed
-from shoal.stdlib.nn.windows import Window, margins_of, per_axis, sliding
-
-
-def per_spatial_axis(given: Sequence[int] | None, name: str, rank: int) -> Shape:
-    return per_axis(given or 1, name, rank)
-
-
-def margins(
-    sizes: Shape, taps: Sequence[int], strides: Shape, dilations: Shape, pads: Sequence[int] | None, auto_pad: str
-) -> list[Shape]:
-    """The padding before and after each spatial axis."""
-    if chosen("auto_pad", auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER").startswith("SAME"):
-        same = margins_of("same", sizes, tuple(taps), strides, dilations)
-        return same if auto_pad == "SAME_UPPER" else [pair[::-1] for pair in same]
-    if not pads or auto_pad == "VALID":
-        return [(0, 0)] * len(sizes)
-    if len(pads) != 2 * len(sizes):
-        raise ValueError(f"pads is {pads}, but needs two widths for each of {len(sizes)} spatial axes")
-    return list(zip(pads[: len(sizes)], pads[len(sizes) :], strict=True))
+from shoal.stdlib.nn.windows import Window, sliding
 
 
 @operator("Conv")
@@ -48,8 +29,7 @@ def conv(
     strides: list[int] | None = None,
 ) -> Tensor:
     rank = x.ndim - 2
-    steps, spacings = per_spatial_axis(strides, "strides", rank), per_spatial_axis(dilations, "dilations", rank)
-    padding = margins(x.shape[2:], weight.shape[2:], steps, spacings, pads, auto_pad)
+    steps, padding, spacings = window_geometry(x.shape[2:], weight.shape[2:], strides, dilations, pads, auto_pad)
     offsets = None if bias is None else as_array(bias)
     return as_tensor(convolution(rank, as_array(x), as_array(weight), offsets, steps, padding, spacings, group))
 
@@ -74,8 +54,8 @@ def conv_transpose(
     if bias is not None and bias.shape != (weight.shape[1] * group,):
         raise ValueError(f"a bias of shape {bias.shape} doesn't suit weights of shape {weight.shape}")
     rank, counts, taps = x.ndim - 2, x.shape[2:], weight.shape[2:]
-    steps, spacings = per_spatial_axis(strides, "strides", rank), per_spatial_axis(dilations, "dilations", rank)
-    padding, windows, sizes = margins(counts, taps, steps, spacings, pads, auto_pad), [], []
+    steps, padding, spacings = window_geometry(counts, taps, strides, dilations, pads, auto_pad)
+    windows, sizes = [], []
     for k, extra in enumerate(output_padding or [0] * rank):
         whole = (counts[k] - 1) * steps[k] + (taps[k] - 1) * spacings[k] + 1 + extra
         before, size = padding[k][0], whole - sum(padding[k])
@@ -99,9 +79,8 @@ def col2im(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Tensor:
-    sizes, rank = tuple(image_shape), len(image_shape)
-    steps, spacings = per_spatial_axis(strides, "strides", rank), per_spatial_axis(dilations, "dilations", rank)
-    padding = margins(sizes, block_shape, steps, spacings, pads, "NOTSET")
+    sizes = tuple(image_shape)
+    steps, padding, spacings = window_geometry(sizes, block_shape, strides, dilations, pads)
     windows = sliding(sizes, tuple(block_shape), steps, spacings, padding)
     leading = len(columns), columns.shape[1] // math.prod(block_shape)
     blocks = columns.reshape(*leading, *block_shape, *(window.windows for window in windows))

@@ -13,15 +13,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from shoal.onnx.operators.convolution import margins, per_spatial_axis
 from shoal.onnx.operators.products import as_rows
 from shoal.onnx.operators.registry import Anywhere, Operand, operator
-from shoal.onnx.tensors import Tensor, along, as_array, as_tensor, indexed, is_on_host, on_device
+from shoal.onnx.operators.windows import window_geometry
+from shoal.onnx.tensors import Tensor, along, as_array, as_tensor, indexed, is_on_host, on_device, scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import device
 from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.algorithms.matmul.packed import packed_matmul
 from shoal.stdlib.algorithms.matmul.shapes import result_shape
+from shoal.stdlib.core.broadcast_map import unchanged
 from shoal.stdlib.core.hints import Shape
 from shoal.stdlib.nn.convolution_dispatch import convolve
 from shoal.stdlib.nn.windows import sliding
@@ -37,10 +38,6 @@ def _padded(x: Tensor, k_axis: int) -> Tensor:
     widths = [(0, 0)] * x.ndim
     widths[k_axis] = 0, -x.shape[k_axis] % _K_STEP
     return np.pad(x, widths) if any(map(sum, widths)) else x
-
-
-def _unchanged(b: Tensor) -> Tensor:
-    return b
 
 
 def _with_ones(b: Tensor) -> Tensor:
@@ -107,7 +104,7 @@ def integer_product(
     b: Tensor,
     a_zero: Tensor | None,
     b_zero: Tensor | None,
-    as_matrix: Callable[[Tensor], Tensor] = _unchanged,
+    as_matrix: Callable[[Tensor], Tensor] = unchanged,
 ) -> Tensor:
     """`(a - a_zero) @ (as_matrix(b) - b_zero)`, for operands with at least two axes. `b` is best left on the host."""
     b_shape = as_matrix(b).shape
@@ -124,10 +121,6 @@ def integer_product(
     if q is not None:
         result = result - q * (row_sums if p is None else row_sums - p * a.shape[-1])
     return result
-
-
-def scalar(x: Tensor) -> Tensor:
-    return x.reshape(()) if x.ndim else x
 
 
 def by_row(x: Tensor) -> Tensor:
@@ -159,8 +152,7 @@ def conv_integer(
     if x.ndim != weight.ndim or x.shape[1] != weight.shape[1] * group or len(weight) % group:
         raise ValueError(f"weights of shape {weight.shape} in {group} groups don't suit an input of shape {x.shape}")
     rank, sizes, taps = x.ndim - 2, x.shape[2:], weight.shape[2:]
-    steps, spacings = per_spatial_axis(strides, "strides", rank), per_spatial_axis(dilations, "dilations", rank)
-    padding = margins(sizes, taps, steps, spacings, pads, auto_pad)
+    steps, padding, spacings = window_geometry(sizes, taps, strides, dilations, pads, auto_pad)
     windows, x_zero = sliding(sizes, taps, steps, spacings, padding), None if x_zero is None else scalar(x_zero)
     if group > 1:  # whose sums are too short to gain from packing
         filters = on_device(weight).astype(np.int32)

@@ -7,29 +7,12 @@ import math
 import numpy as np
 
 from shoal.dsl.diagnostics import UnsupportedError
-from shoal.onnx.operators.convolution import margins, per_spatial_axis
 from shoal.onnx.operators.reductions import average, largest, total
 from shoal.onnx.operators.registry import Ints, operator
+from shoal.onnx.operators.windows import window_geometry
 from shoal.onnx.tensors import Tensor, as_array, as_tensor, on_device
-from shoal.stdlib.core.hints import Shape
 from shoal.stdlib.nn.pooling import avg_pool, max_pool
 from shoal.stdlib.nn.windows import sliding
-
-
-def _geometry(
-    x: Tensor,
-    taps: list[int],
-    strides: list[int] | None,
-    dilations: list[int] | None,
-    pads: list[int] | None,
-    auto: str,
-) -> tuple[Shape, list[Shape], Shape]:
-    """The strides, the padding and the dilations."""
-    steps, spacings = (
-        per_spatial_axis(strides, "strides", len(taps)),
-        per_spatial_axis(dilations, "dilations", len(taps)),
-    )
-    return steps, margins(x.shape[2:], taps, steps, spacings, pads, auto), spacings
 
 
 @operator("MaxPool")
@@ -45,7 +28,7 @@ def maxima(
     strides: list[int] | None = None,
     outputs: int,
 ) -> tuple[Tensor, ...]:
-    geometry = _geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
+    geometry = window_geometry(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     found = max_pool(x.ndim - 2, as_array(x), kernel_shape, *geometry, bool(ceil_mode), outputs > 1)
     if outputs == 1:
         return (found,)
@@ -69,7 +52,7 @@ def means(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Tensor:
-    steps, padding, spacings = _geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
+    steps, padding, spacings = window_geometry(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     geometry = x.shape[2:], tuple(kernel_shape), steps, spacings, padding
     if count_include_pad and max(spacings) > 1 and sliding(*geometry, bool(ceil_mode)) != sliding(*geometry):
         raise UnsupportedError(
@@ -92,7 +75,7 @@ def norms(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Tensor:
-    steps, padding, spacings = _geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
+    steps, padding, spacings = window_geometry(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     powers = as_array(abs(x) ** p)
     sums = avg_pool(x.ndim - 2, powers, kernel_shape, steps, padding, bool(ceil_mode), True, 1, dilation=spacings)
     return as_tensor(sums) ** (1 / p)
@@ -123,7 +106,7 @@ def unpool(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Tensor:
-    steps, padding, _ = _geometry(x, kernel_shape, strides, None, pads, "NOTSET")
+    steps, padding, _ = window_geometry(x.shape[2:], kernel_shape, strides, None, pads)
     sizes = [(n - 1) * s + k - sum(m) for n, s, k, m in zip(x.shape[2:], steps, kernel_shape, padding, strict=True)]
     shape = output_shape or [*x.shape[:2], *sizes]
     flat = np.zeros_like(x, shape=math.prod(shape))

@@ -10,9 +10,9 @@ import numpy as np
 from shoal.dsl.vectors import vec2
 from shoal.onnx.narrow_types import is_narrow, is_narrow_integer, unpacked
 from shoal.onnx.operators.arithmetic import cast_to
-from shoal.onnx.operators.integer_products import by_row, conv_integer, matmul_integer, scalar
+from shoal.onnx.operators.integer_products import by_row, conv_integer, matmul_integer
 from shoal.onnx.operators.registry import Anywhere, Operand, operator
-from shoal.onnx.tensors import DTYPES, Tensor, along, as_array, as_tensor, converted, sliced, widened
+from shoal.onnx.tensors import DTYPES, Tensor, along, as_array, as_tensor, converted, scalar, sliced, widened
 from shoal.stdlib.algorithms.reduce.api import transform_reduce
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.shapes import checked_axis
@@ -156,7 +156,7 @@ def dequantized_conv(
     axis: int,
     **attributes: Any,
 ) -> Any:
-    """`Conv` of two `DequantizeLinear`s, likewise."""
+    """`Conv` of two `DequantizeLinear`s, in integers. It declines unless the scales are constant along the sums."""
     if not (_are_bytes(x, weight) and x_scale.size == 1 and _is_along(weight_scale, weight, axis, 0)):
         return NotImplemented
     sums = conv_integer(x, weight, x_zero, weight_zero, **attributes)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from shoal.onnx.operators import activations, pooling
-from shoal.onnx.operators.integer_products import filter_columns, integer_product, scalar
+from shoal.onnx.operators.integer_products import filter_columns, integer_product
 from shoal.onnx.operators.quantization import dequantize, quantize
 from shoal.onnx.operators.registry import Anywhere, Operand, operator
-from shoal.onnx.tensors import Tensor
+from shoal.onnx.tensors import Tensor, scalar
 
 operator("com.microsoft.QuantizeLinear", takes_narrow=True)(quantize)
 operator("com.microsoft.DequantizeLinear", takes_narrow=True)(dequantize)

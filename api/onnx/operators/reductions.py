@@ -11,15 +11,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from shoal.onnx.operators.arithmetic import divide
 from shoal.onnx.operators.registry import Ints, Known, operator
-from shoal.onnx.tensors import Tensor, converted, is_float, sliced
+from shoal.onnx.tensors import Tensor, as_floats, converted, is_float, sliced
 from shoal.stdlib.core.shapes import checked_axis
 
 _Axes: TypeAlias = tuple[int, ...]
 _Reduction: TypeAlias = Callable[[Tensor, _Axes], Tensor]  # which keeps the axes
-
-
-def _real(x: Tensor) -> Tensor:
-    return x if is_float(x) else x.astype(np.float32)
 
 
 def _limits(x: Tensor) -> tuple[float, float]:
@@ -50,16 +46,16 @@ def smallest(x: Tensor, axes: _Axes) -> Tensor:
 
 
 def _log_sum_exp(x: Tensor, axes: _Axes) -> Tensor:
-    peak = largest(_real(x), axes)
+    peak = largest(as_floats(x), axes)
     shift = np.where(np.isfinite(peak), peak, 0)
-    result: Tensor = np.log(total(np.exp(_real(x) - shift), axes)) + shift
+    result: Tensor = np.log(total(np.exp(as_floats(x) - shift), axes)) + shift
     return result
 
 
 _REDUCTIONS: dict[str, _Reduction] = {
     "ReduceL1": lambda x, axes: total(abs(x), axes),
-    "ReduceL2": lambda x, axes: np.sqrt(_real(total(x * x, axes))),
-    "ReduceLogSum": lambda x, axes: np.log(_real(total(x, axes))),
+    "ReduceL2": lambda x, axes: np.sqrt(as_floats(total(x * x, axes))),
+    "ReduceLogSum": lambda x, axes: np.log(as_floats(total(x, axes))),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": largest,
     "ReduceMean": average,

@@ -22,7 +22,7 @@ NEWEST_OPSET = 29  # a later version of an operator may mean something else
 
 Operand: TypeAlias = Annotated[Tensor, "as a Tensor, but a host scalar stays one, to be a kernel's parameter"]
 Known: TypeAlias = Annotated[Tensor, "on the host, after a read-back if need be"]
-Ints: TypeAlias = Annotated[list[int], "likewise"]
+Ints: TypeAlias = Annotated[list[int], "as a list on the host, after a read-back if need be"]
 Metadata: TypeAlias = Annotated[Tensor, "wherever it is, as only its shape and type are read"]
 Anywhere: TypeAlias = Annotated[Tensor, "wherever it is"]
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from shoal.onnx.operators.registry import Ints, Known, chosen, operator
-from shoal.onnx.tensors import Tensor, along, converted, is_float, on_device, widened
+from shoal.onnx.tensors import Tensor, along, as_floats, converted, on_device, widened
 
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
@@ -111,7 +111,7 @@ def resize(
 
 
 def _weighted(x: Tensor, axis: int, taps: Tensor, weights: Tensor) -> Tensor:
-    real = x if is_float(x) else x.astype(np.float32)
+    real = as_floats(x)
     gathered = np.take(real, on_device(taps.T.astype(np.int32)), axis)  # the taps come before the results
     factors = on_device(weights.T.astype(real.dtype).reshape(*weights.T.shape, *(1,) * (x.ndim - 1 - axis)))
     return np.sum(gathered * factors, axis)  # type: ignore[no-any-return]

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from shoal.onnx.operators.control_flow import together
 from shoal.onnx.operators.registry import Anywhere, Known, operator
 from shoal.onnx.operators.shapes import split
-from shoal.onnx.tensors import Data, Tensor
+from shoal.onnx.tensors import Data, Tensor, together
 
 
 def _position(given: Tensor, count: int, highest: int) -> int:
