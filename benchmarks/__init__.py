@@ -1,7 +1,8 @@
 """The benchmark: each job on each device, checked, and timed beside a peer in the same run.
 
-`command` is `shoal bench`. `jobs` defines a job, and the `*_jobs` modules register them. `cuda` and the `.cu` files are
-the peers. `measuring` times, `variants` sweeps policies, `tables` prints. `start_up` measures import and compile times.
+`command` is `shoal bench`. `jobs` defines a job, and the `*_jobs` modules register them. `cuda`, `triton_peers` and the
+`.cu` files are the peers. `measuring` times, and `tables` prints. `variants` sweeps policies, under their
+`former_names` too, and `tuning` keeps the best. `start_up` measures import and compile times.
 """
 
 from collections.abc import Sequence

@@ -10,7 +10,7 @@ import numpy as np
 import shoal
 from shoal import Device, nn
 from shoal.bench.cuda import with_torch
-from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, reals, register
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, allocating, reals, register
 
 _FULL_SIZE, _FULL_BATCH = 1 << 28, 32
 _TAPS = 3, 3
@@ -41,12 +41,7 @@ def _groups(x: Any, weight: Any) -> int:
 def _ours(device: Device, *data: Any) -> Contender:
     x, weight = (shoal.asarray(each, device=device) for each in data)
     groups = _groups(x, weight)
-    latest: list[shoal.Array] = []
-
-    def run() -> None:
-        latest[:] = [nn.conv2d(x, weight, padding=1, groups=groups)]
-
-    return Contender(run, device.synchronize, lambda: [latest[0].numpy()])
+    return allocating(lambda: [nn.conv2d(x, weight, padding=1, groups=groups)], device.synchronize)
 
 
 def _on_host(x: Any, weight: Any) -> Arrays:

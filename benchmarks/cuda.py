@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from shoal.bench.jobs import Arrays, Contender, NoPeerError
+from shoal.bench.jobs import Arrays, Contender, NoPeerError, allocating
 
 _SOURCE = Path(__file__).with_name("peers.cu")
 _NAIVE_SOURCE = Path(__file__).with_name("naive_kernels.cu")
@@ -116,12 +116,7 @@ def with_cupy(function: Callable[..., Arrays], inputs: Arrays) -> Contender:
     """`function` takes CuPy and the inputs as its arrays."""
     cupy = gpu_module("cupy")
     arrays = [cupy.asarray(data) for data in inputs]
-    latest: list[Any] = []
-
-    def run() -> None:
-        latest[:] = function(cupy, *arrays)
-
-    return Contender(run, cupy.cuda.runtime.deviceSynchronize, lambda: [cupy.asnumpy(array) for array in latest])
+    return allocating(lambda: function(cupy, *arrays), cupy.cuda.runtime.deviceSynchronize, cupy.asnumpy)
 
 
 def with_raw_kernel(name: str, arguments: Arrays, shape: Sequence[int]) -> Contender:
@@ -141,9 +136,4 @@ def with_torch(function: Callable[..., Arrays], inputs: Arrays) -> Contender:
     """`function` takes torch and the inputs as its tensors."""
     torch = gpu_module("torch")
     tensors = [torch.tensor(data, device="cuda") for data in inputs]
-    latest: list[Any] = []
-
-    def run() -> None:
-        latest[:] = function(torch, *tensors)
-
-    return Contender(run, torch.cuda.synchronize, lambda: [tensor.cpu().numpy() for tensor in latest])
+    return allocating(lambda: function(torch, *tensors), torch.cuda.synchronize, lambda tensor: tensor.cpu().numpy())

@@ -12,7 +12,7 @@ import numpy as np
 import shoal
 from shoal import Device
 from shoal.bench.cuda import with_cupy
-from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, as_matrix, reals, register, words
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, allocating, as_matrix, reals, register, words
 
 _INPUTS: dict[str, Callable[[int], Any]] = {
     "x": lambda n: reals(n) * 2 - 2.5,  # from -0.5 to 1.5, so that sums don't cancel
@@ -137,14 +137,14 @@ def _input(name: str, n: int) -> Any:
 
 
 def _ours(line: Callable[..., Any], device: Device, *inputs: Any) -> Contender:
-    arrays, latest = [shoal.asarray(data, device=device) for data in inputs], list[Any]()
+    arrays = [shoal.asarray(data, device=device) for data in inputs]
 
-    def run() -> None:
+    def compute() -> Arrays:
         result = line(*arrays)
         # An operator's result may be deferred, and would never be computed if it were only dropped.
-        latest[:] = [shoal.asarray(result) if isinstance(result, shoal.Array) else result]
+        return [shoal.asarray(result) if isinstance(result, shoal.Array) else result]
 
-    return Contender(run, device.synchronize, lambda: [np.asarray(latest[0])])
+    return allocating(compute, device.synchronize)
 
 
 def _register(name: str, line: Callable[..., Any]) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 import shoal
 from shoal import Array, Device, atomic, f32, global_id, kernel, unroll, vec2, vec3
 from shoal.bench.cuda import gpu_module
-from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, as_matrix, reals, register
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, allocating, as_matrix, reals, register
 from shoal.bench.kernel_jobs import stencil
 
 _STEPS = 8
@@ -146,24 +146,21 @@ def _register(
     with_gradient: bool,
 ) -> None:
     def ours(device: Device, given: Any) -> Contender:
-        x, latest = shoal.asarray(given, device=device), list[Any]()
+        x = shoal.asarray(given, device=device)
         function = shoal.value_and_grad(loss) if with_gradient else lambda x: [loss(x)]
-
-        def run() -> None:
-            latest[:] = function(x)
-
-        return Contender(run, device.synchronize, lambda: [np.asarray(result) for result in latest])
+        return allocating(lambda: function(x), device.synchronize)
 
     def peer(given: Any) -> Contender:
         torch = gpu_module("torch")
-        x, latest = torch.tensor(given, device="cuda", requires_grad=with_gradient), list[Any]()
+        x = torch.tensor(given, device="cuda", requires_grad=with_gradient)
 
-        def run() -> None:
+        def compute() -> Arrays:
             value = tensors(torch, x)
-            latest[:] = [value, *(torch.autograd.grad(value, x) if with_gradient else ())]
+            results = [value, *(torch.autograd.grad(value, x) if with_gradient else ())]
             value.item()  # as ours reads its value back
+            return results
 
-        return Contender(run, torch.cuda.synchronize, lambda: [result.detach().cpu().numpy() for result in latest])
+        return allocating(compute, torch.cuda.synchronize, lambda result: result.detach().cpu().numpy())
 
     register(
         BenchmarkJob(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,13 +53,16 @@ def register(job: BenchmarkJob) -> None:
     JOBS[job.name] = job
 
 
-def on_host(function: Callable[..., Arrays], inputs: Arrays) -> Contender:
-    latest: list[Arrays] = [()]
+def allocating(
+    compute: Callable[[], Iterable[Any]], wait: Callable[[], object], read: Callable[[Any], Any] = np.asarray
+) -> Contender:
+    """A contender that makes new results in each run. It keeps the latest, and `read` brings one to the host."""
+    latest: list[Any] = []
 
     def run() -> None:
-        latest[0] = function(*inputs)
+        latest[:] = compute()
 
-    return Contender(run, lambda: None, lambda: latest[0])
+    return Contender(run, wait, lambda: [read(result) for result in latest])
 
 
 @functools.lru_cache(3)
@@ -75,6 +78,11 @@ def reals(n: int, seed: int = 0) -> Any:
     bits = words(n, seed) >> 9
     bits |= 0x3F800000
     return bits.view(np.float32)
+
+
+def square_side(n: int) -> int:
+    """The largest power of two that is the side of a square of up to `n` elements."""
+    return 1 << (n.bit_length() - 1) // 2
 
 
 def as_matrix(data: Any) -> Any:

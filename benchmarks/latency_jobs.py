@@ -10,7 +10,7 @@ import numpy as np
 import shoal
 from shoal import Device, add, u32
 from shoal.bench.cuda import gpu_module, with_cupy
-from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, reals, register, words
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, allocating, reals, register, words
 from shoal.bench.kernel_jobs import saxpy
 
 _THREADS, _RECORDED = 256, 100
@@ -63,12 +63,8 @@ def _small(name: str, call: Callable[[Any], Any], like_numpy: Callable[[Any, Any
     """A job on small arrays. Both sides allocate their result, and a sum comes back to the host."""
 
     def ours(device: Device, data: Any) -> Contender:
-        x, latest = shoal.asarray(data, device=device), [None]
-
-        def run() -> None:
-            latest[0] = call(x)
-
-        return Contender(run, device.synchronize, lambda: [np.asarray(latest[0])])
+        x = shoal.asarray(data, device=device)
+        return allocating(lambda: [call(x)], device.synchronize)
 
     def peer(data: Any) -> Contender:
         return with_cupy(lambda cupy, x: [like_numpy(cupy, x)], [data])
@@ -89,6 +85,7 @@ _small("small_sort", lambda x: shoal.sort(x), lambda xp, x: xp.sort(x))
 
 
 def _keeping(action: Callable[[], Any], wait: Callable[[], object], read: Callable[[Any], Any]) -> Contender:
+    """As `allocating`, but each run first frees the last one's result, so that only one is in memory."""
     latest: list[Any] = []
 
     def run() -> None:

@@ -26,12 +26,8 @@ def compose(f: AffineMap, g: AffineMap) -> AffineMap:
     return AffineMap(f.scale * g.scale, f.shift * g.scale + g.shift)
 
 
-def _blank(shape: Any, dtype: Any) -> Any:
-    return np.zeros(shape, dtype)
-
-
 def _blanks_like(*inputs: Any) -> Arrays:
-    return [_blank(data.shape, data.dtype) for data in inputs]
+    return [np.zeros(data.shape, data.dtype) for data in inputs]
 
 
 def _lengths(*inputs: Any) -> list[int]:
@@ -136,7 +132,7 @@ _core = functools.partial(_algorithm, group="core")
 _core(
     "reduce",
     _keys,
-    lambda x: [_blank((), u32)],
+    lambda x: [np.zeros((), u32)],
     lambda x, out: shoal.reduce(x, add, out=out),
     lambda x: [x.sum(dtype=u32)],
     traffic=4,
@@ -153,7 +149,7 @@ _core("sort", _keys, _blanks_like, lambda x, out: shoal.sort(x, out=out), lambda
 _algorithm(
     "transform_reduce",
     lambda n: [reals(n)],
-    lambda x: [_blank((), f32)],
+    lambda x: [np.zeros((), f32)],
     lambda x, out: shoal.transform_reduce(x, lambda v: v * v, add, out=out),
     lambda x: [(x * x).sum()],
     traffic=4,
@@ -171,7 +167,7 @@ _algorithm(
 _algorithm(
     "copy_if",
     _keys,
-    lambda x: [*_blanks_like(x), _blank((), i32)],
+    lambda x: [*_blanks_like(x), np.zeros((), i32)],
     lambda x, out, count: shoal.copy_if(x, lambda v: v & 1, out=out, count_out=count),
     lambda x: [x[x & 1 == 1]],
     finish=_counted,
@@ -180,7 +176,7 @@ _algorithm(
 _algorithm(
     "reduce_by_key",
     _runs,
-    lambda keys, values: [*_blanks_like(keys, values), _blank((), i32)],
+    lambda keys, values: [*_blanks_like(keys, values), np.zeros((), i32)],
     lambda keys, values, *out: shoal.reduce_by_key(keys, values, add, out=out[:2], count_out=out[2]),
     _run_totals,
     finish=_counted,
@@ -189,7 +185,7 @@ _algorithm(
 _algorithm(
     "histogram",
     lambda n: [(words(n) >> 24).view(i32)],
-    lambda x: [_blank(256, i32)],
+    lambda x: [np.zeros(256, i32)],
     lambda x, out: shoal.histogram(x, 256, (0, 256), out=out),
     lambda x: [np.bincount(x, minlength=256)],
     traffic=4,
@@ -197,7 +193,7 @@ _algorithm(
 _algorithm(
     "segmented_reduce",
     _segments,
-    lambda x, offsets: [_blank(len(offsets) - 1, u32)],
+    lambda x, offsets: [np.zeros(len(offsets) - 1, u32)],
     lambda x, offsets, out: shoal.segmented_reduce(x, offsets, add, out=out),
     _segment_totals,
     sizes=_segment_sizes,
@@ -214,7 +210,7 @@ _algorithm(
 _algorithm(
     "argsort",
     _keys,
-    lambda x: [_blank(x.shape, i32)],
+    lambda x: [np.zeros(x.shape, i32)],
     lambda x, out: shoal.argsort(x, out=out),
     lambda x: [np.argsort(x, kind="stable")],
     peer=_stable_order,
@@ -238,7 +234,7 @@ _algorithm(
 _algorithm(
     "merge",
     lambda n: [_rising(n // 2), _rising(n // 2, 1)],
-    lambda a, b: [_blank(len(a) + len(b), u32)],
+    lambda a, b: [np.zeros(len(a) + len(b), u32)],
     lambda a, b, out: shoal.merge(a, b, out=out),
     lambda a, b: [np.sort(np.concatenate([a, b]), kind="stable")],
     traffic=8,
@@ -254,7 +250,7 @@ _algorithm(
 _algorithm(
     "lower_bound",
     lambda n: [_rising(n), words(n // 16 + 1, 1)],
-    lambda keys, values: [_blank(values.shape, i32)],
+    lambda keys, values: [np.zeros(values.shape, i32)],
     lambda keys, values, out: shoal.lower_bound(keys, values, out=out),
     lambda keys, values: [np.searchsorted(keys, values)],
     peer_name="Thrust",
@@ -262,7 +258,7 @@ _algorithm(
 _algorithm(
     "top_k",
     lambda n: [words(n).view(i32)],
-    lambda x: [_blank(min(_TOP, len(x)), i32)] * 2,
+    lambda x: [np.zeros(min(_TOP, len(x)), i32)] * 2,
     lambda x, *out: shoal.top_k(x, len(out[0]), out=out),
     lambda x: [np.sort(np.partition(x, -min(_TOP, len(x)))[-_TOP:])[::-1]],
     finish=lambda values, indices: [values],  # torch orders ties arbitrarily

@@ -11,18 +11,13 @@ import numpy as np
 import shoal
 from shoal import Array, Device, f16, f32, group_id, i32, kernel, matrix
 from shoal.bench.cuda import with_torch
-from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, register, words
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, register, square_side, words
 
 _MAX_SIDE = 4096
 
 
-def _side(n: int) -> int:
-    """The side of a square that has up to `n` elements."""
-    return 1 << (n.bit_length() - 1) // 2
-
-
 def _product_side(n: int) -> int:
-    return min(_MAX_SIDE, max(32, _side(n) // 4))
+    return min(_MAX_SIDE, max(32, square_side(n) // 4))
 
 
 def _matrix(shape: tuple[int, ...], dtype: Any, seed: int) -> Any:
@@ -39,7 +34,7 @@ def _squares(dtype: Any, n: int) -> Arrays:
 
 
 def _matrix_and_vector(n: int) -> Arrays:
-    return [_matrix((_side(n),) * 2, np.float16, 0), _matrix((_side(n),), np.float16, 1)]
+    return [_matrix((square_side(n),) * 2, np.float16, 0), _matrix((square_side(n),), np.float16, 1)]
 
 
 def _widest(dtype: Any) -> Any:

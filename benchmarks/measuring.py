@@ -14,7 +14,7 @@ import numpy as np
 
 import shoal
 from shoal import Device, ShoalError
-from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, NoPeerError, on_host
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, NoPeerError, allocating
 from shoal.bench.variants import Variant
 from shoal.runtime.jit.background_builds import finish_builds
 
@@ -104,7 +104,8 @@ def _peer(job: BenchmarkJob, inputs: Arrays, on_gpu: bool, durations: Durations)
     if on_gpu and job.peer:
         with contextlib.suppress(NoPeerError):
             return job.peer_name, *_results_and_time(job.peer(*inputs), job, durations)
-    return "NumPy", *_results_and_time(on_host(job.numpy, inputs), job, Durations(0, durations.timed))
+    on_host = allocating(lambda: job.numpy(*inputs), lambda: None)
+    return "NumPy", *_results_and_time(on_host, job, Durations(0, durations.timed))
 
 
 def size_on(device: Device, job: BenchmarkJob, size: int) -> int:

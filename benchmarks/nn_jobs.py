@@ -12,7 +12,7 @@ import numpy as np
 import shoal
 from shoal import Device, nn
 from shoal.bench.cuda import with_torch
-from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, register, words
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, register, square_side, words
 
 _BLOCK = 32
 _ROW = 4096
@@ -26,7 +26,7 @@ def _floats(shape: tuple[int, ...], dtype: Any, seed: int, size: float = 1.0) ->
 
 
 def _side(n: int) -> int:
-    return max(_BLOCK, 1 << (n.bit_length() - 1) // 2)
+    return max(_BLOCK, square_side(n))
 
 
 @functools.lru_cache(1)

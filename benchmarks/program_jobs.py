@@ -12,7 +12,7 @@ import numpy
 import shoal
 from shoal import Device
 from shoal.bench.cuda import with_cupy
-from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, as_matrix, reals, register, words
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, allocating, as_matrix, reals, register, words
 
 _STEPS = 10
 
@@ -102,13 +102,13 @@ _PROGRAMS: dict[Callable[..., Arrays], Callable[[int], Arrays]] = {
 
 
 def _ours(program: Callable[..., Arrays], device: Device, *inputs: Any) -> Contender:
-    arrays, latest = [shoal.numpy.asarray(data, device=device) for data in inputs], list[Any]()
+    arrays = [shoal.numpy.asarray(data, device=device) for data in inputs]
 
-    def run() -> None:
+    def compute() -> Arrays:
         with device:
-            latest[:] = map(shoal.asarray, program(shoal.numpy, *arrays))  # which queues any deferred work
+            return [*map(shoal.asarray, program(shoal.numpy, *arrays))]  # which queues any deferred work
 
-    return Contender(run, device.synchronize, lambda: [result.numpy() for result in latest])
+    return allocating(compute, device.synchronize)
 
 
 def _register(program: Callable[..., Arrays], inputs: Callable[[int], Arrays]) -> None:

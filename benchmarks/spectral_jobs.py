@@ -11,7 +11,7 @@ import numpy as np
 import shoal
 from shoal import Device
 from shoal.bench.cuda import with_cupy
-from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, reals, register
+from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, allocating, reals, register, square_side
 
 _MAX_ROWS, _MAX_SIDE, _MAX_SYSTEMS = 1 << 16, 4096, 100_000
 _SMALL_SIDE = 8
@@ -24,12 +24,7 @@ def _job(
 
     def ours(device: Device, *data: Any) -> Contender:
         arrays = [shoal.asarray(each, device=device) for each in data]
-        latest: list[shoal.Array] = []
-
-        def run() -> None:
-            latest[:] = [call(np, *arrays)]
-
-        return Contender(run, device.synchronize, lambda: [latest[0].numpy()])
+        return allocating(lambda: [call(np, *arrays)], device.synchronize)
 
     register(
         BenchmarkJob(
@@ -60,7 +55,7 @@ def _rows(length: int, n: int) -> Arrays:
 
 def _side(n: int) -> int:
     """4,096 at the size for GPUs."""
-    return min(_MAX_SIDE, max(4, 1 << (n.bit_length() - 1) // 2 - 2))
+    return min(_MAX_SIDE, max(4, square_side(n) // 4))
 
 
 def _systems(*shape: int) -> Arrays:
