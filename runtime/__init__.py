@@ -2,8 +2,9 @@
 
 - `device/`: opening a device, its memory pool, its kernels' errors, and hooks on its commands
 - `array/`: `Array`, its layouts and types, and other libraries' arrays
-- `graph/`: recording and profiling commands
+- `graph/`: capturing commands, and replaying them
 - `jit/`: `@kernel`, its cache of specialisations, launchers and the autotuner
+- `autodiff/`: the tape and the backward pass
 - `serialization/`: pickling arrays and kernels
 """
 

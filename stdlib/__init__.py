@@ -5,6 +5,8 @@
 - `group`, `subgroup`, `matrix`: the collectives that users' kernels can call
 - `algorithms/`: whole-array algorithms, a folder for each
 - `numpy/`, `nn/`, `random`, `view`: `shoal.numpy`, neural network layers, random numbers and lazy views
+- `hash_grid`: the search for neighbouring points
+- `autodiff/`: `grad` and its relatives, and the derivative rules of library calls
 
 The public names are listed in `api/__init__.py`.
 """

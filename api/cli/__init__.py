@@ -1,7 +1,7 @@
 """The `shoal` command. Each `_command` file is a subcommand, and returns a `command_result`.
 
 `user_file` runs the file that is named, `sample_arguments` makes up arguments for its kernels, and `shader_interface`
-describes a compiled one for other languages' hosts.
+describes a compiled one for other languages' hosts. `interception` catches a script's launches for `compare`.
 """
 
 from __future__ import annotations

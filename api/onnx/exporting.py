@@ -32,7 +32,7 @@ def export_graph(
     output_names: Sequence[str],
     folder: str | os.PathLike[str],
 ) -> None:
-    """The default device is a portable one. The examples are on the host, and those that are `frozen` stay there."""
+    """Exports a run on the default device, which is portable. The examples that are `frozen` stay on the host."""
     inputs: dict[str, Array] = {}
     given = list(examples)
     for k, value in enumerate(graph.inputs):

@@ -23,6 +23,8 @@ _MAX_MERGED_BYTES = 32 << 20  # of weights; a larger product fills the device al
 
 
 class _Fused(NamedTuple):
+    """The node that a rule puts in place of those that it matched."""
+
     op_type: str
     inputs: list[Value | None]
     attributes: dict[str, Any]
@@ -76,6 +78,8 @@ def _subgraph(inputs: Sequence[Value | None], last: Node) -> Graph:
 
 
 def _rule(rules: list[tuple[Pattern, _Rewrite]], *patterns: Pattern) -> Callable[[_Rewrite], _Rewrite]:
+    """Registers a rewrite in a pass. It gets the bindings of a match, and may refuse it by giving None."""
+
     def register(rewrite: _Rewrite) -> _Rewrite:
         rules.append((patterns, rewrite))
         return rewrite
@@ -88,6 +92,7 @@ def _product_of(a: Pattern, b: Pattern, c: Pattern) -> Pattern:
 
 
 def _padded(values: Sequence[Value | None], count: int) -> list[Value | None]:
+    """Exactly `count` inputs, with None for those that are left out."""
     return [*values, *[None] * count][:count]
 
 

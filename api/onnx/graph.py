@@ -22,6 +22,8 @@ class Port(NamedTuple):
 
 @dataclass(eq=False)
 class Value:
+    """An edge of the graph: an input, a constant, or a node's output."""
+
     name: str
     constant: Tensor | None = None
     producer: Node | None = field(default=None, repr=False)

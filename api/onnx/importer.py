@@ -67,7 +67,7 @@ def port_of(declared: TypeProto) -> Port:
 
 
 class _Importer:
-    """It notes all that is unsupported and goes on, so that one error can name it all."""
+    """Builds graphs from protobufs. It notes what is unsupported and goes on, so that one error can name it all."""
 
     def __init__(self, functions: Sequence[FunctionProto] = (), path: Path | None = None) -> None:
         self._functions = {(function.domain, function.name, function.overload): function for function in functions}

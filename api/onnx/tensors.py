@@ -56,7 +56,7 @@ def require_dtype(dtype: DType) -> None:
 
 
 def as_tensor(value: object) -> Tensor:
-    """A result of NumPy's or of the library's."""
+    """A result of NumPy's or of the library's, as a tensor."""
     if isinstance(value, Narrow):
         return cast(Tensor, value)
     return cast(Tensor, wrap(value)) if isinstance(value, Array) else np.asarray(value)
@@ -68,7 +68,7 @@ def as_array(tensor: Tensor) -> Array:
 
 
 def on_host(tensor: Tensor) -> Tensor:
-    """From the device this is a read-back, after which a run can't be replayed."""
+    """The tensor on the host. From the device this is a read-back, after which a run can't be replayed."""
     return converted(np.asarray(unpacked(tensor)), tensor.dtype)
 
 
@@ -87,7 +87,7 @@ def on_device(tensor: Tensor, prepare: Callable[[Tensor], Tensor] | None = None)
 
 
 def upload(tensor: Tensor) -> Tensor:
-    """A broadcast tensor or a transposed matrix stays one, which saves memory or a pass on the host."""
+    """A copy on the device. A broadcast tensor or a transposed matrix stays one, to save memory or a host pass."""
     require_dtype(tensor.dtype)
     if is_narrow(tensor.dtype):
         return as_tensor(Narrow(upload(unpacked(tensor)), tensor.dtype))

@@ -12,9 +12,9 @@ How a function becomes IR:
 3. `inlining` evaluates the body, and in turn that of every function that it calls:
    - Statements: `statements`, `variables`, `patterns`, `loops` and `ranges`. `control_flow` evaluates both sides of a
      branch, `joins` merges variables where paths meet, and `jumps` turns early exits into structured control flow.
-   - Expressions: `expressions`, `operators`, `comparisons`, `iteration` and `messages`. `conversions` has the rules for
-     types, and `weak` has Python numbers that are known only at run time, `defaults` the types that they
-     take alone, `enums` enumerations, and `tiles` the tiles of `shoal.matrix`.
+   - Expressions: `expressions`, `operators`, `comparisons`, `complex_numbers`, `iteration` and `messages`.
+     `conversions` has the rules for types, `weak` Python numbers that are known only at run time, `defaults` the types
+     that those take alone, `enums` enumerations, and `tiles` the tiles of `shoal.matrix`.
    - Calls: `calls`, `methods` and `constructors`. The functions that the compiler knows are in `dsl/builtins/`.
    - Subscripts and attributes: `lvalues`, `attributes`, `indexing` and `slices`. `memory` emits the loads and stores.
 4. `widening` recomputes in 64 bits the Python numbers that met a 64-bit type, and `dsl/analysis/` checks the result.
@@ -22,6 +22,6 @@ How a function becomes IR:
 `grid_stride` wraps the body of a launch that is sized on the device.
 
 Beside these, `size_limits` bounds the compile-time values that a program can build. Guards name what they check by
-`access_paths`, and `fingerprints` identifies them across processes. `reachability` finds what a function can read
-without compiling it.
+`access_paths`, and `fingerprints` and `guard_templates` carry them across processes. `reachability` finds what a
+function can read without compiling it.
 """

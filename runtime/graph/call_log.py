@@ -18,6 +18,8 @@ from shoal.runtime.graph.snapshots import NoSnapshotError, snapshot
 
 @dataclass(frozen=True)
 class LoggedCall:
+    """One library call, with enough to make it again."""
+
     function: Callable[..., Any]
     arguments: tuple[tuple[Any, ...], dict[str, Any]]  # a snapshot, from before the call
     operands: list[Array]  # those in the arguments

@@ -25,6 +25,8 @@ _FIRST_BATCH, _LARGEST_BATCH = 4, 64  # replays between two read-backs
 
 
 class Recorder(CallLog):
+    """The hook of a `record` block. Beside the commands, it notes what an export or a gradient needs to know."""
+
     allows_deferral = True
 
     def __init__(self) -> None:
@@ -119,7 +121,7 @@ class Recording:
         return times
 
     def _loop_on(self, flag: Array) -> _DeviceLoop | None:
-        """None if some command can't be predicated."""
+        """The loop that the device runs on this flag, or None if some command can't be predicated."""
         from shoal.runtime.graph.predication import predicated, update_gate  # here, as it loads the compiler
 
         key = flag._storage, flag._layout.offset, flag._layout.element

@@ -58,7 +58,7 @@ def build_later(job: Callable[[], None]) -> None:
 
 
 def finish_builds() -> None:
-    """Waits for all that have been asked for. The caller must hold no device's lock."""
+    """Waits for all the builds that have been asked for. The caller must hold no device's lock."""
     while worker := _worker:
         worker.join()
 

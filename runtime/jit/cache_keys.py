@@ -17,7 +17,7 @@ _LAYERS = ("dsl", "backends", "runtime", "stdlib")
 
 
 def key_prefix(target: Target) -> str | None:
-    """None if kernels for this target aren't stored. The simulator has no use for a shader's text."""
+    """The start of every key, or None if this target's kernels aren't stored: the simulator needs the IR's body."""
     if target.kind == "sim" or target.has("interprets_ir") or os.environ.get("SHOAL_KERNEL_CACHE") == "0":
         return None
     return _prefix(target)

@@ -117,7 +117,7 @@ class Kernel:
         return self._variants[changes]
 
     def source(self, target: str, /, *args: Any, device: DeviceLike = None, **named: Any) -> str:
-        """The code generated for these arguments, as "wgsl", "opencl", "glsl" or "ir".
+        """The code generated for these arguments, as "wgsl", "opencl", "glsl", "cuda" or "ir".
 
         It is the portable form, which needs no driver, unless a `device` is given.
         """

@@ -96,6 +96,7 @@ def converted_copy(source: Array, element: ValueType) -> Array:
 
 
 def _fuse_cast(source: Array, element: ValueType, out: Array | None = None) -> Array | None:
+    """The cast as a fused expression, stored in any `out`. None if it can't be fused."""
     own = source._layout.element
     is_plain = is_number_type(own) and is_number_type(element) and is_complex_type(own) <= is_complex_type(element)
     if not is_plain or (out is not None and source.ndim > out.ndim):

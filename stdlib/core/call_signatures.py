@@ -47,7 +47,7 @@ class Signature:
         self.functions: list[FunctionType] = []
 
     def add(self, values: Iterable[Any], fusing_under: HookStack | None = None) -> None:
-        """Deferred arrays are inlined if the present hooks are given."""
+        """Adds arguments. With `fusing_under`, the active hooks, a deferred array counts as its expression."""
         parts, storages = self.parts, self.storages
         for value in values:
             kind = type(value)

@@ -156,5 +156,6 @@ class NumberBinder:
         return True
 
     def always(self, numbers: Sequence[object]) -> None:
+        """Sets the numbers without comparing them, for a replay that packs them anew in any case."""
         for k, uniform in enumerate(self._uniforms):
             uniform.value = numbers[k]

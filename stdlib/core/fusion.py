@@ -177,6 +177,7 @@ def _can_hold(device: Device, operands: set[Storage], layout: Layout) -> bool:
 
 
 def _store_in(out: Array, expression: Expression) -> Array | None:
+    """Stores the expression in `out`, and gives that. None if it has another type or device."""
     storage, layout, leaves = out._storage, out._layout, expression.leaves
     if layout.element is not expression.layout.element or storage.device is not leaves[0][0].device:
         return None
@@ -207,6 +208,7 @@ def _plan(
     inlines: list[tuple[Expression | None, int]],
     key: list[Any],
 ) -> _Plan | _Split | None:
+    """Joins the operands' formulas and the function into one. `key` has the index of each operand's leaves."""
     if (step := typed_step(function, operands, element, device)) is None:
         return None
     layout, arrays = step.layout, [k for k, operand in enumerate(operands) if isinstance(operand, Array)]
@@ -254,6 +256,7 @@ def typed_step(
 
 
 def is_number(value: object) -> bool:
+    """Whether this is a Python or NumPy number, as opposed to an array or a view."""
     return type(value) in WEAK_TYPES or isinstance(value, TYPED_NUMBERS)
 
 

@@ -260,4 +260,5 @@ def _device_of(arrays: list[Array], inputs: Mapping[str, object], outs: object) 
 
 
 def _are_all_none(outs: object) -> bool:
+    """Whether this is the `(out, count_out)` of a call that was given neither: a quick test for that case."""
     return type(outs) is tuple and len(outs) == 2 and outs[0] is None and outs[1] is None

@@ -15,7 +15,7 @@ ON_THE_HOST = "to compute it on the host, pass a.numpy() in place of the Array a
 
 
 class Operation(NamedTuple):
-    """One row."""
+    """What is known about one ufunc or operator."""
 
     function: Callable[..., object]  # of elements
     int_must_fit: bool = False  # a Python int takes the other operand's type, so one beyond its range is an error

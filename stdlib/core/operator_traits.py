@@ -71,6 +71,7 @@ def has_no_struct(element: ValueType) -> bool:
 
 
 def _identity_scalars(op: Operator, element: ValueType) -> list[object]:
+    """The identity, as its scalars in order."""
     if isinstance(element, Scalar):
         return [_scalar_identity(op, element)]
     if element.kind == "complex" and op is mul:

@@ -26,6 +26,7 @@ def each(function: Callable[[Array], object], output: Output) -> Any:
 
 
 def columns_of(output: Output | OutLike | None) -> list[Any]:
+    """An output's arrays, as a flat list."""
     return [column for item in output for column in columns_of(item)] if isinstance(output, tuple) else [output]
 
 

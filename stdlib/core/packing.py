@@ -20,6 +20,7 @@ from shoal.stdlib.core.views import Input
 
 
 def column_types(element: ValueType) -> list[ValueType]:
+    """The types of the arrays that hold such elements: a tuple has one array for each item."""
     if is_tuple(element):
         return [column for item in element.items for column in column_types(item)]
     return [element]

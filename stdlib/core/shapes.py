@@ -41,7 +41,7 @@ def require_axis(source: Input, name: str) -> None:
 
 
 def require_one_axis(source: Input, name: str) -> int:
-    """Gives its length."""
+    """Raises unless the source has exactly one axis, and gives its length."""
     if len(source.shape) != 1:
         raise ValueError(f"{name} must have one axis, but has shape {source.shape}")
     return source.shape[0]

@@ -115,6 +115,8 @@ class Zip(View):
 
 
 class Map(View):
+    """A function of each element, cast to `element`."""
+
     def __init__(self, source: Input, function: Function, element: ValueType) -> None:
         super().__init__((source,), source.shape, element)
         self._function = function
@@ -161,6 +163,8 @@ def _holds(old: Scalar, new: Scalar) -> bool:
 
 
 class Cast(View):
+    """Each element, converted to another type."""
+
     def __init__(self, source: Input, element: ValueType) -> None:
         super().__init__((source,), source.shape, element)
 
@@ -190,6 +194,7 @@ class Fused(View):
 
 
 def _stretched(source: Input, shape: Shape) -> Input:
+    """A source of `Fused`, broadcast to its shape. An array of one element loses its axes instead."""
     if source.shape == shape:
         return source
     if isinstance(source, View):
@@ -207,6 +212,8 @@ class Positions(View):
 
 
 class Iota(View):
+    """The arithmetic sequence `start + i * step`."""
+
     def __init__(self, length: int, start: Any, step: Any, element: ValueType) -> None:
         super().__init__((), (length,), element)
         self._start, self._step = start, step
@@ -216,6 +223,8 @@ class Iota(View):
 
 
 class Constant(View):
+    """One value at every position."""
+
     def __init__(self, value: object, shape: Shape, element: ValueType) -> None:
         super().__init__((), shape, element)
         self._value = value
@@ -242,6 +251,8 @@ class Take(View):
 
 
 class Reverse(View):
+    """The source with its first axis reversed."""
+
     _is_aligned_with_sources = False
 
     def __init__(self, source: Input) -> None:
@@ -253,7 +264,7 @@ class Reverse(View):
 
 
 class Flat(View):
-    """One axis that vectors through those of the source in the given order, the last fastest."""
+    """The source's elements on one axis, with its axes taken in the given order, the last fastest."""
 
     _is_aligned_with_sources = False
 
@@ -289,6 +300,8 @@ class Reshaped(View):
 
 
 class Broadcast(View):
+    """The source, repeated along its missing axes and those of length 1, by NumPy's rule."""
+
     _is_aligned_with_sources = False
 
     def __init__(self, source: Input, shape: Shape) -> None:

@@ -1,7 +1,10 @@
 """The layers of neural networks. Names and arguments follow `torch.nn.functional`.
 
-Each `_api` file checks a layer's arguments, for the kernels in a `_kernels` file. The simpler layers are lazy views.
-`quantization` makes 8- and 4-bit weights, in the format of `quantized_layout`.
+- Attention, convolution, linear layers and norms: an `_api` file checks the arguments, any `_dispatch` file plans the
+  launch, and the `_kernels`, `_tiles` and `_cpu` files have the kernels. Those of linear layers are under `gemv_`.
+- `activations`, `channel_norms`, `gathers`, `pooling`, `resampling`: the layers that are expressions or lazy views.
+- `quantization` makes 8- and 4-bit weights, in the format of `quantized_layout`.
+- Shared: `calls` (operands and results), `floats` (types and arithmetic), `windows` (sliding windows).
 """
 
 from shoal.stdlib.nn.activations import gelu, relu, silu

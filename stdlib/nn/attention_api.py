@@ -31,7 +31,7 @@ def _heads(source: Input) -> int:
 
 
 def _checked_shapes(query: Input, key: Input, value: Input, enable_gqa: bool) -> tuple[int, ...]:
-    """The result's axes before the last two."""
+    """Checks that the three shapes agree, and gives the result's axes before the last two."""
     shapes = f"query, key and value have the shapes {query.shape}, {key.shape} and {value.shape}"
     if min(len(source.shape) for source in (query, key, value)) < 2:
         raise ValueError(f"{shapes}, but each needs the axes (..., position, feature)")

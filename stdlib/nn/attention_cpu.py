@@ -59,7 +59,7 @@ def _pack(panel: Array, x: Strided, start: int, count: int, features: int) -> No
 
 @kernel(group_size=1)
 def attend_on_cpu(p: AttentionProblem, config: CpuConfig, out: Array, shared_heads: int) -> None:
-    """`out` is flat."""
+    """Attention for one block of queries, which walks through the keys a block at a time. `out` is flat."""
     width, real, features, value_features = config.queries, p.compute_type, config.features, config.value_features
     heads, queries, rows = assume(p.heads, low=1), assume(p.queries, low=1), shared_heads * p.queries
     blocks = assume((rows - 1) // width + 1, low=1)
@@ -116,7 +116,7 @@ def attend_on_cpu(p: AttentionProblem, config: CpuConfig, out: Array, shared_hea
 
 
 def _apply_mask(p: AttentionProblem, mask: Strided, scores: Array, start: int, first_key: int, count: int) -> None:
-    """Scales one query's scores first."""
+    """Scales one query's scores, and applies its row of the mask to them."""
     for j in range(count):
         entry, score = mask.flat[start + (first_key + j) * mask.strides[3]], scores[j] * p.scale
         scores[j] = (score if entry else -math.inf) if mask.flat.dtype == bool_ else score + p.compute_type(entry)

@@ -72,7 +72,7 @@ _MERGE_THREADS, _MAX_MERGE_LANES = 128, 8
 
 
 def launch_attention(p: AttentionProblem, out: Array, heads: int, features: tuple[int, int], compute: Scalar) -> None:
-    """`heads` counts through batches. `features` are the keys' and the values'."""
+    """Picks a kernel and launches it. `heads` counts through batches. `features` are the keys' and the values'."""
     target = out.device._target
     policy, grouped = ATTENTION.pick(target), math.gcd(p.heads // p.key_heads, p.heads // p.value_heads)
     if policy.cpu_block[0] and grouped * int(p.queries) >= _MIN_CPU_QUERIES:
@@ -84,6 +84,7 @@ def launch_attention(p: AttentionProblem, out: Array, heads: int, features: tupl
 
 
 def _partials(out: Array, splits: int, features: int, compute: Scalar) -> Array:
+    """Room for each split's rows of (acc..., m_i, l_i), which `_merge` combines."""
     return empty(out.size // features * splits * (features + 2), compute, device=out.device)
 
 
@@ -122,7 +123,7 @@ def _launch_on_cpu(
 
 
 def _suits_tiles(p: AttentionProblem, policy: AttentionPolicy, out: Array, features: tuple[int, int]) -> bool:
-    """Their rows consist of whole, aligned vectors, and the scale keeps the order of the scores."""
+    """Whether all rows consist of whole, aligned vectors, and the scale keeps the order of the scores."""
     sizes = [out._layout.offset, features[1] * out.itemsize]
     for array, count in (p.query, features[0]), (p.key, features[0]), (p.value, features[1]):
         sizes += array.flat._layout.offset, *(int(step) * array.flat.itemsize for step in (count, *array.strides[:3]))

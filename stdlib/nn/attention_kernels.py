@@ -42,6 +42,8 @@ class Strided:
 
 @dataclass(frozen=True)
 class AttentionConfig:
+    """What `attend_by_rows` is compiled for."""
+
     threads: int
     lanes_per_key: int
     key_splits: int  # within a group; more than one only to decode
@@ -55,6 +57,8 @@ class AttentionConfig:
 
 @dataclass
 class AttentionProblem:
+    """The operands and sizes of one call, as all three kernels take them."""
+
     query: Strided
     key: Strided
     value: Strided
@@ -74,7 +78,7 @@ class AttentionProblem:
 
 @kernel
 def attend_by_rows(p: AttentionProblem, config: AttentionConfig, out: Array, group_splits: int) -> None:
-    """`out` is flat."""
+    """Attention with a set of lanes for each query, laid out as `config` says. `out` is flat."""
     query_threads, together = config.lanes_per_key * config.key_splits, config.shared_heads
     tile_queries, step = group_threads() // query_threads, config.key_splits * config.keys_per_step
     lane, split = local_index() % config.lanes_per_key, local_index() % query_threads // config.lanes_per_key
@@ -165,7 +169,7 @@ def _feature(config: AttentionConfig, k: int, lane: int) -> int:
 
 
 def normalized(weighted: Number, l_i: Number) -> Number:
-    """A query that sees no key gives zeros."""
+    """The weighted sum over the softmax's denominator. A query that sees no key gives zeros."""
     return 0 if l_i == 0 else weighted / l_i
 
 

@@ -36,6 +36,7 @@ def also_named(**parameters: str) -> Callable[[_Layer], _Layer]:
 
 
 def stored(call: LibraryCall, source: Input) -> Array:
+    """The source as an array: a lazy view is computed into a new one."""
     return source if isinstance(source, Array) else materialised(source, call.device)
 
 

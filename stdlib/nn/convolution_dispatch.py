@@ -41,6 +41,7 @@ def _contiguous(x: Array) -> Array:
 
 
 def _swapped(x: Array, first: int, second: int) -> Array:
+    """A view with two axes exchanged."""
     order = list(range(x.ndim))
     order[first], order[second] = second, first
     return x.transpose(*order)
@@ -57,7 +58,7 @@ def _bias_epilogue(bias: Array, element: Scalar) -> Callable[..., Number]:
 
 @library_call
 def convolve(x: Array, weight: Array, bias: Array | None, windows: Sequence[Window], groups: int) -> Array:
-    """`weight` has the axes (filter, channel in its group, *taps)."""
+    """The convolution, as a new array. `weight` has the axes (filter, channel in its group, *taps)."""
     element, counts = _result_element(x, weight), tuple(window.windows for window in windows)
     shape = (len(x), len(weight), *counts)
     if not (x.size and weight.size and all(counts)):

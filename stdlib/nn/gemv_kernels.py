@@ -253,7 +253,7 @@ def max_gemv_inputs(w: Input, device: Device) -> int:
 def launch_gemv(
     x: Input, w: Input, norm: FusedNorm | None, consumer: PairConsumer, compute: Scalar, device: Device
 ) -> None:
-    """No axis is empty."""
+    """Multiplies each row of `x` by `w`, and gives the sums to `consumer`. No axis may be empty."""
     weights = _QuantizedRows(w) if isinstance(w, Quantized) else _FloatRows(w)
     (outputs, length), target = w.shape, device._target
     count, chunks = x.size // length, ceil_div(length, weights.span)

@@ -29,6 +29,8 @@ from shoal.stdlib.nn.quantization import Quantized, rows_per_piece
 
 
 class _Store:
+    """The `PairConsumer` of `linear`, which adds any bias and stores the sums."""
+
     def __init__(self, out: Array, bias: Input | None, outputs: int) -> None:
         self.out, self.bias, self.outputs = out, bias, np.int32(outputs)
 
@@ -42,12 +44,14 @@ class _Store:
 
 
 class _Consume:
+    """The `PairConsumer` of `linear_pairs`: the user's function."""
+
     def __init__(self, consume: Callable[..., None]) -> None:
         self.consume = consume
 
 
 def _checked(x: Input, w: Input) -> Scalar:
-    """The result's type."""
+    """Checks the operands' types and shapes, and gives the result's type."""
     element, weight = float_element(x, "x"), float_element(w, "w")
     if len(w.shape) != 2:
         raise ValueError(f"w must have the shape (out, in), not {w.shape}")
@@ -68,6 +72,7 @@ def _dequantize(w: Any, first_row: int, out: Array) -> None:
 
 
 def _by_matmul(x: Input, w: Input, bias: Input | None, out: Array) -> None:
+    """For many inputs. Quantised weights are dequantised into scratch memory, some rows at a time."""
     element = out._array_type.element
     result = public_type(element)
     inputs = asarray(x, device=out.device).reshape(-1, w.shape[1])

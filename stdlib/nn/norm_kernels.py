@@ -70,7 +70,7 @@ def normalize_rows(
     width: Const[int],
     in_registers: Const[bool],
 ) -> None:
-    """A row's elements lie `inner` apart, if that is given."""
+    """A partition of `row_threads` takes each row. A row's elements lie `inner` apart, if that is given."""
     row, rank = partition_and_rank(row_threads)
     step = 1 if inner is None else assume(inner, low=1)
     start, end = row // step * length * step + row % step, length if row < rows else 0
@@ -107,7 +107,7 @@ def normalize_rows(
 
 
 def normalize(operation: RowOperation, source: Input, out: Array, length: int, inner: int, device: Device) -> None:
-    """`source` and `out` have one axis, which isn't empty."""
+    """Applies the operation to each row of `length` elements, `inner` apart. The arrays are flat, and not empty."""
     policy, rows = NORM.pick(device._target), source.shape[0] // length
     width = 1 if inner > 1 else min(max_vector_width(source), length & -length)
     widest = min(policy.max_row_threads, device.limits.max_group_size)

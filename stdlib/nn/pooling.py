@@ -34,6 +34,8 @@ _State = TypeVar("_State")
 
 
 class _Pooled(View):
+    """A view with an element for each window."""
+
     _is_aligned_with_sources = False
 
     def __init__(self, source: Input, windows: Sequence[Window], element: ValueType) -> None:
@@ -75,7 +77,7 @@ class _Maxima(_Pooled):
 
 
 class _Means(_Pooled):
-    """`margins` has the padding that counts towards a mean, if any does."""
+    """Each window's mean. `margins` has the padding that counts towards it, if any does."""
 
     def __init__(
         self, source: Input, windows: Sequence[Window], margins: Sequence[Shape] | None, divisor: Number | None

@@ -25,7 +25,7 @@ _UNIT_EXPONENT = 150  # that of the `f32`s whose last digit is worth 1
 
 
 class QuantizedLayout:
-    """The methods are for kernels and the host alike. `shape` is that of the weights."""
+    """Where codes and scales lie. The methods are for kernels and the host alike. `shape` is that of the weights."""
 
     def __init__(self, bits: int, block_size: int) -> None:
         self.bits, self.block_size = bits, block_size
@@ -33,7 +33,7 @@ class QuantizedLayout:
         self.block_chunks = block_size // self.span
 
     def blocks(self, shape: Shape) -> int:
-        """In each row."""
+        """The number of blocks in each row."""
         return (shape[1] + (self.block_size - 1)) // self.block_size
 
     def bands(self, shape: Shape) -> int:

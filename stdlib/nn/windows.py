@@ -44,6 +44,7 @@ def with_constant_taps(windows: Sequence[Window]) -> tuple[Any, ...]:
 
 
 def per_axis(given: Any, name: str, rank: int, lowest: int | None = 1) -> Shape:
+    """An argument that is one integer or one for each axis, checked, and as one for each."""
     items = given if np.iterable(given) else (given,)
     try:
         numbers = tuple(map(operator.index, items))
@@ -59,6 +60,7 @@ def per_axis(given: Any, name: str, rank: int, lowest: int | None = 1) -> Shape:
 
 
 def spatial_shape(source: Input, rank: int) -> Shape:
+    """The last `rank` sizes, of an input that is checked to have a channel axis and perhaps a batch before them."""
     if source.ndim not in (rank + 1, rank + 2):
         axes = ", ".join(("depth", "height", "width")[-rank:] if rank > 1 else ("length",))
         raise ValueError(f"input has shape {source.shape}, but needs the axes (batch, channel, {axes}), or no batch")

@@ -48,7 +48,7 @@ class SVDResult(NamedTuple):
 
 
 def as_matrices(a: ArrayLike, must_be_square: bool = False) -> ndarray:
-    """Checked, and as floats or complex numbers."""
+    """A stack of matrices, checked, and as floats or complex numbers."""
     x = inexact(a)
     if x.ndim < 2:
         raise LinAlgError(f"{x.ndim}-dimensional array given. Array must be at least two-dimensional")
@@ -60,7 +60,7 @@ def as_matrices(a: ArrayLike, must_be_square: bool = False) -> ndarray:
 
 
 def stacked(x: ndarray) -> Array:
-    """With one batch axis, as the library takes matrices."""
+    """The matrices with one batch axis, as the library takes them."""
     return x._array.reshape(math.prod(x.shape[:-2]), *x.shape[-2:])
 
 

@@ -216,6 +216,7 @@ def _call_as(
 
 
 def _mismatch(function: Callable[..., object], args: Iterable[object], named: Mapping[str, object]) -> str | None:
+    """Why the arguments don't fit the function's signature, or None if they do."""
     try:
         inspect.signature(function).bind(*args, **named)
     except TypeError as error:
@@ -236,6 +237,7 @@ def _holds_arrays(items: list[object]) -> bool:
 
 
 def _as_plain(result: Any, arguments: tuple[object, ...]) -> object:
+    """A result for a caller that passed plain `Array`s: those again, or NumPy scalars."""
     if isinstance(result, ndarray):
         if not result._is_scalar:
             return result._array

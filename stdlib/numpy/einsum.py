@@ -141,6 +141,7 @@ def _summed(term: _Term, needed: Collection[_Label]) -> _Term:
 
 
 def _contracted(a: _Term, b: _Term, needed: Collection[_Label], sizes: dict[_Label, int]) -> _Term:
+    """The product of two terms, summed over the labels that they share and nothing else needs."""
     batch = [label for label in a.labels if label in b.labels and label in needed]
     summed = [label for label in a.labels if label in b.labels and label not in needed]
     rows = [label for label in a.labels if label not in b.labels]

@@ -60,7 +60,7 @@ def frexp(x: float) -> tuple[float, int]:
 
 
 def _split(x: float) -> tuple[float, int]:
-    """It works on bits, so it has to be given a number that has no derivative."""
+    """The mantissa and the exponent. It works on bits, so it has to be given a number that has no derivative."""
     fraction_bits, bias = static(_format, type_of(x))
     bits = _magnitude_bits(x)
     if bits == 0 or not np.isfinite(x):

@@ -86,7 +86,7 @@ def vectorize(
 
 
 def _widened(dtype: DType, given: Sequence[DType]) -> DType:
-    """A kernel's Python numbers have 32 bits, where NumPy's have the default types."""
+    """A result's type in NumPy. A kernel's Python numbers have 32 bits, where NumPy's have the default types."""
     if dtype in given or dtype not in (INT32, FLOAT32):
         return dtype
     return default_int() if dtype == INT32 else default_float()

@@ -23,7 +23,7 @@ from shoal.stdlib.numpy.searching import flatnonzero, where
 
 
 def _integers(indices: Any) -> Any:
-    """Host indices stay there, where they can be checked at once."""
+    """The indices as an array of integers. Host indices stay on the host, where they can be checked at once."""
     given = (
         indices if isinstance(indices, Array) else asarray(indices) if any_on_device([indices]) else np.asarray(indices)
     )

@@ -28,7 +28,7 @@ _NOT_GIVEN: Any = object()
 
 
 def _solved(a: ndarray, b: ndarray, is_checked: bool = True) -> ndarray:
-    """For matrices of one type, whose batches broadcast."""
+    """`solve` for matrices of one type, whose batches broadcast."""
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     b = broadcast_to(b, batch + b.shape[-2:])
     if not b.size:

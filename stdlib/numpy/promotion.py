@@ -121,7 +121,7 @@ def device_of(values: Iterable[Any]) -> Device | None:
 
 
 def _is_all_numbers(items: Sequence[object]) -> bool:
-    """Going by the ends, so that a long list costs nothing."""
+    """Whether a list holds only Python's numbers, going by its ends, so that a long one costs nothing."""
     return not items or (type(items[0]) in PYTHON_NUMBERS and type(items[-1]) in PYTHON_NUMBERS)
 
 

@@ -46,10 +46,12 @@ def _with_ones(b: Tensor) -> Tensor:
 
 
 def _by_column(b: Tensor) -> Tensor:
+    """The right operand as tensor cores and CPUs take it: transposed, so that K is contiguous."""
     return _with_ones(b).mT.copy()
 
 
 def _words(b: Tensor) -> Tensor:
+    """The right operand as `packed_matmul` takes it: four bytes along K in each word."""
     padded = _padded(_with_ones(b), -2)
     return padded.reshape(*b.shape[:-2], -1, 4, padded.shape[-1]).mT.copy().view(np.uint32)[..., 0]
 
@@ -91,7 +93,7 @@ def _signed_product(a: Tensor, b: Tensor, as_matrix: Callable[[Tensor], Tensor],
 
 
 def _signed_zero_point(zero: Tensor | None, dtype: np.dtype[np.generic]) -> Tensor | None:
-    """None if it is known to be 0."""
+    """The zero point for the operand as signed bytes, in `i32`. None if it is known to be 0."""
     shift = 128 if dtype == np.uint8 else 0
     if zero is None or (is_on_host(zero) and zero.size and np.all(zero == zero.flat[0])):
         number = (0 if zero is None else int(zero.flat[0])) - shift

@@ -29,6 +29,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
 
 
 def _saturated(x: Tensor, zero: Tensor | None, dtype: np.dtype[Any], saturates: bool = True) -> Tensor:
+    """Scaled values as `dtype`: rounded, moved by the zero point, and clipped to the type's range."""
     is_whole = not is_narrow(dtype) or is_narrow_integer(dtype)
     x = np.rint(x) if is_whole else x
     x = x if zero is None else x + zero.astype(np.float32)

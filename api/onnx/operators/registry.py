@@ -52,6 +52,8 @@ class Subgraph(Protocol):
 
 @dataclass(frozen=True)
 class Operator:
+    """One version of an operator. The fields from `since` on are the options of `operator`."""
+
     function: Callable[..., Any]
     roles: tuple[Role, ...]  # the last serves any further inputs
     parameters: frozenset[str]

@@ -35,7 +35,7 @@ class Transform(NamedTuple):
     kind: Kind = "c2c"
 
     def scaling(self, is_first: bool = True, is_last: bool = True) -> Scaling:
-        """For one of its kernels."""
+        """The `Scaling` of one of its passes: the first conjugates an inverse's input, and the last scales."""
         sign, real = -1.0 if self.is_inverse else 1.0, self.part.dtype.type
         factors = (self.scale, self.scale * sign) if is_last else (1.0, 1.0)
         return Scaling(real(sign if is_first else 1.0), *map(real, factors))

@@ -26,7 +26,7 @@ Registers: TypeAlias = Sequence[Sequence[T]]  # a thread's values: those of each
 
 
 class Scaling(NamedTuple):
-    """What makes any transform of a forward one. The inverse conjugates before and after."""
+    """The factors that turn the forward DFT into any other. The inverse conjugates before and after it."""
 
     source_sign: Number  # of the imaginary parts
     real_factor: Number  # of the result's parts
@@ -46,7 +46,7 @@ def _read(source: Array, at: tuple[int, int, int], n: int, extension: Extension,
 
 
 def _write(out: Array, at: tuple[int, int, int], z: complex, scaling: Scaling) -> None:
-    """A real `out` takes the real part."""
+    """Scales a result and stores it. A real `out` takes the real part."""
     real = z.real * scaling.real_factor
     out[at] = complex(real, z.imag * scaling.imag_factor) if out.dtype.kind == "c" else real
 

@@ -47,7 +47,7 @@ def is_smooth(n: int) -> bool:
 
 @functools.lru_cache(1024)
 def _divisors(n: int) -> list[int]:
-    """Of a smooth number, in rising order."""
+    """The divisors of a smooth number, in rising order."""
     if n == 1:
         return [1]
     prime = next(prime for prime in PRIME_RADICES if n % prime == 0)

@@ -29,6 +29,8 @@ class Triangle(NamedTuple):
 
 
 class Product(NamedTuple):
+    """How `subtract_product` takes its operands."""
+
     conjugates_a: bool = False
     conjugates_b: bool = False
     is_lower: bool = False  # only the lower triangle of the result is wanted, and the rest becomes arbitrary

@@ -230,7 +230,7 @@ def _orthogonalise_pairs(size: Const[int], work: Array, turn: int, has_rotated: 
 
 @kernel
 def _column_norms(work: Array, scale: Array, out: Array, has_nan: Array) -> None:
-    """Of the square at the top. Each is scaled by its largest element, whose square might underflow."""
+    """The norms of the top square's columns. Each is scaled by its largest element, whose square might underflow."""
     matrix, j, n = global_id(0), global_id(1), work.shape[2]
     largest = np.finfo(out.dtype).tiny
     for i in range(n):

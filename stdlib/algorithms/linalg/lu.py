@@ -44,7 +44,7 @@ class LU(NamedTuple):
 
 
 def factor(a: Array) -> LU:
-    """Of square matrices that aren't empty."""
+    """The LU factorisation of square matrices that aren't empty."""
     pivots, order = (empty(a.shape[:2], i32, device=a.device) for _ in range(2))
     lu = LU(working_copy(a), pivots, order, new_flag(a))
     _factor_columns(lu, (0, a.shape[1]))
@@ -113,7 +113,7 @@ def _factor_panel(
     top = shared(factors.dtype, (PANEL, PANEL))
 
     def rows_from(first: int) -> list[int]:
-        """One that is past the end repeats the first."""
+        """This thread's rows. One that is past the end repeats the first."""
         return [first + r * threads if first + r * threads < n else first for r in range(height)]
 
     for i in range(rank, n if start == 0 else 0, threads):
@@ -234,7 +234,7 @@ def determinants(a: Array) -> Determinants:
 
 @kernel
 def _multiply_pivots(factors: Array, pivots: Array, values: Array, signs: Array, logs: Array) -> None:
-    """The plain product is the more exact, but may overflow or underflow on its way."""
+    """Each determinant, its sign and its logarithm. The plain product is used unless it overflows or underflows."""
     matrix, limits = global_id(), np.finfo(logs.dtype)
     product, sign, log, lost = factors.dtype(1), factors.dtype(1), logs.dtype(0), logs.dtype(0)
     is_in_range, is_zero = True, False

@@ -56,7 +56,7 @@ def _panels(count: int) -> list[Span]:
 
 
 def factor(a: Array) -> Householder:
-    """Of matrices that aren't empty. Scaling the columns changes only `R`, and keeps their norms in range."""
+    """The QR of matrices that aren't empty. Scaling the columns changes only `R`, and keeps their norms in range."""
     batch, m, n = stack_shape(a)
     count, scale = min(m, n), scale_of(a, (1,))
     work, r = working_copy(a / scale), zeros((batch, count, n), a.dtype, device=a.device)

@@ -176,7 +176,7 @@ def _back_substitute(work: Array, vectors: Array) -> None:
 
 @kernel
 def _normalise(vectors: Array, values: Array, is_real: bool) -> None:
-    """As LAPACK does: to unit length, with the largest element real."""
+    """Scales each eigenvector as LAPACK does: to unit length, with its largest element real."""
     matrix, j, n = global_id(0), global_id(1), vectors.shape[1]
     x, is_real_vector = vectors[matrix], is_real and values[matrix, j].imag == 0
     largest, total = x[0, j], values.dtype(0).real

@@ -95,7 +95,7 @@ def partition_sum(term: Callable[[int], T], zero: T, rows: Span, rank: int, size
 
 
 def squared_abs(z: complex) -> float:
-    """Kernel code."""
+    """Kernel code: `abs(z) ** 2`, without the square root."""
     return z.real * z.real + z.imag * z.imag if isinstance(z, complex) else z * z
 
 
@@ -154,7 +154,7 @@ def _larger_part(z: complex) -> float:
 
 
 def _power_of_two_near(x: Number) -> Number:
-    """It and its reciprocal are normal numbers. A matrix that isn't finite gets NaN, which spreads to its results."""
+    """A power of two whose reciprocal is normal too. If `x` isn't finite it is NaN, which spreads to the results."""
     real = type_of(x)
     word, limits = (u32, np.finfo(f32)) if real == f32 else (u64, np.finfo(f64))
     power = bitcast(bitcast(x, word) >> limits.nmant << limits.nmant, real)
@@ -167,7 +167,7 @@ def new_flag(like: Array) -> Array:
 
 
 def raise_if(flag: Array, message: str) -> None:
-    """This waits for the device. A recording can't, so its replays report a `ValueError` as a failed `assert` would."""
+    """Waits, and raises if the flag is set. A recording can't wait, so its replays fail as an `assert` would."""
     if is_recording():
         _require_clear[1](flag, message)
     elif flag[0]:

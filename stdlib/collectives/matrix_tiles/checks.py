@@ -51,7 +51,7 @@ def standard(target: Target, threads: int, dtype: DTypeLike, shape: tuple[int, i
 
 
 def loaded(target: Target, threads: int, dtype: DTypeLike, shape: tuple[int, int], axis: int, direct: bool) -> TileType:
-    """`axis` is the array's contiguous one."""
+    """The layout of a loaded tile. `axis` is the array's contiguous one."""
     if direct or 1 in _checked_shape(shape):
         return standard(target, threads, dtype, shape)
     return _fitting(layouts.coalesced(threads, element_type(dtype), shape, axis == 0))
@@ -113,7 +113,7 @@ def reduced_axes(axis: int | None, keepdims: bool | None) -> tuple[int, ...]:
 
 
 def as_corner(x: Readable[Number], at: tuple[int, int], caller: str) -> tuple[int, int]:
-    """Kernel code."""
+    """Kernel code: checks a matrix and a tile's place in it, and gives that as a pair of `i32`."""
     if isinstance(x, tuple) or tile_contents(x) is not None or len(x.shape) != 2:
         compile_error(f"{caller} takes an array with two axes first", "pick one matrix of a batch with x[k]")
     if not (isinstance(at, tuple) and len(at) == 2 and all(type_of(index).kind in "iu" for index in at)):

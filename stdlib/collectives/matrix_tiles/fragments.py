@@ -21,7 +21,7 @@ STAGING_VECTORS = BLOCK * _STAGING_PITCH
 
 
 def _extent(of: TileType) -> tuple[int, int]:
-    """Of a subgroup's part."""
+    """The height and width of a subgroup's part."""
     return of.lines.size // of.lines.parts, of.along.size // of.along.parts
 
 
