@@ -116,6 +116,12 @@ def is_number_type(of: ValueType | None) -> bool:
     return isinstance(of, Scalar) or is_complex_type(of)
 
 
+@functools.cache
+def has_struct(of: ValueType) -> bool:
+    """Whether it is or holds a struct, whose operators are the user's methods and may capture anything."""
+    return isinstance(of, Aggregate) and (of.kind == "struct" or any(map(has_struct, of.items)))
+
+
 def real_type(of: ValueType) -> Scalar:
     """The type of a number's real part."""
     return leaves(of)[0][0]

@@ -14,7 +14,7 @@ from shoal.dsl.arguments import LazyArray
 from shoal.dsl.front.reachability import is_importable, is_users_module, outer_variables
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.trust import is_trusted_module
-from shoal.dsl.types import Aggregate, ValueType
+from shoal.dsl.types import Aggregate, has_struct
 from shoal.runtime.array.arrays import Array
 
 _CONSTANTS = (NoneType, EllipsisType, bool, int, float, complex, str, slice, np.generic, np.dtype, np.ufunc, Scalar)
@@ -30,13 +30,9 @@ def snapshot(value: Any, for_array: Callable[[Array], Array]) -> Any:
     return _Copier(for_array).copy(value, 0)
 
 
-def _has_struct(element: ValueType) -> bool:
-    return isinstance(element, Aggregate) and (element.kind == "struct" or any(map(_has_struct, element.items)))
-
-
 def _is_constant(value: object) -> bool:
     if isinstance(value, Aggregate):
-        return not _has_struct(value)  # whose methods may capture anything
+        return not has_struct(value)
     if isinstance(value, ModuleType):
         return not is_users_module(value.__name__)
     if isinstance(value, FunctionType):
@@ -71,7 +67,7 @@ class _Copier:
         kind, self._count = type(value), self._count + 1
         if self._count > _MAX_OBJECTS or depth > _MAX_DEPTH:
             raise NoSnapshotError
-        if kind is Array and not _has_struct(value._layout.element):
+        if kind is Array and not has_struct(value._layout.element):
             return self._for_array(value)
         if _is_constant(value):
             return value

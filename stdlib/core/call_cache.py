@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from shoal.dsl.types import TYPED_NUMBERS
+from shoal.dsl.types import TYPED_NUMBERS, has_struct
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.device.error_ownership import adapter_for, current, library_call
 from shoal.runtime.device.hooks import attach, hook_stack
@@ -22,7 +22,6 @@ from shoal.runtime.graph.command_graph import CacheEntry, Capture, Placeholder, 
 from shoal.stdlib.core.call_signatures import Arguments, Signature, while_bound
 from shoal.stdlib.core.captured_arrays import reachable_arrays
 from shoal.stdlib.core.expressions import NumberBinder
-from shoal.stdlib.core.operator_traits import has_no_struct
 from shoal.stdlib.core.views import View
 
 _DATA = (Array, View)
@@ -111,7 +110,7 @@ def _capture(
     has_out = len(args) > inputs or any("out" in name and value is not None for name, value in named.items())
     if reached is None or (reached and (has_out or any(array._storage in signature.storages for array in reached))):
         return None
-    if not all(has_no_struct(array._layout.element) for array, _ in signature.arrays):  # whose methods capture, unseen
+    if any(has_struct(array._layout.element) for array, _ in signature.arrays):  # whose methods capture, unseen
         return None
     for array, expression in signature.arrays:
         if expression is None:
@@ -180,7 +179,7 @@ class _ResultTemplate:
         if type(value) is Array and isinstance(placeholder := value._storage, Placeholder):
             k, layout = len(self.storages), value._layout
             self.storages.append(placeholder)
-            self.is_complete &= has_no_struct(layout.element)
+            self.is_complete &= not has_struct(layout.element)
             return _wrap(placeholder.target, layout), lambda signature, storages, read: _wrap(storages[k], layout)
         k, read_back = next(self._read_backs, (0, None))
         if isinstance(value, TYPED_NUMBERS) and read_back and read_back.size == value.nbytes:

@@ -11,7 +11,7 @@ import numpy as np
 
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.trust import is_trusted
-from shoal.dsl.types import TYPED_NUMBERS, Aggregate
+from shoal.dsl.types import TYPED_NUMBERS, Aggregate, has_struct
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import HookStack
@@ -21,7 +21,7 @@ from shoal.stdlib.core.captured_arrays import is_closed
 from shoal.stdlib.core.deferred_views import SPARE_BINDINGS, as_view, inlined_view
 from shoal.stdlib.core.expressions import Expression, inlined
 from shoal.stdlib.core.formulas import Formula
-from shoal.stdlib.core.operator_traits import NAMED, has_no_struct
+from shoal.stdlib.core.operator_traits import NAMED
 from shoal.stdlib.core.views import View
 
 _Given: TypeAlias = tuple[Array, Expression | View | None]  # an array, and what is computed in its place
@@ -122,7 +122,7 @@ def _is_fixed(value: object) -> bool:
         return isinstance(value.__self__, ModuleType | None)
     if isinstance(value, type):
         return issubclass(value, np.generic) or value in (bool, int, float)
-    return (isinstance(value, np.dtype) and not value.names) or (isinstance(value, Aggregate) and has_no_struct(value))
+    return (isinstance(value, np.dtype) and not value.names) or (isinstance(value, Aggregate) and not has_struct(value))
 
 
 class Arguments:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from types import FunctionType
 
 from shoal.dsl.scalars import F64
+from shoal.dsl.types import has_struct
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.array.dtypes import scalars_in
 from shoal.runtime.array.layout import Layout
@@ -23,7 +24,6 @@ from shoal.stdlib.core.captured_arrays import is_closed
 from shoal.stdlib.core.expressions import MAX_INLININGS, Expression, inlined
 from shoal.stdlib.core.formulas import FormulaBuilder
 from shoal.stdlib.core.fusion import MAX_STEPS, ElementFunction, fits, is_number, may_defer, typed_step
-from shoal.stdlib.core.operator_traits import has_no_struct
 from shoal.stdlib.core.python_numbers import LiteralView
 from shoal.stdlib.core.views import Fused, Input, Take, View, element_of
 
@@ -112,4 +112,4 @@ def _is_timeless(part: Input) -> bool:
     """Whether reading it later makes no difference, given that its arrays are unchanged."""
     functions = part._functions() if isinstance(part, View) else []
     are_closed = all(type(f) is FunctionType and is_closed(f) for f in functions)
-    return are_closed and has_no_struct(element_of(part)) and not isinstance(part, Take)
+    return are_closed and not has_struct(element_of(part)) and not isinstance(part, Take)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 
 from shoal.dsl.scalars import BOOL, Scalar
-from shoal.dsl.types import Aggregate, ValueType, host_value
+from shoal.dsl.types import Aggregate, ValueType, has_struct, host_value
 from shoal.stdlib.core.named_operators import add, and_, maximum, minimum, mul, or_, sub, xor
 
 Operator: TypeAlias = Callable[[Any, Any], Any]
@@ -61,13 +61,7 @@ def is_tuple(element: ValueType) -> TypeGuard[Aggregate]:
 
 
 def _is_named_for(op: Operator, element: ValueType) -> bool:
-    return id(op) in NAMED and op is not sub and has_no_struct(element)
-
-
-@functools.cache
-def has_no_struct(element: ValueType) -> bool:
-    """A struct's operators are its own methods, of which we know nothing."""
-    return isinstance(element, Scalar) or (element.kind != "struct" and all(map(has_no_struct, element.items)))
+    return id(op) in NAMED and op is not sub and not has_struct(element)
 
 
 def _identity_scalars(op: Operator, element: ValueType) -> list[object]:

@@ -13,11 +13,10 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import MAX_ELEMENTS
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import only_hooks
-from shoal.runtime.jit.kernels import Kernel
 from shoal.stdlib.algorithms.fft import kernels
 from shoal.stdlib.algorithms.fft.butterflies import exact_roots
 from shoal.stdlib.algorithms.fft.kernels import Extension, Scaling
-from shoal.stdlib.algorithms.fft.planning import FFT, PassConfig, convolution_length, is_smooth, plan_passes
+from shoal.stdlib.algorithms.fft.planning import FFT, convolution_length, is_smooth, plan_passes
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import asarray, empty, zeros
 from shoal.stdlib.core.integers import ceil_div
@@ -90,7 +89,7 @@ def _stockham(source: Array, out: Array, transform: Transform) -> Array:
         is_first, is_last = done == 1, done * config.length == n
         target = out if is_last else _scratch(out, n, part)
         groups = ceil_div(outer * inner * n // config.length, config.transforms)
-        _kernel_for(config).groups[groups](
+        kernels.stockham_pass.options(group_size=config.threads * config.transforms).groups[groups](
             source,
             target,
             _twiddles(config.radices, part, device),
@@ -104,11 +103,6 @@ def _stockham(source: Array, out: Array, transform: Transform) -> Array:
         )
         source, done = target, done * config.length
     return out
-
-
-@functools.cache
-def _kernel_for(config: PassConfig) -> Kernel:
-    return kernels.stockham_pass.options(group_size=config.threads * config.transforms)
 
 
 @functools.lru_cache(64)

@@ -12,7 +12,7 @@ from shoal.dsl.language import barrier, global_id, group_id, local, shared, unro
 from shoal.dsl.types import Const
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
-from shoal.stdlib.algorithms.linalg.workspace import PANEL, Span, column_major, policy_of, transposed, with_group_size
+from shoal.stdlib.algorithms.linalg.workspace import PANEL, Span, column_major, policy_of, transposed
 from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.core.integers import ceil_div
 
@@ -126,7 +126,7 @@ def _solve_panel(t: Array, x: Array, rows: Span, columns: Span, triangle: Triang
         _substitute[len(x), width](t, x, rows, columns[0], triangle)
         return
     slots = next(count for count in _SIDES_IN_GROUP if count * PANEL <= x.device.limits.max_group_size)
-    launch = with_group_size(_substitute_by_rows, slots * PANEL).groups[len(x) * ceil_div(width, slots)]
+    launch = _substitute_by_rows.options(group_size=slots * PANEL).groups[len(x) * ceil_div(width, slots)]
     launch(t, x, rows, columns, triangle)
 
 

@@ -61,18 +61,13 @@ def policy_of(a: Array) -> LinalgPolicy:
     return LINALG.pick(a.device._target)
 
 
-@functools.cache
-def with_group_size(function: Kernel, size: int) -> Kernel:
-    return function.options(group_size=size)
-
-
 def _first_fit(sizes: tuple[int, ...], wanted: int, a: Array) -> int:
     return min(next((size for size in sizes if size >= wanted), sizes[-1]), a.device.limits.max_group_size)
 
 
 def launch_by_matrix(function: Kernel, a: Array, threads: int) -> Callable[..., object]:
     """A launch with a group for each matrix of `a`, which has work for that many threads."""
-    return with_group_size(function, _first_fit(policy_of(a).group_sizes, threads, a)).groups[len(a)]
+    return function.options(group_size=_first_fit(policy_of(a).group_sizes, threads, a)).groups[len(a)]
 
 
 def launch_by_column(function: Kernel, a: Array, columns: int, length: int) -> Callable[..., object]:
@@ -80,7 +75,7 @@ def launch_by_column(function: Kernel, a: Array, columns: int, length: int) -> C
     policy = policy_of(a)
     size = _first_fit(policy.partition_sizes, length // policy.elements_per_thread, a)
     group = max(size, policy.group_sizes[0])
-    return functools.partial(with_group_size(function, group).groups[ceil_div(len(a) * columns * size, group)], size)
+    return functools.partial(function.options(group_size=group).groups[ceil_div(len(a) * columns * size, group)], size)
 
 
 def partition_sum(term: Callable[[int], T], zero: T, rows: Span, rank: int, size: int) -> T:
