@@ -83,6 +83,41 @@ def test_stored_vectors_are_refused_only_where_they_are_arbitrary(sim_device):
         pullback(stack([np.ones((3, 3))]))[0].numpy()
 
 
+def scaled_vectors(m):
+    u, s, _ = np.linalg.svd(m)
+    return u @ np.diag(np.sqrt(s))
+
+
+def projector(m):
+    v = np.linalg.eigh(m).eigenvectors[:, 0]
+    return np.outer(v, v)
+
+
+def mixed_vectors(m):
+    return m @ np.linalg.svd(m).Vh + 1
+
+
+@pytest.mark.parametrize("function", [scaled_vectors, projector, mixed_vectors])
+def test_whatever_is_stored_of_an_arbitrary_basis_is_refused(sim_device, function):
+    f = in_a_kernel(function)
+    assert shoal.vjp(f, stack([RANDOM[:2, :2]]))[1](stack([RANDOM[3:, 3:]]))[0].numpy().any()
+    with pytest.raises(UnsupportedError, match="repeated value"):
+        shoal.vjp(f, stack([np.eye(2)]))[1](stack([RANDOM[3:, 3:]]))[0].numpy()
+
+
+def test_a_rotation_is_the_same_in_any_basis(sim_device):
+    def rotation(m):
+        r, _, vh = np.linalg.svd(m)
+        if m[0, 0] > 0:
+            r[:, 1] *= np.linalg.det(r) * np.linalg.det(vh)
+        r = r @ vh
+        if m[1, 1] > 0:
+            r = 2 * r
+        return r
+
+    check_gradients(in_a_kernel(rotation), stack([np.eye(2)]))
+
+
 def test_on_the_host_arbitrary_vectors_are_refused(sim_device):
     with pytest.raises(UnsupportedError, match=r"(?s)repeated value.*np.linalg.eigh\(m\)"):
         shoal.grad(lambda m: eigenvectors(m).sum())(np.eye(3))
