@@ -10,5 +10,6 @@
 | `stack` | Writes the kernel that stores values on a stack for each thread, and the pops in the reverse sweep |
 | `affine`, `shadows` | For one launch: removes the atomics that its threads' addresses don't need |
 | `slices`, `interchange`, `stencils` | Moves contended additions to kernels that sum them in registers |
+| `summing_loops` | Reorders the loops that only sum, and shares their trips among more threads |
 | `footprints` | Finds the bytes that a launch can reach, so that the tape keeps no others |
 """

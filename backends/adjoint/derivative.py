@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from shoal.backends.adjoint.activity import Activity
 from shoal.backends.adjoint.affine import AffineAnalysis, definitions_in
@@ -17,12 +17,15 @@ from shoal.backends.adjoint.shadows import relax_atomics, spill_shared
 from shoal.backends.adjoint.slices import Slicer
 from shoal.backends.adjoint.stack import Popper, Pusher, Stack, words_of
 from shoal.backends.adjoint.stencils import Gathered, Stencil, find_stencil
+from shoal.backends.adjoint.summing_loops import Split, SplitKernel, in_forward_order, plan_splits
 from shoal.backends.lower.queries import accesses, is_atomic, writes
 from shoal.backends.optimize.dead_code import Dependences, sweep
 from shoal.dsl.gc_pause import gc_paused
 from shoal.dsl.ir.nodes import Access, For, Kernel, Loop, Memory, Report, Statement, Var
 from shoal.dsl.ir.walk import memories, operands, walk, written
 from shoal.dsl.target import Target
+
+Move: TypeAlias = Interchange | Split  # of work from the reverse sweep, to a kernel with other threads
 
 
 def depends_on_thread_order(kernel: Kernel) -> bool:
@@ -44,7 +47,7 @@ class LaunchFacts(NamedTuple):
 
     private: frozenset[Memory]  # the buffers of which no two threads reach the same float
     max_depth: int | None  # of the stack, in words for each thread, if the loops have bounds
-    interchanges: Mapping[Interchange, Sequence[int]]  # each with its threads, and its parameters' values
+    moves: Mapping[Move, Sequence[int]]  # each with its kernel's threads, and the values of the parameters that it adds
     stencil: Stencil
 
 
@@ -93,9 +96,12 @@ class Derivative:
             self.stack = Stack(self._scopes, list(pops.values()))
             adjoint = Popper(adjoint, self.stack, pops, not target.has("loose_uniformity")).result
             self._write_forward(self.stack, activity)
+        self._slicer, self._summing_loops = None, reverse.summing_loops
+        if not pops and not kernel.cooperative:
+            adjoint = in_forward_order(adjoint, reverse.summing_loops) if reverse.summing_loops else adjoint
+            self._slicer = Slicer(adjoint)
         self._adjoint, self._target = adjoint, target
-        self._slicer = None if pops or kernel.cooperative else Slicer(adjoint)
-        self.sweep, self.transposed = functools.cache(self._sweep), functools.cache(self._transposed)
+        self.sweep, self.moved = functools.cache(self._sweep), functools.cache(self._moved)
         self.gathered = functools.cache(self._gathered)
 
     def _write_forward(self, stack: Stack, activity: Activity) -> None:
@@ -122,7 +128,7 @@ class Derivative:
     def facts(self, shape: Sequence[int], params: Mapping[Var, int]) -> LaunchFacts:
         analysis = AffineAnalysis(self._kernel, self._definitions, shape, params)
         private = [m for m in self.shadows if analysis.are_private([a for a in self._touches if a.memory is m])]
-        interchanges: Mapping[Interchange, Sequence[int]] = {}
+        moves: dict[Move, Sequence[int]] = {}
         stencil: Stencil = ()
         if (slicer := self._slicer) and len(private) < len(self.shadows):
             own = AffineAnalysis(self._adjoint, slicer.definitions, shape, params)
@@ -131,7 +137,9 @@ class Derivative:
             plain = {self.shadows[memory] for memory in private}
             contended = [access for access in slicer.additions if access not in moved and access.memory not in plain]
             stencil = find_stencil(slicer, contended, shape, params)
-        return LaunchFacts(frozenset(private), self._max_depth(analysis) if self.stack else 0, interchanges, stencil)
+            moved.update(tap.addition for tap in stencil)
+            moves.update([*interchanges.items(), *plan_splits(slicer, own, shape, self._summing_loops, moved).items()])
+        return LaunchFacts(frozenset(private), self._max_depth(analysis) if self.stack else 0, moves, stencil)
 
     def _max_depth(self, analysis: AffineAnalysis) -> int | None:
         assert self.stack
@@ -145,22 +153,24 @@ class Derivative:
             total += words
         return total
 
-    def _sweep(self, private: frozenset[Memory], interchanges: tuple[Interchange, ...], stencil: Stencil) -> Sweep:
-        """The reverse sweep for launches with these facts. The interchanges' and the stencil's kernels run first."""
+    def _sweep(self, private: frozenset[Memory], moves: tuple[Move, ...], stencil: Stencil) -> Sweep:
+        """The reverse sweep for launches with these facts. The moves' and the stencil's kernels run first."""
         kernel, shadows = self._adjoint, self.shadows
-        moved = {addition for interchange in interchanges for addition in interchange.additions}
-        if moved := moved | {tap.addition for tap in stencil}:
+        moved: set[Statement] = {tap.addition for tap in stencil}
+        for move in moves:
+            moved.update(move.additions if isinstance(move, Interchange) else [move.loop])
+        if moved:
             kernel = _pruned(replace(kernel, body=sweep(kernel.body, set(walk(kernel.body)) - moved)))
         kernel, spilled = spill_shared(kernel, self._target)
         dropped = [shadows[memory] for memory in self._written_once if memory in shadows]
         own = [shadows[memory] for memory in private]
         return Sweep(_pruned(relax_atomics(kernel, {*self._all_shadows, *spilled}, own, dropped)), spilled)
 
-    def _transposed(self, interchange: Interchange) -> tuple[Kernel, Sequence[Var]]:
+    def _moved(self, move: Move) -> tuple[Kernel, Sequence[Var]]:
         """Its kernel, and the parameters that the kernel adds."""
         assert self._slicer
-        transposed = Transposed(self._slicer, interchange)
-        return relax_atomics(transposed.result, self._all_shadows, (), ()), transposed.params
+        made = Transposed(self._slicer, move) if isinstance(move, Interchange) else SplitKernel(self._slicer, move)
+        return _pruned(relax_atomics(made.result, self._all_shadows, (), ())), made.params
 
     def _gathered(self, stencil: Stencil) -> Kernel:
         assert self._slicer

@@ -11,19 +11,17 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from shoal.backends.adjoint.affine import AffineAnalysis
-from shoal.backends.adjoint.slices import Slicer, SliceRewriter
+from shoal.backends.adjoint.slices import FlatSliceRewriter, Slicer
 from shoal.backends.lower.ids import natural
-from shoal.dsl.ir.nodes import Access, Atom, Axis, Const, For, Op, Var
-from shoal.dsl.ir.walk import memories
+from shoal.dsl.ir.nodes import Access, Atom, Const, For, Op, Var
 from shoal.dsl.scalars import I32
 
 MIN_READERS = 512  # threads along the axis, from which a second kernel pays
 _SHARE = range(32, 4096)  # of the axis, for one thread
-_ENOUGH_THREADS = 1 << 18
+ENOUGH_THREADS = 1 << 18
 _MAX_SHARES = 1 << 15  # each of which ends in an atomic addition
 
 
@@ -56,7 +54,7 @@ def plan_interchanges(
     for (axis, loops), additions in groups.items():
         starts, trips = [analysis.of(loop.start).low for loop in loops], list(map(analysis.max_trips, loops))
         size, others = shape[axis], math.prod([*shape, *trips]) // shape[axis]
-        shares = min(size // _SHARE.start, _ENOUGH_THREADS // max(1, others), _MAX_SHARES)
+        shares = min(size // _SHARE.start, ENOUGH_THREADS // max(1, others), _MAX_SHARES)
         shares = max(shares, -(-size // _SHARE.stop))
         if shares * others <= I32.highest:
             plans[Interchange(axis, loops, tuple(additions))] = (shares * others, shares, *starts, *trips)
@@ -78,8 +76,8 @@ def _ends(loops: Sequence[For]) -> Iterator[Atom]:
     return (end for loop in loops for end in (loop.start, loop.stop))
 
 
-class Transposed(SliceRewriter):
-    """The kernel for one interchange. It has one axis."""
+class Transposed(FlatSliceRewriter):
+    """The kernel for one interchange."""
 
     def __init__(self, slicer: Slicer, interchange: Interchange) -> None:
         super().__init__(slicer)
@@ -88,10 +86,9 @@ class Transposed(SliceRewriter):
         shares, trips = natural("shares"), [natural("trips") for _ in loops]
         starts = [Var(I32, "start") for _ in loops]
         self.params = (shares, *starts, *trips)
-        axis = Axis(kernel.group_size, natural("thread"), natural("group"), natural("threads"), natural("first_group"))
 
         sizes = [*(shares if k == along else old.size for k, old in enumerate(kernel.axes)), *trips]
-        position = self._unravelled(axis.thread, sizes)
+        position = self.position(sizes[1:])
         self.values.update(zip([old.thread for old in kernel.axes], position, strict=False))
         for loop, start, trip in zip(loops, starts, position[len(kernel.axes) :], strict=True):
             self.values[loop.counter] = builder.cast(builder.op("add", start, trip), loop.counter.type)
@@ -108,19 +105,7 @@ class Transposed(SliceRewriter):
 
         for addition, total in self._sums.items():
             self.flush(total, addition, self.hoisted(addition.index, outside))
-        params = (*kernel.params, *self.params, axis.size, axis.first_group)
-        buffers = tuple(memories(builder.body, "buffer"))
-        self.result = replace(
-            kernel, name=f"{kernel.name}_transposed", params=params, buffers=buffers, axes=(axis,), body=builder.body
-        )
-
-    def _unravelled(self, flat: Atom, sizes: Sequence[Var]) -> list[Atom]:
-        builder, position = self.builder, list[Atom]()
-        for size in reversed(sizes[1:]):
-            divisor = builder.assume(size, 1, I32.highest)
-            position.insert(0, builder.op("mod", flat, divisor))
-            flat = builder.op("floordiv", flat, divisor)
-        return [flat, *position]
+        self.result = self.finished("transposed", self.params)
 
     def counted(self, loop: For) -> None:
         if loop.counter in [own.counter for own in self._loops]:

@@ -23,6 +23,7 @@ from shoal.backends.adjoint.normal_form import NormalForm
 from shoal.backends.adjoint.partials import LINEAR, MASKING, PRODUCTS, RULES, Term, adjoint_type
 from shoal.backends.adjoint.restoring import Recomputable, is_pure
 from shoal.backends.adjoint.scopes import Scope, Scopes, common_scope
+from shoal.backends.adjoint.summing_loops import SummingLoop, commutes
 from shoal.backends.adjoint.unpacking import SHUFFLES, shuffled
 from shoal.backends.lower.rewrite import Rewriter, like, zero_of
 from shoal.dsl.diagnostics import Span
@@ -39,6 +40,7 @@ class ReverseSweep(Rewriter):
         self.renames = True
         self.shadows: dict[Memory, Memory] = {}
         self.pops: dict[Statement, Var] = {}  # placeholders, each for a stored variable of the forward kernel
+        self.summing_loops: dict[Var, SummingLoop] = {}  # by their counters
         self._form, self._scopes, self._activity = form, scopes, activity
         self._adjoints: dict[Atom, Atom] = {}
         self._masked: set[Atom] = set()  # adjoints that are zero where their value didn't count, and may be infinite
@@ -269,24 +271,28 @@ class ReverseSweep(Rewriter):
     def _reverse_loop(self, loop: Loop | For) -> None:
         """Guesses that the loop changes no adjoint, and tries again with those that it does change."""
         builder, before, carried = self.builder, self._adjoints, self._carried[loop]
-        header, counter = self._backward_range(loop)
+        (header, counter), (scope,) = self._backward_range(loop), self._scopes.inside[loop]
         while True:
             phis = {value: self._phi(value) for value in carried}
             self._adjoints = dict(before)
             with builder.block() as body:
-                counter()
+                restore = counter()
                 self._read(phis)
-                self._reverse(self._scopes.inside[loop][0])
+                self._reverse(scope)
             end = self._adjoints
             changed = [value for value in before | end if value not in carried and before.get(value) != end.get(value)]
             if not changed:
                 break
             carried.update(dict.fromkeys(changed))
+        # The adjoint of a value that was fixed before the loop is only ever added to.
+        are_sums = not any(value.mutable or scope.encloses(self._scopes.scope_of(value)) for value in carried)
+        if restore and are_sums and commutes(body):
+            self.summing_loops[header.counter] = SummingLoop(tuple(phis.values()), restore)
         builder.body += _copies(phis, before, loop.span)
         builder.body.append(replace(header, body=body + _copies(phis, end, loop.span)))
         self._read(phis)
 
-    def _backward_range(self, loop: Loop | For) -> tuple[For, Callable[[], None]]:
+    def _backward_range(self, loop: Loop | For) -> tuple[For, Callable[[], Statement | None]]:
         """A loop with as many trips as the forward one made, and a function that restores that one's counter."""
         builder = self.builder
         if isinstance(loop, Loop):
@@ -295,9 +301,10 @@ class ReverseSweep(Rewriter):
         trips = self._form.trips.get(loop)
         stop = self.atom(loop.stop) if trips is None else builder.op("add", start, self.atom(trips))
 
-        def restore_counter() -> None:
+        def restore_counter() -> Statement:
             mirrored = builder.op("sub", builder.with_number("sub", stop, 1), builder.op("sub", step, start))
             builder.assign(self.define(loop.counter), mirrored)
+            return builder.body[-1]
 
         return For(step, start, stop, [], loop.span), restore_counter
 

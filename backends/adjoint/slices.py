@@ -10,11 +10,13 @@ from shoal.backends.adjoint.affine import definitions_in
 from shoal.backends.adjoint.partials import adjoint_type
 from shoal.backends.adjoint.restoring import is_pure
 from shoal.backends.adjoint.scopes import Scopes
+from shoal.backends.lower.ids import natural
 from shoal.backends.lower.queries import accesses, writes
 from shoal.backends.lower.rewrite import Rewriter, zero_of
 from shoal.backends.optimize.dead_code import Dependences, sweep
-from shoal.dsl.ir.nodes import TRUE, Access, Atom, Const, For, Kernel, Loop, Memory, Op, Statement, Var
-from shoal.dsl.ir.walk import defined
+from shoal.dsl.ir.nodes import TRUE, Access, Atom, Axis, Const, For, Kernel, Loop, Memory, Op, Statement, Var
+from shoal.dsl.ir.walk import defined, memories
+from shoal.dsl.scalars import I32
 
 
 class Slicer:
@@ -28,16 +30,16 @@ class Slicer:
         self.definitions = definitions_in(kernel)
         self._accesses = [access for access in accesses(kernel.body) if access.memory.space == "buffer"]
         self._graph = Dependences(kernel.body)
-        for memory in kernel.buffers:  # `_reads_first` sees to the order of their accesses
+        for memory in kernel.buffers:  # `reads_first` sees to the order of their accesses
             self._graph.producers.pop(memory, None)
         read = {access.memory for access in self._accesses if access.kind != "atomic_add"}
         self.additions = [access for access in self._accesses if access.memory not in read]
         self._is_separable: dict[Access, bool] = {}
         self._is_hoistable: dict[Atom, bool] = {}
 
-    def loops_around(self, addition: Access) -> list[Statement | None]:
+    def loops_around(self, statement: Statement) -> list[Statement | None]:
         """Outermost first."""
-        return [scope.owner for scope in self._scopes.of[addition].outward() if scope.is_loop][::-1]
+        return [scope.owner for scope in self._scopes.of[statement].outward() if scope.is_loop][::-1]
 
     def is_hoistable(self, atom: Atom) -> bool:
         """Whether it follows from the thread's position, parameters and loop counters, by pure operations."""
@@ -49,8 +51,11 @@ class Slicer:
                 self._is_hoistable[atom] = not atom.mutable and (definition is None or isinstance(definition, For))
         return self._is_hoistable[atom]
 
+    def needed_by(self, additions: Collection[Access]) -> set[Statement]:
+        return self._graph.closure(additions)[0]
+
     def slice_of(self, additions: Collection[Access]) -> list[Statement]:
-        return sweep(self.kernel.body, self._graph.closure(additions)[0])
+        return sweep(self.kernel.body, self.needed_by(additions))
 
     def is_separable(self, addition: Access) -> bool:
         """Whether one trip's term can be computed alone, at no more cost than a trip, before the rest of the sweep."""
@@ -59,7 +64,7 @@ class Slicer:
         return self._is_separable[addition]
 
     def _check_slice(self, addition: Access, loops: Sequence[Statement | None]) -> bool:
-        scopes, needed = self._scopes, self._graph.closure([addition])[0]
+        scopes, needed = self._scopes, self.needed_by([addition])
         bodies = [scopes.inside[loop][0] for loop in loops if loop]
         writers: dict[Var | Memory, set[tuple[bool, ...]]] = defaultdict(set)
         for statement in needed:
@@ -67,7 +72,7 @@ class Slicer:
             if isinstance(statement, Loop | For) and statement not in loops and not any(place):
                 return False
             if isinstance(statement, Access) and statement is not addition:
-                if statement.memory.space == "buffer" and not self._reads_first(statement):
+                if statement.memory.space == "buffer" and not self.reads_first(statement):
                     return False
                 if statement.memory.space != "buffer" and writes(statement):
                     writers[statement.memory].add(place)
@@ -77,7 +82,7 @@ class Slicer:
         # Whatever a loop carries is set both before it and in it.
         return all(len(places) == 1 for places in writers.values())
 
-    def _reads_first(self, read: Access) -> bool:
+    def reads_first(self, read: Access) -> bool:
         """Whether the access sees what its buffer held before the sweep."""
         if read.kind == "atomic_exchange" and self._scopes.of[read].is_in_loop:
             return False
@@ -135,3 +140,27 @@ class SliceRewriter(Rewriter):
         if access.kind == "atomic_exchange" and access.memory.space == "buffer":
             access = replace(access, kind="load", args=())
         super().access(access)
+
+
+class FlatSliceRewriter(SliceRewriter):
+    """For a kernel with one axis, along which its threads stand for the positions in a grid of its own."""
+
+    def __init__(self, slicer: Slicer) -> None:
+        super().__init__(slicer)
+        self._kernel = slicer.kernel
+        self._axis = Axis(slicer.kernel.group_size, *map(natural, ("thread", "group", "threads", "first_group")))
+
+    def position(self, inner_sizes: Sequence[Var]) -> list[Atom]:
+        """The thread's, in a grid with these sizes along all its axes but the first."""
+        builder, position = self.builder, list[Atom]()
+        flat: Atom = self._axis.thread
+        for size in reversed(inner_sizes):
+            divisor = builder.assume(size, 1, I32.highest)
+            position.insert(0, builder.op("mod", flat, divisor))
+            flat = builder.op("floordiv", flat, divisor)
+        return [flat, *position]
+
+    def finished(self, suffix: str, added_params: Sequence[Var]) -> Kernel:
+        kernel, axis, body = self._kernel, self._axis, self.builder.body
+        params, buffers = (*kernel.params, *added_params, axis.size, axis.first_group), tuple(memories(body, "buffer"))
+        return replace(kernel, name=f"{kernel.name}_{suffix}", params=params, buffers=buffers, axes=(axis,), body=body)

@@ -291,10 +291,13 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
     def _apply(self, function: Any, operands: tuple[Any, ...]) -> Any:
         return upcalls.apply(function, operands)
 
-    def _scalar(self) -> Any:
-        """The only element: read back, unless it carries a gradient and so has to stay on the device."""
+    def _scalar(self, is_spare: bool = False) -> Any:
+        """The only element: read back, unless it carries a gradient and so has to stay on the device.
+
+        It is then copied, unless the array `is_spare`: nothing else will use its storage.
+        """
         for hook in active_hooks() if hook_stack.get() else ():
-            if (kept := hook.scalar_on_device(self)) is not None:
+            if (kept := hook.scalar_on_device(self, is_spare)) is not None:
                 return kept
         return to_host_value(self.numpy(), self._layout.element)
 

@@ -54,11 +54,10 @@ class BackwardPass:
     def shadow(self, cell: Cell) -> Storage:
         if cell not in self.shadows:
             shadow = self.shadows[cell] = cell.allocate()
-            clear(shadow, 0, shadow.size & -4)
+            clear(shadow, 0, cell.used)
         return self.shadows[cell]
 
     def add(self, cell: Cell, layout: Layout, adjoint: Array, is_spare: bool = False) -> None:
-        """An adjoint that `is_spare` belongs to nobody else, so it can become the shadow."""
         size = layout.size * layout.element.size
         is_whole = (
             layout == contiguous(layout.element, layout.shape) and size_class(size) == cell.size and not size % WORD
@@ -66,9 +65,11 @@ class BackwardPass:
         if is_whole and cell not in self.shadows and all(scalar.is_float for scalar, _ in leaves(layout.element)):
             is_taken = is_spare and adjoint._layout == layout and adjoint._storage.size == cell.size
             shadow = self.shadows[cell] = adjoint._storage if is_taken else cell.allocate()
-            if not is_taken:
+            if is_taken:
+                shadow.evaluate()  # or it would keep alive what it is computed from
+            else:
                 view_of(shadow, layout)[...] = adjoint
-            clear(shadow, size, cell.size - size)
+            clear(shadow, size, cell.used - size)
         elif size:
             accumulate(view_of(self.shadow(cell), layout), adjoint)
 

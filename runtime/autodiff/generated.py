@@ -50,7 +50,9 @@ class GeneratedKernel:
         shape = tuple(shape)
         with device._context.lock:
             built, program = self._build(None if kernel.cooperative else grid_class(shape, device._target))
-            bound = tuple(storages[memory] for memory in built.buffers)
+            if not built.buffers and not built.reports:  # all its work has moved to other kernels
+                return
+            bound = tuple([storages[memory] for memory in built.buffers])
             pairs = zip(bound, built.shader.writable, strict=False)
             buffers = [storage.buffer_to_write if is_written else storage.buffer for storage, is_written in pairs]
             buffers += [device._error_buffer.buffer()] if built.reports else []

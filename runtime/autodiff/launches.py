@@ -134,13 +134,13 @@ class LaunchAdjoint:
         self, facts: LaunchFacts, shape: tuple[int, ...], storages: dict[Memory, Storage], params: dict[Var, bytes]
     ) -> None:
         kernels = self._kernels
-        for interchange, (threads, *values) in facts.interchanges.items():
-            transposed, own = kernels.derivative.transposed(interchange)
+        for move, (threads, *values) in facts.moves.items():
+            moved, own = kernels.derivative.moved(move)
             added = dict(zip(own, map(packed, values), strict=True))
-            kernels.generated(transposed, None).launch((threads,), storages, params | added)
+            kernels.generated(moved, None).launch((threads,), storages, params | added)
         if facts.stencil:
             kernels.generated(kernels.derivative.gathered(facts.stencil)).launch(shape, storages, params)
-        sweep = kernels.derivative.sweep(facts.private, tuple(facts.interchanges), facts.stencil)
+        sweep = kernels.derivative.sweep(facts.private, tuple(facts.moves), facts.stencil)
         groups = math.prod(shape) // sweep.kernel.group_size
         scratch = {memory: kernels.device._allocate(size * groups) for memory, size in sweep.scratch.items()}
         kernels.generated(sweep.kernel).launch(shape, storages | scratch, params)

@@ -6,23 +6,25 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from shoal.dsl.ir.nodes import Memory
-from shoal.runtime.array.arrays import Array
-from shoal.runtime.array.layout import Layout
-from shoal.runtime.array.transfers import copy_words
+from shoal.dsl.scalars import I32, U32
+from shoal.runtime.array.arrays import Array, view_of
+from shoal.runtime.array.layout import Layout, contiguous
+from shoal.runtime.array.transfers import WORD, copy_words
 from shoal.runtime.autodiff.regions import Region
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.hooks import IssuedCommand, issue
+from shoal.runtime.device.hooks import IssuedCommand, hidden_from_tapes, issue
 from shoal.runtime.device.memory_pool import Storage
 
 
 class Cell:
-    """One storage, through all its versions. `active` is as of the latest."""
+    """One storage, through all its versions. `active` is as of the latest. No array reaches past `used` bytes."""
 
-    __slots__ = ("active", "device", "size")
+    __slots__ = ("active", "device", "size", "used")
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, used: int | None = None) -> None:
         self.device: Device = storage.device
         self.size = storage.size
+        self.used = storage.size & -WORD if used is None else used
         self.active: tuple[Region, ...] = ()
 
     def allocate(self) -> Storage:
@@ -63,8 +65,8 @@ class Adjoints(Protocol):
     def shadow(self, cell: Cell) -> Storage:
         """The cell's shadow, which starts as zeros."""
 
-    def add(self, cell: Cell, layout: Layout, adjoint: Array) -> None:
-        """Adds to a view of the cell's shadow."""
+    def add(self, cell: Cell, layout: Layout, adjoint: Array, is_spare: bool = False) -> None:
+        """Adds to a view of the cell's shadow. An adjoint that `is_spare` is nobody else's, so it can become that."""
 
 
 class Step:
@@ -103,5 +105,10 @@ class Step:
 
 def copy_of(storage: Storage) -> Storage:
     copy = storage.device._allocate(storage.size)
-    copy_words(storage, 0, copy, 0, storage.size & -4)
+    if storage.device._target.has("slow_copies") and storage.size // WORD <= I32.highest:
+        words = contiguous(U32, (storage.size // WORD,))
+        with hidden_from_tapes():  # so that an assignment may move bits with a kernel
+            view_of(copy, words)[...] = view_of(storage, words)
+    else:
+        copy_words(storage, 0, copy, 0, storage.size & -WORD)
     return copy

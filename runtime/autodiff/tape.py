@@ -13,6 +13,7 @@ import functools
 import math
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -23,7 +24,7 @@ from shoal.dsl.diagnostics import NOWHERE
 from shoal.dsl.ir.nodes import Memory
 from shoal.runtime.array.arrays import Array, view_of
 from shoal.runtime.array.layout import strided
-from shoal.runtime.array.transfers import clear
+from shoal.runtime.array.transfers import clear, whole_words
 from shoal.runtime.autodiff import other_threads
 from shoal.runtime.autodiff.callers import callers_line
 from shoal.runtime.autodiff.excerpts import Excerpts
@@ -39,6 +40,7 @@ from shoal.runtime.device.memory_pool import Storage
 MIN_SEGMENT = 32  # versions kept
 
 # Takes the residuals and the outputs' adjoints, and gives what broadcasts to the inputs' adjoints, or None for zero.
+# Those are new arrays, or views of what it was given.
 Pullback = Callable[[Sequence[Array], Sequence[Array]], Sequence[Array | None]]
 
 
@@ -116,10 +118,12 @@ class Tape(CommandHook):
 
         def reverse(adjoints: Adjoints) -> None:
             given = [view_of(adjoints.contents(version), layout) for version, layout in saved]
-            found = pullback(given, [view_of(adjoints.shadow(cell), layout) for cell, layout in results])
+            incoming = [view_of(adjoints.shadow(cell), layout) for cell, layout in results]
+            found = pullback(given, incoming)
+            owners = Counter(array._storage for array in (*given, *incoming, *found) if array is not None)
             for target, adjoint in zip(targets, found, strict=True):
                 if target and adjoint is not None:
-                    adjoints.add(*target, adjoint)
+                    adjoints.add(*target, adjoint, is_spare=owners[adjoint._storage] == 1)
 
         step.reverse = reverse
         self._append(step)
@@ -142,11 +146,12 @@ class Tape(CommandHook):
         rule = self._rules.get(function) if self.is_differentiating else None
         return functools.partial(rule, self, function) if rule else function
 
-    def scalar_on_device(self, array: StoredArray) -> Array | None:
+    def scalar_on_device(self, array: StoredArray, is_spare: bool) -> Array | None:
         assert isinstance(array, Array)
         if not (self.is_differentiating and self.is_active(array)):
             return None
-        return device_scalar(view_of(array._storage, array._layout).reshape(()).copy())
+        element = view_of(array._storage, array._layout).reshape(())
+        return device_scalar(element if is_spare and not element._layout.offset else element.copy())
 
     def replaying(self, overrides: Sequence[str]) -> None:
         if overrides and self.is_differentiating:
@@ -154,7 +159,7 @@ class Tape(CommandHook):
 
     def allocated(self, storage: Storage, size: int) -> None:
         if not self._is_busy:
-            self._latest[storage] = Version(Cell(storage), is_blank=True)
+            self._latest[storage] = Version(Cell(storage, whole_words(size)), is_blank=True)
 
     def read_back(self, storage: Storage, offset: int, size: int) -> None:
         version, wanted = self._latest.get(storage), byte_range(offset, size)

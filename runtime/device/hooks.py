@@ -107,7 +107,7 @@ class CommandHook:
         """Surrounds the commands of a deferred array, which belong to an earlier line."""
         return contextlib.nullcontext()
 
-    def scalar_on_device(self, array: StoredArray) -> StoredArray | None:
+    def scalar_on_device(self, array: StoredArray, is_spare: bool) -> StoredArray | None:
         """An array with no axes, to stand in for the one element of this array rather than have it read back."""
         return None
 

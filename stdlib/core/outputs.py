@@ -42,8 +42,8 @@ def flat_output(output: Output) -> Output:
 
 
 def single_value(array: Array) -> Any:
-    """The one element of an array, as a NumPy scalar, vector or struct."""
-    return array._scalar()
+    """The one element of a call's own array, as a NumPy scalar, vector or struct."""
+    return array._scalar(is_spare=True)
 
 
 def check_out(out: object, shape: Shape, element: ValueType, name: str) -> None:

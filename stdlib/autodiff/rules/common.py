@@ -64,9 +64,9 @@ def unbroadcast(adjoint: Array, shape: Shape) -> Array:
 
 
 def delivered(result: Any, out: Any) -> Any:
-    """A result as a library function returns it: in `out`, if there is one."""
+    """A new result as a library function returns it: in `out`, if there is one."""
     if out is None:
-        return result._scalar() if type(result) is Array and not result.shape else result
+        return result._scalar(is_spare=True) if type(result) is Array and not result.shape else result
     if isinstance(result, tuple):
         if not isinstance(out, Sequence) or len(out) != len(result):
             raise TypeError(f"out must be a tuple of {len(result)} arrays")

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from shoal.dsl.scalars import kind_of
+from shoal.dsl.scalars import F32, F64, kind_of
 from shoal.dsl.types import is_complex_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.autodiff.tape import Tape
+from shoal.stdlib.algorithms.elementwise.array_operators import operate
 from shoal.stdlib.algorithms.indexing.gather_api import gather
 from shoal.stdlib.algorithms.matmul import api as matmul_api
 from shoal.stdlib.algorithms.matmul.shapes import result_shape
 from shoal.stdlib.autodiff.rules.common import Function, as_inputs, delivered, like, may_be_active, unbroadcast
+from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike, OutLike
 from shoal.stdlib.core.python_numbers import together
 
@@ -89,6 +91,33 @@ def total(
     axes = range(a.ndim) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, a.ndim)
     shape = [size for k, size in enumerate(result.shape) if keepdims or k not in axes]
     return delivered(result.reshape(shape), None)
+
+
+def inner_product(tape: Tape, function: Function, a: ArrayLike, b: ArrayLike, **options: object) -> Any:
+    """Of two whole arrays of the same real floats. Its other forms have their kernels' own derivatives."""
+    if options or not (isinstance(a, Array) and isinstance(b, Array)):
+        return function(a, b, **options)
+    if not (a._layout.element is b._layout.element in (F32, F64) and a.shape == b.shape and may_be_active(tape, a, b)):
+        return function(a, b)
+    operands = as_inputs(a=a) if a is b else as_inputs(a=a, b=b)
+    with tape.paused():
+        result = function(a, b, out=empty((), a.dtype, device=a.device))
+    wanted, share = [k for k, x in enumerate(operands) if tape.is_active(x)], _share_of_square if a is b else _share
+
+    def pullback(saved: Sequence[Array], adjoints: Sequence[Array]) -> Sequence[Array]:
+        return [operate(share, adjoints[0], other) for other in saved]
+
+    tape.add_rule([operands[k] for k in wanted], [result], [operands[-1 - k] for k in wanted], pullback)
+    return delivered(result, None)
+
+
+def _share(adjoint: float, other: float) -> float:
+    """A product that was selected away adds nothing, even if the other factor is infinite."""
+    return adjoint * other if adjoint != 0 else 0
+
+
+def _share_of_square(adjoint: float, x: float) -> float:
+    return 2 * _share(adjoint, x)
 
 
 def bincount(

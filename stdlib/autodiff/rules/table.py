@@ -10,6 +10,7 @@ from shoal.stdlib.algorithms.histogram.api import bincount
 from shoal.stdlib.algorithms.linalg import jacobi, lu
 from shoal.stdlib.algorithms.matmul.api import matmul
 from shoal.stdlib.algorithms.reduce import numpy_api
+from shoal.stdlib.algorithms.reduce.api import inner_product
 from shoal.stdlib.algorithms.search.top_k_api import top_k
 from shoal.stdlib.algorithms.sort.api import argsort, segmented_sort, sort, sort_by_key
 from shoal.stdlib.autodiff.rules import attention, layers, linear, permutations, spectral
@@ -30,6 +31,7 @@ _BY_PUBLIC_FUNCTION: dict[Function, Function] = {
     convolve: layers.convolution,
     convolve_transposed: layers.convolution,
     embedding: layers.embedding,
+    inner_product: linear.inner_product,
     matmul: linear.matmul,
     numpy_api.mean: functools.partial(linear.total, is_mean=True),
     numpy_api.sum: linear.total,

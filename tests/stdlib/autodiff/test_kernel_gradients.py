@@ -22,7 +22,7 @@ from shoal import (
     subgroup,
     vec3,
 )
-from shoal.backends.adjoint import interchange, stencils
+from shoal.backends.adjoint import interchange, stencils, summing_loops
 from shoal.runtime.autodiff import launches
 from shoal.testing import check_gradients
 
@@ -301,6 +301,30 @@ def test_what_a_whole_axis_reads_is_summed_by_a_transposed_kernel(plain_device, 
     with shoal.profile() as profile:
         check_gradients(f, uniform(40))
     assert any(name.endswith("_transposed") for name in profile.kernels) == moves
+
+
+@kernel
+def pairs_amid_other_terms(x, out):
+    i = global_id()
+    own, total = math.sin(x[i]), 0.0
+    if i % 3:
+        own = own * x[i]
+    for j in range(1, len(x)):
+        if j != i:
+            total += math.cos(own * x[j])
+    out[i] = total + own * own + x[i]
+
+
+@pytest.mark.parametrize(
+    ("k", "splits"), [(all_pairs, True), (pairs_amid_other_terms, True), (carried, False)], ids=repr
+)
+def test_a_long_sum_is_split_among_threads(sim_device, monkeypatch, k, splits):
+    monkeypatch.setattr(interchange, "MIN_READERS", 1)
+    monkeypatch.setattr(summing_loops, "MIN_TRIPS", 4)
+    launches.adjoint_of.cache_clear()
+    with shoal.profile() as profile:
+        check_gradients(mapped(k), uniform(19))
+    assert any(name.endswith("_split") for name in profile.kernels) == splits
 
 
 def test_the_gradient_of_a_scalar_that_a_million_threads_read(plain_device):
