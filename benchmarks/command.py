@@ -38,6 +38,7 @@ from shoal.bench.variants import KERNELS, Variant, describe_policies, parse_swee
 from shoal.runtime.jit.background_builds import finish_builds
 
 FORMAT_VERSION = 1
+# Importing these fills the table of jobs.
 _REGISTERED = (
     everyday_jobs,
     gradient_jobs,

@@ -24,7 +24,7 @@ _SOURCE = Path(__file__).with_name("peers.cu")
 _NAIVE_SOURCE = Path(__file__).with_name("naive_kernels.cu")
 
 
-def build_peers(folder: Path, architecture: str = "native") -> Path:
+def build_peers(folder: Path) -> Path:
     """The compiled peers. It takes about a minute, so the result is kept."""
     built = folder / f"peers-{hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:16]}.so"
     if built.exists():
@@ -34,7 +34,7 @@ def build_peers(folder: Path, architecture: str = "native") -> Path:
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     with tempfile.TemporaryDirectory(dir=folder) as work:
         partial = Path(work, built.name)
-        options = ["-O3", "-std=c++17", f"-arch={architecture}", "-shared", "-Xcompiler", "-fPIC", "-o", str(partial)]
+        options = ["-O3", "-std=c++17", "-arch=native", "-shared", "-Xcompiler", "-fPIC", "-o", str(partial)]
         done = subprocess.run([nvcc, *options, str(_SOURCE)], capture_output=True, text=True)
         if done.returncode:
             raise NoPeerError(f"nvcc failed: {done.stderr.strip()[-500:]}")

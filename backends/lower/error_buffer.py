@@ -1,4 +1,4 @@
-"""Turns reports (failed checks and `print`) into stores to the buffer that `reports.py` lays out.
+"""Turns reports (failed checks and `print`) into stores to the buffer that `error_records` lays out.
 
 A thread keeps its first error in variables and stores it as it ends, because a store at each check is slow.
 """

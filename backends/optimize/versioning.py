@@ -31,7 +31,7 @@ class _Comparison(NamedTuple):
     type: Scalar
     terms: tuple[tuple[Var, int], ...]
     bound: Atom
-    neighbourhood: int
+    neighbourhood: int  # the constant, rounded coarsely, so that only those with near constants are equal
 
 
 @dataclass(frozen=True)

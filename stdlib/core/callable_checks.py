@@ -39,8 +39,8 @@ def mapped_type(function: Function, element: ValueType, device: Device, name: st
     return result_type(function, element, device=device)
 
 
-def checked_predicate(function: Function, element: ValueType, device: Device, name: str = "pred") -> Function:
-    _require_truth(mapped_type(function, element, device, name), name)
+def checked_predicate(function: Function, element: ValueType, device: Device) -> Function:
+    _require_truth(mapped_type(function, element, device, "pred"), "pred")
     return function
 
 
@@ -58,19 +58,19 @@ def _require_truth(result: ValueType, name: str) -> None:
         raise TypeError(f"{name} must return a truth value, not {result}")
 
 
-def checked_operator(op: Operator, element: ValueType, device: Device, name: str = "op") -> Operator:
+def checked_operator(op: Operator, element: ValueType, device: Device) -> Operator:
     """The canonical form of an associative operator whose result can be stored as an element."""
     op = canonical(op)
     if op in _ARITHMETIC and isinstance(element, Scalar):
         return op
-    require_function(op, name)
+    require_function(op, "op")
     if op is sub:
-        raise ValueError(f"{name} must be associative, and subtraction is not")
+        raise ValueError("op must be associative, and subtraction is not")
     if op in (and_, or_, xor) and any(scalar.is_float for scalar, _ in leaves(element)):
-        raise TypeError(f"{name} is {op.__name__}, which needs integers or booleans, not {element}")
+        raise TypeError(f"op is {op.__name__}, which needs integers or booleans, not {element}")
     result = result_type(op, element, element, device=device)
     if not storable(result, element):
-        raise TypeError(f"{name} returns {result}, but the elements are {element}: cast its result, or pass dtype=")
+        raise TypeError(f"op returns {result}, but the elements are {element}: cast its result, or pass dtype=")
     return op
 
 

@@ -67,6 +67,11 @@ def equals(a: object, b: object) -> bool:
     return all(left[k] == right[k] for k in range(len(left)))
 
 
+def squared_abs(z: complex) -> float:
+    """`abs(z) ** 2` of a real or complex number, without the square root."""
+    return z.real * z.real + z.imag * z.imag if isinstance(z, complex) else z * z
+
+
 def put(out: Writables, index: Index, value: Any) -> None:
     """`out[index] = value`, where `out` may be a tuple of arrays."""
     if isinstance(out, tuple):

@@ -22,26 +22,17 @@ class Operation(NamedTuple):
     is_shift: bool = False  # the result has the left operand's type
     is_comparison: bool = False
     is_logical_on_masks: bool = False  # in NumPy; a kernel counts with booleans, as Python does
-    is_commutative_monoid: bool = False  # on its operands' own type, which gives it `reduce`, `accumulate` and `at`
     reduction: Callable[..., object] | None = None  # the NumPy function that its `reduce` amounts to
 
 
-def _monoid(
-    function: Callable[..., object], reduction: Callable[..., object] | None = None, is_logical_on_masks: bool = False
-) -> Operation:
-    return Operation(
-        function, True, is_logical_on_masks=is_logical_on_masks, is_commutative_monoid=True, reduction=reduction
-    )
-
-
 OPERATIONS: dict[Callable[..., object], Operation] = {
-    np.add: _monoid(operator.add, np.sum, is_logical_on_masks=True),
-    np.multiply: _monoid(operator.mul, np.prod, is_logical_on_masks=True),
-    np.minimum: _monoid(np.minimum, np.min),
-    np.maximum: _monoid(np.maximum, np.max),
-    np.bitwise_and: _monoid(operator.and_),
-    np.bitwise_or: _monoid(operator.or_),
-    np.bitwise_xor: _monoid(operator.xor),
+    np.add: Operation(operator.add, int_must_fit=True, is_logical_on_masks=True, reduction=np.sum),
+    np.multiply: Operation(operator.mul, int_must_fit=True, is_logical_on_masks=True, reduction=np.prod),
+    np.minimum: Operation(np.minimum, int_must_fit=True, reduction=np.min),
+    np.maximum: Operation(np.maximum, int_must_fit=True, reduction=np.max),
+    np.bitwise_and: Operation(operator.and_, int_must_fit=True),
+    np.bitwise_or: Operation(operator.or_, int_must_fit=True),
+    np.bitwise_xor: Operation(operator.xor, int_must_fit=True),
     np.logical_and: Operation(np.logical_and, reduction=np.all),
     np.logical_or: Operation(np.logical_or, reduction=np.any),
     np.subtract: Operation(operator.sub, int_must_fit=True),

@@ -13,7 +13,7 @@ from numpy.linalg import LinAlgError
 
 from shoal.dsl.scalars import float_info
 from shoal.stdlib.algorithms.linalg import lu
-from shoal.stdlib.algorithms.linalg.workspace import squared_abs
+from shoal.stdlib.core.element_ops import squared_abs
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike
 from shoal.stdlib.numpy import matrices, products
 from shoal.stdlib.numpy.creation import empty

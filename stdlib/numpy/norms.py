@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from shoal.stdlib.algorithms.linalg.workspace import squared_abs
+from shoal.stdlib.core.element_ops import squared_abs
 from shoal.stdlib.core.hints import ArrayLike, Axes
 from shoal.stdlib.numpy.decompositions import svdvals
 from shoal.stdlib.numpy.functions import axes_of, implements, inexact, mapped

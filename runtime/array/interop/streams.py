@@ -105,7 +105,7 @@ class _CaptureHook(CommandHook):
         self.device = device
         self._sharing = sharing
         self._thread = threading.get_ident()
-        self._stream_owner = current_stream_owner()
+        self._stream_owner = current_stream_owner()  # held, so that the stream outlives this hook
         self._scope = attach(self)
 
     @property

@@ -28,11 +28,11 @@ from shoal.stdlib.algorithms.linalg.workspace import (
     raise_if,
     scale_of,
     set_identity,
-    squared_abs,
     stack_shape,
 )
 from shoal.stdlib.collectives.all_reduce import partition_and_rank
 from shoal.stdlib.core.creation import empty
+from shoal.stdlib.core.element_ops import squared_abs
 from shoal.stdlib.core.ordering import is_less
 
 _MAX_SWEEPS = 60

@@ -24,13 +24,13 @@ from shoal.stdlib.algorithms.linalg.workspace import (
     partition_sum,
     scale_of,
     set_identity,
-    squared_abs,
     stack_shape,
     transposed,
     working_copy,
 )
 from shoal.stdlib.collectives.all_reduce import partition_and_rank
 from shoal.stdlib.core.creation import empty, zeros
+from shoal.stdlib.core.element_ops import squared_abs
 
 
 class Householder(NamedTuple):

@@ -23,9 +23,9 @@ from shoal.stdlib.algorithms.linalg.workspace import (
     raise_if,
     scale_of,
     set_identity,
-    squared_abs,
 )
 from shoal.stdlib.core.creation import empty, full, zeros
+from shoal.stdlib.core.element_ops import squared_abs
 
 _MAX_STEPS = 40  # for each eigenvalue
 _EXCEPTIONAL_PERIOD = 10  # steps without a deflation, after which the shift is disturbed

@@ -89,11 +89,6 @@ def partition_sum(term: Callable[[int], T], zero: T, rows: Span, rank: int, size
     return all_reduce(total, add, size)
 
 
-def squared_abs(z: complex) -> float:
-    """Kernel code: `abs(z) ** 2`, without the square root."""
-    return z.real * z.real + z.imag * z.imag if isinstance(z, complex) else z * z
-
-
 def column_major(
     like: Array, shape: tuple[int, int, int], dtype: DTypeLike | None = None, zeroed: bool = False
 ) -> Array:

@@ -14,7 +14,7 @@ from shoal.stdlib.algorithms.reduce import numpy_api
 from shoal.stdlib.algorithms.reduce.dispatch import Rows, reduce_rows
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
 from shoal.stdlib.core.call_cache import cached_call
-from shoal.stdlib.core.element_ops import cast
+from shoal.stdlib.core.element_ops import cast, squared_abs
 from shoal.stdlib.core.hints import (
     ArrayLike,
     Axes,
@@ -69,10 +69,6 @@ def _distance(value: int, lowest: int) -> u64:
     return u64(value) - u64(lowest)
 
 
-def _square(value: Number) -> Number:
-    return value.real * value.real + value.imag * value.imag if isinstance(value, complex) else value * value
-
-
 def _variance(
     a: ArrayLike, axis: Axes, dtype: DTypeLike | None, out: OutLike | None, ddof: float, keepdims: bool, is_root: bool
 ) -> Any:
@@ -86,7 +82,7 @@ def _variance(
         raise TypeError(f"dtype must be a float type, not {result}")
     real = max(F32 if result in HALVES else result, element if element.is_float else F32, key=lambda each: each.bits)
     source = source if source.shape else source.reshape(1)
-    squares = Map(deviations(source, axis, complex_type(real) if is_complex_type(given) else real), _square, real)
+    squares = Map(deviations(source, axis, complex_type(real) if is_complex_type(given) else real), squared_abs, real)
     rows = Rows(squares, axis, keepdims and bool(call.inputs[0].shape))
     epilogue = _Variance(result, real.dtype.type(max(0, rows.length - ddof)), is_root)
     return reduce_rows(call, rows, add, out, epilogue=epilogue, if_empty=result.dtype.type(np.nan))

@@ -116,11 +116,11 @@ def standard(target: Target, threads: int, dtype: ScalarType, shape: tuple[int, 
 
 
 @functools.cache
-def coalesced(threads: int, dtype: ScalarType, shape: tuple[int, int], is_transposed: bool, run: int = 0) -> TileType:
+def coalesced(threads: int, dtype: ScalarType, shape: tuple[int, int], is_transposed: bool) -> TileType:
     """The layout in which neighbouring threads have neighbouring vectors of a line, for loads."""
     element, usable = scalar_type(dtype), _floor_power_of_two(threads)
     lines, length = shape[::-1] if is_transposed else shape
-    run = run or (WIDEST_ACCESS // element.size if element in SUM_TYPES else QUAD)
+    run = WIDEST_ACCESS // element.size if element in SUM_TYPES else QUAD
     across = math.gcd(usable, length // run)
     down = math.gcd(usable // across, lines)
     return TileType(dtype, Axis(lines, 1, down, across), Axis(length, run, across), is_transposed)
