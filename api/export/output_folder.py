@@ -76,7 +76,7 @@ def _digest(data: bytes) -> str:
 
 
 def _as_json(manifest: Mapping[str, Any]) -> str:
-    """With one line for each command, buffer or file."""
+    """The manifest's text, with one line for each command, buffer or file."""
 
     def spread(value: Any) -> str:
         if isinstance(value, list) and value:

@@ -79,7 +79,7 @@ class _Replanner:
             steps += self._recorded(positions)
 
     def _replanned(self, call: LoggedCall) -> Mapping[Target, list[Step]] | None:
-        """None if the call has to stay as it was recorded."""
+        """The call's steps for each target, or None if it has to stay as it was recorded."""
         own = self._recorded([position for position in call.commands if position not in call.earlier])
         made = {region.storage for step in own for region in step.writes if region.storage in self._fresh}
         made -= {array._storage for array in (*call.operands, *call.results)}

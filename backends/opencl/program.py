@@ -139,7 +139,7 @@ class OpenCLProgramBuilder:
         return program
 
     def _from_binary(self, binary: bytes | None, options: str) -> Any:
-        """None if the driver won't have it."""
+        """The program from a cached binary, or None if the driver refuses that."""
         if not binary:
             return None
         blob, devices = ffi.from_buffer(binary), [self._physical.handle]

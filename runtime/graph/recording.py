@@ -71,7 +71,7 @@ class Recording:
 
     @property
     def device(self) -> Device | None:
-        """None if nothing was recorded."""
+        """The device of its commands, or None if nothing was recorded."""
         return self._recorder.device
 
     @property

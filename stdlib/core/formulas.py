@@ -35,7 +35,7 @@ class Formula:
         )
 
     def __call__(self, *values: Any) -> object:
-        """Kernel code."""
+        """Kernel code: the formula's value for these elements and numbers."""
         for function, element, has_floats, operands in self._program:
             result = cast(function(*[values[k] for k in operands]), element)
             values = (*values, opaque(result) if has_floats else result)

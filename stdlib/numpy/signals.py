@@ -62,7 +62,7 @@ def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> ndarray:
 
 
 def _window_positions(length: int) -> ndarray:
-    """From -1 to 1."""
+    """That many evenly spaced points, from -1 to 1."""
     return arange(1 - length, length, 2, float) / max(length - 1, 1)
 
 

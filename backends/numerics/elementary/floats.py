@@ -135,7 +135,7 @@ def nearest_integer(x: Real, factor: float) -> tuple[Real, i32]:
 
 
 def power_of_two(form: FloatFormat, exponent: i32) -> Real:
-    """For the exponents of normal numbers."""
+    """`2 ** exponent`, for the exponents of normal numbers."""
     return bitcast(form.word(exponent + form.bias) << form.fraction_bits, form.real)
 
 

@@ -33,7 +33,7 @@ def _digit(upper: u32, digit: u32, divisor: u32) -> tuple[u32, u32]:
 
 
 def long_quotient(a: u64, b: u64) -> u64:
-    """From 32-bit division, without a loop."""
+    """`a // b`, from 32-bit divisions and without a loop."""
     is_short = b >> 32 == 0
     # A long divisor is cut to its top 32 bits, which leaves the quotient at most one too large.
     shift = u32(operation("clz", u32(b) if is_short else u32(b >> 32))) & 31

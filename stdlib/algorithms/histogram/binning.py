@@ -86,7 +86,7 @@ class EstimateRule:
 
 @dataclass(frozen=True)
 class SearchRule:
-    """For any bins."""
+    """Finds a bin by binary search, which works for any edges."""
 
     key_range: KeyRange
     starts: Any

@@ -49,7 +49,7 @@ def offset(axis: Axis, k: int) -> int:
 
 
 def offsets(axis: Axis, step: int = 1) -> tuple[int, ...]:
-    """Host code."""
+    """Host code: the `offset` of every `step`th element that a thread holds."""
     return tuple(offset(axis, k) for k in range(0, axis.per_thread, step))
 
 
