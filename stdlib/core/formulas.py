@@ -34,12 +34,13 @@ class Formula:
             for function, operands, element in steps
         )
 
-    def __call__(self, *values: Any) -> object:
+    def __call__(self, *arguments: object) -> object:
         """Kernel code: the formula's value for these elements and numbers."""
+        results: Any = ()  # apart from the arguments, since reassigning those would give Python's numbers a type
         for function, element, has_floats, operands in self._program:
-            result = cast(function(*[values[k] for k in operands]), element)
-            values = (*values, opaque(result) if has_floats else result)
-        return values[-1]
+            result = cast(function(*[(*arguments, *results)[k] for k in operands]), element)
+            results = (*results, opaque(result) if has_floats else result)
+        return results[-1]
 
 
 def _has_floats(element: ValueType) -> bool:

@@ -99,6 +99,13 @@ def test_results_have_the_kernel_languages_types(sim_device, left, function, rig
     assert function(shoal.ones(1, left), shoal.ones(1, right) if isinstance(right, type) else right).dtype == result
 
 
+@pytest.mark.parametrize(("dtype", "number"), [(u32, 3), (u32, 2**32 - 1), (np.uint64, 3), (i8, -7), (f16, 0.1)])
+def test_a_python_number_takes_the_arrays_type_before_the_arithmetic(sim_device, dtype, number):
+    a = np.arange(1, 100).astype(dtype)
+    for line in (lambda x: x * number, lambda x: (number - x) * number, lambda x: np.maximum(x, number).clip(1, 50)):
+        same(line(asarray(a)), line(a))
+
+
 def test_python_numbers_are_exact_and_recompile_nothing(sim_device):
     small, double = asarray([0, 255], u8), asarray([1.0], f64)
     for _ in range(2):
