@@ -19,7 +19,7 @@ from shoal.dsl.builtins.registry import compiles, find_builtin
 from shoal.dsl.scalars import BOOL, F64
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import scalars_in
-from shoal.stdlib.algorithms.elementwise.array_operators import operate, unknown_ufunc
+from shoal.stdlib.algorithms.elementwise.array_operators import operate, require_fit, unknown_ufunc
 from shoal.stdlib.algorithms.histogram.api import bincount, histogram
 from shoal.stdlib.algorithms.indexing.gather_api import concatenate, take
 from shoal.stdlib.algorithms.indexing.repeat_api import repeat
@@ -36,6 +36,7 @@ from shoal.stdlib.algorithms.sort.api import argsort, sort
 from shoal.stdlib.core.creation import asarray, empty_like, full_like, ones_like, zeros_like
 from shoal.stdlib.core.hints import ArrayLike, OutLike
 from shoal.stdlib.core.operations import ON_THE_HOST, operation_of
+from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.views import View
 from shoal.stdlib.numpy import (  # noqa: F401 (they fill the table)
     creation,
@@ -98,7 +99,13 @@ def _clip(
     a: object, a_min: object = None, a_max: object = None, out: object = None, *, min: object = None, max: object = None
 ) -> object:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    return mathematics.clip_with(functools.partial(operate, out=out, name="clip"), a, low, high)
+
+    def apply(function: Callable[..., object], x: object, *bounds: object) -> object:
+        for bound in bounds:
+            require_fit(bound, x)
+        return operate(function, x, *bounds, out=out, name="clip")
+
+    return mathematics.clip_with(apply, a, low, high)
 
 
 def _dot(a: Any, b: Any, out: OutLike | None = None) -> object:
@@ -108,8 +115,15 @@ def _dot(a: Any, b: Any, out: OutLike | None = None) -> object:
 
 
 def _outer(a: ArrayLike, b: ArrayLike, out: object = None) -> object:
-    x, y = (asarray(each, device=device_of((a, b))) for each in (a, b))
+    x, y = (asarray(each, device=device_of((a, b))) for each in together((a, b)))
     return operate(operator.mul, x.reshape(x.size, 1), y.reshape(y.size), out=out, name="outer")
+
+
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: object = None, append: object = None) -> object:
+    """Beside floats, a Python number at either end takes their type."""
+    if isinstance(a, Array) and a.dtype.kind == "f":
+        prepend, append = (a.dtype.type(end) if type(end) in (int, float) else end for end in (prepend, append))
+    return _call_as("numpy.diff", FUNCTIONS["diff"], (a, n, axis, prepend, append), {}, False)
 
 
 def _result_type(*given: Any) -> object:
@@ -133,6 +147,7 @@ _LIBRARY: dict[Callable[..., object], Callable[..., object]] = {
     np.argsort: functools.partial(_sort_with, argsort),
     np.count_nonzero: lambda a, axis=None: count_if(a, bool, axis=axis),
     np.clip: _clip,
+    np.diff: _diff,
     np.dot: _dot,
     np.outer: _outer,
     np.result_type: _result_type,

@@ -40,6 +40,7 @@ _ASSOCIATIVE = {
     *(np.logaddexp2, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.logical_and, np.logical_or, np.logical_xor),
 }
 _LOGICAL = {np.logical_and: np.bitwise_and, np.logical_or: np.bitwise_or, np.logical_xor: np.bitwise_xor}
+_SCATTERED = _ASSOCIATIVE - _LOGICAL.keys()  # those whose `at` is a `scatter`
 
 
 def _operands(ufunc: np.ufunc, array: ArrayLike, dtype: DTypeLike | None) -> tuple[Array, Operator]:
@@ -155,6 +156,8 @@ def at(ufunc: np.ufunc, a: Array, indices: object, b: Any) -> None:
     target = writable(a)
     chosen = selection(target, indices)
     operands = () if b is None else (b if type(b) in PYTHON_NUMBERS or kind_of(target.dtype) == "V" else plain(b),)
+    if not isinstance(a, ndarray) and ufunc in _SCATTERED:
+        operands = tuple(_as_stored(x, target) for x in operands)
     types: tuple[DType, ...]
     if kind_of(target.dtype) == "V":
         op, types = operation_of(ufunc).function, (target.dtype,) * 2
@@ -163,7 +166,7 @@ def at(ufunc: np.ufunc, a: Array, indices: object, b: Any) -> None:
         op, types, _, _ = resolve(ufunc, (target.dtype, *kinds), None, "same_kind", target.device)
     if not isinstance(a, ndarray) and not np.can_cast(types[0], target.dtype, "same_kind"):
         raise TypeError(f"the result is {types[0]}, which can't be stored in an array of {a.dtype} without a cast")
-    is_scatter = ufunc in _ASSOCIATIVE - _LOGICAL.keys() and np.can_cast(types[0], target.dtype, "same_kind")
+    is_scatter = ufunc in _SCATTERED and np.can_cast(types[0], target.dtype, "same_kind")
     # With the indexed axes first, each index selects a row.
     before, count, rank = chosen.axis, len(chosen.indices), chosen.indices[0].ndim
     moved = _to_front(chosen.array, before, count)
@@ -180,6 +183,13 @@ def at(ufunc: np.ufunc, a: Array, indices: object, b: Any) -> None:
         _update_in_order[len(positions), rows.shape[1]](op, types[0].type, rows, positions, argsort(positions), *values)
     if rows._storage is not target._storage:
         moved[...] = rows.reshape(moved.shape)
+
+
+def _as_stored(values: Any, target: Array) -> Any:
+    """Integers take the type of a plain `Array` of integers, and any number that of a mask, as in `scatter`."""
+    if isinstance(values, Array) and {kind_of(values.dtype), kind_of(target.dtype)} <= set("biu"):
+        return values.astype(target.dtype, copy=False)
+    return bool(values) if type(values) in (int, float) and target.dtype == BOOL else values
 
 
 def _to_front(x: Array, first: int, count: int) -> Array:

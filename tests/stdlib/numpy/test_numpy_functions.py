@@ -81,6 +81,18 @@ def test_python_floats_keep_their_digits_beside_f64(on_sim):
     assert np.diff(tenth, prepend=0.1).tolist() == [0]
 
 
+def test_a_python_number_at_an_end_of_diff_takes_the_type_of_floats(on_sim):
+    assert np.diff(shoal.ones(2, shoal.f16), prepend=0, append=0.5).dtype == shoal.f16
+
+
+def test_at_stores_integers_in_the_type_of_its_array(on_sim):
+    counts, seen = shoal.zeros(2, shoal.u32), shoal.zeros(2, bool)
+    np.add.at(counts, [1, 1], asarray([2, 3]))
+    np.add.at(counts, [0, 1], [1, 1])
+    np.add.at(seen, [1, 1], 1)
+    assert (counts.tolist(), seen.tolist()) == ([1, 6], [False, True])
+
+
 def test_variance_stays_on_the_device(on_sim):
     squares, out = view.map(asarray([1, 2, 3]), lambda v: v * v), shoal.empty((), f32)
     with shoal.record():
