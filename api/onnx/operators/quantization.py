@@ -35,7 +35,8 @@ def _saturated(x: Tensor, zero: Tensor | None, dtype: np.dtype[Any], saturates: 
     x = x if zero is None else x + zero.astype(np.float32)
     if is_whole:
         limits = ml_dtypes.iinfo(dtype)
-        x = np.fmin(np.fmax(x, limits.min), limits.max)
+        x = np.where(x > limits.min, x, limits.min)  # NaN too, at less cost than by `fmax`
+        x = np.where(x < limits.max, x, limits.max)
     return cast_to(x, dtype, saturates)
 
 

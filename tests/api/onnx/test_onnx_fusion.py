@@ -106,6 +106,13 @@ def test_integer_products_of_two_inputs(sim_device, a, b):
     assert_same(load(proto)(**inputs), by_reference(proto, **inputs))
 
 
+def test_integer_products_are_exact_beyond_the_digits_of_a_float(shoal_device):
+    proto = parse("(int8[] a, int8[] b) => (int32[] y) { y = MatMulInteger(a, b) }")
+    a = integers(np.int8, 4, 4099)
+    a[0], a[1] = -128, 127
+    assert_same(load(proto)(a=a, b=a.T), {"y": a.astype(np.int32) @ a.T})
+
+
 @pytest.mark.parametrize(
     ("call", "x", "w", "axis", "fused"),
     [
