@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from shoal.backends.interface import Clear, Copy
+from shoal.dsl.target import Target
 from shoal.export import messages, ports
+from shoal.export.buffer_sharing import Command, with_shared_buffers
 from shoal.export.buffer_usage import BufferUsage, add_planned_buffers, analyze_buffers
 from shoal.export.half_check import half_check
 from shoal.export.output_folder import write_export
@@ -65,7 +67,10 @@ def export_recording(
     folder: str | os.PathLike[str],
     inputs: Mapping[str, Array] | None,
     outputs: Mapping[str, Array] | None,
+    *,
+    is_stateless: bool = False,
 ) -> None:
+    """If the recording `is_stateless`, no array that it made holds a value for the next run, so they share buffers."""
     refuse_while_recording("an export")
     device, steps, fresh = recorder.device, list(steps_of(recorder.commands, recorder.discards)), recorder.fresh
     assert device
@@ -83,10 +88,17 @@ def export_recording(
         "outputs": [ports.describe_output(name, array, usages) for name, array in taken.items()],
     }
     shaders, weights = Shaders(), bytearray()
-    plans = plan(steps, recorder.calls, fresh, {array._storage for array in (*given.values(), *taken.values())})
+    port_storages = {array._storage for array in (*given.values(), *taken.values())}
+    plans = plan(steps, recorder.calls, fresh, port_storages)
     add_planned_buffers(usages, plans)
-    manifest["commands"] = _commands(plans.steps[PLAIN], usages, shaders)
-    manifest["plans"] = _other_plans(plans, manifest["commands"], usages, shaders)
+    made = (fresh & recorder.written()) | (plans.scratch - plans.recorded.keys()) if is_stateless else set()
+    temporaries = {usages[each].number: usages[each].size for each in (made - port_storages) & usages.keys()}
+
+    def commands_for(target: Target) -> list[Command]:
+        return with_shared_buffers(_commands(plans.steps[target], usages, shaders), temporaries)
+
+    manifest["commands"] = commands_for(PLAIN)
+    manifest["plans"] = _other_plans(plans, manifest["commands"], commands_for)
     manifest["f16_check"] = _half_check(usages, shaders) if shaders.uses("f16") else None
     manifest["buffers"] = [_buffer(usage, weights) for usage in dict.fromkeys(usages.values())]
     manifest |= {"shaders": shaders.entries, "report_layout": messages.LAYOUT, "messages": shaders.messages}
@@ -111,12 +123,12 @@ def _buffer(usage: BufferUsage, weights: bytearray) -> dict[str, Any]:
 
 
 def _other_plans(
-    plans: Plans, plain: list[dict[str, Any]], usages: Mapping[Storage, BufferUsage], shaders: Shaders
+    plans: Plans, plain: list[Command], commands_for: Callable[[Target], list[Command]]
 ) -> list[dict[str, Any]]:
     """A browser takes the first that suits it, or else the plain commands."""
     others = []
     for target, steps in plans.steps.items():
-        if (commands := _commands(steps, usages, shaders)) != plain:
+        if (commands := commands_for(target)) != plain:
             width = target.subgroup_size if uses_subgroups(steps) else 1
             others.append({"for_software": target is SOFTWARE, "subgroup_size": width, "commands": commands})
     return others
@@ -130,11 +142,11 @@ def _half_check(usages: dict[Storage, BufferUsage], shaders: Shaders) -> dict[st
     return {"commands": _commands([step], usages, shaders), "outputs": [output]}
 
 
-def _commands(steps: Sequence[Step], usages: Mapping[Storage, BufferUsage], shaders: Shaders) -> list[dict[str, Any]]:
+def _commands(steps: Sequence[Step], usages: Mapping[Storage, BufferUsage], shaders: Shaders) -> list[Command]:
     return [command for step in steps for command in _commands_of(step, usages, shaders)]
 
 
-def _commands_of(step: Step, usages: Mapping[Storage, BufferUsage], shaders: Shaders) -> Iterator[dict[str, Any]]:
+def _commands_of(step: Step, usages: Mapping[Storage, BufferUsage], shaders: Shaders) -> Iterator[Command]:
     first = step.issued[0]
     command = first.command
     if isinstance(command, Copy):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from shoal.dsl.diagnostics import UnsupportedError
+from shoal.export.bundle import export_recording
 from shoal.onnx.graph import Graph
 from shoal.onnx.interpreter import run_graph
 from shoal.onnx.tensors import Tensor, as_array, as_tensor, require_dtype
@@ -51,4 +52,4 @@ def export_graph(
         for array in inputs.values():
             if array._storage not in used:
                 asarray(array.copy())
-    step.export(folder, inputs, dict(zip(output_names, outputs, strict=True)))
+    export_recording(step._recorder, folder, inputs, dict(zip(output_names, outputs, strict=True)), is_stateless=True)

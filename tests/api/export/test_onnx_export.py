@@ -1,5 +1,7 @@
 """ONNX models in the browser."""
 
+import json
+
 import numpy as np
 import pytest
 from support.onnx_models import by_onnxruntime, floats, integers, parse
@@ -30,6 +32,20 @@ def test_a_model_runs_in_the_browser(site):
     found = site.run(inputs)
     for name, expected in by_onnxruntime(proto, inputs).items():
         np.testing.assert_allclose(found[name], expected.reshape(-1), rtol=1e-5)
+
+
+def test_temporaries_share_buffers(site):
+    layers = "\n".join(f"p{k} = MatMul(x{k}, w)  x{k + 1} = Softmax(p{k})" for k in range(8))
+    proto = parse(f"(float[8, 16] x0) => (float[8, 16] y) {{ {layers}  y = Add(x8, p0) }}", w=floats(16, 16))
+    folder = site.new_folder()
+    load(proto, device="sim").export(folder, x0=floats(8, 16))
+    commands = json.loads((folder / "manifest.json").read_text())["commands"]
+    assert len({number for command in commands for number in command["buffers"]}) < 9 <= len(commands)
+    site.load(folder)
+    for scale in (1, -3):
+        inputs = {"x0": floats(8, 16) * scale}
+        wanted = by_onnxruntime(proto, inputs)["y"].reshape(-1)
+        np.testing.assert_allclose(site.run(inputs)["y"], wanted, rtol=1e-5, atol=1e-5)
 
 
 def test_a_shape_that_depends_on_data_is_refused(tmp_path):
