@@ -12,7 +12,6 @@ from shoal.stdlib.numpy.creation import mgrid, ogrid
 from shoal.stdlib.numpy.data_types import NamespaceInfo as __array_namespace_info__  # noqa: F401
 from shoal.stdlib.numpy.data_types import finfo
 from shoal.stdlib.numpy.dispatch import namespace as _namespace
-from shoal.stdlib.numpy.functions import asarray
 from shoal.stdlib.numpy.joining import c_, r_
 from shoal.stdlib.numpy.manipulation import broadcast
 from shoal.stdlib.numpy.ndarray import API_VERSIONS as _API_VERSIONS
@@ -28,14 +27,14 @@ _FROM_NUMPY = """
     e euler_gamma inf nan newaxis pi False_ True_ little_endian typecodes
     isdtype issubdtype promote_types min_scalar_type iterable broadcast_shapes ndindex s_ index_exp
     errstate seterr geterr printoptions set_printoptions get_printoptions
-    binary_repr base_repr format_float_positional format_float_scientific exceptions testing typing
+    binary_repr base_repr format_float_positional format_float_scientific exceptions typing
 """.split()  # noqa: SIM905
-_PACKAGES = ("fft", "lib", "linalg", "random")
+_PACKAGES = ("fft", "lib", "linalg", "random", "testing")
 _FUNCTIONS = _namespace()
 
 __array_api_version__ = _API_VERSIONS[-1]
 __version__ = _numpy.__version__  # programs test it to learn which of NumPy's rules hold
-__all__ = ["asarray", "bfloat16", "broadcast", "c_", "finfo", "mgrid", "ndarray", "ogrid", "poly1d", "r_", "ufunc"]
+__all__ = ["bfloat16", "broadcast", "c_", "finfo", "mgrid", "ndarray", "ogrid", "poly1d", "r_", "ufunc"]
 if not _TYPE_CHECKING:
     __all__ = sorted({*__all__, *_FUNCTIONS, *_FROM_NUMPY, *_PACKAGES} - {"testing", "typing"})
 
@@ -49,6 +48,8 @@ def __getattr__(name: str) -> _Any:
         raise AttributeError(
             f"shoal.numpy has no {name}: to use NumPy's on the host, pass it a.numpy() in place of each array a"
         )
+    if not name.startswith("_"):
+        getattr(_numpy, name)  # of a name that NumPy has removed, its error gives the replacement
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

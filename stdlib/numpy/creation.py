@@ -20,7 +20,7 @@ from shoal.stdlib.core import creation as library
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike, NumPyArray, ShapeLike
 from shoal.stdlib.numpy.functions import asarray, host_number, implements, mapped, promoted
 from shoal.stdlib.numpy.ndarray import ndarray, wrap
-from shoal.stdlib.numpy.promotion import PYTHON_NUMBERS, as_dtype, inexact_type, result_type
+from shoal.stdlib.numpy.promotion import PYTHON_NUMBERS, as_dtype, device_of, inexact_type, result_type
 from shoal.stdlib.numpy.ufunc_loops import typed_scalar
 
 
@@ -135,6 +135,31 @@ def full_like(
     return full(fill_value=fill_value, **_like(a, dtype, order, shape), device=device)
 
 
+def _kept_on_host(data: object, dtype: DTypeLike | None) -> bool:
+    """Whether the array would hold text or dates, which no device can."""
+    if dtype is not None:
+        return isinstance(dtype, str | np.dtype | type) and np.dtype(dtype).kind in "SUTMm"
+    while isinstance(data, list | tuple) and len(data):
+        data = data[0]
+    if isinstance(data, np.ndarray | np.generic):
+        return data.dtype.kind in "SUTMm"
+    return isinstance(data, str | bytes)
+
+
+@implements("asarray", "asanyarray")
+def _asarray(
+    a: object,
+    dtype: DTypeLike | None = None,
+    order: str | None = None,
+    *,
+    device: DeviceLike = None,
+    copy: bool | None = None,
+    like: object = None,
+) -> Any:
+    """The data on a device, with NumPy's types. An array of either kind is not copied unless it has to be."""
+    return array(a, dtype, copy=copy, order=order, device=device or device_of([like]))
+
+
 @implements("array")
 def array(
     object: object,
@@ -146,23 +171,28 @@ def array(
     ndmin: int = 0,
     device: DeviceLike = None,
     like: object = None,
-) -> ndarray:
-    result = asarray(object, dtype, order, device=device, copy=copy)
+) -> Any:
+    """As `numpy.array`, on the device. Text and dates give NumPy's own array, which those on a device can index."""
+    if _kept_on_host(object, dtype):
+        host_dtype: Any = dtype
+        return np.array(object, host_dtype, copy=copy, ndmin=ndmin)
+    is_scalar = isinstance(object, ndarray) and object._is_scalar  # which must not change with the new array
+    result = asarray(object, dtype, order, device=device, copy=True if is_scalar and copy is None else copy)
     return result.reshape((1,) * (ndmin - result.ndim) + result.shape) if result.ndim < ndmin else result
 
 
 @implements("copy")
 def copy(a: ArrayLike, order: str = "K", subok: bool = False) -> ndarray:
-    return array(a, order=order)
+    return asarray(a, order=order, copy=True)
 
 
 @implements("ascontiguousarray")
-def ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None, *, like: object = None) -> ndarray:
+def ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None, *, like: object = None) -> Any:
     return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 @implements("asfortranarray")
-def asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None, *, like: object = None) -> ndarray:
+def asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None, *, like: object = None) -> Any:
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 

@@ -37,6 +37,11 @@ def can_cast(from_: object, to: DTypeLike, casting: Any = "safe") -> bool:
     return bool(np.can_cast(_dtype_of(from_), _dtype_of(to), casting))
 
 
+@implements("common_type")
+def common_type(*arrays: Any) -> type:
+    return np.common_type(*(np.empty(0, x.dtype) for x in arrays))
+
+
 class finfo:
     """`numpy.finfo` of a type or an array. Its limits are Python's floats, so they never widen what they meet."""
 

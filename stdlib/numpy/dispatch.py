@@ -91,8 +91,7 @@ def _sort_with(
     **options: object,
 ) -> object:
     """Every sort here is stable, so `kind` and `stable` change nothing. `options` are those of Shoal's own function."""
-    searching.refuse_order(order)
-    return function(a, axis=axis, **options)
+    return function(a, axis=axis, **options) if order is None else NotImplemented
 
 
 def _clip(

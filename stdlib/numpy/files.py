@@ -13,15 +13,21 @@ from shoal.runtime.array.arrays import Array
 from shoal.stdlib.numpy.functions import asarray, implements
 
 
-def _from_device(function: Callable[..., Any]) -> None:
-    """Enters one of NumPy's functions that write arrays out, or spell them as text."""
+def _on_host(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_on_host, value))
+    if type(value) is dict:
+        return {key: _on_host(item) for key, item in value.items()}
+    return np.asarray(value) if isinstance(value, Array | LazyArray) else value
 
-    def on_host(value: object) -> object:
-        return np.asarray(value) if isinstance(value, Array | LazyArray) else value
 
-    @implements(function.__name__)
-    def write(*args: object, **named: object) -> object:
-        return function(*map(on_host, args), **{name: on_host(value) for name, value in named.items()})
+def given_host_copies(function: Callable[..., Any]) -> Callable[..., Any]:
+    """One of NumPy's functions that write arrays out, spell them as text, or assert something of them."""
+
+    def call(*args: object, **named: object) -> object:
+        return function(*_on_host(args), **_on_host(named))
+
+    return call
 
 
 def _to_device(function: Callable[..., Any]) -> None:
@@ -70,6 +76,6 @@ class NpzFile(Mapping[str, Any]):
 
 
 for _writer in (np.save, np.savez, np.savez_compressed, np.savetxt, np.array2string, np.array_repr, np.array_str):
-    _from_device(_writer)
+    implements(_writer.__name__)(given_host_copies(_writer))
 for _reader in (np.load, np.loadtxt, np.genfromtxt, np.fromfile, np.frombuffer, np.fromstring):
     _to_device(_reader)

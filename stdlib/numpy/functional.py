@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from shoal.stdlib.algorithms.elementwise.ufuncs import elementwise
+from shoal.dsl.front.source import keep_source
+from shoal.dsl.language import global_id
+from shoal.dsl.types import Aggregate, f32, i64
+from shoal.runtime.array.arrays import Array
+from shoal.runtime.jit.kernels import kernel
+from shoal.runtime.jit.result_types import result_type as kernel_result_type
+from shoal.stdlib.algorithms.elementwise.ufuncs import by_position
+from shoal.stdlib.core.element_ops import cast
 from shoal.stdlib.core.hints import ArrayLike
 from shoal.stdlib.core.operations import ON_THE_HOST
-from shoal.stdlib.numpy.creation import zeros
+from shoal.stdlib.numpy.creation import empty, zeros
 from shoal.stdlib.numpy.functions import asarray, implements, on_own_device, plain, scalar
 from shoal.stdlib.numpy.joining import stack
-from shoal.stdlib.numpy.manipulation import expand_dims, moveaxis
+from shoal.stdlib.numpy.manipulation import broadcast_arrays, expand_dims, moveaxis
 from shoal.stdlib.numpy.ndarray import ndarray
 from shoal.stdlib.numpy.promotion import FLOAT32, INT32, DType, default_float, default_int
 
@@ -69,20 +77,36 @@ def vectorize(
         raise TypeError(f"on a device, vectorize takes no excluded or signature: {ON_THE_HOST}")
     if pyfunc is None:
         return functools.partial(vectorize, otypes=otypes)
-    compiled = elementwise(pyfunc)
+    if inspect.isfunction(pyfunc):
+        keep_source(pyfunc)
 
     @functools.wraps(pyfunc)
     @on_own_device
     def call(*args: ArrayLike, **named: ArrayLike) -> object:
-        operands, options = [plain(x) for x in args], {name: plain(x) for name, x in named.items()}
-        found = compiled(*operands, **options)
-        results = found if isinstance(found, tuple) else (found,)
-        given = [x.dtype for x in (*operands, *options.values())]
-        types = otypes or [_widened(result.dtype, given) for result in results]
-        typed = tuple(scalar(asarray(result, dtype)) for result, dtype in zip(results, types, strict=True))
-        return typed if isinstance(found, tuple) else typed[0]
+        return _vectorized(by_position(len(args), tuple(named))(pyfunc), [*args, *named.values()], otypes)
 
     return call
+
+
+def _vectorized(function: Callable[..., object], args: Sequence[ArrayLike], otypes: Any) -> object:
+    """NumPy gives the function Python's numbers, so its `int` and `float` have the default types here."""
+    operands = broadcast_arrays(*args)
+    given, device = [x.dtype for x in operands], operands[0].device
+    found = kernel_result_type(function, *given, device=device)
+    is_tuple = isinstance(found, Aggregate) and found.kind == "tuple"
+    items = found.items if isinstance(found, Aggregate) and is_tuple else (found,)
+    results = [empty(operands[0].shape, dtype) for dtype in otypes or [_widened(x.dtype, given) for x in items]]
+    inputs = [plain(x, default_int() if x.dtype.kind in "iu" and x.itemsize < 8 else None) for x in operands]
+    launch = _apply.options(default_float=default_float() if "f64" in device.features else f32, default_int=i64)
+    launch[operands[0].size](function, tuple(x._array.reshape(-1) for x in results), *(x.reshape(-1) for x in inputs))
+    return tuple(map(scalar, results)) if is_tuple else scalar(results[0])
+
+
+@kernel
+def _apply(function: Callable[..., Any], outputs: tuple[Array, ...], *inputs: Array) -> None:
+    found = function(*[x[global_id()] for x in inputs])
+    for output, value in zip(outputs, found if isinstance(found, tuple) else (found,)):  # noqa: B905
+        output[global_id()] = cast(value, output.dtype)
 
 
 def _widened(dtype: DType, given: Sequence[DType]) -> DType:

@@ -98,9 +98,6 @@ def asarray(
     return result
 
 
-FUNCTIONS["asarray"] = FUNCTIONS["asanyarray"] = asarray
-
-
 def plain(data: object, dtype: DTypeLike | None = None) -> Array:
     """The data as the library and its kernels take it. `wrap` is the way back."""
     return stored(data, dtype)

@@ -61,7 +61,7 @@ def ravel(a: ArrayLike, order: str = "C") -> ndarray:
         x = x.T
     elif order not in ("C", "A"):
         raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
-    return wrap(x._array.ravel())
+    return wrap(x._viewable.ravel())
 
 
 @implements("transpose", "permute_dims")

@@ -202,7 +202,7 @@ def _slope(f: ndarray, axis: int, spacing: Any, edge_order: int) -> ndarray:
     return result
 
 
-@implements("trapezoid")
+@implements("trapezoid", "trapz")
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: Any = 1.0, axis: int = -1) -> ndarray:
     heights = moveaxis(y, axis, -1)
     if x is not None:

@@ -87,7 +87,8 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None
 
 
 def _triangle(m: ArrayLike, k: int, is_lower: bool) -> ndarray:
-    x = asarray(m)
+    if not (x := asarray(m)).ndim:
+        raise ValueError("a triangle is taken of an array that has at least one axis")
     is_below = tri(x.shape[-2:][0], x.shape[-1], operator.index(k) - (not is_lower), bool)
     return mapped(np.where, is_below if is_lower else ~is_below, x, x.dtype.type(0))
 
@@ -147,11 +148,8 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> ndar
     points = asarray(x)
     if points.ndim != 1:
         raise ValueError(f"x must have one axis, not shape {points.shape}")
-    factors = (
-        asarray(points, result_type(points, default_int()))[:, None]
-        ._broadcast((len(points), len(points) if N is None else N))
-        .copy()
-    )
+    shape = len(points), len(points) if N is None else operator.index(N)
+    factors = asarray(points, result_type(points, default_int()))[:, None]._broadcast(shape).copy()
     factors[:, :1] = 1
     powers = factors.cumprod(1)
     return powers if increasing else powers[:, ::-1]

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -29,7 +30,7 @@ from shoal.stdlib.numpy.promotion import PYTHON_NUMBERS, as_dtype, cast, stored
 from shoal.stdlib.numpy.ufunc_loops import evaluate
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")  # of the array API standard
-_OPERANDS = (Array, *PYTHON_NUMBERS, np.generic, np.ndarray, LazyArray, list, tuple, range)
+_OPERANDS = (Array, *PYTHON_NUMBERS, np.generic, np.ndarray, LazyArray, list, tuple, range, deque)
 
 
 def wrap(array: Array, is_scalar: bool = False) -> ndarray:
@@ -63,6 +64,18 @@ def _with_variants(ufunc: np.ufunc) -> tuple[Callable[[Any, object], ndarray], .
     return _binary(ufunc), _binary(ufunc, True), in_place
 
 
+def _equality(ufunc: np.ufunc) -> Callable[[Any, object], ndarray]:
+    """No element equals None or a string. Left to Python, that would be one `bool` for the whole array."""
+    compare = _binary(ufunc)
+
+    def method(self: ndarray, other: object) -> ndarray:
+        if other is None or isinstance(other, str):
+            return _method(np.full_like)(self, ufunc is np.not_equal, bool)
+        return compare(self, other)
+
+    return method
+
+
 def _unary(ufunc: np.ufunc) -> Callable[[Any], ndarray]:
     return lambda self: wrap(evaluate(ufunc, (self,)), True)
 
@@ -82,6 +95,13 @@ class Flags(NamedTuple):
 
     def __getitem__(self, name: Any) -> Any:
         return getattr(self, {"C": "c_contiguous", "F": "f_contiguous"}.get(name, name.lower()))
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"an array on a device has no {name} flag to set: to keep it from changes, pass a copy")
+
+    @property
+    def contiguous(self) -> bool:
+        return self.c_contiguous
 
 
 class ndarray(Array):
@@ -104,6 +124,11 @@ class ndarray(Array):
     @property
     def _plain(self) -> Array:
         return self._array
+
+    @property
+    def _viewable(self) -> Array:
+        """What a view is taken of. For a scalar that is a copy, so that no write to the view changes it."""
+        return self._array.copy() if self._is_scalar else self._array
 
     def _rewrapped(self, array: Array) -> Array:
         return wrap(array, self._is_scalar)
@@ -176,7 +201,7 @@ class ndarray(Array):
     __divmod__, __rdivmod__ = _binary(np.divmod), _binary(np.divmod, True)
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
-    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)  # type: ignore[assignment]
+    __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)  # type: ignore[assignment]
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
@@ -207,10 +232,10 @@ class ndarray(Array):
     def compress(self, condition: object, axis: int | None = None, out: object = None) -> ndarray:
         return _method(np.compress)(condition, self, axis, out)
 
-    def sort(self, axis: int = -1, kind: str | None = None, order: None = None, *, stable: bool | None = None) -> None:
+    def sort(self, axis: int = -1, kind: str | None = None, order: Any = None, *, stable: bool | None = None) -> None:
         self[...] = _method(np.sort)(self, operator.index(axis), kind, order)
 
-    def partition(self, kth: Any, axis: int = -1, kind: str = "introselect", order: None = None) -> None:
+    def partition(self, kth: Any, axis: int = -1, kind: str = "introselect", order: Any = None) -> None:
         self[...] = _method(np.partition)(self, kth, operator.index(axis), kind, order)
 
     def copy(self, order: str = "C") -> ndarray:
@@ -239,8 +264,8 @@ class ndarray(Array):
             return self.T.reshape(tuple(sizes)[::-1] if np.iterable(sizes) else sizes, copy=copy).T
         if order not in ("C", "A"):
             raise ValueError(f"order must be 'C', 'F' or 'A', not {order!r}")
-        result = (self._array.copy() if copy else self._array).reshape(sizes)
-        if copy is False and result._storage is not self._storage:
+        result = (self._array.copy() if copy else self._viewable).reshape(sizes)
+        if copy is False and self.shape and result._storage is not self._storage:
             raise ValueError(f"strides can't give this array the shape {result.shape} without a copy")
         return wrap(result)
 
@@ -291,31 +316,48 @@ class ndarray(Array):
     def __getitem__(self, key: Any) -> ndarray:
         if is_advanced_index(key):
             return wrap(picked(self._array, key), True)
-        view = self._array._select(key)
-        if isinstance(key, str):
-            return _field(view)
-        if view.shape or key is Ellipsis or (isinstance(key, tuple) and any(item is Ellipsis for item in key)):
+        if (field := self._field(key)) is not None:
+            return field if self.shape else field[()]
+        view = self._viewable._select(key)
+        if (
+            view.shape
+            or view.dtype.names
+            or key is Ellipsis
+            or (isinstance(key, tuple) and any(item is Ellipsis for item in key))
+        ):
             return wrap(view)
-        return wrap(view.copy(), True)  # an element keeps its value, so that `a[i], a[j] = a[j], a[i]` swaps
+        # A number keeps its value, so that `a[i], a[j] = a[j], a[i]` swaps. A record is a view, as in NumPy.
+        return wrap(view.copy(), True)
+
+    def _field(self, key: object) -> ndarray | None:
+        """A view of the field that the key names, if it names one. A single record's fields are also numbered."""
+        if not self._layout.shape and type(key) is int and self.dtype.names:
+            key = self.dtype.names[key]
+        if not isinstance(key, str):
+            return None
+        view = self._array._select(key)
+        dtype = view._layout.element.dtype  # one that has a shape adds its axes, where an `Array` has vectors
+        return wrap(view.view(dtype.base) if dtype.shape else view)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(key, str):
-            self[key][...] = value
+        if (field := self._field(key)) is not None:
+            field[...] = value
             return
         target = writable(self)
         if isinstance(value, Array):
             value = cast(value._plain, self.dtype) if value.dtype.kind == "c" else value._plain
         elif isinstance(value, list | tuple) and not self.dtype.names:
             value = stored(value, self.dtype, self.device)
+        elif value is None and self.dtype.kind == "f":
+            value = math.nan
         if is_advanced_index(key):
             put(target, key, value)
         else:
             target[key] = value
 
     def __iter__(self) -> Iterator[ndarray]:
-        count = len(self)
-        source = self._array if self.ndim > 1 else self._array.copy()
-        return (wrap(source._select(k), True) for k in range(count))
+        """Each item is read when its turn comes, so a loop sees its own writes to later ones."""
+        return map(self.__getitem__, self.dtype.names if self.dtype.names and not self.shape else range(len(self)))
 
     def __hash__(self) -> int:
         if self.shape:
@@ -332,7 +374,9 @@ class ndarray(Array):
         return float(self).is_integer()
 
     def __repr__(self) -> str:
-        return repr(self._array) if is_recording() else printing.numpy_repr(self._array)
+        if is_recording():
+            return repr(self._array)
+        return repr(self._array._scalar()) if self._is_scalar else printing.numpy_repr(self._array)
 
     def __str__(self) -> str:
         return str(self._array)
@@ -340,6 +384,12 @@ class ndarray(Array):
     def __reduce__(self) -> tuple[Any, ...]:
         """It opens on the default device, as CuPy's does, so that a chunk moves to that of its Dask worker."""
         return upcalls.numpy_namespace().asarray, (self.numpy(), self.dtype)
+
+    if not TYPE_CHECKING:  # for which any attribute would then exist
+
+        def __getattr__(self, name: str) -> NoReturn:
+            hint = ": NumPy's copy, a.numpy(), has it" * (name[0] != "_" and name in vars(np.ndarray))
+            raise AttributeError(f"shoal.numpy's ndarray has no {name}{hint}")
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in API_VERSIONS:
@@ -360,12 +410,6 @@ class ndarray(Array):
 
 
 _matmul = _method(np.matmul)
-
-
-def _field(view: Array) -> ndarray:
-    """A field that has a shape adds its axes, where a plain `Array` has vectors or matrices."""
-    dtype = view._layout.element.dtype
-    return wrap(view.view(dtype.base) if dtype.shape else view)
 
 
 def _call_library(function: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -389,8 +433,15 @@ def _call_library(function: Callable[..., Any], args: tuple[Any, ...], named: di
 ADAPTERS[ndarray] = _call_library
 
 
+def _of_flattened(compare: Callable[[Any, Any], Any]) -> Callable[[flatiter, object], Any]:
+    return lambda self, other: compare(self.copy(), other)
+
+
 class flatiter:
     """An array's elements in C order, as `a.flat` gives them."""
+
+    __eq__, __ne__ = _of_flattened(operator.eq), _of_flattened(operator.ne)
+    __lt__, __le__, __gt__, __ge__ = map(_of_flattened, (operator.lt, operator.le, operator.gt, operator.ge))
 
     def __init__(self, base: ndarray) -> None:
         self.base = base
@@ -399,7 +450,7 @@ class flatiter:
         return self.base.size
 
     def __iter__(self) -> Iterator[ndarray]:
-        return iter(self.base.reshape(-1))
+        return map(self.base.__getitem__, np.ndindex(self.base.shape))
 
     def __getitem__(self, key: Any) -> ndarray:
         part = self.base.reshape(-1)[key]

@@ -31,6 +31,7 @@ BOOL, INT32, INT64, UINT64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 PYTHON_NUMBERS = (bool, int, float, complex)
 _SEQUENCES = (list, tuple)
+_HOST_DATA = "text, dates and objects are for NumPy itself, on the host"
 SINGLE: dict[object, DType] = {FLOAT64: FLOAT32, np.dtype(np.complex128): np.dtype(np.complex64)}
 
 
@@ -131,7 +132,7 @@ def stored(data: Any, dtype: DTypeLike | None = None, device: DeviceLike = None)
         array = data._plain if device is None else data._plain.to(device)
         return array if dtype is None else cast(array, as_dtype(dtype, array.device))
     if data is None or isinstance(data, str):
-        raise NotDataError(f"shoal.numpy takes arrays and numbers, not {type(data).__name__}")
+        raise NotDataError(f"shoal.numpy takes arrays and numbers, not {type(data).__name__}: {_HOST_DATA}")
     is_sequence = isinstance(data, list | tuple)
     if is_sequence and any_on_device(data):
         return _from_nested_arrays(data, dtype, find_device(device or device_of(data) or _nested_device(data)))
@@ -142,6 +143,8 @@ def stored(data: Any, dtype: DTypeLike | None = None, device: DeviceLike = None)
             wanted = INT32
         elif data.dtype.kind == "O" and all(type(item) is int for item in data.flat):
             raise OverflowError("a Python int is too large for any of the integer types")
+    if wanted is None and isinstance(data, np.ndarray) and data.dtype.kind in "OSUTMm":
+        raise NotDataError(f"shoal.numpy takes numbers, not {data.dtype}: {_HOST_DATA}")
     if wanted is None and isinstance(data, np.ndarray | np.generic) and data.dtype in SINGLE:
         wanted = narrowed(data.dtype, device)
     if is_recording() and isinstance(data, np.ndarray | np.generic) and not data.ndim:  # a fill needs no upload

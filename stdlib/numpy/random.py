@@ -6,11 +6,13 @@ distributions are fused expressions of those.
 
 from __future__ import annotations
 
+import functools
+import inspect
 import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -20,6 +22,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import as_shape
 from shoal.runtime.device.api import device as find_device
 from shoal.runtime.device.error_ownership import any_on_device
+from shoal.runtime.device.hooks import is_recording
 from shoal.runtime.serialization.formats import VERSION, require_version
 from shoal.stdlib.algorithms.indexing.random_permutation import shuffled
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike, NumPyArray, Shape, ShapeLike
@@ -43,6 +46,7 @@ from shoal.stdlib.numpy.searching import searchsorted, where
 
 Size: TypeAlias = ShapeLike | None
 Parameter: TypeAlias = Any  # a number, or an array that broadcasts to the result's shape
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 _RULES: dict[str, Callable[[Any], Any]] = {
     "at least 0": lambda x: x >= 0,
@@ -75,6 +79,18 @@ def _float_type(dtype: DTypeLike | None) -> DType:
     if (wanted := as_dtype(dtype)) not in (FLOAT32, FLOAT64):
         raise TypeError(f"dtype must be float32 or float64, not {wanted}")
     return wanted
+
+
+def _distribution(method: _Method) -> _Method:
+    """With no `size`, one draw is a Python number, as in NumPy, and so takes the type of the array that it meets."""
+    place, draw = list(inspect.signature(method).parameters).index("size"), on_own_device(method)
+
+    @functools.wraps(method)
+    def call(*args: object, **named: object) -> object:
+        result, size = draw(*args, **named), args[place] if len(args) > place else named.get("size")
+        return result.item() if size is None and result._is_scalar and not is_recording() else result
+
+    return cast(_Method, call)
 
 
 class Generator:
@@ -125,21 +141,21 @@ class Generator:
         shape = out.shape if size is None and out is not None else _shape(size)
         return into(out, self._draw(sampler, shape, _float_type(dtype)))
 
-    @on_own_device
+    @_distribution
     def random(self, size: Size = None, dtype: DTypeLike | None = None, out: Out = None) -> ndarray:
         return self._standard(samplers.uniform, size, dtype, out)
 
-    @on_own_device
+    @_distribution
     def standard_normal(self, size: Size = None, dtype: DTypeLike | None = None, out: Out = None) -> ndarray:
         return self._standard(samplers.normal, size, dtype, out)
 
-    @on_own_device
+    @_distribution
     def standard_exponential(
         self, size: Size = None, dtype: DTypeLike | None = None, method: str = "zig", out: Out = None
     ) -> ndarray:
         return self._standard(samplers.exponential, size, dtype, out)
 
-    @on_own_device
+    @_distribution
     def standard_gamma(
         self, shape: Parameter, size: Size = None, dtype: DTypeLike | None = None, out: Out = None
     ) -> ndarray:
@@ -162,27 +178,28 @@ class Generator:
         lowest, span = (x % 2**64 if isinstance(x, int) else x for x in (low, high - low))
         return self._draw(samplers.integer, shape, wanted, lowest, span)
 
-    @on_own_device
+    @_distribution
     def uniform(self, low: Parameter = 0.0, high: Parameter = 1.0, size: Size = None) -> ndarray:
         start, stop = _real(low), _real(high)
         return self.random(_shape(size, start, stop)) * (stop - start) + start
 
-    @on_own_device
+    @_distribution
     def normal(self, loc: Parameter = 0.0, scale: Parameter = 1.0, size: Size = None) -> ndarray:
         return self.standard_normal(_shape(size, loc, scale)) * _checked("at least 0", "scale", scale) + _real(loc)
 
+    @_distribution
     def lognormal(self, mean: Parameter = 0.0, sigma: Parameter = 1.0, size: Size = None) -> ndarray:
         return _exp(self.normal(mean, sigma, size))
 
-    @on_own_device
+    @_distribution
     def exponential(self, scale: Parameter = 1.0, size: Size = None) -> ndarray:
         return self.standard_exponential(_shape(size, scale)) * _checked("at least 0", "scale", scale)
 
-    @on_own_device
+    @_distribution
     def gamma(self, shape: Parameter, scale: Parameter = 1.0, size: Size = None) -> ndarray:
         return self.standard_gamma(shape, _shape(size, shape, scale)) * _checked("at least 0", "scale", scale)
 
-    @on_own_device
+    @_distribution
     def beta(self, a: Parameter, b: Parameter, size: Size = None) -> ndarray:
         shapes = _checked("above 0", "a", a), _checked("above 0", "b", b)
         x, y = (self._draw(samplers.log_gamma, _shape(size, a, b), None, shape) for shape in shapes)
@@ -195,16 +212,16 @@ class Generator:
         weights = _exp(logarithms - logarithms.max(-1, keepdims=True))
         return weights / weights.sum(-1, keepdims=True)
 
-    @on_own_device
+    @_distribution
     def chisquare(self, df: Parameter, size: Size = None) -> ndarray:
         return self.gamma(_checked("above 0", "df", df) / 2, 2.0, size)
 
-    @on_own_device
+    @_distribution
     def noncentral_chisquare(self, df: Parameter, nonc: Parameter, size: Size = None) -> ndarray:
         extra = self.poisson(_checked("at least 0", "nonc", nonc) / 2, _shape(size, df, nonc))
         return self.chisquare(extra * 2.0 + _checked("above 0", "df", df))
 
-    @on_own_device
+    @_distribution
     def wald(self, mean: Parameter, scale: Parameter, size: Size = None) -> ndarray:
         """One of the two roots that give a chi-squared variate (Michael, Schucany and Haas, 1976)."""
         centre, shape = _checked("above 0", "mean", mean), _shape(size, mean, scale)
@@ -212,60 +229,61 @@ class Generator:
         ratio = 1 + y + (y * (y + 2)) ** 0.5
         return where(self.random(shape) * (1 + ratio) <= ratio, 1 / ratio, ratio) * centre
 
-    @on_own_device
+    @_distribution
     def vonmises(self, mu: Parameter, kappa: Parameter, size: Size = None) -> ndarray:
         angles = self._draw(samplers.von_mises, _shape(size, mu, kappa), None, _checked("at least 0", "kappa", kappa))
         return (angles + _real(mu) + math.pi) % math.tau - math.pi
 
-    @on_own_device
+    @_distribution
     def zipf(self, a: Parameter, size: Size = None) -> ndarray:
         return self._draw(samplers.zipf, _shape(size, a), INT64, _checked("above 1", "a", a))
 
-    @on_own_device
+    @_distribution
     def f(self, dfnum: Parameter, dfden: Parameter, size: Size = None) -> ndarray:
         shape = _shape(size, dfnum, dfden)
         return self.chisquare(dfnum, shape) / self.chisquare(dfden, shape) * (_real(dfden) / _real(dfnum))
 
-    @on_own_device
+    @_distribution
     def standard_t(self, df: Parameter, size: Size = None) -> ndarray:
         return self.standard_normal(_shape(size, df)) / (self.chisquare(df, size) / _real(df)) ** 0.5
 
+    @_distribution
     def standard_cauchy(self, size: Size = None) -> ndarray:
         return self.standard_normal(size) / self.standard_normal(size)
 
-    @on_own_device
+    @_distribution
     def laplace(self, loc: Parameter = 0.0, scale: Parameter = 1.0, size: Size = None) -> ndarray:
         shape = _shape(size, loc, scale)
         return self.exponential(scale, shape) - self.exponential(scale, shape) + _real(loc)
 
-    @on_own_device
+    @_distribution
     def gumbel(self, loc: Parameter = 0.0, scale: Parameter = 1.0, size: Size = None) -> ndarray:
         waits = self.standard_exponential(_shape(size, loc, scale))
         return asarray(np.log(waits.clip(min=float_info(waits.dtype).eps / 8))) * -_checked(
             "at least 0", "scale", scale
         ) + _real(loc)
 
-    @on_own_device
+    @_distribution
     def logistic(self, loc: Parameter = 0.0, scale: Parameter = 1.0, size: Size = None) -> ndarray:
         return self.gumbel(loc, scale, size) - self.gumbel(0.0, scale, _shape(size, loc, scale))
 
-    @on_own_device
+    @_distribution
     def rayleigh(self, scale: Parameter = 1.0, size: Size = None) -> ndarray:
         return self.exponential(2.0, _shape(size, scale)) ** 0.5 * _checked("at least 0", "scale", scale)
 
-    @on_own_device
+    @_distribution
     def weibull(self, a: Parameter, size: Size = None) -> ndarray:
         return self.standard_exponential(_shape(size, a)) ** (1 / _checked("above 0", "a", a))
 
-    @on_own_device
+    @_distribution
     def pareto(self, a: Parameter, size: Size = None) -> ndarray:
         return asarray(np.expm1(self.exponential(1 / _checked("above 0", "a", a), size)))
 
-    @on_own_device
+    @_distribution
     def power(self, a: Parameter, size: Size = None) -> ndarray:
         return self.random(_shape(size, a)) ** (1 / _checked("above 0", "a", a))
 
-    @on_own_device
+    @_distribution
     def triangular(self, left: Parameter, mode: Parameter, right: Parameter, size: Size = None) -> ndarray:
         left, mode, right = _real(left), _real(mode), _real(right)
         rise, fall = (
@@ -276,21 +294,21 @@ class Generator:
         point = self.random(_shape(size, left, mode, right)) * width
         return where(point < rise, (point * rise) ** 0.5 + left, -(((width - point) * fall) ** 0.5) + right)
 
-    @on_own_device
+    @_distribution
     def poisson(self, lam: Parameter = 1.0, size: Size = None) -> ndarray:
         return self._draw(samplers.poisson, _shape(size, lam), INT64, _checked("at least 0", "lam", lam))
 
-    @on_own_device
+    @_distribution
     def binomial(self, n: Parameter, p: Parameter, size: Size = None) -> ndarray:
         parameters = _checked("at least 0", "n", n), _checked("from 0 to 1", "p", p)
         return self._draw(samplers.binomial, _shape(size, n, p), INT64, *parameters)
 
-    @on_own_device
+    @_distribution
     def negative_binomial(self, n: Parameter, p: Parameter, size: Size = None) -> ndarray:
         p = _checked("from 0 to 1", "p", _checked("above 0", "p", p))
         return self.poisson(self.gamma(_checked("above 0", "n", n), (1 - p) / p, size))
 
-    @on_own_device
+    @_distribution
     def geometric(self, p: Parameter, size: Size = None) -> ndarray:
         p = asarray(_checked("from 0 to 1", "p", _checked("above 0", "p", p)))
         return (self.standard_exponential(_shape(size, p)) / -asarray(np.log1p(-p))).astype(INT64) + 1
@@ -338,7 +356,9 @@ class Generator:
         return self.standard_normal((*_shape(size), len(centre))) @ factor.T + centre
 
     @on_own_device
-    def permutation(self, x: Any, axis: int = 0) -> ndarray:
+    def permutation(self, x: Any, axis: int = 0) -> Any:
+        if _is_host_only(x):
+            return np.take(x, self.permutation(np.shape(x)[axis]).numpy(), axis)
         array = asarray(x) if np.ndim(x) else arange(operator.index(x))
         axis = normalize_axis_index(axis, array.ndim)
         return wrap(shuffled(array.swapaxes(0, axis)._array, self._next_seed(), None)).swapaxes(0, axis)
@@ -346,6 +366,8 @@ class Generator:
     def shuffle(self, x: Any, axis: int = 0) -> None:
         if isinstance(x, list):
             x[:] = [x[k] for k in self.permutation(len(x)).tolist()]
+        elif isinstance(x, np.ndarray):
+            x[...] = x.take(self.permutation(x.shape[axis]).numpy(), axis)
         else:
             writable(x)[...] = self.permutation(x, axis)
 
@@ -407,11 +429,12 @@ class RandomState(Generator):
         self.__setstate__(state)
 
     def rand(self, *shape: int) -> ndarray:
-        return self.random(shape)
+        return self.random(shape or None)
 
     def randn(self, *shape: int) -> ndarray:
-        return self.standard_normal(shape)
+        return self.standard_normal(shape or None)
 
+    @_distribution
     def randint(self, low: Any, high: Any = None, size: Size = None, dtype: DTypeLike = int) -> ndarray:
         return self.integers(low, high, size, dtype)
 

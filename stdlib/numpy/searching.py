@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, overload
+from collections.abc import Sequence
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
 from shoal.dsl.scalars import kind_of
+from shoal.runtime.array.arrays import Array
 from shoal.stdlib.algorithms.indexing.where_api import where as library_where
 from shoal.stdlib.algorithms.reduce import numpy_api as library
 from shoal.stdlib.algorithms.scan.select import flatnonzero as library_flatnonzero
 from shoal.stdlib.algorithms.search.binary_search import searchsorted as library_searchsorted
 from shoal.stdlib.algorithms.sort import api as sorting
 from shoal.stdlib.core.hints import ArrayLike, Axes
-from shoal.stdlib.core.operations import ON_THE_HOST
 from shoal.stdlib.numpy.functions import (
+    FUNCTIONS,
     Out,
     as_indices,
     asarray,
@@ -31,10 +33,15 @@ from shoal.stdlib.numpy.joining import stack
 from shoal.stdlib.numpy.ndarray import ndarray, wrap
 from shoal.stdlib.numpy.promotion import INT32
 
+FieldOrder: TypeAlias = str | Sequence[str] | None
 
-def refuse_order(order: object) -> None:
-    if order is not None:
-        raise TypeError(f"on a device, a sort takes no order: give shoal.sort a key; or {ON_THE_HOST}")
+
+def _sort_keys(x: ndarray, order: FieldOrder) -> Array | tuple[Array, ...]:
+    """The array; or of records, the fields that `order` names, and then the rest."""
+    names, first = x.dtype.names or (), [order] if isinstance(order, str) else order or []
+    if unknown := [name for name in first if name not in names]:
+        raise ValueError(f"order names {unknown[0]!r}, which is not a field of {x.dtype}")
+    return tuple(x[name]._array for name in dict.fromkeys([*first, *names])) or x._array
 
 
 @implements("sort")
@@ -42,13 +49,15 @@ def sort(
     a: ArrayLike,
     axis: int | None = -1,
     kind: str | None = None,
-    order: None = None,
+    order: FieldOrder = None,
     *,
     stable: bool | None = True,
     descending: bool = False,
 ) -> ndarray:
-    refuse_order(order)
-    return wrap(sorting.sort(plain(a), axis=axis, descending=descending))
+    x = asarray(a)
+    if order is None and not x.dtype.names:
+        return wrap(sorting.sort(x._array, axis=axis, descending=descending))
+    return asarray(FUNCTIONS["take_along_axis"](x, argsort(x, axis, order=order, descending=descending), axis))
 
 
 @implements("argsort")
@@ -56,14 +65,13 @@ def argsort(
     a: ArrayLike,
     axis: int | None = -1,
     kind: str | None = None,
-    order: None = None,
+    order: FieldOrder = None,
     *,
     stable: bool | None = True,
     descending: bool = False,
 ) -> ndarray:
-    refuse_order(order)
-    x = plain(a)
-    return as_indices(sorting.argsort(x, axis=axis if x.ndim else None, descending=descending))
+    x = asarray(a)
+    return as_indices(sorting.argsort(_sort_keys(x, order), axis=axis if x.ndim else None, descending=descending))
 
 
 @implements("sort_complex")
@@ -90,7 +98,9 @@ def _require_kth(a: ArrayLike, kth: Any, axis: int | None) -> None:
 
 
 @implements("partition")
-def partition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None) -> ndarray:
+def partition(
+    a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: FieldOrder = None
+) -> ndarray:
     """As `numpy.partition`. It sorts, which partitions about every element."""
     _require_kth(a, kth, axis)
     return sort(a, axis, order=order)
@@ -98,7 +108,7 @@ def partition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "intros
 
 @implements("argpartition")
 def argpartition(
-    a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None
+    a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: FieldOrder = None
 ) -> ndarray:
     _require_kth(a, kth, axis)
     return argsort(a, axis, order=order)

@@ -96,6 +96,12 @@ def isin(
     return ~is_found if invert else is_found
 
 
+@implements("in1d")
+def in1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, invert: bool = False) -> ndarray:
+    """`isin` with one axis, under the name that NumPy had until 2.4."""
+    return isin(ar1, ar2, invert=invert).reshape(-1)
+
+
 @implements("intersect1d")
 def intersect1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, return_indices: bool = False) -> Any:
     (left, left_first), (right, right_first) = (

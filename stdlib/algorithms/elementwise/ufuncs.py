@@ -61,7 +61,7 @@ class Elementwise:
             bound = inspect.signature(function).bind(*args, **named)
             bound.apply_defaults()
             args = (*bound.args, *bound.kwargs.values())
-            function = _positional(len(bound.args), tuple(bound.kwargs))(function) if bound.kwargs else function
+            function = by_position(len(bound.args), tuple(bound.kwargs))(function) if bound.kwargs else function
         elif named:
             raise TypeError(f"{function!r} takes no keyword arguments but out")
         kinds = {*map(type, args)}
@@ -94,7 +94,7 @@ def elementwise(function: Callable[..., object]) -> Elementwise:
 
 
 @functools.lru_cache(256)
-def _positional(count: int, names: tuple[str, ...]) -> Callable[..., Callable[..., object]]:
+def by_position(count: int, names: tuple[str, ...]) -> Callable[..., Callable[..., object]]:
     """An adapter that takes keyword-only parameters by position. Kernels have no `**`, so it is generated."""
     if not all(name.isidentifier() for name in names):
         raise TypeError(f"the keywords {names} are not all names")

@@ -64,7 +64,7 @@ def test_the_geometric_functions_reach_the_library(on_sim):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda x: np.sort(x, order="name"), "takes no order"),
+        (lambda x: np.isin(x, ["name"]), "numpy.isin takes numbers, not <U4.*on the host"),
         (lambda x: np.isnat(x), "no implementation of the ufunc isnat"),
     ],
 )

@@ -61,7 +61,7 @@ def test_a_seed_and_a_pickle_repeat_the_numbers(on_sim):
     assert (copy.random(3).tolist(), copy.random(3).tolist())[1] == rng.random(3).tolist()
     xp.random.seed(5)
     assert xp.random.rand(3).tolist() == first
-    assert len({child.random().item() for child in rng.spawn(3)}) == 3
+    assert len({child.random() for child in rng.spawn(3)}) == 3
 
 
 def test_parameters_broadcast(on_sim):
@@ -69,7 +69,19 @@ def test_parameters_broadcast(on_sim):
     assert rng.normal([1, 2], 0, (3, 2)).tolist() == [[1, 2]] * 3
     assert rng.integers([[3], [-7]], [[4], [-6]], (2, 2), xp.int8).tolist() == [[3, 3], [-7, -7]]
     assert rng.binomial([5, 5, 0], [0, 1, 0.5]).tolist() == [0, 5, 0]
-    assert (rng.random().shape, rng.random(2, xp.float32).dtype, rng.poisson(0, 2).tolist()) == ((), np.float32, [0, 0])
+    assert (rng.random(2, xp.float32).dtype, rng.poisson(0, 2).tolist()) == (np.float32, [0, 0])
+
+
+def test_a_single_draw_has_numpys_type(on_sim):
+    draws = (
+        lambda r: r.rand(),
+        lambda r: r.randint(5),
+        lambda r: r.normal(1, 2),
+        lambda r: r.default_rng(0).poisson(3.0),
+        lambda r: r.default_rng(0).uniform(size=None),
+    )
+    assert [type(draw(xp.random)) for draw in draws] == [type(draw(np.random)) for draw in draws]
+    assert xp.random.default_rng(0).random(()).shape == ()
 
 
 def test_a_choice_among_words(on_sim):

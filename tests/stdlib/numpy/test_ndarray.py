@@ -180,3 +180,43 @@ def test_any_double_data_from_the_host_is_narrowed_without_f64():
     with shoal.device("sim+portable"):
         mean = xp.mean(Column())
     assert (mean.dtype, mean.item()) == (np.float32, 2)
+
+
+def test_text_and_dates_are_numpys_own_arrays(on_sim):
+    names = xp.array(["low", "high"])
+    assert type(names) is type(xp.asarray(["2026-01-01"], "datetime64[D]")) is np.ndarray
+    assert names[xp.asarray([1, 0, 1])].tolist() == ["high", "low", "high"]
+    xp.random.default_rng(0).shuffle(names)
+    assert sorted(names) == ["high", "low"]
+
+
+def test_numpys_assertions_tell_equal_arrays_from_others(on_sim):
+    x = xp.arange(3.0)
+    for assertion in (xp.testing.assert_equal, xp.testing.assert_almost_equal, xp.testing.assert_allclose):
+        assertion(x, x + 0)
+        with pytest.raises(AssertionError):
+            assertion(x, x + 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "error", "words"),
+    [
+        (lambda: xp.ones(1).byteswap, AttributeError, r"no byteswap: NumPy's copy, a.numpy\(\), has it"),
+        (lambda: setattr(xp.ones(1).flags, "writeable", False), AttributeError, "no writeable flag to set"),
+        (lambda: xp.float_, AttributeError, "float64"),
+        (lambda: xp.sort(xp.ones(2), order="age"), ValueError, "'age', which is not a field"),
+        (lambda: xp.tril(1), ValueError, "at least one axis"),
+    ],
+)
+def test_an_error_names_the_cause(on_sim, line, error, words):
+    with pytest.raises(error, match=words):
+        line()
+
+
+@pytest.mark.parametrize(
+    "function", [lambda v: int(v) * 2**33, lambda v: v / 7, lambda v: float(v) / 3 + 0.1, lambda v: (v + 1, v > 2)]
+)
+def test_vectorize_computes_with_numpys_default_types(on_sim, function):
+    data = np.array([3, -1, 20])
+    found, wanted = np.asarray(xp.asarray(xp.vectorize(function)(xp.asarray(data)))), np.vectorize(function)(data)
+    np.testing.assert_allclose(found, wanted, rtol=1e-15, strict=True)
