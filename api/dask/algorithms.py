@@ -95,7 +95,7 @@ def exclusive_scan(
 
 
 def _converted(element: ValueType, dtype: DTypeLike | None) -> ValueType:
-    result = element if dtype is None else requested_type(dtype, element)
+    result = element if dtype is None else requested_type(dtype, element, device="sim")
     require_castable(element, result)
     return result
 

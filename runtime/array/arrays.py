@@ -163,13 +163,14 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Array:
         """The elements converted as a kernel's cast converts them."""
-        element = requested_type(dtype, self._layout.element)
+        element = requested_type(dtype, self._layout.element, device=self.device)
         return upcalls.convert(self, element) if copy or element is not self._layout.element else self
 
     def view(self, dtype: Any = None) -> Array:
         """The same bytes as another type. If its size differs, the last axis changes length."""
-        layout = self._layout
-        return self._with(layout if dtype is None else layouts.reinterpreted(layout, requested_type(dtype, self)))
+        if dtype is None:
+            return self._with(self._layout)
+        return self._with(layouts.reinterpreted(self._layout, requested_type(dtype, self, device=self.device)))
 
     def reshape(self, *shape: Any) -> Array[_Element]:
         """A view in another shape, or a copy where strides can't express one. One size may be -1."""
@@ -184,7 +185,7 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
         return self.copy().reshape(-1)
 
     def transpose(self, *axes: Any) -> Array[_Element]:
-        order = axes[0] if len(axes) == 1 and not hasattr(axes[0], "__index__") else axes or None
+        order = axes[0] if len(axes) == 1 else axes or None
         order = range(self.ndim)[::-1] if order is None else np.lib.array_utils.normalize_axis_tuple(order, self.ndim)
         if len(order) != self.ndim:
             raise ValueError(f"axes {order} don't match an array of shape {self.shape}")

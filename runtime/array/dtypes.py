@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shoal.dsl.arguments import StoredArray
-from shoal.dsl.scalars import F32, F64, I32, I64, SCALARS, Scalar, kind_of
+from shoal.dsl.scalars import F32, F64, I32, I64, SCALARS, U64, Scalar, kind_of
 from shoal.dsl.types import (
     C64,
     C128,
@@ -26,6 +26,8 @@ from shoal.dsl.types import (
     value_type,
 )
 from shoal.runtime.array.interop.foreign_arrays import as_tensor, is_foreign, on_host
+from shoal.runtime.device.api import DeviceLike
+from shoal.runtime.device.api import device as find_device
 
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
@@ -50,15 +52,19 @@ def element_type(dtype: Any) -> ValueType:
     return (_SCALARS.get(dtype) if isinstance(dtype, type) else None) or value_type(dtype)
 
 
-def requested_type(dtype: Any, *data: Any) -> ValueType:
-    """The type that a `dtype` argument names for this data. Python's types have 32 bits, unless it has 64."""
+def requested_type(dtype: Any, *data: Any, device: DeviceLike) -> ValueType:
+    """The type that a `dtype` argument names for this data. Python's types have 32 bits, unless it has 64.
+
+    Integers never bring `f64` to a device that can't compute with it.
+    """
     if dtype is float or dtype is int or dtype is complex:
-        if any(scalar.bits == 64 for scalar in scalars_in(data)):
+        wide = scalars_in(data) & {F64, I64, U64}
+        if wide and (dtype is int or F64 in wide or "f64" in find_device(device).features):
             return F64 if dtype is float else I64 if dtype is int else C128
     elif type(dtype) is tuple and len(data) == 1:
         own = data[0] if isinstance(data[0], Aggregate) else find_type(getattr(data[0], "dtype", None))
         if isinstance(own, Aggregate) and len(own.items) == len(dtype):
-            return tuple_type(*map(requested_type, dtype, own.items))
+            return tuple_type(*[requested_type(*pair, device=device) for pair in zip(dtype, own.items, strict=True)])
     return element_type(dtype)
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import os
 import weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from shoal.backends.interface import Buffer, SharingStreams
@@ -128,9 +129,12 @@ class DeferredQueue(dict[int, "weakref.ref[Storage]"]):
         written.has_readers = False
 
 
-def finish_reading(shared: Storage) -> None:
-    """Waits for the queued reads of memory that another library may write next, unless one stream orders them both."""
-    device = shared.device
-    if not isinstance(device._context.driver.sharing, SharingStreams):
-        with device._context.lock:
-            device._context.wait()
+def finish_reading(storages: Iterable[Storage]) -> None:
+    """Waits for the queued reads if another library may write to any of these next, unless one stream orders both."""
+    for storage in storages:
+        if storage.is_shared:
+            context = storage.device._context
+            if not isinstance(context.driver.sharing, SharingStreams):
+                with context.lock:
+                    context.wait()
+            return

@@ -26,9 +26,10 @@ from shoal.stdlib.core.views import Cast, Input, Map, element_of
 
 def in_requested_type(source: Input, dtype: DTypeLike | None) -> Input:
     """The source, with its elements converted if `dtype` is another type."""
-    if dtype is None or (element := requested_type(dtype, element_of(source))) is element_of(source):
+    own = element_of(source)
+    if dtype is None or (element := requested_type(dtype, own, device=source.device)) is own:
         return source
-    require_castable(element_of(source), element)
+    require_castable(own, element)
     return Cast(source, element)
 
 

@@ -33,6 +33,7 @@ from shoal.runtime.array.interop.dlpack_import import from_cuda
 from shoal.runtime.array.interop.foreign_arrays import is_cuda_tensor
 from shoal.runtime.array.layout import contiguous, strided
 from shoal.runtime.array.transfers import WORD, clear, copy_words, upload, whole_words
+from shoal.runtime.device.deferral import finish_reading
 from shoal.runtime.device.hooks import is_differentiating, is_recording
 from shoal.runtime.jit.specializations import common_device
 from shoal.stdlib.core.broadcast_map import map_into, materialised, unchanged
@@ -59,6 +60,7 @@ def assign(target: Array, value: Any, owns_storage: bool = False) -> None:
             return
         if value._storage is not target._storage or value._layout != target._layout:
             _assign_array(target, value, owns_storage)
+            finish_reading([value._storage])
         return
     if element.dtype.shape and np.ndim(value) <= len(element.dtype.shape):
         value = np.broadcast_to(to_host_array(value, _base(element))[0], element.dtype.shape)
@@ -92,6 +94,7 @@ def converted_copy(source: Array, element: ValueType) -> Array:
         _copy(result, source, size)
     else:
         _move(result, source)
+    finish_reading([source._storage])
     return result
 
 

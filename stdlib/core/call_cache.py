@@ -79,7 +79,7 @@ def _cached(function: _Function, fuses: bool) -> _Function:
                 entry = entry_to_capture(device, key, signature.kept)
                 if entry and (captured := _capture(entry, signature, function, args, named, inputs)):
                     return captured[0]
-            if signature.has_inlined:
+            if signature.has_inlined and not _may_write_operands(signature, (*args, *named.values())):
                 return function(*Arguments(signature).rebuilt(args), **named)
         return function(*args, **named)
 
@@ -94,6 +94,12 @@ def _device_of(data: object) -> Any:
         if device := _device_of(item):
             return device
     return None
+
+
+def _may_write_operands(signature: Signature, arguments: tuple[object, ...]) -> bool:
+    """Whether a user's function captures an array of the call. If it wrote there, an inlined reader would see that."""
+    reached = reachable_arrays([*signature.functions, *filter(callable, arguments)])
+    return reached is None or any(array._storage in signature.storages for array in reached)
 
 
 def _capture(

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import ast
+import functools
 from collections.abc import Iterable
 from types import FunctionType
 
 import numpy as np
 
+from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.reachability import ObjectWalker, is_self_contained
+from shoal.dsl.front.source import FunctionNode, find_definition
 from shoal.dsl.scalars import Scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
@@ -33,4 +37,15 @@ def reachable_arrays(functions: Iterable[object]) -> list[Array] | None:
 
 def is_closed(function: FunctionType) -> bool:
     """Whether its code alone says what it computes: it captures nothing, and has no annotation to convert by."""
-    return is_self_contained(function) and not function.__annotations__
+    if not is_self_contained(function) or function.__annotations__:
+        return False
+    try:
+        return function.__code__.co_name == "<lambda>" or not _annotates_variables(find_definition(function)[1])
+    except CompileError:  # it has no source, which compiling it will report
+        return False
+
+
+@functools.lru_cache(maxsize=1024)
+def _annotates_variables(definition: FunctionNode) -> bool:
+    """Only the syntax tells, since Python compiles no code for a local variable's annotation."""
+    return any(isinstance(node, ast.AnnAssign) for node in ast.walk(definition))

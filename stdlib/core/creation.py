@@ -43,10 +43,10 @@ def asarray(data: object, dtype: DTypeLike | None = None, *, device: DeviceLike 
 
     NumPy, DLPack and buffer input keeps its dtype; Python numbers and lists give `i32` or `f32`.
     """
-    element = None if dtype is None else requested_type(dtype, data)
+    element = None if dtype is None else requested_type(dtype, data, device=device or _device_of(data))
     if isinstance(data, LazyArray):
         data = bound_for(data, element)
-        data = materialised(data, find_device(getattr(data, "device", None) or device))
+        data = materialised(data, find_device(_device_of(data) or device))
     if isinstance(data, Array):
         typed = data._plain.astype(element, copy=False) if element else data._plain
         typed._storage.evaluate()
@@ -118,8 +118,8 @@ def full(shape: ShapeLike, fill_value: object, dtype: DTypeLike | None = None, *
     """An array of one value. With no `dtype`, it has the value's type."""
     if dtype is None:
         dtype = type_of_host(fill_value) or _type_of_data(fill_value)
-    dtype = requested_type(dtype, fill_value)
-    result = empty(shape, dtype, device=device or (fill_value.device if isinstance(fill_value, Array) else None))
+    device = device or _device_of(fill_value)
+    result = empty(shape, requested_type(dtype, fill_value, device=device), device=device)
     assign(result, fill_value, owns_storage=True)
     return result
 
@@ -210,8 +210,12 @@ def full_like(
     shape: ShapeLike | None = None,
     device: DeviceLike = None,
 ) -> Array:
-    dtype = None if dtype is None else requested_type(dtype, a, fill_value)
+    dtype = None if dtype is None else requested_type(dtype, a, fill_value, device=device or _device_of(a))
     return full(fill_value=fill_value, **_like(a, dtype, shape, device))
+
+
+def _device_of(data: Any) -> DeviceLike:
+    return getattr(data, "device", None) if isinstance(data, Array | LazyArray) else None
 
 
 def _type_of_data(data: object) -> ValueType:
@@ -230,6 +234,6 @@ def _like(a: object, dtype: DTypeLike | None, shape: ShapeLike | None, device: D
         own_shape = host.shape[: host.ndim - len(own_type.dtype.shape)]
     return {
         "shape": own_shape if shape is None else shape,
-        "dtype": own_type if dtype is None else requested_type(dtype, own_type),
+        "dtype": own_type if dtype is None else requested_type(dtype, own_type, device=device),
         "device": device,
     }

@@ -194,10 +194,7 @@ def _store_in(out: Array, expression: Expression) -> Array | None:
 
 def _store_now(formula: Formula, leaves: list[Leaf], numbers: tuple[object, ...], out: Array) -> None:
     store(formula, leaves, numbers, out._storage, out._layout)
-    for storage, _ in leaves:
-        if storage.is_shared:
-            finish_reading(storage)
-            return
+    finish_reading([storage for storage, _ in leaves])
 
 
 def _plan(

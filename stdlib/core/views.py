@@ -74,6 +74,13 @@ class View(LazyArray, NumPyProtocols):
         flat = flattened(self)
         return flat if len(sizes) == 1 and isinstance(flat, View) else Reshaped(flat, sizes)
 
+    def _rebinds(self, other: object) -> Any:
+        """A view is read-only, so `v += x` means `v = v + x`, as it does for a tuple."""
+        return NotImplemented
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = __imatmul__ = _rebinds
+    __iand__ = __ior__ = __ixor__ = __ilshift__ = __irshift__ = _rebinds
+
     def __getitem__(self, key: object) -> Any:
         raise TypeError("only kernels index a lazy view: on the host, use asarray(v)[...] or view.take(v, indices)")
 

@@ -92,7 +92,7 @@ def _along_axis(
 ) -> Any:
     call = LibraryCall({name: x}, out)
     if dtype is not None and isinstance(element_of(call.inputs[0]), Scalar):
-        call.inputs[0] = converted(call.inputs[0], requested_type(dtype, *call.inputs))
+        call.inputs[0] = converted(call.inputs[0], requested_type(dtype, *call.inputs, device=call.device))
     (source,) = call.inputs
     element, shape = float_element(source, name), source.shape or (1,)
     _, length, inner = around(shape, checked_axis(axis, len(shape)))

@@ -29,6 +29,7 @@ from shoal.stdlib.algorithms.elementwise.ufuncs import apply
 from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.deferred_views import DeferredView, fuse_views
 from shoal.stdlib.core.fusion import ElementFunction, fuse
+from shoal.stdlib.core.operands import arrays_in
 from shoal.stdlib.core.operations import ON_THE_HOST, OPERATIONS, Operation, operation_of
 from shoal.stdlib.core.python_numbers import comparable, is_literal_sequence, meeting
 from shoal.stdlib.core.views import View, element_of
@@ -120,8 +121,7 @@ def _operate_now(function: ElementFunction, operands: Sequence[object], out: obj
     except CompileError as error:
         subject = f"{name} of {' and '.join(map(_described, operands))}"
         raise OperandError(f"{subject}: {error.message}", None, error.hint) from None
-    for shared in [x._storage for x in operands if isinstance(x, Array) and x._storage.is_shared][:1]:
-        finish_reading(shared)
+    finish_reading([array._storage for x in operands if isinstance(x, Array | View) for array in arrays_in(x)])
     return result
 
 
@@ -146,10 +146,10 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[object, ...], named:
         return operate(function, *inputs, name=ufunc.__name__)
     out, dtype = named.get("out"), named.get("dtype")
     if dtype is not None:
-        element = requested_type(dtype, *inputs)
+        device = common_device(devices_in([*inputs, out]))
+        element = requested_type(dtype, *inputs, device=device)
         # As in NumPy, `dtype` is the result's type, which for a predicate says nothing of its operands.
         if not (element is BOOL and all(signature.endswith(("?", "O")) for signature in ufunc.types)):
-            device = common_device(devices_in([*inputs, out]))
             inputs = tuple([asarray(value, element, device=device) for value in inputs])
         if element is BOOL and ufunc is np.add:
             function = operator.or_

@@ -147,7 +147,7 @@ def _joined_shape(parts: list[Input], axis: int) -> tuple[int, ...]:
 def _joined_type(parts: list[Input], out: OutLike | None, dtype: DTypeLike | None, casting: Any) -> ValueType:
     elements = [element_of(part) for part in parts]
     if dtype is not None:
-        element = requested_type(dtype, *elements)
+        element = requested_type(dtype, *elements, device=parts[0].device)
     elif isinstance(out, Array | np.ndarray) and is_number_type(elements[0]):
         element = (element_of(out) if isinstance(out, Array) else type_of_dtype(out.dtype)) or elements[0]
     else:

@@ -59,7 +59,7 @@ def matmul(
     call = LibraryCall({"a": a, "b": b}, out, (epilogue,))
     device = call.device
     a, b = (_as_array(source, name) for source, name in zip(call.inputs, "ab", strict=True))
-    requested = None if dtype is None else requested_type(dtype, a, b)
+    requested = None if dtype is None else requested_type(dtype, a, b, device=device)
     if is_complex_type(a._layout.element) or is_complex_type(b._layout.element) or is_complex_type(requested):
         return call.finish(_complex_product(call, a, b, out, requested, epilogue))
     product = _product(a._layout, b._layout, requested)

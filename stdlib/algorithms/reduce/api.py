@@ -130,7 +130,7 @@ def inner_product(
     a, b = together((bound_for(a, dtype), bound_for(b, dtype)))
     call = LibraryCall({"a": a, "b": b}, out)
     left, right = call.inputs
-    dtype = None if dtype is None else requested_type(dtype, element_of(left), element_of(right))
+    dtype = None if dtype is None else requested_type(dtype, element_of(left), element_of(right), device=call.device)
     require_same_shape(left, right, "a", "b")
     pairs = Zip((in_requested_type(left, dtype), in_requested_type(right, dtype)))
     products = Map(pairs, mul, mapped_type(mul, element_of(pairs), call.device, "the product"))

@@ -144,12 +144,13 @@ def mean(
     if not is_number_type(element) and not element.dtype.shape:
         raise TypeError(f"a must hold scalars, vectors or matrices, not {element}")
     scalar, shape = leaves(element)[0][0], element.dtype.shape
-    wanted = leaves(requested_type(dtype, element))[0][0] if dtype is not None else scalar if scalar.is_float else F32
+    requested = None if dtype is None else requested_type(dtype, element, device=call.device)
+    wanted = leaves(requested)[0][0] if requested else scalar if scalar.is_float else F32
     exact = not scalar.is_float and (scalar.bits <= 32 or not wanted.is_float)
     summed = I64 if exact or not wanted.is_float else F32 if wanted in HALVES else wanted
     divided = F32 if wanted in HALVES else wanted if wanted.is_float else I64
     result, total, quotient = (shaped_type(shape, one) if shape else one for one in (wanted, summed, divided))
-    if is_complex_type(element if dtype is None else requested_type(dtype, element)):
+    if is_complex_type(requested or element):
         result = total = quotient = complex_type(wanted)
     source = _masked(call, converted(call.inputs[0], total), add)
     if where is not True:
@@ -232,7 +233,7 @@ def _accumulate(
     element = element_of(call.inputs[0])
     if dtype is None:
         dtype = getattr(out, "dtype", None) if is_number_type(element) else None
-    result = widened(element) if dtype is None else requested_type(dtype, element)
+    result = widened(element) if dtype is None else requested_type(dtype, element, device=call.device)
     source = in_requested_type(call.inputs[0], result)
     source, op, init = reduction_arguments(source, op, initial, F32 if result in HALVES else None, call.device)
     rows = Rows(_masked(call, source, op), axis, keepdims)

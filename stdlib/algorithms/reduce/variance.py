@@ -77,7 +77,8 @@ def _variance(
     if not is_number_type(given := element_of(source)):
         raise TypeError(f"a must hold scalars, not {given}")
     element = real_type(given)
-    result = requested_type(dtype, element) if dtype is not None else element if element.is_float else F32
+    default = element if element.is_float else F32
+    result = default if dtype is None else requested_type(dtype, element, device=call.device)
     if not (isinstance(result, Scalar) and result.is_float):
         raise TypeError(f"dtype must be a float type, not {result}")
     real = max(F32 if result in HALVES else result, element if element.is_float else F32, key=lambda each: each.bits)

@@ -23,7 +23,7 @@ def transform(x: ArrayLike, f: Function, *, dtype: DTypeLike | None = None, out:
     """`f` of each element. For a tuple of arrays, `f` takes one argument from each; a tuple result gives a tuple."""
     call, returned = mapping_call(x, f, dtype, out)
     (source,) = call.inputs
-    element = returned if dtype is None else requested_type(dtype, returned)
+    element = returned if dtype is None else requested_type(dtype, returned, device=call.device)
     require_castable(returned, element)
     output = call.output(out, source.shape, element, in_place=source)
     write_output(output, Map(source, f, element), call.device)

@@ -11,7 +11,7 @@ from shoal.stdlib.core.operands import LibraryCall
 
 pytestmark = pytest.mark.usefixtures("sim_device")
 
-OFFSET = 0
+OFFSET, TOTAL = 0, i32
 CALLS = {
     "lambda": (lambda x, t: shoal.transform(x, lambda v: v * 2), lambda x, t: x * 2),
     "closure": (lambda x, t: shoal.count_if(x, lambda v: v > t), lambda x, t: (x > t).sum()),
@@ -46,6 +46,17 @@ def test_a_capture_that_changes_is_noticed(monkeypatch):
     for offset in [1, 1, 1, 2, 2, 2, 0.5, 0.5, 0.5, 3, np.int64(2**40)]:
         monkeypatch.setitem(globals(), "OFFSET", offset)
         assert shoal.transform(x, lambda v: v + OFFSET).tolist() == [offset + k for k in range(4)]
+
+
+def test_a_type_that_only_a_local_annotation_names_is_noticed(monkeypatch):
+    def doubled(v):
+        total: TOTAL = v
+        return total + total
+
+    x = shoal.asarray([200], shoal.u8)
+    for dtype, wanted in [(TOTAL, 400)] * 3 + [(shoal.u8, 144)]:
+        monkeypatch.setitem(globals(), "TOTAL", dtype)
+        assert shoal.transform(x, doubled)[0] == wanted
 
 
 def test_captured_arrays_are_rebound_and_never_kept():

@@ -112,6 +112,40 @@ def test_shared_memory_is_read_before_its_owner_can_change_it(plain_device):
     assert all((result.numpy() == 2).all() for result in results)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda a: a.copy(),
+        lambda a: a[::2].astype(f32),
+        lambda a: np.where([True] * 4, a, 0),
+        lambda a: view.map(a, lambda v: v * 2) + 1,
+        lambda a: shoal.empty(4).fill(a),
+    ],
+)
+def test_lines_that_are_never_deferred_wait_for_shared_memory_too(sim_device, monkeypatch, line):
+    own, shared, waits = shoal.ones(4), shoal.ones(4), []
+    np.from_dlpack(shared)
+    monkeypatch.setattr(sim_device._context, "wait", lambda: waits.append(1))
+    line(own)
+    assert not waits
+    line(shared)
+    assert waits
+
+
+def test_a_function_that_writes_to_an_operand_of_its_input_reads_the_old_values(sim_device):
+    for _ in range(4):
+        x = shoal.arange(8)
+        pairs = x[::-1] * 2, view.iota(8)
+        result = shoal.transform(pairs, lambda v, i: v + shoal.atomic.add(x, i, 100))  # noqa: B023
+        assert (result.tolist(), x[0]) == ([14 - k for k in range(8)], 100)
+
+
+def test_an_in_place_operator_rebinds_a_view(sim_device):
+    total = view.iota(3)
+    total += shoal.ones(3)
+    assert total.tolist() == [1, 2, 3]
+
+
 def test_the_setting_turns_it_off(monkeypatch):
     monkeypatch.setenv("SHOAL_FUSE", "0")
     x = shoal.ones(4, device=simulator())

@@ -166,6 +166,14 @@ def test_float_and_int_across_kinds(sim_device):
     assert (asarray([0.1], float).dtype, shoal.zeros(1, int).dtype) == (f32, i32)
 
 
+@pytest.mark.parametrize(
+    "text", ["x.astype(float)", "asarray(x.numpy(), float)", "np.ones_like(x, float)", "shoal.cumsum(x, dtype=float)"]
+)
+def test_integers_bring_no_f64_to_a_device_that_lacks_it(text):
+    with shoal.device("sim+portable"):
+        same(evaluate(text, x=asarray([1], i64)), np.ones(1, f32))
+
+
 def test_the_dtype_of_a_predicate_is_that_of_its_result(sim_device):
     assert np.less(asarray([1, 3]), 2, dtype=bool).tolist() == [True, False]
 
