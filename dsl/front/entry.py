@@ -151,12 +151,13 @@ def infer_result(
     target: Target,
     stage: Stage | None,
     history: History | None = None,
+    defaults: DefaultTypes = NARROW,
 ) -> tuple[ValueType, GuardSet]:
     """The type that any callable gives for arguments of these types."""
 
     def attempt(guards: GuardSet) -> tuple[ValueType, GuardSet]:
         context = Context(guards, target, (DEFAULT_GROUP_SIZE,), checked=True)
-        context.axes = [_axis(DEFAULT_GROUP_SIZE, "")]
+        context.axes, context.defaults = [_axis(DEFAULT_GROUP_SIZE, "")], defaults
         callee = host_callee(Static(_apply))
         callee.arguments = {
             "function": load(context, function, FUNCTION, "function", "capture"),

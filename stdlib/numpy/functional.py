@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from shoal.dsl.front.defaults import DefaultTypes
 from shoal.dsl.front.source import keep_source
 from shoal.dsl.language import global_id
-from shoal.dsl.types import Aggregate, f32, i64
+from shoal.dsl.scalars import F32, F64, I64
+from shoal.dsl.types import Aggregate, i64
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
 from shoal.runtime.jit.result_types import result_type as kernel_result_type
@@ -25,7 +27,7 @@ from shoal.stdlib.numpy.functions import asarray, implements, on_own_device, pla
 from shoal.stdlib.numpy.joining import stack
 from shoal.stdlib.numpy.manipulation import broadcast_arrays, expand_dims, moveaxis
 from shoal.stdlib.numpy.ndarray import ndarray
-from shoal.stdlib.numpy.promotion import FLOAT32, INT32, DType, default_float, default_int
+from shoal.stdlib.numpy.promotion import default_int
 
 
 @implements("apply_along_axis")
@@ -92,12 +94,13 @@ def _vectorized(function: Callable[..., object], args: Sequence[ArrayLike], otyp
     """NumPy gives the function Python's numbers, so its `int` and `float` have the default types here."""
     operands = broadcast_arrays(*args)
     given, device = [x.dtype for x in operands], operands[0].device
-    found = kernel_result_type(function, *given, device=device)
+    real = F64 if "f64" in device.features else F32
+    found = kernel_result_type(function, *given, device=device, defaults=DefaultTypes(real, I64))
     is_tuple = isinstance(found, Aggregate) and found.kind == "tuple"
     items = found.items if isinstance(found, Aggregate) and is_tuple else (found,)
-    results = [empty(operands[0].shape, dtype) for dtype in otypes or [_widened(x.dtype, given) for x in items]]
+    results = [empty(operands[0].shape, dtype) for dtype in otypes or [x.dtype for x in items]]
     inputs = [plain(x, default_int() if x.dtype.kind in "iu" and x.itemsize < 8 else None) for x in operands]
-    launch = _apply.options(default_float=default_float() if "f64" in device.features else f32, default_int=i64)
+    launch = _apply.options(default_float=real.dtype, default_int=i64)
     launch[operands[0].size](function, tuple(x._array.reshape(-1) for x in results), *(x.reshape(-1) for x in inputs))
     return tuple(map(scalar, results)) if is_tuple else scalar(results[0])
 
@@ -107,10 +110,3 @@ def _apply(function: Callable[..., Any], outputs: tuple[Array, ...], *inputs: Ar
     found = function(*[x[global_id()] for x in inputs])
     for output, value in zip(outputs, found if isinstance(found, tuple) else (found,)):  # noqa: B905
         output[global_id()] = cast(value, output.dtype)
-
-
-def _widened(dtype: DType, given: Sequence[DType]) -> DType:
-    """A result's type in NumPy. A kernel's Python numbers have 32 bits, where NumPy's have the default types."""
-    if dtype in given or dtype not in (INT32, FLOAT32):
-        return dtype
-    return default_int() if dtype == INT32 else default_float()

@@ -216,7 +216,8 @@ def test_an_error_names_the_cause(on_sim, line, error, words):
 @pytest.mark.parametrize(
     "function", [lambda v: int(v) * 2**33, lambda v: v / 7, lambda v: float(v) / 3 + 0.1, lambda v: (v + 1, v > 2)]
 )
-def test_vectorize_computes_with_numpys_default_types(on_sim, function):
-    data = np.array([3, -1, 20])
+@pytest.mark.parametrize("dtype", [np.int64, np.int32])
+def test_vectorize_computes_with_numpys_default_types(on_sim, function, dtype):
+    data = np.array([3, -1, 20], dtype)
     found, wanted = np.asarray(xp.asarray(xp.vectorize(function)(xp.asarray(data)))), np.vectorize(function)(data)
     np.testing.assert_allclose(found, wanted, rtol=1e-15, strict=True)
