@@ -72,7 +72,11 @@ class Errors:
         self.on_loss = ffi.callback("WGPUDeviceLostCallback", self._note_loss)
 
     def _note_error(self, device: Any, kind: int, message: Any, *userdata: Any) -> None:
-        self.reported.append((kind, text(message)))
+        report = text(message)
+        if "Parent device is lost" in report:  # wgpu calls this a validation error, and not `on_loss`
+            self.note_loss(f"WebGPU reports: {' '.join(report.split())}")
+        else:
+            self.reported.append((kind, report))
 
     def _note_loss(self, device: Any, reason: int, message: Any, *userdata: Any) -> None:
         self.note_loss(f"WebGPU reports: {text(message).strip()}")

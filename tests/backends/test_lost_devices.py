@@ -51,6 +51,13 @@ LOSS = """
         assert shoal.device() is not old and shoal.device() is shoal.device(str(old))
         increment[4](host)
         assert host.tolist() == [2] * 4 and shoal.arange(5).sum() == 10
+    if os.environ["SHOAL_DEVICE"] == "webgpu":
+        old, x = shoal.device(), shoal.zeros(4, shoal.u32)
+        old.synchronize()
+        os.environ["DEVICE_IS_LOST"] = "1"
+        assert raises_loss(lambda: increment[4](x)), "wgpu gives the device up if its driver refuses a shader"
+        del os.environ["DEVICE_IS_LOST"]
+        assert shoal.device() is not old and shoal.arange(5).sum() == 10
     print("recovered")
 """
 

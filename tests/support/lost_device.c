@@ -7,16 +7,17 @@
 enum { VK_ERROR_DEVICE_LOST = -4 };
 
 typedef void *(*Lookup)(void *handle, const char *name);
-/* Each wrapped function takes at most five arguments, all of them in integer registers. */
-typedef int (*Call)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+/* Each wrapped function takes at most six arguments, all of them in integer registers. */
+typedef int (*Call)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
 
 #define WRAPPED(X) \
-    X(vkQueueSubmit) X(vkGetFenceStatus) X(vkWaitForFences) X(vkWaitSemaphores) X(vkGetSemaphoreCounterValue)
+    X(vkQueueSubmit) X(vkGetFenceStatus) X(vkWaitForFences) X(vkWaitSemaphores) X(vkGetSemaphoreCounterValue) \
+    X(vkCreateComputePipelines)
 
 #define DEFINE(name)                                                                     \
     static Call real_##name;                                                             \
-    static int losing_##name(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e) { \
-        return getenv("DEVICE_IS_LOST") ? VK_ERROR_DEVICE_LOST : real_##name(a, b, c, d, e); \
+    static int losing_##name(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f) { \
+        return getenv("DEVICE_IS_LOST") ? VK_ERROR_DEVICE_LOST : real_##name(a, b, c, d, e, f); \
     }
 WRAPPED(DEFINE)
 

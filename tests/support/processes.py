@@ -14,7 +14,7 @@ def start_python(folder, program, *args, **environment):
         path.write_text(text)
     merged = {name: str(value) for name, value in (os.environ | environment).items() if value is not None}
     command = [sys.executable, str(path), *map(str, args)]
-    return subprocess.Popen(command, env=merged, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    return subprocess.Popen(command, cwd=folder, env=merged, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
 def finish(process, timeout=180):
