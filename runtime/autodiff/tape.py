@@ -4,6 +4,9 @@ It is cut into *segments*. A version that an adjoint needs is kept only until it
 backward pass from *checkpoints*: the versions that a segment reads from earlier ones. A segment ends when it keeps as
 much as all checkpoints together, so n steps take memory of the order of the square root of n, without n being known.
 The first segment is kept whole, which spares a short function both checkpoints and recomputation.
+
+Operators fuse as they do elsewhere, and the fused kernel has one adjoint. The tape knows nothing of a deferred array
+until it is evaluated, so it has that done before it answers for an array, and before any change that is no command.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ import math
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from shoal.backends.adjoint.activity import NotDifferentiableError, refuse
@@ -63,6 +66,7 @@ class Tape(CommandHook):
         self._is_busy = False  # with commands of its own
         self._open: tuple[Step, int] | None = None  # a launch, and how many of its dispatches are still to come
         self._after_launch: Callable[[], None] | None = None
+        self._devices: set[Device] = set()  # which may have deferred work for it
 
     # What `grad` and the rules ask of it
 
@@ -72,6 +76,7 @@ class Tape(CommandHook):
         other_threads.taping_threads.add(thread)
         try:
             yield
+            self._flush_deferred()
         finally:
             scope.end()
             other_threads.taping_threads.discard(thread)
@@ -85,9 +90,11 @@ class Tape(CommandHook):
         return place
 
     def place(self, array: Array) -> Place:
+        _evaluate(array._storage)
         return Place(self._version(array._storage), array._layout)
 
     def is_active(self, array: StoredArray) -> bool:
+        _evaluate(array._storage)
         version = self._latest.get(array._storage)
         if version is None or not version.cell.active:
             return False
@@ -96,6 +103,7 @@ class Tape(CommandHook):
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """What the block computes is constant, whatever it reads. It is still recorded, to be recomputed."""
+        self._flush_deferred()
         outer, self.is_differentiating = self.is_differentiating, False
         try:
             yield
@@ -106,6 +114,7 @@ class Tape(CommandHook):
         self, inputs: Sequence[Array], outputs: Sequence[Array], residuals: Sequence[Array], pullback: Pullback
     ) -> None:
         """Makes new constant arrays a function of `inputs`, no two of whose elements may share an address."""
+        self._flush_deferred()
         step = Step()
         sources = [self.place(array) if self.is_active(array) else None for array in inputs]
         saved = [self.place(array) for array in residuals]
@@ -142,6 +151,19 @@ class Tape(CommandHook):
 
     # The hook's callbacks
 
+    @property
+    def allows_deferral(self) -> bool:  # type: ignore[override]
+        return self.is_differentiating and not self._is_busy
+
+    def deferring(self, device: Device, operands: Iterable[StoredArray]) -> None:
+        self._devices.add(device)
+        for operand in operands:
+            self.is_active(operand)  # a view of a float's bits is refused now, at its own line
+
+    def evaluating(self, computation: object) -> contextlib.AbstractContextManager[None]:
+        assert self.allows_deferral and not self._open, "the tape would miss the commands of a deferred array"
+        return contextlib.nullcontext()
+
     def substitute(self, function: Callable[..., Any]) -> Callable[..., Any]:
         rule = self._rules.get(function) if self.is_differentiating else None
         return functools.partial(rule, self, function) if rule else function
@@ -154,6 +176,7 @@ class Tape(CommandHook):
         return device_scalar(element if is_spare and not element._layout.offset else element.copy())
 
     def replaying(self, overrides: Sequence[str]) -> None:
+        self._flush_deferred()
         if overrides and self.is_differentiating:
             refuse(f"the replay of a recording that holds {overrides[0]}", callers_line(), "run its code instead")
 
@@ -162,6 +185,7 @@ class Tape(CommandHook):
             self._latest[storage] = Version(Cell(storage, whole_words(size)), is_blank=True)
 
     def read_back(self, storage: Storage, offset: int, size: int) -> None:
+        _evaluate(storage)
         version, wanted = self._latest.get(storage), byte_range(offset, size)
         if version and self.is_differentiating and not self._is_busy and any(map(wanted.overlaps, version.cell.active)):
             refuse(
@@ -172,6 +196,7 @@ class Tape(CommandHook):
 
     def uploading(self, storage: Storage, offset: int, size: int) -> None:
         if not self._is_busy:
+            self._flush_deferred()
             step = Step()
             with self._own_commands():
                 self._overwrite(step, storage, offset, size)
@@ -216,6 +241,11 @@ class Tape(CommandHook):
             action, self._after_launch = self._after_launch, None
             with self._own_commands():
                 action()
+
+    def _flush_deferred(self) -> None:
+        for device in list(self._devices):
+            with device._context.lock:
+                device._context.deferred.flush()
 
     # Activity
 
@@ -383,6 +413,11 @@ class Tape(CommandHook):
                 yield
         finally:
             self._is_busy = outer
+
+
+def _evaluate(storage: Storage) -> None:
+    with storage.device._context.lock:  # another thread may be in the middle of it
+        storage.evaluate()
 
 
 def _refuse_foreign() -> NoReturn:

@@ -12,7 +12,7 @@ from shoal.backends.interface import Buffer, Command, Copy, Dispatch
 from shoal.runtime.device.scoped_settings import Scope, open_values
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Sequence
 
     from shoal.backends.build_result import Build
     from shoal.dsl.arguments import ArrayType, StoredArray
@@ -102,6 +102,10 @@ class CommandHook:
     def substitute(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The function to run for a call of this one of the library's."""
         return function
+
+    def deferring(self, device: Device, operands: Iterable[StoredArray]) -> None:
+        """Called at the line of an expression whose commands may come later. It raises what they would."""
+        self.check_device(device)
 
     def evaluating(self, computation: object) -> contextlib.AbstractContextManager[None]:
         """Surrounds the commands of a deferred array, which belong to an earlier line."""

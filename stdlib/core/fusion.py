@@ -6,6 +6,7 @@ temporary that Python drops is never computed. `runtime/device/deferral.py` says
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -150,7 +151,7 @@ def may_defer(device: Device, leaves: list[Leaf], layout: Layout, hooks: HookSta
     for hook in active_hooks() if hooks else ():
         if not hook.allows_deferral:
             return False
-        hook.check_device(device)
+        hook.deferring(device, itertools.starmap(_wrap, leaves))
     for storage, _ in leaves:
         if storage.is_shared:
             return False

@@ -43,6 +43,15 @@ def test_a_line_is_one_kernel_and_stores_only_its_result(sim_device, line):
     assert seen.bytes_allocated < result.nbytes + X.nbytes
 
 
+def test_a_line_has_one_adjoint(sim_device):
+    x, y = shoal.asarray(X), shoal.asarray(Y)
+    with shoal.profile() as seen:
+        _, pullback = shoal.vjp(lambda x: 2 * x + y * x * x - 1, x)
+        (gradient,) = pullback(shoal.ones_like(x))
+    assert gradient.tolist() == (2 + 2 * X * Y).tolist()
+    assert sum(timing.launches for name, timing in seen.kernels.items() if "adjoint" in name) == 1
+
+
 def test_assignments_and_updates_take_the_expression(sim_device):
     x, y, out = shoal.asarray(X), shoal.asarray(Y), shoal.zeros((4, 6))
     with shoal.profile() as seen:

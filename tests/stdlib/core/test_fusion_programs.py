@@ -6,6 +6,7 @@ The unfused run is under a command hook, which turns off the cache of command gr
 import linecache
 import os
 import random
+import re
 import threading
 
 import numpy as np
@@ -76,6 +77,27 @@ STATEMENTS = [
     "{F}.device.synchronize()",
 ]
 
+# Under a gradient, nothing may leave the device or the thread, and an `f16` would round the adjoints.
+DIFFERENTIABLE_TERMS = [
+    *[term for term in FLOAT_TERMS if "float16" not in term],
+    "np.tanh({f})",
+    "({f} @ {f} / 16)",
+    "shoal.nn.softmax({f})",
+    "shoal.stop_gradient({f})",
+    "doubled_gradient({f})",
+    "({f} * {f}[2, 1] / 8)",
+    "({f} - {f}.mean())",
+]
+DIFFERENTIABLE_STATEMENTS = [line for line in STATEMENTS if not re.search("thread|dlpack|seen", line)]
+
+
+@shoal.custom_vjp
+def doubled_gradient(x):
+    return x
+
+
+doubled_gradient.defvjp(lambda x: (x + 0, None), lambda _, g: (2 * g,))
+
 
 @shoal.kernel
 def bump(x, amount):
@@ -93,13 +115,13 @@ def in_thread(function):
     thread.join()
 
 
-def expanded(template, rng, depth):
+def expanded(template, rng, depth, float_terms=FLOAT_TERMS):
     """The template with a random term for each `{f}` and `{i}`, and one variable for `{F}` and for `{I}`."""
     text = template.replace("{F}", rng.choice(FLOATS)).replace("{I}", rng.choice(INTS))
-    for hole, names, terms in (("{f}", FLOATS, FLOAT_TERMS), ("{i}", INTS, INT_TERMS), ("{n}", ["2", "-0.5"], None)):
+    for hole, names, terms in (("{f}", FLOATS, float_terms), ("{i}", INTS, INT_TERMS), ("{n}", ["2", "-0.5"], None)):
         while hole in text:
             is_leaf = not terms or not depth or rng.random() < 0.3
-            term = rng.choice(names) if is_leaf else f"({expanded(rng.choice(terms), rng, depth - 1)})"
+            term = rng.choice(names) if is_leaf else f"({expanded(rng.choice(terms), rng, depth - 1, float_terms)})"
             text = text.replace(hole, term, 1)
     return text
 
@@ -140,3 +162,34 @@ def test_fused_and_unfused_programs_agree(program_device, seed):
         wanted = outcome(text, name)
     for found, expected in zip(outcome(text, name), wanted, strict=True):
         np.testing.assert_array_equal(found, expected, text, strict=True)
+
+
+def value_and_gradient(text, file):
+    data = np.random.default_rng(0).normal(0, 3, (8, 4, 4)).astype(f32)
+
+    def loss(*floats):
+        names = dict(globals(), view=shoal.view, t=0.25, host=data[6].copy(), **dict(zip(FLOATS, floats, strict=True)))
+        names |= {name: shoal.asarray(data[4 + k], i32) for k, name in enumerate(INTS)}
+        names["shared"] = shoal.from_dlpack(names["host"])
+        with shoal.record() as names["step"]:
+            names["a"] += 1
+        exec(compile(text, file, "exec"), names)
+        return (names["a"] + names["b"].T - names["c"] * names["d"]) * shoal.asarray(data[7])
+
+    value, pullback = shoal.vjp(loss, *map(shoal.asarray, data[:4]))
+    return value.numpy(), np.stack([gradient.numpy() for gradient in pullback(shoal.ones((4, 4)))])
+
+
+@pytest.mark.parametrize("seed", range(PROGRAMS or 2))
+def test_fused_and_unfused_gradients_agree(program_device, seed):
+    rng, name, lines = random.Random(seed), f"<differentiated program {seed}>", []
+    for statement in rng.choices(DIFFERENTIABLE_STATEMENTS, k=LINES // 2):
+        is_replayed = "record" in statement  # which a gradient of one's own can't be
+        terms = [term for term in DIFFERENTIABLE_TERMS if not (is_replayed and re.search("gradient|mean|2, 1", term))]
+        lines.append(expanded(statement, rng, rng.choice([1, 2]), terms) + "\n")
+    linecache.cache[name] = (0, None, lines, name)
+    text = "".join(lines)
+    with only_hooks(CommandHook()):
+        wanted = value_and_gradient(text, name)
+    for found, expected in zip(value_and_gradient(text, name), wanted, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5 * abs(expected).max(), err_msg=text)
