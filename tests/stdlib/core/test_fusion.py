@@ -3,6 +3,7 @@
 import gc
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -252,3 +253,33 @@ def test_transposed_operands_go_through_tiles(spec, request):
         swapped = data.transpose(0, 2, 1)
         for result, wanted in zip(found, (data[0].T, data.T, swapped * (f32(swapped[0, 0, 1]) + 1) - 1), strict=True):
             np.testing.assert_array_equal(result.numpy(), wanted, strict=True)
+
+
+def on_another_thread(function, x):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, x).result()
+
+
+@pytest.mark.parametrize(
+    "escape",
+    [
+        lambda y: y.numpy(),
+        np.from_dlpack,
+        lambda y: on_another_thread(lambda y: y + 1, y),
+        lambda y: on_another_thread(lambda y: y.numpy(), y),
+    ],
+)
+def test_a_deferred_array_cannot_escape_the_tape(sim_device, escape):
+    with pytest.raises(shoal.UnsupportedError, match=r"leaves the device|another thread"):
+        shoal.grad(lambda x: (escape(x * 2), x.sum())[1])(shoal.ones(4))
+
+
+def test_a_deferred_array_has_the_gradient_of_its_own_line(sim_device):
+    def loss(x):
+        before_pause = x * 3
+        constant = shoal.stop_gradient(before_pause)
+        before_upload = x * x
+        x[:] = np.zeros(2, f32)
+        return (before_pause * constant + before_upload + x).sum()
+
+    assert shoal.grad(loss)(shoal.asarray([1.0, 2.0])).tolist() == [11, 22]
