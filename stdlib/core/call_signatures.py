@@ -64,7 +64,7 @@ class Signature:
                     continue
                 if expression:
                     parts += expression.formula, layout.shape
-                    self.numbers += expression.numbers
+                    self.numbers += tuple(expression.numbers.values())
                     self.has_inlined = True
                 for source, own in expression.leaves if expression else ((storage, layout),):
                     if source in storages:

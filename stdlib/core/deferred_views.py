@@ -21,9 +21,9 @@ from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.jit.specializations import common_device, devices_in
 from shoal.stdlib.core.broadcast_map import Uniform, launch_over, unchanged
 from shoal.stdlib.core.captured_arrays import is_closed
-from shoal.stdlib.core.expressions import MAX_INLININGS, Expression, inlined
+from shoal.stdlib.core.expressions import MAX_INLININGS, MAX_STEPS, Expression, inlined
 from shoal.stdlib.core.formulas import FormulaBuilder
-from shoal.stdlib.core.fusion import MAX_STEPS, ElementFunction, fits, is_number, may_defer, typed_step
+from shoal.stdlib.core.fusion import ElementFunction, fits, is_number, may_defer, typed_step
 from shoal.stdlib.core.python_numbers import LiteralView
 from shoal.stdlib.core.views import Fused, Input, Take, View, element_of
 
@@ -64,7 +64,7 @@ def inlined_view(array: Array, hooks: HookStack) -> View | None:
 
 def as_view(expression: Expression, arrays: Sequence[Array], shape: tuple[int, ...]) -> Fused:
     """The expression, with these arrays as its leaves."""
-    return Fused(expression.formula, arrays, [Uniform(value=number) for number in expression.numbers], shape)
+    return Fused(expression.formula, arrays, [Uniform(value=number) for number in expression.numbers.values()], shape)
 
 
 def fuse_views(function: ElementFunction, operands: Sequence[object]) -> Array | None:

@@ -12,6 +12,7 @@ import numpy as np
 from shoal.dsl.types import TYPED_FLOATS
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.array.layout import Layout, strided
+from shoal.runtime.device.api import Device
 from shoal.runtime.device.deferral import Computation
 from shoal.runtime.device.hooks import HookStack, attach, hook_stack
 from shoal.runtime.device.memory_pool import Storage
@@ -20,8 +21,11 @@ from shoal.stdlib.core.broadcast_map import Uniform, map_into
 from shoal.stdlib.core.formulas import Formula
 
 Leaf: TypeAlias = tuple[Storage, Layout]  # an array that an expression reads
+# Each under a key that stands for its place in the program, so that two copies of one step can be seen to be equal.
+Numbers: TypeAlias = dict[object, object]
 
 _REAL = (float, int, np.integer, *TYPED_FLOATS)
+MAX_STEPS, _MAX_LEAVES = 32, 12  # in one expression
 MAX_INLININGS = 4  # a deferred array that is read more often than this is stored
 
 
@@ -31,7 +35,7 @@ class Expression(Computation):
     __slots__ = ("formula", "inlinings", "layout", "leaves", "numbers")
 
     def __init__(
-        self, formula: Formula, leaves: list[Leaf], numbers: tuple[object, ...], layout: Layout, hooks: HookStack
+        self, formula: Formula, leaves: list[Leaf], numbers: Numbers, layout: Layout, hooks: HookStack
     ) -> None:
         self.formula = formula
         self.leaves = leaves
@@ -48,7 +52,7 @@ class Expression(Computation):
         return [storage for storage, _ in self.leaves]
 
     def fill(self, storage: Storage) -> None:
-        store(self.formula, self.leaves, self.numbers, storage, self.layout)
+        store(self.formula, self.leaves, [*self.numbers.values()], storage, self.layout)
 
     def viewed(self, view: Layout) -> Expression | None:
         """The expression for a view of the result, got by taking that view of each leaf. None if strides can't."""
@@ -68,6 +72,10 @@ class Expression(Computation):
             else:
                 return None
         return Expression(self.formula, leaves, self.numbers, view, self.hooks)
+
+
+def max_leaves(device: Device) -> int:
+    return min(_MAX_LEAVES, device.limits.max_buffers - 1)
 
 
 def inlined(array: Array, hooks: HookStack) -> Expression | None:

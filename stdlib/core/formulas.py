@@ -61,16 +61,18 @@ class FormulaBuilder:
         self._arrays = max(self._arrays, index + 1)
         return "array", index
 
-    def number(self) -> Term:
-        self._numbers += 1
-        return "number", self._numbers - 1
+    def number(self, index: int | None = None) -> Term:
+        """By default, the next."""
+        index = self._numbers if index is None else index
+        self._numbers = max(self._numbers, index + 1)
+        return "number", index
 
     def step(self, function: Callable[..., object], operands: Sequence[Term], element: ValueType) -> Term:
         return "step", self._steps.setdefault(Step(function, tuple(operands), element), len(self._steps))
 
-    def inline(self, formula: Formula, arrays: Sequence[int]) -> Term:
-        """The value of another formula, on the arrays with these indices and on the next numbers."""
-        terms = {"array": [*map(self.array, arrays)], "number": [self.number() for _ in range(formula.numbers)]}
+    def inline(self, formula: Formula, arrays: Sequence[int], numbers: Sequence[int]) -> Term:
+        """The value of another formula, on the arrays and the numbers with these indices."""
+        terms = {"array": [*map(self.array, arrays)], "number": [*map(self.number, numbers)]}
         results = terms["step"] = []
         for function, operands, element in formula.steps:
             results.append(self.step(function, [terms[kind][index] for kind, index in operands], element))

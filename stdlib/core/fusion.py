@@ -23,8 +23,9 @@ from shoal.runtime.device.deferral import MAX_DEFERRED, DeferredStorage, finish_
 from shoal.runtime.device.hooks import HookStack, active_hooks, hook_stack
 from shoal.runtime.device.memory_pool import Storage
 from shoal.stdlib.core.broadcast_map import WEAK_TYPES, broadcast_shape, mapped_result_type
-from shoal.stdlib.core.expressions import Expression, Leaf, inlined, store
+from shoal.stdlib.core.expressions import MAX_STEPS, Expression, Leaf, Numbers, inlined, max_leaves, store
 from shoal.stdlib.core.formulas import Formula, FormulaBuilder, Term
+from shoal.stdlib.core.shared_results import store_if_shared
 
 ElementFunction: TypeAlias = Callable[..., object]
 # Gives the function to apply to operands of these kinds, or None if a call on them can fail or warn.
@@ -32,7 +33,6 @@ Refinement: TypeAlias = Callable[[ElementFunction, Sequence[object]], ElementFun
 
 _Bounds: TypeAlias = tuple[tuple[float, float] | None, ...]  # for each number, the values that raise no error
 
-MAX_STEPS, MAX_LEAVES = 32, 12  # in one expression
 _MAX_RECOMPUTED = 1 << 18  # elements of a result, up to which it inlines a deferred operand that it broadcasts
 _MAX_PLANS = 4096
 _FREE_OPERAND_BYTES = 4 << 20  # that an expression may keep alive without being counted
@@ -85,9 +85,12 @@ def fuse(
     with context.lock:
         parts: list[object] = [function, device, element, refine]
         leaves: list[Leaf] = []
-        numbers: tuple[object, ...] = ()
+        numbers: Numbers = {}
         given: tuple[Any, ...] = ()  # the numbers among these operands, as opposed to those of inlined ones
         inlines: list[tuple[Expression | None, int]] = []  # for each array, with its place in `parts`
+        for operand in operands:  # before any is inlined, as this may shorten the others
+            if isinstance(operand, Array) and operand._storage.computation and operand._storage.device is device:
+                store_if_shared(operand._storage)
         if out is not None and out._storage.has_readers:
             out._storage.mark_written()  # now, so that no operand is both inlined here and evaluated by the write
         for operand in operands:
@@ -102,19 +105,23 @@ def fuse(
                 inlines.append((expression, len(parts) + 2))
                 if expression:
                     parts += expression.formula, layout.shape
-                    own, numbers = expression.leaves, numbers + expression.numbers
+                    own, count = expression.leaves, len(numbers) + len(expression.numbers)
+                    numbers |= expression.numbers
+                    overlap = len(numbers) < count and tuple(map([*numbers].index, expression.numbers))
                 else:
                     parts += layout.array_type, layout.shape
-                    own = [(storage, layout)]
+                    own, overlap = [(storage, layout)], False
                 for leaf in own:
                     if leaf in leaves:
                         parts.append(leaves.index(leaf))
                     else:
                         parts.append(len(leaves))
                         leaves.append(leaf)
+                if overlap:
+                    parts.append(overlap)
             elif (kind := type(operand)) in WEAK_TYPES or isinstance(operand, TYPED_NUMBERS):
                 parts.append(kind)
-                numbers += (operand,)
+                numbers[object()] = operand
                 given += (operand,)
             else:
                 return None
@@ -125,11 +132,14 @@ def fuse(
             if len(_plans) >= _MAX_PLANS:
                 _plans.clear()
             chosen = refine(function, operands) if refine else function
-            plan = _plans[key] = chosen and _plan(chosen, operands, element, device, inlines, parts)
+            plan = _plans[key] = chosen and _plan(chosen, operands, element, device, inlines, parts, [*numbers])
         if not isinstance(plan, _Plan):
             if plan is None:
                 return None
             operands[plan.operand]._storage.evaluate()
+            for operand in operands:
+                if isinstance(operand, Array) and type(pending := operand._storage.computation) is Expression:
+                    pending.inlinings -= 1  # since the next attempt counts it again
             return fuse(function, operands, out, element, refine)
         formula, layout, size, bounds = plan
         if given and not fits(given, bounds):
@@ -193,8 +203,8 @@ def _store_in(out: Array, expression: Expression) -> Array | None:
     return out
 
 
-def _store_now(formula: Formula, leaves: list[Leaf], numbers: tuple[object, ...], out: Array) -> None:
-    store(formula, leaves, numbers, out._storage, out._layout)
+def _store_now(formula: Formula, leaves: list[Leaf], numbers: Numbers, out: Array) -> None:
+    store(formula, leaves, [*numbers.values()], out._storage, out._layout)
     finish_reading([storage for storage, _ in leaves])
 
 
@@ -205,8 +215,12 @@ def _plan(
     device: Device,
     inlines: list[tuple[Expression | None, int]],
     key: list[Any],
+    numbers: list[object],
 ) -> _Plan | _Split | None:
-    """Joins the operands' formulas and the function into one. `key` has the index of each operand's leaves."""
+    """Joins the operands' formulas and the function into one.
+
+    `key` has the index of each operand's leaves, and `numbers` the keys of all their numbers, in order.
+    """
     if (step := typed_step(function, operands, element, device)) is None:
         return None
     layout, arrays = step.layout, [k for k, operand in enumerate(operands) if isinstance(operand, Array)]
@@ -218,7 +232,8 @@ def _plan(
             continue
         expression, place = next(remaining)
         if expression:
-            terms.append(builder.inline(expression.formula, key[place : place + len(expression.leaves)]))
+            own_numbers = [*map(numbers.index, expression.numbers)]
+            terms.append(builder.inline(expression.formula, key[place : place + len(expression.leaves)], own_numbers))
         else:
             terms.append(builder.array(key[place]))
     builder.step(function, terms, layout.element)
@@ -227,7 +242,7 @@ def _plan(
     for k, expression in deferred.items():
         if expression.layout.size < layout.size > _MAX_RECOMPUTED:
             return _Split(k)
-    if len(formula.steps) > MAX_STEPS or formula.arrays > min(MAX_LEAVES, device.limits.max_buffers - 1):
+    if len(formula.steps) > MAX_STEPS or formula.arrays > max_leaves(device):
         return _Split(max(deferred, key=lambda k: len(deferred[k].formula.steps))) if deferred else None
     return _Plan(formula, *step)
 

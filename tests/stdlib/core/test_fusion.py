@@ -13,6 +13,7 @@ from shoal import CompileError, f16, f32, global_id, i32, u8, view
 from shoal.pytest_plugin import as_default
 from shoal.runtime.device.api import simulator
 from shoal.runtime.device.deferral import MAX_DEFERRED
+from shoal.runtime.device.hooks import CommandHook, only_hooks
 from shoal.stdlib.core import expressions
 from shoal.stdlib.core.tiled_map import TRANSPOSE
 
@@ -42,6 +43,49 @@ def test_a_line_is_one_kernel_and_stores_only_its_result(sim_device, line):
     np.testing.assert_array_equal(result.numpy(), line(X, Y), strict=True)
     assert seen.launches == 1
     assert seen.bytes_allocated < result.nbytes + X.nbytes
+
+
+def pendulum(q, p, w):
+    p = p - 0.01 * np.sin(q)
+    return q + 0.01 * p, p, w
+
+
+def lorenz(x, y, z):
+    return x + 0.01 * (y - x), y + 0.001 * (x * (28 - z) - y), z + 0.001 * (x * y - 8 / 3 * z)
+
+
+def adam(w, m, v):
+    g = np.tanh(w) + 0.1 * w
+    m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
+    return w - 0.01 * m / (np.sqrt(v) + 1e-8), m, v
+
+
+@pytest.mark.parametrize("step", [pendulum, lorenz, adam])
+def test_a_loop_needs_few_kernels_and_repeats_little(sim_device, monkeypatch, step):
+    def run():
+        formulas.clear()
+        state = [shoal.asarray(X[k]) for k in range(3)]
+        for _ in range(30):
+            state = step(*state)
+        return [x.tolist() for x in state], sum(len(formula.steps) for formula in formulas)
+
+    formulas, launch = [], expressions._map
+    monkeypatch.setattr(expressions, "_map", lambda formula, *rest: (formulas.append(formula), launch(formula, *rest)))
+    with only_hooks(CommandHook()):  # which defers nothing
+        wanted, steps = run()
+    with shoal.profile():  # under which no launch is replayed unseen
+        found, fused_steps = run()
+    assert found == wanted
+    assert len(set(formulas)) <= 10 and len(formulas) < steps / 4 and fused_steps < 2.5 * steps
+
+
+def test_a_reader_of_a_stored_result_keeps_its_value_when_that_is_overwritten(sim_device):
+    x = shoal.asarray(X)
+    long = (((x + 1) * 2 + 3) * 4 + 5) * 6 + 7
+    first, second = long * 2, long * 3
+    assert long._storage in first._storage.computation.storages()
+    long[...] = 0
+    assert (first.tolist(), second.tolist()) == ((96 * X + 314).tolist(), (144 * X + 471).tolist())
 
 
 def test_a_line_has_one_adjoint(sim_device):
