@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import operator
 from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, CellType, EllipsisType, FunctionType, ModuleType, NoneType, SimpleNamespace
@@ -86,7 +85,7 @@ class _Copier:
         attributes = vars(value) | self.copy(others, depth)
         if kind is not SimpleNamespace and _are_same(attributes.values(), vars(value).values()):
             return value  # as the library knows some of its objects by their identity
-        own = copy.copy(value)
+        own = value.__new__(kind)  # not `copy.copy`, which gives some of these back as they are
         vars(own).update(attributes)
         return own
 

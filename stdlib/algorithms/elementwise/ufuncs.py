@@ -72,6 +72,9 @@ class Elementwise:
     def __reduce__(self) -> tuple[object, ...]:
         return reduce_elementwise(self._function)
 
+    def __copy__(self) -> Elementwise:
+        return self
+
     def __repr__(self) -> str:
         return f"<elementwise {getattr(self, '__qualname__', self._function)}>"
 

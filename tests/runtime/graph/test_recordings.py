@@ -1,3 +1,4 @@
+import copy
 import gc
 import json
 import threading
@@ -119,3 +120,15 @@ def test_a_profile_times_each_kernel(plain_device, tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["name"] for event in events if event["ph"] == "X"] == ["bump", "saxpy", "saxpy"]
     assert sum(event.get("dur", 0) for event in events) == pytest.approx(times.seconds * 1e6)
+
+
+def test_an_elementwise_function_can_be_recorded(sim_device):
+    @shoal.elementwise
+    def scaled(value, factor):
+        return value * factor
+
+    x = shoal.ones(2)
+    with shoal.record() as step:
+        copy.copy(scaled)(x, 2.0, out=x)
+    step.replay(2)
+    assert x.tolist() == [8, 8]
