@@ -82,7 +82,10 @@ def _float_type(dtype: DTypeLike | None) -> DType:
 
 
 def _distribution(method: _Method) -> _Method:
-    """With no `size`, one draw is a Python number, as in NumPy, and so takes the type of the array that it meets."""
+    """With no `size`, one draw is a Python number, as in NumPy, and so takes the type of the array that it meets.
+
+    So a distribution that is made from others gives each of them a shape, which keeps their draws on the device.
+    """
     place, draw = list(inspect.signature(method).parameters).index("size"), on_own_device(method)
 
     @functools.wraps(method)
@@ -189,7 +192,7 @@ class Generator:
 
     @_distribution
     def lognormal(self, mean: Parameter = 0.0, sigma: Parameter = 1.0, size: Size = None) -> ndarray:
-        return _exp(self.normal(mean, sigma, size))
+        return _exp(self.normal(mean, sigma, _shape(size, mean, sigma)))
 
     @_distribution
     def exponential(self, scale: Parameter = 1.0, size: Size = None) -> ndarray:
@@ -214,12 +217,12 @@ class Generator:
 
     @_distribution
     def chisquare(self, df: Parameter, size: Size = None) -> ndarray:
-        return self.gamma(_checked("above 0", "df", df) / 2, 2.0, size)
+        return self.gamma(_checked("above 0", "df", df) / 2, 2.0, _shape(size, df))
 
     @_distribution
     def noncentral_chisquare(self, df: Parameter, nonc: Parameter, size: Size = None) -> ndarray:
         extra = self.poisson(_checked("at least 0", "nonc", nonc) / 2, _shape(size, df, nonc))
-        return self.chisquare(extra * 2.0 + _checked("above 0", "df", df))
+        return self.chisquare(extra * 2.0 + _checked("above 0", "df", df), extra.shape)
 
     @_distribution
     def wald(self, mean: Parameter, scale: Parameter, size: Size = None) -> ndarray:
@@ -245,11 +248,12 @@ class Generator:
 
     @_distribution
     def standard_t(self, df: Parameter, size: Size = None) -> ndarray:
-        return self.standard_normal(_shape(size, df)) / (self.chisquare(df, size) / _real(df)) ** 0.5
+        shape = _shape(size, df)
+        return self.standard_normal(shape) / (self.chisquare(df, shape) / _real(df)) ** 0.5
 
     @_distribution
     def standard_cauchy(self, size: Size = None) -> ndarray:
-        return self.standard_normal(size) / self.standard_normal(size)
+        return self.standard_normal(_shape(size)) / self.standard_normal(_shape(size))
 
     @_distribution
     def laplace(self, loc: Parameter = 0.0, scale: Parameter = 1.0, size: Size = None) -> ndarray:
@@ -277,7 +281,7 @@ class Generator:
 
     @_distribution
     def pareto(self, a: Parameter, size: Size = None) -> ndarray:
-        return asarray(np.expm1(self.exponential(1 / _checked("above 0", "a", a), size)))
+        return asarray(np.expm1(self.exponential(1 / _checked("above 0", "a", a), _shape(size, a))))
 
     @_distribution
     def power(self, a: Parameter, size: Size = None) -> ndarray:
@@ -306,7 +310,8 @@ class Generator:
     @_distribution
     def negative_binomial(self, n: Parameter, p: Parameter, size: Size = None) -> ndarray:
         p = _checked("from 0 to 1", "p", _checked("above 0", "p", p))
-        return self.poisson(self.gamma(_checked("above 0", "n", n), (1 - p) / p, size))
+        rates = self.gamma(_checked("above 0", "n", n), (1 - p) / p, _shape(size, n, p))
+        return self.poisson(rates, rates.shape)
 
     @_distribution
     def geometric(self, p: Parameter, size: Size = None) -> ndarray:

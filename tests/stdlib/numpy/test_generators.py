@@ -72,6 +72,22 @@ def test_parameters_broadcast(on_sim):
     assert (rng.random(2, xp.float32).dtype, rng.poisson(0, 2).tolist()) == (np.float32, [0, 0])
 
 
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        *[(name, ()) for name in ("lognormal", "standard_cauchy", "laplace", "logistic", "gumbel", "rayleigh")],
+        *[(name, (2.0,)) for name in ("chisquare", "standard_t", "pareto", "gamma", "weibull", "power")],
+        *[(name, (2.0, 0.5)) for name in ("noncentral_chisquare", "negative_binomial", "f", "wald")],
+    ],
+)
+def test_a_distribution_made_from_others_gives_a_single_draw(on_sim, name, parameters):
+    def draw(module, **options):
+        return getattr(module.random.default_rng(0), name)(*parameters, **options)
+
+    assert type(draw(xp)) is type(draw(np))
+    assert [draw(xp)] == draw(xp, size=1).tolist()
+
+
 def test_a_single_draw_has_numpys_type(on_sim):
     draws = (
         lambda r: r.rand(),
