@@ -99,7 +99,11 @@ def _device_of(data: object) -> Any:
 def _may_write_operands(signature: Signature, arguments: tuple[object, ...]) -> bool:
     """Whether a user's function captures an array of the call. If it wrote there, an inlined reader would see that."""
     reached = reachable_arrays([*signature.functions, *filter(callable, arguments)])
-    return reached is None or any(array._storage in signature.storages for array in reached)
+    return reached is None or _has_operand(reached, signature)
+
+
+def _has_operand(arrays: list[Array], signature: Signature) -> bool:
+    return any(array._storage in signature.storages for array in arrays)
 
 
 def _capture(
@@ -114,7 +118,7 @@ def _capture(
     # Stand-ins would hide that an array which a function captures is also an argument.
     reached = reachable_arrays(signature.functions)
     has_out = len(args) > inputs or any("out" in name and value is not None for name, value in named.items())
-    if reached is None or (reached and (has_out or any(array._storage in signature.storages for array in reached))):
+    if reached is None or (reached and (has_out or _has_operand(reached, signature))):
         return None
     if any(has_struct(array._layout.element) for array, _ in signature.arrays):  # whose methods capture, unseen
         return None

@@ -14,7 +14,7 @@ from shoal.dsl.front.defaults import DefaultTypes
 from shoal.dsl.front.source import keep_source
 from shoal.dsl.language import global_id
 from shoal.dsl.scalars import F32, F64, I64
-from shoal.dsl.types import Aggregate, i64
+from shoal.dsl.types import i64
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
 from shoal.runtime.jit.result_types import result_type as kernel_result_type
@@ -22,6 +22,7 @@ from shoal.stdlib.algorithms.elementwise.ufuncs import by_position
 from shoal.stdlib.core.element_ops import cast
 from shoal.stdlib.core.hints import ArrayLike
 from shoal.stdlib.core.operations import ON_THE_HOST
+from shoal.stdlib.core.operator_traits import is_tuple
 from shoal.stdlib.numpy.creation import empty, zeros
 from shoal.stdlib.numpy.functions import asarray, implements, on_own_device, plain, scalar
 from shoal.stdlib.numpy.joining import stack
@@ -96,13 +97,12 @@ def _vectorized(function: Callable[..., object], args: Sequence[ArrayLike], otyp
     given, device = [x.dtype for x in operands], operands[0].device
     real = F64 if "f64" in device.features else F32
     found = kernel_result_type(function, *given, device=device, defaults=DefaultTypes(real, I64))
-    is_tuple = isinstance(found, Aggregate) and found.kind == "tuple"
-    items = found.items if isinstance(found, Aggregate) and is_tuple else (found,)
+    items = found.items if is_tuple(found) else (found,)
     results = [empty(operands[0].shape, dtype) for dtype in otypes or [x.dtype for x in items]]
     inputs = [plain(x, default_int() if x.dtype.kind in "iu" and x.itemsize < 8 else None) for x in operands]
     launch = _apply.options(default_float=real.dtype, default_int=i64)
     launch[operands[0].size](function, tuple(x._array.reshape(-1) for x in results), *(x.reshape(-1) for x in inputs))
-    return tuple(map(scalar, results)) if is_tuple else scalar(results[0])
+    return tuple(map(scalar, results)) if is_tuple(found) else scalar(results[0])
 
 
 @kernel

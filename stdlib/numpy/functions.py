@@ -79,9 +79,8 @@ def asarray(
     *,
     device: DeviceLike = None,
     copy: bool | None = None,
-    like: object = None,
 ) -> ndarray:
-    """The data on a device, with NumPy's types. An array of either kind is not copied unless it has to be."""
+    """The data as an operand: always on a device, and copied only if need be. `creation` has the public one."""
     if type(a) is ndarray and dtype is None and order is None and device is None and not copy:
         return a
     if copy is False and not (
@@ -90,7 +89,7 @@ def asarray(
         and (device is None or find_device(device) is a.device)
     ):
         raise ValueError("copy=False, but this data has to be copied: it has another type, or isn't on the device")
-    array = stored(a, dtype, device or device_of([like]))
+    array = stored(a, dtype, device)
     is_shared = isinstance(a, Array) and (array is a._plain or a.dtype.kind == "c" != array.dtype.kind)
     result = a if type(a) is ndarray and array is a._array else wrap(array)
     if (copy and is_shared) or (order in ("C", "F") and not result.flags[order]):

@@ -19,6 +19,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.collectives.mma.layouts import QUAD
+from shoal.stdlib.core.broadcast_map import unchanged
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.integers import ceil_div
 
@@ -35,13 +36,9 @@ def packed_matmul(a: Array, b: Array) -> Array:
     (batch, rows, words), columns = a.shape, b.shape[2]
     out = empty((batch, rows, columns), i32, device=a.device)
     grid = batch * ceil_div(rows, QUAD), columns // QUAD
-    form = (_as_floats, _add_floats) if a.device._target.kind == "software" else (_as_words, _add_words)
+    form = (_as_floats, _add_floats) if a.device._target.kind == "software" else (unchanged, _add_words)
     gemm_dot4[grid](a.reshape(-1), b.reshape(-1), out.reshape(-1), rows, words, columns, *form)
     return out
-
-
-def _as_words(words: _Run) -> _Run:
-    return words
 
 
 def _add_words(total: i32, a: _Run, b: _Run) -> i32:
