@@ -32,16 +32,19 @@ from shoal.dsl.builtins.tiles import (
     wait_for_copies,
     write_vector,
 )
+from shoal.dsl.builtins.warpgroups import begin_products, describe_tile, publish_shared, wait_for_products
 
 __all__ = [
     "assume",
     "assume_aligned",
     "ballot_equal",
+    "begin_products",
     "commit_copies",
     "compile_error",
     "convert",
     "copy_async",
     "cursor",
+    "describe_tile",
     "from_scalars",
     "group_threads",
     "is_aligned",
@@ -52,6 +55,7 @@ __all__ = [
     "new_tile",
     "on_tile",
     "operation",
+    "publish_shared",
     "read_vector",
     "recursive",
     "require",
@@ -69,6 +73,7 @@ __all__ = [
     "uniform_load",
     "unit_axis",
     "wait_for_copies",
+    "wait_for_products",
     "write_vector",
     "zero_of",
 ]

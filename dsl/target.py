@@ -25,6 +25,7 @@ CAPABILITIES = frozenset(
         "component_stores",  # storing one component of a vector in a buffer leaves the others alone
         "ptx",  # inline PTX, for compute capability 7.0 or later
         "ptx_80",  # the same, for 8.0 or later
+        "warpgroup_mma",  # PTX's `wgmma`, which only compute capability 9.0 has
         "required_subgroup_size",  # an OpenCL kernel can ask for its subgroups' width, by Intel's attribute
         "ordered_groups",  # groups are seen to start in the order of their ids. Only speed may rest on it.
         "loose_uniformity",  # the shader compiler makes no uniformity analysis of its own

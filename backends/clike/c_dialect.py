@@ -83,6 +83,7 @@ class CDialect(Dialect):
     """A language with pointers."""
 
     syntax: ClassVar[ptx.Syntax]
+    tensor_cores_class: ClassVar[type[tensor_cores.TensorCores]] = tensor_cores.TensorCores
 
     def __init__(self, kernel: Kernel, target: Target, inline_params: bool, has_ptx: bool) -> None:
         super().__init__(kernel, target, inline_params)
@@ -91,7 +92,7 @@ class CDialect(Dialect):
         self.helpers = dict(ptx.helpers(self.syntax)) if has_ptx else {}
         if target.has("ptx_80"):
             self.helpers |= ptx.helpers_80(self.syntax) | tensor_cores.helpers(self.syntax)
-        self.tensor_cores = tensor_cores.TensorCores(self, self.syntax)
+        self.tensor_cores = self.tensor_cores_class(self, self.syntax)
         self.specials = {**dict.fromkeys(_WRAPPING, _wrapping), "ballot": _vote, "ballot_equal": _vote}
         self.specials |= {"cast": _cast, "bitcast": _cast, "mma_element": self.tensor_cores.element}
         # A buffer is an array of the one type that it is accessed as, or else of bytes.
@@ -137,7 +138,7 @@ class CDialect(Dialect):
     def tile_statement(self, statement: Op | Access, values: Expressions) -> str:
         if isinstance(statement, Op):
             return self.tensor_cores.change(statement, values)
-        return super().tile_statement(statement, values)
+        return self.tensor_cores.describe(statement, self._element(statement, values.value(statement.index)))
 
     def atomic(self, access: Access, index: Expression, values: Sequence[str]) -> str:
         """A relaxed atomic, between the fences that its order asks for."""

@@ -68,7 +68,7 @@ def helpers(syntax: Syntax) -> dict[str, str]:
 
 
 class TensorCores:
-    """One kernel's tiles, each a vector of the four sums that a lane holds."""
+    """One kernel's tiles for `mma.sync`, each a vector of the four sums that a lane holds."""
 
     def __init__(self, dialect: Dialect, syntax: Syntax) -> None:
         self._dialect, self._syntax = dialect, syntax
@@ -102,6 +102,10 @@ class TensorCores:
 
     def load(self, access: Access, element: str) -> Expression:
         return f"{self._dialect.with_helpers(f'shoal_load_{access.form}')}(&{element})", PRIMARY
+
+    def describe(self, access: Access, element: str) -> str:
+        """The load of a whole tile that starts at this element of shared memory."""
+        raise self._dialect.unlowered(f"an access as {access.form}")
 
     def copy(self, element: str, source: str) -> str:
         return f"{self._dialect.with_helpers('shoal_copy_async')}(&{element}, {source})"

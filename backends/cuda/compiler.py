@@ -43,7 +43,8 @@ def architectures() -> list[int]:
 
 def compile_shader(shader: Shader, architecture: int, blobs: BlobCache) -> bytes:
     """The shader's cubin, from the cache if it is there."""
-    options = [f"--gpu-architecture=sm_{architecture}", *_OPTIONS, *(_FAST_MATH if shader.kernel.fast_math else ())]
+    name = "sm_90a" if architecture == 90 else f"sm_{architecture}"  # plain sm_90 lacks `wgmma`
+    options = [f"--gpu-architecture={name}", *_OPTIONS, *(_FAST_MATH if shader.kernel.fast_math else ())]
     source = with_line_directives(shader.source, shader.source_files)
     if wants_build_logs():
         cubin, log = compile_source(shader.name, source, [*options, "--ptxas-options=--verbose"])

@@ -9,7 +9,9 @@ from shoal.backends.clike.forms import call
 from shoal.backends.clike.names import kernel_symbol
 from shoal.backends.clike.writer import write_kernel
 from shoal.backends.cuda import spellings
+from shoal.backends.cuda.warpgroups import WarpgroupTensorCores
 from shoal.backends.lower.queries import SUBGROUP_OPERATIONS, operation_names
+from shoal.dsl.ir.matrices import SWIZZLE_BYTES
 from shoal.dsl.ir.nodes import Kernel, Memory
 from shoal.dsl.scalars import I8, I64, U8, U64, Scalar
 from shoal.dsl.target import Target
@@ -36,12 +38,6 @@ def _size(array: Memory) -> int:
     return (array.element or U8).size * array.length
 
 
-def _alignment(array: Memory) -> int:
-    """The largest power of two that divides the size, up to a vector's. It lets neighbouring accesses merge."""
-    size = _size(array) | VECTOR_BYTES
-    return size & -size
-
-
 class _Cuda(CDialect):
     language = "CUDA C++"
     reserved = spellings.RESERVED
@@ -49,6 +45,8 @@ class _Cuda(CDialect):
     suffixes = spellings.SUFFIXES
     from_bits = spellings.FROM_BITS
     syntax = spellings.SYNTAX
+    tensor_cores_class = WarpgroupTensorCores
+    tensor_cores: WarpgroupTensorCores
 
     def __init__(self, kernel: Kernel, target: Target, inline_params: bool) -> None:
         super().__init__(kernel, target, inline_params, has_ptx=True)
@@ -86,12 +84,18 @@ class _Cuda(CDialect):
     def barrier(self, scope: str, orders_buffers: bool) -> list[str]:
         return ["__syncthreads();" if scope == "group" else self.subgroup_barrier()]
 
+    def _alignment(self, array: Memory) -> int:
+        """The largest power of two that divides the size, up to a vector's. It lets neighbouring accesses merge."""
+        size = _size(array) | (SWIZZLE_BYTES if array in self.tensor_cores.swizzled else VECTOR_BYTES)
+        return size & -size
+
     def _shared_arrays(self) -> tuple[list[str], int]:
         """Their declarations, and the dynamic shared memory that those take. The most aligned come first."""
-        arrays = sorted(self.memory_usage.arrays("shared"), key=_alignment, reverse=True)
+        arrays = sorted(self.memory_usage.arrays("shared"), key=self._alignment, reverse=True)
         if sum(map(_size, arrays)) <= _MAX_STATIC_SHARED_BYTES:
-            return [f"__shared__ __align__({_alignment(array)}) {self.array(array)};" for array in arrays], 0
-        lines, offset = [f"extern __shared__ __align__({VECTOR_BYTES}) uchar shoal_shared[];"], 0
+            return [f"__shared__ __align__({self._alignment(array)}) {self.array(array)};" for array in arrays], 0
+        alignment = max(self._alignment(arrays[0]), VECTOR_BYTES)
+        lines, offset = [f"extern __shared__ __align__({alignment}) uchar shoal_shared[];"], 0
         for array in arrays:
             type_name = self.aliasing_type(array.element or U8, array.width)
             lines.append(f"{type_name}* const {self.memory_names[array]} = ({type_name}*)&shoal_shared[{offset}];")

@@ -18,6 +18,8 @@ _SINCE_AMPERE = {"ptx_80", "matrix"}
 
 def target_for(capability: tuple[int, int], memory_bytes: int, shared_bytes: int, multiprocessors: int) -> Target:
     names = _EVERY_GPU | (_SINCE_AMPERE if capability >= (8, 0) else set())
+    if capability == (9, 0):
+        names.add("warpgroup_mma")
     return Target(
         language="cuda",
         vendor="nvidia",

@@ -79,6 +79,7 @@ class Batch:
         self.storage: dict[Memory, SimBuffer] = {}
         self.tiles: dict[Tile, Values] = {}
         self.copies: list[list[Callable[[], None]]] = [[]]  # batches of asynchronous ones, of which the last is open
+        self.products: list[list[Callable[[], None]]] = [[]]  # the same, of the reads that `wgmma` has yet to finish
         self.sanitizer: Sanitizer | None = None
 
     @cached_property

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from shoal.backends.sim.batch import Batch, Frame, Step
+from shoal.backends.sim.batch import Batch, Frame, LaneMask, Step
 from shoal.backends.sim.cooperation import require_uniform, require_whole
 from shoal.dsl.diagnostics import BoundsError, RaceError
 from shoal.dsl.ir import matrices
@@ -68,7 +69,10 @@ def _mma(batch: Batch, op: Op, *registers: Values) -> None:
 
 
 def _element(batch: Batch, op: Op, number: Values) -> Values:
-    return _read(batch, tile_of(op.args[0]))[:, _GROUP + 8 * (number >> 1), 2 * _THREAD + (number & 1)].ravel()
+    if any(batch.products):
+        raise RaceError(f"read of a sum before its products were waited for\n{op.span.blamed().show()}")
+    rows, columns = _GROUP + 8 * (number >> 1 & 1), 8 * (number >> 2) + 2 * _THREAD + (number & 1)
+    return _read(batch, tile_of(op.args[0]))[:, rows, columns].ravel()
 
 
 def _set(batch: Batch, op: Op, *sums: Values) -> None:
@@ -125,12 +129,12 @@ def async_operation_step(op: Op) -> Step:
     """The groups of a batch share one queue, so each has to commit and wait as often as the others until it ends."""
 
     def step(frame: Frame) -> None:
-        copies = frame[0].copies
+        queue = frame[0].products if op.name == "products_wait" else frame[0].copies
         require_whole(frame[0], op, "subgroup")
-        if op.name == "async_commit":
-            copies.append([])
-        while op.args and len(copies) > op.args[0].low + 1:
-            for finish in copies.pop(0):
+        if op.name in ("async_commit", "products_wait"):
+            queue.append([])
+        while op.args and len(queue) > op.args[0].low + 1:
+            for finish in queue.pop(0):
                 finish()
 
     return step
@@ -153,9 +157,39 @@ def fragments_step(access: Access, load_rows: Step, targets: list[int]) -> Step:
     return step
 
 
+def _check_races(batch: Batch, access: Access, lanes: LaneMask, places: Values) -> None:
+    if batch.sanitizer:  # which lane moves which word is the hardware's choice
+        for share in places.reshape(lanes.count, -1).T:
+            batch.sanitizer.check(access, lanes, share, 1, access.kind == "load")
+
+
+def _read_again(batch: Batch, access: Access, lanes: LaneMask, places: Values, words: Values) -> None:
+    """`wgmma` may read its operands at any time until it is waited for, so they have to be the same then."""
+    _check_races(batch, access, lanes, places)
+    if (batch.storage[access.memory].view(words.dtype)[places] != words).any():
+        problem = f"shared '{access.memory.name}' was written before the product that reads it was waited for"
+        raise RaceError(f"{problem}\n{access.span.blamed().show()}")
+
+
+def _swizzled_words(access: Access, starts: Values, subgroups: Values, lines: int, length: int) -> Values:
+    """Where each subgroup's operand of `wgmma` lies, as the PTX ISA's canonical layouts say."""
+    tile, panel, pitch = tile_of(access.args[0]), matrices.PANEL_VECTORS, access.args[1].low
+    line, vector = np.arange(lines)[None, :, None], np.arange(length * tile.element.size // 16)[None, None, :]
+    if tile.role == "left":
+        quarter = subgroups[:, None, None] % matrices.WARPGROUP_SUBGROUPS
+        if access.form == matrices.SWIZZLED_ROWS:
+            line = line + quarter * lines
+        else:
+            vector = vector + quarter * vector.size
+    plain = starts[:, None, None] + vector // panel * pitch + line * panel + vector % panel
+    swizzled: Values = plain ^ plain // panel % panel
+    return (swizzled[..., None] * 4 + np.arange(4)).reshape(len(starts), -1)
+
+
 def tile_access_step(access: Access, index: int) -> Step:
     memory, tile, pitch = access.memory, tile_of(access.args[0]), access.args[1].low
-    by_columns = access.form == matrices.TILE_COLUMNS
+    by_columns = access.form in (matrices.TILE_COLUMNS, matrices.SWIZZLED_COLUMNS)
+    is_swizzled = access.form in matrices.SWIZZLED_FORMS
     lines, length = (tile.columns, tile.rows) if by_columns else (tile.rows, tile.columns)
     words = (np.arange(lines)[:, None] * pitch * memory.width + np.arange(length * tile.element.size // 4)).ravel()
     meeting = Op(f"{access.kind} of a tile", (), (), access.span)
@@ -166,14 +200,18 @@ def tile_access_step(access: Access, index: int) -> Step:
         require_whole(batch, meeting, "subgroup")
         require_uniform(batch, meeting, frame[index])
         subgroups = lanes.indices[::width] // width
-        places = batch.per_lane(frame[index])[subgroups * width, None].astype(np.int64) * memory.width + words
+        starts = batch.per_lane(frame[index])[subgroups * width].astype(np.int64)
+        if is_swizzled:
+            places = _swizzled_words(access, starts, subgroups, lines, length)
+        else:
+            places = starts[:, None] * memory.width + words
         if places.min() < 0 or places.max() >= memory.length:
             raise BoundsError(f"{meeting.name} outside shared '{memory.name}'\n{access.span.blamed().show()}")
         places += batch.group_index[subgroups * width, None] * memory.length
-        if batch.sanitizer:  # which lane moves which word is the hardware's choice
-            for share in places.reshape(lanes.count, -1).T:
-                batch.sanitizer.check(access, lanes, share, 1, access.kind == "load")
+        _check_races(batch, access, lanes, places)
         view = batch.storage[memory].view(np.dtype(np.uint32))
+        if is_swizzled:
+            batch.products[-1].append(partial(_read_again, batch, access, lanes, places, view[places]))
         if access.kind == "store":
             held = _read(batch, tile)[subgroups]
             held = np.ascontiguousarray(held.swapaxes(1, 2) if by_columns else held)

@@ -18,7 +18,7 @@ from shoal.dsl.front.values import NONE, TileValue, Value, as_atom, compile_time
 from shoal.dsl.ir import matrices
 from shoal.dsl.ir.nodes import TRUE, Access, Atom, Const, Memory, Var
 from shoal.dsl.ir.operations import FIXED_TYPES, OPERATIONS
-from shoal.dsl.scalars import F32, I32, U32, Scalar, scalar_named
+from shoal.dsl.scalars import BF16, F16, F32, I32, U32, Scalar, scalar_named
 from shoal.dsl.types import value_type
 
 
@@ -81,13 +81,13 @@ def _shared_vectors(context: Context, name: Value, dtype: Value, count: Value, w
     return Static(Memory("shared", str(compile_time(name, "the name")), element, length * each, each))
 
 
-def _memory_of(vectors: Value) -> Memory:
+def vectors_argument(vectors: Value) -> Memory:
     if not (isinstance(vectors, Static) and isinstance(vectors.unguarded, Memory)):
         raise CompileError(f"expected the result of shared_vectors, not {describe(vectors)}")
     return vectors.unguarded
 
 
-def _access(
+def access_vectors(
     context: Context,
     kind: str,
     memory: Memory,
@@ -120,19 +120,21 @@ def write_vector(vectors: object, index: int, values: tuple[object, ...]) -> Non
     raise outside_kernel("write_vector")
 
 
-compiles(read_vector)(lambda context, vectors, index: _access(context, "load", _memory_of(vectors), index))
+compiles(read_vector)(lambda context, vectors, index: access_vectors(context, "load", vectors_argument(vectors), index))
 
 
 @compiles(write_vector)
 def _write_vector(context: Context, vectors: Value, index: Value, values: Value) -> Value:
-    memory, items = _memory_of(vectors), items_of(context, values)
+    memory, items = vectors_argument(vectors), items_of(context, values)
     if len(items) != memory.width:
         raise CompileError(f"a vector of {memory.name} has {memory.width} values, not {len(items)}")
     assert memory.element
-    return _access(context, "store", memory, index, tuple(convert_number(context, v, memory.element) for v in items))
+    return access_vectors(
+        context, "store", memory, index, tuple(convert_number(context, v, memory.element) for v in items)
+    )
 
 
-def _use_tensor_cores(context: Context, name: str, is_ptx: bool) -> None:
+def use_tensor_cores(context: Context, name: str, is_ptx: bool) -> None:
     """A device has PTX's instructions or cooperative matrices, never both."""
     if not context.target.has("matrix") or context.target.has("ptx_80") != is_ptx:
         wanted = "PTX's mma instructions" if is_ptx else "cooperative matrices"
@@ -147,11 +149,11 @@ def load_fragments(vectors: object, index: int, transposed: bool) -> tuple[Any, 
 
 @compiles(load_fragments)
 def _load_fragments(context: Context, vectors: Value, index: Value, transposed: Value) -> Value:
-    _use_tensor_cores(context, "load_fragments", is_ptx=True)
-    if ((memory := _memory_of(vectors)).element, memory.width) != (U32, 4):
+    use_tensor_cores(context, "load_fragments", is_ptx=True)
+    if ((memory := vectors_argument(vectors)).element, memory.width) != (U32, 4):
         raise CompileError(f"load_fragments reads vectors of 4 u32, not of {memory.width} {memory.element}")
     form = matrices.FRAGMENT_FORMS[bool(compile_time(transposed, "transposed"))]
-    return _access(context, "load", memory, index, form=form)
+    return access_vectors(context, "load", memory, index, form=form)
 
 
 def copy_async(vectors: object, index: int, x: object, at: tuple[int, ...]) -> None:
@@ -161,15 +163,15 @@ def copy_async(vectors: object, index: int, x: object, at: tuple[int, ...]) -> N
 
 @compiles(copy_async)
 def _copy_async(context: Context, vectors: Value, index: Value, x: Value, at: Value) -> Value:
-    _use_tensor_cores(context, "copy_async", is_ptx=True)
-    if ((memory := _memory_of(vectors)).element, memory.width) != (U32, 4):
+    use_tensor_cores(context, "copy_async", is_ptx=True)
+    if ((memory := vectors_argument(vectors)).element, memory.width) != (U32, 4):
         raise CompileError(f"copy_async writes vectors of 4 u32, not of {memory.width} {memory.element}")
     words, load = items_of(context, context.call(Static(load_words), x, at, Static(4))), context.builder.body.pop()
     assert isinstance(load, Access)
     is_inside, load.guard, load.form = load.guard, TRUE, matrices.ASYNC
     with context.builder.when(is_inside):  # a form can't be guarded
         context.builder.body.append(load)
-        return _access(context, "store", memory, index, tuple(map(as_atom, words)), matrices.ASYNC)
+        return access_vectors(context, "store", memory, index, tuple(map(as_atom, words)), matrices.ASYNC)
 
 
 def commit_copies() -> None:
@@ -179,7 +181,7 @@ def commit_copies() -> None:
 
 @compiles(commit_copies)
 def _commit_copies(context: Context) -> Value:
-    _use_tensor_cores(context, "commit_copies", is_ptx=True)
+    use_tensor_cores(context, "commit_copies", is_ptx=True)
     context.builder.effect("async_commit")
     return NONE
 
@@ -191,7 +193,7 @@ def wait_for_copies(pending: int) -> None:
 
 @compiles(wait_for_copies)
 def _wait_for_copies(context: Context, pending: Value) -> Value:
-    _use_tensor_cores(context, "wait_for_copies", is_ptx=True)
+    use_tensor_cores(context, "wait_for_copies", is_ptx=True)
     if not 0 <= (count := compile_time_int(pending, "the pending batches")) < 8:
         raise CompileError(f"wait_for_copies leaves from 0 to 7 batches pending, not {count}")
     context.builder.effect("async_wait", Const(I32, count))
@@ -212,13 +214,15 @@ def _new_tile(context: Context, role: Value, dtype: Value, rows: Value, columns:
     for operand_name, m, n, k in context.target.tile_shapes:
         operand = scalar_named(operand_name)
         offered += ("total", matrices.SUM_TYPES[operand], m, n), ("left", operand, m, k), ("right", operand, k, n)
+    for columns_each in matrices.WARPGROUP_COLUMNS if context.target.has("warpgroup_mma") else ():
+        offered += ("total", F32, 16, columns_each), ("right", F16, 16, columns_each), ("right", BF16, 16, columns_each)
     if wanted not in offered:
         raise UnsupportedError(f"this device has no tile {wanted}, but only {offered or 'shoal.matrix'}")
     # As a number, its name could be merged with another's where paths meet. As an object it can't.
     return Static(matrices.Tile(context.builder.count, *next(each for each in offered if each == wanted)).constant())
 
 
-def _tile_of(tile: Value, role: str = "") -> matrices.Tile:
+def tile_argument(tile: Value, role: str = "") -> matrices.Tile:
     if not (isinstance(tile, Static) and isinstance(tile.unguarded, Const)):
         raise CompileError(f"expected the result of new_tile, not {describe(tile)}")
     found = matrices.tile_of(tile.unguarded)
@@ -231,25 +235,31 @@ def on_tile(name: str, tile: object, *args: object) -> Any:
     """An operation on an accumulator tile.
 
     "tile_fill" takes a number. "tile_multiply" adds the product of a left and a right tile. "mma" is PTX's `mma.sync`,
-    on four words of A and two of B, and "mma_bf16" the same for `bf16`. "mma_element" gives one of the lane's four
-    sums, numbered from 0, and "mma_set" sets all four.
+    on four words of A and two of B, and "mma_bf16" the same for `bf16`. "mma_element" gives one of the lane's sums,
+    numbered from 0, and "mma_set" sets all four of a tile of 8 columns.
     """
     raise outside_kernel("on_tile")
 
 
 @compiles(on_tile)
 def _on_tile(context: Context, name: Value, tile: Value, *args: Value) -> Value:
-    label, total = compile_time(name, "the operation"), _tile_of(tile, "total")
+    label, total = compile_time(name, "the operation"), tile_argument(tile, "total")
     if label not in matrices.TILE_OPERATIONS:
         raise CompileError(f"on_tile takes one of {', '.join(map(repr, matrices.TILE_OPERATIONS))}, not {label!r}")
     letters = OPERATIONS[label].signature.partition(">")[0][1:]
     if len(args) != len(letters):
         raise CompileError(f"{label} takes {len(letters)} operands after the tile, not {len(args)}")
-    _use_tensor_cores(context, label, context.target.has("ptx_80") if label == "tile_fill" else label.startswith("mma"))
+    is_warpgroups = context.target.has("warpgroup_mma") and total.columns in matrices.WARPGROUP_COLUMNS
+    if is_warpgroups and label in ("mma", "mma_bf16", "mma_set"):
+        raise CompileError(f"{label} takes a tile of 8 columns, not {total.columns}")
+    is_either = label == "tile_fill" or is_warpgroups
+    use_tensor_cores(context, label, context.target.has("ptx_80") if is_either else label.startswith("mma"))
     if label == "tile_multiply":
-        left, right = _tile_of(args[0], "left"), _tile_of(args[1], "right")
+        left, right = tile_argument(args[0], "left"), tile_argument(args[1], "right")
         if left.element is not right.element or matrices.SUM_TYPES[left.element] is not total.element:
             raise CompileError(f"tiles of {left.element} and {right.element} can't be summed in {total.element}")
+        if right.columns != total.columns:
+            raise CompileError(f"a right tile of {right.columns} columns can't be summed in {total.columns}")
         atoms: list[Atom] = [left.constant(), right.constant()]
     else:
         types = FIXED_TYPES | {"T": total.element}
@@ -257,8 +267,9 @@ def _on_tile(context: Context, name: Value, tile: Value, *args: Value) -> Value:
     if label != "mma_element":
         context.builder.effect(label, total.constant(), *atoms)
         return NONE
-    if not (isinstance(atoms[0], Const) and 0 <= atoms[0].value < 4):
-        raise CompileError("mma_element takes a number from 0 to 3 that is known at compile time")
+    if not (isinstance(atoms[0], Const) and 0 <= atoms[0].value < total.columns // 2):
+        last = total.columns // 2 - 1
+        raise CompileError(f"mma_element takes a number from 0 to {last} that is known at compile time")
     return context.builder.op(label, total.constant(), *atoms, to=total.element)
 
 
@@ -271,8 +282,8 @@ def move_tile(kind: str, tile: object, vectors: object, index: int, pitch: int, 
 def _move_tile(
     context: Context, kind: Value, tile: Value, vectors: Value, index: Value, pitch: Value, by_columns: Value
 ) -> Value:
-    _use_tensor_cores(context, "move_tile", is_ptx=False)
-    moved, memory, step = _tile_of(tile), _memory_of(vectors), compile_time_int(pitch, "the pitch")
+    use_tensor_cores(context, "move_tile", is_ptx=False)
+    moved, memory, step = tile_argument(tile), vectors_argument(vectors), compile_time_int(pitch, "the pitch")
     direction, is_transposed = compile_time((kind, by_columns), "a tile's layout")
     if direction not in ("load", "store"):
         raise CompileError(f'move_tile takes "load" or "store", not {direction!r}')
@@ -280,5 +291,6 @@ def _move_tile(
     line_vectors = -(-line_length * moved.element.size // (4 * memory.width))
     if step < line_vectors:
         raise CompileError(f"a line of this tile takes {line_vectors} vectors, so the pitch can't be {step}")
-    form, args = matrices.TILE_FORMS[bool(is_transposed)], (moved.constant(), Const(I32, step))
-    return _access(context, direction, memory, index, args, form, (lines - 1) * step + line_vectors)
+    form = matrices.TILE_COLUMNS if is_transposed else matrices.TILE_ROWS
+    args = moved.constant(), Const(I32, step)
+    return access_vectors(context, direction, memory, index, args, form, (lines - 1) * step + line_vectors)

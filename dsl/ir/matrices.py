@@ -14,10 +14,19 @@ SUM_TYPES = {BF16: F32, F16: F32, I8: I32}  # of the operands that tensor cores 
 # The forms of an `Access`, besides the plain one.
 FRAGMENTS, TRANSPOSED_FRAGMENTS = "fragments", "transposed_fragments"  # PTX's `ldmatrix.x4`, without and with `.trans`
 TILE_ROWS, TILE_COLUMNS = "tile_rows", "tile_columns"  # the arguments are a tile, and the vectors from line to line
+# The operands of PTX's `wgmma`, which the tensor cores read from shared memory themselves, at any time until the
+# product is waited for. The lines are cut into panels that are 8 vectors wide, and in a panel vector `v` of line `i`
+# is at `8 * i + (v ^ i % 8)`: the 128-byte swizzle. The arguments are a tile, and the vectors from panel to panel. The
+# subgroups of a warpgroup all give the same index, and take a quarter each of a left operand's 64 rows.
+SWIZZLED_ROWS, SWIZZLED_COLUMNS = "swizzled_rows", "swizzled_columns"
+PANEL_VECTORS, WARPGROUP_SUBGROUPS = 8, 4
+SWIZZLE_BYTES = 1024  # the pattern repeats after these, and is one of addresses, so an array has to be aligned to them
+WARPGROUP_COLUMNS = (64, 128, 256)  # of its totals and right operands
 # PTX's `cp.async` is a load of four words from a buffer and their store to a shared vector, both in this form. Nothing
 # else may use the words. They arrive by the time that "async_wait" lets the thread go on.
 ASYNC = "async"
-FRAGMENT_FORMS, TILE_FORMS = (FRAGMENTS, TRANSPOSED_FRAGMENTS), (TILE_ROWS, TILE_COLUMNS)
+FRAGMENT_FORMS, SWIZZLED_FORMS = (FRAGMENTS, TRANSPOSED_FRAGMENTS), (SWIZZLED_ROWS, SWIZZLED_COLUMNS)
+TILE_FORMS = (TILE_ROWS, TILE_COLUMNS, *SWIZZLED_FORMS)
 
 # The operations on tiles, each with the roles of the tiles that its first operands name.
 TILE_OPERATIONS = {
@@ -29,7 +38,7 @@ TILE_OPERATIONS = {
     "mma_set": ("total",),
 }
 
-ASYNC_OPERATIONS = ("async_commit", "async_wait")
+ASYNC_OPERATIONS = ("async_commit", "async_wait", "async_publish", "products_begin", "products_wait")
 
 _KINDS = (
     ("total", F32),
@@ -65,7 +74,7 @@ def tile_of(atom: Atom) -> Tile:
 
 
 def is_tile_statement(statement: Statement) -> TypeGuard[Op | Access]:
-    """Whether it changes or stores a hardware tile, or orders the copies that feed one, and so gives no value."""
+    """Whether it changes or stores a hardware tile, or orders asynchronous work, and so gives no value."""
     if type(statement) is Access:
         return statement.form in TILE_FORMS
     return (

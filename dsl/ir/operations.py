@@ -123,10 +123,14 @@ _declare("T>T", "biuf", "subgroup", subgroup_uniform=None)
 # Hardware tiles, which the first operand names: see `matrices.py`. `tile_multiply` adds the product of two others.
 _declare("iT>", "if", "subgroup", tile_fill=None)
 _declare("iii>", "", "subgroup", tile_multiply=None)
-# PTX's `mma.sync` on a total of 16 x 8, with four registers of A and two of B; and one of a lane's four sums.
+# PTX's `mma.sync` on a total of 16 x 8, with four registers of A and two of B; and one of a lane's sums.
 _declare("iuuuuuu>", "", "subgroup", mma=None, mma_bf16=None)
 _declare("ii>R", "", "subgroup", mma_element=None)
 _declare("iTTTT>", "if", "subgroup", mma_set=None)  # sets all four
 # The first ends a batch of the thread's asynchronous copies. The second waits for all but that many of the latest.
 _declare(">", "", "subgroup", async_commit=None)
 _declare("i>", "", "subgroup", async_wait=None)
+# With "warpgroup_mma", `tile_multiply` is asynchronous. The first of these shows it what the thread wrote to shared
+# memory. The others enclose a batch of products, and the last also waits for all but that many of the latest batches.
+_declare(">", "", "subgroup", async_publish=None, products_begin=None)
+_declare("i>", "", "subgroup", products_wait=None)

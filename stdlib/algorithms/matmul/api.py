@@ -22,7 +22,6 @@ from shoal.stdlib.algorithms.matmul import shapes
 from shoal.stdlib.algorithms.matmul.dispatch import GemmPlan, GemmPolicies, GemmProblem, plan_gemm, run_gemm
 from shoal.stdlib.algorithms.matmul.embedding import real_embedding
 from shoal.stdlib.algorithms.matmul.epilogue import UNALIGNED, EpilogueConfig, EpilogueOp, reduce_split_k
-from shoal.stdlib.algorithms.matmul.policies import CPU, MMA, SIMT, SKINNY
 from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.callable_checks import require_function
@@ -89,7 +88,7 @@ def matmul(
         a, b = (x if _is_direct(x._array_type.element, product.result) else x.astype(product.result) for x in (a, b))
     kind, target = flat._array_type, device._target
     is_aligned = product.columns % QUAD == 0 and kind.layout == "contiguous" and kind.start != "any"
-    policies = SIMT.pick(target), MMA.pick(target), SKINNY.pick(target), CPU.pick(target)
+    policies = GemmPolicies.pick(target)
     problem, plan = _plan(a._layout, b._layout, product.element, device, takes_column, is_aligned, policies)
     if plan.pad_to:
         a, b = _padded(a._with(problem.a), plan.pad_to), _padded(b._with(problem.b), plan.pad_to)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import NamedTuple
 
 from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.scalars import Scalar
@@ -15,7 +15,16 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import MAX_ELEMENTS, Layout
 from shoal.stdlib.algorithms.matmul.cpu import CpuConfig, gemm_cpu
 from shoal.stdlib.algorithms.matmul.epilogue import UNALIGNED, EpilogueConfig, EpilogueOp, reduce_split_k
-from shoal.stdlib.algorithms.matmul.policies import CpuPolicy, SkinnyPolicy, TiledPolicy
+from shoal.stdlib.algorithms.matmul.policies import (
+    CPU,
+    MMA,
+    SIMT,
+    SKINNY,
+    WARPGROUP_MMA,
+    CpuPolicy,
+    SkinnyPolicy,
+    TiledPolicy,
+)
 from shoal.stdlib.algorithms.matmul.shapes import contiguous_last, is_aligned
 from shoal.stdlib.algorithms.matmul.skinny import SkinnyConfig, SkinnyOperand, gemm_skinny
 from shoal.stdlib.algorithms.matmul.tiled import TiledConfig, TiledOperand, gemm_tiled
@@ -29,11 +38,23 @@ from shoal.stdlib.core.views import Input
 _DEFAULT_COMPUTE_UNITS = 64  # where a GPU doesn't say how many it has
 _MIN_TILE = 16
 _LARGE_MMA_TILE_BYTES = 32 << 10  # of shared memory
+_MIN_WARPGROUP_STAGES = 3  # two that are being multiplied, and one that is being filled
 _MIN_K_PER_SPLIT = 256
 _MAX_REDUCTION_BYTES = 16 << 10  # of sums that a skinny group passes through shared memory
 _MIN_FMAS_TO_PAD = 1 << 27  # from here, tensor cores gain more from aligned operands than a copy costs
 
-GemmPolicies: TypeAlias = tuple[TiledPolicy, TiledPolicy, SkinnyPolicy, CpuPolicy]  # SIMT, MMA, SKINNY, CPU
+
+class GemmPolicies(NamedTuple):
+    simt: TiledPolicy
+    mma: TiledPolicy
+    warpgroup_mma: TiledPolicy
+    skinny: SkinnyPolicy
+    cpu: CpuPolicy
+
+    @classmethod
+    def pick(cls, target: Target) -> GemmPolicies:
+        tiled = SIMT.pick(target), MMA.pick(target), WARPGROUP_MMA.pick(target)
+        return cls(*tiled, SKINNY.pick(target), CPU.pick(target))
 
 
 @dataclass(frozen=True)
@@ -83,7 +104,7 @@ def run_gemm(
 
 
 def plan_gemm(problem: GemmProblem, policies: GemmPolicies) -> GemmPlan:
-    (_, m, n, k), (simt, mma, skinny, cpu) = problem.sizes, policies
+    (_, m, n, k), (simt, mma, warpgroup_mma, skinny, cpu) = problem.sizes, policies
     is_thin = min(m, n) <= skinny.max_thin and not problem.b_is_implicit
     if (max(m, n) <= _MIN_TILE or k < QUAD) and not problem.b_is_implicit:
         return _plan_skinny(problem, skinny)
@@ -95,8 +116,20 @@ def plan_gemm(problem: GemmProblem, policies: GemmPolicies) -> GemmPlan:
     atom = layouts.atom_for(problem.target, problem.element, mma.threads, is_uniform)
     if atom.kind == "simt":
         return _plan_tiled(problem, replace(atom, unrolls=simt.unrolls), simt, skinny.max_k_per_split)
+    if _suits_warpgroups(problem, atom, warpgroup_mma):
+        return _plan_tiled(problem, replace(atom, kind="warpgroup"), warpgroup_mma, skinny.max_k_per_split)
     mma = replace(mma, tile_k=mma.tile_k * 2 // problem.element.size)
     return _plan_tiled(problem, atom, mma, skinny.max_k_per_split)
+
+
+def _suits_warpgroups(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy) -> bool:
+    """`wgmma` needs operands that `cp.async` can copy, and gains only if its large tiles keep half the device busy."""
+    (batches, m, n, _), (_, tile_m, tile_n), target = problem.sizes, policy.small, problem.target
+    if not target.has("warpgroup_mma") or problem.element.size != 2 or problem.b_is_implicit:
+        return False
+    tiles = batches * ceil_div(m, tile_m) * ceil_div(n, tile_n)
+    is_large = 2 * tiles >= target.compute_units and 2 * m > tile_m and 2 * n > tile_n
+    return is_large and all(is_aligned(layout, atom.vector_width) for layout, _ in problem.operands)
 
 
 def _split_k(problem: GemmProblem, wanted: int, step: int, shortest: int, longest: int) -> tuple[int, int]:
@@ -118,6 +151,8 @@ def _plan_tiled(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, max_k_
     is_gathered = atom.kind != "simt" and problem.b_is_implicit  # a large tile's loads would need too many registers
     if is_idle or min(m, n) <= policy.small[1] or word == 8 or is_cramped or is_gathered:
         threads, tile_m, tile_n = policy.small
+    if atom.kind == "warpgroup":
+        atom = layouts.warpgroup_atom(atom, tile_n)
     (a, a_is_k_major), (b, b_is_k_major) = problem.operands
 
     # Where shared memory is short, the second stage goes first, and then half of a step.
@@ -129,10 +164,12 @@ def _plan_tiled(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, max_k_
             break
     left = TiledOperand(a_tile, a_is_k_major, is_aligned(a, atom.vector_width))
     right = TiledOperand(b_tile, b_is_k_major, is_aligned(b, atom.vector_width), problem.b_is_implicit)
-    is_async = atom.kind == "ptx" and left.is_aligned and right.is_aligned and not problem.b_is_implicit
+    is_async = atom.kind in ("ptx", "warpgroup") and left.is_aligned and right.is_aligned and not problem.b_is_implicit
     stage_bytes = (a_tile.size + b_tile.size) * WIDEST_ACCESS
     is_async &= 1 < policy.async_stages <= target.limits.max_shared_bytes // stage_bytes
     stages = policy.async_stages if is_async else stages
+    if atom.kind == "warpgroup" and not (is_async and stages >= _MIN_WARPGROUP_STAGES):
+        raise ValueError(f"wgmma needs at least {_MIN_WARPGROUP_STAGES} stages that fit in shared memory: {policy}")
 
     tiles = batches * ceil_div(m, tile_m) * ceil_div(n, tile_n)
     wanted = policy.groups_per_unit * units // tiles

@@ -8,10 +8,10 @@ from dataclasses import replace
 from shoal.dsl.scalars import Scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import contiguous
-from shoal.stdlib.algorithms.matmul.dispatch import GemmProblem, plan_gemm, run_gemm
+from shoal.stdlib.algorithms.matmul.dispatch import GemmPolicies, GemmProblem, plan_gemm, run_gemm
 from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp
 from shoal.stdlib.algorithms.matmul.indexing import ImplicitOperand
-from shoal.stdlib.algorithms.matmul.policies import CPU, IMPLICIT, MMA, SKINNY
+from shoal.stdlib.algorithms.matmul.policies import IMPLICIT
 from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
 from shoal.stdlib.core.hints import Number
 
@@ -31,6 +31,6 @@ def implicit_matmul(
     simt = IMPLICIT.pick(target)
     if n > simt.small[2] and element.size < 8:  # the small tile would gather more often, so split-K fills the device
         simt = replace(simt, small=(simt.threads, simt.tile_m, simt.tile_n))
-    plan = plan_gemm(problem, (simt, MMA.pick(target), SKINNY.pick(target), CPU.pick(target)))
+    plan = plan_gemm(problem, GemmPolicies.pick(target)._replace(simt=simt))
     op: EpilogueOp = (None,) if epilogue is None else (epilogue, *out.shape[:-1])
     run_gemm(plan, a._with(plan.a), b, flat, op, accumulator_type(element), n, takes_column=False)

@@ -69,6 +69,12 @@ MMA = Policies(
     "matmul_mma", gpu=TiledPolicy(128, 128, 128, 64, stages=1, async_stages=3), cpu=_SMALL_MMA, emulated=_SMALL_MMA
 )
 
+# Each warpgroup takes 64 rows, and all of the columns.
+_WARPGROUPS = TiledPolicy(
+    256, 128, 256, 64, async_stages=4, small=(256, 128, 128), groups_per_unit=1, min_k_per_split=1024
+)
+WARPGROUP_MMA = Policies("matmul_warpgroups", gpu=_WARPGROUPS, cpu=_WARPGROUPS, emulated=_WARPGROUPS)
+
 _SKINNY = SkinnyPolicy(128, (1, 8, 32, 128), 4, 16, 4, 4, max_thin=8)
 SKINNY = Policies(
     "matmul_skinny",

@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from shoal.dsl.intrinsics import assume, assume_aligned, commit_copies, wait_for_copies
+from shoal.dsl.intrinsics import assume, assume_aligned, commit_copies, publish_shared, wait_for_copies
 from shoal.dsl.language import barrier, group_id, unroll
 from shoal.dsl.types import Const
 from shoal.runtime.array.arrays import Array
@@ -132,8 +132,9 @@ def _main_loop(
 
 
 def _multistage_loop(config: TiledConfig, acc: Accumulator, a: _Pipe, b: _Pipe, first_k: int, steps: int) -> None:
-    """As `_prologue` and `_main_loop`, with copies under way into all stages but the one that is being multiplied."""
-    stages, tile_k = config.stages, config.a.layout.shape[1]
+    """As `_prologue` and `_main_loop`, with copies under way into all stages but those that are being multiplied."""
+    stages, tile_k, is_warpgroups = config.stages, config.a.layout.shape[1], config.acc.atom.kind == "warpgroup"
+    ahead = stages - (2 if is_warpgroups else 1)  # `wgmma` is still reading one step when the next begins
 
     def start_copies(step: int, stage: int) -> None:
         if step < steps:
@@ -142,16 +143,21 @@ def _multistage_loop(config: TiledConfig, acc: Accumulator, a: _Pipe, b: _Pipe, 
                 tile_loads.start_copy(_stage(pipe, stage), pipe[1], at, edges)
         commit_copies()
 
-    for step in unroll(stages - 2):
+    for step in unroll(ahead - 1):
         start_copies(step, step + 1)
     _prologue(a, b, first_k + steps * tile_k)
-    read_stage, write_stage = 0, stages - 1
-    for step in range(steps + 1):
-        wait_for_copies(stages - 2)
+    step, read_stage, write_stage = 0, 0, ahead
+    while True:  # if the loop could be skipped, NVIDIA's assembler would make each `wgmma` wait for the one before
+        wait_for_copies(ahead - 1)
+        if is_warpgroups:
+            publish_shared()
         barrier()
-        start_copies(step + stages - 2, write_stage)
+        start_copies(step + ahead - 1, write_stage)
         accumulators.multiply_add(config.acc, acc, _stage(a, read_stage), _stage(b, read_stage))
-        read_stage, write_stage = 0 if read_stage == stages - 1 else read_stage + 1, read_stage
+        read_stage, write_stage = [0 if stage == stages - 1 else stage + 1 for stage in (read_stage, write_stage)]
+        step += 1
+        if step > steps:
+            break
 
 
 def _pipe(operand: TiledOperand, x: Array, first: int, name: str, stages: int) -> _Pipe:

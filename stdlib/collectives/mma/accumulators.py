@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from shoal.stdlib.collectives.mma import cooperative_matrix, ptx_mma, simt
+from shoal.stdlib.collectives.mma import cooperative_matrix, ptx_mma, simt, warpgroup_mma
 from shoal.stdlib.collectives.mma.layouts import AccumulatorLayout, SharedTile, Visitor
 from shoal.stdlib.core.hints import Number, Writable
 
 Accumulator: TypeAlias = Writable[Number] | ptx_mma.Fragments
-_IMPLEMENTATIONS = {"simt": simt, "ptx": ptx_mma, "cooperative": cooperative_matrix}
+_IMPLEMENTATIONS = {"simt": simt, "ptx": ptx_mma, "warpgroup": warpgroup_mma, "cooperative": cooperative_matrix}
 
 
 def zeroed(layout: AccumulatorLayout) -> Accumulator:

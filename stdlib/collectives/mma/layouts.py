@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from shoal.dsl.arguments import WIDEST_ACCESS
-from shoal.dsl.ir.matrices import SUM_TYPES
+from shoal.dsl.ir.matrices import SUM_TYPES, WARPGROUP_SUBGROUPS
 from shoal.dsl.scalars import F32, I32, U32, Scalar
 from shoal.dsl.target import Target
 from shoal.dsl.types import public_type
@@ -31,9 +31,9 @@ def accumulator_type(element: Scalar) -> Scalar:
 
 @dataclass(frozen=True)
 class MmaAtom:
-    """The smallest product, as in CUTLASS: one tensor-core instruction of a subgroup, or the FMAs of a SIMT thread."""
+    """The smallest product, as in CUTLASS: one tensor-core instruction, or the FMAs of a SIMT thread."""
 
-    kind: Literal["ptx", "cooperative", "simt"]
+    kind: Literal["ptx", "warpgroup", "cooperative", "simt"]
     operand: ScalarType
     accumulator: ScalarType
     word: ScalarType  # what shared memory holds: tensor cores pack their operands into `u32`s
@@ -56,6 +56,12 @@ def atom_for(target: Target, element: Scalar, threads: int, tensor_cores: bool =
     return MmaAtom("ptx" if is_ptx else "cooperative", *types, width, words, shape, target.subgroup_size)
 
 
+def warpgroup_atom(atom: MmaAtom, columns: int) -> MmaAtom:
+    """PTX's `wgmma`, on the 16-bit types of an atom of `mma.sync`."""
+    shape, threads = (WARPGROUP_SUBGROUPS * BLOCK, columns, BLOCK), WARPGROUP_SUBGROUPS * atom.threads
+    return replace(atom, kind="warpgroup", shape=shape, threads=threads)
+
+
 @dataclass(frozen=True)
 class OperandLayout:
     """An operand tile in shared memory. Its lines are the rows or columns, whichever are contiguous in the source."""
@@ -63,7 +69,7 @@ class OperandLayout:
     atom: MmaAtom
     lines: int
     line_vectors: int
-    pitch: int  # in vectors; padded to be odd, against bank conflicts between neighbouring lines
+    pitch: int  # in vectors; padded to be odd against bank conflicts, unless `wgmma`'s swizzle does that
     size: int  # in vectors
     is_column_major: bool
     shape: tuple[int, int]
@@ -74,7 +80,7 @@ class OperandLayout:
 def operand_layout(atom: MmaAtom, element: ScalarType, shape: tuple[int, int], is_column_major: bool) -> OperandLayout:
     lines, length = shape[::-1] if is_column_major else shape
     vectors = length // atom.vector_width
-    pitch = vectors | 1 if atom.vector_words == QUAD else vectors
+    pitch = vectors | 1 if atom.vector_words == QUAD and atom.kind != "warpgroup" else vectors
     return OperandLayout(atom, lines, vectors, pitch, lines * pitch, is_column_major, shape, element)
 
 

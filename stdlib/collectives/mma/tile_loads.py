@@ -21,6 +21,7 @@ from shoal.dsl.intrinsics import (
 from shoal.dsl.language import bitcast, load, shared
 from shoal.dsl.types import u8, u16, u32
 from shoal.stdlib.collectives.mma.layouts import QUAD, OperandLayout, SharedTile, SharedVectors, Vector
+from shoal.stdlib.collectives.mma.warpgroup_mma import swizzled_index
 from shoal.stdlib.core.hints import Number, Readable
 
 UNCHECKED, CLAMP, ZERO_FILL = range(3)
@@ -72,7 +73,10 @@ def _thread_slot(layout: OperandLayout, first: int) -> _Slot:
 def _slot(layout: OperandLayout, own: int, further: int, vector: int) -> _Slot:
     """The line is `own + further`. `further` is a constant, added last, so all slots share one address register."""
     stored = min(own + further, layout.lines - 1)
-    index = own * layout.pitch + vector + further * layout.pitch
+    if layout.atom.kind == "warpgroup":
+        index = swizzled_index(layout, own, further, vector)
+    else:
+        index = own * layout.pitch + vector + further * layout.pitch
     # SIMT threads read every fourth line together, so those lie side by side.
     quads = layout.lines // QUAD
     line = stored % quads * QUAD + stored // quads if layout.atom.kind == "simt" else stored

@@ -39,11 +39,16 @@ def _without_statement(text, position):
         yield "\n".join([*lines[:position], " " * depth + "pass", *lines[end:]])
 
 
+def _bound(test):
+    """The nodes of a loop's test that make sure it ends: in `a and b`, all but `b`."""
+    return [test, *ast.walk(test.values[0])] if isinstance(test, ast.BoolOp) else ast.walk(test)
+
+
 def _operations(tree):
-    """Outermost first, and none from the test of a loop."""
-    tests = {node for loop in ast.walk(tree) if isinstance(loop, ast.While) for node in ast.walk(loop.test)}
+    """Outermost first."""
+    bounds = {node for loop in ast.walk(tree) if isinstance(loop, ast.While) for node in _bound(loop.test)}
     kinds = ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.IfExp, ast.Call
-    return [node for node in ast.walk(tree) if isinstance(node, kinds) and node not in tests]
+    return [node for node in ast.walk(tree) if isinstance(node, kinds) and node not in bounds]
 
 
 def _without_operation(text, position):

@@ -122,3 +122,12 @@ def test_asynchronous_stages(dtype, layouts, stages):
     with model("cuda"), MMA.override(async_stages=stages, tile_k=16):
         for k in 16, 176, 528:
             check_product((80, k), (k, 48), dtype, layouts, f32 if dtype is f16 else i32)
+
+
+@pytest.mark.parametrize(("layouts", "n"), list(zip(ORIENTATIONS, (264, 136, 72, 136), strict=True)))
+def test_warpgroups(layouts, n, monkeypatch):
+    sources, compile = [], SimDriver.compile
+    monkeypatch.setattr(SimDriver, "compile", lambda *args: sources.append(args[1].source) or compile(*args))
+    with simulator(MODELS["cuda"]):
+        check_product((136, 328 if n == 72 else 72), (328 if n == 72 else 72, n), f16, layouts, f32)
+    assert f"m64n{128 if n == 72 else 256}k16" in sources[0]
