@@ -1,5 +1,7 @@
 """Hopper's warpgroup products, `wgmma`, as inline PTX."""
 
+from collections.abc import Sequence
+
 from shoal.backends.clike.dialect import INDENT, Dialect
 from shoal.backends.clike.expressions import Expressions
 from shoal.backends.clike.forms import PRIMARY, Expression
@@ -25,6 +27,7 @@ _HOLD = f"""template <int count> {INLINE} void shoal_hold(float (&sums)[count]) 
     #pragma unroll
     for (int k = 0; k < count; k++) asm volatile("" : "+f"(sums[k]) : : "memory");
 }}"""
+_ALONG_K = {"left": matrices.SWIZZLED_ROWS, "right": matrices.SWIZZLED_COLUMNS}  # the forms that aren't transposed
 _INSTRUCTIONS = {
     "async_publish": "fence.proxy.async.shared::cta;",
     "products_begin": "wgmma.fence.sync.aligned;",
@@ -32,13 +35,20 @@ _INSTRUCTIONS = {
 }
 
 
-def _product(name: str, columns: int, operand: str, transposes: tuple[int, ...]) -> str:
+def _product(name: str, columns: int, element: str, is_left_described: bool, transposes: Sequence[bool]) -> str:
+    """A helper for one form of the instruction. Its left operand is a descriptor, or else four registers."""
     count = columns // 2
     registers, sums = (", ".join(map(form.format, range(count))) for form in ("%{}", '"+f"(sums[{}])'))
-    return f"""{INLINE} void {name}(float (&sums)[{count}], ulonglong left, ulonglong right) {{
-    asm volatile("wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{operand}.{operand}"
-        " {{{registers}}}, %{count}, %{count + 1}, 1, 1, 1, {transposes[0]}, {transposes[1]};"
-        : {sums} : "l"(left), "l"(right) : "memory");
+    if is_left_described:
+        params, inputs, left = "ulonglong left", '"l"(left)', f"%{count + 1}"
+    else:
+        params, inputs = (", ".join(map(form.format, range(4))) for form in ("uint a{}", '"r"(a{})'))
+        left = f"{{{', '.join(f'%{count + 1 + k}' for k in range(4))}}}"
+    flags = ", ".join(str(int(is_transposed)) for is_transposed in transposes)
+    return f"""{INLINE} void {name}(float (&sums)[{count}], ulonglong right, {params}) {{
+    asm volatile("wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{element}.{element}"
+        " {{{registers}}}, {left}, %{count}, 1, 1, 1, {flags};"
+        : {sums} : "l"(right), {inputs} : "memory");
 }}"""
 
 
@@ -53,12 +63,17 @@ class WarpgroupTensorCores(TensorCores):
         super().__init__(dialect, syntax)
         self.swizzled: set[Memory] = set()
         self._totals: dict[Atom, str] = {}
+        self._changing: dict[str, None] = {}  # the totals that were written since all products were last waited for
         self._operands: dict[Atom, tuple[str, str]] = {}  # each one's name, and the form in which it is loaded
 
     def _total(self, tile: Atom) -> str:
         if tile not in self._totals:
             self._totals[tile] = self._dialect.namer.fresh("total")
         return self._totals[tile]
+
+    def _changed(self, tile: Atom) -> str:
+        self._changing[name := self._total(tile)] = None
+        return name
 
     def _call(self, name: str, definition: str, *arguments: str) -> str:
         self._dialect.definitions[name] = definition
@@ -88,9 +103,13 @@ class WarpgroupTensorCores(TensorCores):
         if op.name in _INSTRUCTIONS:
             return self._order(op)
         if op.name == "tile_multiply":
-            return self._multiply(*op.args)
+            return self._multiply(op.args[0], op.args[2], op.args[1:2], values)
+        if op.name == "wgmma":
+            return self._multiply(op.args[0], op.args[1], op.args[2:], values)
+        if op.name == "wgmma_set":
+            return f"{self._changed(op.args[0])}[{op.args[2].low}] = {values.listed(op.args[1:2])};"
         if op.name == "tile_fill" and _is_warpgroups(op.args[0]):
-            return self._call("shoal_fill", _FILL, self._total(op.args[0]), values.listed(op.args[1:]))
+            return self._call("shoal_fill", _FILL, self._changed(op.args[0]), values.listed(op.args[1:]))
         return super().change(op, values)
 
     def _order(self, op: Op) -> str:
@@ -98,15 +117,22 @@ class WarpgroupTensorCores(TensorCores):
         ordering = f'asm volatile("{instruction}" : : : "memory");'
         if op.name == "async_publish":
             return ordering
-        holds = [self._call("shoal_hold", _HOLD, name) for name in self._totals.values()]
-        return " ".join([*holds, ordering] if op.name == "products_begin" else [ordering, *holds])
+        holds = [self._call("shoal_hold", _HOLD, name) for name in self._changing]
+        if op.name == "products_begin":
+            return " ".join([*holds, ordering])
+        if op.args[0].low == 0:
+            self._changing.clear()
+        return " ".join([ordering, *holds])
 
-    def _multiply(self, total: Atom, left: Atom, right: Atom) -> str:
-        if left not in self._operands or right not in self._operands:
+    def _multiply(self, total: Atom, right: Atom, left: Sequence[Atom], values: Expressions) -> str:
+        """`left` is a tile, or four words."""
+        is_left_described = len(left) == 1
+        described = (*left, right) if is_left_described else (right,)
+        if not all(tile in self._operands for tile in described):
             raise self._dialect.unlowered("a product of tiles that haven't been described")
-        (left_name, left_form), (right_name, right_form) = self._operands[left], self._operands[right]
-        # Untransposed, both operands have their lines along K.
-        transposes = int(left_form == matrices.SWIZZLED_COLUMNS), int(right_form == matrices.SWIZZLED_ROWS)
-        columns, operand = tile_of(total).columns, tile_of(left).element.name
-        name = f"shoal_wgmma_{operand}_{columns}_{transposes[0]}{transposes[1]}"
-        return self._call(name, _product(name, columns, operand, transposes), self._total(total), left_name, right_name)
+        transposes = [self._operands[tile][1] != _ALONG_K[tile_of(tile).role] for tile in described]
+        columns, element = tile_of(total).columns, tile_of(right).element.name
+        name = f"shoal_wgmma_{element}_{columns}_{''.join('nt'[each] for each in transposes)}"
+        definition = _product(name, columns, element, is_left_described, transposes)
+        operand = self._operands[left[0]][0] if is_left_described else values.listed(tuple(left))
+        return self._call(name, definition, self._changed(total), self._operands[right][0], operand)

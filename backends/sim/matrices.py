@@ -68,11 +68,27 @@ def _mma(batch: Batch, op: Op, *registers: Values) -> None:
     _accumulate(batch, total, left, right.swapaxes(1, 2))
 
 
+def _wgmma(batch: Batch, op: Op, _: Values, *registers: Values) -> None:
+    total, right = map(tile_of, op.args[:2])
+    _accumulate(batch, total, _assembled(batch, registers, right.element.dtype.type, 16), _read(batch, right))
+
+
+def _places(number: Values) -> tuple[Values, Values]:
+    """The row and the column of each lane's sum with this number."""
+    return _GROUP + 8 * (number >> 1 & 1), 8 * (number >> 2) + 2 * _THREAD + (number & 1)
+
+
+def _set_one(batch: Batch, op: Op, value: Values, number: Values) -> None:
+    tile = tile_of(op.args[0])
+    matrix = _read(batch, tile).copy()
+    matrix[:, *_places(number)] = batch.per_lane(value).reshape(-1, 32)
+    _write(batch, tile, matrix)
+
+
 def _element(batch: Batch, op: Op, number: Values) -> Values:
     if any(batch.products):
         raise RaceError(f"read of a sum before its products were waited for\n{op.span.blamed().show()}")
-    rows, columns = _GROUP + 8 * (number >> 1 & 1), 8 * (number >> 2) + 2 * _THREAD + (number & 1)
-    return _read(batch, tile_of(op.args[0]))[:, rows, columns].ravel()
+    return _read(batch, tile_of(op.args[0]))[:, *_places(number)].ravel()
 
 
 def _set(batch: Batch, op: Op, *sums: Values) -> None:
@@ -90,6 +106,8 @@ TILE_OPERATIONS: dict[str, Callable[..., Values]] = {
     "mma_bf16": _mma,
     "mma_element": _element,
     "mma_set": _set,
+    "wgmma": _wgmma,
+    "wgmma_set": _set_one,
 }
 
 

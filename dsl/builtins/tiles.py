@@ -236,7 +236,8 @@ def on_tile(name: str, tile: object, *args: object) -> Any:
 
     "tile_fill" takes a number. "tile_multiply" adds the product of a left and a right tile. "mma" is PTX's `mma.sync`,
     on four words of A and two of B, and "mma_bf16" the same for `bf16`. "mma_element" gives one of the lane's sums,
-    numbered from 0, and "mma_set" sets all four of a tile of 8 columns.
+    numbered from 0, and "mma_set" sets all four of a tile of 8 columns. For a warpgroup's wider tiles, "wgmma" takes a
+    right tile and four words of A, and "wgmma_set" takes a sum and its number.
     """
     raise outside_kernel("on_tile")
 
@@ -249,28 +250,32 @@ def _on_tile(context: Context, name: Value, tile: Value, *args: Value) -> Value:
     letters = OPERATIONS[label].signature.partition(">")[0][1:]
     if len(args) != len(letters):
         raise CompileError(f"{label} takes {len(letters)} operands after the tile, not {len(args)}")
-    is_warpgroups = context.target.has("warpgroup_mma") and total.columns in matrices.WARPGROUP_COLUMNS
-    if is_warpgroups and label in ("mma", "mma_bf16", "mma_set"):
-        raise CompileError(f"{label} takes a tile of 8 columns, not {total.columns}")
-    is_either = label == "tile_fill" or is_warpgroups
+    is_wide = context.target.has("warpgroup_mma") and total.columns in matrices.WARPGROUP_COLUMNS
+    if label in (("mma", "mma_bf16", "mma_set") if is_wide else ("wgmma", "wgmma_set")):
+        raise CompileError(f"{label} takes no tile of {total.columns} columns")
+    is_either = label == "tile_fill" or is_wide
     use_tensor_cores(context, label, context.target.has("ptx_80") if is_either else label.startswith("mma"))
-    if label == "tile_multiply":
-        left, right = tile_argument(args[0], "left"), tile_argument(args[1], "right")
-        if left.element is not right.element or matrices.SUM_TYPES[left.element] is not total.element:
-            raise CompileError(f"tiles of {left.element} and {right.element} can't be summed in {total.element}")
-        if right.columns != total.columns:
-            raise CompileError(f"a right tile of {right.columns} columns can't be summed in {total.columns}")
-        atoms: list[Atom] = [left.constant(), right.constant()]
-    else:
-        types = FIXED_TYPES | {"T": total.element}
-        atoms = [convert_number(context, arg, types[letter]) for arg, letter in zip(args, letters, strict=True)]
-    if label != "mma_element":
-        context.builder.effect(label, total.constant(), *atoms)
-        return NONE
-    if not (isinstance(atoms[0], Const) and 0 <= atoms[0].value < total.columns // 2):
-        last = total.columns // 2 - 1
-        raise CompileError(f"mma_element takes a number from 0 to {last} that is known at compile time")
-    return context.builder.op(label, total.constant(), *atoms, to=total.element)
+    roles = matrices.TILE_OPERATIONS[label][1:]
+    operands = [tile_argument(arg, role) for arg, role in zip(args, roles, strict=False)]
+    if operands:
+        _check_operands(total, operands[0], operands[-1])
+    types, numbers = FIXED_TYPES | {"T": total.element}, zip(args[len(roles) :], letters[len(roles) :], strict=True)
+    atoms: list[Atom] = [each.constant() for each in (total, *operands)]
+    atoms += [convert_number(context, arg, types[letter]) for arg, letter in numbers]
+    last = total.columns // 2 - 1
+    if label in ("mma_element", "wgmma_set") and not (isinstance(atoms[-1], Const) and 0 <= atoms[-1].value <= last):
+        raise CompileError(f"{label} takes a number from 0 to {last} that is known at compile time")
+    if label == "mma_element":
+        return context.builder.op(label, *atoms, to=total.element)
+    context.builder.effect(label, *atoms)
+    return NONE
+
+
+def _check_operands(total: matrices.Tile, left: matrices.Tile, right: matrices.Tile) -> None:
+    if left.element is not right.element or matrices.SUM_TYPES[left.element] is not total.element:
+        raise CompileError(f"tiles of {left.element} and {right.element} can't be summed in {total.element}")
+    if right.columns != total.columns:
+        raise CompileError(f"a right tile of {right.columns} columns can't be summed in {total.columns}")
 
 
 def move_tile(kind: str, tile: object, vectors: object, index: int, pitch: int, by_columns: bool) -> None:

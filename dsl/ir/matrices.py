@@ -36,6 +36,8 @@ TILE_OPERATIONS = {
     "mma_bf16": ("total",),
     "mma_element": ("total",),
     "mma_set": ("total",),
+    "wgmma": ("total", "right"),
+    "wgmma_set": ("total",),
 }
 
 ASYNC_OPERATIONS = ("async_commit", "async_wait", "async_publish", "products_begin", "products_wait")

@@ -134,3 +134,6 @@ _declare("i>", "", "subgroup", async_wait=None)
 # memory. The others enclose a batch of products, and the last also waits for all but that many of the latest batches.
 _declare(">", "", "subgroup", async_publish=None, products_begin=None)
 _declare("i>", "", "subgroup", products_wait=None)
+# `wgmma` on a right tile and a left operand in four registers, as for `mma`; and the setting of one of a lane's sums.
+_declare("iiuuuu>", "", "subgroup", wgmma=None)
+_declare("ifi>", "", "subgroup", wgmma_set=None)

@@ -9,7 +9,7 @@ from shoal.dsl.ir.operations import FIXED_TYPES, OPERATIONS
 from shoal.dsl.scalars import BOOL, I32, Scalar
 
 # The last operand of each of these is a constant below this.
-_CONSTANT_BELOW = {"dispatch_id": 3, "fence": len(ORDERS), "mma_element": 128, "async_wait": 8, "products_wait": 8}
+_CONSTANT_BELOW = {"dispatch_id": 3, "fence": len(ORDERS), "async_wait": 8, "products_wait": 8}
 _SITE_KINDS = ("print", "bounds", "assert", "value", "device", "unsupported")
 # The numbers of results and of arguments.
 _ATOMIC_SHAPES = dict.fromkeys(ATOMICS, (1, 1)) | {"atomic_load": (1, 0), "atomic_store": (0, 1), "atomic_cas": (1, 2)}
@@ -70,13 +70,16 @@ def _check_op(op: Op) -> None:
     elif op.name == "native_to_int":
         require(op.results[0].type.is_int, "native_to_int gives an integer")
     elif limit := _CONSTANT_BELOW.get(op.name):
-        choice = op.args[-1]
-        require(isinstance(choice, Const) and 0 <= choice.value < limit, f"{op.name} takes a constant below {limit}")
+        _check_constant(op, limit)
     for atom, role in zip(op.args, matrices.TILE_OPERATIONS.get(op.name, ()), strict=False):
         require(matrices.is_tile(atom) and matrices.tile_of(atom).role == role, f"{op.name} needs a {role} tile")
-    if op.name == "mma_element":
-        sums = matrices.tile_of(op.args[0]).columns // 2
-        require(op.args[1].low < sums, f"mma_element takes a constant below {sums}")
+    if op.name in ("mma_element", "wgmma_set"):
+        _check_constant(op, matrices.tile_of(op.args[0]).columns // 2)
+
+
+def _check_constant(op: Op, limit: int) -> None:
+    choice = op.args[-1]
+    require(isinstance(choice, Const) and 0 <= choice.value < limit, f"{op.name} takes a constant below {limit}")
 
 
 def _check_form(access: Access) -> None:

@@ -5,12 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from shoal.dsl.builtins import lanes
-from shoal.dsl.intrinsics import group_threads, move_tile, new_tile, on_tile, read_vector, scratch, static, write_vector
+from shoal.dsl.intrinsics import (
+    begin_products,
+    group_threads,
+    move_tile,
+    new_tile,
+    on_tile,
+    read_vector,
+    scratch,
+    static,
+    wait_for_products,
+    write_vector,
+)
 from shoal.dsl.language import bitcast, unroll
 from shoal.dsl.types import i32, u32
 from shoal.stdlib.collectives.matrix_tiles.layouts import TileType
 from shoal.stdlib.collectives.matrix_tiles.registers import part_start
-from shoal.stdlib.collectives.mma import cooperative_matrix, ptx_mma
+from shoal.stdlib.collectives.mma import cooperative_matrix, ptx_mma, warpgroup_mma
 from shoal.stdlib.collectives.mma.layouts import BLOCK, QUAD, MmaAtom, SharedTile, SharedVectors, Vector
 from shoal.stdlib.collectives.mma.ptx_mma import Fragments
 from shoal.stdlib.core.hints import Number
@@ -100,17 +111,20 @@ def fill(sums: Fragments, value: Number) -> None:
             on_tile("tile_fill", fragment, value)
 
 
+def _block_words(words: Vector, steps: int, band: int, step: int) -> Vector:
+    """One block of a left operand in the standard layout, in the order in which the tensor cores take it."""
+    upper, lower = words[4 * band * steps + 2 * step :], words[(4 * band + 2) * steps + 2 * step :]
+    return upper[0], lower[0], upper[1], lower[1]
+
+
 def multiply_by_ptx(of: TileType, sums: Fragments, a: SharedTile | None, a_words: Vector, b: SharedTile) -> None:
     """Without `a`, the left operand is `a_words`: the registers of a tile in the standard layout."""
     row, column, steps = part_start(of.lines), part_start(of.along), b[0].shape[0] // b[0].atom.shape[2]
 
     def left_words(i: int, step: int) -> Vector:
-        upper: Sequence[Number]
-        lower: Sequence[Number]
         if a is None:
-            upper, lower = a_words[4 * i * steps + 2 * step :], a_words[(4 * i + 2) * steps + 2 * step :]
-        else:
-            upper, lower = ptx_mma.load_block(a, True, row, i, step)
+            return _block_words(a_words, steps, i, step)
+        upper, lower = ptx_mma.load_block(a, True, row, i, step)
         return upper[0], lower[0], upper[1], lower[1]
 
     instruction = ptx_mma.instruction(b[0].element)
@@ -120,6 +134,24 @@ def multiply_by_ptx(of: TileType, sums: Fragments, a: SharedTile | None, a_words
             for half, right in enumerate(ptx_mma.load_block(b, False, column, j // 2, step)):
                 for i, left in enumerate(lefts):
                     on_tile(instruction, sums[i][j + half], *left, *right)
+
+
+def multiply_by_warpgroups(of: TileType, a_words: Vector, b: SharedTile, addend: Vector | None) -> Vector:
+    """This thread's elements of the product. A total of `wgmma` is a whole row of `mma.sync`'s fragments."""
+    (height, width), steps = _extent(of), b[0].shape[0] // BLOCK
+    totals = [new_tile("total", of.dtype, BLOCK, width) for _ in range(height // BLOCK)]
+    places = [(totals[i], i32(4 * j + number)) for i, j, number in static(_ptx_places, of)]
+    fill([totals], of.dtype(0))
+    if addend is not None:
+        for k, (total, number) in enumerate(places):
+            on_tile("wgmma_set", total, addend[k], number)
+    begin_products()
+    for step in unroll(steps):
+        right = warpgroup_mma.operand_tile("right", b, (step * BLOCK, 0), width)
+        for band, total in enumerate(totals):
+            on_tile("wgmma", total, right, *_block_words(a_words, steps, band, step))
+    wait_for_products(0)
+    return tuple(on_tile("mma_element", total, number) for total, number in places)
 
 
 def multiply_cooperatively(of: TileType, sums: Fragments, a: SharedTile, b: SharedTile) -> None:

@@ -1,6 +1,7 @@
 """Kernel code for products of tiles. Operands are staged in shared memory, as much of K at a time as there is room for.
 
-On PTX's tensor cores, a left operand in the standard layout is used where it is, in registers.
+On PTX's tensor cores, a left operand in the standard layout is used where it is, in registers. A `product` of
+such an operand goes by `wgmma` where there is that, so that subgroups needn't each load the right operand.
 """
 
 from __future__ import annotations
@@ -11,7 +12,8 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from shoal.dsl.arguments import WIDEST_ACCESS
-from shoal.dsl.intrinsics import group_threads, read_vector, scratch, static, target, write_vector
+from shoal.dsl.intrinsics import group_threads, publish_shared, read_vector, scratch, static, target, write_vector
+from shoal.dsl.ir.matrices import PANEL_VECTORS, WARPGROUP_COLUMNS
 from shoal.dsl.language import barrier, local, unroll
 from shoal.dsl.target import Target
 from shoal.dsl.types import u32
@@ -27,8 +29,10 @@ from shoal.stdlib.collectives.mma.layouts import (
     Vector,
     atom_for,
     operand_layout,
+    warpgroup_atom,
 )
 from shoal.stdlib.collectives.mma.simt import fma
+from shoal.stdlib.collectives.mma.warpgroup_mma import swizzled_index
 from shoal.stdlib.core.hints import Number
 
 # An accumulator's atom, and its fragments, or without tensor cores a local array of the thread's elements.
@@ -89,6 +93,20 @@ def _plan(target: Target, threads: int, total: TileType, a: TileType, b: TileTyp
     return _Plan(atom, None if stays else left, right, depth, vectors)
 
 
+@functools.cache
+def _warpgroup_plan(target: Target, threads: int, total: TileType, a: TileType, b: TileType) -> _Plan | None:
+    plan, columns = _plan(target, threads, total, a, b), total.shape[1]
+    if not target.has("warpgroup_mma") or plan.a is not None or columns not in WARPGROUP_COLUMNS:
+        return None
+    atom = warpgroup_atom(plan.atom, columns)
+    right = _operand(threads, atom, b, total.along, False, plan.depth)
+    is_whole = threads % atom.threads == 0 and total.lines.parts * target.subgroup_size == threads
+    has_room = right.layout.size * WIDEST_ACCESS <= target.limits.max_shared_bytes // 4  # beside other products' arrays
+    if is_whole and has_room and right.layout.line_vectors % PANEL_VECTORS == 0:
+        return _Plan(atom, None, right, plan.depth, right.layout.size)
+    return None
+
+
 def _stored_line(operand: _Operand, line: int) -> int:
     return line % operand.interleave * (operand.layout.lines // operand.interleave) + line // operand.interleave
 
@@ -106,7 +124,11 @@ def _stage(plan: _Plan, operand: _Operand, smem: SharedVectors, registers: Vecto
             if is_whole or u32(first + j if operand.is_k_major else line + i) < plan.depth:
                 vector = words[n * plan.atom.vector_words : (n + 1) * plan.atom.vector_words]
                 own, further = (line, i) if operand.interleave == 1 else (_stored_line(operand, line + i), 0)
-                write_vector(smem, own * pitch + first // width + (further * pitch + j // width + operand.base), vector)
+                if plan.atom.kind == "warpgroup":
+                    index = swizzled_index(operand.layout, own, further, (first + j) // width)
+                else:
+                    index = own * pitch + first // width + (further * pitch + j // width + operand.base)
+                write_vector(smem, index, vector)
 
 
 def _read_step(operand: _Operand, smem: SharedVectors, axis: Axis, step: int) -> Sequence[Vector]:
@@ -152,6 +174,15 @@ def _multiply(plan: _Plan, of: TileType, sums: Any, a: Held, b: Held) -> Any:
     return sums
 
 
+def _warpgroup_product(plan: _Plan, of: TileType, a: Held, b: Held, addend: Vector | None) -> Vector:
+    smem, right = scratch("swizzled_operand", u32, plan.vectors, QUAD), redistributed(b, plan.b.type)[1]
+    barrier()  # the last product's operand may still be in use
+    _stage(plan, plan.b, smem, right, 0)
+    publish_shared()
+    barrier()
+    return fragments.multiply_by_warpgroups(of, a[1], (plan.b.layout, smem, 0), addend)
+
+
 def allocate(of: TileType) -> Storage:
     """Zeroed sums."""
     atom = static(layouts.sum_atom, target(), group_threads(), of.dtype)
@@ -193,6 +224,9 @@ def multiply_add(of: TileType, storage: Storage, a: Held, b: Held) -> None:
 
 def product(of: TileType, a: Held, b: Held, addend: Vector | None) -> Vector:
     """This thread's elements of `a @ b + addend`."""
+    wide_plan = static(_warpgroup_plan, target(), group_threads(), of, a[0], b[0])
+    if wide_plan is not None:
+        return _warpgroup_product(wide_plan, of, a, b, addend)
     plan = static(_plan, target(), group_threads(), of, a[0], b[0])
     if plan.atom.kind == "simt":
         sums: Vector = _multiply(plan, of, (of.dtype(0),) * of.per_thread if addend is None else addend, a, b)

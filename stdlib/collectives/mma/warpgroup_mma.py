@@ -29,7 +29,7 @@ def allocate(layout: AccumulatorLayout) -> Fragments:
     return [[new_tile("total", layout.atom.accumulator, BLOCK, layout.shape[1])] for _ in range(layout.blocks[0])]
 
 
-def _operand(role: str, tile: SharedTile, at: tuple[int, int], columns: int) -> Fragment:
+def operand_tile(role: str, tile: SharedTile, at: tuple[int, int], columns: int) -> Fragment:
     layout, smem, base = tile
     line, first = at[::-1] if layout.is_column_major else at
     vector, pitch = first // layout.atom.vector_width, layout.lines * PANEL_VECTORS
@@ -46,9 +46,9 @@ def _first_row(layout: AccumulatorLayout, band: int) -> int:
 def multiply_add(layout: AccumulatorLayout, acc: Fragments, a: SharedTile, b: SharedTile) -> None:
     begin_products()
     for first_k in unroll(0, a[0].shape[1], BLOCK):
-        right = _operand("right", b, (first_k, 0), layout.shape[1])
+        right = operand_tile("right", b, (first_k, 0), layout.shape[1])
         for band in unroll(layout.blocks[0]):
-            left = _operand("left", a, (_first_row(layout, band), first_k), BLOCK)
+            left = operand_tile("left", a, (_first_row(layout, band), first_k), BLOCK)
             on_tile("tile_multiply", acc[band][0], left, right)
     wait_for_products(1)
 
