@@ -22,7 +22,7 @@ from shoal.backends.lower.subgroups import lower_subgroups
 from shoal.backends.numerics.arithmetic import lower_arithmetic
 from shoal.backends.numerics.int64_emulation import emulate_int64
 from shoal.backends.numerics.narrow import lower_narrow
-from shoal.backends.numerics.optimization_barrier import lower_opaque
+from shoal.backends.numerics.optimization_barrier import lower_opaque, new_zeros
 from shoal.backends.optimize.dead_code import remove_dead
 from shoal.backends.optimize.loop_rerolling import reroll
 from shoal.backends.optimize.propagation import simplify_kernel
@@ -41,10 +41,9 @@ from shoal.backends.workarounds.private_memory import check_stack, fit_group, mo
 from shoal.backends.workarounds.runtime_checks import add_driver_checks
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.gc_pause import gc_paused
-from shoal.dsl.ir.nodes import Kernel, Var
+from shoal.dsl.ir.nodes import Kernel
 from shoal.dsl.ir.verify import verify
 from shoal.dsl.ir.walk import functions, param_offsets, walk
-from shoal.dsl.scalars import U32
 from shoal.dsl.target import Target
 
 __all__ = ["Build", "build", "grid_class"]
@@ -90,7 +89,7 @@ def build(
     """
     if plain:
         target, grid_class = plain_target(target), GENERAL
-    target, zero = with_implied_quirks(target), Var(U32, "zero")
+    target, zeros = with_implied_quirks(target), new_zeros()
 
     kernel = _run([simplify_kernel], _verified(kernel, "the front end"))
     limits.check_features(kernel, target)
@@ -100,9 +99,9 @@ def build(
 
     fitted, group_size = fit_group(kernel, target, group_size)
     kernel, grid = lower_grid(kernel, fitted, grid_class, group_size)
-    kernel = _verified(replace(kernel, params=(*kernel.params, zero)), "lower_grid")
+    kernel = _verified(replace(kernel, params=(*kernel.params, *zeros)), "lower_grid")
     kernel = _run(_AFTER_GRID, kernel, target)
-    kernel = _run([add_driver_checks], kernel, target, zero)
+    kernel = _run([add_driver_checks], kernel, target, zeros[0])
 
     arrays = kernel.buffers
     kernel, reports = lower_reports(kernel)
@@ -110,21 +109,21 @@ def build(
     if target.kind != "sim" or target.is_portable:
         kernel = _run([lower_params], kernel)
         kernel = _run(_FOR_HARDWARE, kernel, target)
-        kernel = _run([lower_opaque], kernel, target, zero)
+        kernel = _run([lower_opaque], kernel, target, zeros)
         kernel = _run([hoist_barriers], kernel, target)
 
-    # The host packs the parameters as they were before lowering, so only the last, `zero`, can go now.
-    live = _run([remove_dead], kernel, kernel.params[:-1])
+    # The host packs the parameters as they were before lowering, so only the last, the zeros, can go now.
+    live = _run([remove_dead], kernel, kernel.params[: -len(zeros)])
     limits.check_group(live, target)
     check_stack(live, target)
     bound = {old for old, new in zip(host_view.buffers, kernel.buffers, strict=True) if new in live.buffers}
     return Build(
         _shader(live, target),
-        host_view.params if zero in live.params else host_view.params[:-1],
+        tuple(param for param in host_view.params if param not in zeros or param in live.params),
         tuple(buffer for buffer in arrays if buffer in bound),
         reports if bound.difference(arrays) else None,
         grid,
-        zero,
+        zeros,
     )
 
 

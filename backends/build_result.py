@@ -18,11 +18,11 @@ class Build:
     buffers: tuple[Memory, ...]  # the front end's to bind, in order; the report buffer follows, if there are `reports`
     reports: Reports | None
     _grid: DispatchGrid
-    _zero: Var  # a parameter that is always 0, though no driver can know it
+    _zeros: tuple[Var, ...]  # parameters that are always 0, though no driver can know it
 
     def dispatches(self, shape: Sequence[int]) -> list[tuple[Groups, dict[Var, int]]]:
         """What covers a launch of `shape` threads, in order, each with the values of lowering's parameters."""
         dispatches = self._grid.dispatches(shape)
         for _, values in dispatches:
-            values[self._zero] = 0
+            values.update(dict.fromkeys(self._zeros, 0))
         return dispatches

@@ -112,6 +112,6 @@ def _option_sets(kernel: Kernel) -> list[tuple[str, ...]]:
 
 
 def _interface(built: Build) -> Hashable:
-    """It leaves out the last parameter, which is 0 as the padding is."""
-    params = tuple(var.name for var in built.params if var is not built._zero)
+    """It leaves out the last parameters, which are 0 as the padding is."""
+    params = tuple(var.name for var in built.params if var not in built._zeros)
     return built.buffers, params, built._grid.tile, built.reports and built.reports.id

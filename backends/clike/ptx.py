@@ -56,6 +56,18 @@ def _lane_steps(syntax: Syntax, name: str, step: str) -> dict[str, str]:
     return {f"shoal_{name}": f"{syntax.inline} uint shoal_{name}(uint x) {{\n{lines}    return x;\n}}"}
 
 
+def _half_arithmetic(syntax: Syntax, name: str, operands: str) -> dict[str, str]:
+    """On the words' low halves. `.rn` also keeps the operations from being fused.
+
+    `f16x2` would save extending the result, but NVIDIA's assembler leaves other values in its operands' upper halves.
+    """
+    listed = ", ".join(operands)
+    narrowed = "".join(f" cvt.u16.u32 {operand}, %{k};" for k, operand in enumerate(operands, 1))
+    code = f"{{.reg .b16 h, {listed};{narrowed} {name}.rn.f16 h, {listed}; cvt.u32.u16 %0, h;}}"
+    params, inputs = (", ".join(map(form.format, operands)) for form in ("uint {}", '"r"({})'))
+    return _helper(syntax, f"half_{name}", "uint", params, code, inputs)
+
+
 @cache
 def helpers(syntax: Syntax) -> dict[str, str]:
     helper, lane_steps = partial(_helper, syntax), partial(_lane_steps, syntax)
@@ -81,17 +93,14 @@ def helpers(syntax: Syntax) -> dict[str, str]:
         **helper("native_exp2", "float", "float x", "ex2.approx.ftz.f32 %0, %1;", '"f"(x)'),
         **helper("dot4", "int", "uint a, uint b, int c", "dp4a.s32.s32 %0, %1, %2, %3;", '"r"(a), "r"(b), "r"(c)'),
         **helper(
-            "half_fma", "uint", "uint a, uint b, uint c", "fma.rn.f16x2 %0, %1, %2, %3;", '"r"(a), "r"(b), "r"(c)'
-        ),
-        **helper(
             "float_to_half", "uint", "float x", "{.reg .b16 h; cvt.rn.f16.f32 h, %1; cvt.u32.u16 %0, h;}", '"f"(x)'
         ),
     }
     for name, part in (("half_to_float", "low"), ("upper_half_to_float", "high")):
         code = f"{{.reg .b16 low, high; mov.b32 {{low, high}}, %1; cvt.f32.f16 %0, {part};}}"
         found |= helper(name, "float", "uint bits", code, '"r"(bits)')
-    for name in ("add", "sub", "mul"):  # `.rn` also keeps them from being fused
-        found |= helper(f"half_{name}", "uint", "uint a, uint b", f"{name}.rn.f16x2 %0, %1, %2;", '"r"(a), "r"(b)')
+    for name, operands in (("add", "ab"), ("sub", "ab"), ("mul", "ab"), ("fma", "abc")):
+        found |= _half_arithmetic(syntax, name, operands)
     for name, (mode, clamp) in _SHUFFLES.items():
         for kind in ("int", "uint", "float"):
             code = f"shfl.sync.{mode}.b32 %0, %1, %2, {clamp}, 0xffffffff;"

@@ -36,14 +36,17 @@ FINDS = {
     "m[1] = min(min(i32(a), -i32(b)), i32(c))\nm[2] = max(max(i32(c) * -1, i32(a)), i32(b))",
     "the same through a branch": "k = i32(b)\nif -i32(a) > k:\n    k = -i32(a)\nm[0] = max(k, i32(c))",
     "the same in an unrolled loop": "n = i32(b)\nfor k in range(2):\n    n = max(n, k - i32(a >> k))\nm[0] = n",
+    "NVIDIA learns from a test that a barrier does nothing": "if opaque(a >> 31) == 0:\n"
+    "    m[1] = u32(f32(f16(b & 4095)))",
     "NVIDIA crashes on an unreachable loop": "for j in (c >> 31 << 33, c >> 31 << 33):\n"
     "    if u32(note(m, a)) == f16(0.1):\n        k = i32(0)\n        while k < 3 and k == 0:\n            k += 1\n"
     "            note_integer(m, i8(note(m, u32(ctz(j)))) << 16)\n        return j\nnote(m, i8(b))",
 }
 
 
-def finds(checked=False):
-    programs = ["\n    ".join(["def program(m, a, b, c):", *body.splitlines(), "return c"]) for body in FINDS.values()]
+def finds(checked=False, bodies=None):
+    bodies = bodies or FINDS.values()
+    programs = ["\n    ".join(["def program(m, a, b, c):", *body.splitlines(), "return c"]) for body in bodies]
     return Pack.of(programs, checked)
 
 
@@ -52,6 +55,28 @@ def test_finds(shoal_device, checked, caplog):
     fault = finds(checked).fault_on(shoal_device)
     assert not fault, str(fault)
     assert not caplog.records, "the driver refused the usual form"
+
+
+def test_a_barrier_holds_under_a_test_of_a_doubles_bits(plain_device):
+    if "f64" not in plain_device.features:
+        pytest.skip("the device has no f64")
+    body = "if math.isinf(opaque(f16(b) - f64(c))):\n    if u64(f16(c)) & 2 == 0:\n        m[0] = 1"
+    fault = finds(bodies=[body]).fault_on(plain_device)
+    assert not fault, str(fault)
+
+
+def test_sums_of_converted_halves_stored_as_a_vector(shoal_device):
+    """NVIDIA's assembler left a value in the upper half of a sum's word, which spoiled its neighbour in the vector."""
+
+    @shoal.kernel
+    def sums(x, y, k):
+        i = shoal.global_id()
+        if u64(x[i]) & 2 == 0:
+            y[i] = shoal.opaque(shoal.vec(4, f16)(f16(k), f16(u32(k)), f16(x[i]), f16(x[i + 2])) + f16(u32(k)))
+
+    x, y = np.arange(0, 264, 4, dtype=np.float32), shoal.zeros(64, shoal.vec(4, f16))
+    sums[64](shoal.asarray(x), y, 3)
+    np.testing.assert_array_equal(y.numpy(), [[6, 6, x[i] + 3, x[i + 2] + 3] for i in range(64)])
 
 
 def test_finds_as_lowered_for_nvidia():

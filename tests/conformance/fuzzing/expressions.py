@@ -187,7 +187,7 @@ class Expressions:
         return f"{of}({text}[{self.pick(range(len(results)))}])"
 
     def condition(self, depth):
-        forms = ("compare", "compare", "literal", "odd", "and", "or", "not", "chain", "tuples", "test")
+        forms = ("compare", "compare", "literal", "odd", "and", "or", "not", "chain", "tuples", "test", "hidden")
         form = self.pick(forms if depth > 0 else forms[:4])
         if form in ("and", "or"):
             return f"({self.condition(depth - 1)} {form} {self.condition(depth - 1)})"
@@ -195,6 +195,8 @@ class Expressions:
             return f"(not {self.pick((self.condition, self._any))(depth - 1)})"
         if form == "test":
             return f"math.{self.pick(('isnan', 'isinf'))}({self.number(self.pick(self.floats), depth)})"
+        if form == "hidden":  # a compiler may learn from this what the barrier does
+            return f"(opaque({self.number('u32', depth - 1)} >> 31) == {self.pick('001')})"
         if form == "odd":
             return f"({self.number(self.pick(INTEGERS), depth)} & {self.pick('124')} == 0)"
         if form == "literal":

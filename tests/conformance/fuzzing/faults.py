@@ -37,6 +37,8 @@ def _without_statement(text, position):
         yield "\n".join(lines[:position] + [line[4:] for line in lines[position + 1 : end]] + lines[end:])
     elif depth and lines[position].strip() != "pass":
         yield "\n".join([*lines[:position], " " * depth + "pass", *lines[end:]])
+        if value := lines[position].partition(" = ")[2]:  # it may be needed only for its calls
+            yield "\n".join([*lines[:position], " " * depth + value, *lines[end:]])
 
 
 def _bound(test):
@@ -82,7 +84,13 @@ def reduced(fault, attempt=lambda case, device: case.fault_on(device), seconds=6
                 return again
         return None
 
-    fault = next(filter(None, map(same_fault, fault.case.parts())), fault)
+    tried = set()
+    while time.monotonic() < deadline:
+        parts = (part for part in fault.case.parts() if part.count > 1 or part.text not in tried)
+        if not (smaller := next(filter(None, map(same_fault, parts)), None)):
+            break
+        tried.update(part.text for part in fault.case.parts() if part.count == 1)
+        fault = smaller
     before = None
     while fault.case.text != before and time.monotonic() < deadline:
         before = fault.case.text

@@ -1,5 +1,6 @@
 """Runs programs for one thread on a device, many to a shader, beside the oracle's results."""
 
+import ast
 import random
 from typing import NamedTuple
 
@@ -56,13 +57,19 @@ class Pack(NamedTuple):
         return f"# checked={self.checked}\n{self.text}"
 
     def with_text(self, text):
-        if self.count > 1:
-            raise ValueError("the fault needs several programs, which one text can't stand for")
-        return Pack.of([text], self.checked)
+        programs = [[]]
+        for function in ast.parse(text).body:  # each program follows its helpers
+            programs[-1].append(ast.unparse(function))
+            programs += [[]] * (function.name == ENTRY)
+        return Pack.of(["\n".join(functions) for functions in programs[:-1]], self.checked)
 
     def parts(self):
-        pairs = zip(self.programs, self.expected, strict=True) if self.count > 1 else ()
-        return [Pack([program], [expected], self.checked) for program, expected in pairs]
+        """Each program alone, and then, for a fault that needs several, all but each one."""
+        numbers = range(self.count if self.count > 1 else 0)
+        choices = [[k] for k in numbers] + [[j for j in numbers if j != k] for k in numbers if self.count > 2]
+        return [
+            Pack([self.programs[k] for k in kept], [self.expected[k] for k in kept], self.checked) for kept in choices
+        ]
 
     def fault_on(self, device):
         inputs, memory, results = arguments(self.count)
