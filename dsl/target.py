@@ -54,6 +54,7 @@ QUIRKS = frozenset(
         "miscounts_loops",  # a loop whose counter starts at a constant may be unrolled to the wrong length
         "plain_atomic_accesses",  # an atomic load or store is compiled as a plain one, which may be cached or hoisted
         "reassociates",  # the GLSL compiler regroups and factors any float arithmetic that isn't `precise`
+        "refuses_valid_shaders",  # now and then, its compiler fails on a shader that is within every limit
         "skips_narrowing",  # a float's rounding to a narrower type is cancelled against a conversion back
         "slow_accesses",  # compile time is quadratic in loads and stores
         "slow_conditional_barriers",  # compile time is exponential in barriers under conditions

@@ -18,6 +18,7 @@ from shoal.backends.webgpu.physical import WebGPUPhysicalDevice
 from shoal.backends.webgpu.probe import probe_subgroups
 from shoal.backends.webgpu.program import WebGPUProgram, WebGPUProgramBuilder
 from shoal.backends.webgpu.recording import WebGPURecording
+from shoal.backends.webgpu.rehearsal import Rehearsal
 from shoal.backends.webgpu.stream import WebGPUStream
 from shoal.dsl.diagnostics import DeviceError, UnsupportedError
 
@@ -33,6 +34,7 @@ class WebGPUDriver(Driver):
         self._stream = stream = WebGPUStream(physical)
         self._budget = MemoryBudget(UNKNOWN if physical.discrete else host_memory(), stream.synchronize)
         self._programs = WebGPUProgramBuilder(stream)
+        self._rehearsal = Rehearsal(physical) if self.target.has("refuses_valid_shaders") else None
         self._staging = Staging(partial(WebGPUUploadSlot, stream), partial(WebGPUDownloadSlot, stream))
         self._timer_pool = TimerPool(self._read_timers)
         self._timestamps: Any = None
@@ -77,7 +79,12 @@ class WebGPUDriver(Driver):
         self._stream.transferred(size)
 
     def compile(self, shader: Shader, cache: BlobCache) -> WebGPUProgram:
+        self.precompile(shader, cache)
         return self._programs.build(shader)
+
+    def precompile(self, shader: Shader, cache: BlobCache) -> None:
+        if self._rehearsal:
+            self._rehearsal.require_accepted(shader, cache)
 
     def record(self, commands: Sequence[Command]) -> PacedReplay:
         return PacedReplay(self, self._stream, commands, WebGPURecording(self, self._stream, commands))

@@ -115,7 +115,9 @@ def shader_arithmetic(kind: str, vendor: str) -> set[str]:
 
 def graphics_traits(kind: str, vendor: str) -> set[str]:
     """What the vendor's GPUs are measured to do under Vulkan and wgpu."""
-    return {"ordered_groups", "slow_copies", "miscompiles_i64"} if kind == "gpu" and vendor == "nvidia" else set()
+    if kind == "gpu" and vendor == "nvidia":
+        return {"ordered_groups", "slow_copies", "miscompiles_i64", "refuses_valid_shaders"}
+    return set()
 
 
 def mesa_quirks(device_name: str, driver_info: str) -> set[str]:

@@ -88,6 +88,34 @@ def test_a_lost_device_raises_and_is_opened_anew(plain_device, tmp_path, request
     assert "failed unnoticed" not in err
 
 
+REFUSAL = """
+    import os
+    import shoal
+    from shoal.backends.webgpu import physical
+
+    physical.graphics_traits = lambda kind, vendor: {"refuses_valid_shaders"}
+
+    @shoal.kernel
+    def triple(x):
+        x[shoal.global_id()] *= 3
+
+    x = shoal.arange(4)
+    for launched in (triple, triple.options(checked=False)):
+        os.environ["REFUSE_A_SHADER"] = "1"
+        launched[4](x)
+    print(x.tolist())
+"""
+
+
+def test_a_refused_shader_costs_wgpu_no_arrays(tmp_path, losing_vulkan):
+    process = start_python(
+        tmp_path, REFUSAL, SHOAL_DEVICE="webgpu", SHOAL_CACHE_DIR=tmp_path / "cache", **losing_vulkan
+    )
+    out, err = process.communicate(timeout=180)
+    assert (process.returncode, out) == (0, "[0, 9, 18, 27]\n"), err
+    assert err.count("runs in a plainer, slower form") == 2
+
+
 class TimedDevice:
     """A driver, its stream and its recording in one, on which each repeat takes a set time."""
 

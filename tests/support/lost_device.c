@@ -1,10 +1,11 @@
-/* A Vulkan driver that is lavapipe, except that its device is lost for as long as DEVICE_IS_LOST is set. */
+/* A Vulkan driver that is lavapipe, except that its device is lost for as long as DEVICE_IS_LOST is set, and that it
+   refuses one shader each time REFUSE_A_SHADER is set. */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { VK_ERROR_DEVICE_LOST = -4 };
+enum { VK_ERROR_DEVICE_LOST = -4, VK_ERROR_UNKNOWN = -13 };
 
 typedef void *(*Lookup)(void *handle, const char *name);
 /* Each wrapped function takes at most six arguments, all of them in integer registers. */
@@ -14,9 +15,14 @@ typedef int (*Call)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintp
     X(vkQueueSubmit) X(vkGetFenceStatus) X(vkWaitForFences) X(vkWaitSemaphores) X(vkGetSemaphoreCounterValue) \
     X(vkCreateComputePipelines)
 
+static int is_refused(const char *call) {
+    return !strcmp(call, "vkCreateComputePipelines") && getenv("REFUSE_A_SHADER") && !unsetenv("REFUSE_A_SHADER");
+}
+
 #define DEFINE(name)                                                                     \
     static Call real_##name;                                                             \
     static int losing_##name(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f) { \
+        if (is_refused(#name)) return VK_ERROR_UNKNOWN;                                  \
         return getenv("DEVICE_IS_LOST") ? VK_ERROR_DEVICE_LOST : real_##name(a, b, c, d, e, f); \
     }
 WRAPPED(DEFINE)
