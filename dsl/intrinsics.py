@@ -1,6 +1,6 @@
 """Low-level building blocks for kernels, public as `shoal.intrinsics`. Shoal's own library is written with them."""
 
-from shoal.dsl.builtins.alignment import assume_aligned, is_aligned, load_words, unit_axis
+from shoal.dsl.builtins.alignment import assume_aligned, assume_private_vectors, is_aligned, load_words, unit_axis
 from shoal.dsl.builtins.assumptions import assume, require, subgroup_uniform, uniform_load
 from shoal.dsl.builtins.derivatives import surrogate
 from shoal.dsl.builtins.lanes import ballot_equal, subgroup_inclusive_sum, subgroup_sum
@@ -37,6 +37,7 @@ from shoal.dsl.builtins.warpgroups import begin_products, describe_tile, publish
 __all__ = [
     "assume",
     "assume_aligned",
+    "assume_private_vectors",
     "ballot_equal",
     "begin_products",
     "commit_copies",

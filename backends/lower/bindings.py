@@ -32,7 +32,8 @@ def _typed(buffer: Memory, found: Sequence[Access], target: Target) -> Memory:
     if any(map(is_atomic, found)):
         widest = 1
     elif not target.has("component_stores"):
-        widest = min([widest, *stores])
+        # Storing a component may rewrite the whole vector, which is harmless only if no other thread stores to that.
+        widest = min([widest, *(each for each in stores if each > 1 or not buffer.has_private_vectors)])
     return replace(buffer, element=element, width=widest)
 
 

@@ -13,7 +13,7 @@ from shoal.dsl.front.buffers import trailing_zeros
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.guards import Static
 from shoal.dsl.front.messages import escaped, report
-from shoal.dsl.front.values import ArrayRef, FormatString, Value, compile_time_int, describe
+from shoal.dsl.front.values import NONE, ArrayRef, FormatString, Value, compile_time_int, describe
 from shoal.dsl.ir.nodes import FALSE, TRUE, Access, Atom, Const, Var
 from shoal.dsl.scalars import I32, U32
 
@@ -74,6 +74,23 @@ def _assume_aligned(context: Context, x: Value, width: Value) -> Value:
 
     strides = (*map(multiple, x.strides[:-1]), Const(I32, 1))
     return replace(x, offset=multiple(x.offset), shape=(*x.shape[:-1], multiple(x.shape[-1])), strides=strides)
+
+
+def assume_private_vectors(x: object) -> None:
+    """Promises that where a thread stores one element of `x`, no other stores to the vector round it.
+
+    The vectors are those of the kernel's `store`s to `x`, which in a browser would otherwise go an element at a time.
+    """
+    raise outside_kernel("assume_private_vectors")
+
+
+@compiles(assume_private_vectors)
+def _assume_private_vectors(context: Context, x: Value) -> Value:
+    if not isinstance(x, ArrayRef):
+        raise CompileError(f"assume_private_vectors takes an array, not {describe(x)}")
+    for memory in x.memories:
+        memory.has_private_vectors = True
+    return NONE
 
 
 def load_words(x: Any, index: int | tuple[int, ...], count: int) -> tuple[int, ...]:

@@ -85,6 +85,7 @@ class Memory:
     element: Scalar | None = None  # a buffer has one only after lowering for typed bindings
     length: int = 0
     width: int = 1  # the scalars in each vector of a typed binding, or of a shared array that moves only whole ones
+    has_private_vectors: bool = False  # of a buffer: no two threads store to one vector of the widest stores
     arrays: tuple[Placement, ...] = field(default=(), repr=False)
 
 

@@ -6,18 +6,23 @@ That is allowed only for kernels whose results can't depend on the choice.
 from __future__ import annotations
 
 import collections
+import functools
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
+from shoal.backends.optimize.launch_policy import policy_for
 from shoal.dsl.ir.nodes import Access, Atom, For, Kernel, Loop, Memory, Op
 from shoal.dsl.ir.walk import walk
+from shoal.dsl.target import Target
+from shoal.runtime.device.context import DeviceContext
+from shoal.runtime.device.hooks import active_hooks
 
 _log = logging.getLogger("shoal")
 
 # These give one of their operands, or a value that has only one right answer.
-_EXACT = frozenset({"copy", "select", "neg", "abs", "copysign", "min", "max", "cast", "bitcast", "opaque"})
+_EXACT = frozenset({"copy", "select", "neg", "abs", "copysign", "min", "max", "cast", "bitcast"})
 _EXACT |= {"floor", "ceil", "trunc", "rint"}
 
 _lock = threading.Lock()
@@ -26,7 +31,7 @@ _worker: threading.Thread | None = None
 
 
 def has_one_rounding(kernel: Kernel) -> bool:
-    """Whether no rounded float goes on into further arithmetic, so that a driver has nothing to fuse or regroup."""
+    """Whether no rounded float reaches further arithmetic but through `opaque`, so a driver has nothing to fuse."""
     rounded: set[Atom | Memory] = set()
     statements = list(walk(kernel.body))
     has_loops = any(isinstance(each, Loop | For) for each in statements)
@@ -38,7 +43,9 @@ def has_one_rounding(kernel: Kernel) -> bool:
                     rounded.add(each.memory)
                 if each.memory in rounded:
                     rounded.update(each.results)
-            elif isinstance(each, Op) and any(result.type.is_float for result in each.results):
+            elif (
+                isinstance(each, Op) and each.name != "opaque" and any(result.type.is_float for result in each.results)
+            ):
                 is_fed = not rounded.isdisjoint(each.args)
                 if is_fed and each.name not in _EXACT:
                     return False
@@ -46,6 +53,31 @@ def has_one_rounding(kernel: Kernel) -> bool:
                     rounded.update(each.results)
         if not has_loops or count == len(rounded):  # else a loop may carry one back
             return not kernel.fast_math
+
+
+def may_stand_in(target: Target) -> bool:
+    """A recording would keep a stand-in, and a profile would time it. Cached graphs are dropped later."""
+    return policy_for(target).builds_in_background and all(hook.wants_relaunch for hook in active_hooks())
+
+
+def is_built(context: DeviceContext, key: Hashable, prepare: Callable[[], Callable[[], None]]) -> bool:
+    """Whether the build for this key is done. The first call gets it from `prepare`, for the background."""
+
+    def job(build: Callable[[], None]) -> None:
+        build()
+        with context.lock:
+            context.built_in_background[key] = True
+            context.graphs.clear()
+
+    if key not in context.built_in_background:
+        build = prepare()
+        context.built_in_background[key] = False
+        build_later(functools.partial(job, build))
+    return context.built_in_background[key]
+
+
+def is_in_background() -> bool:
+    return threading.current_thread() is _worker
 
 
 def build_later(job: Callable[[], None]) -> None:

@@ -50,7 +50,8 @@ _FORMS: dict[type, tuple[Callable[[Any], Iterable[object]], Callable[..., object
     Scalar: (lambda scalar: [scalar.name], scalar_named),
     Var: (attrgetter("type", "name", "mutable", "low", "high", "zeros"), _var),
     Const: (lambda const: [const.type, const.value.tobytes().hex() if const.type.is_float else const.value], _const),
-    Memory: (attrgetter("space", "name", "element", "length", "width"), Memory),  # `arrays` needs the guards' types
+    # A memory's `arrays` are left out, as they need the guards' types.
+    Memory: (attrgetter("space", "name", "element", "length", "width", "has_private_vectors"), Memory),
     Reports: (lambda reports: [reports.messages], Reports),
 }
 _MAKERS = {cls.__name__: make for cls, (_, make) in _FORMS.items()}

@@ -18,7 +18,6 @@ from typing import Any, TypeAlias
 from shoal.backends.build_result import Build
 from shoal.backends.interface import Dispatch, Groups, Program
 from shoal.backends.lower.dispatch import grid_class
-from shoal.backends.optimize.launch_policy import policy_for
 from shoal.dsl.diagnostics import DeviceError
 from shoal.dsl.front.access_paths import DescriptorField
 from shoal.dsl.front.guards import Guard, GuardSet, Predicate
@@ -29,7 +28,7 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import current, run_as_call
 from shoal.runtime.device.hooks import IssuedCommand, LaunchRequest, active_hooks, hook_stack, issue
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.jit.background_builds import build_later, has_one_rounding
+from shoal.runtime.jit.background_builds import build_later, has_one_rounding, is_in_background, may_stand_in
 from shoal.runtime.jit.grids import COMPILE_AHEAD, LaunchGrid, threads_of
 from shoal.runtime.jit.guard_codegen import GuardCode, define, listed
 from shoal.runtime.jit.host_arrays import Staged, copy_back, copy_in
@@ -162,14 +161,13 @@ class _Configurations:
             thread = threading.Thread(target=self._device._context.precompile, args=[built.shader])
             thread.start()
             self._precompiling = thread
+            if is_in_background():  # where the job isn't done until a launch would have nothing to wait for
+                thread.join()
 
     def _stand_in(self, shapes: Hashable) -> tuple[Build, _Stub] | None:
         """A build for other shapes, if a launch may use it while the one for these is made in the background."""
         is_missing = shapes not in self._builds and shapes not in self._prepared
-        if not (is_missing and self._builds and policy_for(self._device._target).builds_in_background):
-            return None
-        # A recording would keep the stand-in, and a profile would time it. Cached graphs are dropped later.
-        if not all(hook.wants_relaunch for hook in active_hooks()):
+        if not (is_missing and self._builds and may_stand_in(self._device._target)):
             return None
         if shapes not in self._requested:
             if not has_one_rounding(self._code.kernel()):

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias, cast
 
 from shoal.dsl.scalars import I32, U8, U16, U32, U64
+from shoal.dsl.types import ValueType
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
+from shoal.runtime.jit.background_builds import is_built, may_stand_in
 from shoal.stdlib.algorithms.radix_sort import cpu, onesweep, upsweep_downsweep
 from shoal.stdlib.algorithms.radix_sort.digit_histogram import COUNTS, count_digits
-from shoal.stdlib.algorithms.sort_common.policies import RADIX, RadixPolicy, compute_units, fit_radix, with_long_tiles
+from shoal.stdlib.algorithms.sort_common.policies import (
+    RADIX,
+    RadixPolicy,
+    compute_units,
+    fit_radix,
+    with_long_tiles,
+    with_short_tiles,
+)
 from shoal.stdlib.algorithms.transform.kernels import write_output
 from shoal.stdlib.collectives.radix_digits import BINS, pack_bin_masks
 from shoal.stdlib.core.creation import empty, zeros
@@ -35,12 +45,7 @@ def radix_sort(sources: Sequence[Input], targets: Sequence[Array], key_count: in
     device, shape = targets[0].device, targets[0].shape
     elements = [target._array_type.element for target in targets]
     sizes = [element.size for element in elements]
-    policy = RADIX.pick(device._target)
-    is_measured = key_count == 1 and elements[0].dtype.kind in "iu" and sizes in ([4], [4, 4], [8])
-    if is_measured and shape[0] >= policy.long_tiles_from:
-        policy = with_long_tiles(policy, device)
-    policy = fit_radix(policy, device, max(sizes), len(targets) > 1)
-    passes = sum(sizes[:key_count])
+    policy, passes = _choose_policy(device, shape[0], elements, key_count), sum(sizes[:key_count])
 
     # The last pass has to write the targets. A source that the first can't read goes to the copy that it doesn't write.
     current, front, back = [], [], []
@@ -66,6 +71,30 @@ def radix_sort(sources: Sequence[Input], targets: Sequence[Array], key_count: in
         for pass_index in range(sizes[key]):
             run_pass(_starting_with(current, key), _starting_with(back, key), pass_index)
             current, front, back = back, back, front
+
+
+def _choose_policy(device: Device, n: int, elements: Sequence[ValueType], key_count: int) -> RadixPolicy:
+    """The policy with the tiles for this many keys; or with short ones, as long as those are being compiled."""
+    policy, sizes = RADIX.pick(device._target), tuple([element.size for element in elements])
+    short = with_short_tiles(fit_radix(policy, device, max(sizes), len(sizes) > 1))
+    if policy.short_items and n < policy.short_tiles_below:
+        return short
+    is_measured = key_count == 1 and elements[0].dtype.kind in "iu" and sizes in ((4,), (4, 4), (8,))
+    if is_measured and n >= policy.long_tiles_from:
+        policy = with_long_tiles(policy, device)
+    policy = fit_radix(policy, device, max(sizes), len(sizes) > 1)
+    if policy.items == short.items or not policy.short_items or key_count > 1 or not may_stand_in(device._target):
+        return policy
+    kernel = sizes, elements[0].dtype.kind == "f", policy
+    return policy if is_built(device._context, kernel, partial(_onesweep_build, device, *kernel)) else short
+
+
+def _onesweep_build(device: Device, sizes: tuple[int, ...], is_float: bool, policy: RadixPolicy) -> Callable[[], None]:
+    """What compiles a pass. Its sample arrays are made now, as another thread's allocation spoils a CUDA capture."""
+    sources, targets = (tuple([empty(BINS, _WORDS[size], device=device) for size in sizes]) for _ in range(2))
+    histogram, tile_status = (empty(BINS, I32, device=device) for _ in range(2))
+    launch = onesweep.onesweep_pass.options(group_size=policy.threads).groups[1]
+    return partial(launch._compile_ahead, sources, targets, histogram, tile_status, 0, 0, is_float, policy)
 
 
 def _as_words(array: Array) -> Array:

@@ -104,8 +104,7 @@ def _scan_table(words: Writable[int]) -> int:
     barrier()
     if t < 16:
         raked = u32(0)
-        for j in range(16):
-            count = words[_THREAD_SUMS + 17 * t + j]
+        for j, count in enumerate([words[_THREAD_SUMS + 17 * t + j] for j in unroll(16)]):
             words[_THREAD_SUMS + 17 * t + j] = raked
             raked += count
         words[_RAKING_SUMS + t] = raked
@@ -185,7 +184,9 @@ def downsweep(
         for shift in range(16, 24, 4):
             _sort_tags(words, shift & 31, policy)
         # The first tag of a bin makes its place relative to the tile, and the last moves it on past the tile.
-        for i in range(t, count, BINS):
+        # Only an array's last tile is padded, so the padding may count as keys here.
+        for k in item_range(policy.items, policy):
+            i = k * BINS + t
             if i > 0 and digit_at(i - 1) != digit_at(i):
                 offsets[digit_at(i)] -= i
         barrier()
@@ -197,7 +198,8 @@ def downsweep(
                     if first + k * BINS < count:
                         target[offsets[digit_at(own[k])] + own[k]] = loaded[k]
         barrier()
-        for i in range(t, count, BINS):
-            if i == count - 1 or digit_at(i + 1) != digit_at(i):
+        for k in item_range(policy.items, policy):
+            i = k * BINS + t
+            if i == size - 1 or digit_at(i + 1) != digit_at(i):
                 offsets[digit_at(i)] += i + 1
         barrier()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from shoal.dsl.scalars import U32, U64, Scalar
 from shoal.dsl.target import Limits, Target
 from shoal.dsl.types import ValueType, leaves
-from shoal.runtime.array.arrays import allocate
+from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.layout import contiguous
 from shoal.runtime.array.transfers import clear
 from shoal.runtime.device.api import Device
@@ -50,7 +50,7 @@ SCAN_BY_KEY = Policies("keyed_scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_G
 SELECT = Policies(
     "select",
     gpu=ScanPolicy(256, 32, vector_width=1),
-    plain_gpu=replace(_PLAIN_GPU, packing_bytes=12 << 10),
+    plain_gpu=ScanPolicy(128, 24, packing_bytes=12 << 10),
     cpu=_CPU,
     emulated=replace(_EMULATED, registers=4, vector_width=1, packing_bytes=4096),
 )
@@ -81,8 +81,10 @@ def dispatch_scan(
         return
     word = U64 if target.has("atomic_i64") else U32
     can_pack = width == 1 and type(problem) is Compaction and problem.rejected is None
+    is_one_column = isinstance(problem.aligned_out, Array) and isinstance(problem.dtype, Scalar)
+    types = problem.item_type, problem.dtype
     tiling = _tiling(
-        policy, problem.item_type, problem.dtype, problem.commutes, vector_width, width, word, target.limits, can_pack
+        policy, *types, problem.commutes, vector_width, width, word, target.limits, can_pack, is_one_column
     )
     tiles = ceil_div(problem.source.shape[0], tiling.size)
     tile_status = allocate(device, contiguous(word, (tiles * tiling.status_stride,)))
@@ -102,6 +104,7 @@ def _tiling(
     word: Scalar,
     limits: Limits,
     can_pack: bool,
+    is_one_column: bool,
 ) -> Tiling:
     prefix_registers = 0 if commutes or width == 1 else registers_for(value)
     loads = max(1, policy.registers // (vector_width * registers_for(item) + prefix_registers))
@@ -119,6 +122,7 @@ def _tiling(
         window=max(1, policy.window_words // status_words(value, word)),
         staging_bytes=min(policy.staging_bytes, limits.max_shared_bytes // 2) if vector_width > 1 and width > 1 else 0,
         packs_tile=packed_loads > 0,
+        has_private_vectors=is_one_column and width == 1 and policy.accesses == 1,
         reload_vector_width=max(1, vector_width // policy.accesses),
     )
 

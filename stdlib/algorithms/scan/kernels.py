@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from shoal.dsl.builtins import lanes
 from shoal.dsl.builtins.lanes import id as subgroup_id
-from shoal.dsl.intrinsics import assume, local_index, target, uniform_load, zero_of
+from shoal.dsl.intrinsics import assume, assume_private_vectors, local_index, target, uniform_load, zero_of
 from shoal.dsl.language import atomic, barrier, group_count, group_id, local, opaque, shared, unroll
 from shoal.dsl.types import i32, u32
 from shoal.runtime.jit.kernels import kernel
@@ -45,6 +45,8 @@ def scan_tiles(problem: ScanProblem[U, T], tile_status: Writable[int], tiling: T
     first = assume(tile, low=0) * tiling.size + subgroup_id() * span
     count = max(0, min(span, remaining - subgroup_id() * span))
 
+    if tiling.has_private_vectors:
+        assume_private_vectors(problem.aligned_out)
     registers = _allocate_registers(problem, tiling)
     if count == span:
         span_aggregate = _load_and_reduce(problem, first, registers, tiling)

@@ -28,6 +28,8 @@ class RadixPolicy:
     rounds: int = 1  # the most parts in which a tile passes through shared memory, if it doesn't fit at once
     shared_bytes: int = 48 << 10
     long_tiles_from: int = 1 << 24  # keys, from which `_LONG_TILES` applies
+    short_items: int = 0  # if positive, the most for each thread in short tiles, which are quick to compile
+    short_tiles_below: int = 1 << 21  # keys. A longer sort uses them too, while its own kernel is being compiled.
     unrolled: bool = True
     window: int = 4  # earlier tiles that a look-back reads at once
     polls: int = 32  # fruitless reads before it counts a tile itself
@@ -53,7 +55,7 @@ class SelectPolicy:
 
 RADIX = Policies(
     "radix_sort",
-    gpu=RadixPolicy("onesweep", shortest=5889, shortest_row=1 << 21),
+    gpu=RadixPolicy("onesweep", shortest=5889, shortest_row=1 << 21, short_items=12),
     small_gpu={"pair_items": 28, "wide_pair_items": 14},
     cpu=RadixPolicy("chunks", shortest=1025, shortest_row=1 << 12, groups_per_unit=2),
     emulated=RadixPolicy(
@@ -127,6 +129,12 @@ def fit_radix(policy: RadixPolicy, device: Device, cell_bytes: int, has_values: 
     at_once = room // (threads * max(cell_bytes, 4))
     rounds = min(policy.rounds, ceil_div(items, at_once))
     return replace(policy, threads=threads, items=min(items // rounds, at_once) * rounds, rounds=rounds)
+
+
+@functools.lru_cache(256)
+def with_short_tiles(fitted: RadixPolicy) -> RadixPolicy:
+    is_longer = fitted.form == "onesweep" and 0 < fitted.short_items < fitted.items
+    return replace(fitted, items=fitted.short_items, rounds=1) if is_longer else fitted
 
 
 @functools.lru_cache(256)

@@ -13,11 +13,12 @@ from support import second_opinion, workload
 from support.mutants import ROOT, Hunt, find_sites
 
 import shoal
+import shoal.stdlib
 from shoal import atomic, barrier, global_id, i32, kernel, local_id, shared
 from shoal.runtime.device.api import simulator
 
 HARMLESS = tomllib.loads(Path(__file__).with_name("harmless_mutants.toml").read_text())
-SOURCES = sorted([*(ROOT / "stdlib").rglob("*.py"), *(ROOT / "examples").rglob("*.py")])
+SOURCES = sorted([*Path(shoal.stdlib.__file__).parent.rglob("*.py"), *(ROOT / "examples").rglob("*.py")])
 
 
 @kernel(group_size=8)

@@ -1,6 +1,8 @@
 """`shoal.intrinsics`, from a user's code."""
 
 import ast
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -253,4 +255,4 @@ AS_A_USERS_CODE = """
 
 def test_the_library_needs_no_trust(tmp_path):
     """Its indices and assumptions are then checked, on both kinds of tensor cores."""
-    assert run_python(tmp_path, AS_A_USERS_CODE, PYTHONPATH=str(Path(__file__).parents[2])) == "True True\n" * 2
+    assert run_python(tmp_path, AS_A_USERS_CODE, PYTHONPATH=os.pathsep.join(sys.path)) == "True True\n" * 2

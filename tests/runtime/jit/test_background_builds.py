@@ -26,7 +26,7 @@ def worker_may_go_on(monkeypatch):
 
 def new_kernel(expression):
     text = f"@kernel\ndef update(x):\n    v = x[global_id()]\n    x[global_id()] = {expression}"
-    return shoal.from_source(text, {"kernel": kernel, "global_id": global_id, "np": np})
+    return shoal.from_source(text, {"kernel": kernel, "global_id": global_id, "np": np, "opaque": shoal.opaque})
 
 
 def builds_of(launched):
@@ -56,7 +56,13 @@ def test_a_recording_and_a_fusable_kernel_wait(sim_device, worker_may_go_on):
 
 @pytest.mark.parametrize(
     ("expression", "expected"),
-    [("max(v * 3, 0)", True), ("np.sin(-v)", True), ("-(v * 3) + 1", False), ("sum(v for _ in range(3))", False)],
+    [
+        ("max(v * 3, 0)", True),
+        ("np.sin(-v)", True),
+        ("opaque(v * 3) + 1", True),
+        ("-(v * 3) + 1", False),
+        ("sum(v for _ in range(3))", False),
+    ],
 )
 def test_only_one_rounding_is_beyond_a_drivers_reach(sim_device, expression, expected):
     assert has_one_rounding(parse_kernel(new_kernel(expression).source("ir", shoal.zeros(1)))) is expected

@@ -1,5 +1,6 @@
 """The radix sorts: every form, key type and way of carrying values."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -21,9 +22,12 @@ from support.orders import (
 )
 
 import shoal
+from shoal.backends.optimize.launch_policy import POLICIES
 from shoal.backends.sim.driver import DEFAULT_TARGET
+from shoal.dsl.front import entry
 from shoal.runtime.device.api import simulator
-from shoal.stdlib.algorithms.radix_sort import onesweep_look_back
+from shoal.runtime.jit.background_builds import build_later, finish_builds
+from shoal.stdlib.algorithms.radix_sort import dispatch, onesweep_look_back
 from shoal.stdlib.algorithms.sort_common.policies import RADIX, with_long_tiles
 
 SMALL_TILES = {"shortest": 1, "items": 3, "pair_items": 3, "wide_items": 3, "wide_pair_items": 3}
@@ -108,10 +112,27 @@ def test_tiles_that_pass_through_shared_memory_in_rounds():
             check_pairs(x, (np.arange(n, dtype="i4"), make("u1", n)))
 
 
-def test_long_tiles(plain_device):
+def test_short_tiles_serve_until_the_longer_ones_are_compiled(monkeypatch):
+    monkeypatch.setitem(POLICIES, "sim", replace(POLICIES["sim"], builds_in_background=True))
+    tiles, x = [], np.random.default_rng(0).standard_normal(3000, "f4")
+    plan = dispatch._FORMS["onesweep"]
+    monkeypatch.setitem(dispatch._FORMS, "onesweep", lambda *args: tiles.append(args[-1].items) or plan(*args))
+    with simulator(), RADIX.override(shortest=1, items=4, short_items=2, short_tiles_below=2000):
+        build_later((may_go_on := threading.Event()).wait)
+        assert_same(shoal.sort(x), np.sort(x))
+        may_go_on.set()
+        finish_builds()
+        monkeypatch.setattr(entry, "compile_kernel", None)  # the background has compiled all that is needed
+        assert_same(shoal.sort(x), np.sort(x))
+        assert_same(shoal.sort(x[:1999]), np.sort(x[:1999]))
+    assert tiles == [2, 4, 2]
+
+
+@pytest.mark.parametrize("long_tiles_from", [1, 1 << 24])
+def test_long_tiles(plain_device, long_tiles_from):
     if with_long_tiles(policy := RADIX.pick(plain_device._target), plain_device) is policy:
         pytest.skip("the device has no long tiles")
-    with RADIX.override(long_tiles_from=1):
+    with RADIX.override(long_tiles_from=long_tiles_from, short_items=0):
         for n, pattern in [(9000, "few"), (1_000_003, "random")]:
             x = make("i4", n, pattern)
             assert_same(shoal.sort(x, descending=True), np.sort(x)[::-1])
