@@ -1,7 +1,7 @@
 """CUDA C++ to machine code, through NVRTC. It needs no GPU and no driver."""
 
 import sys
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from cuda.bindings import nvrtc
@@ -45,14 +45,14 @@ def compile_shader(shader: Shader, architecture: int, blobs: BlobCache) -> bytes
     """The shader's cubin, from the cache if it is there."""
     name = "sm_90a" if architecture == 90 else f"sm_{architecture}"  # plain sm_90 lacks `wgmma`
     options = [f"--gpu-architecture={name}", *_OPTIONS, *(_FAST_MATH if shader.kernel.fast_math else ())]
-    source = with_line_directives(shader.source, shader.source_files)
+    source = partial(with_line_directives, shader.source, shader.source_files)
     if wants_build_logs():
-        cubin, log = compile_source(shader.name, source, [*options, "--ptxas-options=--verbose"])
+        cubin, log = compile_source(shader.name, source(), [*options, "--ptxas-options=--verbose"])
         print(f"Build log of {shader.name}:\n{log or '(empty)'}", file=sys.stderr)
         return cubin
-    key = f"cuda cubin 1\n{version()}\n{options}\n{source}"
+    key = f"cuda cubin 2\n{version()}\n{options}\n{shader.source_files}\n{shader.source}"
     if not (kept := blobs.get(key)):
-        kept = compile_source(shader.name, source, [*options, "--disable-warnings"])[0]
+        kept = compile_source(shader.name, source(), [*options, "--disable-warnings"])[0]
         blobs.put(key, kept)
     return kept
 

@@ -208,6 +208,8 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
             data = np.empty(1, layout.element.dtype)  # this is how results are read back, so it is made short
             download(self._storage, layout.offset + key * layout.strides[0], data)
             return to_host_value(data, layout.element)
+        if type(key) is slice:
+            return self._with(layouts.indexed(layout, (key,)))
         if is_advanced_index(key):
             return upcalls.advanced_get(self, key)
         view = self._select(key)
@@ -305,7 +307,7 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
     def _select(self, key: object) -> Array:
         if isinstance(key, str):
             return self._with(layouts.field(self._layout, key))
-        return self._with(layouts.indexed(self._layout, _as_tuple(key)))
+        return self._with(layouts.indexed(self._layout, key if isinstance(key, tuple) else (key,)))
 
     @property
     def _plain(self) -> Array:

@@ -14,7 +14,7 @@ from shoal.dsl.trust import is_trusted
 from shoal.dsl.types import TYPED_NUMBERS, Aggregate, has_struct
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.hooks import HookStack
+from shoal.runtime.device.hooks import HookStack, is_differentiating
 from shoal.runtime.device.memory_pool import Storage
 from shoal.stdlib.core.broadcast_map import Uniform
 from shoal.stdlib.core.captured_arrays import is_closed
@@ -107,6 +107,8 @@ class Signature:
         pending = array._storage.computation
         if type(pending) is not Expression:
             return inlined_view(array, hooks)
+        if hooks and is_differentiating() and any(leaf.size < pending.layout.size for _, leaf in pending.leaves):
+            return None  # only an elementwise kernel's adjoint sums a broadcast operand's gradient in registers
         return inlined(array, hooks) if len(pending.leaves) <= self.device.limits.max_buffers - SPARE_BINDINGS else None
 
 

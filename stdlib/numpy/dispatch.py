@@ -10,13 +10,14 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from shoal.dsl.arguments import LazyArray
 from shoal.dsl.builtins.registry import compiles, find_builtin
-from shoal.dsl.scalars import BOOL, F64
+from shoal.dsl.scalars import BOOL, F64, Scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import scalars_in
 from shoal.stdlib.algorithms.elementwise.array_operators import operate, require_fit, unknown_ufunc
@@ -77,6 +78,8 @@ from shoal.stdlib.numpy.special import special_function
 from shoal.stdlib.numpy.ufuncs import UFUNCS
 
 _OWN_TYPES = (Array, LazyArray, np.ndarray)
+_UNTYPED = (int, float, bool, NoneType)
+_known_defaults: dict[tuple[object, ...], Defaults] = {}  # by the elements of the arrays, and the types of the others
 
 
 def _sort_with(
@@ -108,9 +111,10 @@ def _clip(
 
 
 def _dot(a: Any, b: Any, out: OutLike | None = None) -> object:
-    if single_type(a) or single_type(b) or not (np.ndim(a) and np.ndim(b)):
+    a_rank, b_rank = [x.ndim if isinstance(x, Array) else 0 if single_type(x) else np.ndim(x) for x in (a, b)]
+    if not (a_rank and b_rank):
         return operate(operator.mul, a, b, out=out, name="dot")
-    return matmul(a, b, out) if np.ndim(b) <= 2 or np.ndim(a) == 1 else NotImplemented
+    return matmul(a, b, out) if b_rank <= 2 or a_rank == 1 else NotImplemented
 
 
 def _outer(a: ArrayLike, b: ArrayLike, out: object = None) -> object:
@@ -148,6 +152,8 @@ _LIBRARY: dict[Callable[..., object], Callable[..., object]] = {
     np.clip: _clip,
     np.diff: _diff,
     np.dot: _dot,
+    np.ndim: lambda a: a.ndim if isinstance(a, Array) else NotImplemented,
+    np.shape: lambda a: a.shape if isinstance(a, Array) else NotImplemented,
     np.outer: _outer,
     np.result_type: _result_type,
     np.nonzero: lambda a: where(a) if type(a) is Array and a.ndim and a._layout.element is BOOL else NotImplemented,
@@ -238,12 +244,18 @@ def _mismatch(function: Callable[..., object], args: Iterable[object], named: Ma
     return None
 
 
-def _kernel_defaults(arguments: Iterable[object]) -> Defaults:
+def _kernel_defaults(arguments: tuple[object, ...]) -> Defaults:
     """32 bits, but Python's numbers and types are not narrowed beside 64-bit data."""
+    kinds = tuple([x._layout.element if type(x) is Array else type(x) for x in arguments])
+    if found := _known_defaults.get(kinds):
+        return found
     flat = [item for x in arguments for item in (x if isinstance(x, list) and _holds_arrays(x) else [x])]
     scalars = scalars_in(flat)
     is_double = F64 in scalars or any(getattr(x, "dtype", None) is np.dtype(np.complex128) for x in flat)
-    return Defaults(is_double, INT64 if any(scalar.bits == 64 for scalar in scalars) else INT32, INT32)
+    found = Defaults(is_double, INT64 if any(scalar.bits == 64 for scalar in scalars) else INT32, INT32)
+    if all(isinstance(kind, Scalar) or kind in _UNTYPED for kind in kinds):
+        _known_defaults[kinds] = found
+    return found
 
 
 def _holds_arrays(items: list[object]) -> bool:

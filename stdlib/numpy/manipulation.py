@@ -237,10 +237,11 @@ def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> ndarray:
 @implements("roll")
 def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> ndarray:
     x = asarray(a)
-    if axis is None:
+    if axis is None and x.ndim != 1:
         return roll(x.reshape(-1), shift, 0).reshape(x.shape)
     shifts = dict.fromkeys(range(x.ndim), 0)
-    for steps, along in np.broadcast(shift, normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)):
+    axes = (0,) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    for steps, along in np.broadcast(shift, axes):
         shifts[int(along)] += int(steps)
     if not x.size:
         return x.copy()

@@ -24,6 +24,7 @@ from shoal.stdlib.algorithms.reduce.api import segmented_reduce
 from shoal.stdlib.algorithms.reduce.numpy_api import widened
 from shoal.stdlib.algorithms.scan.api import inclusive_scan
 from shoal.stdlib.algorithms.sort.api import argsort
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.element_ops import cast
 from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike, Readable
@@ -154,7 +155,6 @@ def _accumulate_in_order(op: Operator, x: Array) -> None:
 def at(ufunc: np.ufunc, a: Array, indices: object, b: Any) -> None:
     """Applies every update, also where an index repeats."""
     target = writable(a)
-    chosen = selection(target, indices)
     operands = () if b is None else (b if type(b) in PYTHON_NUMBERS or kind_of(target.dtype) == "V" else plain(b),)
     if not isinstance(a, ndarray) and ufunc in _SCATTERED:
         operands = tuple(_as_stored(x, target) for x in operands)
@@ -167,21 +167,35 @@ def at(ufunc: np.ufunc, a: Array, indices: object, b: Any) -> None:
     if not isinstance(a, ndarray) and not np.can_cast(types[0], target.dtype, "same_kind"):
         raise TypeError(f"the result is {types[0]}, which can't be stored in an array of {a.dtype} without a cast")
     is_scatter = ufunc in _SCATTERED and np.can_cast(types[0], target.dtype, "same_kind")
+    wanted = element_type(target.dtype if is_scatter else as_dtype(types[-1]))
+    values = tuple([as_values(target, x, wanted) for x in operands])
+    _update(
+        target,
+        indices._plain if isinstance(indices, Array) else indices,
+        values,
+        op,
+        None if is_scatter else types[0].type,
+    )
+
+
+@cached_call
+def _update(out: Array, indices: object, operands: tuple[Array, ...], op: Any, working: Any) -> None:
+    """Scatters the operands; or with a `working` type to compute in, applies them in order."""
+    chosen = selection(out, indices)
     # With the indexed axes first, each index selects a row.
     before, count, rank = chosen.axis, len(chosen.indices), chosen.indices[0].ndim
     moved = _to_front(chosen.array, before, count)
     rows = moved.reshape(math.prod(chosen.lengths), math.prod(moved.shape[count:]))
     positions = chosen.positions()
-    wanted = element_type(target.dtype if is_scatter else as_dtype(types[-1]))
-    values = [broadcast_values(as_values(target, x, wanted), chosen.shape) for x in operands]
+    values = [broadcast_values(x, chosen.shape) for x in operands]
     values = [_to_front(x, before, rank).reshape(len(positions), rows.shape[1]) for x in values]
     if not positions.size or not rows.size:
         return
-    if is_scatter:
+    if working is None:
         scatter(values[0], positions, rows, op)
     else:
-        _update_in_order[len(positions), rows.shape[1]](op, types[0].type, rows, positions, argsort(positions), *values)
-    if rows._storage is not target._storage:
+        _update_in_order[len(positions), rows.shape[1]](op, working, rows, positions, argsort(positions), *values)
+    if rows._storage is not out._storage:
         moved[...] = rows.reshape(moved.shape)
 
 

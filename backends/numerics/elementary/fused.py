@@ -37,14 +37,14 @@ _LN2 = math.log(2)
 
 
 def _as_written(x: Real) -> Real:
-    """Keeps a driver from merging the step that gave x with the next."""
+    """Keeps a driver from merging the step that gave x with the next. Between two FMAs there is no need."""
     return x if target().has("strict_float_order") else opaque(x)
 
 
 def _nearest_integer(x: Real, factor: float, bias: int = 0) -> tuple[Real, u32]:
     """round(x * factor) as a float, and a word whose low bits are that plus `bias`."""
     shifted = _as_written(mul_add(x, factor, _SHIFTER + bias))
-    return _as_written(shifted - (_SHIFTER + bias)), bits(shifted)
+    return shifted - (_SHIFTER + bias), bits(shifted)
 
 
 def _quotient(a: Real, b: Real) -> Real:
@@ -66,7 +66,7 @@ def _scaled(x: Real, biased: u32) -> Real:
 
 
 def _less_octaves(x: Real, octaves: Real) -> Real:
-    return mul_add(octaves, -SINGLE.ln2[1], _as_written(mul_add(octaves, -SINGLE.ln2[0], x)))
+    return mul_add(octaves, -SINGLE.ln2[1], mul_add(octaves, -SINGLE.ln2[0], x))
 
 
 def exp(x: Real) -> Real:
@@ -88,7 +88,7 @@ def tanh(x: Real) -> Real:
 def erfc(x: Real) -> Real:
     size = capped(x, SINGLE.erfc_limit)
     octaves, biased = _nearest_integer(size * size, -LOG2_E, 2 * SINGLE.bias)
-    rest = _as_written(mul_add(-size, size, octaves * -SINGLE.ln2[0]))  # so the square is never rounded
+    rest = _as_written(mul_add(-size, size, _as_written(octaves) * -SINGLE.ln2[0]))  # so the square is never rounded
     gaussian = _exp_near_zero(mul_add(octaves, -SINGLE.ln2[1], rest))
     correction = polynomial(_as_written(_quotient(size, size + 3) - 0.5), SINGLE.erfc)
     tail = _scaled(_quotient(mul_add(gaussian, correction, gaussian), mul_add(size, 2.0, 1.0)), biased)
@@ -112,7 +112,7 @@ def _quarter_turns(x: Real) -> tuple[Real, u32]:
     if rest < SINGLE.short_angle:
         turns, quadrant = _nearest_integer(rest, 2 / math.pi)
         for piece in SINGLE.half_pi_fused:
-            rest = _as_written(mul_add(turns, -piece, rest))
+            rest = mul_add(turns, -piece, rest)
     else:
         rest, count = payne_hanek(rest)
         rest, quadrant = opaque(unless(below(x, math.inf), rest, f32(math.nan))), u32(count)

@@ -41,6 +41,7 @@ def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0,
     require_one_axis(call.inputs[0], "x")
     values, amounts = _operands(call, "x")
     values, length = require_integers(values, "x"), checked_length(minlength, "minlength")
+    element = I32 if amounts is None else F64 if element_of(amounts) is F64 else F32
     if out is not None:
         length = max(length, *getattr(out, "shape", ())[:1], 0)
     elif values.size:
@@ -48,7 +49,8 @@ def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0,
         if lowest < 0:
             raise ValueError(f"x holds {lowest}, but no value may be negative")
         length = max(length, checked_length(highest + 1, "the largest value of x, plus one,"))
-    element = I32 if amounts is None else F64 if element_of(amounts) is F64 else F32
+        if not call.on_host and isinstance(values, Array):  # with the length known, the rest can be replayed
+            return bincount(values, amounts, out=empty(length, element, device=call.device))
     totals = _cleared(call, out, (length,), element)
     accumulate_histogram(values, amounts, ValueAsBin(np.int32(length)), totals, call)
     return call.finish(totals)
