@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from shoal.backends.adjoint.derivative import Derivative, LaunchFacts, depends_on_thread_order, prints
 from shoal.backends.adjoint.footprints import Footprints
+from shoal.backends.adjoint.interchange import PARTIAL_SUMS, Interchange
 from shoal.backends.build import Build
 from shoal.backends.interface import Dispatch
 from shoal.backends.lower.limits import refuse
@@ -135,6 +136,8 @@ class LaunchAdjoint:
     ) -> None:
         kernels = self._kernels
         for move, (threads, *values) in facts.moves.items():
+            if isinstance(move, Interchange) and move.stage == "first":
+                storages = storages | {PARTIAL_SUMS: kernels.device._allocate(threads * move.partial_bytes)}
             moved, own = kernels.derivative.moved(move)
             added = dict(zip(own, map(packed, values), strict=True))
             kernels.generated(moved, None).launch((threads,), storages, params | added)

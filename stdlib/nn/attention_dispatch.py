@@ -31,6 +31,7 @@ class AttentionPolicy:
     # By tiles, on plain threads and on tensor cores: a group's threads, and the most queries and keys in a block.
     tiles: tuple[int, int, int] = (128, 64, 64)
     mma_tiles: tuple[int, int, int] = (128, 128, 64)
+    long_tiles: tuple[int, int, int] | None = None  # in place of `tiles`, if they still leave `wanted_groups`
     tile_registers: int = 64  # of a thread, for the weighted values, and again for a block of keys and one of values
     max_tile_features: int = 256
     max_tile_keys: int = 1 << 20  # for one group
@@ -39,13 +40,14 @@ class AttentionPolicy:
 
 ATTENTION = Policies(
     "attention",
-    gpu=AttentionPolicy((128, 32, 2), (512, 8, 4), max_decode_queries=8),
+    gpu=AttentionPolicy((128, 32, 2), (512, 8, 4), max_decode_queries=8, long_tiles=(256, 128, 128)),
     plain_gpu=AttentionPolicy((64, 32, 1), (32, 8, 1), max_decode_queries=8, max_unsplit_keys=256, shared_heads=4),
     small_gpu={
         "prefill": (128, 16, 1),
         "decode": (256, 8, 2),
         "shared_heads": 2,
         "tiles": (128, 32, 32),
+        "long_tiles": None,
         "mma_tiles": (128, 64, 32),
         "tile_registers": 32,
     },
@@ -68,6 +70,7 @@ ATTENTION = Policies(
 _MAX_STEPS = 1 << 14  # of one thread, which bounds its rounding error and its loops
 _MIN_STEPS_PER_GROUP = 2
 _MIN_CPU_QUERIES = 3
+_MIN_LONG_PROMPT = 1024
 _MERGE_THREADS, _MAX_MERGE_LANES = 128, 8
 
 
@@ -165,6 +168,9 @@ def _plan_tiles(
     kind = atom_for(target, elements[0], policy.mma_tiles[0], len(set(elements)) == 1).kind
     has_mma = kind != "simt"
     threads, block_queries, block_keys = policy.mma_tiles if has_mma else policy.tiles
+    if not has_mma and policy.long_tiles and queries >= _MIN_LONG_PROMPT:
+        is_busy = heads * (queries // policy.long_tiles[1]) >= policy.wanted_groups
+        threads, block_queries, block_keys = policy.long_tiles if is_busy else policy.tiles
     padded = [round_up(count, BLOCK) for count in features]
     if kind == "cooperative" and block_queries * max(padded) > policy.tile_registers * threads:
         threads *= 2  # since these stage all their operands at each step, a larger block pays

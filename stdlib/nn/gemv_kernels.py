@@ -242,7 +242,9 @@ def _plan(
     k_threads = min(
         max(k_threads, next_power_of_two(ceil_div(chunks, _MAX_CHUNKS_PER_THREAD))), 64 if k_threads < 64 else k_threads
     )
-    loads = 1 if batch > 1 else min(policy.loads, ceil_div(chunks, k_threads))
+    # On `cuda`, two loads of a band of bytes were measured to take half as long again as four.
+    most_loads = policy.loads * (2 if min_rows == BAND and target.language == "cuda" else 1)
+    loads = 1 if batch > 1 else min(most_loads, ceil_div(chunks, k_threads))
     return GemvConfig(max(threads, k_threads), k_threads, rows, batch, loads)
 
 

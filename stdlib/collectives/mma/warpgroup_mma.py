@@ -16,6 +16,8 @@ from shoal.stdlib.collectives.mma import ptx_mma
 from shoal.stdlib.collectives.mma.layouts import BLOCK, AccumulatorLayout, OperandLayout, SharedTile, Visitor
 from shoal.stdlib.collectives.mma.ptx_mma import Fragment, Fragments
 
+_PENDING_STEPS = 1
+
 fill = ptx_mma.fill
 
 
@@ -50,7 +52,7 @@ def multiply_add(layout: AccumulatorLayout, acc: Fragments, a: SharedTile, b: Sh
         for band in unroll(layout.blocks[0]):
             left = operand_tile("left", a, (_first_row(layout, band), first_k), BLOCK)
             on_tile("tile_multiply", acc[band][0], left, right)
-    wait_for_products(1)
+    wait_for_products(_PENDING_STEPS)
 
 
 def visit(layout: AccumulatorLayout, acc: Fragments, visitor: Visitor) -> None:

@@ -330,7 +330,16 @@ def test_a_long_sum_is_split_among_threads(sim_device, monkeypatch, k, splits):
 def test_the_gradient_of_a_scalar_that_a_million_threads_read(plain_device):
     count = 1 << (14 if plain_device.backend == "sim" else 20)
     x = shoal.full(count, 0.1)
-    np.testing.assert_allclose(shoal.grad(lambda a: (x * a).sum())(2.0), count * 0.1, rtol=5e-4)
+    np.testing.assert_allclose(shoal.grad(lambda a: (x * a).sum())(2.0), count * 0.1, rtol=1e-5)
+
+
+def test_the_gradients_of_a_row_that_many_threads_read(plain_device):
+    x, y = (np.random.default_rng(seed).integers(0, 9, (20_000, 3)).astype(np.float32) for seed in range(2))
+    a, b, rows = shoal.asarray(x), shoal.asarray(y), (shoal.ones(3), shoal.ones(3))
+    with shoal.profile() as profile:
+        found = shoal.grad(lambda rows: (a * rows[0] + b * rows[1]).sum())(rows)
+    assert [each.tolist() for each in found] == [x.sum(0).tolist(), y.sum(0).tolist()]
+    assert any(name.endswith("_totals") for name in profile.kernels)
 
 
 def test_derivatives_chosen_in_a_kernel(sim_device):

@@ -8,11 +8,12 @@ from support.checkers import check_ptx, find_tool
 from support.products import MODELS, THOROUGH, check_product, exact_product, model, placed, small_integers
 
 import shoal
-from shoal import f16, f32, i8, i32
+from shoal import bf16, f16, f32, i8, i32
 from shoal.backends.sim.driver import SimDriver
 from shoal.runtime.device.api import simulator
 from shoal.stdlib.algorithms.matmul import dispatch
 from shoal.stdlib.algorithms.matmul.policies import CPU, MMA
+from shoal.stdlib.collectives.mma import warpgroup_mma
 
 ORIENTATIONS = list(itertools.product(["rows", "columns"], repeat=2))
 
@@ -131,3 +132,16 @@ def test_warpgroups(layouts, n, monkeypatch):
     with simulator(MODELS["cuda"]):
         check_product((136, 328 if n == 72 else 72), (328 if n == 72 else 72, n), f16, layouts, f32)
     assert f"m64n{128 if n == 72 else 256}k16" in sources[0]
+
+
+@pytest.mark.parametrize(("dtype", "layouts"), [*itertools.product([f16], ORIENTATIONS), (bf16, ORIENTATIONS[0])])
+def test_warpgroups_on_hardware(plain_device, dtype, layouts):
+    if not plain_device._target.has("warpgroup_mma"):
+        pytest.skip("only Hopper has wgmma, and only under CUDA")
+    check_product((2064, 456), (456, 2312), dtype, layouts, f32)
+
+
+def test_a_stage_that_is_written_too_soon_is_a_race(monkeypatch):
+    monkeypatch.setattr(warpgroup_mma, "_PENDING_STEPS", 2)
+    with simulator(MODELS["cuda"]), pytest.raises(shoal.RaceError, match="_tiles"):
+        check_product((128, 448), (448, 128), f16)
