@@ -1,5 +1,6 @@
 PYTHON ?= python3
 JOBS ?= 2
+NEW_PYTHON ?= 3.14
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --editable
 TYPED := build/typed/shoal
@@ -9,7 +10,7 @@ KERNEL_FILES := $(patsubst %,examples/%.py,saxpy nbody fluid ray_tracer ripples)
 # Packages are installed uncompiled, and the tests start many interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-numpy test-onnx fuzz-fusion fuzz-gradients test-models model-references manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
+.PHONY: demo test test-newest test-numpy test-onnx fuzz-fusion fuzz-gradients test-models model-references manual check-shaders check-stand-ins check-oldest check-chips lint drivers setup
 
 demo: .venv/package
 	$(BIN)/python examples/saxpy.py
@@ -56,6 +57,12 @@ check-shaders: setup
 # The selftest on SwiftShader, on narrow lavapipe, and under other devices' targets.
 check-stand-ins: setup
 	$(BIN)/python scripts/check_stand_ins.py --jobs $(JOBS) $(ARGS)
+
+# The tests, on the simulator, with the newest NumPy and other packages. Those have no release for the oldest Python.
+test-newest:
+	micromamba create --yes --quiet --prefix $(CURDIR)/build/newest --channel conda-forge python=$(NEW_PYTHON) pip
+	build/newest/bin/python -m pip install --quiet --no-compile --disable-pip-version-check --editable '.[dev]'
+	SHOAL_TEST_DEVICES=sim+plain build/newest/bin/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
 
 check-oldest: | $(BIN)/pip
 	$(BIN)/python scripts/check_oldest.py $(ARGS)

@@ -7,9 +7,12 @@ from types import FunctionType, ModuleType
 
 def publish(thing: object, module: str, name: str) -> None:
     """Pickle writes `__module__` and `__qualname__`. `defining_module` still gives the module that has the source."""
-    if not isinstance(thing, FunctionType | type) or not thing.__module__.startswith("shoal."):
+    if not isinstance(thing, FunctionType | type):
         return
-    if "_shoal_module" not in vars(thing):
+    for key, method in vars(thing).items():
+        if isinstance(method, FunctionType) and method.__qualname__ == f"{thing.__qualname__}.{key}":
+            publish(method, module, f"{name}.{key}")
+    if thing.__module__.startswith("shoal.") and "_shoal_module" not in vars(thing):
         setattr(thing, "_shoal_module", thing.__module__)  # noqa: B010
         thing.__module__, thing.__qualname__ = module, name
 

@@ -177,8 +177,8 @@ def _match(code: CodeType, nodes: list[FunctionNode]) -> FunctionNode | None:
         for line, end_line, column, end_column in code.co_positions()
         if line and end_line and column is not None and end_column
     ]
-    if not positions:
-        return None
+    if not positions:  # from Python 3.12, a body that is one constant has none
+        return next((node for node in nodes if _is_same_constant(node, code)), None)
 
     def extent(node: Any) -> tuple[tuple[int, int], tuple[int, int]]:
         return (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
@@ -188,6 +188,14 @@ def _match(code: CodeType, nodes: list[FunctionNode]) -> FunctionNode | None:
         return sum(start <= first and last <= end for first, last in positions)
 
     return max(nodes, key=lambda node: (covered(node), extent(node)[0]))
+
+
+def _is_same_constant(node: FunctionNode, code: CodeType) -> bool:
+    """Whether a lambda compiles to this code, which reads no variable of another scope."""
+    if not isinstance(node, ast.Lambda):
+        return False
+    compiled = code_objects(compile(ast.Expression(node), "<source>", "eval"))
+    return any(_bytecode(each) == _bytecode(code) for each in compiled if each.co_name == "<lambda>")
 
 
 def code_objects(code: CodeType) -> Iterator[CodeType]:

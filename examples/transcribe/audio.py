@@ -6,6 +6,7 @@ import itertools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -16,6 +17,8 @@ _SLACK_SECONDS = 0.25  # for an encoder's padding
 _WAV_HEADER = 44  # bytes, which some programs count twice
 _WAV_UNKNOWN_SIZE = 0x7FFF0000  # from here up: what a program writes to a pipe, where it can't go back to the header
 _OGG_PAGE, _OGG_MAX_PAGE = b"OggS\0", 65307  # how a page starts, and its most bytes
+# A tag need not be UTF-8. PyAV 19 accepts any, and no longer has this option.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 
 
 class AudioError(Exception):
@@ -31,7 +34,7 @@ def read_audio(path: Path, rate: int) -> np.ndarray:
             if path.is_file():  # and not a pipe
                 _check_end(path, header)
             # With no protocol allowed, a playlist can't make FFmpeg open anything else.
-            with av.open(file, container_options={"protocol_whitelist": "none"}, metadata_errors="ignore") as container:
+            with av.open(file, container_options={"protocol_whitelist": "none"}, **_LENIENT_TAGS) as container:
                 for samples in _mono(_frames(path, container), rate):
                     if not np.isfinite(samples).all():
                         raise AudioError(f"{path} is damaged: it has samples that aren't finite")

@@ -20,7 +20,7 @@ from shoal.runtime.device.pytorch import DYNAMO, untraced
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ON_DEVICE = (StoredArray, LazyArray)
-_OWN_ARRAYS = (StoredArray, np.ndarray)
+_NOT_TENSORS = (StoredArray, np.ndarray, np.generic, type)  # from NumPy 2.6 its scalars have DLPack's methods
 _SEQUENCES = (tuple, list)
 
 # For each subclass of `Array`: what calls a function of the library, given its arguments and keywords, on plain arrays.
@@ -98,7 +98,7 @@ def _run_library_call(function: Callable[..., Any], args: tuple[Any, ...], named
 def _has_tensor(values: tuple[Any, ...]) -> bool:
     """Whether there is another library's DLPack tensor among the values, or in tuples of them."""
     for value in values:
-        if isinstance(value, _OWN_ARRAYS):
+        if isinstance(value, _NOT_TENSORS):
             continue
         if hasattr(value, "__dlpack_device__") or (isinstance(value, tuple) and _has_tensor(value)):
             return True

@@ -60,7 +60,8 @@ def _fingerprinter(kind: type) -> Callable[[Any], Hashable]:
     """What the views depend on. For an argument that isn't an array, that is only its type."""
     if producer := producer_of(kind):
         return producer.fingerprint
-    return _unknown if issubclass(kind, tuple | LazyArray | np.ndarray) or hasattr(kind, "__dlpack__") else type
+    is_tensor = hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic)
+    return _unknown if is_tensor or issubclass(kind, tuple | LazyArray) else type
 
 
 def _key(args: tuple[Any, ...]) -> tuple[object, ...] | None:

@@ -131,12 +131,13 @@ def eigvalsh(a: ArrayLike, UPLO: str = "L") -> ndarray:
 
 
 def _general_eigenproblem(a: ArrayLike, has_vectors: bool) -> list[ndarray]:
-    """As in NumPy, the results are real if the matrices and all their eigenvalues are."""
+    """NumPy gave real results for real matrices with real eigenvalues, until 2.5. This follows the installed one."""
     x = as_matrices(a, must_be_square=True)
+    dtype = np.linalg.eigvals(np.ones((1, 1), x.dtype)).dtype
     if not x.size:
-        return [empty(x.shape[:-1], x.dtype), x.copy()]
+        return [empty(x.shape[:-1], dtype), x.astype(dtype)]
     results = [wrap(result) for result in schur.eig(stacked(x), has_vectors) if result is not None]
-    is_real = kind_of(x.dtype) == "f" and not results[0].imag.any()
+    is_real = kind_of(dtype) == "f" and not results[0].imag.any()
     return [unstacked(result.real._array if is_real else result._array, x) for result in results]
 
 

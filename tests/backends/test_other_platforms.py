@@ -145,7 +145,8 @@ def test_apples_opencl_gets_events_with_fills_and_times_in_ticks(plain_device, m
 def test_nvidias_opencl_is_found_without_an_icd_file(plain_device, tmp_path):
     only_on(plain_device, "opencl")
     with open("/proc/self/maps", encoding="utf-8") as maps:
-        loaded = next(line.split()[-1] for line in maps if "/libpocl.so" in line or "/libnvidia-opencl.so" in line)
+        library = "/libnvidia-opencl.so" if plain_device._target.vendor == "nvidia" else "/libpocl.so"
+        loaded = next(line.split()[-1] for line in maps if library in line)
     (tmp_path / "libnvidia-opencl.so.1").symlink_to(loaded)
     program = """
         import ctypes, os, sys, shoal

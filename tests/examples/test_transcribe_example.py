@@ -140,6 +140,15 @@ def test_a_wav_file_from_a_pipe_has_no_sizes(tmp_path):
     np.testing.assert_array_equal(read_audio(path, 16000), expected)
 
 
+def test_a_tag_that_is_not_utf8(tmp_path):
+    path = write_wav(tmp_path / "a.wav", [tone(16000)])
+    expected, data = np.array(read_audio(path, 16000)), bytearray(path.read_bytes())
+    data[36:36] = b"LIST\x12\0\0\0INFOINAM\x06\0\0\0" + "Café\0\0".encode("latin-1")
+    data[4:8] = (len(data) - 8).to_bytes(4, "little")
+    path.write_bytes(data)
+    np.testing.assert_array_equal(read_audio(path, 16000), expected)
+
+
 def test_an_mp3_file_whose_length_is_overestimated(tmp_path):
     """Without a header, FFmpeg estimates the length from the first frames' bit rate."""
     parts = [(tone(48000, 20), 32000), (tone(48000, 2), 320000)]

@@ -104,7 +104,10 @@ def _launched(launch):
 
 def _elements(x):
     data = asarray(x).numpy()
-    return [data.shape, str(data.dtype), data.tobytes().hex() if data.dtype.names else data.tolist()]
+    unpadded = np.zeros(data.shape, data.dtype)  # a struct's padding may hold anything
+    for name in data.dtype.names or ():
+        unpadded[name] = data[name]
+    return [data.shape, str(data.dtype), unpadded.tobytes().hex() if data.dtype.names else data.tolist()]
 
 
 def _error_facts(error):

@@ -28,7 +28,7 @@ def is_foreign(value: Any) -> bool:
 
 
 def is_cuda_tensor(data: object) -> bool:
-    return not isinstance(data, np.ndarray | StoredArray) and hasattr(data, "__dlpack_device__") and _is_on_cuda(data)
+    return not isinstance(data, _OWN) and hasattr(data, "__dlpack_device__") and _is_on_cuda(data)
 
 
 @graph_break

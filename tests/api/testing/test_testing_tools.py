@@ -57,6 +57,7 @@ def test_the_fixture_in_a_users_project(tmp_path, monkeypatch):
     (tmp_path / "test_mine.py").write_text(USERS_TESTS)
     (tmp_path / "pytest.ini").write_text("[pytest]\nshoal_devices = sim, sim+portable, cuda")
     monkeypatch.setenv("SHOAL_DEVICE", "sim+subgroups=2")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # so that it is missing on every machine
     output = run_pytest(tmp_path)
     for line in (
         "test_default[sim] PASSED",

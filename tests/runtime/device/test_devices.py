@@ -148,7 +148,7 @@ def test_broken_drivers_are_explained_and_passed_over(tmp_path):
         assert shoal.devices() == [shoal.device("sim")]
         print(missing_backends())
     """
-    out = run_python(tmp_path, program)
+    out = run_python(tmp_path, program, CUDA_VISIBLE_DEVICES="")
     for reason in ("torn library", "wrong architecture", "can't open Cracked GPU: ZeroDivisionError"):
         assert reason in out
 

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import pickle
+import pickletools
 import re
 from pathlib import Path
 
@@ -51,9 +52,8 @@ def test_a_name_can_leave_a_module_that_moved_or_one_that_stayed(tmp_path):
 def test_public_functions_and_classes_pickle_under_public_paths():
     allowed = {"shoal", *(f"shoal.{name}" for name in NAMESPACES)}
     for path in PUBLIC.keys() - {"Const"}:  # which is an `Annotated`, and pickles as its parts
-        text = pickle.dumps(public_object(path), 0)
-        named = {line.partition("cshoal")[2] for line in text.decode().splitlines() if "cshoal" in line}
-        assert {f"shoal{rest}" for rest in named} <= allowed, path
+        text = pickle.dumps(public_object(path))
+        assert {word for _, word, _ in pickletools.genops(text) if str(word).startswith("shoal")} <= allowed, path
         assert pickle.loads(text) is public_object(path)
 
 
