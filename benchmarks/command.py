@@ -35,7 +35,7 @@ from shoal.bench.measuring import Durations, Measurement, measure, size_on
 from shoal.bench.tables import SUMMARISED_GROUPS, markdown, progress_line, summaries
 from shoal.bench.tuning import SPACES, tune
 from shoal.bench.variants import KERNELS, Variant, describe_policies, parse_sweep
-from shoal.runtime.jit.background_builds import finish_builds
+from shoal.runtime.jit.build_queue import finish_builds
 
 FORMAT_VERSION = 1
 # Importing these fills the table of jobs.

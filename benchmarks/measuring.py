@@ -16,7 +16,7 @@ import shoal
 from shoal import Device, ShoalError
 from shoal.bench.jobs import Arrays, BenchmarkJob, Contender, NoPeerError, allocating
 from shoal.bench.variants import Variant
-from shoal.runtime.jit.background_builds import finish_builds
+from shoal.runtime.jit.build_queue import finish_builds
 
 _ROUNDS = 5
 _CHUNK = 1 << 22  # elements that one thread compares at a time

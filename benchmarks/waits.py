@@ -20,7 +20,7 @@ import shoal
 from shoal import Array, f32, global_id, kernel
 from shoal.bench import everyday_jobs  # noqa: F401 (it fills the table)
 from shoal.bench.jobs import JOBS, reals
-from shoal.runtime.jit.background_builds import finish_builds
+from shoal.runtime.jit.build_queue import finish_builds
 
 _CACHE_SETTINGS = ("SHOAL_CACHE_DIR", "CUDA_CACHE_PATH", "__GL_SHADER_DISK_CACHE_PATH")
 _SORTED, _FIRST_SIZE, _NEW_SIZE = 1 << 20, 1 << 16, 1 << 22

@@ -5,11 +5,7 @@ That is allowed only for kernels whose results can't depend on the choice.
 
 from __future__ import annotations
 
-import collections
 import functools
-import logging
-import os
-import threading
 from collections.abc import Callable, Hashable
 
 from shoal.backends.optimize.launch_policy import policy_for
@@ -18,16 +14,11 @@ from shoal.dsl.ir.walk import walk
 from shoal.dsl.target import Target
 from shoal.runtime.device.context import DeviceContext
 from shoal.runtime.device.hooks import active_hooks
-
-_log = logging.getLogger("shoal")
+from shoal.runtime.jit.build_queue import build_later
 
 # These give one of their operands, or a value that has only one right answer.
 _EXACT = frozenset({"copy", "select", "neg", "abs", "copysign", "min", "max", "cast", "bitcast"})
 _EXACT |= {"floor", "ceil", "trunc", "rint"}
-
-_lock = threading.Lock()
-_queue: collections.deque[Callable[[], None]] = collections.deque()
-_worker: threading.Thread | None = None
 
 
 def has_one_rounding(kernel: Kernel) -> bool:
@@ -74,46 +65,3 @@ def is_built(context: DeviceContext, key: Hashable, prepare: Callable[[], Callab
         context.built_in_background[key] = False
         build_later(functools.partial(job, build))
     return context.built_in_background[key]
-
-
-def is_in_background() -> bool:
-    return threading.current_thread() is _worker
-
-
-def build_later(job: Callable[[], None]) -> None:
-    global _worker
-    with _lock:
-        _queue.append(job)
-        if _worker is None:
-            _worker = threading.Thread(target=_work, name="shoal builds")  # a daemon could die inside a driver
-            _worker.start()
-
-
-def finish_builds() -> None:
-    """Waits for all the builds that have been asked for. The caller must hold no device's lock."""
-    while worker := _worker:
-        worker.join()
-
-
-def _work() -> None:
-    global _worker
-    while True:
-        with _lock:
-            if not _queue or not threading.main_thread().is_alive():
-                _worker = None
-                return
-            job = _queue.popleft()
-        try:
-            job()
-        except Exception:  # the shader at hand is right for every size, and stays in use
-            _log.warning("a kernel could not be built for large launches", exc_info=True)
-
-
-def _after_fork() -> None:
-    global _lock, _worker
-    _lock, _worker = threading.Lock(), None
-    _queue.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -28,7 +28,8 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import current, run_as_call
 from shoal.runtime.device.hooks import IssuedCommand, LaunchRequest, active_hooks, hook_stack, issue
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.jit.background_builds import build_later, has_one_rounding, is_in_background, may_stand_in
+from shoal.runtime.jit.background_builds import has_one_rounding, may_stand_in
+from shoal.runtime.jit.build_queue import build_later, foreground_build, is_in_background
 from shoal.runtime.jit.grids import COMPILE_AHEAD, LaunchGrid, threads_of
 from shoal.runtime.jit.guard_codegen import GuardCode, define, listed
 from shoal.runtime.jit.host_arrays import Staged, copy_back, copy_in
@@ -192,6 +193,7 @@ class _Configurations:
                     self._builds[shapes] = built, self._stub(built, program)
         return self._builds[shapes]
 
+    @foreground_build()
     def _compile(self, shapes: Hashable) -> tuple[Build, Program]:
         """A shader that the driver refuses is built again in a plainer form. A second refusal raises the first."""
         device = self._device

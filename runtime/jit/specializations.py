@@ -22,6 +22,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.interop.external_memory import host_region
 from shoal.runtime.device.api import Device, device
 from shoal.runtime.device.memory_pool import Storage
+from shoal.runtime.jit.build_queue import foreground_build
 from shoal.runtime.jit.grids import LaunchGrid, group_shape
 
 if TYPE_CHECKING:
@@ -124,6 +125,7 @@ class Specializations:
             finally:
                 _compiling.release()
 
+    @foreground_build()
     def _compile(self, function: FunctionType, args: tuple[Any, ...]) -> Launcher:
         """Makes a launcher from a compilation in the disk cache, or else from a new one, which it stores."""
         from shoal.runtime.jit.kernel_code import KernelCode

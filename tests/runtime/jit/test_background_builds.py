@@ -10,7 +10,9 @@ import shoal
 from shoal import global_id, kernel
 from shoal.backends.optimize.launch_policy import POLICIES
 from shoal.dsl.ir.parser import parse_kernel
-from shoal.runtime.jit.background_builds import build_later, finish_builds, has_one_rounding
+from shoal.runtime.jit import build_queue
+from shoal.runtime.jit.background_builds import has_one_rounding
+from shoal.runtime.jit.build_queue import build_later, finish_builds
 
 
 @pytest.fixture
@@ -42,6 +44,15 @@ def test_the_build_at_hand_serves_until_the_better_one_is_ready(plain_device, wo
     finish_builds()
     bump[2050](x)
     assert (builds_of(bump), x.tolist()) == (2, [4] * 5 + [3] * 2045 + [0])
+
+
+def test_a_background_build_gives_way_to_one_that_a_launch_waits_for(monkeypatch):
+    monkeypatch.setattr(build_queue, "PAUSE_SECONDS", 0.001)
+    started = threading.Event()
+    with build_queue.foreground_build():
+        build_later(started.set)
+        assert not started.wait(0.1)
+    assert started.wait(60)
 
 
 def test_a_recording_and_a_fusable_kernel_wait(sim_device, worker_may_go_on):

@@ -26,7 +26,7 @@ from shoal.backends.optimize.launch_policy import POLICIES
 from shoal.backends.sim.driver import DEFAULT_TARGET
 from shoal.dsl.front import entry
 from shoal.runtime.device.api import simulator
-from shoal.runtime.jit.background_builds import build_later, finish_builds
+from shoal.runtime.jit.build_queue import build_later, finish_builds
 from shoal.stdlib.algorithms.radix_sort import dispatch, onesweep_look_back
 from shoal.stdlib.algorithms.sort_common.policies import RADIX, with_long_tiles
 
