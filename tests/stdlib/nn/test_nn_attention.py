@@ -4,11 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import layers
 from support.layers import assert_close
-from support.products import model
+from support.products import MODELS, model
 from support.samples import generators
 
 import shoal
 from shoal import bf16, f16, nn
+from shoal.backends.sim.driver import SimDriver
+from shoal.runtime.device.api import simulator
 from shoal.stdlib.nn.attention_dispatch import ATTENTION
 
 
@@ -79,6 +81,19 @@ def test_prompts_by_tiles(name, dtype):
     # Tensor cores take the weights rounded to the values' type.
     eps = 2.0 ** (-7 if dtype is bf16 else -10)
     np.testing.assert_allclose(found.astype(np.float32), wanted, eps, 1e-6 if name == "browser" else eps)
+
+
+@pytest.mark.parametrize(("features", "dtype"), [(64, np.float16), (128, bf16)])
+def test_a_prompt_by_warpgroups(features, dtype, monkeypatch):
+    rng, sources, compile_shader = np.random.default_rng(0), [], SimDriver.compile
+    monkeypatch.setattr(SimDriver, "compile", lambda *args: sources.append(args[1].source) or compile_shader(*args))
+    query, key, value = normal(rng, 3, 1, 1, 270, features, dtype=dtype)
+    with simulator(MODELS["cuda"]):
+        found = nn.attention(query, key, value, is_causal=True)
+    assert any("wgmma" in source for source in sources)
+    wanted = layers.attention(*[x.astype(np.float32) for x in (query, key, value)], None, True)
+    eps = 2.0 ** (-7 if dtype is bf16 else -10)
+    np.testing.assert_allclose(found.astype(np.float32), wanted, eps, eps)
 
 
 @pytest.mark.parametrize("name", ["browser", "cpu"])

@@ -226,3 +226,11 @@ def test_errors_are_numpys(sim_device, name, a, message):
     for _ in range(3):  # the third call is a replay
         with pytest.raises(np.linalg.LinAlgError, match=message):
             getattr(xp.linalg, name)(a)
+
+
+@pytest.mark.parametrize(
+    ("name", "n", "value"), [("inv", 2, 0), ("inv", 20, 0), ("cholesky", 2, 0), ("svd", 2, np.nan), ("eig", 2, np.inf)]
+)
+def test_several_bad_matrices_raise_one_error(sim_device, name, n, value):
+    with pytest.raises(np.linalg.LinAlgError):
+        getattr(xp.linalg, name)(xp.full((3, n, n), value, np.float32))
