@@ -109,7 +109,7 @@ def plan_gemm(problem: GemmProblem, policies: GemmPolicies) -> GemmPlan:
     if (max(m, n) <= _MIN_TILE or k < QUAD) and not problem.b_is_implicit:
         return _plan_skinny(problem, skinny)
     if cpu.is_used and (not is_thin or (n > m and not contiguous_last(problem.b)[1])):
-        return _plan_cpu(problem, cpu)
+        return _plan_cpu(problem, cpu, skinny.max_k_per_split)
     if is_thin:
         return _plan_skinny(problem, skinny)
     is_uniform = problem.a.element is problem.b.element is problem.element
@@ -183,13 +183,14 @@ def _plan_tiled(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, max_k_
     return GemmPlan(launch, a, b, (k_per_split, config), splits, pad_to=pad_to)
 
 
-def _plan_cpu(problem: GemmProblem, policy: CpuPolicy) -> GemmPlan:
+def _plan_cpu(problem: GemmProblem, policy: CpuPolicy, max_k_per_split: int) -> GemmPlan:
     (batches, m, n, _), sums = problem.sizes, accumulator_type(problem.element)
     (mc, nc, kc), (mr, kr) = policy.cache_block, policy.register_block
     while (mc * nc + (mc + nc) * kc) * sums.size > problem.target.limits.max_shared_bytes:
         mc, nc, kc = mc // 2, nc // 2, max(kc // 2, kr)
     tiles = batches * ceil_div(m, mc) * ceil_div(n, nc)
-    splits, k_per_split = _split_k(problem, problem.target.compute_units // tiles, kc, _MIN_K_PER_SPLIT, MAX_ELEMENTS)
+    wanted = problem.target.compute_units // tiles
+    splits, k_per_split = _split_k(problem, wanted, kc, _MIN_K_PER_SPLIT, max_k_per_split)
     (a, a_is_k_major), (b, b_is_k_major) = problem.operands
     epilogue = EpilogueConfig(problem.epilogue.takes_column and splits == 1)
     registers = min(mr, next_power_of_two(m)), kr

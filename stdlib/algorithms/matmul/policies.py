@@ -33,7 +33,7 @@ class SkinnyPolicy:
     max_thin: int  # operands of up to this many rows or columns are thin
     min_steps: int = 4  # that a thread should take along K
     wanted_threads: int = 1 << 17  # to keep the device busy
-    max_k_per_split: int = 1 << 30
+    max_k_per_split: int = 1 << 30  # for every kernel, not only the skinny one
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,8 @@ SKINNY = Policies(
     "matmul_skinny",
     gpu=_SKINNY,
     plain_gpu=replace(_SKINNY, k_threads=(1, 8, 32)),
-    cpu=SkinnyPolicy(1, (1,), 4, 32, 1, 2, max_thin=4, wanted_threads=64),
+    # A CPU needs few splits to keep it busy, so their length is bounded for the sake of the rounding error.
+    cpu=SkinnyPolicy(1, (1,), 4, 32, 1, 2, max_thin=4, wanted_threads=64, max_k_per_split=1 << 15),
     # lavapipe cuts loops short after 65,535 iterations.
     emulated=SkinnyPolicy(32, (1, 8), 2, 16, 1, 2, max_thin=4, wanted_threads=1 << 9, max_k_per_split=1 << 14),
 )

@@ -41,6 +41,12 @@ def test_a_sum_longer_than_a_driver_lets_a_loop_be(plain_device):
     assert ones @ ones == len(ones)
 
 
+def test_a_long_sum_keeps_its_digits(plain_device):
+    k = 1 << 20 if plain_device.backend != "sim" else 1 << 10
+    a, b = np.random.default_rng(0).random(k, np.float32), np.random.default_rng(1).random((k, 20), np.float32)
+    np.testing.assert_allclose(shoal.matmul(a, b), a.astype(np.float64) @ b, rtol=5e-6)
+
+
 @pytest.mark.parametrize("name", ["ptx", "cooperative"])
 @pytest.mark.parametrize("dtype", [f16, i8])
 @pytest.mark.parametrize("layouts", ORIENTATIONS if THOROUGH else ORIENTATIONS[::3], ids="-".join)
