@@ -34,3 +34,12 @@ def test_the_files_that_the_manual_names_exist():
     named = set(re.findall(r"`((?:api|backends|dsl|runtime|scripts|stdlib|tests)/[a-z_0-9/.-]*)`", text))
     assert len(named) > 30
     assert [path for path in sorted(named) if not (ROOT / path).exists()] == []
+
+
+def test_the_links_that_the_site_does_not_check_lead_somewhere():
+    text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("*.md"))
+    links = re.findall(r"\]\((docs/[^)#]*)#?([^)]*)\)", text)
+    assert len(links) > 30
+    for path, anchor in links:
+        headings = re.findall(r"^#+ (.*)", (ROOT / path).read_text(encoding="utf-8"), re.MULTILINE)
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)]

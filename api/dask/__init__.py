@@ -9,7 +9,7 @@ import sys
 try:
     import dask.array  # noqa: F401
 except ImportError as error:
-    raise ImportError('shoal.dask needs Dask: pip install "dask[array]" distributed') from error
+    raise ImportError("shoal.dask needs Dask: pip install 'shoal[dask]'") from error
 
 from shoal._public_paths import publish_all
 from shoal.dask import chunks  # noqa: F401

@@ -90,7 +90,7 @@ def _promised_seconds(path: Path, container: InputContainer) -> float:
         return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
     seconds = float(track.duration * track.time_base)
     # An MP3 file may have no header. Then the duration is its size over a rounded bit rate, and promises nothing.
-    is_estimated = kind == "mp3" and seconds * (track.bit_rate or 0) / 8 < 1.01 * path.stat().st_size
+    is_estimated = kind == "mp3" and seconds * (track.codec_context.bit_rate or 0) / 8 < 1.01 * path.stat().st_size
     return 0 if is_estimated else seconds
 
 
