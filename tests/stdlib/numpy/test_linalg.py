@@ -232,5 +232,6 @@ def test_errors_are_numpys(sim_device, name, a, message):
     ("name", "n", "value"), [("inv", 2, 0), ("inv", 20, 0), ("cholesky", 2, 0), ("svd", 2, np.nan), ("eig", 2, np.inf)]
 )
 def test_several_bad_matrices_raise_one_error(sim_device, name, n, value):
-    with pytest.raises(np.linalg.LinAlgError):
-        getattr(xp.linalg, name)(xp.full((3, n, n), value, np.float32))
+    count = 600 if n == 2 else 3  # enough for several groups
+    with LINALG.override(min_register_batch=8), pytest.raises(np.linalg.LinAlgError):
+        getattr(xp.linalg, name)(xp.full((count, n, n), value, np.float32))
