@@ -170,7 +170,8 @@ def _maybe_cast(x: Pattern, name: str) -> Pattern:
 
 _PRODUCT = Op("MatMul", _scaled("query", "query"), _scaled("key", "key"), name="scores")
 _SCORES = _scaled(_maybe_cast(_PRODUCT, "product"), "scores")
-_SOFTMAX = Op("Softmax", _maybe_cast([Op("Add", _SCORES, "mask"), _SCORES], "scores"), name="softmax")
+_MASKED = Op("Add", _SCORES, "mask", name="masked")
+_SOFTMAX = Op("Softmax", _maybe_cast([_MASKED, _SCORES], "scores"), name="softmax")
 _WEIGHTS = _maybe_cast(_SOFTMAX, "weights")
 # Two ways to find the queries that see no key: torch's, and that of ONNX's own function.
 _IS_BLIND = [
@@ -184,7 +185,7 @@ def _attention(bound: Bindings) -> _Fused | None:
     casts = [node for name, node in bound.items() if name.endswith("cast")]
     if any(kind_of(DTYPES[node.attributes["to"]]) != "f" for node in casts):
         return None
-    if "lowest" in bound and _kept_axes(bound["guard"]) != [-1]:
+    if "lowest" in bound and ("masked" not in bound or _kept_axes(bound["guard"]) != [-1]):
         return None
     softmax: Node = bound["softmax"]
     default_axis = -1 if softmax.operator is find_operator("Softmax") else 1

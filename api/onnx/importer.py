@@ -162,6 +162,8 @@ class _Importer:
                 return value.decode(errors="replace")
             case AttributeProto.STRINGS:
                 return [item.decode(errors="replace") for item in value]
+            case AttributeProto.INT if proto.name == "to" and value == TensorProto.UNDEFINED:
+                raise ValueError("the model is damaged: it has a cast to no type")
             case AttributeProto.INT if proto.name in _TYPE_ATTRIBUTES:
                 self._check_element_type(value)
         return value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -47,7 +48,8 @@ class Model:
                     require_dtype(port.dtype)
         self.inputs = {value.name: self._ports[value.name] for value in filter(None, graph.inputs)}
         # An input with an initializer is folded as a constant, so a call that gives it needs another import.
-        self._source = (proto, path) if len(self._ports) > len(self.inputs) else None
+        # That is of a copy, as the caller may go on to edit the model.
+        self._source = (copy.deepcopy(proto), path) if len(self._ports) > len(self.inputs) else None
         self._runners = {frozenset[str](): Runner(graph)}
 
     def __call__(self, /, **inputs: object) -> dict[str, Any]:

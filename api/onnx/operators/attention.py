@@ -9,7 +9,7 @@ import numpy as np
 
 from shoal.onnx.operators.reductions import largest
 from shoal.onnx.operators.registry import Anywhere, operator
-from shoal.onnx.tensors import Tensor, as_array, as_tensor, converted, is_float, is_on_host, on_device, widened
+from shoal.onnx.tensors import Tensor, as_array, as_tensor, is_float, is_on_host, on_device, widened
 from shoal.stdlib import nn
 from shoal.stdlib.nn.attention_api import MAX_FEATURES
 
@@ -48,6 +48,8 @@ def fused_attention(
     """
     if min(query.ndim, key_columns.ndim) < 2 or not _suits_kernel(query, key_columns.mT, value):
         return NotImplemented
+    if query.dtype != value.dtype:  # the kernel rounds its result to the query's type
+        return NotImplemented
     batch = np.broadcast_shapes(query.shape[:-2], key_columns.shape[:-2])
     scores = (*batch, query.shape[-2], key_columns.shape[-1])
     if axis not in (-1, len(scores) - 1) or (mask is not None and np.broadcast_shapes(mask.shape, scores) != scores):
@@ -58,7 +60,7 @@ def fused_attention(
     if blind_weight or not all(factors) or (blind_mask is not None and float(blind_mask.item()) != -math.inf):
         return NotImplemented
     scale = math.prod(float(x.item()) ** power for x, power in zip(factors, powers, strict=True))
-    result = converted(_attend(query, key_columns.mT, value, mask, scale=scale, enable_gqa=False), value.dtype)
+    result = _attend(query, key_columns.mT, value, mask, scale=scale, enable_gqa=False)
     if mask_peaks is None or (is_on_host(mask_peaks) and not np.any(mask_peaks == -math.inf)):
         return result
     # The kernel gives 0 for a query that sees no key, where a softmax gives NaN.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import ml_dtypes
@@ -16,6 +17,8 @@ from shoal.onnx.tensors import DTYPES, Tensor, along, as_array, as_tensor, conve
 from shoal.stdlib.algorithms.reduce.api import transform_reduce
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.shapes import checked_axis
+
+_MAX_EXACT_TERMS = (2**31 - 1) // 255**2  # products of bytes, less their zero points, whose sum fits in `i32`
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
@@ -140,6 +143,8 @@ def dequantized_matmul(
     """`MatMul` of two `DequantizeLinear`s, in integers. It declines unless the scales are constant along the sums."""
     if not (_are_bytes(a, b) and a_scale.size == 1 and b.ndim > 1 and _is_along(b_scale, b, axis, -1)):
         return NotImplemented
+    if b.shape[-2] > _MAX_EXACT_TERMS:
+        return NotImplemented
     sums = matmul_integer(a, b, a_zero, b_zero)
     factor = widened(scalar(a_scale)) * widened(_spread(b_scale, sums, -1, 0))
     return converted(sums.astype(np.float32) * factor, a_scale.dtype)
@@ -160,6 +165,8 @@ def dequantized_conv(
 ) -> Any:
     """`Conv` of two `DequantizeLinear`s, in integers. It declines unless the scales are constant along the sums."""
     if not (_are_bytes(x, weight) and x_scale.size == 1 and _is_along(weight_scale, weight, axis, 0)):
+        return NotImplemented
+    if math.prod(weight.shape[1:]) > _MAX_EXACT_TERMS:
         return NotImplemented
     sums = conv_integer(x, weight, x_zero, weight_zero, **attributes)
     result = sums.astype(np.float32) * (widened(scalar(x_scale)) * widened(_spread(weight_scale, sums, 1, 0)))

@@ -95,6 +95,7 @@ def test_a_file_that_is_cut_short_or_garbled():
         ('y = Add(x, "")', "Add node '' lacks its input B"),
         ("y = Concat(x, x)", "needs an attribute axis"),
         ("y = Softmax<axis = 1.5>(x)", "needs an attribute axis of type INT"),
+        ("y = Cast<to = 0>(x)", "a cast to no type"),
     ],
 )
 def test_a_damaged_graph(body, message):

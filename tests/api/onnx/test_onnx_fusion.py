@@ -64,6 +64,19 @@ def test_a_query_that_sees_no_key(sim_device, guard, hidden):
     assert op_types(check(proto, x=floats(2, 5, 8), mask=mask))[-1] == "shoal.Attention"
 
 
+def test_a_mask_that_only_guards_the_weights_is_not_added_to_the_scores(sim_device):
+    body = SCORES + "p = Softmax(t) m = ReduceMax<axes = [-1]>(mask) n = Equal(m, lowest) q = Where(n, zero, p)"
+    text = f"(float[2, 5, 8] x, float[5, 5] mask) => (float[2, 5, 8] y) {{ {body} y = MatMul(q, x) }}"
+    check(parse(text, lowest=np.float32(-np.inf), **WEIGHTS), x=floats(2, 5, 8), mask=floats(5, 5))
+
+
+def test_attention_keeps_the_range_of_values_that_are_wider_than_the_queries(sim_device):
+    text = """(float16[5, 8] q, float16[8, 5] k, float[5, 8] v) => (float[5, 8] y) {
+        s = MatMul(q, k) c = Cast<to = 1>(s) p = Softmax(c) y = MatMul(p, v) }"""
+    q = np.rint(floats(5, 8)).astype(np.float16)  # whose products are exact
+    check(parse(text), q=q, k=q.T, v=abs(floats(5, 8, seed=1)) * 1e5)
+
+
 def test_a_batch_norm_is_folded_into_its_convolution(sim_device):
     text = "(float[1, 2, 5] x) => (float[1, 8, 3] y) { c = Conv(x, k) y = BatchNormalization(c, g, b, b, v) }"
     assert op_types(check(parse(text, k=floats(8, 2, 3), v=floats(8) ** 2, **WEIGHTS), x=floats(1, 2, 5))) == ["Conv"]
@@ -135,6 +148,16 @@ def test_qdq_products(sim_device, call, x, w, axis, fused):
     weights = {"w": integers(np.int8, *w), "ws": abs(floats(4)) / 100, "wz": integers(np.int8, 4), "c": floats(4)}
     model = check(parse(text, s=np.float32(1 / 64), z=np.uint8(100), **weights), 3, x=floats(*x))
     assert op_types(model) == ["QuantizeLinear", f"shoal.Dequantized{fused}"]
+
+
+@pytest.mark.parametrize(
+    ("call", "x", "w"), [("MatMul", (1, 40_000), (40_000, 1)), ("Conv", (1, 200, 200), (1, 200, 200))]
+)
+def test_qdq_products_whose_sums_are_too_large_for_i32(sim_device, call, x, w):
+    text = f"""(uint8[] x) => (float[] y) {{
+        a = DequantizeLinear(x, s, z) b = DequantizeLinear(w, s, z) y = {call}(a, b) }}"""
+    model = load(parse(text, s=np.float32(1 / 256), z=np.uint8(0), w=np.full(w, 240, np.uint8)))
+    assert model(x=np.full(x, 240, np.uint8))["y"].item() == pytest.approx(40_000 * (240 / 256) ** 2, rel=1e-5)
 
 
 @pytest.mark.parametrize("form", [QuantFormat.QOperator, QuantFormat.QDQ])

@@ -109,6 +109,7 @@ class TestOnTheSimulator:
         proto = parse("(float[2] x, float[2] w) => (float[2] y) { v = Neg(w) y = Add(x, v) }", w=floats(2))
         model = check(proto, x=floats(2, seed=1))
         assert model.inputs == {"x": Port(np.dtype(np.float32), (2,))}
+        proto.graph.node[1].op_type = "Sub"  # which the loaded model must not see
         assert model(x=[1, 2], w=[3, 5])["y"].tolist() == [-2, -3]
 
     def test_inside_a_recording_and_a_gradient(self):
