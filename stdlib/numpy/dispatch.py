@@ -20,6 +20,7 @@ from shoal.dsl.builtins.registry import compiles, find_builtin
 from shoal.dsl.scalars import BOOL, F64, Scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import scalars_in
+from shoal.runtime.device.deferral import finish_reading
 from shoal.stdlib.algorithms.elementwise.array_operators import operate, require_fit, unknown_ufunc
 from shoal.stdlib.algorithms.histogram.api import bincount, histogram
 from shoal.stdlib.algorithms.indexing.gather_api import concatenate, take
@@ -36,6 +37,7 @@ from shoal.stdlib.algorithms.search.unique_api import unique
 from shoal.stdlib.algorithms.sort.api import argsort, sort
 from shoal.stdlib.core.creation import asarray, empty_like, full_like, ones_like, zeros_like
 from shoal.stdlib.core.hints import ArrayLike, OutLike
+from shoal.stdlib.core.operands import arrays_in
 from shoal.stdlib.core.operations import ON_THE_HOST, operation_of
 from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.views import View
@@ -117,6 +119,13 @@ def _dot(a: Any, b: Any, out: OutLike | None = None) -> object:
     return matmul(a, b, out) if b_rank <= 2 or a_rank == 1 else NotImplemented
 
 
+@functools.wraps(matmul)
+def _matmul(a: ArrayLike, b: ArrayLike, *args: Any, **named: Any) -> object:
+    result = matmul(a, b, *args, **named)
+    finish_reading([array._storage for x in (a, b) if isinstance(x, Array | View) for array in arrays_in(x)])
+    return result
+
+
 def _outer(a: ArrayLike, b: ArrayLike, out: object = None) -> object:
     x, y = (asarray(each, device=device_of((a, b))) for each in together((a, b)))
     return operate(operator.mul, x.reshape(x.size, 1), y.reshape(y.size), out=out, name="outer")
@@ -139,7 +148,7 @@ _LIBRARY: dict[Callable[..., object], Callable[..., object]] = {
     getattr(np, function.__name__): function
     for function in (
         *(library.sum, library.prod, library.mean, library.min, library.max, library.any, library.all, var, std),
-        *(library.argmin, library.argmax, library.array_equal, cumsum, bincount, histogram, matmul),
+        *(library.argmin, library.argmax, library.array_equal, cumsum, bincount, histogram),
         *(unique, searchsorted, where, flatnonzero, concatenate, repeat, take),
         *(empty_like, zeros_like, ones_like, full_like),
     )
@@ -152,6 +161,7 @@ _LIBRARY: dict[Callable[..., object], Callable[..., object]] = {
     np.clip: _clip,
     np.diff: _diff,
     np.dot: _dot,
+    np.matmul: _matmul,
     np.ndim: lambda a: a.ndim if isinstance(a, Array) else NotImplemented,
     np.shape: lambda a: a.shape if isinstance(a, Array) else NotImplemented,
     np.outer: _outer,

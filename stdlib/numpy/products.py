@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from shoal.runtime.device.deferral import finish_reading
 from shoal.stdlib.algorithms.matmul.api import matmul as library_matmul
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike
 from shoal.stdlib.numpy.creation import empty
@@ -29,8 +30,11 @@ def _common(a: ArrayLike, b: ArrayLike, dtype: DTypeLike | None = None) -> tuple
 def matmul(x1: ArrayLike, x2: ArrayLike, /, out: Out = None, *, dtype: DTypeLike | None = None) -> ndarray:
     x, y = _common(x1, x2, dtype)
     if x.ndim == y.ndim == 1:
-        return into(out, scalar(library_matmul(x._array, y._array, empty((), x.dtype)._array)))
-    return into(out, wrap(library_matmul(x._array, y._array)))
+        product = scalar(library_matmul(x._array, y._array, empty((), x.dtype)._array))
+    else:
+        product = wrap(library_matmul(x._array, y._array))
+    finish_reading([x._storage, y._storage])
+    return into(out, product)
 
 
 @implements("dot")

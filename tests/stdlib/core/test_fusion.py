@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import shoal
+import shoal.numpy
 from shoal import CompileError, f16, f32, global_id, i32, u8, view
 from shoal.pytest_plugin import as_default
 from shoal.runtime.device.api import simulator
@@ -174,6 +175,8 @@ def test_shared_memory_is_read_before_its_owner_can_change_it(plain_device):
         lambda a: np.where([True] * 4, a, 0),
         lambda a: view.map(a, lambda v: v * 2) + 1,
         lambda a: shoal.empty(4).fill(a),
+        lambda a: a[:, None] @ a[None],
+        lambda a: shoal.numpy.asarray(a) @ a,
     ],
 )
 def test_lines_that_are_never_deferred_wait_for_shared_memory_too(sim_device, monkeypatch, line):
