@@ -35,6 +35,7 @@ from shoal.dsl.front.values import (
     compile_time_int,
     describe,
     find_value_type,
+    is_number,
     misuse_hint,
     scalars,
     type_of,
@@ -204,6 +205,8 @@ def subscript(context: Context, owner: LValue | Value, index: Value) -> LValue |
         found = _item(context, owner, owner.type, first)
         return subscript(context, found, tuple(rest)) if rest else found
     value = rvalue(owner)
+    if not indices and is_number(value):  # as of a NumPy scalar, so that `x[()]` reads either it or an array
+        return value
     if method := special_method(context, value, "getitem"):
         return context.call_accessor(method, value, index)
     action = "sliced" if _has_slice(indices) else "indexed"

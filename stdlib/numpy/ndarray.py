@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from shoal.dsl.arguments import LazyArray
+from shoal.dsl.arguments import LazyArray, scalar_type
 from shoal.runtime.array import printing
 from shoal.runtime.array.arrays import Array, is_advanced_index
 from shoal.runtime.array.interop.foreign_arrays import is_foreign
@@ -120,6 +120,8 @@ class ndarray(Array):
         self._array, self._storage, self._layout = array, array._storage, array._layout
         self._array_type, self._descriptor = array._array_type, array._descriptor
         self._is_scalar = is_scalar and not array._layout.shape
+        if self._is_scalar:
+            self._array_type = scalar_type(array._layout.element)
 
     @property
     def _plain(self) -> Array:

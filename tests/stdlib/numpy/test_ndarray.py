@@ -59,6 +59,19 @@ def test_kernels_and_the_library_take_it(on_sim):
     assert (sign(x, 3).tolist(), sign(x, 3).dtype) == ([1, -1, 1], np.int64)
 
 
+def test_a_kernel_gets_a_single_value_as_a_number(shoal_device):
+    @shoal.kernel
+    def scale(x, by):
+        x[shoal.global_id()] *= by * by[()]
+
+    x = xp.arange(6, dtype=np.float32)
+    for k in range(5):  # the call cache takes over
+        limit = x[k]
+        assert shoal.count_if(x, lambda v: v > limit) == 5 - k  # noqa: B023
+    scale[6](x, x[2])
+    assert x.tolist() == [0, 4, 8, 12, 16, 20]
+
+
 def test_a_single_value_works_as_a_number(on_sim):
     x = xp.arange(5)
     total, mean = x.sum(), x.mean()
