@@ -45,18 +45,23 @@ def keep_annotation_scope(function: FunctionType) -> None:
     """
     if "<locals>" not in function.__qualname__:
         return
-    texts = [text for text in declared_annotations(function).values() if isinstance(text, str)]
-    code = function.__code__
+    names, code = _names_in_texts(function), function.__code__
     is_postponed = sys.version_info >= (3, 14) or code.co_flags & __future__.annotations.compiler_flag
     keeps_types = is_postponed and not is_trusted(function)
     frame: FrameType | None = sys._getframe(1)
-    while (texts or keeps_types) and frame:
+    while (names or keeps_types) and frame:
         if any(constant is code for constant in frame.f_code.co_consts):
-            names, scope = re.findall(r"\w+", " ".join(texts)), frame.f_locals
+            scope = frame.f_locals
             kept = types_among(scope) if keeps_types else {}
             setattr(function, _SCOPE, kept | {name: scope[name] for name in names if name in scope})
             return
         frame = frame.f_back
+
+
+def _names_in_texts(function: FunctionType) -> list[str]:
+    """The words of those annotations that are quoted or postponed."""
+    texts = [text for text in declared_annotations(function).values() if isinstance(text, str)]
+    return [*dict.fromkeys(re.findall(r"\w+", " ".join(texts)))]
 
 
 def types_among(variables: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,13 +97,17 @@ def read_annotations(
     if (function.path, _SCOPE) in guards.known:
         return dict(guards.known[function.path, _SCOPE])
     declared, kept = declared_annotations(host), getattr(host, _SCOPE, None)
-    if declared and function.path and "<locals>" in host.__qualname__:
-        # Functions from one factory share their code, but not their annotations.
+    if declared and function.path and ("<locals>" in host.__qualname__ or not is_trusted(host)):
+        # Functions from one factory or one loop share their code, but not their annotations.
         guards.require(Derived(declared_annotations, (function.path,)), Predicate.EQUALS, dict(declared))
         if kept:
             guards.require(function.path.attribute(_SCOPE), Predicate.EQUALS, kept)
     wanted = _evaluated(host, strict, *defaults)
     if not is_trusted(host):
+        globals_path = function.reference.attribute("__globals__")
+        for name in _names_in_texts(host):
+            if name in host.__globals__ and name not in (kept or ()):
+                guards.require(globals_path.item(name), Predicate.IS, host.__globals__[name])
         guards.assume(Derived(_evaluated, (function.reference, Fixed(strict), *map(Fixed, defaults))), wanted)
     if function.path:
         guards.known[function.path, _SCOPE] = wanted

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 from shoal.dsl.diagnostics import CompileError
@@ -17,7 +18,7 @@ from shoal.dsl.front.guards import Static
 from shoal.dsl.front.joins import is_same, merge, phi_by_copies, require_defined
 from shoal.dsl.front.jumps import Label
 from shoal.dsl.front.size_limits import bounded_tuple
-from shoal.dsl.front.source import FunctionNode, SourceFile, find_definition
+from shoal.dsl.front.source import FunctionNode, SourceFile, enclosing_functions, find_definition
 from shoal.dsl.front.statements import annotated_type
 from shoal.dsl.front.syntax import local_names, parameters
 from shoal.dsl.front.values import (
@@ -82,9 +83,9 @@ def prepare(context: Context, function: Static | Closure, args: list[Value], nam
         callee = host_callee(function)
         _bind_arguments(callee, args, named, lambda name, key: _host_default(context, function, name, key))
         if not callee.file.trusted:
-            for name, wanted in read_annotations(
-                context.guards, function, strict=False, defaults=context.defaults
-            ).items():
+            annotations = read_annotations(context.guards, function, strict=False, defaults=context.defaults)
+            _warn_of_lost_types(callee, annotations)
+            for name, wanted in annotations.items():
                 given = callee.arguments.get(name)
                 if wanted.kind == "value":
                     types[name] = wanted.type
@@ -97,6 +98,19 @@ def prepare(context: Context, function: Static | Closure, args: list[Value], nam
         if of and not is_variadic and name in callee.arguments and not is_none(callee.arguments[name]):
             callee.arguments[name] = convert(context, callee.arguments[name], of)
     return callee
+
+
+def _warn_of_lost_types(callee: Callee, evaluated: Container[str]) -> None:
+    """Python keeps none of a factory's variables for a postponed annotation, unless the function's body uses them."""
+    node, file = callee.node, callee.file
+    written = {each.arg: each.annotation for each in parameters(node)} | {"return": getattr(node, "returns", None)}
+    for name, annotation in written.items():
+        if name in evaluated or not isinstance(annotation, ast.Name):
+            continue
+        if any(annotation.id in local_names(outer).names for outer in enclosing_functions(file, node)):
+            message = f"the annotation {annotation.id} is postponed and Python has not kept it, so it is ignored"
+            hint = f"convert in the body, as in {annotation.id}(x)"
+            warnings.warn_explicit(f"{message}: {hint}", RuntimeWarning, file.name, annotation.lineno)
 
 
 def _host_default(context: Context, function: Static, name: str, key: int | str) -> Value | None:

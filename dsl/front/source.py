@@ -74,6 +74,11 @@ def find_definition(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
     return _definitions[id(code)]
 
 
+def enclosing_functions(file: SourceFile, node: FunctionNode) -> list[ast.FunctionDef]:
+    functions = [each for each in ast.walk(_tree("\n".join(file.lines))) if isinstance(each, ast.FunctionDef)]
+    return [outer for outer in functions if outer.lineno < node.lineno <= (outer.end_lineno or 0)]
+
+
 def source_digest(code: CodeType) -> bytes:
     """A digest of the whole text that the code was compiled from, or would be."""
     if id(code) in _definitions:

@@ -84,6 +84,43 @@ def test_a_file_with_a_bom_tabs_crlf_and_postponed_annotations(tmp_path):
     assert "    é = 'é'; x[0] = x.é\n                    ^^^\n" in str(caught.value)
 
 
+REDEFINED = """
+import shoal
+from shoal import f32, f64, i32, u8
+x, seen = shoal.asarray([200]), []
+
+def in_factory(of):
+    @shoal.elementwise
+    def twice(v: of):
+        return v + v
+    return twice
+
+for R in (u8, u8, u8, i32, i32, i32, u8):
+    def twice(v: R):
+        return v + v
+
+    @shoal.kernel
+    def own(v: R, out):
+        out[0], out[1] = v + v, twice(x[0])
+
+    out = shoal.zeros(2, i32)
+    own[1](200, out)
+    seen.append({*out.tolist(), *shoal.transform(x, twice).tolist(), *in_factory(R)(x).tolist()})
+"""
+
+
+@pytest.mark.parametrize("header", ["", "from __future__ import annotations"])
+def test_functions_that_share_their_code_keep_their_own_annotations(sim_device, tmp_path, header):
+    seen = module_from(tmp_path / "redefined.py", (header + REDEFINED).encode()).seen
+    assert seen == [{144}] * 3 + [{400}] * 3 + [{144}]
+
+
+def test_a_postponed_annotation_that_python_has_not_kept_warns(sim_device, tmp_path):
+    text = b"from __future__ import annotations\ndef make(real):\n    def f(v: real): return v\n    return f\n"
+    with pytest.warns(RuntimeWarning, match="the annotation real is postponed"):
+        shoal.transform([1], module_from(tmp_path / "lost.py", text).make(f32))
+
+
 def test_a_file_edited_after_loading_never_gives_other_code(tmp_path):
     text = b"from shoal import *\ndef helper():\n    return 1\n@kernel\ndef own(x, f):\n    x[0] = 10 + f()\n"
     path, x = tmp_path / "edited.py", np.zeros(1, i32)

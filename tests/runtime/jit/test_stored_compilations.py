@@ -43,7 +43,7 @@ WARM = """
     import shoal
 
     @shoal.kernel
-    def gather(x, at, out):
+    def gather(x: shoal.Array[shoal.f32], at: "shoal.Array", out):
         out[shoal.global_id()] = x[at[shoal.global_id()]] * 0.5
 
     with shoal.device(sys.argv[1]):
