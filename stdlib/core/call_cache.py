@@ -66,6 +66,9 @@ def _cached(function: _Function, fuses: bool) -> _Function:
         context, hooks, signature = device._context, hook_stack.get(), Signature(function, device)
         with context.lock:  # so that no other thread changes an inlined array's operands, or a graph's scratch memory
             signature.add(args[:inputs], hooks if fuses else None)
+            if signature.has_inlined and not signature.can_bind():
+                signature = Signature(function, device)
+                signature.add(args[:inputs])
             if len(args) > inputs:
                 signature.add(args[inputs:])
             if named:
@@ -79,7 +82,7 @@ def _cached(function: _Function, fuses: bool) -> _Function:
                 entry = entry_to_capture(device, key, signature.kept)
                 if entry and (captured := _capture(entry, signature, function, args, named, inputs)):
                     return captured[0]
-            if signature.has_inlined and not _may_write_operands(signature, (*args, *named.values())):
+            if signature.has_inlined and _captures_allow_inlining(signature, (*args, *named.values())):
                 return function(*Arguments(signature).rebuilt(args), **named)
         return function(*args, **named)
 
@@ -96,10 +99,12 @@ def _device_of(data: object) -> Any:
     return None
 
 
-def _may_write_operands(signature: Signature, arguments: tuple[object, ...]) -> bool:
-    """Whether a user's function captures an array of the call. If it wrote there, an inlined reader would see that."""
+def _captures_allow_inlining(signature: Signature, arguments: tuple[object, ...]) -> bool:
+    """Not if users' functions capture too many arrays to bind, or one of the call's, which they might write to."""
     reached = reachable_arrays([*signature.functions, *filter(callable, arguments)])
-    return reached is None or _has_operand(reached, signature)
+    if not reached:
+        return reached is not None
+    return signature.can_bind(len(reached)) and not _has_operand(reached, signature)
 
 
 def _has_operand(arrays: list[Array], signature: Signature) -> bool:
@@ -119,6 +124,8 @@ def _capture(
     reached = reachable_arrays(signature.functions)
     has_out = len(args) > inputs or any("out" in name and value is not None for name, value in named.items())
     if reached is None or (reached and (has_out or _has_operand(reached, signature))):
+        return None
+    if reached and signature.has_inlined and not signature.can_bind(len(reached)):
         return None
     if any(has_struct(array._layout.element) for array, _ in signature.arrays):  # whose methods capture, unseen
         return None

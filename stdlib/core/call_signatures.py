@@ -103,13 +103,17 @@ class Signature:
             else:
                 self.is_cacheable = False
 
+    def can_bind(self, others: int = 0) -> bool:
+        """Whether a kernel can bind the storages so far and that many others, beside an algorithm's own."""
+        return len(self.storages) + others <= self.device.limits.max_buffers - SPARE_BINDINGS
+
     def _inlined(self, array: Array, hooks: HookStack) -> Expression | View | None:
         pending = array._storage.computation
         if type(pending) is not Expression:
             return inlined_view(array, hooks)
         if hooks and is_differentiating() and any(leaf.size < pending.layout.size for _, leaf in pending.leaves):
             return None  # only an elementwise kernel's adjoint sums a broadcast operand's gradient in registers
-        return inlined(array, hooks) if len(pending.leaves) <= self.device.limits.max_buffers - SPARE_BINDINGS else None
+        return inlined(array, hooks)
 
 
 def _is_list_of_arrays(value: object) -> bool:
@@ -175,7 +179,7 @@ def while_bound(stand_ins: list[FunctionType], functions: list[FunctionType], ac
             if stand_in.__globals__ is not function.__globals__:
                 return None
             stand_in.__defaults__, stand_in.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-            stand_in.__annotations__ = function.__annotations__
+            stand_in.__annotations__, stand_in.__dict__ = function.__annotations__, function.__dict__
             for own, cell in zip(stand_in.__closure__ or (), function.__closure__ or ()):  # noqa: B905
                 try:
                     own.cell_contents = cell.cell_contents
@@ -184,6 +188,6 @@ def while_bound(stand_ins: list[FunctionType], functions: list[FunctionType], ac
         return action()
     finally:
         for stand_in in stand_ins:  # so that a graph keeps none of the user's objects alive
-            stand_in.__defaults__ = stand_in.__kwdefaults__ = None
+            stand_in.__defaults__, stand_in.__kwdefaults__, stand_in.__dict__ = None, None, {}
             for own in stand_in.__closure__ or ():
                 own.cell_contents = None

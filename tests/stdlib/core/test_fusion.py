@@ -243,6 +243,15 @@ def test_long_chains_and_many_operands_are_cut(on_portable_sim):
     assert shoal.sum(total) == 3 * 191
 
 
+def test_a_call_whose_expressions_together_need_too_many_bindings(on_portable_sim):
+    a, b, c, d, e, f, g, h = (shoal.full(4, k) for k in range(1, 9))
+    combine = shoal.elementwise(lambda p, q, r: p * q + r)
+    shift = shoal.elementwise(lambda v: v + d[0] + e[0] + f[0] + g[0])
+    for _ in range(3):  # the third call is a replay
+        assert combine(a + b + c, d + e + f, g + h).tolist() == [105] * 4
+        assert shift(a + b + c).tolist() == [28] * 4
+
+
 def test_deferred_arrays_keep_little_alive():
     device = simulator(sanitize=False)
     few = [shoal.empty(8, device=device) + 1 for _ in range(3 * MAX_DEFERRED)]
