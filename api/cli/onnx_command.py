@@ -70,8 +70,6 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _inputs(model: Model, sizes: Mapping[str, str], files: Mapping[str, str]) -> dict[str, Tensor]:
-    import numpy as np
-
     named = {size for port in model.inputs.values() for size in port.shape or () if isinstance(size, str)}
     for name, size in sizes.items():
         if name not in named or not size.isdecimal():
@@ -79,7 +77,17 @@ def _inputs(model: Model, sizes: Mapping[str, str], files: Mapping[str, str]) ->
     if unknown := files.keys() - model.inputs.keys():
         raise UsageError(f"the model has no input {min(unknown)!r}: its inputs are {[*model.inputs]}")
     needed = {name: port for name, port in model.inputs.items() if name in files or not port.is_optional}
-    return {name: np.load(files[name]) if name in files else _made_up(name, needed[name], sizes) for name in needed}
+    return {name: _read(files[name]) if name in files else _made_up(name, needed[name], sizes) for name in needed}
+
+
+def _read(path: str) -> Tensor:
+    from numpy.lib.format import read_array
+
+    with open(path, "rb") as file:
+        try:
+            return read_array(file)
+        except ValueError as error:
+            raise ValueError(f"{path} isn't a whole .npy file: {error}") from None
 
 
 def _made_up(name: str, port: Port, sizes: Mapping[str, str]) -> Tensor:

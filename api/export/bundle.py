@@ -73,7 +73,8 @@ def export_recording(
     """If the recording `is_stateless`, no array that it made holds a value for the next run, so they share buffers."""
     refuse_while_recording("an export")
     device, steps, fresh = recorder.device, list(steps_of(recorder.commands, recorder.discards)), recorder.fresh
-    assert device
+    if device is None:
+        raise ValueError("this recording can't be exported: it is empty")
     if not device._target.is_portable:
         raise ValueError(
             f"a recording on {device} may need more than a browser has: record it on "

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from shoal.dsl.scalars import kind_of
+from shoal.dsl.scalars import float_info, kind_of
 from shoal.onnx.graph import Graph, Node, Value
 from shoal.onnx.operators import find_operator
 from shoal.onnx.patterns import Bindings, Constant, Op, Pattern, Static, matches
@@ -276,6 +276,8 @@ def _folded_batch_norm(bound: Bindings) -> _Fused | None:
     offset, scale, shift, mean, variance = map(widened, vectors)
     factor = scale / np.sqrt(variance + norm.attributes.get("epsilon", 1e-5))
     folded = widened(weight) * along(0, weight.ndim, factor), (offset - mean) * factor + shift
+    if not all((abs(each) <= float_info(weight.dtype).max).all() for each in folded):
+        return None
     return _Fused(
         "Conv", [bound["x"], *(Value.of(each.astype(weight.dtype)) for each in folded)], conv.attributes, [conv]
     )

@@ -144,10 +144,7 @@ class Recording:
         saved as it is now. An earlier export in the folder is replaced, and other files are left alone.
         """
         self._require_complete("exported")
-        recorder = self._recorder
-        if recorder.device is None:
-            raise ValueError("this recording can't be exported: it is empty")
-        upcalls.export(recorder, folder, inputs, outputs)
+        upcalls.export(self._recorder, folder, inputs, outputs)
 
     def _begin_replay(self, device: Device) -> None:
         """What has to come before the commands, each time. The caller holds the driver's lock."""

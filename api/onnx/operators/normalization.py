@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,15 @@ def group_norm(
 def lp_norm(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     norm = total(abs(x) ** p, (checked_axis(axis, x.ndim),)) ** (1 / p)
     return np.where(norm == 0, 0, x / norm)
+
+
+@operator("MeanVarianceNormalization", widens=True)
+def mean_variance_norm(x: Tensor, *, axes: Sequence[int] = (0, 2, 3)) -> Tensor:
+    """ONNX's own function has an `f32` epsilon, which suits no other type."""
+    over = normalize_axis_tuple(axes, x.ndim)
+    centred = x - average(x, over)
+    result: Tensor = centred / (np.sqrt(average(centred * centred, over)) + 1e-9)
+    return result
 
 
 @operator("LRN", widens=True)

@@ -119,6 +119,11 @@ def test_the_command_times_and_exports(tmp_path, capsys):
     assert "'y': float32 [2, 3]" in capsys.readouterr().out
     assert main(["onnx", str(path), "--size", "tokens=5"]) == 2
     assert "one of ['batch']" in capsys.readouterr().err
+    (tmp_path / "x.npy").write_bytes(b"")
+    assert main(["onnx", str(path), "--input", f"x={tmp_path / 'x.npy'}"]) == 1
+    assert "x.npy isn't a whole .npy file" in capsys.readouterr().err
+    assert main(["onnx", str(path), "--size", "batch=0", "--export", str(tmp_path / "empty")]) == 1
+    assert "it is empty" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

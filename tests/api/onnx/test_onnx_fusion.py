@@ -82,6 +82,19 @@ def test_a_batch_norm_is_folded_into_its_convolution(sim_device):
     assert op_types(check(parse(text, k=floats(8, 2, 3), v=floats(8) ** 2, **WEIGHTS), x=floats(1, 2, 5))) == ["Conv"]
 
 
+def test_a_batch_norm_is_not_folded_into_weights_that_would_overflow(sim_device):
+    text = "(float16[1, 1, 2] x) => (float16[1, 1, 2] y) { c = Conv(x, k) y = BatchNormalization(c, g, z, z, z) }"
+    weights = {"k": np.float16([[[300]]]), "g": np.float16([1]), "z": np.float16([0])}
+    check(parse(text, **weights), tolerance=1e-3, x=np.float16([[[1 / 1024, -1 / 512]]]))
+
+
+def test_mean_variance_normalization_keeps_its_type(sim_device):
+    x = floats(2, 3, 4, 5).astype(np.float16)
+    model = load(parse("(float16[] x) => (float16[] y) { y = MeanVarianceNormalization(x) }"))
+    mean, deviation = (f(x, (0, 2, 3), np.float64, keepdims=True) for f in (np.mean, np.std))
+    assert_same(model(x=x), {"y": ((x - mean) / deviation).astype(np.float16)}, 1e-3)
+
+
 def test_f16(plain_device):
     text = "(float16[5, 8] x) => (float16[5, 8] y) { p = MatMul(x, w) q = Add(p, b) y = Sigmoid(q) }"
     weights = {name: WEIGHTS[name].astype(np.float16) for name in "wb"}
