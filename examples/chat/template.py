@@ -116,4 +116,6 @@ class ChatFormat:
             )
         except Exception as error:  # a template is a program, which can raise anything
             raise ModelError(f"the chat template in {self._folder} refuses this conversation: {error}") from None
+        if not text:
+            raise ModelError(f"the chat template in {self._folder} gives no text")
         return self.tokenizer.encode(text.replace(f"{_CHATML_START}system\n{_CHATML_END}\n", "", 1))

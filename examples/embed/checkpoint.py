@@ -68,9 +68,13 @@ def load_network(model: str, precision: str) -> Network:
 class Embedder:
     def __init__(self, model: str = DEFAULT_MODEL, precision: str = "f32") -> None:
         self.encoder = Encoder(load_network(model, precision))
-        settings = json.loads(locate(model, "tokenizer.json").read_bytes())
-        self.vocabulary: dict[str, int] = settings["model"]["vocab"]
-        loaded: Any = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": None}))
+        path = locate(model, "tokenizer.json")
+        try:
+            settings = json.loads(path.read_bytes())
+            self.vocabulary: dict[str, int] = settings["model"]["vocab"]
+            loaded: Any = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": None}))
+        except Exception as error:  # the tokenizer raises nothing narrower
+            raise ModelError(f"{path} is truncated or damaged ({error})") from None
         self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded  # needed from tokenizers 1.0 on
 
     def tokenize(self, sentence: str) -> list[int]:

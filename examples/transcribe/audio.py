@@ -29,7 +29,7 @@ def read_audio(path: Path, rate: int) -> np.ndarray:
     """The first audio track, with its channels averaged. The samples lie in a temporary file, so any length fits."""
     try:
         with path.open("rb") as file, tempfile.TemporaryFile() as spool:
-            if not (header := file.peek(12)):
+            if not (header := file.peek(28)):
                 raise AudioError(f"{path} is empty")
             if path.is_file():  # and not a pipe
                 _check_end(path, header)
@@ -52,15 +52,21 @@ def read_audio(path: Path, rate: int) -> np.ndarray:
 def _check_end(path: Path, header: bytes) -> None:
     """FFmpeg would take a WAV or Ogg file that ends early for a shorter one."""
     size = path.stat().st_size
-    if header.startswith(b"RIFF"):
-        promised = 8 + int.from_bytes(header[4:8], "little")
-        if size + _WAV_HEADER < promised < _WAV_UNKNOWN_SIZE:
-            raise AudioError(f"{path} is truncated: it has {size} of its {promised} bytes")
-    elif header.startswith(_OGG_PAGE):
+    if size + _WAV_HEADER < (promised := _promised_wav_bytes(header)):
+        raise AudioError(f"{path} is truncated: it has {size} of its {promised} bytes")
+    if header.startswith(_OGG_PAGE):
         tail = np.fromfile(path, np.uint8, offset=max(0, size - _OGG_MAX_PAGE)).tobytes()
         page = tail[tail.rfind(_OGG_PAGE) :]  # 26 bytes, a count of segments, their sizes, and the segments
         if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
             raise AudioError(f"{path} is truncated: it ends within a page")
+
+
+def _promised_wav_bytes(header: bytes) -> int:
+    """The file's size by its header, or 0 if that is not a WAV file's or doesn't say."""
+    if header.startswith(b"RF64"):  # the form for long recordings, whose first chunk has the size
+        return 8 + int.from_bytes(header[20:28], "little", signed=True)
+    promised = 8 + int.from_bytes(header[4:8], "little")
+    return promised if header.startswith(b"RIFF") and promised < _WAV_UNKNOWN_SIZE else 0
 
 
 def _frames(path: Path, container: InputContainer) -> Iterator[av.AudioFrame]:

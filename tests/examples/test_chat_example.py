@@ -260,6 +260,7 @@ def sharded(damage):
         (sharded(replaced("model.safetensors.index.json", SHARD, "../x")), "'../x' isn't the name of a file beside"),
         (sharded(replaced("model.safetensors.index.json", "lm_head", "head")), "has no tensor lm_head.weight"),
         (replaced("tokenizer.json", "im_end", "eot"), "has no chat template"),
+        (templated(""), "gives no text"),
         (templated("{% if %}"), "is damaged: Expected an expression"),
         (templated("{{ raise_exception('no users') }}"), "refuses this conversation: no users"),
         (templated("{{ messages.__class__.__name__ }}"), "is unsafe"),

@@ -103,7 +103,7 @@ def frame_of(samples, rate):
 
 
 def encode(path, codec, samples, rate=48000):
-    with av.open(path, "w") as container:
+    with av.open(path, "w", options={"rf64": "always"} if path.name.endswith(".rf64.wav") else {}) as container:
         stream = container.add_stream(codec, rate, layout="mono")
         container.mux(stream.encode(frame_of(samples, rate)) + stream.encode(None))
     return path
@@ -118,7 +118,7 @@ def test_any_rate_and_number_of_channels(tmp_path, rate, count):
 
 
 CODECS = {"wav": "pcm_s24le", "aiff": "pcm_s16be", "flac": "flac", "mp3": "mp3", "m4a": "aac", "webm": "libopus"}
-CODECS["ogg"] = "libopus"
+CODECS |= {"ogg": "libopus", "rf64.wav": "pcm_s16le"}
 
 
 @pytest.mark.parametrize("suffix", CODECS)

@@ -77,6 +77,10 @@ def test_a_folder_with_either_kind_of_file(model, tmp_path):
         (tmp_path / name).symlink_to(locate(source, name))
         with shoal.device("webgpu+portable"):
             assert isinstance(load_network(str(tmp_path), "f32"), kind)
+    (tmp_path / "tokenizer.json").unlink()
+    (tmp_path / "tokenizer.json").write_text("{}")
+    with shoal.device("webgpu+portable"), pytest.raises(ModelError, match=r"tokenizer\.json is truncated or damaged"):
+        Embedder(str(tmp_path))
 
 
 def test_searching_in_python(model, sentences, capsys):
