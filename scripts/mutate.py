@@ -22,10 +22,10 @@ QUIET = ("-q", "-W", "ignore::pytest.PytestAssertRewriteWarning")
 def main(selection: list[str]) -> int:
     sys.path.insert(0, str(ROOT / "tests"))
     os.environ.update(SHOAL_TEST_DEVICES="sim", SHOAL_VERIFY_IR="0")
-    from support.mutants import Hunt, find_sites
+    from support.mutants import Hunt, sites_in
 
     harmless = tomllib.loads((ROOT / "tests/backends/sim/harmless_mutants.toml").read_text())
-    sites = find_sites(sorted([*(ROOT / "stdlib").rglob("*.py"), *(ROOT / "examples").rglob("*.py")]))
+    sites = sites_in([ROOT / "examples", ROOT / "stdlib"])
     with Hunt(sites).running():
         failed = pytest.main([*QUIET, *(selection or [str(ROOT / tests) for tests in WORKLOAD])])
 

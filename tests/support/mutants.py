@@ -59,6 +59,15 @@ def find_sites(paths, root=ROOT):
     return sites
 
 
+def sites_in(folders):
+    """The sites under these folders, whose names start with the folder's."""
+    return {
+        place: site
+        for folder in folders
+        for place, site in find_sites(sorted(folder.rglob("*.py")), folder.parent).items()
+    }
+
+
 def _calls(node, function):
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Call):

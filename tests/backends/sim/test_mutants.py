@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import second_opinion, workload
-from support.mutants import ROOT, Hunt, find_sites
+from support.mutants import ROOT, Hunt, find_sites, sites_in
 
 import shoal
 import shoal.stdlib
@@ -18,7 +18,7 @@ from shoal import atomic, barrier, global_id, i32, kernel, local_id, shared
 from shoal.runtime.device.api import simulator
 
 HARMLESS = tomllib.loads(Path(__file__).with_name("harmless_mutants.toml").read_text())
-SOURCES = sorted([*Path(shoal.stdlib.__file__).parent.rglob("*.py"), *(ROOT / "examples").rglob("*.py")])
+SOURCES = Path(shoal.stdlib.__file__).parent, ROOT / "examples"  # the first may be installed outside the checkout
 
 
 @kernel(group_size=8)
@@ -50,7 +50,7 @@ def test_each_kind_of_mutant_and_verdict():
 
 
 def test_the_librarys_mutants_are_reported():
-    sites = find_sites(SOURCES)
+    sites = sites_in(SOURCES)
     with Hunt(sites).running(), simulator():
         workload.scans()
         workload.sorts()
@@ -62,7 +62,7 @@ def test_the_librarys_mutants_are_reported():
 
 
 def test_the_list_of_harmless_mutants_names_real_sites():
-    assert HARMLESS.keys() <= {site.name for site in find_sites(SOURCES).values()}
+    assert HARMLESS.keys() <= {site.name for site in sites_in(SOURCES).values()}
 
 
 def test_oclgrind_agrees(tmp_path):

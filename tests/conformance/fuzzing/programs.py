@@ -162,12 +162,15 @@ class Writer(Aggregates):
             self._loop(f"for {counter} in range({form.format(n)}):", counter, "i32")
 
     def _while(self):
-        counter = f"{self.fresh()}_step"  # reducing knows by this name not to take the step out
+        name = self.fresh()
+        counter = f"{name}_step"  # reducing knows by this name not to take the step out
         if self.rng.random() < 0.3:
             # Rounding decides whether these take one trip more than the quotient says.
             of, (step, end) = self.pick(self.floats), self.pick(((0.1, 0.3), (0.1, 0.8), (0.3, 0.9), (0.7, 2.1)))
             self.line(f"{counter} = {of}(0.0)")
-            self._loop(f"while {counter} < {of}({end}):", counter, of, f"{counter} += {of}({step})")
+            # The body gets the counter through `opaque`, or WebGPU could regroup its own sums with the step.
+            first_line = f"{counter} += {of}({step}); {name} = opaque({counter})"
+            self._loop(f"while {counter} < {of}({end}):", name, of, first_line)
             return
         self.line(f"{counter} = i32(0)")
         heading = f"while {counter} < 3 and ({counter} == 0 or {self.condition(1)}):"
