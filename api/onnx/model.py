@@ -48,8 +48,9 @@ class Model:
                     require_dtype(port.dtype)
         self.inputs = {value.name: self._ports[value.name] for value in filter(None, graph.inputs)}
         # An input with an initializer is folded as a constant, so a call that gives it needs another import.
-        # That is of a copy, as the caller may go on to edit the model.
-        self._source = (copy.deepcopy(proto), path) if len(self._ports) > len(self.inputs) else None
+        # Unless the model was read from a file, that is of a copy, as the caller may go on to edit it.
+        has_defaults = len(self._ports) > len(self.inputs)
+        self._source = (proto if path else copy.deepcopy(proto), path) if has_defaults else None
         self._runners = {frozenset[str](): Runner(graph)}
 
     def __call__(self, /, **inputs: object) -> dict[str, Any]:

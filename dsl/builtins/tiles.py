@@ -134,7 +134,7 @@ def _write_vector(context: Context, vectors: Value, index: Value, values: Value)
     )
 
 
-def use_tensor_cores(context: Context, name: str, is_ptx: bool) -> None:
+def _use_tensor_cores(context: Context, name: str, is_ptx: bool) -> None:
     """A device has PTX's instructions or cooperative matrices, never both."""
     if not context.target.has("matrix") or context.target.has("ptx_80") != is_ptx:
         wanted = "PTX's mma instructions" if is_ptx else "cooperative matrices"
@@ -149,7 +149,7 @@ def load_fragments(vectors: object, index: int, transposed: bool) -> tuple[Any, 
 
 @compiles(load_fragments)
 def _load_fragments(context: Context, vectors: Value, index: Value, transposed: Value) -> Value:
-    use_tensor_cores(context, "load_fragments", is_ptx=True)
+    _use_tensor_cores(context, "load_fragments", is_ptx=True)
     if ((memory := vectors_argument(vectors)).element, memory.width) != (U32, 4):
         raise CompileError(f"load_fragments reads vectors of 4 u32, not of {memory.width} {memory.element}")
     form = matrices.FRAGMENT_FORMS[bool(compile_time(transposed, "transposed"))]
@@ -163,7 +163,7 @@ def copy_async(vectors: object, index: int, x: object, at: tuple[int, ...]) -> N
 
 @compiles(copy_async)
 def _copy_async(context: Context, vectors: Value, index: Value, x: Value, at: Value) -> Value:
-    use_tensor_cores(context, "copy_async", is_ptx=True)
+    _use_tensor_cores(context, "copy_async", is_ptx=True)
     if ((memory := vectors_argument(vectors)).element, memory.width) != (U32, 4):
         raise CompileError(f"copy_async writes vectors of 4 u32, not of {memory.width} {memory.element}")
     words, load = items_of(context, context.call(Static(load_words), x, at, Static(4))), context.builder.body.pop()
@@ -181,7 +181,7 @@ def commit_copies() -> None:
 
 @compiles(commit_copies)
 def _commit_copies(context: Context) -> Value:
-    use_tensor_cores(context, "commit_copies", is_ptx=True)
+    _use_tensor_cores(context, "commit_copies", is_ptx=True)
     context.builder.effect("async_commit")
     return NONE
 
@@ -193,11 +193,15 @@ def wait_for_copies(pending: int) -> None:
 
 @compiles(wait_for_copies)
 def _wait_for_copies(context: Context, pending: Value) -> Value:
-    use_tensor_cores(context, "wait_for_copies", is_ptx=True)
-    if not 0 <= (count := compile_time_int(pending, "the pending batches")) < 8:
-        raise CompileError(f"wait_for_copies leaves from 0 to 7 batches pending, not {count}")
-    context.builder.effect("async_wait", Const(I32, count))
+    _use_tensor_cores(context, "wait_for_copies", is_ptx=True)
+    context.builder.effect("async_wait", pending_batches(pending, "wait_for_copies"))
     return NONE
+
+
+def pending_batches(pending: Value, caller: str) -> Const:
+    if not 0 <= (count := compile_time_int(pending, "the pending batches")) < 8:
+        raise CompileError(f"{caller} leaves from 0 to 7 batches pending, not {count}")
+    return Const(I32, count)
 
 
 def new_tile(role: str, dtype: object, rows: int, columns: int) -> Any:
@@ -254,7 +258,7 @@ def _on_tile(context: Context, name: Value, tile: Value, *args: Value) -> Value:
     if label in (("mma", "mma_bf16", "mma_set") if is_wide else ("wgmma", "wgmma_set")):
         raise CompileError(f"{label} takes no tile of {total.columns} columns")
     is_either = label == "tile_fill" or is_wide
-    use_tensor_cores(context, label, context.target.has("ptx_80") if is_either else label.startswith("mma"))
+    _use_tensor_cores(context, label, context.target.has("ptx_80") if is_either else label.startswith("mma"))
     roles = matrices.TILE_OPERATIONS[label][1:]
     operands = [tile_argument(arg, role) for arg, role in zip(args, roles, strict=False)]
     if operands:
@@ -287,7 +291,7 @@ def move_tile(kind: str, tile: object, vectors: object, index: int, pitch: int, 
 def _move_tile(
     context: Context, kind: Value, tile: Value, vectors: Value, index: Value, pitch: Value, by_columns: Value
 ) -> Value:
-    use_tensor_cores(context, "move_tile", is_ptx=False)
+    _use_tensor_cores(context, "move_tile", is_ptx=False)
     moved, memory, step = tile_argument(tile), vectors_argument(vectors), compile_time_int(pitch, "the pitch")
     direction, is_transposed = compile_time((kind, by_columns), "a tile's layout")
     if direction not in ("load", "store"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from shoal.dsl.builtins.lanes import use_subgroups
 from shoal.dsl.builtins.registry import compiles, outside_kernel
-from shoal.dsl.builtins.tiles import access_vectors, tile_argument, vectors_argument
+from shoal.dsl.builtins.tiles import access_vectors, pending_batches, tile_argument, vectors_argument
 from shoal.dsl.diagnostics import CompileError, UnsupportedError
 from shoal.dsl.front.context import Context
 from shoal.dsl.front.values import NONE, Value, compile_time, compile_time_int
@@ -71,7 +71,5 @@ def wait_for_products(pending: int) -> None:
 @compiles(wait_for_products)
 def _wait_for_products(context: Context, pending: Value) -> Value:
     _use_warpgroups(context, "wait_for_products")
-    if not 0 <= (count := compile_time_int(pending, "the pending batches")) < 8:
-        raise CompileError(f"wait_for_products leaves from 0 to 7 batches pending, not {count}")
-    context.builder.effect("products_wait", Const(I32, count))
+    context.builder.effect("products_wait", pending_batches(pending, "wait_for_products"))
     return NONE

@@ -307,7 +307,7 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
     def _select(self, key: object) -> Array:
         if isinstance(key, str):
             return self._with(layouts.field(self._layout, key))
-        return self._with(layouts.indexed(self._layout, key if isinstance(key, tuple) else (key,)))
+        return self._with(layouts.indexed(self._layout, _as_tuple(key)))
 
     @property
     def _plain(self) -> Array:

@@ -82,8 +82,10 @@ def _cached(function: _Function, fuses: bool) -> _Function:
                 entry = entry_to_capture(device, key, signature.kept)
                 if entry and (captured := _capture(entry, signature, function, args, named, inputs)):
                     return captured[0]
-            if signature.has_inlined and _captures_allow_inlining(signature, (*args, *named.values())):
-                return function(*Arguments(signature).rebuilt(args), **named)
+            if signature.has_inlined:
+                reached = reachable_arrays([*signature.functions, *filter(callable, (*args, *named.values()))])
+                if reached is not None and not _clashes(reached, signature):
+                    return function(*Arguments(signature).rebuilt(args), **named)
         return function(*args, **named)
 
     as_library_call = library_call(call)
@@ -99,16 +101,13 @@ def _device_of(data: object) -> Any:
     return None
 
 
-def _captures_allow_inlining(signature: Signature, arguments: tuple[object, ...]) -> bool:
-    """Not if users' functions capture too many arrays to bind, or one of the call's, which they might write to."""
-    reached = reachable_arrays([*signature.functions, *filter(callable, arguments)])
-    if not reached:
-        return reached is not None
-    return signature.can_bind(len(reached)) and not _has_operand(reached, signature)
+def _clashes(captured: list[Array], signature: Signature) -> bool:
+    """Whether these captured arrays are too many to bind beside the inlined inputs, or include one of the call's.
 
-
-def _has_operand(arrays: list[Array], signature: Signature) -> bool:
-    return any(array._storage in signature.storages for array in arrays)
+    If a function wrote to that one, an inlined reader would see it.
+    """
+    is_crowded = bool(captured) and signature.has_inlined and not signature.can_bind(len(captured))
+    return is_crowded or any(array._storage in signature.storages for array in captured)
 
 
 def _capture(
@@ -123,9 +122,7 @@ def _capture(
     # Stand-ins would hide that an array which a function captures is also an argument.
     reached = reachable_arrays(signature.functions)
     has_out = len(args) > inputs or any("out" in name and value is not None for name, value in named.items())
-    if reached is None or (reached and (has_out or _has_operand(reached, signature))):
-        return None
-    if reached and signature.has_inlined and not signature.can_bind(len(reached)):
+    if reached is None or (reached and (has_out or _clashes(reached, signature))):
         return None
     if any(has_struct(array._layout.element) for array, _ in signature.arrays):  # whose methods capture, unseen
         return None

@@ -18,6 +18,7 @@ from shoal.runtime.array.layout import contiguous
 from shoal.runtime.array.output_overlap import require_apart
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.api import device as default_device
+from shoal.runtime.device.deferral import finish_reading
 from shoal.runtime.device.hooks import active_hooks
 from shoal.stdlib.core.captured_arrays import reachable_arrays
 from shoal.stdlib.core.creation import asarray, empty
@@ -46,6 +47,7 @@ __all__ = [
     "columns_of",
     "device_for",
     "each",
+    "finish_reading_operands",
     "flat_output",
     "reading",
     "single_value",
@@ -235,6 +237,11 @@ def arrays_in(operand: object) -> list[Array]:
     arrays: list[Array] = []
     _collect(operand, arrays)
     return arrays
+
+
+def finish_reading_operands(*operands: object) -> None:
+    """`finish_reading` for the arrays behind those operands that are arrays or views."""
+    finish_reading([array._storage for x in operands if isinstance(x, Array | View) for array in arrays_in(x)])
 
 
 def _collect(data: object, arrays: list[Array]) -> bool:

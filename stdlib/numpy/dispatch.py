@@ -20,7 +20,6 @@ from shoal.dsl.builtins.registry import compiles, find_builtin
 from shoal.dsl.scalars import BOOL, F64, Scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import scalars_in
-from shoal.runtime.device.deferral import finish_reading
 from shoal.stdlib.algorithms.elementwise.array_operators import operate, require_fit, unknown_ufunc
 from shoal.stdlib.algorithms.histogram.api import bincount, histogram
 from shoal.stdlib.algorithms.indexing.gather_api import concatenate, take
@@ -37,7 +36,7 @@ from shoal.stdlib.algorithms.search.unique_api import unique
 from shoal.stdlib.algorithms.sort.api import argsort, sort
 from shoal.stdlib.core.creation import asarray, empty_like, full_like, ones_like, zeros_like
 from shoal.stdlib.core.hints import ArrayLike, OutLike
-from shoal.stdlib.core.operands import arrays_in
+from shoal.stdlib.core.operands import finish_reading_operands
 from shoal.stdlib.core.operations import ON_THE_HOST, operation_of
 from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.views import View
@@ -122,7 +121,7 @@ def _dot(a: Any, b: Any, out: OutLike | None = None) -> object:
 @functools.wraps(matmul)
 def _matmul(a: ArrayLike, b: ArrayLike, *args: Any, **named: Any) -> object:
     result = matmul(a, b, *args, **named)
-    finish_reading([array._storage for x in (a, b) if isinstance(x, Array | View) for array in arrays_in(x)])
+    finish_reading_operands(a, b)
     return result
 
 

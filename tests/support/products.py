@@ -8,6 +8,7 @@ import numpy as np
 from support.targets import BROWSER, NVIDIA_CUDA, NVIDIA_GLSL, NVIDIA_OPENCL
 
 import shoal
+from shoal.backends.sim.driver import SimDriver
 from shoal.dsl.target import Limits, Target
 from shoal.runtime.device.api import simulator
 
@@ -26,6 +27,13 @@ MODELS = {
 @functools.cache
 def model(name):
     return simulator(MODELS[name])
+
+
+def kept_shaders(monkeypatch):
+    """A list that gains each shader that a simulator compiles from now on."""
+    shaders, compile_shader = [], SimDriver.compile
+    monkeypatch.setattr(SimDriver, "compile", lambda *args: shaders.append(args[1]) or compile_shader(*args))
+    return shaders
 
 
 def small_integers(shape, dtype, seed=0):

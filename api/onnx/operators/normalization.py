@@ -118,9 +118,8 @@ def lp_norm(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 @operator("MeanVarianceNormalization", widens=True)
 def mean_variance_norm(x: Tensor, *, axes: Sequence[int] = (0, 2, 3)) -> Tensor:
     """ONNX's own function has an `f32` epsilon, which suits no other type."""
-    over = normalize_axis_tuple(axes, x.ndim)
-    centred = x - average(x, over)
-    result: Tensor = centred / (np.sqrt(average(centred * centred, over)) + 1e-9)
+    mean, variance = _moments(x, normalize_axis_tuple(axes, x.ndim))
+    result: Tensor = (x - mean) / (np.sqrt(variance) + 1e-9)
     return result
 
 

@@ -20,7 +20,6 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import requested_type, scalars_in
 from shoal.runtime.array.interop.foreign_arrays import is_foreign
 from shoal.runtime.array.upcalls import upcalls
-from shoal.runtime.device.deferral import finish_reading
 from shoal.runtime.device.error_ownership import current, library_call
 from shoal.runtime.device.pytorch import DYNAMO
 from shoal.runtime.jit.specializations import common_device, devices_in
@@ -29,7 +28,7 @@ from shoal.stdlib.algorithms.elementwise.ufuncs import apply
 from shoal.stdlib.core.creation import asarray
 from shoal.stdlib.core.deferred_views import DeferredView, fuse_views
 from shoal.stdlib.core.fusion import ElementFunction, fuse
-from shoal.stdlib.core.operands import arrays_in
+from shoal.stdlib.core.operands import finish_reading_operands
 from shoal.stdlib.core.operations import ON_THE_HOST, OPERATIONS, Operation, operation_of
 from shoal.stdlib.core.python_numbers import comparable, is_literal_sequence, meeting
 from shoal.stdlib.core.views import View, element_of
@@ -121,7 +120,7 @@ def _operate_now(function: ElementFunction, operands: Sequence[object], out: obj
     except CompileError as error:
         subject = f"{name} of {' and '.join(map(_described, operands))}"
         raise OperandError(f"{subject}: {error.message}", None, error.hint) from None
-    finish_reading([array._storage for x in operands if isinstance(x, Array | View) for array in arrays_in(x)])
+    finish_reading_operands(*operands)
     return result
 
 

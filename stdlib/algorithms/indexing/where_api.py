@@ -14,14 +14,13 @@ from shoal.dsl.scalars import BOOL, I32, Scalar
 from shoal.dsl.types import ValueType, is_number_type, public_type, type_of_host
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import scalars_in
-from shoal.runtime.device.deferral import finish_reading
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.transform.copies import as_result, common_type
 from shoal.stdlib.core.broadcast_map import is_weak
 from shoal.stdlib.core.callable_checks import typed_value
 from shoal.stdlib.core.fusion import ElementFunction, fuse
 from shoal.stdlib.core.hints import ArrayLike, OutLike, T
-from shoal.stdlib.core.operands import LibraryCall, arrays_in, each
+from shoal.stdlib.core.operands import LibraryCall, each, finish_reading_operands
 from shoal.stdlib.core.python_numbers import meeting
 from shoal.stdlib.core.views import Broadcast, Constant, Input, Map, View, Zip, converted, element_of
 
@@ -99,7 +98,7 @@ def where(
 
     operands = Zip((operand("condition", BOOL), operand("x", element), operand("y", element)))
     result = as_result(call, Map(operands, _choose, element), out)
-    finish_reading([array._storage for array in arrays_in(operands)])
+    finish_reading_operands(operands)
     return result
 
 

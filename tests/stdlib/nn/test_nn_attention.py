@@ -4,13 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import layers
 from support.layers import assert_close
-from support.products import MODELS, model
+from support.products import kept_shaders, model
 from support.samples import generators
 
 import shoal
 from shoal import bf16, f16, nn
-from shoal.backends.sim.driver import SimDriver
-from shoal.runtime.device.api import simulator
 from shoal.stdlib.nn.attention_dispatch import ATTENTION
 
 
@@ -85,12 +83,11 @@ def test_prompts_by_tiles(name, dtype):
 
 @pytest.mark.parametrize(("features", "dtype"), [(64, np.float16), (128, bf16)])
 def test_a_prompt_by_warpgroups(features, dtype, monkeypatch):
-    rng, sources, compile_shader = np.random.default_rng(0), [], SimDriver.compile
-    monkeypatch.setattr(SimDriver, "compile", lambda *args: sources.append(args[1].source) or compile_shader(*args))
+    rng, shaders = np.random.default_rng(0), kept_shaders(monkeypatch)
     query, key, value = normal(rng, 3, 1, 1, 270, features, dtype=dtype)
-    with simulator(MODELS["cuda"]):
+    with model("cuda"):
         found = nn.attention(query, key, value, is_causal=True)
-    assert any("wgmma" in source for source in sources)
+    assert any("wgmma" in shader.source for shader in shaders)
     wanted = layers.attention(*[x.astype(np.float32) for x in (query, key, value)], None, True)
     eps = 2.0 ** (-7 if dtype is bf16 else -10)
     np.testing.assert_allclose(found.astype(np.float32), wanted, eps, eps)

@@ -5,11 +5,10 @@ import itertools
 import numpy as np
 import pytest
 from support.checkers import check_ptx, find_tool
-from support.products import MODELS, THOROUGH, check_product, exact_product, model, placed, small_integers
+from support.products import MODELS, THOROUGH, check_product, exact_product, kept_shaders, model, placed, small_integers
 
 import shoal
 from shoal import bf16, f16, f32, i8, i32
-from shoal.backends.sim.driver import SimDriver
 from shoal.runtime.device.api import simulator
 from shoal.stdlib.algorithms.matmul import dispatch
 from shoal.stdlib.algorithms.matmul.policies import CPU, MMA
@@ -95,11 +94,11 @@ def test_a_small_result_splits_its_long_sums():
 def test_the_ptx_assembles(monkeypatch):
     if not find_tool("ptxas"):
         pytest.skip("only the CUDA toolkit has ptxas")
-    sources, compile = [], SimDriver.compile
-    monkeypatch.setattr(SimDriver, "compile", lambda *args: sources.append(args[1].source) or compile(*args))
+    shaders = kept_shaders(monkeypatch)
     with simulator(MODELS["ptx"]):
         check_product((32, 64), (64, 32), f16)
         check_product((32, 64), (64, 32), i8)
+    sources = [shader.source for shader in shaders]
     text = "".join(sources)
     assert all(word in text for word in ("m16n8k16", "m16n8k32", "x4.trans"))
     assert [check_ptx(source) for source in sources] == ["", ""]
@@ -133,11 +132,10 @@ def test_asynchronous_stages(dtype, layouts, stages):
 
 @pytest.mark.parametrize(("layouts", "n"), list(zip(ORIENTATIONS, (264, 136, 72, 136), strict=True)))
 def test_warpgroups(layouts, n, monkeypatch):
-    sources, compile = [], SimDriver.compile
-    monkeypatch.setattr(SimDriver, "compile", lambda *args: sources.append(args[1].source) or compile(*args))
-    with simulator(MODELS["cuda"]):
+    shaders = kept_shaders(monkeypatch)
+    with model("cuda"):
         check_product((136, 328 if n == 72 else 72), (328 if n == 72 else 72, n), f16, layouts, f32)
-    assert f"m64n{128 if n == 72 else 256}k16" in sources[0]
+    assert f"m64n{128 if n == 72 else 256}k16" in shaders[0].source
 
 
 @pytest.mark.parametrize(("dtype", "layouts"), [*itertools.product([f16], ORIENTATIONS), (bf16, ORIENTATIONS[0])])
@@ -149,5 +147,5 @@ def test_warpgroups_on_hardware(plain_device, dtype, layouts):
 
 def test_a_stage_that_is_written_too_soon_is_a_race(monkeypatch):
     monkeypatch.setattr(warpgroup_mma, "_PENDING_STEPS", 2)
-    with simulator(MODELS["cuda"]), pytest.raises(shoal.RaceError, match="_tiles"):
+    with model("cuda"), pytest.raises(shoal.RaceError, match="_tiles"):
         check_product((128, 448), (448, 128), f16)

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-from support.products import THOROUGH, exact_product, model, small_integers
+from support.products import THOROUGH, exact_product, kept_shaders, model, small_integers
 from support.tiles import check_tiles, tiled_product
 
 import shoal
 from shoal import CompileError, barrier, f16, f32, i8, i32, kernel, local_id, matrix, shared, view
-from shoal.backends.sim.driver import SimDriver
 from shoal.dsl.ir.parser import parse_kernel
 from shoal.dsl.ir.printer import print_kernel
 
@@ -54,8 +53,7 @@ def test_shared_arrays_and_lazy_views_are_operands(name):
 
 @pytest.mark.parametrize("name", ["ptx", "cooperative"])
 def test_tiles_survive_as_text(name, monkeypatch):
-    shaders, compile = [], SimDriver.compile
-    monkeypatch.setattr(SimDriver, "compile", lambda *args: shaders.append(args[1]) or compile(*args))
+    shaders = kept_shaders(monkeypatch)
     with model(name):
         shoal.matmul(np.ones((32, 96), f16), np.ones((96, 32), f16), epilogue=lambda v: v + 1)
     text = print_kernel(shaders[0].kernel)
