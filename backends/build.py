@@ -34,6 +34,7 @@ from shoal.backends.workarounds.loop_counters import avoid_miscounted_loops
 from shoal.backends.workarounds.nvidia_clamp import avoid_fused_clamps
 from shoal.backends.workarounds.nvidia_infinity import avoid_constant_infinities
 from shoal.backends.workarounds.nvidia_loop_flags import break_boolean_cycles
+from shoal.backends.workarounds.nvidia_masks import avoid_folded_masks
 from shoal.backends.workarounds.nvidia_shared_bool import widen_shared_booleans
 from shoal.backends.workarounds.plain_form import make_integers_opaque, plain_target
 from shoal.backends.workarounds.pocl_barriers import hoist_barriers
@@ -66,6 +67,7 @@ _FOR_HARDWARE = (  # The simulator goes without, unless it stands in for a porta
     emulate_int64,
     # Work-arounds, which come last so that they see what the driver will
     avoid_fused_clamps,
+    avoid_folded_masks,
     break_boolean_cycles,
     avoid_min_with_one,
     avoid_constant_infinities,

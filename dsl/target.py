@@ -44,9 +44,11 @@ QUIRKS = frozenset(
         "incoherent_volatile",  # a volatile access may be served from a cache that isn't coherent
         "loop_budget",  # loops are silently cut short after 65,535 iterations in all
         "interprets_ir",  # the simulator stands in for this target, so a shader's text isn't enough to run it
+        "merges_conversions",  # two conversions from 64 bits to 32 are taken for one if the low words are the same
         "miscompiles_clamps",  # signed minimums and maximums are fused wrongly
         "miscompiles_i64",  # the optimiser narrows 64-bit integer arithmetic and conversions to 32 bits wrongly
         "miscompiles_infinity",  # arithmetic on a constant infinity can give 0
+        "miscompiles_masks",  # a choice between all ones and zero is compared with zero as if it were signed
         "miscompiles_min",  # an integer minimum with 1 may be wrong
         "miscompiles_shared_bool",  # arrays of `bool` in shared memory are read wrongly
         "miscompiles_sign_extension",  # a comparison of an i32 extended to 64 bits is narrowed wrongly

@@ -107,10 +107,14 @@ def _cast(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
         return by.do("ne", _magnitude(by, value), 0)
     if value.type is F32 and to is F64 and not by.fast_math and by.target.has("skips_narrowing"):
         return by.builder.cast(by.builder.op("opaque", value), to)  # Mesa would skip any rounding to f32 before it
+    if value.type is F64 and to is F32:
+        return by.narrowed("cast", value, to)
     return None if to.is_float else by.polyfill(conversions.saturate, value, to.dtype.type, to.lowest, to.highest)
 
 
 def _native_to_int(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
+    if value.type is F64 and to.bits < 64:
+        return by.narrowed("native_to_int", value, to)
     if to.bits < 64 or by.target.has_i64_arithmetic:
         return None
     return by.polyfill(

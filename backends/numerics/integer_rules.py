@@ -156,8 +156,10 @@ def _cast(by: Lowering, value: Atom, to: Scalar) -> Atom | None:
         return None
     if word := _word_holding(value):
         return by.cast(by.cast(value, word), to)
-    if to is not F32 or by.target.has("i64"):
+    if to is not F32:
         return None
+    if by.target.has("i64"):
+        return by.narrowed("cast", value, to)
     return by.polyfill(
         conversions.signed_long_to_float if value.type.is_signed else conversions.unsigned_long_to_float, value
     )

@@ -6,6 +6,7 @@ from types import FunctionType
 from typing import Any, TypeAlias, cast
 
 from shoal.backends.lower.rewrite import Rewriter
+from shoal.backends.lower.words import halves, join_halves
 from shoal.dsl.ir.nodes import Atom, Call, Const, For, Function, Loop, Op, Var
 from shoal.dsl.ir.operations import OPERATIONS
 from shoal.dsl.ir.walk import walk
@@ -43,6 +44,19 @@ class Lowering(Rewriter):
 
     def cast(self, value: Atom, to: Scalar) -> Atom:
         return value if value.type is to else self.do("cast", value, to=to)
+
+    def narrowed(self, name: str, value: Atom, to: Scalar) -> Atom | None:
+        """A rule's result for a conversion from 64 bits to 32 that the driver is to do.
+
+        NVIDIA's assembler (CUDA 13.0) takes two of them for one if their operands share a low word. So that word is
+        made to depend on the high one, through a zero that the driver can't see.
+        """
+        if not self.target.has("merges_conversions"):
+            return None
+        builder = self.builder
+        low, high = halves(builder, value)
+        tied = builder.op("xor", low, builder.op("and", high, builder.op("opaque", Const(U32, 0))))
+        return builder.op(name, join_halves(builder, tied, high, value.type), to=to)
 
     def _by_rule(self, name: str, args: list[Atom], to: Scalar | None) -> Atom | None:
         rule = (self.for_floats if args[0].type.is_float else self.for_integers).get(name)

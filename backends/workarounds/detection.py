@@ -27,7 +27,8 @@ WGSL_QUIRKS = frozenset({"typed_bindings", "weak_cas"})  # of the language, so o
 POCL_QUIRKS = frozenset({"slow_conditional_barriers", "slow_long_shaders", "slow_parameters"})
 APPLE_OPENCL_QUIRKS = frozenset({"fills_need_events"})
 DIRECT3D_QUIRKS = frozenset({"plain_atomic_accesses"})  # HLSL has no atomic load or store
-BROWSER_QUIRKS = WGSL_QUIRKS | {"miscompiles_clamps"}  # an exported shader may meet any vendor's compiler
+# An exported shader may meet any vendor's compiler.
+BROWSER_QUIRKS = WGSL_QUIRKS | {"miscompiles_clamps", "miscompiles_masks"}
 
 _PCI_VENDORS = {
     0x10DE: "nvidia",
@@ -67,7 +68,9 @@ def with_implied_quirks(target: Target) -> Target:
     is_shader_on_gpu = target.kind == "gpu" and target.language in ("glsl", "wgsl")
     applies = {
         "crashes_on_boolean_cycles": is_nvidia,
+        "merges_conversions": is_nvidia,
         "miscompiles_clamps": is_nvidia,
+        "miscompiles_masks": is_nvidia,
         "miscounts_float_loops": is_nvidia,
         "small_local_memory": is_nvidia and is_shader_on_gpu,
         # The rest are assumed of every driver that isn't known to be free of them.

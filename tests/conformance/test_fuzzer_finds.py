@@ -38,6 +38,11 @@ FINDS = {
     "the same in an unrolled loop": "n = i32(b)\nfor k in range(2):\n    n = max(n, k - i32(a >> k))\nm[0] = n",
     "NVIDIA learns from a test that a barrier does nothing": "if opaque(a >> 31) == 0:\n"
     "    m[1] = u32(f32(f16(b & 4095)))",
+    "NVIDIA takes a mask for negative": "if not c:\n    m[0] = u32(-u64(f16(c) != 2048.0) < c * u64(b))\n"
+    "    m[1] = u32(-u32(f32(a) != 2.0) < mulhi(c, b))\n"
+    "    m[2] = u32(mulhi(c, a) <= (u32(0) if b & 1 else ~u32(0)))",
+    "NVIDIA takes two conversions for one": "for word in (a, b):\n"
+    "    note_integer(m, note(m, 16777217 - (i64(word & 3) << 32)))",
     "NVIDIA crashes on an unreachable loop": "for j in (c >> 31 << 33, c >> 31 << 33):\n"
     "    if u32(note(m, a)) == f16(0.1):\n        k = i32(0)\n        while k < 3 and k == 0:\n            k += 1\n"
     "            note_integer(m, i8(note(m, u32(ctz(j)))) << 16)\n        return j\nnote(m, i8(b))",
@@ -100,7 +105,7 @@ def test_nvidia_only_joins_and_splits_64_bit_integers():
 
     lowered = operations_for_nvidia(lambda: arithmetic[1](shoal.zeros(3, i64), shoal.zeros(2, f64)))
     wide = [op for op in lowered if op.args and op.args[0].type.is_int and op.args[0].type.bits == 64]
-    assert {op.name for op in wide} == {"cast", "or", "native_shl", "native_shr"}
+    assert {op.name for op in wide} == {"cast", "bitcast", "or", "native_shl", "native_shr"}
     assert {op.args[1].value for op in wide if op.name.startswith("native_sh")} == {32}
 
 
@@ -113,6 +118,37 @@ def test_nvidia_sees_no_negation_in_a_maximum():
     negations = {op.results[0] for op in lowered if op.name in ("neg", "mul")}
     maximums = [op for op in lowered if op.name == "max"]
     assert len(maximums) == 3 and not any(negations & set(op.args) for op in maximums)
+
+
+def test_nvidia_sees_no_mask_below_what_its_assembler_may_fold():
+    @shoal.kernel(checked=False)
+    def below(x):
+        mask = -u32(x[0] == 7)
+        x[3] = u32(mask < shoal.mulhi(x[1], x[2]))
+        x[4] = u32(mask < x[1])
+
+    lowered = operations_for_nvidia(lambda: below[1](shoal.zeros(5, u32)))
+    (mask,) = (op.results[0] for op in lowered if op.name == "neg")
+    (product,) = (op.results[0] for op in lowered if op.name == "mulhi")
+    (suspect,) = (op for op in lowered if product in op.args)
+    assert suspect.name == "lt" and mask not in suspect.args
+    assert any(op.name == "lt" and mask in op.args for op in lowered), "a loaded bound needs no barrier"
+
+
+def test_nvidia_narrows_only_values_whose_low_word_depends_on_the_high():
+    @shoal.kernel(checked=False)
+    def narrow(longs, doubles, out):
+        out[0], out[1], out[2] = longs[0], doubles[0], i32(doubles[1])
+
+    lowered = operations_for_nvidia(lambda: narrow[1](shoal.zeros(1, i64), shoal.zeros(2, f64), shoal.zeros(3)))
+    makers = {op.results[0]: op for op in lowered}
+
+    def inputs(value):
+        return set().union(*map(inputs, makers[value].args)) if value in makers else {getattr(value, "name", "")}
+
+    conversions = [op for op in lowered if op.name in ("cast", "native_to_int") and op.args[0].type.bits == 64]
+    narrowing = [op for op in conversions if op.args[0].type.is_float or op.results[0].type.is_float]
+    assert len(narrowing) == 3 and all("other_zero" in inputs(op.args[0]) for op in narrowing)
 
 
 def test_nvidia_sees_no_infinity_in_arithmetic_and_no_long_conversion():

@@ -29,6 +29,7 @@ CLAMP = """
 
 
 EVERY_NVIDIA_API = {"miscompiles_clamps", "crashes_on_boolean_cycles", "miscounts_float_loops"}
+EVERY_NVIDIA_API |= {"merges_conversions", "miscompiles_masks"}
 NVIDIA_SHADERS = {"choices_as_extremes", "small_local_memory"}
 
 
