@@ -44,7 +44,7 @@ class DeviceContext:
         self.cuda_pool: Pool | None = None  # of buffers that CUDA can see, which are slower
         self.deferred = DeferredQueue()
         self.graphs: dict[object, Any] = {}  # the command graphs of repeated calls, each in a `CacheEntry`
-        self.built_in_background: dict[Hashable, bool] = {}  # the library's kernels, and whether each is ready
+        self.library_builds: dict[Hashable, bool] = {}  # the library's kernels, and whether each is ready
         self.relocations = 0  # how often a storage has been given another buffer, which outdates recordings
         self.listings = 0  # how often a range of memory has been listed as shared with another library
         self.is_inherited = False  # from the parent of a forked process, and so unusable

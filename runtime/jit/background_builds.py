@@ -12,6 +12,7 @@ from shoal.backends.optimize.launch_policy import policy_for
 from shoal.dsl.ir.nodes import Access, Atom, For, Kernel, Loop, Memory, Op
 from shoal.dsl.ir.walk import walk
 from shoal.dsl.target import Target
+from shoal.runtime.device.api import Device
 from shoal.runtime.device.context import DeviceContext
 from shoal.runtime.device.hooks import active_hooks
 from shoal.runtime.jit.build_queue import build_later
@@ -57,11 +58,22 @@ def is_built(context: DeviceContext, key: Hashable, prepare: Callable[[], Callab
     def job(build: Callable[[], None]) -> None:
         build()
         with context.lock:
-            context.built_in_background[key] = True
+            context.library_builds[key] = True
             context.graphs.clear()
 
-    if key not in context.built_in_background:
+    if key not in context.library_builds:
         build = prepare()
-        context.built_in_background[key] = False
+        context.library_builds[key] = False
         build_later(functools.partial(job, build))
-    return context.built_in_background[key]
+    return context.library_builds[key]
+
+
+def needs_stand_in(
+    device: Device, key: Hashable, stand_in_key: Hashable, prepare: Callable[[], Callable[[], None]]
+) -> bool:
+    """Whether to launch the stand-in, as it is built and the kernel for `key` isn't. If not, launch that one."""
+    context = device._context
+    if context.library_builds.get(stand_in_key) and may_stand_in(device._target):
+        return not is_built(context, key, prepare)
+    context.library_builds[key] = True
+    return False

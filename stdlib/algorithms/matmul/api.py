@@ -19,9 +19,10 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import is_differentiating
 from shoal.runtime.jit.result_types import result_type
 from shoal.stdlib.algorithms.matmul import shapes
-from shoal.stdlib.algorithms.matmul.dispatch import GemmPlan, GemmPolicies, GemmProblem, plan_gemm, run_gemm
+from shoal.stdlib.algorithms.matmul.dispatch import GemmPlan, GemmPolicies, GemmProblem, plan_gemm
 from shoal.stdlib.algorithms.matmul.embedding import real_embedding
 from shoal.stdlib.algorithms.matmul.epilogue import UNALIGNED, EpilogueConfig, EpilogueOp, reduce_split_k
+from shoal.stdlib.algorithms.matmul.launching import run_gemm
 from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
 from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.callable_checks import require_function

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,10 +10,10 @@ from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.target import Target
 from shoal.dsl.types import public_type
-from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import MAX_ELEMENTS, Layout
+from shoal.runtime.jit.kernels import Launch
 from shoal.stdlib.algorithms.matmul.cpu import CpuConfig, gemm_cpu
-from shoal.stdlib.algorithms.matmul.epilogue import UNALIGNED, EpilogueConfig, EpilogueOp, reduce_split_k
+from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig
 from shoal.stdlib.algorithms.matmul.policies import (
     CPU,
     MMA,
@@ -31,9 +30,7 @@ from shoal.stdlib.algorithms.matmul.tiled import TiledConfig, TiledOperand, gemm
 from shoal.stdlib.collectives.mma import layouts
 from shoal.stdlib.collectives.mma.layouts import QUAD, MmaAtom, accumulator_type
 from shoal.stdlib.collectives.tile_load import MAX_VECTOR_WIDTH
-from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.integers import ceil_div, next_power_of_two, round_up
-from shoal.stdlib.core.views import Input
 
 _DEFAULT_COMPUTE_UNITS = 64  # where a GPU doesn't say how many it has
 _MIN_TILE = 16
@@ -82,25 +79,14 @@ class GemmProblem:
 class GemmPlan:
     """`launch` takes the operands in these layouts, the output, the `EpilogueOp`, and then `arguments`."""
 
-    launch: Callable[..., None]
+    launch: Launch
     a: Layout
     b: Layout
     arguments: tuple[int | TiledConfig | SkinnyConfig | CpuConfig, ...]
     splits: int  # of K; with several, the output is their raw sums, one whole result after another
     is_swapped: bool = False  # it takes B first
     pad_to: int = 0  # if positive, it would pay to copy the operands with K padded to a multiple of this
-
-
-def run_gemm(
-    plan: GemmPlan, a: Array, b: Input, out: Array, op: EpilogueOp, sums: Scalar, columns: int, takes_column: bool
-) -> None:
-    """Launches a plan on operands in its layouts, and after a split-K adds up the splits. `out` is flat."""
-    if plan.splits == 1:
-        plan.launch(a, b, out, op, *plan.arguments)
-        return
-    partials = empty(plan.splits * out.size, sums, device=out.device)
-    plan.launch(a, b, partials, (None,), *plan.arguments)
-    reduce_split_k[out.size](partials, out, op, columns, UNALIGNED[takes_column])
+    stand_in: GemmPlan | None = None  # one with other tiles, whose sums have the same bits
 
 
 def plan_gemm(problem: GemmProblem, policies: GemmPolicies) -> GemmPlan:
@@ -144,13 +130,44 @@ def _split_k(problem: GemmProblem, wanted: int, step: int, shortest: int, longes
 def _plan_tiled(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, max_k_per_split: int) -> GemmPlan:
     (batches, m, n, k), target = problem.sizes, problem.target
     units = target.compute_units or _DEFAULT_COMPUTE_UNITS if target.kind == "gpu" else 1
-    word = accumulator_type(problem.element).size
-    threads, tile_m, tile_n = policy.threads, policy.tile_m, policy.tile_n
-    is_idle = batches * ceil_div(m, tile_m) * ceil_div(n, tile_n) < units
     is_cramped = atom.kind != "simt" and target.limits.max_shared_bytes < _LARGE_MMA_TILE_BYTES
     is_gathered = atom.kind != "simt" and problem.b_is_implicit  # a large tile's loads would need too many registers
-    if is_idle or min(m, n) <= policy.small[1] or word == 8 or is_cramped or is_gathered:
-        threads, tile_m, tile_n = policy.small
+    shapes = [policy.small]  # threads, M and N; the first is the one that suits these sizes
+    if not (accumulator_type(problem.element).size == 8 or is_cramped or is_gathered):
+        is_idle = _tile_count(problem, policy.tile_m, policy.tile_n) < units
+        shapes.insert(is_idle or min(m, n) <= policy.small[1], (policy.threads, policy.tile_m, policy.tile_n))
+
+    config = _tiled_config(problem, atom, policy, *shapes[0])
+    tile_k = config.a.layout.shape[1]
+    wanted = policy.groups_per_unit * units // _tile_count(problem, *config.acc.shape)
+    splits, k_per_split = _split_k(problem, wanted, tile_k, policy.min_k_per_split, max_k_per_split)
+    epilogue = problem.epilogue if splits == 1 else EpilogueConfig(is_aligned=n % QUAD == 0)
+    is_slowed = atom.kind != "simt" and not (config.a.is_aligned and config.b.is_aligned)
+    pad_to = atom.vector_width if is_slowed and batches * m * n * k >= _MIN_FMAS_TO_PAD else 0
+    (a, _), (b, _) = problem.operands
+
+    def plan_with(config: TiledConfig, threads: int) -> GemmPlan:
+        launch = gemm_tiled.options(group_size=threads).groups[_tile_count(problem, *config.acc.shape) * splits]
+        return GemmPlan(launch, a, b, (k_per_split, replace(config, epilogue=epilogue)), splits, pad_to=pad_to)
+
+    plan = plan_with(config, shapes[0][0])
+    if shapes[-1] == shapes[0] or atom.kind == "warpgroup" or problem.b_is_implicit:
+        return plan
+    # With the same instruction, steps and splits, each sum takes its terms in the same order whatever the tile.
+    other = _tiled_config(problem, atom, policy, *shapes[1])
+    return replace(plan, stand_in=plan_with(other, shapes[1][0])) if other.a.layout.shape[1] == tile_k else plan
+
+
+def _tile_count(problem: GemmProblem, tile_m: int, tile_n: int) -> int:
+    batches, m, n, _ = problem.sizes
+    return batches * ceil_div(m, tile_m) * ceil_div(n, tile_n)
+
+
+def _tiled_config(
+    problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, threads: int, tile_m: int, tile_n: int
+) -> TiledConfig:
+    """The layouts and the stages for tiles of this shape."""
+    word, room = accumulator_type(problem.element).size, problem.target.limits.max_shared_bytes
     if atom.kind == "warpgroup":
         atom = layouts.warpgroup_atom(atom, tile_n)
     (a, a_is_k_major), (b, b_is_k_major) = problem.operands
@@ -160,27 +177,17 @@ def _plan_tiled(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, max_k_
     for stages, tile_k in ((policy.stages, policy.tile_k), (1, policy.tile_k), (1, policy.tile_k // 2)):
         a_tile = layouts.operand_layout(atom, public_type(a.element), (tile_m, tile_k), not a_is_k_major)
         b_tile = layouts.operand_layout(atom, public_type(b.element), (tile_k, tile_n), b_is_k_major)
-        if stages * (a_tile.size + b_tile.size) * atom.vector_words * word + staging <= target.limits.max_shared_bytes:
+        if stages * (a_tile.size + b_tile.size) * atom.vector_words * word + staging <= room:
             break
     left = TiledOperand(a_tile, a_is_k_major, is_aligned(a, atom.vector_width))
     right = TiledOperand(b_tile, b_is_k_major, is_aligned(b, atom.vector_width), problem.b_is_implicit)
     is_async = atom.kind in ("ptx", "warpgroup") and left.is_aligned and right.is_aligned and not problem.b_is_implicit
-    stage_bytes = (a_tile.size + b_tile.size) * WIDEST_ACCESS
-    is_async &= 1 < policy.async_stages <= target.limits.max_shared_bytes // stage_bytes
+    is_async &= 1 < policy.async_stages <= room // ((a_tile.size + b_tile.size) * WIDEST_ACCESS)
     stages = policy.async_stages if is_async else stages
     if atom.kind == "warpgroup" and not (is_async and stages >= _MIN_WARPGROUP_STAGES):
         raise ValueError(f"wgmma needs at least {_MIN_WARPGROUP_STAGES} stages that fit in shared memory: {policy}")
-
-    tiles = batches * ceil_div(m, tile_m) * ceil_div(n, tile_n)
-    wanted = policy.groups_per_unit * units // tiles
-    splits, k_per_split = _split_k(problem, wanted, tile_k, policy.min_k_per_split, max_k_per_split)
-    epilogue = problem.epilogue if splits == 1 else EpilogueConfig(is_aligned=n % QUAD == 0)
     acc = layouts.accumulator_layout(atom, (tile_m, tile_n), threads)
-    config = TiledConfig(acc, left, right, stages, policy.band_height, epilogue, is_async)
-    is_slowed = atom.kind != "simt" and not (left.is_aligned and right.is_aligned)
-    pad_to = atom.vector_width if is_slowed and batches * m * n * k >= _MIN_FMAS_TO_PAD else 0
-    launch = gemm_tiled.options(group_size=threads).groups[tiles * splits]
-    return GemmPlan(launch, a, b, (k_per_split, config), splits, pad_to=pad_to)
+    return TiledConfig(acc, left, right, stages, policy.band_height, problem.epilogue, is_async)
 
 
 def _plan_cpu(problem: GemmProblem, policy: CpuPolicy, max_k_per_split: int) -> GemmPlan:

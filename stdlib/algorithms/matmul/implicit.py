@@ -8,9 +8,10 @@ from dataclasses import replace
 from shoal.dsl.scalars import Scalar
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.layout import contiguous
-from shoal.stdlib.algorithms.matmul.dispatch import GemmPolicies, GemmProblem, plan_gemm, run_gemm
+from shoal.stdlib.algorithms.matmul.dispatch import GemmPolicies, GemmProblem, plan_gemm
 from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp
 from shoal.stdlib.algorithms.matmul.indexing import ImplicitOperand
+from shoal.stdlib.algorithms.matmul.launching import run_gemm
 from shoal.stdlib.algorithms.matmul.policies import IMPLICIT
 from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
 from shoal.stdlib.core.hints import Number

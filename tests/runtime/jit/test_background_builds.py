@@ -1,5 +1,6 @@
 """A launch at a new size doesn't wait for its own build, where no result could show the difference."""
 
+import math
 import threading
 from dataclasses import replace
 
@@ -11,8 +12,12 @@ from shoal import global_id, kernel
 from shoal.backends.optimize.launch_policy import POLICIES
 from shoal.dsl.ir.parser import parse_kernel
 from shoal.runtime.jit import build_queue
-from shoal.runtime.jit.background_builds import has_one_rounding
+from shoal.runtime.jit.background_builds import has_one_rounding, needs_stand_in
 from shoal.runtime.jit.build_queue import build_later, finish_builds
+from shoal.stdlib.algorithms.matmul import launching
+from shoal.stdlib.algorithms.matmul.policies import CPU, MMA, SIMT, WARPGROUP_MMA
+
+HUGE = (256, 1 << 20, 1 << 20)  # tiles that suit no product
 
 
 @pytest.fixture
@@ -85,3 +90,31 @@ def test_a_sort_hands_its_largest_kernel_to_another_thread(sim_device, monkeypat
     keys = np.arange(1000, dtype=np.int32)
     assert shoal.sort(keys, less=lambda a, b: a > b).tolist() == keys[::-1].tolist()
     assert seen and threading.get_ident() not in seen
+
+
+@pytest.mark.parametrize(("dtype", "depth"), [("f4", 72), ("f2", 72), ("f4", 600)])
+def test_a_product_at_a_new_size_has_the_same_bits_from_the_tiles_at_hand(
+    plain_device, worker_may_go_on, monkeypatch, dtype, depth
+):
+    tiles = []
+
+    def spy(device, key, stand_in_key, prepare):
+        stands_in = needs_stand_in(device, key, stand_in_key, prepare)
+        tiles.append((stand_in_key if stands_in else key)[0].acc.shape)
+        return stands_in
+
+    monkeypatch.setattr(launching, "needs_stand_in", spy)
+    monkeypatch.setattr(plain_device._context, "library_builds", {})
+    sizes = {"threads": 128, "tile_m": 64, "tile_n": 64, "small": (64, 32, 32)}
+    side = 64 * (math.isqrt(plain_device._target.compute_units or 64) + 1) if plain_device._target.kind == "gpu" else 64
+    host = np.random.default_rng(0).standard_normal((side, depth)).astype(dtype)
+    a = shoal.asarray(host)
+    with CPU.override(is_used=False), SIMT.override(**sizes), MMA.override(**sizes), WARPGROUP_MMA.override(small=HUGE):
+        shoal.matmul(a[:32], a[:32].T)
+        early = shoal.matmul(a, a.T).numpy()
+        worker_may_go_on.set()
+        finish_builds()
+        late = shoal.matmul(a, a.T).numpy()
+    assert tiles == [(32, 32), (32, 32), (64, 64)]
+    assert early.tobytes() == late.tobytes()
+    np.testing.assert_allclose(late, host.astype("f8") @ host.T, rtol=2e-3, atol=1e-3)
