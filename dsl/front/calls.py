@@ -15,6 +15,7 @@ import numpy as np
 
 from shoal.dsl.builtins.registry import Builtin, find_builtin
 from shoal.dsl.diagnostics import CompileError
+from shoal.dsl.front import weak
 from shoal.dsl.front.captures import class_attribute, load, read_attribute, read_item
 from shoal.dsl.front.constructors import construct
 from shoal.dsl.front.context import Context, evaluates
@@ -43,7 +44,7 @@ from shoal.dsl.front.values import (
     named_type,
 )
 from shoal.dsl.ir.nodes import FALSE, TRUE, Atom
-from shoal.dsl.scalars import BF16, float_info
+from shoal.dsl.scalars import BF16, Scalar, float_info
 from shoal.dsl.trust import is_trusted_module
 
 # The parts of Shoal whose functions users' kernels may call. The others work from the host.
@@ -139,10 +140,13 @@ def call(context: Context, callee: Value, args: list[Value], named: dict[str, Va
         return keep_run_time(context, _call_builtin(context, builtin, callee.unguarded, args, named), args)
     is_function = type(callee) is Static and type(callee.unguarded) is FunctionType
     if not is_function and (of := named_type(callee)):
+        host = callee.unguarded if isinstance(callee, Static) else None
         if len(args) == 1 and is_text(args[0]):
             number = context.guards.derive(float, args[0])  # as in float("inf")
-            is_float = isinstance(callee, Static) and callee.unguarded is float
-            return number if is_float else construct(context, of, [number], named)
+            return number if host is float else construct(context, of, [number], named)
+        is_pythons = (host is float or host is int) and len(args) == 1 and not named
+        if is_pythons and isinstance(of, Scalar) and (cast := weak.cast(context, args[0], of)):
+            return keep_run_time(context, cast, args)
         return keep_run_time(context, construct(context, of, args, named), args)
     if method := special_method(context, callee, "call"):
         return call(context, method, [callee, *args], named)

@@ -132,7 +132,7 @@ def _convert_weak(context: Context, weak: Static, to: Scalar) -> Atom:
     return context.guards.param(to, weak.path, "captured")
 
 
-def _cast_on_host(number: float, to: Scalar) -> float:
+def cast_on_host(number: float, to: Scalar) -> float:
     """What an explicit cast makes of a Python number."""
     if to.is_float:
         return float(Const(to, float(number) if fits(number, F64) else math.inf * (1 if number > 0 else -1)).value)
@@ -174,7 +174,7 @@ def convert_number(context: Context, value: Value, to: Scalar, explicit: bool = 
             return _widen_weak_atom(context, value, to, explicit)
         return context.builder.cast(value, to)
     if is_weak(value) and explicit:
-        return _convert_weak(context, context.guards.derive(_cast_on_host, value, Static(to)), to)
+        return _convert_weak(context, context.guards.derive(cast_on_host, value, Static(to)), to)
     if is_weak(value) and not (isinstance(value.unguarded, float) and to.is_int):
         return _convert_weak(context, value, to)
     if is_complex(value) and to is BOOL:

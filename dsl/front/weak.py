@@ -19,6 +19,7 @@ from shoal.dsl.front.values import (
     Composite,
     Typed,
     Value,
+    as_atom,
     is_atom,
     is_numeric,
     is_weak,
@@ -158,6 +159,23 @@ def copy(context: Context, atom: Atom) -> Var:
 
 def select(context: Context, condition: Atom, chosen: Value, other: Value, of: Scalar) -> Atom:
     return compute(context, of, (chosen, other), partial(context.builder.op, "select", condition), "choice", condition)
+
+
+def cast(context: Context, value: Value, to: Scalar) -> Atom | None:
+    """Python's `float` or `int` of a Python number, which is one too. None if it is an ordinary cast."""
+    if context.frame.file.trusted or not _stays_weak(context, to, [value]):
+        return None
+    if isinstance(value, Var):
+        if value.type is F32 and to is I32:
+            return compute(context, F32, [value], lambda x: context.builder.cast(x, I32 if x.type is F32 else I64))
+        return as_atom(materialize(context, value, to))
+    given = value.weak if isinstance(value, Const) else value
+    assert isinstance(given, Static)
+    number = context.guards.derive(conversions.cast_on_host, given, Static(WIDE[to]))
+    if context.guards.derive(conversions.fits, number, Static(to)).value:
+        return as_atom(materialize(context, number, to))
+    narrow = convert(context, value, to, explicit=True)  # in 32 bits it wraps or saturates, as any cast does
+    return _weak_constant(narrow, number) if isinstance(narrow, Const) else narrow
 
 
 def _zero(of: ValueType) -> Value:

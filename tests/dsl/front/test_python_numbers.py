@@ -46,6 +46,9 @@ def check(bodies, dtype, *args):
 FLOAT_ROUTES = [
     "r = x * (0.1 if c else 0.3)",
     "r = 0.1 if c else 0.10000000001",
+    "r = x * float(a) + float(0.1) + 1 / float(7 if c else 3)",
+    "r = float(16777217 if c else 1) + float(2**53 + 2) + int(a * 1e12)",
+    "r = float(0)\nfor _ in range(n):\n    r += 0.1",
     "r = x * (1e300 if c else 1)",
     "if c:\n    s = 0.1\nelse:\n    s = 0.3\nr = x * s",
     "s = 0.3\nif c:\n    s = 0.1\nr = s",
@@ -101,6 +104,7 @@ INTEGER_ROUTES = [
     "r = 7 if (2**40 if c else 1) < 2**35 else 9",
     "p, r = 0, 1\nfor _ in range(n * 20):\n    p, r = r, p + r",
     "r = a and 7",
+    "r = x + int(a) + int(2**40 if c else 1) + int(1e12)",
 ]
 
 
@@ -124,6 +128,18 @@ def test_the_largest_unsigned_integers(shoal_device):
 
 def test_floats_cast_to_integers(shoal_device):
     check(["r = i64(a)", "r = i64(1e10 + 1 if c else 0.5)"], i64, 1e10 + 3, ())
+
+
+def test_pythons_casts_still_give_32_bits_where_nothing_is_wider(sim_device):
+    ones = 0xFFFFFFFF
+
+    @kernel
+    def casts(small, out):
+        out[0], out[1], out[2] = small[0] + int(100.5), int(ones), shoal.bitcast(float(1), i32)
+
+    out = np.zeros(3, i32)
+    casts[1](np.array([200], np.uint8), out)
+    assert out.tolist() == [300, -1, 0x3F800000]
 
 
 def test_special_functions_of_arguments(sim_device):
