@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
-from shoal.backends.interface import Driver, Program, Shader
+from shoal.backends.interface import Buffer, Driver, Program, Shader
 from shoal.dsl.diagnostics import DeviceError, ShoalError
 from shoal.runtime.device.deferral import DeferredQueue
 from shoal.runtime.device.memory_pool import Pool, Storage
@@ -53,18 +53,21 @@ class DeviceContext:
         _contexts.add(self)
 
     def allocate(self, device: Device, size: int, pool: Pool | None = None) -> Storage:
-        """Takes a buffer from the pool. If memory runs out, this frees all that is idle and tries once more."""
         pool = pool or self.pool
+        return Storage(device, self.take_buffer(size, pool), size, pool.returns)
+
+    def take_buffer(self, size: int, pool: Pool) -> Buffer:
+        """Takes a buffer from the pool. If memory runs out, this frees all that is idle and tries once more."""
         try:
             with self.lock:
-                return pool.take(device, size)
+                return pool.take(size)
         except MemoryError:
             gc.collect()
             for context in list(_contexts):  # several drivers may share one GPU's memory
                 context._try_trim()
         with self.lock:
             self.trim()
-            return pool.take(device, size)
+            return pool.take(size)
 
     def program(self, shader: Shader) -> Program:
         """Compiles the shader, unless a program with the same source is in use."""

@@ -68,18 +68,19 @@ class DeferredStorage(Storage):
         with context.lock:
             if (computation := self.computation) is None:  # another thread came first
                 return
-            spare, hooks = context.allocate(self.device, self.size), computation.hooks
-            self._returns = spare._returns
+            buffer, hooks = context.take_buffer(self.size, context.pool), computation.hooks
+            self._returns = context.pool.returns
             token = None if hook_stack.get() is hooks else hook_stack.set(hooks)
             try:
                 self.__class__, self.computation = Storage, None  # type: ignore[assignment]
-                self.buffer, spare._returns = spare.buffer, []  # type: ignore[misc]
+                self.buffer = buffer  # type: ignore[misc]
                 if hooks:
                     _fill_under_hooks(self, computation)
                 else:
                     computation.fill(self)
             except BaseException:
-                self.__class__, self.computation, spare._returns = DeferredStorage, computation, self._returns
+                self.__class__, self.computation = DeferredStorage, computation
+                self._returns.append((self.size, buffer))
                 raise
             finally:
                 if token:

@@ -78,20 +78,21 @@ class Pool:
     def __init__(self, driver: Driver, allocate: Callable[[int], Buffer] | None = None) -> None:
         self._driver = driver
         self._allocate = allocate
-        self._returns: list[tuple[int, Buffer]] = []  # freed by storages, without the lock, and not yet counted
+        self.returns: list[tuple[int, Buffer]] = []  # freed by storages, without the lock, and not yet counted
         self._idle: dict[int, list[Buffer]] = {}  # by size, least recently returned first
         self._idle_count = 0
         self._max_idle_bytes = _MIN_IDLE_BYTES
         self.idle_bytes = 0
         self.used_bytes = 0
 
-    def take(self, device: Device, size: int) -> Storage:
-        returns = self._returns
+    def take(self, size: int) -> Buffer:
+        """A buffer, which the caller's storage is to put in `returns` when it goes."""
+        returns = self.returns
         if returns:
             returned = returns.pop()
             if returned[0] == size:  # the usual case in a loop, and it needs no accounting
                 self._driver.recycle(returned[1])
-                return Storage(device, returned[1], size, returns)
+                return returned[1]
             returns.append(returned)
             self.collect()
         if buffers := self._idle.get(size):
@@ -104,11 +105,11 @@ class Pool:
         self.used_bytes += size
         if self.used_bytes > self._max_idle_bytes:
             self._max_idle_bytes = self.used_bytes
-        return Storage(device, buffer, size, self._returns)
+        return buffer
 
     def collect(self) -> None:
         """Takes in the buffers of arrays that are gone."""
-        returns, idle = self._returns, self._idle
+        returns, idle = self.returns, self._idle
         while returns:
             size, buffer = returns.pop()
             buffers = idle[size] = idle.pop(size, [])
