@@ -28,6 +28,10 @@ _Given: TypeAlias = tuple[Array, Expression | View | None]  # an array, and what
 _BY_VALUE = frozenset({NoneType, EllipsisType, bool, int, str, np.ufunc, Scalar, Formula})
 
 
+class PlainRecord:
+    """The base of a class whose objects never change and hold only numbers, so that a signature can count those."""
+
+
 class Signature:
     """The arguments of one call on one device, added in order. The caller holds the driver's lock throughout.
 
@@ -98,6 +102,8 @@ class Signature:
             elif isinstance(value, View):
                 parts += kind, *vars(value)
                 self.add(vars(value).values())
+            elif isinstance(value, PlainRecord):
+                parts += kind, *vars(value).values()
             elif _is_fixed(value):
                 parts += kind, value
             else:

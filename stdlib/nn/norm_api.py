@@ -13,9 +13,9 @@ from shoal.dsl.scalars import Scalar
 from shoal.dsl.types import public_type
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.array.dtypes import requested_type
-from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.collectives.mma.layouts import Vector
 from shoal.stdlib.collectives.tile_load import load_vector
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.hints import ArrayLike, DTypeLike, Number, OutLike, ShapeLike
 from shoal.stdlib.core.operands import LibraryCall, flat_output
 from shoal.stdlib.core.operator_traits import Operator
@@ -100,14 +100,14 @@ def _along_axis(
 
 
 @also_named(input="x", dim="axis")
-@library_call
+@cached_call
 def softmax(x: ArrayLike, axis: int = -1, *, dtype: DTypeLike | None = None, out: OutLike | None = None) -> Any:
     """`exp(x)`, divided by its sum along the axis. Large values don't overflow, and `-inf` gives 0."""
     return _along_axis(_Softmax, "x", x, axis, dtype, out)
 
 
 @also_named(x="input", axis="dim")
-@library_call
+@cached_call
 def log_softmax(input: ArrayLike, dim: int = -1, *, dtype: DTypeLike | None = None, out: OutLike | None = None) -> Any:
     """The logarithm of `softmax`, which stays accurate where that underflows."""
     return _along_axis(_LogSoftmax, "input", input, dim, dtype, out)
@@ -152,7 +152,7 @@ def _norm(
 
 
 @also_named(input="x")
-@library_call
+@cached_call
 def layer_norm(
     x: ArrayLike,
     normalized_shape: ShapeLike | None = None,
@@ -167,7 +167,7 @@ def layer_norm(
 
 
 @also_named(input="x")
-@library_call
+@cached_call
 def rms_norm(
     x: ArrayLike,
     normalized_shape: ShapeLike | None = None,

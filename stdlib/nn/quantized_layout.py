@@ -16,6 +16,7 @@ from shoal.dsl.language import bitcast, byte_permute, global_id, load, local, op
 from shoal.dsl.types import Const, f32, i32, u32
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.jit.kernels import kernel
+from shoal.stdlib.core.call_signatures import PlainRecord
 from shoal.stdlib.core.hints import Number, Readable, Shape
 
 BAND = 4
@@ -24,7 +25,7 @@ _MIN_NORMAL = 0x00800000
 _UNIT_EXPONENT = 150  # that of the `f32`s whose last digit is worth 1
 
 
-class QuantizedLayout:
+class QuantizedLayout(PlainRecord):
     """Where codes and scales lie. The methods are for kernels and the host alike. `shape` is that of the weights."""
 
     def __init__(self, bits: int, block_size: int) -> None:

@@ -15,15 +15,16 @@ from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.merge.kernels import PARTITION_WORDS, partition_merge, read_partition
 from shoal.stdlib.algorithms.scan.flags import MaskFlags
-from shoal.stdlib.algorithms.scan.select import select
+from shoal.stdlib.algorithms.scan.select import Uncut, cut, select
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order, of_one_type, total_length
 from shoal.stdlib.collectives.merge_path import merge_path_search, partition_point
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, OutLike, Readable, T, Writable
 from shoal.stdlib.core.integers import ceil_div
 from shoal.stdlib.core.operands import LibraryCall
 from shoal.stdlib.core.operator_traits import Function, Operator
-from shoal.stdlib.core.ordering import Order, Ordering
+from shoal.stdlib.core.ordering import Ordering
 from shoal.stdlib.core.python_numbers import together
 from shoal.stdlib.core.views import View, element_of
 
@@ -115,9 +116,18 @@ def _walk_merge_path(
     path[words + _FROM_B], path[words + _KEPT] = from_b, kept
 
 
+@cached_call
 def _set_operation(
-    a: ArrayLike, b: ArrayLike, keeps: int, order: Order, out: OutLike | None, count_out: OutLike | None
-) -> Any:
+    a: ArrayLike,
+    b: ArrayLike,
+    keeps: int,
+    key: Function | None,
+    less: Operator | None,
+    descending: bool,
+    out: OutLike | None,
+    count_out: OutLike | None,
+) -> Uncut:
+    order = make_order(key, less, descending)
     a, b = together((a, b))
     call = LibraryCall({"a": a, "b": b}, (out, count_out), (order.key, order.less))
     n = total_length(call.inputs[0], call.inputs[1], "a", "b")
@@ -150,7 +160,7 @@ def set_union(
     count_out: OutLike | None = None,
 ) -> Any:
     """Of m equal elements in sorted `a` and n in sorted `b`: all m, and the last n - m of `b`'s."""
-    return _set_operation(a, b, _ONLY_A | _MATCHED_A | _ONLY_B, make_order(key, less, descending), out, count_out)
+    return cut(*_set_operation(a, b, _ONLY_A | _MATCHED_A | _ONLY_B, key, less, descending, out, count_out))
 
 
 @library_call
@@ -165,7 +175,7 @@ def set_intersection(
     count_out: OutLike | None = None,
 ) -> Any:
     """Of m equal elements in sorted `a` and n in sorted `b`: the first min(m, n) of `a`'s."""
-    return _set_operation(a, b, _MATCHED_A, make_order(key, less, descending), out, count_out)
+    return cut(*_set_operation(a, b, _MATCHED_A, key, less, descending, out, count_out))
 
 
 @library_call
@@ -180,7 +190,7 @@ def set_difference(
     count_out: OutLike | None = None,
 ) -> Any:
     """Of m equal elements in sorted `a` and n in sorted `b`: the last m - n of `a`'s."""
-    return _set_operation(a, b, _ONLY_A, make_order(key, less, descending), out, count_out)
+    return cut(*_set_operation(a, b, _ONLY_A, key, less, descending, out, count_out))
 
 
 @library_call
@@ -195,4 +205,4 @@ def set_symmetric_difference(
     count_out: OutLike | None = None,
 ) -> Any:
     """Of m equal elements in sorted `a` and n in sorted `b`: the last m - n of `a`'s, or the last n - m of `b`'s."""
-    return _set_operation(a, b, _ONLY_A | _ONLY_B, make_order(key, less, descending), out, count_out)
+    return cut(*_set_operation(a, b, _ONLY_A | _ONLY_B, key, less, descending, out, count_out))

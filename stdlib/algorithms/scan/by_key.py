@@ -12,8 +12,9 @@ from shoal.stdlib.algorithms.scan.by_key_problems import ReduceByKey
 from shoal.stdlib.algorithms.scan.dispatch import REDUCE_BY_KEY
 from shoal.stdlib.algorithms.scan.flags import HeadFlags, ItemForm
 from shoal.stdlib.algorithms.scan.problems import Compaction
-from shoal.stdlib.algorithms.scan.select import Selection, select
+from shoal.stdlib.algorithms.scan.select import Selection, Uncut, cut, cut_pair, select
 from shoal.stdlib.core.arguments import reduction_arguments
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.callable_checks import checked_relation
 from shoal.stdlib.core.element_ops import capacity, equals
 from shoal.stdlib.core.hints import (
@@ -42,10 +43,25 @@ def reduce_by_key(
     count_out: OutLike | None = None,
 ) -> tuple[Any, Any]:
     """Each run's key, and `reduce` of its values."""
+    return cut_pair(*_reduce_by_key(keys, values, op, init, equal, dtype, out=out, count_out=count_out))
+
+
+@cached_call
+def _reduce_by_key(
+    keys: ArrayLike,
+    values: ArrayLike,
+    op: Operator,
+    init: object,
+    equal: Operator | None,
+    dtype: DTypeLike | None,
+    *,
+    out: OutLike | None,
+    count_out: OutLike | None,
+) -> Uncut:
     call = LibraryCall({"keys": keys, "values": bound_for(values, dtype)}, (out, count_out), (op, equal))
     keys, values = keys_and_values(call)
     values, op, init = reduction_arguments(values, op, init, dtype, call.device)
-    return _reduce_by_key(call, keys, values, op, init, equal, out, count_out)
+    return _reduce_runs(call, keys, values, op, init, equal, out, count_out)
 
 
 @library_call
@@ -53,9 +69,16 @@ def run_length_encode(
     x: ArrayLike, *, equal: Operator | None = None, out: OutLike | None = None, count_out: OutLike | None = None
 ) -> tuple[Any, Any]:
     """Each run's first element, and its length."""
+    return cut_pair(*_run_length_encode(x, equal, out=out, count_out=count_out))
+
+
+@cached_call
+def _run_length_encode(
+    x: ArrayLike, equal: Operator | None, *, out: OutLike | None, count_out: OutLike | None
+) -> Uncut:
     call = LibraryCall({"x": x}, (out, count_out), (equal,))
     keys = flattened(call.inputs[0])
-    return _reduce_by_key(call, keys, Constant(np.int32(1), keys.shape, I32), add, None, equal, out, count_out)
+    return _reduce_runs(call, keys, Constant(np.int32(1), keys.shape, I32), add, None, equal, out, count_out)
 
 
 @library_call
@@ -63,6 +86,13 @@ def unique_consecutive(
     x: ArrayLike, *, equal: Operator | None = None, out: OutLike | None = None, count_out: OutLike | None = None
 ) -> Any:
     """Each run's first element."""
+    return cut(*_unique_consecutive(x, equal, out=out, count_out=count_out))
+
+
+@cached_call
+def _unique_consecutive(
+    x: ArrayLike, equal: Operator | None, *, out: OutLike | None, count_out: OutLike | None
+) -> Uncut:
     call = LibraryCall({"x": x}, (out, count_out), (equal,))
     keys = flattened(call.inputs[0])
     return select(call, keys, head_flags(call, keys, equal, "key"), out, count_out)
@@ -78,6 +108,13 @@ def unique_by_key(
     count_out: OutLike | None = None,
 ) -> tuple[Any, Any]:
     """Each run's first key, and its first value or row of values."""
+    return cut_pair(*_unique_by_key(keys, values, equal, out=out, count_out=count_out))
+
+
+@cached_call
+def _unique_by_key(
+    keys: ArrayLike, values: ArrayLike, equal: Operator | None, *, out: OutLike | None, count_out: OutLike | None
+) -> Uncut:
     call = LibraryCall({"keys": keys, "values": values}, (out, count_out), (equal,))
     keys, values = cast(list[Input], call.inputs)
     selection = Selection(call, require_one_axis(keys, "keys"), out, count_out)
@@ -89,8 +126,7 @@ def unique_by_key(
         )
     else:
         selection.move_rows(head_flags(call, keys, equal, "other"), (keys, outputs[0]), (values, outputs[1]))
-    count = selection.count()
-    return selection.finish(outputs[0], count), selection.finish(outputs[1], count)
+    return selection.uncut(*outputs)
 
 
 def keys_and_values(call: LibraryCall) -> tuple[Input, Input]:
@@ -107,7 +143,7 @@ def head_flags(call: LibraryCall, keys: Input, equal: Operator | None, item_form
     return HeadFlags(keys, relation, item_form)
 
 
-def _reduce_by_key(
+def _reduce_runs(
     call: LibraryCall,
     keys: Input,
     values: Input,
@@ -116,12 +152,11 @@ def _reduce_by_key(
     equal: Operator | None,
     out: OutLike | None,
     count_out: OutLike | None,
-) -> tuple[Any, Any]:
+) -> Uncut:
     heads = head_flags(call, keys, equal, "pair")
     selection = Selection(call, keys.shape[0], out, count_out)
     outputs = selection.output_pair(element_of(keys), element_of(values))
     selection.run(
         ReduceByKey(Zip((keys, values)), heads, op, init, element_of(values), outputs, selection.counter), REDUCE_BY_KEY
     )
-    count = selection.count()
-    return selection.finish(outputs[0], count), selection.finish(outputs[1], count)
+    return selection.uncut(*outputs)

@@ -39,29 +39,29 @@ from shoal.stdlib.core.views import Constant, Input, Positions, element_of, flat
 
 _WORTH_SHRINKING = 1 << 16  # elements of unused room
 # A result, and the length to cut it to unless it is final. The cut depends on the data, so no graph can make it.
-_Uncut: TypeAlias = tuple[Any, SupportsIndex | None]
+Uncut: TypeAlias = tuple[Any, SupportsIndex | None]
 
 
 @library_call
 def copy_if(x: ArrayLike, pred: Function, *, out: OutLike | None = None, count_out: OutLike | None = None) -> Any:
     """The elements that satisfy `pred`."""
-    return _cut(*_filter(x, pred, True, out=out, count_out=count_out))
+    return cut(*_filter(x, pred, True, out=out, count_out=count_out))
 
 
 @library_call
 def remove_if(x: ArrayLike, pred: Function, *, out: OutLike | None = None, count_out: OutLike | None = None) -> Any:
     """The elements that don't satisfy `pred`."""
-    return _cut(*_filter(x, pred, False, out=out, count_out=count_out))
+    return cut(*_filter(x, pred, False, out=out, count_out=count_out))
 
 
 @library_call
 def copy_where(x: ArrayLike, mask: ArrayLike, *, out: OutLike | None = None, count_out: OutLike | None = None) -> Any:
     """The elements at which `mask` is nonzero, or the rows if `mask` has one axis and `x` has more."""
-    return _cut(*_copy_where(x, mask, out=out, count_out=count_out))
+    return cut(*_copy_where(x, mask, out=out, count_out=count_out))
 
 
 @fused_call
-def _copy_where(x: ArrayLike, mask: ArrayLike, *, out: OutLike | None, count_out: OutLike | None) -> _Uncut:
+def _copy_where(x: ArrayLike, mask: ArrayLike, *, out: OutLike | None, count_out: OutLike | None) -> Uncut:
     call = LibraryCall({"x": x, "mask": mask}, (out, count_out))
     source, stencil = call.inputs
     if len(stencil.shape) == 1:
@@ -69,7 +69,7 @@ def _copy_where(x: ArrayLike, mask: ArrayLike, *, out: OutLike | None, count_out
     else:
         require_same_shape(source, stencil, "x", "mask")
         source = flattened(source)
-    return _select(call, source, _nonzero(stencil, "mask"), out, count_out)
+    return select(call, source, _nonzero(stencil, "mask"), out, count_out)
 
 
 @library_call
@@ -91,41 +91,38 @@ def partition_if(
 @library_call
 def flatnonzero(a: ArrayLike, *, out: OutLike | None = None, count_out: OutLike | None = None) -> Any:
     """As `numpy.flatnonzero`, with `i32` indices."""
-    return _cut(*_flatnonzero(a, out=out, count_out=count_out))
+    return cut(*_flatnonzero(a, out=out, count_out=count_out))
 
 
 @fused_call
-def _flatnonzero(a: ArrayLike, *, out: OutLike | None, count_out: OutLike | None) -> _Uncut:
+def _flatnonzero(a: ArrayLike, *, out: OutLike | None, count_out: OutLike | None) -> Uncut:
     call = LibraryCall({"a": a}, (out, count_out))
-    return _select(call, Positions((), (call.inputs[0].size,), I32), _nonzero(call.inputs[0], "a"), out, count_out)
+    return select(call, Positions((), (call.inputs[0].size,), I32), _nonzero(call.inputs[0], "a"), out, count_out)
 
 
-def select(
-    call: LibraryCall, source: Input, flags: Flags, out: OutLike | None = None, count_out: OutLike | None = None
-) -> Any:
-    """The caller's result: the flagged elements of `source`, or its flagged rows."""
-    return _cut(*_select(call, source, flags, out, count_out))
-
-
-def _select(call: LibraryCall, source: Input, flags: Flags, out: OutLike | None, count_out: OutLike | None) -> _Uncut:
+def select(call: LibraryCall, source: Input, flags: Flags, out: OutLike | None, count_out: OutLike | None) -> Uncut:
+    """The flagged elements of `source`, or its flagged rows."""
     selection = Selection(call, source.shape[0], out, count_out)
     output = selection.output(out, element_of(source), source.shape[1:])
     if len(source.shape) == 1:
         selection.run(Compaction(source, flags, output, selection.counter))
     else:
         selection.move_rows(flags, (source, output))
-    if out is None and not call.on_host:
-        return output, single_value(selection.counter)
-    return selection.finish(output, selection.count()), None
+    (result,), count = selection.uncut(output)
+    return result, count
 
 
-def _cut(output: Any, count: SupportsIndex | None) -> Any:
+def cut(output: Any, count: SupportsIndex | None) -> Any:
     """The first `count` results. They are copied if a slice would keep a far larger buffer alive."""
     if count is None:
         return output
     length, room = operator.index(count), columns_of(output)[0].shape[0]
     kept = each(lambda array: array[:length], output)
     return each(Array.copy, kept) if room - length > max(_WORTH_SHRINKING, 7 * length) else kept
+
+
+def cut_pair(outputs: tuple[Any, Any], count: SupportsIndex | None) -> tuple[Any, Any]:
+    return cut(outputs[0], count), cut(outputs[1], count)
 
 
 class Selection:
@@ -168,6 +165,13 @@ class Selection:
             row = math.prod(source.shape[1:])
             copy_rows[room * row](flat_output(output), flattened(source), positions, self.counter, row)
 
+    def uncut(self, *outputs: Output) -> Uncut:
+        """The results, as a tuple, where all have the same length."""
+        if self._out is None and not self._call.on_host:
+            return outputs, single_value(self.counter)
+        count = self.count()
+        return tuple(self.finish(output, count) for output in outputs), None
+
     def count(self) -> int | None:
         """Waits for the number of results, unless it goes to `count_out`."""
         if self._waits:
@@ -182,7 +186,7 @@ class Selection:
             return given if count is None else each(lambda array: array[:count], given)
         assert count is not None
         call = self._call
-        return call.finish(each(lambda array: array[:count], output) if call.on_host else _cut(output, count))
+        return call.finish(each(lambda array: array[:count], output) if call.on_host else cut(output, count))
 
 
 @kernel
@@ -195,11 +199,11 @@ def copy_rows(out: Writables, source: Readable[T], positions: Readable[int], cou
 
 
 @fused_call
-def _filter(x: ArrayLike, pred: Function, wanted: bool, *, out: OutLike | None, count_out: OutLike | None) -> _Uncut:
+def _filter(x: ArrayLike, pred: Function, wanted: bool, *, out: OutLike | None, count_out: OutLike | None) -> Uncut:
     call = LibraryCall({"x": x}, (out, count_out), (pred,))
     source = flattened(call.inputs[0])
     flags = PredicateFlags(checked_predicate(pred, element_of(source), call.device), wanted)
-    return _select(call, source, flags, out, count_out)
+    return select(call, source, flags, out, count_out)
 
 
 def _nonzero(mask: Input, name: str) -> Flags:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shoal
-from shoal import BoundsError, f32, i32, view
+from shoal import BoundsError, f32, i32, nn, view
 from shoal.stdlib.core.operands import LibraryCall
 
 pytestmark = pytest.mark.usefixtures("sim_device")
@@ -24,6 +24,20 @@ CALLS = {
     "view": (lambda x, t: shoal.cumsum(view.map(x, lambda v: v + t)), lambda x, t: np.cumsum(x + t)),
     "fused": (lambda x, t: ((x - t) ** 2).sum(), lambda x, t: ((x - t) ** 2).sum()),
     "selection": (lambda x, t: shoal.copy_if(x, lambda v: v >= t), lambda x, t: x[x >= t]),
+    "runs": (lambda x, t: shoal.run_length_encode(shoal.sort(x)), lambda x, t: np.unique(x, return_counts=True)),
+    "firsts": (lambda x, t: shoal.unique_consecutive(shoal.sort(x)), lambda x, t: np.unique(x)),
+    "by_key": (
+        lambda x, t: shoal.reduce_by_key(shoal.sort(x), shoal.sort(x), lambda a, b: a + b + t),
+        lambda x, t: (keys := np.unique(x), (keys + t) * np.bincount(x)[keys] - t),
+    ),
+    "first_values": (
+        lambda x, t: shoal.unique_by_key(*shoal.sort_by_key(x, -x)),
+        lambda x, t: (np.unique(x), -np.unique(x)),
+    ),
+    "sets": (
+        lambda x, t: shoal.set_intersection(shoal.sort(x), shoal.sort(x[:5]), less=lambda a, b: a < b),
+        lambda x, t: np.sort(x[:5]),
+    ),
     "out": (lambda x, t: shoal.transform(x, lambda v: v + t, out=x), lambda x, t: x + t),
 }
 
@@ -39,6 +53,29 @@ def test_a_repeated_call_plans_nothing(name, monkeypatch):
         results.append((call(shoal.asarray(data), turn), reference(data, turn)))
     for found, wanted in results:
         np.testing.assert_array_equal(np.asarray(found), wanted)
+
+
+LAYERS = {
+    "softmax": lambda x, w: nn.softmax(x),
+    "log_softmax": lambda x, w: nn.log_softmax(x, 0),
+    "layer_norm": lambda x, w: nn.layer_norm(x, 32, w[0], w[1], out=x),
+    "rms_norm": lambda x, w: nn.rms_norm(x, weight=w[0]),
+}
+
+
+@pytest.mark.parametrize("name", [*LAYERS, "quantised"])
+def test_a_repeated_layer_plans_nothing(name, monkeypatch):
+    layer, rng = LAYERS.get(name, nn.linear), np.random.default_rng(0)
+    inputs = [rng.standard_normal((2, 32), f32) for _ in range(6)]
+    weights = [shoal.asarray(rng.standard_normal((4, 32), f32)) for _ in inputs]
+    if name == "quantised":
+        weights = [nn.quantize(w, (4, 8)[k % 2], 16) for k, w in enumerate(weights)]
+    with shoal.profile():  # under which every call is planned
+        planned = [layer(shoal.asarray(x), w).tolist() for x, w in zip(inputs, weights, strict=True)]
+    for k, (x, w) in enumerate(zip(inputs, weights, strict=True)):
+        if k == 4:
+            monkeypatch.delattr(LibraryCall, "__init__")
+        assert layer(shoal.asarray(x), w).tolist() == planned[k]
 
 
 def test_a_capture_that_changes_is_noticed(monkeypatch):
