@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 HEADLINE = ("saxpy", "stencil", "reduce", "inclusive_scan", "copy_if", "histogram", "sort", "sort_by_key", "merge_sort")
-COLOURS = {"vulkan": "#b5363b", "opencl": "#3c8d5a", "webgpu": "#2f6db5"}
+COLOURS = {"cuda": "#d08a1d", "vulkan": "#b5363b", "opencl": "#3c8d5a", "webgpu": "#2f6db5"}
 
 
 def read(path: str) -> tuple[str, list[dict[str, Any]]]:
@@ -18,18 +18,24 @@ def read(path: str) -> tuple[str, list[dict[str, Any]]]:
     return report["devices"][rows[0]["device"]], rows
 
 
+def colours_of(rows: list[dict[str, Any]]) -> dict[str, str]:
+    return {device: colour for device, colour in COLOURS.items() if any(row["device"] == device for row in rows)}
+
+
 def headline(card: str, rows: list[dict[str, Any]]) -> Figure:
     figure = Figure((9, 3), layout="constrained")
     axes = figure.subplots()
     ratios = {(row["job"], row["device"]): row["ratio"] for row in rows}
-    for place, (device, colour) in enumerate(COLOURS.items()):
-        positions = [k + 0.27 * (place - 1) for k in range(len(HEADLINE))]
-        bars = axes.bar(positions, [ratios[job, device] for job in HEADLINE], 0.27, color=colour, label=device)
-        axes.bar_label(bars, fmt="%.2f", fontsize=6)
+    colours = colours_of(rows)
+    width = 0.84 / len(colours)
+    for place, (device, colour) in enumerate(colours.items()):
+        positions = [k + width * (place - (len(colours) - 1) / 2) for k in range(len(HEADLINE))]
+        bars = axes.bar(positions, [ratios[job, device] for job in HEADLINE], width, color=colour, label=device)
+        axes.bar_label(bars, fmt="%.2f", fontsize=5.5)
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set_xticks(range(len(HEADLINE)), HEADLINE, fontsize=8)
     axes.set(ylabel="speed, where CUDA or CUB is 1", title=f"$2^{{28}}$ elements on an {card}")
-    axes.legend(ncols=3, frameon=False, loc="upper left")
+    axes.legend(ncols=len(colours), frameon=False, loc="upper left")
     axes.margins(y=0.15)
     axes.spines[["top", "right"]].set_visible(False)
     return figure
@@ -42,7 +48,7 @@ def throughput(card: str, rows: list[dict[str, Any]]) -> Figure:
         own = sorted((row for row in rows if row["job"] == job), key=lambda row: row["size"])
         peer = {row["size"]: row["size"] / row["peer_seconds"] for row in own}
         axes.loglog(list(peer), list(peer.values()), "k--", label=own[0]["peer"])
-        for device, colour in COLOURS.items():
+        for device, colour in colours_of(own).items():
             rates = {row["size"]: row["size"] / row["seconds"] for row in own if row["device"] == device}
             axes.loglog(list(rates), list(rates.values()), color=colour, label=device)
         axes.set_xscale("log", base=2)
