@@ -10,8 +10,9 @@ A compiler also makes minimums and maximums of comparisons, so those are treated
 from collections import defaultdict
 from collections.abc import Sequence
 
-from shoal.backends.workarounds.opaque_operands import Holder, Suspects, make_operands_opaque, reached
+from shoal.backends.workarounds.opaque_operands import Holder, Suspects, make_operands_opaque
 from shoal.dsl.ir.nodes import Access, Atom, Call, Const, Kernel, Op, Statement, Var
+from shoal.dsl.ir.walk import reachable
 from shoal.dsl.scalars import I32
 from shoal.dsl.target import Target
 
@@ -66,7 +67,7 @@ def _negations(statements: list[Statement], unknown: Sequence[Var]) -> set[Holde
                 starts += [result] * _may_negate(statement)
                 for arg in statement.args:
                     flows[arg].append(result)
-    return reached(starts, flows)
+    return reachable(starts, flows)
 
 
 def _selectable(ops: list[Op]) -> set[Holder]:
@@ -79,4 +80,4 @@ def _selectable(ops: list[Op]) -> set[Holder]:
         if op.name in _MOVES[:3] and type(op.args[0]) is Var:
             copies[op.args[0]].append(op.results[0])
             copies[op.results[0]].append(op.args[0])
-    return reached(starts, copies)
+    return reachable(starts, copies)

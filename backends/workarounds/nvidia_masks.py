@@ -8,9 +8,10 @@ tested for being below one that could be such a zero, the mask is made `opaque`.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from shoal.backends.workarounds.opaque_operands import Holder, Suspects, make_operands_opaque, reached
+from shoal.backends.workarounds.opaque_operands import Holder, Suspects, make_operands_opaque
 from shoal.dsl.ir.nodes import Access, Call, Const, For, Kernel, Op, Statement, Var
 from shoal.dsl.ir.operations import OPERATIONS
+from shoal.dsl.ir.walk import reachable
 from shoal.dsl.scalars import BOOL, U32
 from shoal.dsl.target import Target
 
@@ -39,7 +40,7 @@ def _suspects(statements: list[Statement], unknown: Sequence[Var]) -> Suspects:
     intrinsics = [op.results[0] for op in ops if op.name in _INTRINSICS]
     counters = [each.counter for each in statements if type(each) is For]
     flows = _flows(statements)
-    masks, zeros = reached([*unknown, *choices], flows), reached([*unknown, *intrinsics, *counters], flows)
+    masks, zeros = reachable([*unknown, *choices], flows), reachable([*unknown, *intrinsics, *counters], flows)
     return {op: {mask} for op, (mask, bound) in tests.items() if mask in masks and bound in zeros}
 
 

@@ -1,7 +1,7 @@
-"""What the work-arounds share that hide chosen operands from a driver: following values, and making them `opaque`."""
+"""The rewrite shared by the work-arounds that hide chosen operands from a driver, by making them `opaque`."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -19,16 +19,6 @@ def make_operands_opaque(kernel: Kernel, find: FindSuspects) -> Kernel:
     """Covers the functions that the kernel calls, too."""
     rewriter = _rewriter_for(kernel.body, (), find)
     return rewriter.kernel(kernel) if rewriter else kernel
-
-
-def reached(starts: Iterable[Holder], edges: Mapping[Holder, list[Holder]]) -> set[Holder]:
-    pending = list(starts)
-    found = set(pending)
-    while pending:
-        new = set(edges.get(pending.pop(), ())) - found
-        found |= new
-        pending += new
-    return found
 
 
 def _rewriter_for(body: list[Statement], params: Sequence[Var], find: FindSuspects) -> Rewriter | None:

@@ -7,9 +7,8 @@ gets a 64-bit counterpart, defined beside it. Dead code elimination then removes
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 from shoal.dsl.diagnostics import CompileError
 from shoal.dsl.front.context import Context, WeakStep
@@ -18,10 +17,8 @@ from shoal.dsl.front.values import COMPUTED, Value, is_weak, is_weak_atom
 from shoal.dsl.front.weak import WIDE, governing
 from shoal.dsl.ir.nodes import Atom, For, If, Loop, Op, Statement, Var
 from shoal.dsl.ir.operations import OPERATIONS
-from shoal.dsl.ir.walk import operands, walk
+from shoal.dsl.ir.walk import operands, reachable, walk
 from shoal.dsl.scalars import F32, F64, I32, U64, Scalar
-
-_Node = TypeVar("_Node")
 
 
 def widen(context: Context) -> list[Statement]:
@@ -36,15 +33,6 @@ def widen(context: Context) -> list[Statement]:
     for var in {var for var, _ in record.widened} - needed:
         context.guards.sources.pop(var, None)
     return body
-
-
-def _reachable(roots: Iterable[_Node], edges: Mapping[_Node, list[_Node]]) -> set[_Node]:
-    found, pending = set(), list(roots)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += edges.get(node, ())
-    return found
 
 
 def _spliced(body: list[Statement], changes: Mapping[Statement, list[Statement]]) -> list[Statement]:
@@ -71,7 +59,7 @@ def _without_dead(body: list[Statement]) -> tuple[list[Statement], set[Atom]]:
             inputs[statement.results[0]] += statement.args
         else:
             roots += operands(statement)
-    needed = _reachable(roots, inputs)
+    needed = reachable(roots, inputs)
     return _spliced(body, {op: [] for op in pure if op.results[0] not in needed}), needed
 
 
@@ -90,7 +78,7 @@ class _Widener:
                     self.users[operand].append(op.results[0])
         # A loop's variable looks weak until the end of the body gives it a typed value.
         typed = (op.results[0] for op in self.ops if op.results[0].weak is COMPUTED and op not in self.record.steps)
-        self.typed: set[Atom] = _reachable(typed, self.users)
+        self.typed: set[Atom] = reachable(typed, self.users)
         self.wide_vars: dict[tuple[Var, Scalar], Var] = {}
         self.pending: list[tuple[Var, Var]] = []
         self.before: dict[Op, list[Statement]] = defaultdict(list)
@@ -118,8 +106,8 @@ class _Widener:
         """Tests of widened numbers that are still in 32 bits. A loop that counts in 64 bits must compare in 64."""
         widened = [*self.wide_vars, *self.record.widened, *((var, WIDE[var.type]) for var in self._overflowing())]
         reached = {
-            I32: _reachable((var for var, _ in widened), self.users),
-            F32: _reachable((var for var, to in widened if to is F64), self.users),
+            I32: reachable((var for var, _ in widened), self.users),
+            F32: reachable((var for var, to in widened if to is F64), self.users),
         }
         tests = ((op, step) for op in self.ops if (step := self.record.steps.get(op)) and step.kind == "test")
         return [

@@ -1,9 +1,12 @@
 """Reading IR: traversal, operands and layouts."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import TypeVar
 
 from shoal.dsl.ir.nodes import Access, Atom, Break, Call, For, Function, If, Loop, Memory, Op, Report, Statement, Var
 from shoal.dsl.scalars import Scalar
+
+_Node = TypeVar("_Node")
 
 
 def blocks(statement: Statement) -> tuple[list[Statement], ...]:
@@ -69,6 +72,16 @@ def functions(body: Sequence[Statement]) -> list[Function]:
             found.update(dict.fromkeys(functions(statement.function.body)))
             found[statement.function] = None
     return list(found)
+
+
+def reachable(roots: Iterable[_Node], edges: Mapping[_Node, list[_Node]]) -> set[_Node]:
+    """The roots and all that they lead to, in a graph such as that of the flow of values."""
+    found, pending = set(), list(roots)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += edges.get(node, ())
+    return found
 
 
 def param_offsets(params: Sequence[Var]) -> list[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from shoal.dsl.arguments import WIDEST_ACCESS
 from shoal.dsl.scalars import Scalar
@@ -39,6 +39,8 @@ _MIN_WARPGROUP_STAGES = 3  # two that are being multiplied, and one that is bein
 _MIN_K_PER_SPLIT = 256
 _MAX_REDUCTION_BYTES = 16 << 10  # of sums that a skinny group passes through shared memory
 _MIN_FMAS_TO_PAD = 1 << 27  # from here, tensor cores gain more from aligned operands than a copy costs
+
+_TileShape: TypeAlias = tuple[int, int, int]  # threads, M and N
 
 
 class GemmPolicies(NamedTuple):
@@ -110,10 +112,10 @@ def plan_gemm(problem: GemmProblem, policies: GemmPolicies) -> GemmPlan:
 
 def _suits_warpgroups(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy) -> bool:
     """`wgmma` needs operands that `cp.async` can copy, and gains only if its large tiles keep half the device busy."""
-    (batches, m, n, _), (_, tile_m, tile_n), target = problem.sizes, policy.small, problem.target
+    (_, m, n, _), (_, tile_m, tile_n), target = problem.sizes, policy.small, problem.target
     if not target.has("warpgroup_mma") or problem.element.size != 2 or problem.b_is_implicit:
         return False
-    tiles = batches * ceil_div(m, tile_m) * ceil_div(n, tile_n)
+    tiles = _tile_count(problem, tile_m, tile_n)
     is_large = 2 * tiles >= target.compute_units and 2 * m > tile_m and 2 * n > tile_n
     return is_large and all(is_aligned(layout, atom.vector_width) for layout, _ in problem.operands)
 
@@ -130,14 +132,8 @@ def _split_k(problem: GemmProblem, wanted: int, step: int, shortest: int, longes
 def _plan_tiled(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, max_k_per_split: int) -> GemmPlan:
     (batches, m, n, k), target = problem.sizes, problem.target
     units = target.compute_units or _DEFAULT_COMPUTE_UNITS if target.kind == "gpu" else 1
-    is_cramped = atom.kind != "simt" and target.limits.max_shared_bytes < _LARGE_MMA_TILE_BYTES
-    is_gathered = atom.kind != "simt" and problem.b_is_implicit  # a large tile's loads would need too many registers
-    shapes = [policy.small]  # threads, M and N; the first is the one that suits these sizes
-    if not (accumulator_type(problem.element).size == 8 or is_cramped or is_gathered):
-        is_idle = _tile_count(problem, policy.tile_m, policy.tile_n) < units
-        shapes.insert(is_idle or min(m, n) <= policy.small[1], (policy.threads, policy.tile_m, policy.tile_n))
-
-    config = _tiled_config(problem, atom, policy, *shapes[0])
+    shape, other_shape = _tile_shapes(problem, atom, policy, units)
+    config = _tiled_config(problem, atom, policy, *shape)
     tile_k = config.a.layout.shape[1]
     wanted = policy.groups_per_unit * units // _tile_count(problem, *config.acc.shape)
     splits, k_per_split = _split_k(problem, wanted, tile_k, policy.min_k_per_split, max_k_per_split)
@@ -150,12 +146,24 @@ def _plan_tiled(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, max_k_
         launch = gemm_tiled.options(group_size=threads).groups[_tile_count(problem, *config.acc.shape) * splits]
         return GemmPlan(launch, a, b, (k_per_split, replace(config, epilogue=epilogue)), splits, pad_to=pad_to)
 
-    plan = plan_with(config, shapes[0][0])
-    if shapes[-1] == shapes[0] or atom.kind == "warpgroup" or problem.b_is_implicit:
+    plan = plan_with(config, shape[0])
+    if other_shape == shape or atom.kind == "warpgroup" or problem.b_is_implicit:
         return plan
     # With the same instruction, steps and splits, each sum takes its terms in the same order whatever the tile.
-    other = _tiled_config(problem, atom, policy, *shapes[1])
-    return replace(plan, stand_in=plan_with(other, shapes[1][0])) if other.a.layout.shape[1] == tile_k else plan
+    other = _tiled_config(problem, atom, policy, *other_shape)
+    return replace(plan, stand_in=plan_with(other, other_shape[0])) if other.a.layout.shape[1] == tile_k else plan
+
+
+def _tile_shapes(problem: GemmProblem, atom: MmaAtom, policy: TiledPolicy, units: int) -> tuple[_TileShape, _TileShape]:
+    """The shape that suits these sizes, and the one that other sizes get, which may be the same."""
+    (_, m, n, _), target = problem.sizes, problem.target
+    small, large = policy.small, (policy.threads, policy.tile_m, policy.tile_n)
+    is_cramped = atom.kind != "simt" and target.limits.max_shared_bytes < _LARGE_MMA_TILE_BYTES
+    is_gathered = atom.kind != "simt" and problem.b_is_implicit  # a large tile's loads would need too many registers
+    if accumulator_type(problem.element).size == 8 or is_cramped or is_gathered:
+        return small, small
+    is_idle = _tile_count(problem, policy.tile_m, policy.tile_n) < units
+    return (small, large) if is_idle or min(m, n) <= small[1] else (large, small)
 
 
 def _tile_count(problem: GemmProblem, tile_m: int, tile_n: int) -> int:
@@ -191,11 +199,11 @@ def _tiled_config(
 
 
 def _plan_cpu(problem: GemmProblem, policy: CpuPolicy, max_k_per_split: int) -> GemmPlan:
-    (batches, m, n, _), sums = problem.sizes, accumulator_type(problem.element)
+    (_, m, _, _), sums = problem.sizes, accumulator_type(problem.element)
     (mc, nc, kc), (mr, kr) = policy.cache_block, policy.register_block
     while (mc * nc + (mc + nc) * kc) * sums.size > problem.target.limits.max_shared_bytes:
         mc, nc, kc = mc // 2, nc // 2, max(kc // 2, kr)
-    tiles = batches * ceil_div(m, mc) * ceil_div(n, nc)
+    tiles = _tile_count(problem, mc, nc)
     wanted = problem.target.compute_units // tiles
     splits, k_per_split = _split_k(problem, wanted, kc, _MIN_K_PER_SPLIT, max_k_per_split)
     (a, a_is_k_major), (b, b_is_k_major) = problem.operands
