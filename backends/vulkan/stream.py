@@ -46,7 +46,7 @@ class _Batch:
 
 class VulkanStream(BatchingStream):
     def __init__(self, physical: VulkanPhysicalDevice, device: Any) -> None:
-        super().__init__()
+        super().__init__(grows_batches=physical.discrete)
         self.device = device
         self.commands: Any = None  # the open command buffer, if any
         self.bound: object = None  # the pipeline that is bound in it

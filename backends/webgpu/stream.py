@@ -26,7 +26,7 @@ _UNGUARDED_SECONDS = 0.05
 
 class WebGPUStream(BatchingStream):
     def __init__(self, physical: WebGPUPhysicalDevice) -> None:
-        super().__init__()
+        super().__init__(grows_batches=physical.discrete)
         self.errors = Errors(self.lose)
         self.device = physical.open(self.errors)
         self.queue = lib.wgpuDeviceGetQueue(self.device)
