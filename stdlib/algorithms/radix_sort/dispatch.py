@@ -29,7 +29,7 @@ from shoal.stdlib.core.views import Input
 
 _WORDS = {1: U8, 2: U16, 4: U32, 8: U64}
 _MAX_HISTOGRAM_ITEMS = 8192  # for each thread, which keeps within a software driver's budget for loops
-_SPANS, _MAX_SPAN_TILES = 1024, 32
+_SPANS, _MAX_SPAN_TILES = 4096, 32
 _MIN_CHUNK, _MAX_CHUNKS = 1 << 15, 256
 
 Pass: TypeAlias = Callable[[tuple[Array, ...], tuple[Array, ...], int], None]  # sources, targets, pass_index
@@ -83,7 +83,8 @@ def _choose_policy(device: Device, n: int, elements: Sequence[ValueType], key_co
     if is_measured and n >= policy.long_tiles_from:
         policy = with_long_tiles(policy, device)
     policy = fit_radix(policy, device, max(sizes), len(sizes) > 1)
-    if policy.items == short.items or not policy.short_items or key_count > 1 or not may_stand_in(device._target):
+    has_stand_in = policy.form == "onesweep" and policy.short_items and policy.items != short.items
+    if not has_stand_in or key_count > 1 or not may_stand_in(device._target):
         return policy
     kernel = sizes, elements[0].dtype.kind == "f", policy
     return policy if is_built(device._context, kernel, partial(_onesweep_build, device, *kernel)) else short

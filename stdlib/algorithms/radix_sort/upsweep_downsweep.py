@@ -1,13 +1,15 @@
 """The classic radix pass (Merrill and Grimshaw): upsweep, scan, downsweep. It needs no subgroups, and 16 KiB.
 
-Each group has a span of several tiles. A tile is ranked as tags, each with a key's digit and its position in the tile,
-by two rounds of four bits. The elements themselves then move straight from one buffer to the other.
+Each group has a span of several tiles. A tile is sorted in shared memory, as words, by two rounds of four bits. A word
+is a key, if that fits and nothing goes with it. Otherwise it is a *tag*: a key's digit, and its position in the tile.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from shoal.dsl.intrinsics import local_index
-from shoal.dsl.language import atomic, barrier, group_count, group_id, local, shared, unroll
+from shoal.dsl.language import atomic, barrier, ctz, group_count, group_id, local, opaque, shared, unroll
 from shoal.dsl.types import Const, i32, u32
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib import group
@@ -35,7 +37,7 @@ _RAKING_SUMS = _THREAD_SUMS + BINS + 16
 _RANKING_WORDS = _RAKING_SUMS + 16
 
 _UPSWEEP_LOADS = 6  # in flight in each thread
-_SCATTER_LOADS = 5
+_PADDING = 0xFFFFFFFF  # sorts last, as a key or as a tag. Only an array's last tile has any, so it may count as keys.
 
 
 def _own_span(n: int, span: int) -> tuple[int, int]:
@@ -120,33 +122,49 @@ def _scan_table(words: Writable[int]) -> int:
     return total
 
 
-def _sort_tags(words: Writable[int], shift: int, policy: RadixPolicy) -> None:
-    """Sorts the tags in `words` by four bits. A thread has at most 15, so its 16 counts fit in two registers."""
+def _sort_words(words: Writable[int], digit_in: Callable[[int], int], shift: int, policy: RadixPolicy) -> None:
+    """Sorts a tile by four bits of its digits. A thread has at most 15 words, so its 16 counts fit in two registers."""
     t, items = local_index(), policy.items
-    tags = local(u32, items)
+    held, ranks = local(u32, items), local(u32, items)
     low, high = u32(0), u32(0)
     for k in item_range(items, policy):
-        tag = words[t * items + k]
-        digit = tag >> shift & 15
-        field = 4 * (digit & 7)
-        tags[k] = tag | ((low if digit < 8 else high) >> field & 15) << 24
-        low += u32(digit < 8) << field
-        high += u32(digit >= 8) << field
+        held[k] = words[t * items + k]
+        nibble = u32(digit_in(held[k])) >> shift & 15
+        field = 4 * (nibble & 7)
+        ranks[k] = ((low if nibble < 8 else high) >> field & 15) << 4 | nibble  # among this thread's, so far
+        low += u32(nibble < 8) << field
+        high += u32(nibble >= 8) << field
     barrier()
     column = t + t // 8
     for row in unroll(8):
         words[row * (_TABLE // 8) + column] = low >> 4 * row & 15 | (high >> 4 * row & 15) << 16
     barrier()
     lower_half = _scan_table(words) & 0xFFFF
-    ranks = local(i32, items)
     for k in item_range(items, policy):
-        digit = tags[k] >> shift & 15
-        pair = words[i32(digit & 7) * (_TABLE // 8) + column]
-        ranks[k] = i32((pair & 0xFFFF if digit < 8 else lower_half + (pair >> 16)) + (tags[k] >> 24))
+        pair = words[i32(ranks[k] & 7) * (_TABLE // 8) + column]
+        ranks[k] = (pair & 0xFFFF if ranks[k] & 8 == 0 else lower_half + (pair >> 16)) + (ranks[k] >> 4)
     barrier()
     for k in item_range(items, policy):
-        words[ranks[k]] = tags[k] & 0xFFFFFF
+        words[i32(ranks[k])] = held[k]
     barrier()
+
+
+def _head_flags(words: Readable[int], digit_in: Callable[[int], int], policy: RadixPolicy) -> int:
+    """A bit for each of this thread's consecutive words whose digit differs from that of the word before."""
+    first, flags = local_index() * policy.items, 0
+    previous = digit_in(words[max(first - 1, 0)])
+    for k in item_range(policy.items, policy):
+        digit = digit_in(words[first + k])
+        flags |= i32(digit != previous) << k
+        previous = digit
+    return flags
+
+
+def _for_each_head(flags: int, visit: Callable[[int], None], policy: RadixPolicy) -> None:
+    """Calls `visit` with the position of each flagged word. A tile has about one for each thread."""
+    while flags != 0:
+        visit(local_index() * policy.items + ctz(flags))
+        flags &= flags - 1
 
 
 @kernel(group_size=BINS)
@@ -170,36 +188,75 @@ def downsweep(
         return
     words, offsets = shared(u32, max(size, _RANKING_WORDS)), shared(i32, BINS)
     offsets[t] = table[t * group_count() + group_id()]
+    are_tags = len(sources) > 1 or digit_count(keys) > 4
+    loaded = local(keys.dtype, policy.items)
 
-    def digit_at(i: int) -> int:
-        return i32(words[i] >> 16)
+    def load_tile(done: int) -> None:
+        for k in item_range(policy.items, policy):
+            loaded[k] = keys[span_start + min(done + k * BINS + t, span_count - 1)]
 
+    def digit_of_key(key: int) -> int:
+        return digit_of(twiddled(keys.dtype(key), is_float), 8 * digit_index)
+
+    def digit_in(word: int) -> int:
+        return i32(word >> 24) if are_tags else digit_of_key(word)
+
+    def open_bin(i: int) -> None:
+        """Makes the offset of the bin that starts here relative to the tile."""
+        offsets[digit_in(words[i])] -= i
+
+    def close_bin(i: int) -> None:
+        """Moves the offset of the bin that ends before here on past the tile."""
+        offsets[digit_in(words[i - 1])] += i
+
+    load_tile(0)
     for done in range(0, span_count, size):
-        start, count = span_start + done, min(size, span_count - done)
+        count = min(size, span_count - done)
         for k in item_range(policy.items, policy):
             i = k * BINS + t
-            digit = digit_of(twiddled(keys[start + min(i, count - 1)], is_float), 8 * digit_index)
-            words[i] = u32((digit if i < count else 255) << 16 | i)
+            word = u32(digit_of_key(loaded[k])) << 24 | u32(i) if are_tags else u32(loaded[k])
+            words[i] = word if i < count else u32(_PADDING)
         barrier()
-        for shift in range(16, 24, 4):
-            _sort_tags(words, shift & 31, policy)
-        # The first tag of a bin makes its place relative to the tile, and the last moves it on past the tile.
-        # Only an array's last tile is padded, so the padding may count as keys here.
+        for shift in range(0, 8, 4):
+            _sort_words(words, digit_in, shift & 31, policy)
+        load_tile(done + size)  # the next is in flight while this one is scattered
+        heads = _head_flags(words, digit_in, policy)
+        _for_each_head(heads, open_bin, policy)
+        barrier()
+        ranked, places = local(u32, policy.items), local(i32, policy.items)
+        left = opaque(count - t)  # or drivers keep each item's comparison from above in a register
         for k in item_range(policy.items, policy):
-            i = k * BINS + t
-            if i > 0 and digit_at(i - 1) != digit_at(i):
-                offsets[digit_at(i)] -= i
+            ranked[k] = words[k * BINS + t]
+            places[k] = offsets[digit_in(ranked[k])] + k * BINS + t
+            if not are_tags and k * BINS < left:
+                targets[0][places[k]] = keys.dtype(ranked[k])
         barrier()
-        for first in range(t, count, _SCATTER_LOADS * BINS):
-            own = [min(first + k * BINS, count - 1) for k in range(_SCATTER_LOADS)]
+        _for_each_head(heads | i32(t == BINS - 1) << policy.items, close_bin, policy)
+        barrier()
+        if are_tags:
             for source, target in zip(sources, targets, strict=True):
-                loaded = [source[start + i32(words[i] & 0xFFFF)] for i in own]
-                for k in unroll(_SCATTER_LOADS):
-                    if first + k * BINS < count:
-                        target[offsets[digit_at(own[k])] + own[k]] = loaded[k]
-        barrier()
+                _move_column(source, target, span_start + done, count, ranked, places, words, policy)
+
+
+def _move_column(
+    source: Readable[int],
+    target: Writable[int],
+    start: int,
+    count: int,
+    tags: Readable[int],
+    places: Readable[int],
+    staged: Writable[int],
+    policy: RadixPolicy,
+) -> None:
+    """Moves a tile's elements to their places. If they fit in words they are staged, so that the loads coalesce."""
+    t, is_staged = local_index(), digit_count(source) <= 4
+    if is_staged:
         for k in item_range(policy.items, policy):
-            i = k * BINS + t
-            if i == size - 1 or digit_at(i + 1) != digit_at(i):
-                offsets[digit_at(i)] += i + 1
+            staged[k * BINS + t] = u32(source[start + min(k * BINS + t, count - 1)])
+        barrier()
+    for k in item_range(policy.items, policy):
+        if k * BINS + t < count:
+            position = i32(tags[k] & 0xFFFF)
+            target[places[k]] = source.dtype(staged[position]) if is_staged else source[start + position]
+    if is_staged:
         barrier()

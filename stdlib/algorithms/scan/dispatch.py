@@ -35,6 +35,7 @@ class ScanPolicy:
     status_bytes: int = 128  # the least for each tile: a cache line of its own keeps polls from colliding
     staging_bytes: int = 0  # of shared memory, in which a group may gather its results for coalesced stores
     packing_bytes: int = 0  # the same for all of a compaction's tile, where there are no subgroups
+    packing_rounds: int = 2  # the most parts in which the tile may pass through those bytes
     max_spans: int = 4096  # this and the next two are for reduce-then-scan
     min_span: int = 1024
     float_block: int = 0  # the most floats in a span that are added one after another; 0 for no limit
@@ -50,9 +51,9 @@ SCAN_BY_KEY = Policies("keyed_scan", gpu=ScanPolicy(256, 48), plain_gpu=_PLAIN_G
 SELECT = Policies(
     "select",
     gpu=ScanPolicy(256, 32, vector_width=1),
-    plain_gpu=ScanPolicy(128, 24, packing_bytes=12 << 10),
+    plain_gpu=ScanPolicy(256, 24, packing_bytes=12 << 10),
     cpu=_CPU,
-    emulated=replace(_EMULATED, registers=4, vector_width=1, packing_bytes=4096),
+    emulated=replace(_EMULATED, registers=4, vector_width=1, packing_bytes=768),
 )
 REDUCE_BY_KEY = Policies(
     "reduce_by_key",
@@ -110,7 +111,7 @@ def _tiling(
     loads = max(1, policy.registers // (vector_width * registers_for(item) + prefix_registers))
     threads = fitting_threads(min(policy.threads, limits.max_group_size), width, value, limits.max_shared_bytes)
     packed_loads = policy.packing_bytes // (threads * vector_width * 4 * registers_for(item)) if can_pack else 0
-    loads = min(loads, packed_loads or loads)
+    loads = min(loads, packed_loads * policy.packing_rounds or loads)
     status_bytes = ceil_div(status_words(value, word) * word.size, policy.status_bytes) * policy.status_bytes
     return Tiling(
         threads,
@@ -121,7 +122,7 @@ def _tiling(
         max_polls=policy.max_polls,
         window=max(1, policy.window_words // status_words(value, word)),
         staging_bytes=min(policy.staging_bytes, limits.max_shared_bytes // 2) if vector_width > 1 and width > 1 else 0,
-        packs_tile=packed_loads > 0,
+        packed_items=threads * min(loads, packed_loads) * vector_width,
         has_private_vectors=is_one_column and width == 1 and policy.accesses == 1,
         reload_vector_width=max(1, vector_width // policy.accesses),
     )

@@ -34,6 +34,7 @@ from shoal.stdlib.core.hints import Readable, T, U, Writable
 
 # A thread's part of a span: its items, their flags as bits, and each vector's exclusive prefix within the span.
 _Registers: TypeAlias = tuple[Writable[U], Writable[u32], Writable[T]]
+_Ranks: TypeAlias = tuple[int, int]  # among the results that a tile packs: this thread's first, and their number
 
 
 @kernel
@@ -55,14 +56,14 @@ def scan_tiles(problem: ScanProblem[U, T], tile_status: Writable[int], tiling: T
 
     valid_spans = assume(min(remaining, tiling.size) - 1, low=0) // span + 1
     prefix_in_tile, tile_aggregate = scan_subgroups(span_aggregate, problem.op, valid_spans)
-    is_packed = tiling.packs_tile and remaining >= tiling.size
-    if tiling.packs_tile:
-        packed = shared(problem.item_type, tiling.size)
-        if is_packed:  # the look-back's barrier completes it
-            _pack_flagged(packed, registers, prefix_in_tile if local_index() > 0 else 0, tiling)
+    is_packed = tiling.packed_items > 0 and remaining >= tiling.size
+    if tiling.packed_items:
+        packed = shared(problem.item_type, tiling.packed_items)
+        ranks: Any = (prefix_in_tile if local_index() > 0 else 0, tile_aggregate if is_packed else 0)
+        _pack_flagged(packed, registers, ranks, 0, tiling)  # the look-back's barrier completes it
     shared_tile_prefix = decoupled_look_back(problem, tile_status, tile, tiles, tile_aggregate, tiling)
-    if tiling.packs_tile and is_packed:
-        _write_packed(problem, packed, shared_tile_prefix[0] if tile > 0 else 0, tile_aggregate, tiling)
+    if tiling.packed_items:
+        _write_packed(problem, packed, registers, ranks, shared_tile_prefix[0] if tile > 0 else 0, tiling)
 
     if count > 0:
         prefix = _span_prefix(problem, (tile > 0, shared_tile_prefix[0]), prefix_in_tile)
@@ -131,18 +132,36 @@ def _span_prefix(problem: ScanProblem[U, T], tile_prefix: Prefix[T], prefix_in_t
     return has_prefix or subgroup_id() > 0, value
 
 
-def _pack_flagged(packed: Writable[U], registers: _Registers[U, T], first: Any, tiling: Tiling) -> None:
-    """Without subgroups a thread has consecutive items, so a compaction's own stores would be uncoalesced."""
-    items, flag_bits, _ = registers
-    for k, flag in enumerate(_unpack(flag_bits, 0, tiling.loads * tiling.vector_width)):
-        if flag:
-            packed[first] = items[k]
-            first += 1
+def _pack_flagged(packed: Writable[U], registers: _Registers[U, T], ranks: _Ranks, done: int, tiling: Tiling) -> None:
+    """Gathers as many of a compaction's results as fit, after the tile's first `done`.
+
+    Without subgroups a thread has consecutive items, so its own stores would be uncoalesced.
+    """
+    (items, flag_bits, _), (first, count) = registers, ranks
+    place = first - done
+    if done < count:
+        for k, flag in enumerate(_unpack(flag_bits, 0, tiling.loads * tiling.vector_width)):
+            if flag & (len(packed) == tiling.size or u32(place) < len(packed)):
+                packed[place] = items[k]
+            place += i32(flag)
 
 
-def _write_packed(problem: ScanProblem[U, T], packed: Readable[U], first: Any, count: Any, tiling: Tiling) -> None:
-    for k in range(local_index(), count, tiling.threads):
-        problem.write(0, (packed[k],), (True,), (first + k, first + k + 1))
+def _write_packed(
+    problem: ScanProblem[U, T],
+    packed: Writable[U],
+    registers: _Registers[U, T],
+    ranks: _Ranks,
+    first: Any,
+    tiling: Tiling,
+) -> None:
+    """Writes a tile's results from `first` on: those that have been packed, and then the others, in further rounds."""
+    for done in unroll(0, tiling.size, len(packed)):
+        if done > 0:
+            barrier()
+            _pack_flagged(packed, registers, ranks, done, tiling)
+            barrier()
+        for k in range(local_index(), min(ranks[1] - done, len(packed)), tiling.threads):
+            problem.write(0, (packed[k],), (True,), (first + done + k, first + done + k + 1))
 
 
 def _should_stage(problem: ScanProblem[U, T], span_aggregate: T, span: int, tiling: Tiling) -> bool:

@@ -42,7 +42,7 @@ class Tiling:
     max_polls: int
     window: int  # the statuses that a thread reads at once, where there are no subgroups
     staging_bytes: int
-    packs_tile: bool  # a compaction gathers a whole tile's results in shared memory
+    packed_items: int  # if positive, a compaction gathers a tile's results in shared memory, this many in a round
     has_private_vectors: bool  # a thread has whole vectors of the output, or else the ragged end
     reload_vector_width: int  # for a span that is read again: narrower, as that path's registers count for every tile
 

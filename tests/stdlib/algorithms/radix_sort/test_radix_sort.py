@@ -150,6 +150,15 @@ def test_the_tiles_of_a_gpu(dtype, has_values):
             assert_same(shoal.sort(x), np.sort(x))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "i8"])
+def test_spans_of_several_tiles_without_subgroups(dtype):
+    with simulator(subgroup_size=1, shuffle_seed=1), RADIX.override(**SMALL_TILES):
+        for pattern in ("special", "random"):
+            x = make(dtype, 5 * 256 * 3 + 1, pattern)
+            assert_same(shoal.sort(x), x[ordering(x)])
+        check_pairs(x, (make("i2", len(x)), make("u8" if x.itemsize < 8 else "f4", len(x))), descending=True)
+
+
 @pytest.mark.parametrize("stall_every", [1, 3])
 def test_stalled_tiles_are_counted_again(shoal_device, stall_every):
     if shoal_device._target.subgroup_size < 4 or shoal_device._target.kind == "cpu":

@@ -23,6 +23,7 @@ from support.folds import (
 
 import shoal
 from shoal import i32, vec3
+from shoal.backends.sim.driver import DEFAULT_TARGET
 from shoal.runtime.device.api import simulator
 
 pytestmark = pytest.mark.usefixtures("on_sim")
@@ -177,3 +178,11 @@ def test_a_changing_capture_compiles_at_most_twice():
     for limit in range(20):
         assert len(shoal.copy_if(x, lambda v: v > limit)) == 49 - limit  # noqa: B023
     assert 1 <= family.compilations - before <= 2
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "i8"])
+@pytest.mark.parametrize("kept", [0, 30, 51, 100])
+def test_a_gpu_without_subgroups_packs_a_tile_in_rounds(dtype, kept):
+    x = np.random.default_rng(kept).integers(0, 100, 2 * 6144 + 50).astype(dtype)
+    with simulator(replace(DEFAULT_TARGET, kind="gpu"), subgroup_size=1):
+        np.testing.assert_array_equal(shoal.copy_if(x, lambda v: v < kept), x[x < kept], strict=True)
