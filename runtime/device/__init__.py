@@ -10,7 +10,7 @@
 - `error_buffer`, `error_ownership`: reading back kernels' errors and printed lines, and whom to raise them to
 - `hooks`, `scoped_settings`: intercepting commands for the length of a `with` block
 - `profiling`: the hook that times each kernel
-- `disk_cache`: kernels, shaders and tuning records, kept between processes
+- `disk_cache`, with `source_stamp`: kernels, shaders and tuning records, kept between processes
 - `upcalls`: the seam to the layers above, for vetting's kernels and for other libraries' tensors
 - `pytorch`: graph breaks for `torch.compile`, and autograd's version counters
 """

@@ -24,6 +24,7 @@ from shoal.runtime.device.discovery import AdapterId
 from shoal.runtime.device.error_buffer import ErrorBuffer
 from shoal.runtime.device.hooks import active_hooks, hook_stack
 from shoal.runtime.device.memory_pool import Storage, size_class
+from shoal.runtime.device.source_stamp import prefetch_source_stamp
 from shoal.runtime.device.vetting import RefusedDriverError, vetted_target
 
 
@@ -269,6 +270,8 @@ def _open_driver(adapter_id: AdapterId) -> Device:
     adapter = adapter_id.adapter
     if adapter_id in _failures:
         raise DeviceError(_failures[adapter_id])
+    if adapter.kind != "sim":
+        prefetch_source_stamp()
     try:
         context = DeviceContext(adapter.open())
         spec = f"{adapter_id.backend}:{adapter_id.number}" if adapter_id.number else adapter_id.backend

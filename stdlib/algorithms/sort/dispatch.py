@@ -8,7 +8,6 @@ from typing import Any
 from shoal.dsl.scalars import I32, Scalar
 from shoal.dsl.types import ValueType
 from shoal.runtime.array.arrays import Array
-from shoal.stdlib.algorithms.merge.merge_sort import merge_sort
 from shoal.stdlib.algorithms.radix_sort.dispatch import max_columns, radix_sort
 from shoal.stdlib.algorithms.sort_common.columns import can_bind, gather_into, positions, source_columns, stored
 from shoal.stdlib.algorithms.sort_common.policies import RADIX
@@ -102,6 +101,8 @@ class SortDispatch:
     def _by_merging(
         self, keys: Input, keys_out: Output | None, values: Input | None, values_out: Output | None
     ) -> None:
+        from shoal.stdlib.algorithms.merge.merge_sort import merge_sort  # which a first radix sort need not wait for
+
         call, n = self.call, keys.shape[0]
         if registers_for(self.key_type) <= _MAX_KEY_WORDS:
             outputs = (call.allocate((n,), self.key_type) if keys_out is None else keys_out, values_out)

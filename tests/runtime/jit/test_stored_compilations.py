@@ -15,7 +15,8 @@ from shoal import dsl, kernel
 from shoal.dsl.front.fingerprints import NoStableNameError, fingerprint
 from shoal.runtime.device.disk_cache import KERNELS
 from shoal.runtime.device.hooks import CommandHook, only_hooks
-from shoal.runtime.jit import cache_keys, ir_codec, specializations
+from shoal.runtime.device.source_stamp import source_stamp
+from shoal.runtime.jit import ir_codec, specializations
 
 
 @pytest.fixture(autouse=True)
@@ -234,7 +235,7 @@ def test_an_edit_to_shoal_changes_every_key(tmp_path, monkeypatch):
         (tmp_path / layer).mkdir()
     source = Path(shutil.copy(dsl.__file__, tmp_path / "stdlib"))
     monkeypatch.setattr(dsl, "__path__", [str(tmp_path / "dsl")])
-    stamp = cache_keys._source_stamp.__wrapped__
+    stamp = source_stamp.__wrapped__
     assert stamp() is None  # it is newer than what is running
     monkeypatch.setattr(dsl, "IMPORTED_NS", 1 << 63)
     before = stamp()
