@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import EllipsisType, GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, overload
 
@@ -323,9 +323,10 @@ class Array(StoredArray, NumPyProtocols, Generic[_Element]):
             layouts.strided(layout.element, shape, layouts.broadcast_strides(layout, shape), layout.offset)
         )
 
-    def _rewrapped(self, array: Array) -> Array:
-        """A plain array as one of this class."""
-        return array
+    @property
+    def _rewrap(self) -> Callable[[Array], Array]:
+        """What turns a plain array into one of this class. It doesn't keep this one alive."""
+        return lambda array: array
 
     def _with(self, layout: Layout) -> Array:
         """A view of the same storage."""

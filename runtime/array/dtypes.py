@@ -28,6 +28,7 @@ from shoal.dsl.types import (
 from shoal.runtime.array.interop.foreign_arrays import as_tensor, is_foreign, on_host
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.api import device as find_device
+from shoal.runtime.device.hooks import note_warning
 
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
@@ -211,6 +212,7 @@ def _converted(array: HostArray, element: ValueType) -> HostArray:
 
 def warn_of_discarded_imag() -> None:
     """NumPy's warning for a cast from complex to real."""
+    note_warning()
     warnings.warn("a cast from complex to real discards the imaginary part", np.exceptions.ComplexWarning, stacklevel=4)
 
 

@@ -6,9 +6,10 @@ Strides and offsets are in bytes, as NumPy's are.
 import functools
 import math
 import operator
+import weakref
 from collections.abc import Sequence
 from types import EllipsisType, NoneType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,14 +23,17 @@ _PLAIN_INDICES = frozenset({int, NoneType, EllipsisType})
 Shape: TypeAlias = tuple[int, ...]
 
 
-class Layout(NamedTuple):
-    element: ValueType
-    shape: Shape
-    strides: Shape
-    offset: int
-    size: int  # in elements
+class Layout:
+    """Where an array's elements lie in its storage. `strided` interns them, so they compare and hash by identity."""
+
+    __slots__ = ("__weakref__", "array_type", "descriptor", "element", "offset", "shape", "size", "strides")
     array_type: ArrayType  # what a kernel is specialised on
     descriptor: tuple[int, ...]  # the offset, shape and strides, as a kernel takes them at run time
+
+    def __init__(self, element: ValueType, shape: Shape, strides: Shape, offset: int) -> None:
+        self.element, self.shape, self.strides, self.offset = element, shape, strides, offset
+        self.size = math.prod(shape)  # in elements
+        self.array_type, self.descriptor = describe(element, shape, strides, offset)
 
     def extent(self) -> tuple[int, int]:
         """The first byte of any element, and the one after the last."""
@@ -44,6 +48,9 @@ class Layout(NamedTuple):
         return low, high + self.element.size
 
 
+_interned: weakref.WeakValueDictionary[tuple[object, ...], Layout] = weakref.WeakValueDictionary()
+
+
 @functools.lru_cache(4096)
 def strided(element: ValueType, shape: Shape, strides: Shape, offset: int) -> Layout:
     """A layout. Strides and offsets that address nothing are normalised, to specialise no kernel and fit 32 bits."""
@@ -55,7 +62,13 @@ def strided(element: ValueType, shape: Shape, strides: Shape, offset: int) -> La
     elif 1 in shape:
         regular = c_strides(element.size, shape)
         strides = tuple(usual if n == 1 else own for n, own, usual in zip(shape, strides, regular, strict=True))
-    return Layout(element, shape, strides, offset, size, *describe(element, shape, strides, offset))
+    return _interned.setdefault((element, shape, strides, offset), Layout(element, shape, strides, offset))
+
+
+@functools.lru_cache(4096)
+def retyped(layout: Layout, element: ValueType) -> Layout:
+    """The same places, as elements of another type that has the same size."""
+    return strided(element, layout.shape, layout.strides, layout.offset)
 
 
 @functools.lru_cache(4096)
@@ -94,12 +107,13 @@ def indexed(layout: Layout, key: tuple[Any, ...]) -> Layout:
     """What integers, slices, None and Ellipsis select."""
     parts: list[object] = []
     for item in key:
-        if type(item) is slice and {type(item.start), type(item.stop), type(item.step)} <= _PLAIN_INDICES:
-            parts.append((item.start, item.stop, item.step))
-        elif type(item) in _PLAIN_INDICES:
-            parts.append(item)
-        else:
+        if type(item) is slice:
+            start, stop, step = item = item.start, item.stop, item.step
+            if not (type(start) in _PLAIN_INDICES and type(stop) in _PLAIN_INDICES and type(step) in _PLAIN_INDICES):
+                return _indexed(layout, key)
+        elif type(item) not in _PLAIN_INDICES:
             return _indexed(layout, key)
+        parts.append(item)
     return _indexed_plainly(layout, *parts)
 
 
@@ -206,7 +220,8 @@ def broadcast_strides(layout: Layout, shape: Shape) -> Shape:
     return (0,) * spare + tuple(0 if n == 1 else stride for n, stride in zip(layout.shape, layout.strides, strict=True))
 
 
-def transposed(layout: Layout, axes: Sequence[int]) -> Layout:
+@functools.lru_cache(1024)
+def transposed(layout: Layout, axes: tuple[int, ...] | range) -> Layout:
     shape, strides = tuple([layout.shape[axis] for axis in axes]), tuple([layout.strides[axis] for axis in axes])
     return strided(layout.element, shape, strides, layout.offset)
 
@@ -225,6 +240,7 @@ def complex_part(layout: Layout, position: int) -> Layout:
     return strided(part, layout.shape, layout.strides, layout.offset + position * part.size)
 
 
+@functools.lru_cache(1024)
 def reinterpreted(layout: Layout, element: ValueType) -> Layout:
     """The same bytes as other elements. Vectors and matrices stand for trailing axes, as they do in NumPy."""
     old, new = layout.element.dtype, element.dtype

@@ -21,8 +21,8 @@ def bytes_of(data: HostArray) -> memoryview:
 
 def upload(storage: Storage, offset: int, data: HostArray) -> None:
     """Writes a C-contiguous array at a word's start, and zeros in the rest of its last word."""
-    refuse_while_recording("a host array")
     if not data.nbytes:
+        refuse_while_recording("a host array")
         return
     for hook in active_hooks() if hook_stack.get() else ():
         hook.uploading(storage, offset, whole_words(data.nbytes))

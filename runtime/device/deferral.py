@@ -29,8 +29,9 @@ class Computation:
     Its commands belong to the line that made it: they go to that line's `hooks`, whichever thread issues them.
     """
 
-    __slots__ = ("hooks",)
+    __slots__ = ("hooks", "inlinings")
     hooks: HookStack
+    inlinings: int  # how often a reader has computed it for itself
 
     @property
     def nbytes(self) -> int:
@@ -68,8 +69,8 @@ class DeferredStorage(Storage):
         with context.lock:
             if (computation := self.computation) is None:  # another thread came first
                 return
-            buffer, hooks = context.take_buffer(self.size, context.pool), computation.hooks
-            self._returns = context.pool.returns
+            pool, hooks = context.pool, computation.hooks
+            buffer, self._returns = context.take_buffer(self.size, pool), pool.returns
             token = None if hook_stack.get() is hooks else hook_stack.set(hooks)
             try:
                 self.__class__, self.computation = Storage, None  # type: ignore[assignment]

@@ -65,7 +65,8 @@ class IssuedCommand(NamedTuple):
 class CommandHook:
     """Every callback does nothing by default."""
 
-    is_recording = False
+    is_recording = False  # its commands will be replayed without the host, which therefore can take no part
+    is_capturing = False  # they may be replayed, so a kernel is better than an upload
     is_differentiating = False  # it needs every kernel that reads floats to have a derivative
     wants_times = False
     wants_relaunch = False  # in each `LaunchRequest`, which then keeps the launch's arguments alive
@@ -98,6 +99,7 @@ class CommandHook:
 
     def uploading(self, storage: Storage, offset: int, size: int) -> None:
         """Called before an upload to these bytes."""
+        self.involves_host("a host array")
 
     def substitute(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The function to run for a call of this one of the library's."""
@@ -123,6 +125,9 @@ class CommandHook:
 
     def waited(self) -> None:
         """Called when the host waits for a device."""
+
+    def warned(self) -> None:
+        """Called when the library warns the user."""
 
     def discarded(self, array: StoredArray) -> None:
         """Called when the commands that follow are certain to replace all of an array, without reading it."""
@@ -164,6 +169,10 @@ def is_recording() -> bool:
     return bool(hook_stack.get()) and any(hook.is_recording for hook in active_hooks())
 
 
+def is_capturing() -> bool:
+    return bool(hook_stack.get()) and any(hook.is_capturing or hook.is_recording for hook in active_hooks())
+
+
 def is_differentiating() -> bool:
     """Whether a gradient is being taped. An algorithm then takes a path without bit tricks or waits between groups."""
     return bool(hook_stack.get()) and any(hook.is_differentiating for hook in active_hooks())
@@ -172,6 +181,11 @@ def is_differentiating() -> bool:
 def note_gradient_override(what: str) -> None:
     for hook in active_hooks() if hook_stack.get() else ():
         hook.overriding_gradient(what)
+
+
+def note_warning() -> None:
+    for hook in active_hooks():
+        hook.warned()
 
 
 def refuse_while_recording(what: str) -> None:

@@ -1,13 +1,13 @@
 """Command graphs: the launches, copies and fills of a block of code, captured as it runs, to be issued again.
 
-`record` replays a graph on the arrays that it was captured on. The library's calls and the operators capture theirs on
-placeholders, so that a replay can bind other arrays, functions and numbers.
+`record` replays a graph on the arrays that it was captured on. The library's calls and the operators bind other arrays
+to theirs; and to those that they capture on placeholders, other functions and numbers too.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from shoal.backends.interface import Buffer, Clear, Copy, Dispatch, Driver
@@ -16,7 +16,7 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import CommandHook, IssuedCommand
 from shoal.runtime.device.memory_pool import Storage
 
-_MAX_KEPT_SCRATCH = 64 << 10  # bytes in one storage; a larger one comes from the pool at each replay
+MAX_KEPT_BYTES = 64 << 10  # in a storage that a graph keeps. Larger scratch comes from the pool at each replay.
 _MAX_GRAPHS = 1024
 _MAX_PATIENCE = 256
 
@@ -77,25 +77,27 @@ class ReadBack(NamedTuple):
 
 
 class Capture(CommandGraph):
-    """Captures a block that reaches `storages` through `parameters`. What it allocates gets a placeholder too."""
+    """Captures a block that works on `parameters`, on what it allocates and on constants."""
 
-    wants_relaunch = True
+    is_recording, is_capturing = False, True  # the host may take part, though that spoils the graph
 
-    def __init__(self, storages: Sequence[Storage]) -> None:
+    def __init__(self, device: Device, parameters: Sequence[Storage]) -> None:
         super().__init__()
-        self.parameters = [Placeholder(storage) for storage in storages]
-        self.allocations: list[Placeholder] = []
+        self.device = device
+        self.parameters = parameters
+        self.allocations: list[Storage] = []
+        self.constants: set[Storage] = set()  # that the block made, and that nothing writes again
         self.read_backs: list[ReadBack] = []
         self.is_repeatable = True  # the host took no part, other than to read results at the end
 
-    def stand_in(self, storage: Storage) -> Storage:
-        self.allocations.append(placeholder := Placeholder(storage))
-        return placeholder
+    def allocated(self, storage: Storage, size: int) -> None:
+        self.is_repeatable &= storage.device is self.device
+        self.allocations.append(storage)
 
     def issued(self, device: Device, issued: IssuedCommand, clock: Callable[[], tuple[int, int]] | None) -> None:
-        is_known = type(issued.command) in (Dispatch, Copy, Clear) and self.device in (None, device)
+        is_known = type(issued.command) in (Dispatch, Copy, Clear) and device is self.device
         self.is_repeatable &= is_known and not self.read_backs
-        super().issued(device, issued, clock)
+        self.commands.append(issued)
 
     def involves_host(self, what: str) -> None:
         self.is_repeatable = False
@@ -103,8 +105,23 @@ class Capture(CommandGraph):
     def waited(self) -> None:
         self.is_repeatable = False
 
+    def warned(self) -> None:
+        self.is_repeatable = False
+
     def read_back(self, storage: Storage, offset: int, size: int) -> None:
         self.read_backs.append(ReadBack(storage, offset, size))
+
+
+class PlaceholderCapture(Capture):
+    """A capture whose launches can go through their launchers again, as the block reaches only placeholders."""
+
+    wants_relaunch = True
+
+    def __init__(self, device: Device, storages: Sequence[Storage]) -> None:
+        super().__init__(device, [Placeholder(storage) for storage in storages])
+
+    def stand_in(self, storage: Storage) -> Storage:
+        return Placeholder(storage)
 
     def can_restart(self) -> bool:
         """Whether the block could be run again after a replay that stopped short: that has changed no parameter."""
@@ -120,22 +137,22 @@ class RebindableGraph:
     checks the guards on functions and numbers and packs their present values.
     """
 
-    def __init__(self, capture: Capture, results: Sequence[Storage], is_always_guarded: bool) -> None:
+    def __init__(self, capture: Capture, results: Sequence[Storage], is_always_guarded: bool = False) -> None:
         assert capture.device
         self._device = device = capture.device
         used, written = capture.storages() | {read.storage for read in capture.read_backs}, capture.written()
         allocated = [
             storage
             for storage in capture.allocations
-            if storage in results or (storage in used and storage.size > _MAX_KEPT_SCRATCH)
+            if storage in results or (storage in used and storage.size > MAX_KEPT_BYTES)
         ]
-        self._placeholders = [*capture.parameters, *allocated]
+        rebound = [*capture.parameters, *allocated]
         self._sizes = [storage.size for storage in allocated]
         # A launcher finds its own storages, which may be arrays that a function captures, and must not be kept alive.
         direct = [issued for issued in capture.commands if not (is_always_guarded and issued.launch)]
         needed = {storage for issued in direct for storage in issued.storages}
-        self._kept = [*(needed | {read.storage for read in capture.read_backs}).difference(self._placeholders)]
-        slots: dict[Storage, int] = {storage: k for k, storage in enumerate([*self._placeholders, *self._kept])}
+        self._kept = [*needed.union(results, [read.storage for read in capture.read_backs]).difference(rebound)]
+        slots: dict[Storage, int] = {storage: k for k, storage in enumerate([*rebound, *self._kept])}
         self.result_slots = [slots[storage] for storage in results]
         self._written = [
             slots[storage] for storage in written if storage in slots and storage not in capture.allocations
@@ -145,13 +162,8 @@ class RebindableGraph:
         self._expects_errors = self._may_report or device._error_buffer.is_simulated
         driver = device._context.driver
         self._issuers = [] if is_always_guarded else [_issuer(issued, slots, driver) for issued in capture.commands]
-        self._guarded: list[Callable[[list[Buffer]], object]] = []
-        for previous, issued in zip([None, *capture.commands], capture.commands, strict=False):
-            if not issued.launch:
-                self._guarded.append(_issuer(issued, slots, driver))
-            elif not (previous and previous.launch is issued.launch):  # a large launch has several dispatches
-                assert issued.launch.relaunch
-                self._guarded.append(_relauncher(issued.launch.relaunch))
+        self._guarded = [*_guarded_issuers(capture.commands, slots, driver)] if capture.wants_relaunch else []
+        self._placeholders = [storage for storage in rebound if isinstance(storage, Placeholder)]
         self._unbind()
 
     def replay(self, storages: list[Storage], is_guarded: bool) -> bool:
@@ -208,6 +220,17 @@ def _issuer(issued: IssuedCommand, slots: dict[Storage, int], driver: Driver) ->
         return lambda buffers: driver.copy(buffers[own[0]], source_offset, buffers[own[1]], target_offset, size)
     offset = command.offset
     return lambda buffers: driver.clear(buffers[own[0]], offset, size)
+
+
+def _guarded_issuers(
+    commands: Sequence[IssuedCommand], slots: dict[Storage, int], driver: Driver
+) -> Iterator[Callable[[list[Buffer]], object]]:
+    for previous, issued in zip([None, *commands], commands, strict=False):
+        if not issued.launch:
+            yield _issuer(issued, slots, driver)
+        elif not (previous and previous.launch is issued.launch):  # a large launch has several dispatches
+            assert issued.launch.relaunch
+            yield _relauncher(issued.launch.relaunch)
 
 
 def _relauncher(relaunch: Callable[[], bool | None]) -> Callable[[list[Buffer]], bool]:

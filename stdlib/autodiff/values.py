@@ -54,7 +54,7 @@ def inside_form(given: object, array: Array) -> Any:
     """The array as the differentiated function gets it: of the class of `given`, and a scalar for a scalar."""
     if is_single_value(given):
         return device_scalar(array)
-    return given._rewrapped(array) if isinstance(given, Array) else array
+    return given._rewrap(array) if isinstance(given, Array) else array
 
 
 def outside_form(given: object, array: Array) -> Any:
@@ -62,5 +62,5 @@ def outside_form(given: object, array: Array) -> Any:
     if is_single_value(given):
         return array[()]
     if isinstance(given, Array):
-        return given._rewrapped(array)
+        return given._rewrap(array)
     return array.numpy() if isinstance(given, np.ndarray) else array

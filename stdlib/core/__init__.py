@@ -7,6 +7,7 @@
 - `fusion`, `expressions`, `formulas`, `shared_results`, `deferred_views`: deferred arrays.
 - `tiled_map`: the kernel for transposes.
 - `policies`, `tuned_policies`: tuning parameters. `integers`: rounding sizes. `user_warnings`: warnings.
-- `call_cache` replays a repeated call's commands, found by `call_signatures`.
+- `call_cache` and `composite_calls` replay a repeated call, found by `call_signatures`; `result_templates` remake
+  its result.
 - `operations`: the table that arrays and views answer NumPy from. `hints`: the types in annotations.
 """

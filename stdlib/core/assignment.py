@@ -31,10 +31,10 @@ from shoal.runtime.array.dtypes import HostArray, to_host_array, to_host_value, 
 from shoal.runtime.array.interop.dlpack import of_producer
 from shoal.runtime.array.interop.dlpack_import import from_cuda
 from shoal.runtime.array.interop.foreign_arrays import is_cuda_tensor
-from shoal.runtime.array.layout import contiguous, strided
+from shoal.runtime.array.layout import contiguous, retyped
 from shoal.runtime.array.transfers import WORD, clear, copy_words, upload, whole_words
 from shoal.runtime.device.deferral import finish_reading
-from shoal.runtime.device.hooks import is_differentiating, is_recording
+from shoal.runtime.device.hooks import is_capturing, is_differentiating
 from shoal.runtime.jit.specializations import common_device
 from shoal.stdlib.core.broadcast_map import map_into, materialised, unchanged
 from shoal.stdlib.core.expressions import store
@@ -132,19 +132,19 @@ def _words_of(element: ValueType) -> ValueType:
 
 
 def _retyped(array: Array, element: ValueType) -> Array:
-    return array._with(strided(element, *array._layout[1:4]))
+    return array._with(retyped(array._layout, element))
 
 
 def _fill(target: Array, host: HostArray, owns_storage: bool) -> None:
     size, offset, data = _movable_bytes(target, owns_storage), target._layout.offset, host.tobytes()
     if size and not any(data):
         clear(target._storage, offset, size)
-    elif 0 < size <= MAX_UPLOADED_BYTES and not is_recording() and not is_differentiating():
+    elif 0 < size <= MAX_UPLOADED_BYTES and not is_capturing() and not is_differentiating():
         upload(target._storage, offset, np.frombuffer(data * target.size, np.uint8))
     else:
         raw = _raw_type(target._layout.element)
         value = to_host_value(np.frombuffer(data, raw.dtype), raw)
-        store(unchanged, (), (value,), target._storage, _retyped(target, raw)._layout)
+        store(unchanged, (), (value,), target._storage, retyped(target._layout, raw))
 
 
 def _assign_array(target: Array, source: Array, owns_storage: bool) -> None:
@@ -188,8 +188,9 @@ def _copy(target: Array, source: Array, size: int) -> None:
 def _move(target: Array, source: Array) -> None:
     """Copies the bits of elements of one type, with a kernel."""
     raw = _raw_type(target._layout.element)
-    leaf = source._storage, strided(raw, *source._layout[1:4])
-    store(unchanged, [leaf], (), target._storage, strided(raw, *target._layout[1:4]))
+    store(
+        unchanged, [(source._storage, retyped(source._layout, raw))], (), target._storage, retyped(target._layout, raw)
+    )
 
 
 def _cast(given: ValueType, wanted: ValueType) -> Callable[..., object]:

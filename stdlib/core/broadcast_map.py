@@ -17,7 +17,7 @@ from shoal.dsl.language import global_id
 from shoal.dsl.types import ValueType, type_of_host
 from shoal.runtime.array.arrays import Array, allocate, overlaps
 from shoal.runtime.array.dtypes import element_type
-from shoal.runtime.array.layout import Shape, broadcast_strides, collapsed, contiguous, strided
+from shoal.runtime.array.layout import Shape, broadcast_strides, collapsed, contiguous, retyped, strided
 from shoal.runtime.device.api import Device
 from shoal.runtime.jit.kernels import kernel
 from shoal.runtime.jit.result_types import result_type
@@ -181,7 +181,7 @@ def _operand(value: object, outputs: Sequence[Array]) -> object:
 
 def _coincide(a: Array, b: Array) -> bool:
     """Whether each thread would write only the very bytes that it has read."""
-    return a.itemsize == b.itemsize and a._layout[1:4] == b._layout[1:4]
+    return a.itemsize == b.itemsize and a._layout is retyped(b._layout, a._layout.element)
 
 
 def _coalesced(shape: Shape, strides: list[Shape]) -> tuple[Shape, list[Shape]]:

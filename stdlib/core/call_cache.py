@@ -6,28 +6,30 @@ The second call with a signature is captured, on stand-ins for its arrays and fu
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from sys import modules
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-import numpy as np
-
-from shoal.dsl.types import TYPED_NUMBERS, has_struct
+from shoal.dsl.types import has_struct
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.device.error_ownership import adapter_for, current, library_call
 from shoal.runtime.device.hooks import attach, hook_stack
-from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.device.pytorch import DYNAMO
-from shoal.runtime.graph.command_graph import CacheEntry, Capture, Placeholder, RebindableGraph, entry_to_capture
+from shoal.runtime.graph.command_graph import (
+    CacheEntry,
+    Placeholder,
+    PlaceholderCapture,
+    RebindableGraph,
+    entry_to_capture,
+)
 from shoal.stdlib.core.call_signatures import Arguments, Signature, while_bound
 from shoal.stdlib.core.captured_arrays import reachable_arrays
 from shoal.stdlib.core.expressions import NumberBinder
+from shoal.stdlib.core.result_templates import Maker, ResultTemplate
 from shoal.stdlib.core.views import View
 
 _DATA = (Array, View)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-# Makes part of a call's result, from the call's signature, the storages of its replay, and the bytes read back.
-_Maker: TypeAlias = Callable[[Signature, list[Storage], list[memoryview]], object]
 
 
 def cached_call(function: _Function) -> _Function:
@@ -129,7 +131,7 @@ def _capture(
     for array, expression in signature.arrays:
         if expression is None:
             array._storage.evaluate()
-    capture = Capture(signature.storages)
+    capture = PlaceholderCapture(signature.device, signature.storages)
     arguments = Arguments(signature, capture.parameters)
     own_args, own_named = arguments.rebuilt(args), {name: arguments.rebuilt(value) for name, value in named.items()}
 
@@ -143,16 +145,17 @@ def _capture(
     returned: tuple[object] | None = while_bound(arguments.functions, signature.functions, run)
     if returned is None:
         return None
-    template = _ResultTemplate(returned[0], signature, arguments, capture)
+    result = _without_stand_ins(returned[0], arguments, signature)
+    template = ResultTemplate(returned[0], arguments.arrays, capture)
     is_guarded = bool(arguments.functions)
     can_replay = capture.is_repeatable and template.is_complete and any(issued.launch for issued in capture.commands)
     writes_captures = any(array._storage in capture.written() for array in reached)
     if can_replay and not writes_captures and (not (is_guarded or arguments.uniforms) or capture.can_restart()):
         entry.replay = _replayer(RebindableGraph(capture, template.storages, is_guarded), arguments, template.make)
-    return (template.result,)
+    return (result,)
 
 
-def _replayer(graph: RebindableGraph, arguments: Arguments, make: _Maker) -> Callable[..., tuple[object] | None]:
+def _replayer(graph: RebindableGraph, arguments: Arguments, make: Maker) -> Callable[..., tuple[object] | None]:
     rebind, stand_ins = NumberBinder(arguments.uniforms), arguments.functions
 
     def replay(signature: Signature) -> tuple[object] | None:
@@ -169,35 +172,13 @@ def _replayer(graph: RebindableGraph, arguments: Arguments, make: _Maker) -> Cal
     return replay
 
 
-class _ResultTemplate:
-    """What a captured call returned, as the `result` for its caller and as a function to `make` that of a replay."""
-
-    def __init__(self, returned: object, signature: Signature, arguments: Arguments, capture: Capture) -> None:
-        self._signature, self._arguments = signature, arguments
-        self._read_backs: Iterator[tuple[int, Any]] = enumerate(capture.read_backs)
-        self.storages: list[Storage] = []  # of the arrays in the result
-        self.is_complete = True
-        self.result, self.make = self._part(returned)
-        self.is_complete &= next(self._read_backs, None) is None
-
-    def _part(self, value: Any) -> tuple[object, _Maker]:
-        if type(value) is tuple:
-            parts = [*map(self._part, value)]
-            makers = [make for _, make in parts]
-            return tuple([result for result, _ in parts]), lambda *given: tuple([make(*given) for make in makers])
-        if value is None:
-            return None, lambda *given: None
-        for k, argument in enumerate(self._arguments.arrays):
-            if value is argument:
-                return self._signature.arrays[k][0], lambda signature, storages, read: signature.arrays[k][0]  # noqa: B023
-        if type(value) is Array and isinstance(placeholder := value._storage, Placeholder):
-            k, layout = len(self.storages), value._layout
-            self.storages.append(placeholder)
-            self.is_complete &= not has_struct(layout.element)
-            return _wrap(placeholder.target, layout), lambda signature, storages, read: _wrap(storages[k], layout)
-        k, read_back = next(self._read_backs, (0, None))
-        if isinstance(value, TYPED_NUMBERS) and read_back and read_back.size == value.nbytes:
-            dtype = value.dtype
-            return value, lambda signature, storages, read: np.frombuffer(read[k], dtype)[0]
-        self.is_complete = False
-        return value, lambda *given: None
+def _without_stand_ins(value: object, arguments: Arguments, signature: Signature) -> object:
+    """What a captured call returned, as its caller is to have it."""
+    if type(value) is tuple:
+        return tuple([_without_stand_ins(item, arguments, signature) for item in value])
+    if type(value) is not Array:
+        return value
+    for stand_in, (array, _) in zip(arguments.arrays, signature.arrays, strict=True):
+        if value is stand_in:
+            return array
+    return _wrap(value._storage.target, value._layout) if isinstance(value._storage, Placeholder) else value

@@ -75,7 +75,7 @@ class Signature:
                         parts += Storage, storages.index(source)
                     else:
                         storages.append(source)
-                    parts += own.array_type, own.descriptor
+                    parts.append(own)
             elif kind in _BY_VALUE:
                 parts += kind, value
             elif id(value) in NAMED:

@@ -28,7 +28,7 @@ from shoal.runtime.array.layout import as_shape, contiguous
 from shoal.runtime.array.transfers import clear, upload, whole_words
 from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.api import device as find_device
-from shoal.runtime.device.hooks import is_recording
+from shoal.runtime.device.hooks import is_capturing
 from shoal.runtime.device.pytorch import graph_break
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.core.assignment import MAX_UPLOADED_BYTES, assign
@@ -169,7 +169,7 @@ def _fill_sequence(out: Array, element: Scalar, start: float, step: float, as_nu
         )
         if as_numpy:
             stride = second - first
-        if element.is_int and out.nbytes <= MAX_UPLOADED_BYTES and not is_recording():
+        if element.is_int and out.nbytes <= MAX_UPLOADED_BYTES and not is_capturing():
             upload(out._storage, 0, first + stride * np.arange(out.size).astype(element.dtype))
             return
     made = out if working is element else allocate(out.device, contiguous(working, out.shape))

@@ -31,7 +31,7 @@ SPARE_BINDINGS = 4  # that an algorithm needs besides those of a fused input
 
 
 class DeferredView(Computation):
-    __slots__ = ("inlinings", "layout", "view")
+    __slots__ = ("layout", "view")
 
     def __init__(self, view: View, layout: Layout, hooks: HookStack) -> None:
         self.view, self.layout, self.hooks, self.inlinings = view, layout, hooks, 0
@@ -91,7 +91,7 @@ def fuse_views(function: ElementFunction, operands: Sequence[object]) -> Array |
         builder.step(function, terms, step.layout.element)
         view = Fused(builder.finish(), sources, [Uniform(value=x) for x in operands if is_number(x)], step.layout.shape)
         parts = [*_parts(view)]
-        leaves = [(part._storage, part._layout) for part in parts if isinstance(part, Array)]
+        leaves = tuple([(part._storage, part._layout) for part in parts if isinstance(part, Array)])
         is_small = len(parts) <= MAX_STEPS and len(leaves) <= device.limits.max_buffers - SPARE_BINDINGS
         if not is_small or not all(map(_is_timeless, parts)):
             return None

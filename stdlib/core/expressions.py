@@ -16,11 +16,12 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.deferral import Computation
 from shoal.runtime.device.hooks import HookStack, attach, hook_stack
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.graph.command_graph import Capture, RebindableGraph, entry_to_capture
+from shoal.runtime.graph.command_graph import PlaceholderCapture, RebindableGraph, entry_to_capture
 from shoal.stdlib.core.broadcast_map import Uniform, map_into
 from shoal.stdlib.core.formulas import Formula
 
 Leaf: TypeAlias = tuple[Storage, Layout]  # an array that an expression reads
+Leaves: TypeAlias = tuple[Leaf, ...]
 # Each under a key that stands for its place in the program, so that two copies of one step can be seen to be equal.
 Numbers: TypeAlias = dict[object, object]
 
@@ -32,17 +33,15 @@ MAX_INLININGS = 4  # a deferred array that is read more often than this is store
 class Expression(Computation):
     """`formula` at each position of the broadcast `leaves`. As a deferred array, it has the contiguous `layout`."""
 
-    __slots__ = ("formula", "inlinings", "layout", "leaves", "numbers")
+    __slots__ = ("formula", "layout", "leaves", "numbers")
 
-    def __init__(
-        self, formula: Formula, leaves: list[Leaf], numbers: Numbers, layout: Layout, hooks: HookStack
-    ) -> None:
+    def __init__(self, formula: Formula, leaves: Leaves, numbers: Numbers, layout: Layout, hooks: HookStack) -> None:
         self.formula = formula
         self.leaves = leaves
         self.numbers = numbers
         self.layout = layout
         self.hooks = hooks
-        self.inlinings = 0  # how often a reader has computed it for itself
+        self.inlinings = 0
 
     @property
     def nbytes(self) -> int:
@@ -71,7 +70,7 @@ class Expression(Computation):
                 leaves.append((storage, strided(own.element, view.shape, tuple(strides), own.offset + offset)))
             else:
                 return None
-        return Expression(self.formula, leaves, self.numbers, view, self.hooks)
+        return Expression(self.formula, tuple(leaves), self.numbers, view, self.hooks)
 
 
 def max_leaves(device: Device) -> int:
@@ -103,14 +102,14 @@ def store(
         _map(function, leaves, numbers, target, layout)
         return
     device, storages = target.device, [target]
-    parts = [function, device, layout.array_type, layout.descriptor]
+    key: tuple[object, ...] = (function, device, layout)
     for storage, own in leaves:
         if storage in storages:
-            parts += storages.index(storage), own.array_type, own.descriptor
+            key += storages.index(storage), own
         else:
             storages.append(storage)
-            parts += own.array_type, own.descriptor
-    key, context = tuple(parts), device._context
+            key += (own,)
+    context = device._context
     with context.lock:
         entry = context.graphs.get(key)
         if entry and entry.replay and entry.replay(storages[:], numbers):
@@ -118,7 +117,7 @@ def store(
         if not layout.size or not (entry := entry_to_capture(device, key)):
             _map(function, leaves, numbers, target, layout)
             return
-        capture, uniforms = Capture(storages), [Uniform(value=number) for number in numbers]
+        capture, uniforms = PlaceholderCapture(device, storages), [Uniform(value=number) for number in numbers]
         stand_ins = dict(zip(storages, capture.parameters, strict=True))
         scope = attach(capture)
         try:
@@ -126,7 +125,7 @@ def store(
         finally:
             scope.end()
         if capture.is_repeatable and capture.can_restart():
-            entry.replay = _replayer(RebindableGraph(capture, (), False), uniforms)
+            entry.replay = _replayer(RebindableGraph(capture, ()), uniforms)
 
 
 def _map(

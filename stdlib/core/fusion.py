@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from shoal.dsl.diagnostics import CompileError
@@ -23,7 +24,7 @@ from shoal.runtime.device.deferral import MAX_DEFERRED, DeferredStorage, finish_
 from shoal.runtime.device.hooks import HookStack, active_hooks, hook_stack
 from shoal.runtime.device.memory_pool import Storage
 from shoal.stdlib.core.broadcast_map import WEAK_TYPES, broadcast_shape, mapped_result_type
-from shoal.stdlib.core.expressions import MAX_STEPS, Expression, Leaf, Numbers, inlined, max_leaves, store
+from shoal.stdlib.core.expressions import MAX_STEPS, Expression, Leaves, Numbers, inlined, max_leaves, store
 from shoal.stdlib.core.formulas import Formula, FormulaBuilder, Term
 from shoal.stdlib.core.shared_results import store_if_shared
 
@@ -31,7 +32,7 @@ ElementFunction: TypeAlias = Callable[..., object]
 # Gives the function to apply to operands of these kinds, or None if a call on them can fail or warn.
 Refinement: TypeAlias = Callable[[ElementFunction, Sequence[object]], ElementFunction | None]
 
-_Bounds: TypeAlias = tuple[tuple[float, float] | None, ...]  # for each number, the values that raise no error
+_Bounds: TypeAlias = tuple[tuple[int, float, float], ...]  # a number's index, and the values that raise no error
 
 _MAX_RECOMPUTED = 1 << 18  # elements of a result, up to which it inlines a deferred operand that it broadcasts
 _MAX_PLANS = 4096
@@ -45,7 +46,8 @@ class TypedStep(NamedTuple):
     bounds: _Bounds
 
 
-class _Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Plan:
     """All that follows from a function and its operands' types, shapes and formulas."""
 
     formula: Formula
@@ -75,24 +77,24 @@ def fuse(
     The function must capture nothing, and never fail on the device. For operands that can't be fused, and for all that
     are in error, this does nothing and gives None.
     """
+    device = None
     for operand in operands:
         if isinstance(operand, Array):
-            device = operand._storage.device
-            break
-    else:
+            storage = operand._storage
+            device, pending = storage.device, storage.computation
+            if pending and pending.inlinings:  # before any operand is inlined, as this may shorten the others
+                store_if_shared(storage)
+    if device is None:
         return None
-    hooks, context = hook_stack.get(), device._context
-    with context.lock:
-        parts: list[object] = [function, device, element, refine]
-        leaves: list[Leaf] = []
-        numbers: Numbers = {}
-        given: tuple[Any, ...] = ()  # the numbers among these operands, as opposed to those of inlined ones
-        inlines: list[tuple[Expression | None, int]] = []  # for each array, with its place in `parts`
-        for operand in operands:  # before any is inlined, as this may shorten the others
-            if isinstance(operand, Array) and operand._storage.computation and operand._storage.device is device:
-                store_if_shared(operand._storage)
+    hooks = hook_stack.get()
+    with device._context.lock:
         if out is not None and out._storage.has_readers:
             out._storage.mark_written()  # now, so that no operand is both inlined here and evaluated by the write
+        key: tuple[object, ...] = (function, device, element, refine)
+        inlines: tuple[Expression | None, ...] = ()  # for each array
+        leaves: Leaves = ()
+        numbers: Numbers = {}
+        given: tuple[Any, ...] = ()  # the numbers among these operands, as opposed to those of inlined ones
         for operand in operands:
             if isinstance(operand, Array):
                 storage, layout = operand._storage, operand._layout
@@ -102,37 +104,34 @@ def fuse(
                     if type(expression) is not Expression and refine:  # a deferred view, which an operator can inline
                         return None
                     expression = inlined(operand, hooks)
-                inlines.append((expression, len(parts) + 2))
-                if expression:
-                    parts += expression.formula, layout.shape
-                    own, count = expression.leaves, len(numbers) + len(expression.numbers)
-                    numbers |= expression.numbers
-                    overlap = len(numbers) < count and tuple(map([*numbers].index, expression.numbers))
-                else:
-                    parts += layout.array_type, layout.shape
-                    own, overlap = [(storage, layout)], False
-                for leaf in own:
-                    if leaf in leaves:
-                        parts.append(leaves.index(leaf))
-                    else:
-                        parts.append(len(leaves))
-                        leaves.append(leaf)
-                if overlap:
-                    parts.append(overlap)
+                inlines += (expression,)
+                if expression is None:
+                    key += layout.element, layout.shape
+                    leaves += ((storage, layout),)
+                    continue
+                key += expression.formula, layout.shape
+                leaves += expression.leaves
+                if own := expression.numbers:
+                    count = len(numbers) + len(own)
+                    numbers |= own
+                    if len(numbers) < count:
+                        key += (tuple(map([*numbers].index, own)),)
             elif (kind := type(operand)) in WEAK_TYPES or isinstance(operand, TYPED_NUMBERS):
-                parts.append(kind)
+                key += (kind,)
                 numbers[object()] = operand
                 given += (operand,)
             else:
                 return None
-        key = tuple(parts)
+        if len(leaves) > 1 and len(distinct := dict.fromkeys(leaves)) < len(leaves):
+            key += tuple(map(leaves.index, leaves))
+            leaves = tuple(distinct)
         try:
             plan = _plans[key]
         except KeyError:
             if len(_plans) >= _MAX_PLANS:
                 _plans.clear()
             chosen = refine(function, operands) if refine else function
-            plan = _plans[key] = chosen and _plan(chosen, operands, element, device, inlines, parts, [*numbers])
+            plan = _plans[key] = chosen and _plan(chosen, operands, element, device, inlines, leaves, [*numbers])
         if not isinstance(plan, _Plan):
             if plan is None:
                 return None
@@ -141,27 +140,32 @@ def fuse(
                 if isinstance(operand, Array) and type(pending := operand._storage.computation) is Expression:
                     pending.inlinings -= 1  # since the next attempt counts it again
             return fuse(function, operands, out, element, refine)
-        formula, layout, size, bounds = plan
-        if given and not fits(given, bounds):
+        if given and not fits(given, plan.bounds):
             return None
+        layout = plan.layout
+        expression = Expression(plan.formula, leaves, numbers, layout, hooks)
         if out is not None:
-            return _store_in(out, Expression(formula, leaves, numbers, layout, hooks))
-        if not may_defer(device, leaves, layout, hooks):
-            result = allocate(device, layout)
-            _store_now(formula, leaves, numbers, result)
-            return result
-        return _wrap(DeferredStorage(device, size, Expression(formula, leaves, numbers, layout, hooks)), layout)
+            return _store_in(out, expression)
+        return _wrap(storage_for(expression, device, plan.storage_size), layout)
 
 
-def may_defer(device: Device, leaves: list[Leaf], layout: Layout, hooks: HookStack) -> bool:
+def storage_for(expression: Expression, device: Device, size: int) -> Storage:
+    """A new storage that has the expression's value: deferred, if that is allowed. The caller holds the lock."""
+    if may_defer(device, expression.leaves, expression.layout, expression.hooks):
+        return DeferredStorage(device, size, expression)
+    return _store_now(expression, allocate(device, expression.layout))._storage
+
+
+def may_defer(device: Device, leaves: Leaves, layout: Layout, hooks: HookStack) -> bool:
     """Whether an expression may wait. If so, this makes room for it, and has writers of its leaves look out for it."""
     queue, held = device._context.deferred, 0
     if not queue.is_enabled:
         return False
-    for hook in active_hooks() if hooks else ():
-        if not hook.allows_deferral:
-            return False
-        hook.deferring(device, itertools.starmap(_wrap, leaves))
+    if hooks:
+        for hook in active_hooks():
+            if not hook.allows_deferral:
+                return False
+            hook.deferring(device, itertools.starmap(_wrap, leaves))
     for storage, _ in leaves:
         if storage.is_shared:
             return False
@@ -199,13 +203,13 @@ def _store_in(out: Array, expression: Expression) -> Array | None:
         if pending.hooks == hooks and may_defer(storage.device, leaves, layout, hooks) and storage.computation:
             storage.computation = expression
             return out
-    _store_now(expression.formula, leaves, expression.numbers, out)
+    return _store_now(expression, out)
+
+
+def _store_now(expression: Expression, out: Array) -> Array:
+    store(expression.formula, expression.leaves, [*expression.numbers.values()], out._storage, out._layout)
+    finish_reading(expression.storages())
     return out
-
-
-def _store_now(formula: Formula, leaves: list[Leaf], numbers: Numbers, out: Array) -> None:
-    store(formula, leaves, [*numbers.values()], out._storage, out._layout)
-    finish_reading([storage for storage, _ in leaves])
 
 
 def _plan(
@@ -213,13 +217,13 @@ def _plan(
     operands: Sequence[Any],
     element: ValueType | None,
     device: Device,
-    inlines: list[tuple[Expression | None, int]],
-    key: list[Any],
+    inlines: Sequence[Expression | None],
+    leaves: Leaves,
     numbers: list[object],
 ) -> _Plan | _Split | None:
     """Joins the operands' formulas and the function into one.
 
-    `key` has the index of each operand's leaves, and `numbers` the keys of all their numbers, in order.
+    `inlines` has the expression for each array that has one. `leaves` and the keys `numbers` are those of the result.
     """
     if (step := typed_step(function, operands, element, device)) is None:
         return None
@@ -230,15 +234,14 @@ def _plan(
         if not isinstance(operand, Array):
             terms.append(builder.number())
             continue
-        expression, place = next(remaining)
-        if expression:
-            own_numbers = [*map(numbers.index, expression.numbers)]
-            terms.append(builder.inline(expression.formula, key[place : place + len(expression.leaves)], own_numbers))
+        if expression := next(remaining):
+            places = [*map(leaves.index, expression.leaves)], [*map(numbers.index, expression.numbers)]
+            terms.append(builder.inline(expression.formula, *places))
         else:
-            terms.append(builder.array(key[place]))
+            terms.append(builder.array(leaves.index((operand._storage, operand._layout))))
     builder.step(function, terms, layout.element)
     formula = builder.finish()
-    deferred = {k: expression for k, (expression, _) in zip(arrays, inlines, strict=True) if expression}
+    deferred = {k: expression for k, expression in zip(arrays, inlines, strict=True) if expression}
     for k, expression in deferred.items():
         if expression.layout.size < layout.size > _MAX_RECOMPUTED:
             return _Split(k)
@@ -265,7 +268,8 @@ def typed_step(
     scalars = {scalar for each in (*typed, element) for scalar, _ in scalar_leaves(each)}
     if not _is_fusable(element) or (F64 in scalars and "f64" not in device.features):
         return None
-    return TypedStep(layout, size, tuple([_bounds(x, scalars) for x in operands if is_number(x)]))
+    numbers = enumerate(filter(is_number, operands))
+    return TypedStep(layout, size, tuple([(k, *bounds) for k, x in numbers if (bounds := _bounds(x, scalars))]))
 
 
 def is_number(value: object) -> bool:
@@ -275,13 +279,12 @@ def is_number(value: object) -> bool:
 
 def fits(numbers: Sequence[Any], bounds: _Bounds) -> bool:
     """Whether no number is out of range for its type. Infinity and NaN fit any float."""
-    for k, limits in enumerate(bounds):
-        if limits:
-            number = numbers[k]
-            if type(number) is complex:
-                number = max(abs(number.real), abs(number.imag))
-            if not limits[0] <= number <= limits[1] and number - number == 0:
-                return False
+    for k, lowest, highest in bounds:
+        number = numbers[k]
+        if type(number) is complex:
+            number = max(abs(number.real), abs(number.imag))
+        if not lowest <= number <= highest and number - number == 0:
+            return False
     return True
 
 

@@ -17,12 +17,14 @@ MAX_REPEATED_STEPS = 6  # that cost less to compute again than to store
 
 def store_if_shared(storage: Storage) -> None:
     """Evaluates a long expression that has had a reader already, and has the deferred copies of it read the result."""
-    part = storage.computation
-    if type(part) is Expression and part.inlinings and len(part.formula.steps) > MAX_REPEATED_STEPS:
-        storage.evaluate()
-        for other in storage.device._context.deferred.storages():
-            if type(whole := other.computation) is Expression and _may_contain(whole, part):
-                _substitute(whole, part, storage)
+    context = storage.device._context
+    with context.lock:
+        part = storage.computation
+        if type(part) is Expression and part.inlinings and len(part.formula.steps) > MAX_REPEATED_STEPS:
+            storage.evaluate()
+            for other in context.deferred.storages():
+                if type(whole := other.computation) is Expression and _may_contain(whole, part):
+                    _substitute(whole, part, storage)
 
 
 def _may_contain(whole: Expression, part: Expression) -> bool:
@@ -37,7 +39,7 @@ def _substitute(whole: Expression, part: Expression, stored: Storage) -> None:
         formula, arrays, numbers = found
         if len(arrays) <= max_leaves(stored.device):
             stored.has_readers = True
-            whole.formula, whole.leaves = formula, [leaves[k] for k in arrays]
+            whole.formula, whole.leaves = formula, tuple([leaves[k] for k in arrays])
             whole.numbers = {keys[k]: whole.numbers[keys[k]] for k in numbers}
 
 

@@ -14,6 +14,7 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.array_operators import operate
 from shoal.stdlib.algorithms.reduce.numpy_api import mean
+from shoal.stdlib.core.composite_calls import composite_call
 from shoal.stdlib.core.hints import ArrayLike, Number, OutLike
 from shoal.stdlib.core.shapes import checked_length
 from shoal.stdlib.core.views import converted
@@ -55,6 +56,7 @@ def _update(running: Any, found: Array, momentum: float) -> None:
 
 
 @library_call
+@composite_call
 def batch_norm(
     input: ArrayLike,
     running_mean: ArrayLike | None,
@@ -96,6 +98,7 @@ def batch_norm(
 
 
 @library_call
+@composite_call
 def group_norm(
     input: ArrayLike,
     num_groups: int,

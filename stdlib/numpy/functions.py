@@ -26,11 +26,13 @@ from shoal.runtime.device.api import DeviceLike
 from shoal.runtime.device.api import device as find_device
 from shoal.runtime.device.error_ownership import library_call
 from shoal.stdlib.algorithms.elementwise.array_operators import operate
+from shoal.stdlib.core.composite_calls import composite_call
 from shoal.stdlib.core.hints import Axes, DTypeLike, NumPyArray
 from shoal.stdlib.numpy.ndarray import ndarray, store, wrap
 from shoal.stdlib.numpy.promotion import (
     PYTHON_NUMBERS,
     as_dtype,
+    defaults,
     device_of,
     index_type,
     inexact_type,
@@ -50,7 +52,7 @@ def implements(*names: str) -> Callable[[Callable[_Arguments, _Result]], Callabl
     """Enters a function in the table under these names. It becomes one library call, on the device of its arrays."""
 
     def register(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-        call = on_own_device(function)
+        call = cached_on_own_device(function)
         call.__name__ = names[0].rpartition(".")[2]
         call.__doc__ = function.__doc__ or f"As `numpy.{names[0]}`, on the device."
         FUNCTIONS.update(dict.fromkeys(names, call))
@@ -61,7 +63,15 @@ def implements(*names: str) -> Callable[[Callable[_Arguments, _Result]], Callabl
 
 def on_own_device(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Makes the function one library call, in which the default device is that of its arrays."""
+    return library_call(_in_device_scope(function), takes_subclasses=True)
 
+
+def cached_on_own_device(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """`on_own_device` for a function that has no state, so that a repeated call can be replayed."""
+    return library_call(composite_call(_in_device_scope(function), defaults.get), takes_subclasses=True)
+
+
+def _in_device_scope(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     @functools.wraps(function)
     def call(*args: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
         if (device := device_of(args) or (device_of(named.values()) if named else None)) is None:
@@ -69,7 +79,7 @@ def on_own_device(function: Callable[_Arguments, _Result]) -> Callable[_Argument
         with device:
             return function(*args, **named)
 
-    return library_call(call, takes_subclasses=True)
+    return call
 
 
 def asarray(

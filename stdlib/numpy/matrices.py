@@ -44,9 +44,9 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> n
     x, offset = asarray(a), operator.index(offset)
     axes = normalize_axis_tuple((axis1, axis2), x.ndim)
     matrices = x.transpose([*(k for k in range(x.ndim) if k not in axes), *axes])
-    corner = matrices[..., max(-offset, 0) :, max(offset, 0) :]
-    element, shape, strides, start = corner._layout[:4]
-    layout = strided(element, (*shape[:-2], min(shape[-2:])), (*strides[:-2], sum(strides[-2:])), start)
+    corner = matrices[..., max(-offset, 0) :, max(offset, 0) :]._layout
+    shape, strides = corner.shape, corner.strides
+    layout = strided(corner.element, (*shape[:-2], min(shape[-2:])), (*strides[:-2], sum(strides[-2:])), corner.offset)
     return wrap(x._array._with(layout))
 
 

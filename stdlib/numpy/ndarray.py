@@ -6,6 +6,7 @@ Its methods are the functions of the same names, which it reaches through NumPy'
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections import deque
@@ -132,8 +133,9 @@ class ndarray(Array):
         """What a view is taken of. For a scalar that is a copy, so that no write to the view changes it."""
         return self._array.copy() if self._is_scalar else self._array
 
-    def _rewrapped(self, array: Array) -> Array:
-        return wrap(array, self._is_scalar)
+    @property
+    def _rewrap(self) -> Callable[[Array], Array]:
+        return functools.partial(wrap, is_scalar=self._is_scalar)
 
     @property
     def shape(self) -> tuple[int, ...]:

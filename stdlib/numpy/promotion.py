@@ -19,7 +19,7 @@ from shoal.runtime.array.dtypes import dtype_of, element_type
 from shoal.runtime.device.api import Device, DeviceLike
 from shoal.runtime.device.api import device as find_device
 from shoal.runtime.device.error_ownership import any_on_device
-from shoal.runtime.device.hooks import is_recording
+from shoal.runtime.device.hooks import is_capturing
 from shoal.stdlib.core import creation
 from shoal.stdlib.core.hints import DTypeLike
 from shoal.stdlib.core.user_warnings import warn
@@ -147,7 +147,7 @@ def stored(data: Any, dtype: DTypeLike | None = None, device: DeviceLike = None)
         raise NotDataError(f"shoal.numpy takes numbers, not {data.dtype}: {_HOST_DATA}")
     if wanted is None and isinstance(data, np.ndarray | np.generic) and data.dtype in SINGLE:
         wanted = narrowed(data.dtype, device)
-    if is_recording() and isinstance(data, np.ndarray | np.generic) and not data.ndim:  # a fill needs no upload
+    if is_capturing() and isinstance(data, np.ndarray | np.generic) and not data.ndim:  # a fill needs no upload
         return creation.full((), np.asarray(data)[()], data.dtype if wanted is None else wanted, device=device)
     array = creation.asarray(data, wanted, device=device)
     if wanted is None and not isinstance(data, View) and (single := narrowed(array.dtype, array.device)) != array.dtype:

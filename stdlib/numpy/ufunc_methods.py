@@ -31,7 +31,7 @@ from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike, Readable
 from shoal.stdlib.core.operations import operation_of
 from shoal.stdlib.core.operator_traits import Operator
 from shoal.stdlib.core.shapes import around
-from shoal.stdlib.numpy.functions import FUNCTIONS, asarray, axes_of, mapped, on_own_device, plain, scalar
+from shoal.stdlib.numpy.functions import FUNCTIONS, asarray, axes_of, cached_on_own_device, mapped, plain, scalar
 from shoal.stdlib.numpy.ndarray import ndarray, wrap, writable
 from shoal.stdlib.numpy.promotion import BOOL, INT32, PYTHON_NUMBERS, DType, as_dtype
 from shoal.stdlib.numpy.ufunc_loops import resolve
@@ -60,7 +60,7 @@ def _operands(ufunc: np.ufunc, array: ArrayLike, dtype: DTypeLike | None) -> tup
     return plain(x, loop.inputs[0]), loop.function
 
 
-@on_own_device
+@cached_on_own_device
 def reduce(
     ufunc: np.ufunc,
     array: ArrayLike,
@@ -101,7 +101,7 @@ def reduce(
     return scalar(_folded(op, x, plain([0], INT32), axes[0]).reshape(shape))
 
 
-@on_own_device
+@cached_on_own_device
 def accumulate(ufunc: np.ufunc, array: ArrayLike, axis: int, dtype: DTypeLike | None = None) -> ndarray:
     x, op = _operands(ufunc, array, dtype)
     axis = normalize_axis_index(axis, x.ndim)
@@ -113,7 +113,7 @@ def accumulate(ufunc: np.ufunc, array: ArrayLike, axis: int, dtype: DTypeLike | 
     return wrap(result)
 
 
-@on_own_device
+@cached_on_own_device
 def reduceat(ufunc: np.ufunc, array: ArrayLike, indices: ArrayLike, axis: int, dtype: DTypeLike | None) -> ndarray:
     x, op = _operands(ufunc, array, dtype)
     axis, starts = normalize_axis_index(axis, x.ndim), asarray(indices)
@@ -151,7 +151,7 @@ def _accumulate_in_order(op: Operator, x: Array) -> None:
         x[i, k, j] = cast(op(x[i, k - 1, j], x[i, k, j]), x.dtype)
 
 
-@on_own_device
+@cached_on_own_device
 def at(ufunc: np.ufunc, a: Array, indices: object, b: Any) -> None:
     """Applies every update, also where an index repeats."""
     target = writable(a)

@@ -6,6 +6,7 @@ import numpy as np
 
 import shoal
 import shoal.numpy as xp
+from shoal.runtime.device.hooks import CommandHook, only_hooks
 
 
 def samples(seed=0):
@@ -83,3 +84,26 @@ def check_in_32_bits(text, module=np, place=shoal.asarray):
             assert (k, found.dtype.kind, found.shape) == (k, wanted.dtype.kind, wanted.shape)
             assert not isinstance(found, shoal.Array) or found.dtype not in (np.float64, np.complex128), k
             _assert_close(np.asarray(found), wanted, np.float16 if wanted.dtype == np.float16 else np.float32)
+
+
+def check_replays(text, is_deferred):
+    """Later runs, on other data, give the bits of planned ones. Results are read last, in case a replay reuses one."""
+
+    def run(seed):
+        data = {name: xp.asarray(array) for name, array in samples(seed).items() if name in text}
+        data = {name: xp.maximum(x, x) if is_deferred and x.dtype.kind != "c" else x for name, x in data.items()}
+        return evaluate(text, xp, data) + list(data.values())
+
+    replayed = [run(seed) for seed in range(3)]
+    for seed, results in enumerate(replayed):
+        with only_hooks(FusingHook()):
+            planned = run(seed)
+        for k, (found, wanted) in enumerate(zip(results, planned, strict=True)):
+            assert type(found) is type(wanted), (seed, k)
+            np.testing.assert_array_equal(np.asarray(found), np.asarray(wanted), f"{seed}, {k}", strict=True)
+
+
+class FusingHook(CommandHook):
+    """Under any hook every call is planned. This one leaves the kernels as they are."""
+
+    allows_deferral = True

@@ -28,6 +28,7 @@ from shoal.stdlib.algorithms.scan.select import copy_where
 from shoal.stdlib.core.assignment import assign
 from shoal.stdlib.core.broadcast_map import map_into, materialised
 from shoal.stdlib.core.call_cache import cached_call
+from shoal.stdlib.core.composite_calls import composite_call
 from shoal.stdlib.core.creation import asarray, empty
 from shoal.stdlib.core.fusion import fuse
 from shoal.stdlib.core.hints import Readable, T, Writable
@@ -64,9 +65,10 @@ class Selection(NamedTuple):
 @library_call
 def picked(array: Array, key: Any) -> Array:
     """`array[key]`, which is a copy."""
-    if type(key) is Array and key._layout.element is not BOOL:
+    is_array = type(key) is Array
+    if is_array and key._layout.element is not BOOL:
         return _gathered(array, key)
-    items = _items(array, key)
+    items = [key] if is_array and key.device is array.device else _items(array, key)
     if (mask := _lone_mask(array, items)) is not None:
         if mask.ndim > 1:
             array, mask = array.reshape(mask.size, *array.shape[mask.ndim :]), mask.reshape(-1)
@@ -95,6 +97,11 @@ def put(array: Array, key: Any, value: object) -> None:
         number = to_host_array(value, element)[0][()]
         if fuse(_select, (key, number, array), array) is not None:
             return
+    _put(array, key, value)
+
+
+@composite_call
+def _put(array: Array, key: Any, value: object) -> None:
     items, values = _items(array, key), as_values(array, value, array._layout.element)
     if (mask := _lone_mask(array, items)) is not None and values.ndim <= array.ndim - mask.ndim:
         # Every row gets the same, which needs no count of the mask, and so no wait.

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
 from shoal.dsl.scalars import Scalar
+from shoal.dsl.types import ValueType
 from shoal.runtime.array.arrays import Array
-from shoal.runtime.array.layout import contiguous
+from shoal.runtime.array.layout import Layout, Shape
 from shoal.stdlib.algorithms.matmul.dispatch import GemmPolicies, GemmProblem, plan_gemm
 from shoal.stdlib.algorithms.matmul.epilogue import EpilogueConfig, EpilogueOp
 from shoal.stdlib.algorithms.matmul.indexing import ImplicitOperand
@@ -15,6 +17,12 @@ from shoal.stdlib.algorithms.matmul.launching import run_gemm
 from shoal.stdlib.algorithms.matmul.policies import IMPLICIT
 from shoal.stdlib.collectives.mma.layouts import QUAD, accumulator_type
 from shoal.stdlib.core.hints import Number
+
+
+@functools.lru_cache(256)
+def _unstored_layout(element: ValueType, shape: Shape) -> Layout:
+    """The planner needs only the operand's type and shape, which may have more elements than `strided` allows."""
+    return Layout(element, shape, (element.size,) * len(shape), 0)
 
 
 def implicit_matmul(
@@ -25,8 +33,7 @@ def implicit_matmul(
     `epilogue` takes a sum, and all of its indices but the column.
     """
     target, flat, (*batch, k, n) = out.device._target, out.reshape(-1), b.shape
-    # The planner needs only its type and shape, which may have more elements than any array.
-    layout = contiguous(b._element, (1,) * b.ndim)._replace(shape=(*batch, n, k))
+    layout = _unstored_layout(b._element, (*batch, n, k))
     is_aligned = n % QUAD == 0 and flat._array_type.start != "any"
     problem = GemmProblem(a._layout, layout, element, target, EpilogueConfig(False, is_aligned), b_is_implicit=True)
     simt = IMPLICIT.pick(target)

@@ -12,7 +12,7 @@ from shoal.dsl.types import ValueType
 from shoal.runtime.array.arrays import Array, allocate
 from shoal.runtime.array.layout import contiguous
 from shoal.runtime.device.api import Device
-from shoal.runtime.device.hooks import is_differentiating
+from shoal.runtime.device.hooks import is_differentiating, only_hooks
 from shoal.runtime.jit.kernels import Launch
 from shoal.stdlib.algorithms.reduce import kernels
 from shoal.stdlib.algorithms.reduce.kernels import Epilogue
@@ -218,7 +218,8 @@ def _run_one_pass(
 @functools.cache
 def _arrivals(device: Device, word: Scalar) -> Array:
     """A counter that is zero between launches. They run in order, and on a GPU to their end, so one serves all."""
-    counter = zeros(1, word, device=device)
+    with only_hooks():  # it outlives any capture, and so is no part of one
+        counter = zeros(1, word, device=device)
     with device._context.lock:
         device._context.wait()  # so that it isn't kept if the fill is lost to an error
     return counter

@@ -164,6 +164,11 @@ def mean(
 @library_call
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     """As `numpy.array_equal`."""
+    return bool(_are_equal(a1, a2, equal_nan))
+
+
+@fused_call
+def _are_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool) -> object:
     a1, a2 = comparable(a1, a2)
     call = LibraryCall({"a1": a1, "a2": a2})
     left, right = call.inputs
@@ -172,7 +177,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     if left.shape != right.shape or len(leaves(element_of(left))) != len(leaves(element_of(right))):
         return False
     matches = Map(Zip((flattened(left), flattened(right))), _equals_or_nan if equal_nan else equals, BOOL)
-    return bool(reduce_rows(call, Rows(matches, None), and_, None))
+    return reduce_rows(call, Rows(matches, None), and_, None)
 
 
 def widened(element: ValueType) -> ValueType:

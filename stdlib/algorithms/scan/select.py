@@ -77,6 +77,14 @@ def partition_if(
     x: ArrayLike, pred: Function, *, out: OutLike | None = None, count_out: OutLike | None = None
 ) -> tuple[Any, Any]:
     """The elements that satisfy `pred`, and the others. `count_out` gets the number of the first."""
+    (chosen, rejected), count = _partition(x, pred, out=out, count_out=count_out)
+    if count is None:
+        return chosen, rejected
+    return cut(chosen, count), cut(rejected, len(columns_of(rejected)[0]) - operator.index(count))
+
+
+@fused_call
+def _partition(x: ArrayLike, pred: Function, *, out: OutLike | None, count_out: OutLike | None) -> Uncut:
     call = LibraryCall({"x": x}, (out, count_out), (pred,))
     source = flattened(call.inputs[0])
     element, n = element_of(source), source.shape[0]
@@ -84,8 +92,10 @@ def partition_if(
     selection = Selection(call, n, out, count_out)
     chosen, rejected = selection.output_pair(element, element)
     selection.run(Compaction(source, flags, chosen, selection.counter, rejected))
+    if out is None and not call.on_host and columns_of(rejected)[0].shape[0] == n:  # so the caller can tell `n`
+        return selection.uncut(chosen, rejected)
     count = selection.count()
-    return selection.finish(chosen, count), selection.finish(rejected, None if count is None else n - count)
+    return (selection.finish(chosen, count), selection.finish(rejected, None if count is None else n - count)), None
 
 
 @library_call

@@ -11,7 +11,6 @@ from shoal.dsl.language import atomic, global_id
 from shoal.dsl.scalars import BOOL, F32, F64, I32, I64, U64, Scalar, kind_of
 from shoal.dsl.types import Const, ValueType, is_complex_type, is_number_type
 from shoal.runtime.array.dtypes import exact_array
-from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
 from shoal.stdlib.collectives.merge_path import partition_point
@@ -83,7 +82,7 @@ def searchsorted(
     return _search(inputs, side == "right", make_order(key, less, descending), out)
 
 
-@library_call
+@cached_call
 def is_sorted(
     x: ArrayLike,
     *,

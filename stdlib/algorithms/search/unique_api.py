@@ -12,6 +12,7 @@ from shoal.dsl.language import global_id
 from shoal.dsl.scalars import BOOL, I32
 from shoal.dsl.types import i32
 from shoal.runtime.array.arrays import Array
+from shoal.runtime.device.api import Device
 from shoal.runtime.device.error_ownership import library_call
 from shoal.runtime.jit.kernels import kernel
 from shoal.stdlib.algorithms.scan.api import inclusive_scan
@@ -19,9 +20,10 @@ from shoal.stdlib.algorithms.scan.select import flatnonzero
 from shoal.stdlib.algorithms.sort.dispatch import SortDispatch
 from shoal.stdlib.algorithms.sort_common.checks import checked_order, make_order
 from shoal.stdlib.algorithms.sort_common.columns import gather_into, positions, stored
+from shoal.stdlib.core.call_cache import cached_call
 from shoal.stdlib.core.creation import empty
 from shoal.stdlib.core.hints import ArrayLike, Readable, Writable
-from shoal.stdlib.core.operands import LibraryCall, each, reading
+from shoal.stdlib.core.operands import LibraryCall, Output, each, reading
 from shoal.stdlib.core.operator_traits import Function, Operator
 from shoal.stdlib.core.ordering import Order, is_less, key_of
 from shoal.stdlib.core.shapes import checked_axis
@@ -103,34 +105,27 @@ def unique(
     """As `np.unique`, with `i32` indices and counts. It keeps the first of equal elements, and always sorts."""
     call, order = LibraryCall({"ar": ar}, None, (key, less)), make_order(key, less, descending)
     source, device = call.inputs[0], call.device
-    element = element_of(source)
-    key_type = checked_order(call, element, "ar", order)
+    checked_order(call, element_of(source), "ar", order)
     axis = None if axis is None else checked_axis(axis, len(source.shape))
     by_rows = axis is not None and len(source.shape) > 1
     n = source.size if axis is None else source.shape[axis]
-    sorted_indices = empty(n if by_rows or return_index or return_inverse else 0, I32, device=device)
-    runs: Any
     if axis is not None and by_rows:
         if key is not None or less is not None:
             raise ValueError("key and less compare elements, so they can't be used with axis")
         axes = (axis, *(other for other in range(len(source.shape)) if other != axis))
-        runs = _SortedRows(
-            stored(call, Flat(source, axes)), cast(int, np.int32(source.size // max(n, 1))), sorted_indices
-        )
+        flat, sorted_indices = stored(call, Flat(source, axes)), empty(n, I32, device=device)
+        rows = _SortedRows(flat, cast(int, np.int32(source.size // max(n, 1))), sorted_indices)
         if n:
-            SortDispatch(call, Order(None, runs.is_less, order.descending), I32, n).run(positions(n), sorted_indices)
+            SortDispatch(call, Order(None, rows.is_less, order.descending), I32, n).run(positions(n), sorted_indices)
+        heads = _heads(rows, n, device)
     else:
-        ordered = call.allocate((n,), element)
-        if n:
-            values = (positions(n), sorted_indices) if sorted_indices.size else ()
-            SortDispatch(call, order, key_type, n).run(flattened(source), ordered, *values)
-        runs = _SortedElements(reading(ordered), order, bool(equal_nan))
+        with device:
+            has_indices = return_index or return_inverse
+            ordered, sorted_indices, heads = _sort_elements(source, key, less, descending, equal_nan, has_indices)
 
-    heads = empty(n, BOOL, device=device)
-    _flag_heads[n](runs, heads)
     starts = flatnonzero(heads)
     firsts = _taken(call, sorted_indices, starts) if by_rows or return_index else None
-    results = [_rows_at(call, runs.flat, source.shape, axes, firsts) if by_rows else _taken(call, runs.ordered, starts)]
+    results = [_rows_at(call, flat, source.shape, axes, firsts) if by_rows else _taken(call, reading(ordered), starts)]
     if return_index:
         results.append(firsts)
     if return_inverse:
@@ -142,6 +137,27 @@ def unique(
         _measure_runs[len(starts)](starts, n, results[-1])
     finished = tuple(map(call.finish, results))
     return finished if len(finished) > 1 else finished[0]
+
+
+@cached_call
+def _sort_elements(
+    ar: Input, key: Function | None, less: Operator | None, descending: bool, equal_nan: bool, has_indices: bool
+) -> tuple[Output, Array, Array]:
+    """All that precedes the wait for the number of runs: the sorted elements, any indices, and the head flags."""
+    call, order = LibraryCall({"ar": ar}, None, (key, less)), make_order(key, less, descending)
+    source, n = flattened(call.inputs[0]), ar.size
+    key_type, ordered = checked_order(call, element_of(source), "ar", order), call.allocate((n,), element_of(source))
+    sorted_indices = empty(n if has_indices else 0, I32, device=call.device)
+    if n:
+        values = (positions(n), sorted_indices) if has_indices else ()
+        SortDispatch(call, order, key_type, n).run(source, ordered, *values)
+    return ordered, sorted_indices, _heads(_SortedElements(reading(ordered), order, bool(equal_nan)), n, call.device)
+
+
+def _heads(runs: _SortedElements | _SortedRows, n: int, device: Device) -> Array:
+    heads = empty(n, BOOL, device=device)
+    _flag_heads[n](runs, heads)
+    return heads
 
 
 def _taken(call: LibraryCall, source: Input, indices: Array) -> Any:

@@ -38,6 +38,9 @@ CALLS = {
         lambda x, t: shoal.set_intersection(shoal.sort(x), shoal.sort(x[:5]), less=lambda a, b: a < b),
         lambda x, t: np.sort(x[:5]),
     ),
+    "partition": (lambda x, t: shoal.partition_if(x, lambda v: v > t)[1], lambda x, t: x[x <= t]),
+    "order": (lambda x, t: shoal.is_sorted(x, key=lambda v: v * (t & 1)), lambda x, t: t % 2 == 0),
+    "equal": (lambda x, t: shoal.array_equal(x + t % 2, x), lambda x, t: t % 2 == 0),
     "out": (lambda x, t: shoal.transform(x, lambda v: v + t, out=x), lambda x, t: x + t),
 }
 

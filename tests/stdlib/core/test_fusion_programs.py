@@ -41,6 +41,11 @@ FLOAT_TERMS = [
     "({f} * {f}[1, 1, ...] / 8)",
     "({f} - {f}.max(axis=1, keepdims=True))",
     "{f}.copy()",
+    "np.round({f}, 1)",
+    "np.roll({f}, 1, 0)",
+    "np.tril({f})",
+    "np.stack([{f}, {f}])[1]",
+    "np.flip({f}, 1)",
     "(view.reverse({f}) + {f})",
     "(view.iota(16).reshape(4, 4) * 0.5 + {f})",
     "(shared + {f})",
@@ -61,6 +66,8 @@ STATEMENTS = [
     "{I} = {i}[({i} % 4)[0]]",
     "{F}[:1] = host[:1]",
     "np.subtract({f}, {f}, out={F})",
+    "np.copyto({F}, {f})",
+    "{F}[[2, 0]] = {f}[1:3]",
     "shoal.inclusive_scan({i}, out={I})",
     "bump[4, 4]({F}, t)",
     "in_thread(lambda: bump[4, 4]({F}, 1.0))",
@@ -88,7 +95,7 @@ DIFFERENTIABLE_TERMS = [
     "({f} * {f}[2, 1] / 8)",
     "({f} - {f}.mean())",
 ]
-DIFFERENTIABLE_STATEMENTS = [line for line in STATEMENTS if not re.search("thread|dlpack|seen", line)]
+DIFFERENTIABLE_STATEMENTS = [line for line in STATEMENTS if not re.search(r"thread|dlpack|seen|\[\[", line)]
 
 
 @shoal.custom_vjp

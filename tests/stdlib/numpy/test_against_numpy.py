@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support.numpy_expressions import check, check_in_32_bits, samples
+from support.numpy_expressions import check, check_in_32_bits, check_replays, samples
 
 import shoal.numpy as xp
 
@@ -22,6 +22,12 @@ def test_on_the_simulator(on_sim, name):
 @pytest.mark.parametrize("name", [name for name in (ALL if IS_THOROUGH else QUICK) if "ndarray only" not in ALL[name]])
 def test_on_plain_arrays(on_sim, name):
     check_in_32_bits(ALL[name])
+
+
+@pytest.mark.parametrize("is_deferred", [False, True])
+@pytest.mark.parametrize("name", ALL if IS_THOROUGH else QUICK)
+def test_repeated_calls(on_sim, name, is_deferred):
+    check_replays(ALL[name], is_deferred)
 
 
 @pytest.mark.parametrize("name", ALL if IS_THOROUGH else [name for name in QUICK if "[j, j]" in QUICK[name]])
