@@ -140,6 +140,7 @@ class RebindableGraph:
     def __init__(self, capture: Capture, results: Sequence[Storage], is_always_guarded: bool = False) -> None:
         assert capture.device
         self._device = device = capture.device
+        self.is_always_guarded = is_always_guarded
         used, written = capture.storages() | {read.storage for read in capture.read_backs}, capture.written()
         allocated = [
             storage

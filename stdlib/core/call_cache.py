@@ -10,7 +10,6 @@ from collections.abc import Callable
 from sys import modules
 from typing import Any, TypeVar, cast
 
-from shoal.dsl.types import has_struct
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.device.error_ownership import adapter_for, current, library_call
 from shoal.runtime.device.hooks import attach, hook_stack
@@ -122,11 +121,10 @@ def _capture(
 ) -> tuple[object] | None:
     """Makes the call on stand-ins, and keeps its graph if that can be replayed. None if it made no call."""
     # Stand-ins would hide that an array which a function captures is also an argument.
-    reached = reachable_arrays(signature.functions)
+    structs = signature.structs()
+    reached = reachable_arrays([*signature.functions, *structs])
     has_out = len(args) > inputs or any("out" in name and value is not None for name, value in named.items())
     if reached is None or (reached and (has_out or _clashes(reached, signature))):
-        return None
-    if any(has_struct(array._layout.element) for array, _ in signature.arrays):  # whose methods capture, unseen
         return None
     for array, expression in signature.arrays:
         if expression is None:
@@ -147,7 +145,7 @@ def _capture(
         return None
     result = _without_stand_ins(returned[0], arguments, signature)
     template = ResultTemplate(returned[0], arguments.arrays, capture)
-    is_guarded = bool(arguments.functions)
+    is_guarded = bool(arguments.functions or structs)
     can_replay = capture.is_repeatable and template.is_complete and any(issued.launch for issued in capture.commands)
     writes_captures = any(array._storage in capture.written() for array in reached)
     if can_replay and not writes_captures and (not (is_guarded or arguments.uniforms) or capture.can_restart()):
@@ -160,7 +158,7 @@ def _replayer(graph: RebindableGraph, arguments: Arguments, make: Maker) -> Call
 
     def replay(signature: Signature) -> tuple[object] | None:
         storages, numbers = signature.storages[:], signature.numbers
-        if stand_ins:
+        if graph.is_always_guarded:
             rebind.always(numbers)
             if not while_bound(stand_ins, signature.functions, lambda: graph.replay(storages, True)):
                 return None

@@ -11,8 +11,10 @@ import numpy as np
 
 from shoal.dsl.scalars import Scalar
 from shoal.dsl.trust import is_trusted
-from shoal.dsl.types import TYPED_NUMBERS, Aggregate, has_struct
+from shoal.dsl.types import TYPED_NUMBERS, Aggregate, find_type, has_struct
 from shoal.runtime.array.arrays import Array, _wrap
+from shoal.runtime.array.dtypes import from_host_value, to_host_value
+from shoal.runtime.array.layout import Layout
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import HookStack, is_differentiating
 from shoal.runtime.device.memory_pool import Storage
@@ -106,8 +108,15 @@ class Signature:
                 parts += kind, *vars(value).values()
             elif _is_fixed(value):
                 parts += kind, value
+            elif element := aggregate_type_of(value):
+                parts += element, from_host_value(value, element).tobytes()
             else:
                 self.is_cacheable = False
+
+    def structs(self) -> list[object]:
+        """The types in it that have structs, whose methods may capture anything, as a function may."""
+        types: list[Any] = [part.element if type(part) is Layout else part for part in self.parts]
+        return [each for each in types if has_struct(each)]
 
     def can_bind(self, others: int = 0) -> bool:
         """Whether a kernel can bind the storages so far and that many others, beside an algorithm's own."""
@@ -122,6 +131,12 @@ class Signature:
         return inlined(array, hooks)
 
 
+def aggregate_type_of(value: object) -> Aggregate | None:
+    """The type of a vector, a matrix or a struct on the host."""
+    found = find_type(type(value))
+    return found if isinstance(found, Aggregate) and found.kind in ("vec", "mat", "struct") else None
+
+
 def _is_list_of_arrays(value: object) -> bool:
     return type(value) is list and bool(value) and type(value[0]) is Array
 
@@ -134,7 +149,7 @@ def _is_fixed(value: object) -> bool:
         return isinstance(value.__self__, ModuleType | None)
     if isinstance(value, type):
         return issubclass(value, np.generic) or value in (bool, int, float)
-    return (isinstance(value, np.dtype) and not value.names) or (isinstance(value, Aggregate) and not has_struct(value))
+    return (isinstance(value, np.dtype) and not value.names) or isinstance(value, Aggregate)
 
 
 class Arguments:
@@ -175,6 +190,8 @@ class Arguments:
             cells = tuple([CellType() for _ in value.__closure__ or ()])
             value = FunctionType(value.__code__, value.__globals__, value.__name__, None, cells)
             self.functions.append(value)
+        elif stand_ins and (element := aggregate_type_of(value)):  # a copy, as the caller may change its own
+            value = to_host_value(from_host_value(value, element), element)
         return value
 
 

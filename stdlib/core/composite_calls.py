@@ -12,7 +12,6 @@ from collections.abc import Callable, Hashable, Iterable
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
-from shoal.dsl.types import has_struct
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import IssuedCommand, attach, hook_stack
@@ -169,8 +168,7 @@ def _capture(entry: CacheEntry, signature: _CompositeSignature, run: Callable[[]
         storage.computation is expression and expression.formula is formula
         for (storage, expression), formula in zip(signature.deferred, formulas, strict=True)
     )
-    has_structs = any(has_struct(array._layout.element) for array, _ in signature.arrays)  # whose methods may capture
-    if capture.is_repeatable and template.is_complete and are_inputs_intact and not has_structs:
+    if capture.is_repeatable and template.is_complete and are_inputs_intact and not signature.structs():
         entry.replay = _replayer(RebindableGraph(capture, template.storages), template.make)
     return result
 

@@ -7,12 +7,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shoal.dsl.types import TYPED_NUMBERS, has_struct
+from shoal.dsl.types import TYPED_NUMBERS
 from shoal.runtime.array.arrays import Array, _wrap
+from shoal.runtime.array.dtypes import to_host_value
 from shoal.runtime.array.layout import Layout
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.graph.command_graph import Capture, ReadBack
-from shoal.stdlib.core.call_signatures import Signature
+from shoal.stdlib.core.call_signatures import Signature, aggregate_type_of
 from shoal.stdlib.core.expressions import Expression
 from shoal.stdlib.core.fusion import storage_for
 
@@ -45,7 +46,10 @@ class ResultTemplate:
         if isinstance(value, TYPED_NUMBERS) and read_back and read_back.size == value.nbytes:
             dtype = value.dtype
             return lambda signature, storages, read: np.frombuffer(read[k], dtype)[0]
-        return self._no_maker()
+        if (element := aggregate_type_of(value)) and read_back and read_back.size == element.size:
+            return lambda signature, storages, read: to_host_value(np.frombuffer(read[k], np.uint8), element)
+        self.is_complete = False
+        return lambda *given: None
 
     def _array_maker(self, array: Array) -> Maker:
         if places := [k for k, argument in enumerate(self._arguments) if argument is array]:
@@ -55,8 +59,6 @@ class ResultTemplate:
             make_plain, rewrap = self._array_maker(array._plain), array._rewrap
             return lambda *given: rewrap(make_plain(*given))
         storage, layout = array._storage, array._layout
-        if has_struct(layout.element):
-            return self._no_maker()
         if type(storage.computation) is Expression and storage not in self.deferred:
             self.deferred.add(storage)
             return self._deferred_maker(storage.computation, storage.size, layout)
@@ -78,7 +80,3 @@ class ResultTemplate:
         self.is_complete &= storage in self._rebound or storage in self._constants
         self.storages.append(storage)
         return len(self.storages) - 1
-
-    def _no_maker(self) -> Maker:
-        self.is_complete = False
-        return lambda *given: None

@@ -88,6 +88,39 @@ def test_a_capture_that_changes_is_noticed(monkeypatch):
         assert shoal.transform(x, lambda v: v + OFFSET).tolist() == [offset + k for k in range(4)]
 
 
+@shoal.struct
+class Pair:
+    a: i32
+    b: i32
+
+    def __add__(self, other):
+        return Pair(self.a + other.a + OFFSET, max(self.b, other.b))
+
+
+def test_structs_are_replayed_and_their_methods_guarded(monkeypatch):
+    pairs, start = shoal.asarray([Pair(1, 5), Pair(2, 7)]), Pair(10, 0)
+    for turn in range(8):
+        with monkeypatch.context() as patched:
+            patched.setitem(globals(), "OFFSET", turn)
+            if turn >= 6:
+                patched.delattr(LibraryCall, "__init__")
+            assert shoal.reduce(pairs, init=start) == Pair(13 + 2 * turn, 7)
+            assert shoal.inclusive_scan(pairs)[1] == Pair(3 + turn, 7)
+    start.a = 20
+    assert [shoal.reduce(pairs, init=init).a for init in (Pair(10, 0), start)] == [13, 23]
+    monkeypatch.setattr(Pair, "__add__", lambda self, other: Pair(self.a * other.a, 0))
+    assert shoal.reduce(pairs, init=Pair(10, 0)) == Pair(20, 0)
+
+
+def test_vectors_are_replayed(monkeypatch):
+    vec2 = shoal.vec(2, f32)
+    for turn in range(4):
+        if turn == 3:
+            monkeypatch.delattr(LibraryCall, "__init__")
+        points = shoal.asarray(np.full((3, 2), turn), vec2)
+        assert shoal.reduce(points, init=vec2(1, 2)) == vec2(3 * turn + 1, 3 * turn + 2)
+
+
 def test_a_type_that_only_a_local_annotation_names_is_noticed(monkeypatch):
     def doubled(v):
         total: TOTAL = v
