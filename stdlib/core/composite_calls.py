@@ -24,7 +24,8 @@ from shoal.stdlib.core.views import View
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _MAX_ITEMS = 64  # in a list or a tuple. A longer one is data.
-_MAX_ALLOCATED_BYTES = 128 << 20  # since a capture and a replay hold all their temporaries at once
+# A capture and a replay hold all their temporaries at once. So those are bounded, also by a share of the largest array.
+_MAX_ALLOCATED_BYTES, _SHARES_OF_LARGEST = 512 << 20, 8
 
 
 def composite_call(function: _Function, setting: Callable[[], Hashable] = lambda: None) -> _Function:
@@ -119,7 +120,8 @@ class _CompositeCapture(Capture):
     def allocated(self, storage: Storage, size: int) -> None:
         super().allocated(storage, size)
         self._allocated_bytes += size
-        self.is_repeatable &= self._allocated_bytes <= _MAX_ALLOCATED_BYTES
+        room = min(_MAX_ALLOCATED_BYTES, storage.device.limits.max_array_bytes // _SHARES_OF_LARGEST)
+        self.is_repeatable &= self._allocated_bytes <= room
         self._release_if_spoilt()
 
     def issued(self, device: Device, issued: IssuedCommand, clock: Callable[[], tuple[int, int]] | None) -> None:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from shoal.dsl.scalars import kind_of
+from shoal.runtime.array.interop.foreign_arrays import is_foreign
+from shoal.runtime.device.error_ownership import any_on_device
 from shoal.stdlib.algorithms.histogram import api as library
 from shoal.stdlib.core.hints import ArrayLike
 from shoal.stdlib.numpy.creation import along_axis, linspace
@@ -114,8 +116,9 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> ndarray:
     edges, side = asarray(bins), "left" if right else "right"
     if edges.ndim != 1:
         raise ValueError(f"bins must have one axis, not shape {edges.shape}")
-    if not (edges[1:] < edges[:-1]).any():
+    given = edges if any_on_device([bins]) or is_foreign(bins) else np.asarray(bins)  # the host's need no wait
+    if not (given[1:] < given[:-1]).any():
         return searchsorted(edges, x, side)
-    if (edges[1:] > edges[:-1]).any():
+    if (given[1:] > given[:-1]).any():
         raise ValueError("bins must be in increasing or in decreasing order")
     return len(edges) - searchsorted(edges[::-1], x, side)

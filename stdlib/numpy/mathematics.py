@@ -12,6 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from shoal.dsl.language import opaque
 from shoal.dsl.scalars import float_info, kind_of
 from shoal.runtime.array.arrays import Array
+from shoal.stdlib.algorithms.transform.api import transform
+from shoal.stdlib.collectives.merge_path import partition_point
 from shoal.stdlib.core.broadcast_map import unchanged
 from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike
 from shoal.stdlib.numpy.creation import arange, empty
@@ -25,6 +27,7 @@ from shoal.stdlib.numpy.functions import (
     into,
     mapped,
     promoted_operands,
+    scalar,
     slice_along,
 )
 from shoal.stdlib.numpy.joining import concatenate
@@ -32,7 +35,7 @@ from shoal.stdlib.numpy.manipulation import moveaxis
 from shoal.stdlib.numpy.ndarray import ndarray, store
 from shoal.stdlib.numpy.padding import pad
 from shoal.stdlib.numpy.promotion import default_float, result_type
-from shoal.stdlib.numpy.searching import searchsorted, where
+from shoal.stdlib.numpy.searching import where
 
 _Result = TypeVar("_Result")
 
@@ -233,6 +236,16 @@ def _interpolated(x: float, x0: float, x1: float, y0: float, y1: float) -> float
     return x if np.isnan(x) else y0 if x == x0 else between
 
 
+def _looked_up(x: float, points: Array, values: Array) -> float:
+    """The piecewise linear function at `x`, by binary search. It is constant beyond both ends."""
+    last = len(points) - 1
+    low = max(partition_point(0, last + 1, lambda i: not x < points[i]) - 1, 0)
+    if x < points[0] or x >= points[last]:
+        return values[low]  # type: ignore[no-any-return]
+    high = min(low + 1, last)
+    return _interpolated(x, points[low], points[high], values[low], values[high])
+
+
 @implements("interp")
 def interp(
     x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None, period: float | None = None
@@ -255,11 +268,10 @@ def interp(
         points, values = pad(points[order], 1, "wrap"), pad(values[order], 1, "wrap")
         points[:1] -= abs(period)
         points[-1:] += abs(period)
-    low = (searchsorted(points, at, "right") - 1).clip(min=0)
-    high = (low + 1).clip(max=len(points) - 1)
-    result = mapped(_interpolated, at, points.take(low), points.take(high), values.take(low), values.take(high))
-    result = where(at < points[0, ...], values[0, ...] if left is None else left, result)
-    return where(at > points[-1, ...], values[-1, ...] if right is None else right, result)
+    table = points._plain, values._plain
+    result = scalar(transform(at._plain.reshape(-1), lambda v: _looked_up(v, *table)).reshape(at.shape))
+    result = result if left is None else where(at < points[0, ...], left, result)
+    return result if right is None else where(at > points[-1, ...], right, result)
 
 
 def _bit_places(bitorder: str) -> ndarray:
