@@ -202,7 +202,11 @@ class Driver(Protocol):
     def compile(self, shader: Shader, cache: BlobCache) -> Program: ...
 
     def precompile(self, shader: Shader, cache: BlobCache) -> None:
-        """Does what it can of a later `compile` of this shader. It alone is called without the runtime's lock."""
+        """Does what it can of a later `compile` of this shader. It is called without the runtime's lock."""
+        return
+
+    def start_compiler(self) -> None:
+        """Does the work that a first `compile` does whatever its shader. It too is called without the lock."""
         return
 
     def record(self, commands: Sequence[Command]) -> Recording:

@@ -41,10 +41,14 @@ def architectures() -> list[int]:
     return list(_call(nvrtc.nvrtcGetSupportedArchs))
 
 
+def options_for(architecture: int) -> list[str]:
+    name = "sm_90a" if architecture == 90 else f"sm_{architecture}"  # plain sm_90 lacks `wgmma`
+    return [f"--gpu-architecture={name}", *_OPTIONS]
+
+
 def compile_shader(shader: Shader, architecture: int, blobs: BlobCache) -> bytes:
     """The shader's cubin, from the cache if it is there."""
-    name = "sm_90a" if architecture == 90 else f"sm_{architecture}"  # plain sm_90 lacks `wgmma`
-    options = [f"--gpu-architecture={name}", *_OPTIONS, *(_FAST_MATH if shader.kernel.fast_math else ())]
+    options = [*options_for(architecture), *(_FAST_MATH if shader.kernel.fast_math else ())]
     source = partial(with_line_directives, shader.source, shader.source_files)
     if wants_build_logs():
         cubin, log = compile_source(shader.name, source(), [*options, "--ptxas-options=--verbose"])

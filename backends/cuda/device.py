@@ -66,6 +66,9 @@ class CudaDriver(Driver):
     def precompile(self, shader: Shader, cache: BlobCache) -> None:
         self._programs.precompile(shader, cache)
 
+    def start_compiler(self) -> None:
+        self._programs.start_compiler()
+
     def record(self, commands: Sequence[Command]) -> CudaGraph:
         return CudaGraph(self._stream, commands, self._enqueue)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal.backends.clike.names import kernel_symbol
-from shoal.backends.cuda.compiler import compile_shader
+from shoal.backends.cuda.compiler import compile_shader, compile_source, options_for
 from shoal.backends.cuda.emitter import dynamic_shared_bytes
 from shoal.backends.cuda.memory import CudaBuffer
 from shoal.backends.cuda.native import cu
@@ -79,6 +79,9 @@ class CudaProgramBuilder:
 
     def precompile(self, shader: Shader, cache: BlobCache) -> None:
         compile_shader(shader, self._architecture, cache)
+
+    def start_compiler(self) -> None:
+        compile_source("an empty program", "", options_for(self._architecture))
 
     def unload_dropped(self) -> None:
         """The queue must be empty. Building doesn't do this, as it may neither wait nor disturb a graph capture."""

@@ -114,6 +114,9 @@ class OpenCLDriver(Driver):
     def precompile(self, shader: Shader, cache: BlobCache) -> None:
         self._programs.precompile(shader, cache)
 
+    def start_compiler(self) -> None:
+        self._programs.start_compiler()
+
     def record(self, commands: Sequence[Command]) -> PacedReplay:
         return PacedReplay(self, self._stream, commands, EmulatedReplay(self, commands))
 

@@ -1,5 +1,6 @@
 """Building OpenCL kernels, and their launch."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -92,6 +93,13 @@ class OpenCLProgramBuilder:
 
     def precompile(self, shader: Shader, cache: BlobCache) -> None:
         self._precompiled[shader] = self._program(shader, cache)
+
+    def start_compiler(self) -> None:
+        """Builds an empty program, which loads the compiler. A driver is free to refuse it."""
+        source = ffi.new("char[]", f"// {os.getpid()}".encode())  # no driver's cache has this one
+        program = create(lib.clCreateProgramWithSource, "start the compiler", self._stream.context, 1, [source], NULL)
+        self._build(program, "-w")
+        lib.clReleaseProgram(program)
 
     def _program(self, shader: Shader, cache: BlobCache) -> Any:
         verbose = wants_build_logs()

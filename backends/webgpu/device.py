@@ -86,6 +86,10 @@ class WebGPUDriver(Driver):
         if self._rehearsal:
             self._rehearsal.require_accepted(shader, cache)
 
+    def start_compiler(self) -> None:
+        if self._rehearsal:
+            self._rehearsal.open_spare()
+
     def record(self, commands: Sequence[Command]) -> PacedReplay:
         return PacedReplay(self, self._stream, commands, WebGPURecording(self, self._stream, commands))
 

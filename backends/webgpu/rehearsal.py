@@ -41,6 +41,9 @@ class Rehearsal:
                 self._idle.append(spare)
         cache.put(key, b"yes")
 
+    def open_spare(self) -> None:
+        self._idle.append(self._take())
+
     def _take(self) -> tuple[WebGPUStream, WebGPUProgramBuilder]:
         with self._lock:
             if self._idle:

@@ -50,6 +50,7 @@ class DeviceContext:
         self.is_inherited = False  # from the parent of a forked process, and so unusable
         self.deferred_releases: list[Releasable] = []  # queued by finalizers, which may call no driver
         self._programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
+        self._is_compiler_started = False
         _contexts.add(self)
 
     def allocate(self, device: Device, size: int, pool: Pool | None = None) -> Storage:
@@ -89,6 +90,16 @@ class DeviceContext:
         if _program_key(shader) not in self._programs:
             with contextlib.suppress(ShoalError, MemoryError):
                 self.driver.precompile(shader, SHADERS)
+
+    def expect_compilation(self) -> None:
+        """The first time, has a thread start a GPU's compiler, which then loads while the front end is at work."""
+        if self.driver.target.kind == "gpu" and not self._is_compiler_started and not self.is_inherited:
+            self._is_compiler_started = True
+            threading.Thread(target=self._start_compiler, name="shoal compiler start").start()
+
+    def _start_compiler(self) -> None:
+        with contextlib.suppress(ShoalError, MemoryError):  # which the compilation itself will report
+            self.driver.start_compiler()
 
     def release_deferred(self) -> None:
         """Releases what finalizers have queued. The caller holds the lock."""

@@ -138,6 +138,7 @@ class Specializations:
         if loaded and _is_plainly_on(guess, function, loaded[1]):
             (code, guards), where = loaded, guess
         else:
+            guess._context.expect_compilation()
             (kernel, guards), where = self.cache.compile_for_arrays(function, args, self.rank, self.whole_groups)
             code = KernelCode.compiled(kernel, where._target)
             if _is_plainly_on(guess, function, guards):
