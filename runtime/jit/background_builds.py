@@ -49,7 +49,7 @@ def has_one_rounding(kernel: Kernel) -> bool:
 
 def may_stand_in(target: Target) -> bool:
     """A recording would keep a stand-in, and a profile would time it. Cached graphs are dropped later."""
-    return policy_for(target).builds_in_background and all(hook.wants_relaunch for hook in active_hooks())
+    return policy_for(target).builds_in_background and all(hook.is_capturing for hook in active_hooks())
 
 
 def is_built(context: DeviceContext, key: Hashable, prepare: Callable[[], Callable[[], None]]) -> bool:

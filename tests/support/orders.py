@@ -13,7 +13,7 @@ from shoal import atomic
 from shoal.dsl.intrinsics import local_index
 from shoal.dsl.types import value_type
 from shoal.stdlib.algorithms.radix_sort import onesweep_look_back
-from shoal.stdlib.algorithms.sort_common.policies import MERGE_SORT, RADIX, fit_merge, fit_radix, with_short_tiles
+from shoal.stdlib.algorithms.sort_common.policies import MERGE_SORT, RADIX, fit_merge, fit_radix, stand_in_for
 from shoal.stdlib.collectives.radix_digits import BINS
 
 THOROUGH = os.environ.get("SHOAL_TEST_THOROUGH") == "1"
@@ -89,7 +89,8 @@ def by_low_byte(a, b):
 
 
 def radix_tile(device, cell_bytes=4, has_values=False):
-    policy = with_short_tiles(fit_radix(RADIX.pick(device._target), device, cell_bytes, has_values))
+    policy = fit_radix(RADIX.pick(device._target), device, cell_bytes, has_values)
+    policy = stand_in_for(policy) or policy
     return 1 << 15 if policy.form == "chunks" else policy.threads * policy.items
 
 

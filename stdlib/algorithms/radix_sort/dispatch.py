@@ -10,6 +10,7 @@ from shoal.dsl.scalars import I32, U8, U16, U32, U64
 from shoal.dsl.types import ValueType
 from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
+from shoal.runtime.device.hooks import only_hooks
 from shoal.runtime.jit.background_builds import is_built, may_stand_in
 from shoal.stdlib.algorithms.radix_sort import cpu, onesweep, upsweep_downsweep
 from shoal.stdlib.algorithms.radix_sort.digit_histogram import COUNTS, count_digits
@@ -18,6 +19,7 @@ from shoal.stdlib.algorithms.sort_common.policies import (
     RadixPolicy,
     compute_units,
     fit_radix,
+    stand_in_for,
     with_long_tiles,
     with_short_tiles,
 )
@@ -74,28 +76,35 @@ def radix_sort(sources: Sequence[Input], targets: Sequence[Array], key_count: in
 
 
 def _choose_policy(device: Device, n: int, elements: Sequence[ValueType], key_count: int) -> RadixPolicy:
-    """The policy with the tiles for this many keys; or with short ones, as long as those are being compiled."""
+    """The policy with the tiles for this many keys; or its stand-in, as long as those are being compiled."""
     policy, sizes = RADIX.pick(device._target), tuple([element.size for element in elements])
-    short = with_short_tiles(fit_radix(policy, device, max(sizes), len(sizes) > 1))
-    if policy.short_items and n < policy.short_tiles_below:
-        return short
+    fitted = fit_radix(policy, device, max(sizes), len(sizes) > 1)
+    stand_in = stand_in_for(fitted)
+    if stand_in and n < policy.stand_in_below:
+        return stand_in
     is_measured = key_count == 1 and elements[0].dtype.kind in "iu" and sizes in ((4,), (4, 4), (8,))
-    if is_measured and n >= policy.long_tiles_from:
-        policy = with_long_tiles(policy, device)
-    policy = fit_radix(policy, device, max(sizes), len(sizes) > 1)
-    has_stand_in = policy.form == "onesweep" and policy.short_items and policy.items != short.items
-    if not has_stand_in or key_count > 1 or not may_stand_in(device._target):
-        return policy
-    kernel = sizes, elements[0].dtype.kind == "f", policy
-    return policy if is_built(device._context, kernel, partial(_onesweep_build, device, *kernel)) else short
+    if policy.short_items and n < policy.short_tiles_below:
+        fitted = with_short_tiles(fitted)
+    elif is_measured and n >= policy.long_tiles_from:
+        fitted = fit_radix(with_long_tiles(policy, device), device, max(sizes), len(sizes) > 1)
+    if not stand_in or key_count > 1 or not may_stand_in(device._target):
+        return fitted
+    kernels = sizes, elements[0].dtype.kind == "f", fitted
+    return fitted if is_built(device._context, kernels, partial(_onesweep_build, device, *kernels)) else stand_in
 
 
 def _onesweep_build(device: Device, sizes: tuple[int, ...], is_float: bool, policy: RadixPolicy) -> Callable[[], None]:
-    """What compiles a pass. Its sample arrays are made now, as another thread's allocation spoils a CUDA capture."""
-    sources, targets = (tuple([empty(BINS, _WORDS[size], device=device) for size in sizes]) for _ in range(2))
-    histogram, tile_status = (empty(BINS, I32, device=device) for _ in range(2))
-    launch = onesweep.onesweep_pass.options(group_size=policy.threads).groups[1]
-    return partial(launch._compile_ahead, sources, targets, histogram, tile_status, 0, 0, is_float, policy)
+    """What compiles a sort. Its sample arrays are made now, as another thread's allocation spoils a CUDA capture."""
+    with only_hooks():  # or they would be a capture's, and last only as long as it does
+        sources, targets = (tuple([empty(BINS, _WORDS[size], device=device) for size in sizes]) for _ in range(2))
+        histogram, tile_status = (empty(BINS, I32, device=device) for _ in range(2))
+
+    def build() -> None:
+        count_digits.groups[1]._compile_ahead(sources[0], histogram, tile_status, is_float, policy)
+        launch = onesweep.onesweep_pass.options(group_size=policy.threads).groups[1]
+        launch._compile_ahead(sources, targets, histogram, tile_status, 0, 0, is_float, policy)
+
+    return build
 
 
 def _as_words(array: Array) -> Array:

@@ -28,8 +28,10 @@ class RadixPolicy:
     rounds: int = 1  # the most parts in which a tile passes through shared memory, if it doesn't fit at once
     shared_bytes: int = 48 << 10
     long_tiles_from: int = 1 << 24  # keys, from which `_LONG_TILES` applies
-    short_items: int = 0  # if positive, the most for each thread in short tiles, which are quick to compile
-    short_tiles_below: int = 1 << 21  # keys. A longer sort uses them too, while its own kernel is being compiled.
+    short_items: int = 0  # if positive, the most for each thread in a sort of under `short_tiles_below` keys
+    short_tiles_below: int = 1 << 21
+    stand_in_items: int = 0  # if positive, the most in the kernels that serve while a sort's own are being compiled
+    stand_in_below: int = 1 << 18  # keys, up to which those are as quick as any
     unrolled: bool = True
     window: int = 4  # earlier tiles that a look-back reads at once
     polls: int = 32  # fruitless reads before it counts a tile itself
@@ -55,7 +57,7 @@ class SelectPolicy:
 
 RADIX = Policies(
     "radix_sort",
-    gpu=RadixPolicy("onesweep", shortest=5889, shortest_row=1 << 21, short_items=12),
+    gpu=RadixPolicy("onesweep", shortest=5889, shortest_row=1 << 21, short_items=12, stand_in_items=6),
     small_gpu={"pair_items": 28, "wide_pair_items": 14},
     cpu=RadixPolicy("chunks", shortest=1025, shortest_row=1 << 12, groups_per_unit=2),
     emulated=RadixPolicy(
@@ -135,6 +137,13 @@ def fit_radix(policy: RadixPolicy, device: Device, cell_bytes: int, has_values: 
 def with_short_tiles(fitted: RadixPolicy) -> RadixPolicy:
     is_longer = fitted.form == "onesweep" and 0 < fitted.short_items < fitted.items
     return replace(fitted, items=fitted.short_items, rounds=1) if is_longer else fitted
+
+
+@functools.lru_cache(256)
+def stand_in_for(fitted: RadixPolicy) -> RadixPolicy | None:
+    """A policy whose kernels are quicker to compile, if there is one."""
+    is_longer = fitted.form == "onesweep" and 0 < fitted.stand_in_items < fitted.items
+    return replace(fitted, items=fitted.stand_in_items, rounds=1, histogram_loads=1) if is_longer else None
 
 
 @functools.lru_cache(256)

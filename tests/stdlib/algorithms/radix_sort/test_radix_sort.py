@@ -112,27 +112,30 @@ def test_tiles_that_pass_through_shared_memory_in_rounds():
             check_pairs(x, (np.arange(n, dtype="i4"), make("u1", n)))
 
 
-def test_short_tiles_serve_until_the_longer_ones_are_compiled(monkeypatch):
+def test_a_stand_in_serves_until_the_sorts_own_kernels_are_compiled(monkeypatch):
     monkeypatch.setitem(POLICIES, "sim", replace(POLICIES["sim"], builds_in_background=True))
     tiles, x = [], np.random.default_rng(0).standard_normal(3000, "f4")
     plan = dispatch._FORMS["onesweep"]
     monkeypatch.setitem(dispatch._FORMS, "onesweep", lambda *args: tiles.append(args[-1].items) or plan(*args))
-    with simulator(), RADIX.override(shortest=1, items=4, short_items=2, short_tiles_below=2000):
+    lengths = {"stand_in_items": 2, "stand_in_below": 1000, "short_items": 3, "short_tiles_below": 2000}
+    with simulator(), RADIX.override(shortest=1, items=4, **lengths):
         build_later((may_go_on := threading.Event()).wait)
-        assert_same(shoal.sort(x), np.sort(x))
+        for n in (3000, 1999, 1999, 1999):  # the later ones are a composite call's capture and replay
+            assert_same(np.partition(shoal.asarray(x[:n]), 0), np.sort(x[:n]))
         may_go_on.set()
         finish_builds()
         monkeypatch.setattr(entry, "compile_kernel", None)  # the background has compiled all that is needed
         assert_same(shoal.sort(x), np.sort(x))
-        assert_same(shoal.sort(x[:1999]), np.sort(x[:1999]))
-    assert tiles == [2, 4, 2]
+        for n in (1999, 999):
+            assert_same(shoal.sort(x[:n]), np.sort(x[:n]))
+    assert tiles == [2, 2, 2, 4, 3, 2]
 
 
 @pytest.mark.parametrize("long_tiles_from", [1, 1 << 24])
 def test_long_tiles(plain_device, long_tiles_from):
     if with_long_tiles(policy := RADIX.pick(plain_device._target), plain_device) is policy:
         pytest.skip("the device has no long tiles")
-    with RADIX.override(long_tiles_from=long_tiles_from, short_items=0):
+    with RADIX.override(long_tiles_from=long_tiles_from, short_items=0, stand_in_items=0):
         for n, pattern in [(9000, "few"), (1_000_003, "random")]:
             x = make("i4", n, pattern)
             assert_same(shoal.sort(x, descending=True), np.sort(x)[::-1])
