@@ -95,7 +95,8 @@ class DeviceContext:
         """The first time, has a thread start a GPU's compiler, which then loads while the front end is at work."""
         if self.driver.target.kind == "gpu" and not self._is_compiler_started and not self.is_inherited:
             self._is_compiler_started = True
-            threading.Thread(target=self._start_compiler, name="shoal compiler start").start()
+            with contextlib.suppress(RuntimeError):  # no thread can start at exit, and none is needed
+                threading.Thread(target=self._start_compiler, name="shoal compiler start").start()
 
     def _start_compiler(self) -> None:
         with contextlib.suppress(ShoalError, MemoryError):  # which the compilation itself will report

@@ -1,5 +1,6 @@
 """The source stamp: a digest of the state of Shoal's own files, which every key of a stored kernel covers."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -15,7 +16,8 @@ _LAYERS = ("dsl", "backends", "runtime", "stdlib")
 @functools.cache
 def prefetch_source_stamp() -> None:
     """Has a thread take the stamp while a driver opens, since both spend their time in the system."""
-    threading.Thread(target=source_stamp, name="shoal source stamp", daemon=True).start()
+    with contextlib.suppress(RuntimeError):  # no thread can start at exit, and none is needed
+        threading.Thread(target=source_stamp, name="shoal source stamp", daemon=True).start()
 
 
 @functools.cache

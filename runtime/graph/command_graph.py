@@ -6,6 +6,7 @@ to theirs; and to those that they capture on placeholders, other functions and n
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -16,7 +17,7 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import CommandHook, IssuedCommand
 from shoal.runtime.device.memory_pool import Storage
 
-MAX_KEPT_BYTES = 64 << 10  # in a storage that a graph keeps. Larger scratch comes from the pool at each replay.
+MAX_KEPT_BYTES = 64 << 10  # of scratch that a graph keeps. The rest comes from the pool at each replay.
 _MAX_GRAPHS = 1024
 _MAX_PATIENCE = 256
 
@@ -142,11 +143,8 @@ class RebindableGraph:
         self._device = device = capture.device
         self.is_always_guarded = is_always_guarded
         used, written = capture.storages() | {read.storage for read in capture.read_backs}, capture.written()
-        allocated = [
-            storage
-            for storage in capture.allocations
-            if storage in results or (storage in used and storage.size > MAX_KEPT_BYTES)
-        ]
+        scratch = [storage for storage in capture.allocations if storage in used and storage not in results]
+        allocated = [storage for storage in capture.allocations if storage in results] + _too_large_to_keep(scratch)
         rebound = [*capture.parameters, *allocated]
         self._sizes = [storage.size for storage in allocated]
         # A launcher finds its own storages, which may be arrays that a function captures, and must not be kept alive.
@@ -206,6 +204,13 @@ class RebindableGraph:
     def _unbind(self) -> None:
         for placeholder in self._placeholders:
             del placeholder.target
+
+
+def _too_large_to_keep(scratch: list[Storage]) -> list[Storage]:
+    """Those that are left once the smallest have filled a graph's allowance."""
+    ordered = sorted(scratch, key=lambda storage: storage.size)
+    totals = itertools.accumulate(storage.size for storage in ordered)
+    return [storage for storage, total in zip(ordered, totals, strict=True) if total > MAX_KEPT_BYTES]
 
 
 def _issuer(issued: IssuedCommand, slots: dict[Storage, int], driver: Driver) -> _Issuer:

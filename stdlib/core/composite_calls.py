@@ -2,7 +2,7 @@
 
 Its second call with a signature is captured as it runs on the caller's own arrays, so operators fuse just as they do
 without a capture: with deferred inputs, among themselves, and with whatever reads a deferred result. A replay binds
-other arrays. Numbers are part of the signature, and a call that is given a function is never cached.
+other arrays. Numbers are part of the signature, and a call that is given a Python function is never cached.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from shoal.stdlib.core.result_templates import Maker, ResultTemplate
 from shoal.stdlib.core.views import View
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_MAX_COMMANDS = 1024
 _MAX_ITEMS = 64  # in a list or a tuple. A longer one is data.
 # A capture and a replay hold all their temporaries at once. So those are bounded, also by a share of the largest array.
 _MAX_ALLOCATED_BYTES, _SHARES_OF_LARGEST = 512 << 20, 8
@@ -48,7 +49,7 @@ def composite_call(function: _Function, setting: Callable[[], Hashable] = lambda
                 entry = context.graphs.get(key)
                 if entry and entry.replay:
                     replayed: Any = entry.replay(signature)
-                    return replayed[0] if replayed else call(*args, **named)
+                    return replayed[0] if replayed else call(*args, **named)  # see `_evaluate_inputs`
                 if entry := entry_to_capture(device, key):
                     return _capture(entry, signature, lambda: function(*args, **named))
         return function(*args, **named)
@@ -68,11 +69,12 @@ def _device_of(args: tuple[Any, ...]) -> Device | None:
 class _CompositeSignature(Signature):
     """A deferred array counts as its expression, numbers and all."""
 
-    __slots__ = ("deferred",)
+    __slots__ = ("_identities", "deferred")
 
     def __init__(self, function: object, device: Device) -> None:
         super().__init__(function, device)
         self.deferred: list[tuple[Storage, Expression]] = []
+        self._identities: list[int] = []  # of `arrays`
 
     def add_arguments(self, values: Iterable[Any]) -> None:
         for value in values:
@@ -88,9 +90,13 @@ class _CompositeSignature(Signature):
                 self.add((value,))
 
     def _add_array(self, array: Array) -> None:
-        storage, pending = array._storage, array._storage.computation
-        self.arrays += (array, None), (array._plain, None)
-        self.parts += type(array), array._array_type, array._layout
+        storage, plain, identities = array._storage, array._plain, self._identities
+        pending = storage.computation
+        # A call may return an argument, or the plain array inside one, so it matters which of those are the same.
+        self.arrays += (array, None), (plain, None)
+        identities += id(array), id(plain)
+        self.parts += identities.index(id(array)), identities.index(id(plain))
+        self.parts += type(array), array._array_type, array._layout, storage.size
         if pending is None:
             self._add_storage(storage)
         elif type(pending) is Expression and not pending.hooks:
@@ -112,7 +118,7 @@ class _CompositeSignature(Signature):
 
 
 class _CompositeCapture(Capture):
-    """It lets go of everything once it is spoilt, as a call that is only run needs no more memory than usual."""
+    """It lets go of everything once it is spoilt, so that a call which can't be cached needs no extra memory."""
 
     allows_deferral = True
     _allocated_bytes = 0
@@ -126,12 +132,13 @@ class _CompositeCapture(Capture):
 
     def issued(self, device: Device, issued: IssuedCommand, clock: Callable[[], tuple[int, int]] | None) -> None:
         super().issued(device, issued, clock)
-        self.is_repeatable &= self.constants.isdisjoint(issued.written())
+        self.is_repeatable &= self.constants.isdisjoint(issued.written()) and len(self.commands) <= _MAX_COMMANDS
         self._release_if_spoilt()
 
     def uploading(self, storage: Storage, offset: int, size: int) -> None:
         """Host data follows from the signature, so the graph can keep a small table of it as a constant."""
-        if storage.size <= MAX_KEPT_BYTES and storage in self.allocations and storage not in self.storages():
+        fits = sum([each.size for each in (storage, *self.constants)]) <= MAX_KEPT_BYTES
+        if fits and storage in self.allocations and storage not in self.storages():
             self.allocations.remove(storage)
             self.constants.add(storage)
         else:

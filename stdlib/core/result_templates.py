@@ -53,8 +53,7 @@ class ResultTemplate:
 
     def _array_maker(self, array: Array) -> Maker:
         if places := [k for k, argument in enumerate(self._arguments) if argument is array]:
-            last = places[-1]  # which is `out`, if that was an input too
-            return lambda signature, storages, read: signature.arrays[last][0]
+            return lambda signature, storages, read: signature.arrays[places[0]][0]
         if array._plain is not array:
             make_plain, rewrap = self._array_maker(array._plain), array._rewrap
             return lambda *given: rewrap(make_plain(*given))

@@ -16,6 +16,7 @@ from shoal.stdlib.algorithms.transform.api import transform
 from shoal.stdlib.collectives.merge_path import partition_point
 from shoal.stdlib.core.broadcast_map import unchanged
 from shoal.stdlib.core.hints import ArrayLike, Axes, DTypeLike
+from shoal.stdlib.core.ordering import is_less
 from shoal.stdlib.numpy.creation import arange, empty
 from shoal.stdlib.numpy.functions import (
     Out,
@@ -239,9 +240,9 @@ def _interpolated(x: float, x0: float, x1: float, y0: float, y1: float) -> float
 def _looked_up(x: float, points: Array, values: Array) -> float:
     """The piecewise linear function at `x`, by binary search. It is constant beyond both ends."""
     last = len(points) - 1
-    low = max(partition_point(0, last + 1, lambda i: not x < points[i]) - 1, 0)
-    if x < points[0] or x >= points[last]:
-        return values[low]  # type: ignore[no-any-return]
+    if x < points[0] or x > points[last]:
+        return values[last if x > points[last] else 0]  # type: ignore[no-any-return]
+    low = max(partition_point(0, last + 1, lambda i: not is_less(x, points[i])) - 1, 0)
     high = min(low + 1, last)
     return _interpolated(x, points[low], points[high], values[low], values[high])
 

@@ -21,7 +21,7 @@ from shoal.stdlib.core.hints import Number
 
 @functools.lru_cache(256)
 def _unstored_layout(element: ValueType, shape: Shape) -> Layout:
-    """The planner needs only the operand's type and shape, which may have more elements than `strided` allows."""
+    """The planner needs only the operand's type and shape, which may be too large for `strided` to intern."""
     return Layout(element, shape, (element.size,) * len(shape), 0)
 
 

@@ -231,7 +231,8 @@ def downsweep(
             if not are_tags and k * BINS < left:
                 targets[0][places[k]] = keys.dtype(ranked[k])
         barrier()
-        _for_each_head(heads | i32(t == BINS - 1) << policy.items, close_bin, policy)
+        tile_end = i32(t == BINS - 1) << policy.items  # a head just past the tile, which closes its last bin
+        _for_each_head(heads | tile_end, close_bin, policy)
         barrier()
         if are_tags:
             for source, target in zip(sources, targets, strict=True):

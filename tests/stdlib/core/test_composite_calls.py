@@ -9,6 +9,7 @@ import shoal
 import shoal.numpy as xp
 from shoal import f32, nn
 from shoal.backends.sim.program import SimProgram
+from shoal.runtime.device.api import simulator
 from shoal.stdlib.core import composite_calls
 from shoal.stdlib.core.composite_calls import composite_call
 
@@ -125,6 +126,35 @@ def test_arguments_keep_their_identity_and_class():
         assert type(np.flip(shoal.asarray(x))) is shoal.Array
 
 
+def test_a_returned_argument_is_the_one_that_was_given():
+    x = xp.arange(3.0)
+    for _ in range(TURNS):
+        xp.broadcast_arrays(same := x + 1, same)
+    first, second = xp.broadcast_arrays(a := x + 1, b := x + 1)
+    first[0] = 99
+    assert (a[0], b[0], second[0]) == (99, 1, 1)
+
+
+def test_a_view_is_checked_against_each_calls_memory():
+    as_strided = xp.lib.stride_tricks.as_strided
+    for _ in range(TURNS):
+        assert as_strided(xp.arange(640, dtype=f32)[:4], (160,), (4,))[159] == 159
+    with pytest.raises(ValueError, match="outside"):
+        as_strided(xp.arange(4, dtype=f32), (160,), (4,))
+
+
+def test_a_graph_keeps_little_scratch():
+    device = simulator(sanitize=False)
+    call, x = (
+        composite_call(lambda x: [shoal.sum(x.copy()[None], 1) for _ in range(20)]),
+        shoal.ones(4096, device=device),
+    )
+    for _ in range(TURNS):
+        assert [total[0] for total in call(x)] == [4096] * 20
+    device._context.pool.collect()
+    assert device._context.pool.used_bytes < 100 << 10
+
+
 def test_what_depends_on_the_values_is_never_replayed():
     for turn in range(TURNS):
         assert xp.flatnonzero(xp.arange(TURNS) < turn).tolist() == [*range(turn)]
@@ -150,7 +180,7 @@ def test_a_graph_keeps_no_argument_or_result_alive():
         assert [storage() for storage in storages] == [None, None]
 
 
-def test_a_call_with_large_temporaries_is_only_run(monkeypatch):
+def test_a_call_with_large_temporaries_is_not_cached(monkeypatch):
     monkeypatch.setattr(composite_calls, "_MAX_ALLOCATED_BYTES", 100)
 
     def sorted_twice(x):
