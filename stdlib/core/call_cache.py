@@ -8,19 +8,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from sys import modules
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from shoal.runtime.array.arrays import Array, _wrap
 from shoal.runtime.device.error_ownership import adapter_for, current, library_call
 from shoal.runtime.device.hooks import attach, hook_stack
 from shoal.runtime.device.pytorch import DYNAMO
-from shoal.runtime.graph.command_graph import (
-    CacheEntry,
-    Placeholder,
-    PlaceholderCapture,
-    RebindableGraph,
-    entry_to_capture,
-)
+from shoal.runtime.graph.command_graph import CacheEntry, Placeholder, PlaceholderCapture, entry_to_capture
+from shoal.runtime.graph.rebindable_graph import RebindableGraph
 from shoal.stdlib.core.call_signatures import Arguments, Signature, while_bound
 from shoal.stdlib.core.captured_arrays import reachable_arrays
 from shoal.stdlib.core.expressions import NumberBinder
@@ -29,6 +24,7 @@ from shoal.stdlib.core.views import View
 
 _DATA = (Array, View)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Replayer: TypeAlias = Callable[[Signature], tuple[object] | None]  # gives the result, unless a guard fails
 
 
 def cached_call(function: _Function) -> _Function:
@@ -149,23 +145,30 @@ def _capture(
     can_replay = capture.is_repeatable and template.is_complete and any(issued.launch for issued in capture.commands)
     writes_captures = any(array._storage in capture.written() for array in reached)
     if can_replay and not writes_captures and (not (is_guarded or arguments.uniforms) or capture.can_restart()):
-        entry.replay = _replayer(RebindableGraph(capture, template.storages, is_guarded), arguments, template.make)
+        graph = RebindableGraph(capture, template.storages, is_guarded)
+        entry.replay = (_guarded_replayer if is_guarded else _replayer)(graph, arguments, template.make)
     return (result,)
 
 
-def _replayer(graph: RebindableGraph, arguments: Arguments, make: Maker) -> Callable[..., tuple[object] | None]:
+def _replayer(graph: RebindableGraph, arguments: Arguments, make: Maker) -> _Replayer:
+    rebind = NumberBinder(arguments.uniforms)
+
+    def replay(signature: Signature) -> tuple[object] | None:
+        has_new_numbers = signature.numbers and rebind(signature.numbers)
+        replayed = graph.relaunch(signature.storages) if has_new_numbers else graph.replay(signature.storages)
+        return (make(signature, replayed[0], replayed[1]),) if replayed else None
+
+    return replay
+
+
+def _guarded_replayer(graph: RebindableGraph, arguments: Arguments, make: Maker) -> _Replayer:
+    """For a call with functions or structs, where only the launchers' guards notice a change in what those capture."""
     rebind, stand_ins = NumberBinder(arguments.uniforms), arguments.functions
 
     def replay(signature: Signature) -> tuple[object] | None:
-        storages, numbers = signature.storages[:], signature.numbers
-        if graph.is_always_guarded:
-            rebind.always(numbers)
-            if not while_bound(stand_ins, signature.functions, lambda: graph.replay(storages, True)):
-                return None
-        elif not graph.replay(storages, rebind(numbers) if numbers else False):
-            return None
-        read = graph.read_results(storages)
-        return (make(signature, [storages[slot] for slot in graph.result_slots], read),)
+        rebind.always(signature.numbers)
+        replayed = while_bound(stand_ins, signature.functions, lambda: graph.relaunch(signature.storages))
+        return (make(signature, replayed[0], replayed[1]),) if replayed else None
 
     return replay
 

@@ -16,7 +16,8 @@ from shoal.runtime.array.arrays import Array
 from shoal.runtime.device.api import Device
 from shoal.runtime.device.hooks import IssuedCommand, attach, hook_stack
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.graph.command_graph import MAX_KEPT_BYTES, CacheEntry, Capture, RebindableGraph, entry_to_capture
+from shoal.runtime.graph.command_graph import CacheEntry, Capture, entry_to_capture
+from shoal.runtime.graph.rebindable_graph import MAX_KEPT_BYTES, RebindableGraph
 from shoal.stdlib.core.call_signatures import Signature
 from shoal.stdlib.core.expressions import Expression
 from shoal.stdlib.core.result_templates import Maker, ResultTemplate
@@ -190,10 +191,9 @@ def _evaluate_inputs(places: list[int], signature: _CompositeSignature) -> None:
 
 def _replayer(graph: RebindableGraph, make: Maker) -> Callable[..., tuple[object]]:
     def replay(signature: _CompositeSignature) -> tuple[object]:
-        storages = signature.storages
-        graph.replay(storages, False)
+        results, read = graph.replay(signature.storages)
         for _, expression in signature.deferred:
             expression.inlinings += 1
-        return (make(signature, [storages[slot] for slot in graph.result_slots], []),)
+        return (make(signature, results, read),)
 
     return replay

@@ -16,7 +16,8 @@ from shoal.runtime.device.api import Device
 from shoal.runtime.device.deferral import Computation
 from shoal.runtime.device.hooks import HookStack, attach, hook_stack
 from shoal.runtime.device.memory_pool import Storage
-from shoal.runtime.graph.command_graph import PlaceholderCapture, RebindableGraph, entry_to_capture
+from shoal.runtime.graph.command_graph import PlaceholderCapture, entry_to_capture
+from shoal.runtime.graph.rebindable_graph import RebindableGraph
 from shoal.stdlib.core.broadcast_map import Uniform, map_into
 from shoal.stdlib.core.formulas import Formula
 
@@ -112,7 +113,7 @@ def store(
     context = device._context
     with context.lock:
         entry = context.graphs.get(key)
-        if entry and entry.replay and entry.replay(storages[:], numbers):
+        if entry and entry.replay and entry.replay(storages, numbers):
             return
         if not layout.size or not (entry := entry_to_capture(device, key)):
             _map(function, leaves, numbers, target, layout)
@@ -134,9 +135,9 @@ def _map(
     map_into(function, [*[_wrap(*leaf) for leaf in leaves], *numbers], _wrap(target, layout), checked=False)
 
 
-def _replayer(graph: RebindableGraph, uniforms: list[Uniform]) -> Callable[[list[Storage], Sequence[object]], bool]:
-    rebind = NumberBinder(uniforms)
-    return lambda storages, numbers: graph.replay(storages, rebind(numbers) if numbers else False)
+def _replayer(graph: RebindableGraph, uniforms: list[Uniform]) -> Callable[[list[Storage], Sequence[object]], object]:
+    rebind, replay, relaunch = NumberBinder(uniforms), graph.replay, graph.relaunch
+    return lambda storages, numbers: relaunch(storages) if numbers and rebind(numbers) else replay(storages)
 
 
 def _is_same_number(a: Any, b: Any) -> bool:

@@ -201,7 +201,7 @@ def test_repeated_calls_see_their_own_data(shoal_device):
 
 
 def test_a_call_with_too_much_scratch_to_keep_is_captured_only_once(sim_device, monkeypatch):
-    monkeypatch.setattr("shoal.runtime.graph.command_graph.MAX_KEPT_BYTES", 0)
+    monkeypatch.setattr("shoal.runtime.graph.rebindable_graph.MAX_KEPT_BYTES", 0)
     host = numbers(3001, "i4", 0)
     x = shoal.asarray(host)
     with mock.patch.object(call_cache, "attach", wraps=call_cache.attach) as hook_stack:
