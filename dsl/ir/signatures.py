@@ -1,5 +1,6 @@
 """Type checking of single statements, for `verify`: the counts and types of their operands and results."""
 
+import functools
 from collections.abc import Sequence
 from string import Formatter
 
@@ -47,23 +48,32 @@ def _shape(args: Sequence[Atom], results: Sequence[Atom]) -> str:
     return " -> ".join(f"({', '.join(atom.type.name for atom in atoms)})" for atoms in (args, results))
 
 
-def _check_op(op: Op) -> None:
-    declared = OPERATIONS.get(op.name)
+@functools.cache  # a kernel has thousands of operations, but few such combinations
+def _fits_signature(name: str, arg_count: int, *types: Scalar) -> bool:
+    """Whether an operation can have operands and then results of these types. It raises if they are too many or few."""
+    declared = OPERATIONS.get(name)
     if declared is None:
-        raise Malformed(f"'{op.name}' isn't an operation")
+        raise Malformed(f"'{name}' isn't an operation")
     takes, gives = declared.signature.split(">")
-    if len(op.args) != len(takes) or len(op.results) != len(gives):
-        counts = f"{len(takes)} operands and {len(gives)} results, not {len(op.args)} and {len(op.results)}"
-        raise Malformed(f"{op.name} has {counts}")
+    result_count = len(types) - arg_count
+    if (arg_count, result_count) != (len(takes), len(gives)):
+        counts = f"{len(takes)} operands and {len(gives)} results, not {arg_count} and {result_count}"
+        raise Malformed(f"{name} has {counts}")
     generic: Scalar | None = None
-    for letter, atom in zip(takes + gives, (*op.args, *op.results), strict=True):
+    for letter, scalar in zip(takes + gives, types, strict=True):
         if letter == "T":
-            generic = generic or atom.type
-            fits = atom.type is generic and generic.kind in declared.kinds
+            generic = generic or scalar
+            fits = scalar is generic and generic.kind in declared.kinds
         else:
-            fits = letter == "R" or atom.type is FIXED_TYPES[letter]
+            fits = letter == "R" or scalar is FIXED_TYPES[letter]
         if not fits:
-            raise Malformed(f"{op.name} can't have the types {_shape(op.args, op.results)}")
+            return False
+    return True
+
+
+def _check_op(op: Op) -> None:
+    if not _fits_signature(op.name, len(op.args), *[atom.type for atom in op.args + op.results]):
+        raise Malformed(f"{op.name} can't have the types {_shape(op.args, op.results)}")
     if op.name == "bitcast":
         result = op.results[0].type
         require(result is not BOOL and result.size == op.args[0].type.size, "bitcast needs a number of the same size")
@@ -71,8 +81,9 @@ def _check_op(op: Op) -> None:
         require(op.results[0].type.is_int, "native_to_int gives an integer")
     elif limit := _CONSTANT_BELOW.get(op.name):
         _check_constant(op, limit)
-    for atom, role in zip(op.args, matrices.TILE_OPERATIONS.get(op.name, ()), strict=False):
-        require(matrices.is_tile(atom) and matrices.tile_of(atom).role == role, f"{op.name} needs a {role} tile")
+    if roles := matrices.TILE_OPERATIONS.get(op.name):
+        for atom, role in zip(op.args, roles, strict=False):
+            require(matrices.is_tile(atom) and matrices.tile_of(atom).role == role, f"{op.name} needs a {role} tile")
     if op.name in ("mma_element", "wgmma_set"):
         _check_constant(op, matrices.tile_of(op.args[0]).columns // 2)
 
