@@ -81,9 +81,8 @@ def _check_op(op: Op) -> None:
         require(op.results[0].type.is_int, "native_to_int gives an integer")
     elif limit := _CONSTANT_BELOW.get(op.name):
         _check_constant(op, limit)
-    if roles := matrices.TILE_OPERATIONS.get(op.name):
-        for atom, role in zip(op.args, roles, strict=False):
-            require(matrices.is_tile(atom) and matrices.tile_of(atom).role == role, f"{op.name} needs a {role} tile")
+    for atom, role in zip(op.args, matrices.TILE_OPERATIONS.get(op.name, ()), strict=False):
+        require(matrices.is_tile(atom) and matrices.tile_of(atom).role == role, f"{op.name} needs a {role} tile")
     if op.name in ("mma_element", "wgmma_set"):
         _check_constant(op, matrices.tile_of(op.args[0]).columns // 2)
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from shoal.backends.interface import Clear, Copy
+from shoal.backends.interface import Buffer, Clear, Copy
 from shoal.runtime.array.dtypes import HostArray
+from shoal.runtime.device.error_buffer import ErrorBuffer
 from shoal.runtime.device.hooks import IssuedCommand, active_hooks, hook_stack, issue, refuse_while_recording
 from shoal.runtime.device.memory_pool import Storage
 
@@ -44,13 +45,20 @@ def download(storage: Storage, offset: int, into: HostArray) -> None:
     if not size:
         device.synchronize()
         return
-    skipped = offset % WORD
-    is_unaligned = skipped or size % WORD
-    words = np.empty(whole_words(skipped + size), np.uint8).data if is_unaligned else bytes_of(into)
     with device._context.lock:
-        device._error_buffer.read(storage.buffer, offset - skipped, words)
-    if is_unaligned:
-        bytes_of(into)[:] = words[skipped : skipped + size]
+        read_bytes(device._error_buffer, storage.buffer, offset, bytes_of(into))
+
+
+def read_bytes(errors: ErrorBuffer, buffer: Buffer, offset: int, into: memoryview, is_call: bool = False) -> memoryview:
+    """`ErrorBuffer.read` for bytes that need not be whole words. It gives `into`."""
+    skipped, size = offset % WORD, len(into)
+    if skipped or size % WORD:
+        words = np.empty(whole_words(skipped + size), np.uint8).data
+        errors.read(buffer, offset - skipped, words, is_call)
+        into[:] = words[skipped : skipped + size]
+    else:
+        errors.read(buffer, offset, into, is_call)
+    return into
 
 
 def clear(storage: Storage, offset: int, size: int) -> None:

@@ -6,13 +6,12 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from shoal.backends.interface import Buffer, Copy, Dispatch
-from shoal.runtime.array.transfers import WORD, whole_words
-from shoal.runtime.device.error_buffer import ErrorBuffer
+from shoal.backends.interface import Copy, Dispatch
+from shoal.runtime.array.transfers import read_bytes
 from shoal.runtime.device.hooks import IssuedCommand
 from shoal.runtime.device.memory_pool import Storage
 from shoal.runtime.graph.command_graph import Capture, Placeholder
-from shoal.runtime.jit.guard_codegen import define, listed
+from shoal.runtime.jit.guard_codegen import constant_in, define, listed
 
 MAX_KEPT_BYTES = 64 << 10  # of scratch that a graph keeps. The rest comes from the pool at each replay.
 
@@ -22,18 +21,20 @@ Replayed: TypeAlias = tuple[list[Storage], list[memoryview]]  # the results, and
 class RebindableGraph:
     """A capture, as functions of the storages that take its parameters' places. They need the driver's lock.
 
-    `replay` issues the captured commands as they are; a graph that `is_always_guarded` lacks it. `relaunch`, for a
-    `PlaceholderCapture`, sends each launch through its launcher again, which packs the present values of functions and
-    numbers. That gives None if one of the launcher's guards fails.
+    `replay` issues the captured commands as they are. `relaunch`, for a `PlaceholderCapture`, sends each launch through
+    its launcher again, which packs the present values of functions and numbers, and gives None if a guard fails.
+    A graph that `is_guarded` has only `relaunch`, one that `has_numbers` has both, and any other has only `replay`.
     """
 
     __slots__ = ("relaunch", "replay")
 
-    def __init__(self, capture: Capture, results: Sequence[Storage], is_always_guarded: bool = False) -> None:
+    def __init__(
+        self, capture: Capture, results: Sequence[Storage], *, is_guarded: bool = False, has_numbers: bool = False
+    ) -> None:
         code = _ReplayCode(capture, results)
-        if not is_always_guarded:
+        if not is_guarded:
             self.replay: Callable[[list[Storage]], Replayed] = code.replay()
-        if capture.wants_relaunch:
+        if is_guarded or has_numbers:
             self.relaunch: Callable[[list[Storage]], Replayed | None] = code.relaunch()
         for storage in code.slots:
             if isinstance(storage, Placeholder):
@@ -60,7 +61,7 @@ class _ReplayCode:
             "device": self._device,
             "driver": self._device._context.driver,
             "error_buffer": self._device._error_buffer,
-            "read_back": _read_back,
+            "read_bytes": read_bytes,
         }
 
     def replay(self) -> Callable[..., Any]:
@@ -70,8 +71,8 @@ class _ReplayCode:
         return self._define(commands, [*lines, *map(self._issuing, commands)])
 
     def relaunch(self) -> Callable[..., Any]:
-        targets = listed(f"{self._name(placeholder)}.target" for placeholder in self.slots)
-        guarded = [f"    {line}" for line in self._relaunching()] or ["    pass"]
+        targets = listed(f"{self._constant(placeholder)}.target" for placeholder in self.slots)
+        guarded = [f"    {line}" for line in self._relaunching()]
         lines = [f"({targets}) = storages", "try:", *guarded, "finally:", f"    del ({targets})"]
         return self._define([issued for issued in self._capture.commands if not issued.launch], lines)
 
@@ -81,7 +82,7 @@ class _ReplayCode:
         named = {*self.slots, *[storage for issued in direct for storage in issued.storages]}
         written = (self._capture.written() & named).difference(self._capture.allocations)
         reads = listed(
-            f"read_back(error_buffer, {self._buffer(storage)}, {offset}, {size})"
+            f"read_bytes(error_buffer, {self._buffer(storage)}, {offset}, memoryview(bytearray({size})), is_call=True)"
             for storage, offset, size in self._capture.read_backs
         )
         body = [
@@ -100,13 +101,14 @@ class _ReplayCode:
             if not issued.launch:
                 yield self._issuing(issued)
             elif not (previous and previous.launch is issued.launch):  # a large launch has several dispatches
-                yield f"if not {self._name(issued.launch.relaunch)}(): return None"
+                assert issued.launch.relaunch
+                yield f"if not {self._constant(issued.launch.relaunch)}(): return None"
 
     def _issuing(self, issued: IssuedCommand) -> str:
         command, buffers = issued.command, [*map(self._buffer, issued.storages)]
         if isinstance(command, Dispatch):
-            buffers += map(self._name, command.buffers[len(buffers) :])  # the error buffer
-            launch, groups, params = map(self._name, (command.program.launch, command.groups, command.params))
+            buffers += map(self._constant, command.buffers[len(buffers) :])  # the error buffer
+            launch, groups, params = map(self._constant, (command.program.launch, command.groups, command.params))
             return f"{launch}({groups}, ({listed(buffers)}), {params})"
         if isinstance(command, Copy):
             source, target = f"{buffers[0]}, {command.source_offset}", f"{buffers[1]}, {command.target_offset}"
@@ -116,15 +118,13 @@ class _ReplayCode:
     def _storage(self, storage: Storage) -> str:
         if storage in self.slots:
             return f"storages[{self.slots[storage]}]"
-        return self._name(storage.target if isinstance(storage, Placeholder) else storage)
+        return self._constant(storage.target if isinstance(storage, Placeholder) else storage)
 
     def _buffer(self, storage: Storage) -> str:
         return f"b{self.slots[storage]}" if storage in self.slots else f"{self._storage(storage)}.buffer"
 
-    def _name(self, value: object) -> str:
-        name = f"c{len(self._scope)}"
-        self._scope[name] = value
-        return name
+    def _constant(self, value: object) -> str:
+        return constant_in(self._scope, value)
 
 
 def _too_large_to_keep(scratch: list[Storage]) -> list[Storage]:
@@ -132,10 +132,3 @@ def _too_large_to_keep(scratch: list[Storage]) -> list[Storage]:
     ordered = sorted(scratch, key=lambda storage: storage.size)
     totals = itertools.accumulate(storage.size for storage in ordered)
     return [storage for storage, total in zip(ordered, totals, strict=True) if total > MAX_KEPT_BYTES]
-
-
-def _read_back(error_buffer: ErrorBuffer, buffer: Buffer, offset: int, size: int) -> memoryview:
-    skipped = offset % WORD
-    words = memoryview(bytearray(whole_words(skipped + size)))
-    error_buffer.read(buffer, offset - skipped, words, True)
-    return words if len(words) == size else words[skipped : skipped + size]

@@ -41,6 +41,13 @@ def define(header: str, body: Iterable[str], scope: dict[str, Any]) -> Callable[
     return namespace.popitem()[1]
 
 
+def constant_in(scope: dict[str, Any], value: object) -> str:
+    """Adds a value to the globals of generated code, and gives its name there."""
+    name = f"c{len(scope)}"
+    scope[name] = value
+    return name
+
+
 def listed(expressions: Iterable[str]) -> str:
     """The items of a tuple of any length."""
     return "".join(f"{expression}, " for expression in expressions)
@@ -108,9 +115,7 @@ class GuardCode:
                 name = self._weakly_held[id(value)] = f"w{len(self._weakly_held)}"
                 self._return_if(f"({name} := {self._constant(weakref.ref(value))}()) is None")
             return self._weakly_held[id(value)]
-        name = f"c{len(self.scope)}"
-        self.scope[name] = value
-        return name
+        return constant_in(self.scope, value)
 
     def _return_if(self, *conditions: str) -> None:
         if conditions:

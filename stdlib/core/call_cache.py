@@ -145,7 +145,7 @@ def _capture(
     can_replay = capture.is_repeatable and template.is_complete and any(issued.launch for issued in capture.commands)
     writes_captures = any(array._storage in capture.written() for array in reached)
     if can_replay and not writes_captures and (not (is_guarded or arguments.uniforms) or capture.can_restart()):
-        graph = RebindableGraph(capture, template.storages, is_guarded)
+        graph = RebindableGraph(capture, template.storages, is_guarded=is_guarded, has_numbers=bool(arguments.uniforms))
         entry.replay = (_guarded_replayer if is_guarded else _replayer)(graph, arguments, template.make)
     return (result,)
 

@@ -126,7 +126,7 @@ def store(
         finally:
             scope.end()
         if capture.is_repeatable and capture.can_restart():
-            entry.replay = _replayer(RebindableGraph(capture, ()), uniforms)
+            entry.replay = _replayer(RebindableGraph(capture, (), has_numbers=bool(uniforms)), uniforms)
 
 
 def _map(
@@ -136,8 +136,8 @@ def _map(
 
 
 def _replayer(graph: RebindableGraph, uniforms: list[Uniform]) -> Callable[[list[Storage], Sequence[object]], object]:
-    rebind, replay, relaunch = NumberBinder(uniforms), graph.replay, graph.relaunch
-    return lambda storages, numbers: relaunch(storages) if numbers and rebind(numbers) else replay(storages)
+    rebind = NumberBinder(uniforms)
+    return lambda storages, numbers: graph.relaunch(storages) if numbers and rebind(numbers) else graph.replay(storages)
 
 
 def _is_same_number(a: Any, b: Any) -> bool:
